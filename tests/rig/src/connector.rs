@@ -1,0 +1,178 @@
+//! Running the `rowtide` binary against a rig.
+
+use std::env;
+use std::io::Write;
+use std::ops::{Deref, DerefMut};
+use std::path::PathBuf;
+use std::process::Command;
+
+use tempfile::NamedTempFile;
+
+use crate::kafka::View;
+use crate::message::Message;
+use crate::process::{Finished, Process};
+use crate::state::Checkpoint;
+use crate::{Config, Rig};
+
+/// A running `rowtide`. Its waits fail at once if it exits.
+pub struct Connector<'rig> {
+    process: Process,
+    rig: &'rig Rig,
+}
+
+impl Rig {
+    /// The binary with no settings at all, for scenarios on how it is configured.
+    pub fn command(&self) -> Command {
+        let mut command = Command::new(binary());
+        for (name, _) in
+            env::vars_os().filter(|(name, _)| name.to_string_lossy().starts_with("ROWTIDE_"))
+        {
+            command.env_remove(name);
+        }
+        command
+            .current_dir(self.folder.path())
+            .env_remove("RUST_LOG")
+            .env_remove("RUST_BACKTRACE");
+        if let Some(filter) = env::var_os("ROWTIDE_TEST_LOG") {
+            command.env("RUST_LOG", filter);
+        }
+        command
+    }
+
+    /// Writes a file that lasts as long as the rig.
+    pub fn file(&self, contents: impl AsRef<[u8]>) -> PathBuf {
+        let mut file =
+            NamedTempFile::with_suffix_in(".toml", &self.folder).expect("a temporary file");
+        file.write_all(contents.as_ref()).expect("a writable file");
+        file.into_temp_path().keep().expect("a kept file")
+    }
+
+    #[track_caller]
+    pub fn spawn_command(&self, command: &mut Command) -> Connector<'_> {
+        let arguments: Vec<_> = command
+            .get_args()
+            .map(|argument| argument.to_string_lossy())
+            .collect();
+        let label = format!("rowtide {}", arguments.join(" "));
+        Connector {
+            process: Process::spawn(label, command),
+            rig: self,
+        }
+    }
+
+    /// Starts `rowtide <arguments> --config <file>`.
+    #[track_caller]
+    pub fn spawn(&self, config: &Config, arguments: &[&str]) -> Connector<'_> {
+        self.spawn_command(
+            self.command()
+                .args(arguments)
+                .arg("--config")
+                .arg(self.file(config.to_string())),
+        )
+    }
+
+    /// Runs `rowtide <arguments> --config <file>` to its end.
+    #[track_caller]
+    pub fn exec(&self, config: &Config, arguments: &[&str]) -> Finished {
+        self.spawn(config, arguments).finish()
+    }
+
+    /// Starts `rowtide run`.
+    #[track_caller]
+    pub fn run(&self, config: &Config) -> Connector<'_> {
+        self.spawn(config, &["run"])
+    }
+
+    /// Lets capture catch up, if the database has CDC, then expects `run --once` to succeed.
+    #[track_caller]
+    pub fn run_once(&self, config: &Config) -> Finished {
+        self.try_run_once(config).expect_code(0)
+    }
+
+    /// Like [`Rig::run_once`], whatever the exit code.
+    #[track_caller]
+    pub fn try_run_once(&self, config: &Config) -> Finished {
+        if !self.sql.value("SELECT OBJECT_ID(N'rig.marker')").is_null() {
+            self.sql.wait_for_capture();
+        }
+        self.exec(config, &["run", "--once"])
+    }
+}
+
+impl Connector<'_> {
+    /// Waits until the table has a committed checkpoint: changes from then on are published.
+    #[track_caller]
+    pub fn wait_started(&mut self, table: &str) -> Checkpoint {
+        self.wait_for_checkpoint(table, |_| true)
+    }
+
+    #[track_caller]
+    pub fn wait_for_checkpoint(
+        &mut self,
+        table: &str,
+        wanted: impl Fn(&Checkpoint) -> bool,
+    ) -> Checkpoint {
+        let rig = self.rig;
+        self.process
+            .wait_for(format_args!("a checkpoint of {table}"), || {
+                rig.checkpoints(table, View::Committed)
+                    .pop()
+                    .filter(&wanted)
+            })
+    }
+
+    /// Waits until every change made so far to a CDC table is published and checkpointed.
+    #[track_caller]
+    pub fn wait_caught_up(&mut self, table: &str) -> Checkpoint {
+        self.rig.sql.wait_for_capture();
+        let last = self.rig.sql.last_change(table);
+        self.wait_for_checkpoint(table, |checkpoint| checkpoint.lsn() >= last)
+    }
+
+    /// Waits until a topic shows at least `count` records, tombstones included.
+    #[track_caller]
+    pub fn wait_for_messages(&mut self, topic: &str, view: View, count: usize) -> Vec<Message> {
+        let rig = self.rig;
+        self.process
+            .wait_until(format_args!("{count} records in {topic}"), || {
+                rig.kafka.records(topic, view).len() >= count
+            });
+        rig.read(topic, view)
+    }
+
+    /// Sends SIGTERM and expects a clean exit.
+    #[track_caller]
+    pub fn stop(mut self) -> Finished {
+        self.process.terminate().expect_code(0)
+    }
+}
+
+impl Deref for Connector<'_> {
+    type Target = Process;
+
+    fn deref(&self) -> &Process {
+        &self.process
+    }
+}
+
+impl DerefMut for Connector<'_> {
+    fn deref_mut(&mut self) -> &mut Process {
+        &mut self.process
+    }
+}
+
+/// `ROWTIDE_TEST_BINARY`, or the binary that Cargo built beside the running test or xtask.
+fn binary() -> PathBuf {
+    if let Some(path) = env::var_os("ROWTIDE_TEST_BINARY") {
+        return std::path::absolute(path).expect("a path");
+    }
+    let running = env::current_exe().expect("the running executable");
+    let mut candidates = running
+        .ancestors()
+        .skip(1)
+        .take(2)
+        .map(|folder| folder.join("rowtide"));
+    candidates
+        .find(|path| path.is_file())
+        .expect("`cargo build` has built rowtide")
+}

@@ -1,0 +1,167 @@
+//! The rig's Kafka: the mock cluster or a real broker, behind a proxy that injects faults.
+
+mod broker;
+mod fault;
+mod mock;
+mod proxy;
+mod reader;
+mod wire;
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+
+use rdkafka::ClientConfig;
+use rdkafka::admin::{
+    AdminClient, AdminOptions, NewPartitions, NewTopic, ResourceSpecifier, TopicReplication,
+};
+use rdkafka::client::DefaultClientContext;
+use rdkafka::producer::{FutureProducer, FutureRecord};
+
+pub use self::broker::{Broker, JARS_VARIABLE};
+pub use self::fault::{Action, ApiKey, Fault, On, ResponseError};
+use self::mock::Mock;
+pub use self::proxy::Proxy;
+use self::reader::Reader;
+pub use self::reader::{Record, View};
+use crate::net::runtime;
+use crate::wait::{patience, wait_until};
+
+/// Names a running one-node cluster (`address:port`) to use in place of the mock.
+pub const BROKER_VARIABLE: &str = "ROWTIDE_TEST_KAFKA";
+
+/// More than one, so that every scenario exercises partitioning.
+pub const DEFAULT_PARTITIONS: i32 = 3;
+
+pub struct Kafka {
+    // Declared first, so that its clients close while the mock still runs.
+    reader: OnceLock<Mutex<Reader>>,
+    pub proxy: Proxy,
+    broker: SocketAddr,
+    real: bool,
+}
+
+impl Kafka {
+    pub fn mock() -> Self {
+        let mock = Mock::start();
+        Self::behind_proxy(mock.address(), Some(mock))
+    }
+
+    pub fn real(broker: SocketAddr) -> Self {
+        Self::behind_proxy(broker, None)
+    }
+
+    fn behind_proxy(broker: SocketAddr, mock: Option<Mock>) -> Self {
+        Self {
+            reader: OnceLock::new(),
+            real: mock.is_none(),
+            proxy: Proxy::start(broker, mock),
+            broker,
+        }
+    }
+
+    /// Whether the broker hides aborted transactions and fences producers, as the mock does not.
+    pub fn is_real(&self) -> bool {
+        self.real
+    }
+
+    /// The address to give to clients: the proxy's.
+    pub fn brokers(&self) -> String {
+        self.proxy.address().to_string()
+    }
+
+    /// Every topic's name. A real broker is shared, so it lists other scenarios' too.
+    pub fn topics(&self) -> Vec<String> {
+        self.reader().topics()
+    }
+
+    /// Zero for a topic that does not exist.
+    pub fn partitions(&self, topic: &str) -> i32 {
+        self.reader().partitions(topic)
+    }
+
+    /// A topic's records by partition, then offset. A missing topic has none.
+    pub fn records(&self, topic: &str, view: View) -> Vec<Record> {
+        self.reader().read(topic, view)
+    }
+
+    pub fn create_topic(&self, topic: &str, partitions: i32, settings: &[(&str, &str)]) {
+        let mut new = NewTopic::new(topic, partitions, TopicReplication::Fixed(1));
+        new.config = settings.to_vec();
+        let results = runtime().block_on(self.admin().create_topics([&new], &AdminOptions::new()));
+        results
+            .expect("an answer to CreateTopics")
+            .remove(0)
+            .expect("a new topic");
+        wait_until(format_args!("topic {topic}"), || {
+            self.partitions(topic) == partitions
+        });
+    }
+
+    /// Raises a topic's partition count. The mock cluster cannot.
+    pub fn grow_topic(&self, topic: &str, partitions: i32) {
+        let grown = NewPartitions::new(topic, partitions as usize);
+        let results = runtime().block_on(
+            self.admin()
+                .create_partitions([&grown], &AdminOptions::new()),
+        );
+        results
+            .expect("an answer to CreatePartitions")
+            .remove(0)
+            .expect("new partitions");
+        wait_until(format_args!("{topic} to grow"), || {
+            self.partitions(topic) == partitions
+        });
+    }
+
+    /// A topic's settings. The mock cluster has none to describe.
+    pub fn topic_settings(&self, topic: &str) -> BTreeMap<String, String> {
+        let resource = ResourceSpecifier::Topic(topic);
+        let results = runtime().block_on(
+            self.admin()
+                .describe_configs([&resource], &AdminOptions::new()),
+        );
+        let described = results
+            .expect("an answer to DescribeConfigs")
+            .remove(0)
+            .expect("a topic");
+        described
+            .entries
+            .into_iter()
+            .filter_map(|entry| Some((entry.name, entry.value?)))
+            .collect()
+    }
+
+    /// Writes one record to partition 0, outside any transaction.
+    pub fn produce(&self, topic: &str, key: &[u8], value: &[u8]) {
+        let producer: FutureProducer = client_config(self.broker).create().expect("a producer");
+        let record = FutureRecord::to(topic).partition(0).key(key).payload(value);
+        runtime()
+            .block_on(producer.send(record, patience()))
+            .expect("a delivery");
+    }
+
+    /// For calls that the rig does not wrap. It connects through the proxy.
+    pub fn admin(&self) -> AdminClient<DefaultClientContext> {
+        client_config(self.proxy.address())
+            .create()
+            .expect("an admin client")
+    }
+
+    fn reader(&self) -> MutexGuard<'_, Reader> {
+        let reader = self
+            .reader
+            .get_or_init(|| Mutex::new(Reader::new(self.broker)));
+        reader.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+fn client_config(broker: SocketAddr) -> ClientConfig {
+    let mut config = ClientConfig::new();
+    config
+        .set("bootstrap.servers", broker.to_string())
+        .set("client.id", "rig")
+        .set("allow.auto.create.topics", "false")
+        .set("reconnect.backoff.max.ms", "200");
+    config
+}

@@ -1,0 +1,198 @@
+//! Reads whole topics straight from the broker, past the proxy and its faults.
+
+use std::collections::{BTreeSet, HashMap};
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::error::KafkaError;
+use rdkafka::types::RDKafkaRespErr;
+use rdkafka::{Message, Offset, TopicPartitionList};
+
+use super::client_config;
+use crate::wait::{wait_for, wait_until};
+
+const CALL_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// Which records a read returns. The mock cluster shows every record in every view.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum View {
+    /// Read-committed, once the transactions now open have ended. Kafka answers a commit
+    /// before it writes the markers, so only this view is sure to show a commit just made.
+    Settled,
+    /// Read-committed, up to the first open transaction.
+    Committed,
+    /// Everything, open and aborted transactions included.
+    Uncommitted,
+}
+
+/// A record as the broker holds it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Record {
+    pub partition: i32,
+    pub offset: i64,
+    pub key: Option<Vec<u8>>,
+    pub value: Option<Vec<u8>>,
+}
+
+pub(super) struct Reader {
+    committed: Log,
+    uncommitted: Log,
+}
+
+impl Reader {
+    pub(super) fn new(broker: SocketAddr) -> Self {
+        Self {
+            committed: Log::new(broker, "read_committed"),
+            uncommitted: Log::new(broker, "read_uncommitted"),
+        }
+    }
+
+    pub(super) fn topics(&self) -> Vec<String> {
+        let metadata = wait_for("the list of topics", || {
+            self.uncommitted
+                .consumer
+                .fetch_metadata(None, CALL_TIMEOUT)
+                .ok()
+        });
+        metadata
+            .topics()
+            .iter()
+            .map(|topic| topic.name().to_owned())
+            .collect()
+    }
+
+    /// Zero for a topic that does not exist.
+    pub(super) fn partitions(&self, topic: &str) -> i32 {
+        wait_for(format_args!("the metadata of {topic}"), || {
+            let metadata = self
+                .uncommitted
+                .consumer
+                .fetch_metadata(Some(topic), CALL_TIMEOUT)
+                .ok()?;
+            let topic = metadata.topics().first()?;
+            match topic.error() {
+                None => i32::try_from(topic.partitions().len()).ok(),
+                Some(RDKafkaRespErr::RD_KAFKA_RESP_ERR_UNKNOWN_TOPIC_OR_PART) => Some(0),
+                Some(_) => None,
+            }
+        })
+    }
+
+    pub(super) fn read(&mut self, topic: &str, view: View) -> Vec<Record> {
+        let partitions = self.partitions(topic);
+        if view == View::Settled {
+            for partition in 0..partitions {
+                let (_, end) = self.uncommitted.offsets(topic, partition);
+                wait_until(
+                    format_args!("the open transaction in {topic} to end"),
+                    || self.committed.offsets(topic, partition).1 >= end,
+                );
+            }
+        }
+        match view {
+            View::Settled | View::Committed => self.committed.read(topic, partitions),
+            View::Uncommitted => self.uncommitted.read(topic, partitions),
+        }
+    }
+}
+
+/// One isolation level's view. It keeps what it has read, so that polling a topic is cheap.
+struct Log {
+    consumer: BaseConsumer,
+    topics: HashMap<String, Vec<Partition>>,
+}
+
+#[derive(Default)]
+struct Partition {
+    records: Vec<Record>,
+    next: i64,
+}
+
+impl Log {
+    fn new(broker: SocketAddr, isolation: &str) -> Self {
+        let consumer = client_config(broker)
+            // Required for `assign`; the group is never joined.
+            .set("group.id", "rig")
+            .set("isolation.level", isolation)
+            .set("enable.auto.commit", "false")
+            .set("enable.partition.eof", "true")
+            .set("auto.offset.reset", "error")
+            .set("fetch.wait.max.ms", "5")
+            .set("fetch.error.backoff.ms", "10")
+            .set("fetch.queue.backoff.ms", "10")
+            .create();
+        Self {
+            consumer: consumer.expect("a consumer"),
+            topics: HashMap::new(),
+        }
+    }
+
+    fn offsets(&self, topic: &str, partition: i32) -> (i64, i64) {
+        wait_for(format_args!("the offsets of {topic}"), || {
+            // Refreshes the client's cache, which may still say that the topic is missing.
+            let offsets = self
+                .consumer
+                .fetch_watermarks(topic, partition, CALL_TIMEOUT);
+            offsets
+                .inspect_err(|_| drop(self.consumer.fetch_metadata(Some(topic), CALL_TIMEOUT)))
+                .ok()
+        })
+    }
+
+    fn read(&mut self, topic: &str, count: i32) -> Vec<Record> {
+        let offsets: Vec<_> = (0..count)
+            .map(|partition| self.offsets(topic, partition))
+            .collect();
+        let partitions = self.topics.entry(topic.to_owned()).or_default();
+        partitions.resize_with(offsets.len(), Partition::default);
+
+        let mut assignment = TopicPartitionList::new();
+        let mut unfinished = BTreeSet::new();
+        for (index, (partition, (start, end))) in (0..).zip(partitions.iter_mut().zip(offsets)) {
+            assert!(
+                start <= partition.next,
+                "{topic} dropped unread records; the mock keeps 5 MiB a partition"
+            );
+            if end > partition.next {
+                assignment
+                    .add_partition_offset(topic, index, Offset::Offset(partition.next))
+                    .expect("an offset");
+                unfinished.insert(index);
+                partition.next = end;
+            }
+        }
+        if !unfinished.is_empty() {
+            self.consumer.assign(&assignment).expect("an assignment");
+            wait_until(format_args!("the end of {topic}"), || {
+                drain(&self.consumer, partitions, &mut unfinished);
+                unfinished.is_empty()
+            });
+            self.consumer.unassign().expect("an empty assignment");
+        }
+        partitions
+            .iter()
+            .flat_map(|partition| partition.records.iter().cloned())
+            .collect()
+    }
+}
+
+fn drain(consumer: &BaseConsumer, partitions: &mut [Partition], unfinished: &mut BTreeSet<i32>) {
+    while !unfinished.is_empty() {
+        match consumer.poll(Duration::from_millis(100)) {
+            Some(Ok(message)) => {
+                let partition = &mut partitions[message.partition() as usize];
+                partition.next = partition.next.max(message.offset() + 1);
+                partition.records.push(Record {
+                    partition: message.partition(),
+                    offset: message.offset(),
+                    key: message.key().map(<[u8]>::to_vec),
+                    value: message.payload().map(<[u8]>::to_vec),
+                });
+            }
+            Some(Err(KafkaError::PartitionEOF(partition))) => drop(unfinished.remove(&partition)),
+            // A broker that was restarted leaves connection errors in the queue.
+            Some(Err(_)) | None => return,
+        }
+    }
+}

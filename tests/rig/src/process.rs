@@ -1,0 +1,209 @@
+//! A child process whose output is captured and which never outlives its handle.
+
+use std::fmt;
+use std::fs::{self, File};
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::thread;
+
+pub use nix::sys::signal::Signal;
+use nix::unistd::Pid;
+use tempfile::TempDir;
+
+use crate::wait::wait_for;
+
+pub struct Process {
+    label: String,
+    child: Child,
+    output: TempDir,
+}
+
+/// What a process left behind.
+pub struct Finished {
+    /// `None` if a signal ended the process.
+    pub code: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Process {
+    #[track_caller]
+    pub fn spawn(label: impl Into<String>, command: &mut Command) -> Self {
+        let label = label.into();
+        // Files rather than pipes: a child can never block on a reader that is busy elsewhere.
+        let output = TempDir::new().expect("a temporary directory");
+        let file = |name| File::create(output.path().join(name)).expect("an output file");
+        let spawned = command
+            .stdin(Stdio::null())
+            .stdout(file("stdout"))
+            .stderr(file("stderr"))
+            .spawn();
+        match spawned {
+            Ok(child) => Self {
+                label,
+                child,
+                output,
+            },
+            Err(error) => panic!("cannot start {:?}: {error}", command.get_program()),
+        }
+    }
+
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
+    pub fn stdout(&self) -> String {
+        self.read("stdout")
+    }
+
+    pub fn stderr(&self) -> String {
+        self.read("stderr")
+    }
+
+    pub fn is_running(&mut self) -> bool {
+        self.status().is_none()
+    }
+
+    #[track_caller]
+    pub fn signal(&mut self, signal: Signal) {
+        // Once reaped, the id may belong to another process.
+        assert!(self.is_running(), "`{}` exited before {signal}", self.label);
+        nix::sys::signal::kill(Pid::from_raw(self.id().cast_signed()), signal).expect("kill");
+    }
+
+    /// Like [`wait_for`], but fails at once if the process exits first.
+    #[track_caller]
+    pub fn wait_for<T>(
+        &mut self,
+        what: impl fmt::Display,
+        mut probe: impl FnMut() -> Option<T>,
+    ) -> T {
+        let outcome = wait_for(&what, || {
+            let exited = self.status();
+            probe().map(Ok).or(exited.map(Err))
+        });
+        match outcome {
+            Ok(value) => value,
+            Err(status) => panic!("`{}` ended ({status}) while waiting for {what}", self.label),
+        }
+    }
+
+    #[track_caller]
+    pub fn wait_until(&mut self, what: impl fmt::Display, mut condition: impl FnMut() -> bool) {
+        self.wait_for(what, || condition().then_some(()));
+    }
+
+    /// Waits for a line of stderr that holds all of `words`, and returns it.
+    #[track_caller]
+    pub fn wait_for_log(&mut self, words: &[&str]) -> String {
+        let path = self.output.path().join("stderr");
+        self.wait_for(format_args!("a log line with {words:?}"), || {
+            let log = fs::read(&path).expect("the log");
+            lines_with(&String::from_utf8_lossy(&log), words)
+                .first()
+                .map(ToString::to_string)
+        })
+    }
+
+    /// Waits for `count` whole lines of stdout, and returns all that there are.
+    #[track_caller]
+    pub fn wait_for_output(&mut self, count: usize) -> Vec<String> {
+        let path = self.output.path().join("stdout");
+        self.wait_for(format_args!("{count} lines of output"), || {
+            let output = fs::read(&path).expect("the output");
+            let output = String::from_utf8_lossy(&output);
+            let whole = output
+                .split_inclusive('\n')
+                .filter_map(|line| line.strip_suffix('\n'));
+            Some(whole.map(String::from).collect::<Vec<_>>()).filter(|lines| lines.len() >= count)
+        })
+    }
+
+    /// Waits for the process to exit.
+    #[track_caller]
+    pub fn finish(&mut self) -> Finished {
+        let status = wait_for(format!("`{}` to exit", self.label), || self.status());
+        Finished {
+            code: status.code(),
+            stdout: self.stdout(),
+            stderr: self.stderr(),
+        }
+    }
+
+    /// Sends SIGTERM and waits for the exit.
+    #[track_caller]
+    pub fn terminate(&mut self) -> Finished {
+        self.signal(Signal::SIGTERM);
+        self.finish()
+    }
+
+    /// Sends SIGKILL and waits for the exit.
+    #[track_caller]
+    pub fn kill(&mut self) -> Finished {
+        self.signal(Signal::SIGKILL);
+        self.finish()
+    }
+
+    fn status(&mut self) -> Option<ExitStatus> {
+        self.child.try_wait().expect("the child's status")
+    }
+
+    fn read(&self, name: &str) -> String {
+        let bytes = fs::read(self.output.path().join(name)).expect("an output file");
+        String::from_utf8_lossy(&bytes).into_owned()
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        // Both fail only if the child is already gone.
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+        if thread::panicking() && !crate::wait::is_interrupted() {
+            eprintln!(
+                "---- stderr of `{}` ----\n{}",
+                self.label,
+                last_lines(&self.stderr())
+            );
+        }
+    }
+}
+
+impl Finished {
+    #[track_caller]
+    pub fn expect_code(self, code: i32) -> Self {
+        assert_eq!(self.code, Some(code), "wrong exit code\n{self}");
+        self
+    }
+
+    /// Asserts that one line of stderr holds all of `words`, and returns the first such line.
+    #[track_caller]
+    pub fn expect_log(&self, words: &[&str]) -> &str {
+        match self.log_lines(words).first() {
+            Some(line) => line,
+            None => panic!("no log line holds {words:?}\n{self}"),
+        }
+    }
+
+    /// The lines of stderr that hold all of `words`.
+    pub fn log_lines(&self, words: &[&str]) -> Vec<&str> {
+        lines_with(&self.stderr, words)
+    }
+}
+
+impl fmt::Display for Finished {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (stdout, stderr) = (last_lines(&self.stdout), last_lines(&self.stderr));
+        write!(f, "---- stdout ----\n{stdout}\n---- stderr ----\n{stderr}")
+    }
+}
+
+fn lines_with<'a>(text: &'a str, words: &[&str]) -> Vec<&'a str> {
+    text.lines()
+        .filter(|line| words.iter().all(|word| line.contains(word)))
+        .collect()
+}
+
+fn last_lines(text: &str) -> String {
+    let lines: Vec<_> = text.lines().collect();
+    lines[lines.len().saturating_sub(40)..].join("\n")
+}

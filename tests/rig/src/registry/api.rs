@@ -1,0 +1,179 @@
+//! The registry's HTTP routes.
+
+use std::collections::HashMap;
+
+use axum::extract::{Path, Query, Request, State};
+use axum::http::StatusCode;
+use axum::middleware::{self, Next};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{get, post};
+use axum::{Json, Router};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::Shared;
+use super::store::{Answer, Level, Refusal, Version, refuse};
+
+type Reply<T = Value> = Answer<Json<T>>;
+
+#[derive(Deserialize)]
+struct Submitted {
+    schema: String,
+}
+
+pub(super) fn routes(shared: Shared) -> Router {
+    Router::new()
+        .route("/", get(async || Json(json!({}))))
+        .route("/schemas/ids/{id}", get(schema))
+        .route("/schemas/types", get(async || Json(["AVRO"])))
+        .route("/subjects", get(subjects))
+        .route("/subjects/{subject}", post(look_up))
+        .route("/subjects/{subject}/versions", get(versions).post(register))
+        .route("/subjects/{subject}/versions/{version}", get(version))
+        .route(
+            "/compatibility/subjects/{subject}/versions",
+            post(compatibility),
+        )
+        .route(
+            "/compatibility/subjects/{subject}/versions/{version}",
+            post(compatibility),
+        )
+        .route("/config", get(level).put(set_level))
+        .route("/config/{subject}", get(level).put(set_level))
+        .fallback(async || refuse(404, "HTTP 404 Not Found"))
+        .layer(middleware::from_fn_with_state(shared.clone(), unless_down))
+        .with_state(shared)
+}
+
+impl IntoResponse for Refusal {
+    fn into_response(self) -> Response {
+        // A five-digit code starts with its HTTP status.
+        let status = if self.error_code > 999 {
+            self.error_code / 100
+        } else {
+            self.error_code
+        };
+        (
+            StatusCode::from_u16(status as u16).expect("an HTTP status"),
+            Json(self),
+        )
+            .into_response()
+    }
+}
+
+async fn unless_down(
+    State(shared): State<Shared>,
+    request: Request,
+    next: Next,
+) -> Answer<Response> {
+    {
+        let mut state = shared.lock();
+        if state.down {
+            state.turned_away += 1;
+            return Err(refuse(503, "Service Unavailable"));
+        }
+    }
+    Ok(next.run(request).await)
+}
+
+async fn schema(State(shared): State<Shared>, Path(id): Path<usize>) -> Reply {
+    Ok(Json(json!({ "schema": shared.lock().store.schema(id)? })))
+}
+
+async fn subjects(State(shared): State<Shared>) -> Json<Vec<String>> {
+    Json(shared.lock().store.subjects())
+}
+
+async fn look_up(
+    State(shared): State<Shared>,
+    Path(subject): Path<String>,
+    Json(body): Json<Submitted>,
+) -> Reply<Version> {
+    shared
+        .lock()
+        .store
+        .look_up(&subject, &body.schema)
+        .map(Json)
+}
+
+async fn versions(State(shared): State<Shared>, Path(subject): Path<String>) -> Reply<Vec<usize>> {
+    Ok(Json(
+        (1..=shared.lock().store.ids(&subject)?.len()).collect(),
+    ))
+}
+
+async fn register(
+    State(shared): State<Shared>,
+    Path(subject): Path<String>,
+    Json(body): Json<Submitted>,
+) -> Reply {
+    Ok(Json(
+        json!({ "id": shared.lock().store.register(&subject, &body.schema)? }),
+    ))
+}
+
+async fn version(
+    State(shared): State<Shared>,
+    Path((subject, version)): Path<(String, String)>,
+) -> Reply<Version> {
+    shared.lock().store.version(&subject, &version).map(Json)
+}
+
+async fn compatibility(
+    State(shared): State<Shared>,
+    Path(path): Path<HashMap<String, String>>,
+    Query(query): Query<HashMap<String, String>>,
+    Json(body): Json<Submitted>,
+) -> Reply {
+    let version = path.get("version").map(String::as_str);
+    let conflicts = shared
+        .lock()
+        .store
+        .conflicts(&path["subject"], version, &body.schema)?;
+    let mut answer = json!({ "is_compatible": conflicts.is_empty() });
+    if is_set(&query, "verbose") {
+        answer["messages"] = conflicts.into();
+    }
+    Ok(Json(answer))
+}
+
+async fn level(
+    State(shared): State<Shared>,
+    subject: Option<Path<String>>,
+    Query(query): Query<HashMap<String, String>>,
+) -> Reply {
+    let store = &shared.lock().store;
+    let level = match subject
+        .as_ref()
+        .map(|Path(subject)| (subject, store.levels.get(subject)))
+    {
+        Some((_, Some(&level))) => level,
+        Some((subject, None)) if !is_set(&query, "defaultToGlobal") => {
+            return Err(refuse(
+                40408,
+                format!("Subject '{subject}' has no compatibility level of its own"),
+            ));
+        }
+        _ => store.default_level,
+    };
+    Ok(Json(json!({ "compatibilityLevel": level })))
+}
+
+async fn set_level(
+    State(shared): State<Shared>,
+    subject: Option<Path<String>>,
+    Json(body): Json<Value>,
+) -> Reply {
+    let level = Level::deserialize(&body["compatibility"])
+        .map_err(|_| refuse(42203, "Invalid compatibility level"))?;
+    let store = &mut shared.lock().store;
+    match subject {
+        Some(Path(subject)) => drop(store.levels.insert(subject, level)),
+        None => store.default_level = level,
+    }
+    Ok(Json(json!({ "compatibility": level })))
+}
+
+fn is_set(query: &HashMap<String, String>, flag: &str) -> bool {
+    query.get(flag).is_some_and(|value| value == "true")
+}

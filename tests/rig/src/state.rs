@@ -1,0 +1,46 @@
+//! Checkpoints, as they are stored in the state topic.
+
+use serde_json::Value;
+
+use crate::kafka::Record;
+use crate::name::TableName;
+use crate::sql::Lsn;
+
+/// The `state` object of one checkpoint record.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Checkpoint(pub Value);
+
+impl Checkpoint {
+    pub(crate) fn key(table: &str) -> String {
+        format!("checkpoint:{}", TableName::parse(table))
+    }
+
+    /// A table's checkpoints, oldest first.
+    pub(crate) fn history(records: &[Record], table: &str) -> Vec<Self> {
+        let key = Self::key(table).into_bytes();
+        let values = records
+            .iter()
+            .filter(|record| record.key.as_ref() == Some(&key));
+        let parse =
+            |value: &Vec<u8>| serde_json::from_slice::<Value>(value).expect("a JSON checkpoint");
+        values
+            .filter_map(|record| record.value.as_ref())
+            .map(|value| Self(parse(value)["state"].take()))
+            .collect()
+    }
+
+    /// The commit up to which changes are published. `None` under Change Tracking.
+    pub fn lsn(&self) -> Option<Lsn> {
+        let text = self.0["stream"]["position"]["lsn"].as_str()?;
+        Some(text.parse().expect("an LSN"))
+    }
+
+    /// Whether a net range is saved and not yet published to its end.
+    pub fn has_range(&self) -> bool {
+        !self.0["stream"]["range"].is_null()
+    }
+
+    pub fn topics(&self) -> Vec<String> {
+        serde_json::from_value(self.0["layout"]["topics"].clone()).expect("a list of topics")
+    }
+}
