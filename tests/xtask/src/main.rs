@@ -1,1 +1,70 @@
-fn main() {}
+//! `cargo xtask`: the commands that need more than Cargo.
+
+mod child;
+mod demo;
+mod full;
+mod stack;
+mod tools;
+
+use std::panic;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::Parser;
+use rowtide_rig::wait::{self, Interrupted};
+use tokio::runtime::Builder;
+use tokio::signal::unix::{SignalKind, signal};
+
+/// Development commands for rowtide.
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Task {
+    /// Runs the real binary against stand-in servers and prints what it publishes.
+    Demo,
+    /// Starts the test servers on loopback, prints their addresses, and waits for SIGTERM.
+    Stack {
+        /// Apache Kafka in place of the mock cluster. Needs Java and Maven.
+        #[arg(long)]
+        real_kafka: bool,
+    },
+    /// Runs every scenario against Apache Kafka, with the outside judges.
+    Test {
+        /// Passed to the test binary: name filters, --skip, --nocapture.
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        arguments: Vec<String>,
+    },
+    /// Fetches the broker and the judges, and prints the variables that name them.
+    Tools,
+}
+
+fn main() -> Result<ExitCode> {
+    let task = Task::parse();
+    let runtime = Builder::new_multi_thread()
+        .worker_threads(1)
+        .enable_io()
+        .build()?;
+    for kind in [
+        SignalKind::terminate(),
+        SignalKind::interrupt(),
+        SignalKind::hangup(),
+    ] {
+        let mut signals = runtime.block_on(async { signal(kind) })?;
+        runtime.spawn(async move {
+            signals.recv().await;
+            wait::interrupt();
+        });
+    }
+
+    // A signal unwinds the task, whose destructors stop all that it started.
+    let outcome = panic::catch_unwind(|| match &task {
+        Task::Demo => demo::run(),
+        Task::Stack { real_kafka } => stack::run(*real_kafka),
+        Task::Test { arguments } => full::run(arguments),
+        Task::Tools => tools::print(),
+    });
+    match (outcome, task) {
+        (Ok(result), _) => result.map(|()| ExitCode::SUCCESS),
+        (Err(cause), Task::Stack { .. }) if cause.is::<Interrupted>() => Ok(ExitCode::SUCCESS),
+        (Err(_), _) => Ok(ExitCode::FAILURE),
+    }
+}

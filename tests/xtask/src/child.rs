@@ -1,0 +1,54 @@
+//! Runs other programs so that a signal to xtask stops them and all that they started.
+
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::{Child, Command, Stdio};
+use std::time::Duration;
+use std::{env, thread};
+
+use anyhow::{Context, Result, ensure};
+use nix::sys::signal::{Signal, killpg};
+use nix::unistd::Pid;
+use rowtide_rig::wait::unwind_if_interrupted;
+
+pub fn workspace() -> &'static Path {
+    let xtask = Path::new(env!("CARGO_MANIFEST_DIR"));
+    xtask.ancestors().nth(2).expect("xtask is in tests/xtask")
+}
+
+/// Always with `--workspace`: one set of features means that dependencies are compiled once.
+pub fn cargo(subcommand: &str) -> Command {
+    let mut cargo = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()));
+    cargo
+        .current_dir(workspace())
+        .args([subcommand, "--workspace"]);
+    cargo
+}
+
+pub fn run(command: &mut Command) -> Result<()> {
+    let program = command.get_program().to_string_lossy().into_owned();
+    let child = command.stdin(Stdio::null()).process_group(0).spawn();
+    let mut group =
+        Group(child.with_context(|| format!("cannot run {program}; is it installed?"))?);
+    loop {
+        if let Some(status) = group.0.try_wait()? {
+            ensure!(status.success(), "{program} failed ({status})");
+            return Ok(());
+        }
+        unwind_if_interrupted();
+        thread::sleep(Duration::from_millis(50));
+    }
+}
+
+/// The leader of a process group.
+struct Group(Child);
+
+impl Drop for Group {
+    fn drop(&mut self) {
+        // The id is ours only until the leader is reaped.
+        if let Ok(None) = self.0.try_wait() {
+            let _ = killpg(Pid::from_raw(self.0.id().cast_signed()), Signal::SIGKILL);
+            let _ = self.0.wait();
+        }
+    }
+}

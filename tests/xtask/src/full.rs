@@ -1,0 +1,50 @@
+//! `cargo xtask test`: the full tier.
+
+use std::env;
+use std::process::Command;
+
+use anyhow::Result;
+use rowtide_rig::kafka::{BROKER_VARIABLE, Broker, JARS_VARIABLE};
+use rowtide_rig::sql::{SERVER_VARIABLE, STATEMENTS_VARIABLE};
+use tempfile::TempDir;
+
+use crate::child::{self, cargo, workspace};
+use crate::tools::{self, PYTHON_VARIABLE};
+
+pub fn run(arguments: &[String]) -> Result<()> {
+    let (jars, python) = (tools::kafka_jars()?, tools::python()?);
+    let on_standin = env::var_os(SERVER_VARIABLE).is_none();
+    let scenarios = || {
+        let mut test = cargo("test");
+        test.args(["--test", "scenarios"]);
+        test
+    };
+    child::run(scenarios().arg("--no-run"))?;
+
+    eprintln!("Starting Apache Kafka");
+    let broker = Broker::start_strict(&jars);
+    let statements = TempDir::new()?;
+    let mut test = scenarios();
+    test.args(["--", "--include-ignored"])
+        .args(arguments)
+        .env(BROKER_VARIABLE, broker.address().to_string())
+        .env(JARS_VARIABLE, &jars)
+        .env(PYTHON_VARIABLE, &python)
+        .env(STATEMENTS_VARIABLE, statements.path());
+    if !on_standin {
+        eprintln!("SQL Server is real: leaving out the scenarios whose path contains `standin`");
+        test.args(["--skip", "standin"]);
+    }
+    child::run(&mut test)?;
+
+    // A real server has parsed every statement itself.
+    if on_standin {
+        let mut judge = Command::new(python);
+        judge
+            .arg(workspace().join("tests/judges/parse_statements.py"))
+            .arg(statements.path());
+        // A filtered run may never start the product.
+        child::run(judge.args(arguments.is_empty().then_some("--expect-product")))?;
+    }
+    Ok(())
+}

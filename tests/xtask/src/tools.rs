@@ -1,0 +1,86 @@
+//! Fetches the full tier's broker and judges into the target directory, once per pinned version.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{env, fs, io};
+
+use anyhow::{Context, Result};
+use rowtide_rig::kafka::JARS_VARIABLE;
+
+use crate::child::{self, workspace};
+
+/// Names the Python that has the judges' packages.
+pub const PYTHON_VARIABLE: &str = "ROWTIDE_TEST_PYTHON";
+
+pub fn print() -> Result<()> {
+    println!("{JARS_VARIABLE}={}", kafka_jars()?.display());
+    println!("{PYTHON_VARIABLE}={}", python()?.display());
+    Ok(())
+}
+
+pub fn kafka_jars() -> Result<PathBuf> {
+    cached("kafka", "tests/xtask/kafka.pom.xml", |pom, folder| {
+        child::run(
+            Command::new("mvn")
+                .args(["--batch-mode", "--quiet", "--file"])
+                .arg(pom)
+                .args([
+                    "org.apache.maven.plugins:maven-dependency-plugin:3.6.1:copy-dependencies",
+                    "-DincludeScope=runtime",
+                ])
+                .arg(format!("-DoutputDirectory={}", folder.display()))
+                .stdout(io::stderr()),
+        )
+    })
+}
+
+pub fn python() -> Result<PathBuf> {
+    let environment = cached(
+        "judges",
+        "tests/judges/requirements.txt",
+        |requirements, folder| {
+            child::run(
+                Command::new("python3")
+                    .args(["-m", "venv"])
+                    .arg(folder)
+                    .stdout(io::stderr()),
+            )?;
+            let mut pip = Command::new(folder.join("bin/python"));
+            child::run(
+                pip.args(["-m", "pip", "install", "--quiet", "--requirement"])
+                    .arg(requirements)
+                    .stdout(io::stderr()),
+            )
+        },
+    )?;
+    Ok(environment.join("bin/python"))
+}
+
+/// Fills `target/xtask/<name>` unless it was last filled from the same `pins`.
+fn cached(
+    name: &str,
+    pins: &str,
+    fill: impl FnOnce(&Path, &Path) -> Result<()>,
+) -> Result<PathBuf> {
+    let running = env::current_exe()?;
+    let target = running
+        .ancestors()
+        .nth(2)
+        .context("xtask runs from the target directory")?;
+    let folder = target.join("xtask").join(name);
+    let (pins, stamp) = (workspace().join(pins), folder.join("pins"));
+    let wanted = fs::read(&pins)?;
+
+    fs::create_dir_all(target.join("xtask"))?;
+    let lock = fs::File::create(folder.with_extension("lock"))?;
+    lock.lock()?;
+    if !fs::read(&stamp).is_ok_and(|filled_from| filled_from == wanted) {
+        eprintln!("Fetching {name} into {}", folder.display());
+        if folder.exists() {
+            fs::remove_dir_all(&folder)?;
+        }
+        fill(&pins, &folder)?;
+        fs::write(stamp, wanted)?;
+    }
+    Ok(folder)
+}
