@@ -1,0 +1,19 @@
+//! Scenarios: the real binary against the rig. `docs/testing.md` says how to run and write them.
+
+mod backlog;
+mod broker_faults;
+mod common;
+mod crashes;
+mod judges;
+mod names;
+mod retention;
+mod shutdown;
+mod sql_faults;
+mod startup;
+mod statements;
+mod stream;
+mod tables;
+mod tail;
+mod topics;
+mod types;
+mod values;
