@@ -1,0 +1,162 @@
+//! One database: its committed state, its settings, and the lock that makes writers take turns.
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use parking_lot::{Condvar, Mutex};
+
+use super::capture::CaptureJob;
+use super::{Lsn, Store};
+use crate::catalog::Catalog;
+use crate::error::Result;
+use crate::types::{Collation, Value, guid};
+
+/// Everything that goes with one committed state of the SQLite file.
+#[derive(Clone)]
+pub struct Snapshot {
+    pub catalog: Arc<Catalog>,
+    /// The last commit.
+    pub log_end: Lsn,
+    /// The last commit that has a row in the time mapping.
+    pub last_mapped: Option<Lsn>,
+    /// How far capture has come: the maximum LSN.
+    pub captured: Option<Lsn>,
+    /// Change Tracking's current version.
+    pub version: i64,
+}
+
+impl Snapshot {
+    pub fn empty(collation: Collation) -> Self {
+        Self { catalog: Arc::new(Catalog::new(collation)), log_end: Lsn::FIRST, last_mapped: None, captured: None, version: 0 }
+    }
+}
+
+#[derive(Clone)]
+pub struct Settings {
+    pub created: i64,
+    pub online: bool,
+    pub single_user: bool,
+    pub read_only: bool,
+    pub allows_snapshot: bool,
+    pub read_committed_snapshot: bool,
+    pub recovery_model: u8,
+    pub guid: Value,
+    pub fork: Value,
+    /// The fork that a restore left, and the LSN at which it did.
+    pub forked_from: Option<(Value, Lsn)>,
+}
+
+impl Settings {
+    pub fn new(created: i64) -> Self {
+        let guid = guid::random();
+        Self {
+            created,
+            online: true,
+            single_user: false,
+            read_only: false,
+            allows_snapshot: false,
+            read_committed_snapshot: false,
+            recovery_model: 1,
+            fork: guid.clone(),
+            guid,
+            forked_from: None,
+        }
+    }
+}
+
+pub struct Database {
+    pub id: i32,
+    pub name: String,
+    pub path: PathBuf,
+    pub settings: Mutex<Settings>,
+    /// Locked while a reader opens its SQLite snapshot and while a writer commits, so that the
+    /// two always agree.
+    pub committed: Mutex<Snapshot>,
+    pub job: Mutex<CaptureJob>,
+    /// The last identity value of each table. Like rowversions, they do not roll back.
+    pub identities: Mutex<HashMap<i32, i64>>,
+    pub row_version: AtomicU64,
+    /// The connection for work that no client asked for. It also keeps the WAL open.
+    pub housekeeping: Mutex<Store>,
+    is_being_written: Mutex<bool>,
+    writer_left: Condvar,
+    work_since_checkpoint: AtomicU64,
+}
+
+/// The right to write one database.
+pub struct WriteLock(Arc<Database>);
+
+impl Drop for WriteLock {
+    fn drop(&mut self) {
+        *self.0.is_being_written.lock() = false;
+        self.0.writer_left.notify_one();
+    }
+}
+
+impl Database {
+    pub fn open(id: i32, name: &str, path: PathBuf, settings: Settings, snapshot: Snapshot) -> Result<Self> {
+        let housekeeping = Store::open(&path, Arc::default())?;
+        housekeeping.run("PRAGMA journal_mode = WAL")?;
+        Ok(Self {
+            id,
+            name: name.into(),
+            path,
+            settings: Mutex::new(settings),
+            committed: Mutex::new(snapshot),
+            job: Mutex::default(),
+            identities: Mutex::default(),
+            row_version: AtomicU64::new(2000),
+            housekeeping: Mutex::new(housekeeping),
+            is_being_written: Mutex::new(false),
+            writer_left: Condvar::new(),
+            work_since_checkpoint: AtomicU64::new(0),
+        })
+    }
+
+    pub fn catalog(&self) -> Arc<Catalog> {
+        self.committed.lock().catalog.clone()
+    }
+
+    pub fn try_lock(self: &Arc<Self>, patience: Duration) -> Option<WriteLock> {
+        let mut taken = self.is_being_written.lock();
+        self.writer_left.wait_while_for(&mut taken, |taken| *taken, patience);
+        (!std::mem::replace(&mut *taken, true)).then(|| WriteLock(self.clone()))
+    }
+
+    /// Opens a transaction on `store`, and gives the state that it sees.
+    pub fn begin(&self, store: &Store) -> Result<Snapshot> {
+        let committed = self.committed.lock();
+        store.begin()?;
+        Ok(committed.clone())
+    }
+
+    /// Commits `store`'s transaction, of about `rows` rows, which leads to `next`.
+    pub fn commit(&self, _lock: &WriteLock, store: &Store, next: &Snapshot, rows: u64) -> Result<()> {
+        {
+            let mut committed = self.committed.lock();
+            store.commit()?;
+            // Capture may have moved on since the transaction began.
+            *committed = Snapshot { captured: committed.captured.min(next.last_mapped), ..next.clone() };
+        }
+        // SQLite's own checkpoint would run inside COMMIT, with readers locked out above.
+        if self.work_since_checkpoint.fetch_add(rows + 50, Ordering::Relaxed) + rows > 20_000 {
+            self.work_since_checkpoint.store(0, Ordering::Relaxed);
+            store.run("PRAGMA main.wal_checkpoint(PASSIVE)")?;
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Database {
+    fn drop(&mut self) {
+        for suffix in ["", "-wal", "-shm"] {
+            let mut path = self.path.clone().into_os_string();
+            path.push(suffix);
+            // Whatever cannot go now goes with the server's directory.
+            let _ = std::fs::remove_file(path);
+        }
+    }
+}

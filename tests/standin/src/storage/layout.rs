@@ -1,0 +1,86 @@
+//! The SQLite tables and indexes behind the catalog's objects.
+//!
+//! Columns have no declared type or collation, so SQLite converts nothing; every index and every
+//! comparison names its collation.
+
+use super::Store;
+use crate::catalog::{Column, Index, Table, TableKind};
+use crate::error::Result;
+
+pub fn joined(parts: impl IntoIterator<Item = String>) -> String {
+    parts.into_iter().collect::<Vec<_>>().join(", ")
+}
+
+pub fn placeholders(count: usize) -> String {
+    vec!["?"; count].join(", ")
+}
+
+fn collated(column: &Column) -> String {
+    column.stored() + &column.ty.sqlite_collation()
+}
+
+/// The columns of a captured table's clustered index.
+pub fn clustering(table: &Table) -> Vec<String> {
+    table.indexes[0].keys.iter().map(|(id, _)| format!("c{id}")).collect()
+}
+
+pub fn create_table(store: &Store, table: &Table) -> Result<()> {
+    let (name, columns) = (table.stored(), joined(table.columns.iter().map(Column::stored)));
+    match table.kind {
+        TableKind::Generated => Ok(()),
+        TableKind::Captured => store.run(&format!("CREATE TABLE {name} ({columns}, PRIMARY KEY ({})) WITHOUT ROWID", joined(clustering(table)))),
+        TableKind::User | TableKind::Temporary => {
+            store.run(&format!("CREATE TABLE {name} ({columns})"))?;
+            table.indexes.iter().try_for_each(|index| create_index(store, table, index))
+        }
+    }
+}
+
+pub fn drop_table(store: &Store, table: &Table) -> Result<()> {
+    store.run(&format!("DROP TABLE IF EXISTS {}", table.stored()))?;
+    if table.tracking.is_some() { drop_side_table(store, table) } else { Ok(()) }
+}
+
+pub fn index_name(table: &Table, index: &Index) -> String {
+    format!("{}_{}", table.stored_name(), index.id)
+}
+
+pub fn create_index(store: &Store, table: &Table, index: &Index) -> Result<()> {
+    let columns: Vec<_> = table.key_positions(index).into_iter().map(|at| &table.columns[at]).collect();
+    let create = |unique: &str, suffix: &str, keys: String| {
+        let filter = index.not_null.map(|id| format!("WHERE c{id} IS NOT NULL")).unwrap_or_default();
+        let (schema, name) = (table.stored_schema(), index_name(table, index));
+        store.run(&format!("CREATE {unique} INDEX {schema}.{name}{suffix} ON {} ({keys}) {filter}", table.stored_name()))
+    };
+    let keys = joined(columns.iter().map(|column| collated(column)));
+    if !index.is_unique() || columns.iter().all(|column| !column.nullable) {
+        return create(if index.is_unique() { "UNIQUE" } else { "" }, "", keys);
+    }
+    // SQL Server lets a unique index hold NULL once; SQLite holds all NULLs to be different.
+    let null_as_value = |column: &&Column| format!("ifnull({}, 9e999){}", column.stored(), column.ty.sqlite_collation());
+    create("", "", keys)?;
+    create("UNIQUE", "_nulls", joined(columns.iter().map(null_as_value)))
+}
+
+pub fn drop_index(store: &Store, table: &Table, index: &Index) -> Result<()> {
+    let name = format!("{}.{}", table.stored_schema(), index_name(table, index));
+    store.run(&format!("DROP INDEX {name}; DROP INDEX IF EXISTS {name}_nulls"))
+}
+
+/// Change Tracking's record of a table: one row for each change to a key.
+pub fn side_table(table: &Table) -> String {
+    format!("k{}", table.id)
+}
+
+pub fn create_side_table(store: &Store, table: &Table) -> Result<()> {
+    let (name, key) = (side_table(table), table.primary_key_columns());
+    let (plain, collated) = (joined(key.iter().map(|column| column.stored())), joined(key.iter().map(|column| collated(column))));
+    store.run(&format!(
+        "CREATE TABLE {name} (version, sequence, operation, mask, {plain}, PRIMARY KEY (version, {collated}, sequence)) WITHOUT ROWID;
+         CREATE INDEX {name}_key ON {name} ({collated}, version, sequence, operation)"
+    ))
+}
+
+pub fn drop_side_table(store: &Store, table: &Table) -> Result<()> {
+    store.run(&format!("DROP TABLE {}", side_table(table)))
+}

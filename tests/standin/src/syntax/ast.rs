@@ -1,0 +1,267 @@
+//! Statements. Queries and expressions inside them are sqlparser's.
+
+use std::fmt;
+
+use sqlparser::ast::{Cte, Expr, ObjectName, Query, TableFactor, TableWithJoins};
+
+/// `[database.][schema.]object`, unquoted.
+#[derive(Clone, Debug)]
+pub struct Name(pub Vec<String>);
+
+impl Name {
+    fn part_from_end(&self, back: usize) -> Option<&str> {
+        self.0.iter().nth_back(back).map(String::as_str).filter(|part| !part.is_empty())
+    }
+
+    pub fn object(&self) -> &str {
+        self.part_from_end(0).unwrap_or("")
+    }
+
+    pub fn schema(&self) -> Option<&str> {
+        self.part_from_end(1)
+    }
+
+    pub fn database(&self) -> Option<&str> {
+        self.part_from_end(2)
+    }
+
+    /// A `#table` or a table variable.
+    pub fn is_temporary(&self) -> bool {
+        self.object().starts_with(['#', '@'])
+    }
+}
+
+impl From<&ObjectName> for Name {
+    fn from(name: &ObjectName) -> Self {
+        Self(name.0.iter().filter_map(|part| Some(part.as_ident()?.value.clone())).collect())
+    }
+}
+
+impl fmt::Display for Name {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.join("."))
+    }
+}
+
+pub enum Statement {
+    Select(Box<Query>),
+    Modify(Vec<Cte>, Box<Modification>),
+    Declare(Vec<Variable>),
+    Assign(String, Box<Expr>),
+    Set(Setting),
+    Block(Vec<Statement>),
+    If(Box<Expr>, Box<Statement>, Option<Box<Statement>>),
+    While(Box<Expr>, Box<Statement>),
+    Try(Vec<Statement>, Vec<Statement>),
+    Break,
+    Continue,
+    Return,
+    Print(Box<Expr>),
+    /// Number, message and state; none to raise the caught error again.
+    Throw(Vec<Expr>),
+    /// Message, class and state.
+    RaiseError(Vec<Expr>),
+    WaitFor(Box<Expr>),
+    Begin,
+    Commit,
+    Rollback,
+    Execute { status: Option<String>, procedure: Name, arguments: Vec<ArgumentExpr> },
+    ExecuteText(Box<Expr>),
+    Use(String),
+    /// A change inside the current database, and its text for `cdc.ddl_history`.
+    Define(Box<Definition>, String),
+    Secure(SecurityChange),
+    Administer(Administration),
+}
+
+pub struct Variable {
+    pub name: String,
+    pub declaration: String,
+    pub initial: Option<Expr>,
+}
+
+pub struct ArgumentExpr {
+    pub name: String,
+    pub value: Expr,
+    pub is_output: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Isolation {
+    ReadUncommitted = 1,
+    ReadCommitted,
+    RepeatableRead,
+    Serializable,
+    Snapshot,
+}
+
+pub enum Setting {
+    Isolation(Isolation),
+    LockTimeout(i64),
+    IdentityInsert(Name, bool),
+    /// Upper-case names of options that are ON or OFF.
+    Switches(Vec<String>, bool),
+    /// An option whose given value changes nothing here.
+    Inert,
+}
+
+pub type Assignments = Vec<(String, Expr)>;
+
+pub enum Modification {
+    Insert { target: Name, columns: Vec<String>, source: InsertSource },
+    Update(Selection, Assignments),
+    Delete(Selection),
+    Merge(Box<Merge>),
+}
+
+pub enum InsertSource {
+    Rows(Vec<Vec<Expr>>),
+    Query(Box<Query>),
+    Defaults,
+}
+
+/// The rows that an UPDATE or DELETE works on.
+pub struct Selection {
+    pub top: Option<Expr>,
+    pub target: Name,
+    pub from: Vec<TableWithJoins>,
+    pub filter: Option<Expr>,
+}
+
+pub struct Merge {
+    pub target: Name,
+    pub alias: Option<String>,
+    pub source: TableFactor,
+    pub on: Expr,
+    pub clauses: Vec<MergeClause>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Matching {
+    Both,
+    SourceOnly,
+    TargetOnly,
+}
+
+pub struct MergeClause {
+    pub matching: Matching,
+    pub condition: Option<Expr>,
+    pub action: MergeAction,
+}
+
+pub enum MergeAction {
+    Insert(Vec<String>, Vec<Expr>),
+    Update(Assignments),
+    Delete,
+}
+
+pub enum Definition {
+    CreateSchema(String),
+    CreateType(Name, ColumnDefinition),
+    CreateTable(Name, Elements),
+    AlterTable(Name, Box<Alteration>),
+    DropTables { names: Vec<Name>, if_exists: bool },
+    Truncate(Name),
+    CreateIndex(Name, IndexDefinition),
+    DropIndex { table: Name, name: String },
+}
+
+pub enum Alteration {
+    Add(Elements),
+    AlterColumn(Box<ColumnDefinition>),
+    DropColumns(Vec<String>),
+    DropConstraint(String),
+    EnableTracking { columns: bool },
+    DisableTracking,
+}
+
+#[derive(Default)]
+pub struct Elements {
+    pub columns: Vec<ColumnDefinition>,
+    pub indexes: Vec<IndexDefinition>,
+}
+
+#[derive(Default)]
+pub struct ColumnDefinition {
+    pub name: String,
+    /// Empty for a computed column.
+    pub declaration: String,
+    pub computed: Option<Expr>,
+    pub collation: Option<String>,
+    pub nullable: Option<bool>,
+    /// Seed and step.
+    pub identity: Option<(i64, i64)>,
+    pub default: Option<Expr>,
+    pub default_name: Option<String>,
+    /// WITH VALUES: existing rows take the default even though the column is nullable.
+    pub fills_rows: bool,
+    pub sparse: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum IndexKind {
+    PrimaryKey,
+    UniqueConstraint,
+    Unique,
+    Plain,
+}
+
+pub struct IndexDefinition {
+    pub name: Option<String>,
+    pub kind: IndexKind,
+    pub clustered: Option<bool>,
+    /// Each with whether it descends.
+    pub keys: Vec<(String, bool)>,
+    pub included: Vec<String>,
+    /// The one filter that is modelled: `WHERE column IS NOT NULL`.
+    pub not_null: Option<String>,
+}
+
+pub enum SecurityChange {
+    CreateUser { name: String, login: String },
+    CreateRole(String),
+    DropPrincipal(String),
+    Membership { role: String, member: String, joins: bool },
+    /// `granted` is false for DENY and `None` for REVOKE.
+    Permit { granted: Option<bool>, permissions: Vec<String>, on: SecurableName, grantees: Vec<String> },
+}
+
+pub enum SecurableName {
+    Database,
+    Schema(String),
+    Object(Name),
+}
+
+pub enum Administration {
+    CreateLogin { name: String, password: String },
+    ChangePassword { name: String, password: String },
+    DropLogin(String),
+    CreateDatabase { name: String, collation: Option<String> },
+    DropDatabase { name: String, if_exists: bool },
+    /// `name` is `None` for CURRENT.
+    AlterDatabase { name: Option<String>, option: DatabaseOption, evicts: bool },
+    Backup { name: String, device: Box<Expr> },
+    Restore { name: String, device: Box<Expr> },
+    Kill(i64),
+    /// RECONFIGURE and CHECKPOINT, which have nothing left to do.
+    Settle,
+}
+
+#[derive(Clone, Copy)]
+pub enum DatabaseOption {
+    SingleUser(bool),
+    Online(bool),
+    ReadOnly(bool),
+    AllowSnapshot(bool),
+    ReadCommittedSnapshot(bool),
+    Recovery(u8),
+    Tracking(Option<Retention>),
+}
+
+#[derive(Clone, Copy)]
+pub struct Retention {
+    pub period: i64,
+    /// 1 minutes, 2 hours, 3 days.
+    pub unit: i64,
+    pub auto_cleanup: bool,
+}

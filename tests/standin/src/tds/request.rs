@@ -1,0 +1,128 @@
+//! The messages that clients send.
+//!
+//! Invariant: a message is decoded whole or refused; no part of it is skipped unread but the
+//! headers and login fields that change nothing here.
+
+use super::packet::{self, Message};
+use super::reader::{Reader, malformed};
+use super::value_in;
+use crate::error::Result;
+use crate::types::{Collation, Type, Value, text};
+
+pub struct Login {
+    pub packet_size: usize,
+    pub user: String,
+    pub password: String,
+    pub application: String,
+    pub database: String,
+}
+
+pub enum Request {
+    Batch(String),
+    Calls(Vec<Call>),
+    Transaction(TransactionRequest),
+    Attention,
+}
+
+pub struct Call {
+    pub procedure: String,
+    pub arguments: Vec<Argument>,
+}
+
+#[derive(Clone)]
+pub struct Argument {
+    /// With its `@`; empty if the argument is positional.
+    pub name: String,
+    pub ty: Type,
+    pub value: Value,
+    pub is_output: bool,
+}
+
+pub struct TransactionRequest {
+    /// Whether the running transaction commits or rolls back, if it ends.
+    pub commits: Option<bool>,
+    /// The isolation level of the transaction that then begins; 0 keeps the level.
+    pub begins: Option<u8>,
+}
+
+impl Login {
+    pub fn decode(body: &[u8]) -> Result<Self> {
+        let at = |offset: usize| body.get(offset..).map(Reader).ok_or_else(malformed);
+        let field = |offset| {
+            let mut pointer = at(offset)?;
+            at(pointer.u16()?.into())?.bytes(usize::from(pointer.u16()?) * 2)
+        };
+        let password: Vec<u8> = field(44)?.iter().map(|byte| (byte ^ 0xA5).rotate_left(4)).collect();
+        Ok(Self {
+            packet_size: match at(8)?.number(4)? {
+                0 => packet::DEFAULT_SIZE,
+                asked => asked.clamp(512, 32_767) as usize,
+            },
+            user: text::from_utf16le(field(40)?),
+            password: text::from_utf16le(&password),
+            application: text::from_utf16le(field(48)?),
+            database: text::from_utf16le(field(68)?),
+        })
+    }
+}
+
+impl Request {
+    /// `collation` is the database's, for parameters that name none.
+    pub fn decode(message: &Message, collation: Collation) -> Result<Self> {
+        if message.kind == packet::ATTENTION {
+            return Ok(Self::Attention);
+        }
+        let mut input = Reader(&message.body);
+        let headers = input.number(4)? as usize;
+        input.bytes(headers.checked_sub(4).ok_or_else(malformed)?)?;
+        match message.kind {
+            packet::SQL_BATCH => Ok(Self::Batch(text::from_utf16le(input.0))),
+            packet::RPC => {
+                let mut calls = Vec::new();
+                while !input.0.is_empty() {
+                    calls.push(call(&mut input, collation)?);
+                }
+                Ok(Self::Calls(calls))
+            }
+            packet::TRANSACTION_MANAGER => transaction(&mut input).map(Self::Transaction),
+            kind => unsupported!("TDS messages of type {kind}"),
+        }
+    }
+}
+
+fn call(input: &mut Reader, collation: Collation) -> Result<Call> {
+    const NEXT_CALL: u8 = 0xFF;
+    let procedure = match input.u16()? {
+        0xFFFF => match input.u16()? {
+            10 => "sp_executesql".into(),
+            11 => "sp_prepare".into(),
+            12 => "sp_execute".into(),
+            13 => "sp_prepexec".into(),
+            15 => "sp_unprepare".into(),
+            id => unsupported!("the procedure with id {id}"),
+        },
+        units => input.text(units.into())?,
+    };
+    let _options = input.u16()?;
+    let mut arguments = Vec::new();
+    while input.0.first().is_some_and(|&byte| byte != NEXT_CALL) {
+        let name = input.short_text()?;
+        let is_output = input.u8()? & 1 != 0;
+        let (value, ty) = value_in::typed_value(input, collation)?;
+        arguments.push(Argument { name, ty, value, is_output });
+    }
+    input.0.split_off_first();
+    Ok(Call { procedure, arguments })
+}
+
+fn transaction(input: &mut Reader) -> Result<TransactionRequest> {
+    match input.u16()? {
+        5 => Ok(TransactionRequest { commits: None, begins: Some(input.u8()?) }),
+        kind @ (7 | 8) => {
+            let _name = input.short_text()?;
+            let begins = if input.u8()? & 1 != 0 { Some(input.u8()?) } else { None };
+            Ok(TransactionRequest { commits: Some(kind == 7), begins })
+        }
+        kind => unsupported!("transaction manager request {kind}"),
+    }
+}
