@@ -1,35 +1,59 @@
-//! A TDS server that stands in for SQL Server in rowtide's tests.
+//! A TDS server that stands in for SQL Server in rowtide's tests. `docs/stand-in.md` says how far.
 //!
-//! This is its interface alone: it binds a port but does not answer yet.
-#![allow(dead_code)]
+//! A request passes through `tds` (bytes), `syntax` (statements), `session` (control flow and
+//! transactions), `compile` (typed T-SQL to SQLite's SQL) and `storage`.
 
+#[macro_use]
+mod error;
+#[macro_use]
+mod types;
+
+mod catalog;
+mod compile;
+mod context;
 mod faults;
 mod journal;
 mod options;
+mod procedures;
+mod server;
+mod session;
+mod storage;
+mod syntax;
+mod tds;
+mod views;
 
 use std::io;
-use std::net::{Ipv4Addr, TcpListener};
+use std::net::{Ipv4Addr, TcpListener, TcpStream};
+use std::sync::Arc;
+use std::thread::{self, JoinHandle};
 
 pub use faults::{Action, Fault, FaultHandle, Trigger};
 pub use journal::{Reads, Statement};
 pub use options::Options;
+use server::Server;
+
+/// Long UNION chains and nested blocks recurse deeply in an unoptimised build.
+const SESSION_STACK_BYTES: usize = 64 << 20;
 
 /// A running server. Dropping it closes every connection and deletes its databases.
 pub struct Standin {
     port: u16,
-    faults: faults::Faults,
-    journal: journal::Journal,
+    server: Arc<Server>,
+    threads: Vec<JoinHandle<()>>,
 }
 
 impl Standin {
     /// Starts a server on loopback, on threads of its own.
     pub fn start(options: Options) -> io::Result<Self> {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, options.port))?;
-        Ok(Self {
-            port: listener.local_addr()?.port(),
-            faults: Default::default(),
-            journal: Default::default(),
-        })
+        let port = listener.local_addr()?.port();
+        let server = Arc::new(Server::new(options)?);
+        let (accepting, capturing) = (server.clone(), server.clone());
+        let threads = vec![
+            thread::spawn(move || accept(&listener, &accepting)),
+            thread::spawn(move || capturing.run_capture_jobs()),
+        ];
+        Ok(Self { port, server, threads })
     }
 
     pub fn port(&self) -> u16 {
@@ -38,26 +62,54 @@ impl Standin {
 
     /// Every distinct text received so far.
     pub fn statements(&self) -> Vec<Statement> {
-        self.journal.statements()
+        self.server.journal.statements()
     }
 
     /// How much `object` (named as in a [`Trigger`]) was read, by one application or by all.
     pub fn reads(&self, object: &str, application: Option<&str>) -> Reads {
-        self.journal.reads(object, application)
+        self.server.journal.reads(object, application)
     }
 
     pub fn inject(&self, fault: Fault) -> FaultHandle {
-        self.faults.plant(fault)
+        self.server.faults.plant(fault)
     }
 
     /// Closes every open connection, rolling back its transaction.
-    pub fn kill_connections(&self) {}
+    pub fn kill_connections(&self) {
+        self.server.connections.kill(|_| true);
+    }
 
     /// Moves the server's clock to another zone, as daylight saving does.
-    pub fn set_utc_offset(&self, _minutes: i16) {}
+    pub fn set_utc_offset(&self, minutes: i16) {
+        self.server.set_utc_offset(minutes);
+    }
 
     /// Runs Change Tracking's cleanup as if the retention of every version so far had passed.
-    pub fn expire_change_tracking(&self, _database: &str) -> io::Result<()> {
-        Err(io::ErrorKind::Unsupported.into())
+    pub fn expire_change_tracking(&self, database: &str) -> io::Result<()> {
+        let database = self.server.database(database).map_err(io::Error::other)?;
+        database.expire_tracking().map_err(io::Error::other)
     }
+}
+
+impl Drop for Standin {
+    fn drop(&mut self) {
+        self.server.stop();
+        // Wakes the listener, which then sees that the server has stopped.
+        let _ = TcpStream::connect((Ipv4Addr::LOCALHOST, self.port));
+        for thread in self.threads.drain(..) {
+            let _ = thread.join();
+        }
+    }
+}
+
+fn accept(listener: &TcpListener, server: &Arc<Server>) {
+    thread::scope(|scope| {
+        for socket in listener.incoming().take_while(|_| !server.has_stopped()).flatten() {
+            let Ok(ticket) = server.connections.admit(&socket) else { continue };
+            let builder = thread::Builder::new().name("standin session".into());
+            // If no thread can be had, the client sees its connection close.
+            let _ = builder.stack_size(SESSION_STACK_BYTES).spawn_scoped(scope, move || session::serve(server, socket, ticket));
+        }
+        server.connections.kill(|_| true);
+    });
 }

@@ -2,7 +2,6 @@
 
 pub mod security;
 mod table;
-pub mod views;
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;

@@ -65,6 +65,18 @@ impl Settings {
             forked_from: None,
         }
     }
+
+    pub fn is_writable(&self) -> bool {
+        self.online && !self.read_only
+    }
+
+    pub fn state(&self) -> &'static str {
+        if self.online { "ONLINE" } else { "OFFLINE" }
+    }
+
+    pub fn recovery(&self) -> &'static str {
+        if self.recovery_model == 1 { "FULL" } else { "SIMPLE" }
+    }
 }
 
 pub struct Database {
@@ -114,6 +126,10 @@ impl Database {
             writer_left: Condvar::new(),
             work_since_checkpoint: AtomicU64::new(0),
         })
+    }
+
+    pub fn is_named(&self, name: &str) -> bool {
+        Collation::server().same_name(&self.name, name)
     }
 
     pub fn catalog(&self) -> Arc<Catalog> {

@@ -122,6 +122,8 @@ pub fn register(connection: &Connection) -> Result<()> {
     let pure = FunctionFlags::SQLITE_UTF8 | FunctionFlags::SQLITE_DETERMINISTIC;
     connection.create_scalar_function("call", -1, pure, call)?;
     connection.create_scalar_function("call_volatile", -1, FunctionFlags::SQLITE_UTF8, call)?;
+    // SQLite's reading of a float literal is not exact.
+    connection.create_scalar_function("real_from_bits", 1, pure, |context| Ok(f64::from_bits(context.get::<i64>(0)? as u64)))?;
     for (name, fold) in [
         ("only_value", Fold(only_value)),
         ("decimal_sum", Fold(decimal_sum)),

@@ -6,6 +6,7 @@
 use super::Store;
 use crate::catalog::{Column, Index, Table, TableKind};
 use crate::error::Result;
+use crate::types::{IntoValue, Value};
 
 pub fn joined(parts: impl IntoIterator<Item = String>) -> String {
     parts.into_iter().collect::<Vec<_>>().join(", ")
@@ -13,6 +14,17 @@ pub fn joined(parts: impl IntoIterator<Item = String>) -> String {
 
 pub fn placeholders(count: usize) -> String {
     vec!["?"; count].join(", ")
+}
+
+/// A value as SQLite's SQL spells it.
+pub fn literal(value: impl IntoValue) -> String {
+    match value.into_value() {
+        Value::Null => "NULL".into(),
+        Value::Integer(number) => format!("({number})"),
+        Value::Real(number) => format!("real_from_bits({})", number.to_bits() as i64),
+        Value::Text(text) => format!("('{}')", text.replace('\'', "''").replace('\0', "' || char(0) || '")),
+        Value::Blob(bytes) => format!("x'{}'", hex::encode(bytes)),
+    }
 }
 
 fn collated(column: &Column) -> String {
@@ -28,7 +40,10 @@ pub fn create_table(store: &Store, table: &Table) -> Result<()> {
     let (name, columns) = (table.stored(), joined(table.columns.iter().map(Column::stored)));
     match table.kind {
         TableKind::Generated => Ok(()),
-        TableKind::Captured => store.run(&format!("CREATE TABLE {name} ({columns}, PRIMARY KEY ({})) WITHOUT ROWID", joined(clustering(table)))),
+        TableKind::Captured => {
+            store.run(&format!("CREATE TABLE {name} ({columns}, PRIMARY KEY ({})) WITHOUT ROWID", joined(clustering(table))))?;
+            table.indexes[1..].iter().try_for_each(|index| create_index(store, table, index))
+        }
         TableKind::User | TableKind::Temporary => {
             store.run(&format!("CREATE TABLE {name} ({columns})"))?;
             table.indexes.iter().try_for_each(|index| create_index(store, table, index))

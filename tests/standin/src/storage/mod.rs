@@ -4,6 +4,8 @@ pub mod capture;
 mod database;
 pub mod functions;
 pub mod layout;
+pub mod record;
+pub mod stage;
 mod store;
 
 pub use database::{Database, Settings, Snapshot, WriteLock};

@@ -86,9 +86,10 @@ pub struct ArgumentExpr {
     pub is_output: bool,
 }
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Default, PartialEq)]
 pub enum Isolation {
-    ReadUncommitted = 1,
+    ReadUncommitted,
+    #[default]
     ReadCommitted,
     RepeatableRead,
     Serializable,

@@ -17,6 +17,7 @@ pub mod convert;
 pub mod guid;
 pub mod hierarchy;
 pub mod number;
+pub mod pattern;
 pub mod spatial;
 pub mod temporal;
 pub mod text;
@@ -339,6 +340,16 @@ impl Type {
         match self {
             Type::Text(text) => Type::Text(TextType { collation, ..text }),
             other => other,
+        }
+    }
+
+    /// What DATALENGTH gives.
+    pub fn byte_length(self, value: &Value) -> usize {
+        match (self, value) {
+            (Type::Text(text), Value::Text(value)) => text.length(value) * (1 + usize::from(text.unicode)),
+            (Type::Xml, Value::Text(value)) => text::units(value).count() * 2,
+            (_, Value::Blob(bytes)) if !self.is_number() => bytes.len(),
+            _ => self.facts().max_length as usize,
         }
     }
 

@@ -149,6 +149,14 @@ impl TextType {
         }
     }
 
+    /// `text`, cut to this type's size.
+    pub fn clip(self, text: String) -> String {
+        match self.size.limit() {
+            Some(room) if self.length(&text) > room => self.cut(&text, room),
+            _ => text,
+        }
+    }
+
     /// The longest start of `text` that fits. Unicode types will cut a surrogate pair.
     pub fn cut(self, text: &str, length: usize) -> String {
         if self.unicode {

@@ -1,0 +1,113 @@
+//! T-SQL queries and expressions to SQLite's SQL.
+//!
+//! Invariant: every expression has its SQL Server type before anything runs. SQLite joins, sorts
+//! and groups; it never converts or computes a value, because its rules are not the server's.
+
+mod aggregate;
+mod changes;
+mod condition;
+mod expression;
+mod functions;
+mod keyset;
+mod modification;
+mod operators;
+mod query;
+mod scope;
+mod source;
+mod typed;
+
+use std::rc::Rc;
+
+pub use query::Relation;
+pub use typed::Typed;
+
+use crate::context::{Context, State};
+use crate::error::Result;
+use crate::faults::ObjectPath;
+use crate::storage::Store;
+use crate::storage::functions::Closures;
+use crate::storage::layout::joined;
+use crate::types::convert::{self, Conversion};
+use crate::types::{Payload, Type, Value};
+use scope::Scope;
+
+pub struct Compiler<'a> {
+    context: Rc<Context>,
+    state: &'a State,
+    store: &'a Store,
+    /// Innermost last.
+    scopes: Vec<Scope>,
+    common_tables: Vec<(String, Relation)>,
+    aliases: usize,
+    pub footprint: Footprint,
+}
+
+/// What a compiled statement touches, and what must outlive its run.
+pub struct Footprint {
+    pub reads: Vec<ObjectPath>,
+    pub writes: Vec<ObjectPath>,
+    pub uses_tables: bool,
+    closures: Closures,
+}
+
+impl<'a> Compiler<'a> {
+    pub fn new(context: Rc<Context>, state: &'a State, store: &'a Store) -> Self {
+        let footprint = Footprint { reads: Vec::new(), writes: Vec::new(), uses_tables: false, closures: Closures::new() };
+        Self { context, state, store, scopes: Vec::new(), common_tables: Vec::new(), aliases: 0, footprint }
+    }
+
+    fn new_alias(&mut self) -> String {
+        self.aliases += 1;
+        format!("s{}", self.aliases)
+    }
+
+    pub fn note_read(&mut self, schema: &str, name: &str) {
+        let path = self.context.path(schema, name);
+        if !self.footprint.reads.contains(&path) {
+            self.footprint.reads.push(path);
+        }
+    }
+
+    /// An operation that gives NULL if any argument is NULL.
+    fn apply(&mut self, arguments: &[Typed], ty: Type, operation: impl Fn(&[Value]) -> Result<Value> + 'static) -> Typed {
+        self.apply_to_nulls(arguments, ty, move |values| if values.iter().any(Value::is_null) { Ok(Value::Null) } else { operation(&values) })
+    }
+
+    /// Constants are worked out now. One that fails is left for the run, which may never reach it.
+    fn apply_to_nulls(&mut self, arguments: &[Typed], ty: Type, operation: impl Fn(Vec<Value>) -> Result<Value> + 'static) -> Typed {
+        let constants: Option<Vec<_>> = arguments.iter().map(|argument| argument.as_constant().cloned()).collect();
+        let result = match constants.map(&operation) {
+            Some(Ok(value)) => Typed::constant(value, ty),
+            _ => {
+                let id = self.footprint.closures.add(operation).to_string();
+                Typed::sql(format!("call({})", joined([id].into_iter().chain(arguments.iter().map(Typed::to_string)))), ty)
+            }
+        };
+        result.labelled_like(arguments)
+    }
+
+    /// A value that is made afresh for each row.
+    fn generate(&mut self, ty: Type, next: impl Fn() -> Result<Value> + 'static) -> Typed {
+        Typed::sql(format!("call_volatile({})", self.footprint.closures.add(move |_| next())), ty)
+    }
+
+    pub fn convert(&mut self, value: Typed, to: Type, how: Conversion) -> Result<Typed> {
+        let from = value.ty;
+        convert::check(from, to, how)?;
+        if convert::is_free(from, to) {
+            return Ok(Typed { ty: to, ..value });
+        }
+        let nullable = value.nullable;
+        let converted = self.apply_to_nulls(&[value], to, move |mut values| convert::convert(values.swap_remove(0), from, to, how));
+        Ok(Typed { nullable, ..converted })
+    }
+
+    fn coerce(&mut self, value: Typed, to: Type) -> Result<Typed> {
+        self.convert(value, to, Conversion::Implicit)
+    }
+
+    /// The value of an expression that refers to no column.
+    fn evaluate(&mut self, value: Typed, ty: Type) -> Result<Value> {
+        self.coerce(value, ty)?.evaluate(self.store)
+    }
+}
