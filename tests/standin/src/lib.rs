@@ -15,6 +15,7 @@ mod faults;
 mod journal;
 mod options;
 mod procedures;
+mod schema;
 mod server;
 mod session;
 mod storage;

@@ -114,6 +114,11 @@ impl Instance {
         (self.has_started(captured) || self.change_table % 2 == 0).then_some(self.low_watermark)
     }
 
+    /// A DDL statement shows only once capture has reached it.
+    pub fn history_until(&self, captured: Lsn) -> impl Iterator<Item = &DdlEvent> {
+        self.history.iter().filter(move |event| event.lsn <= captured)
+    }
+
     pub fn has_started(&self, captured: Option<Lsn>) -> bool {
         captured >= Some(self.enabled_at)
     }

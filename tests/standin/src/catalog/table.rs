@@ -32,6 +32,8 @@ pub struct Table {
     /// Stored datetime values.
     pub created: i64,
     pub modified: i64,
+    /// Rises with each DDL statement.
+    pub revision: u32,
     pub tracking: Option<Tracking>,
 }
 
@@ -105,7 +107,7 @@ impl Index {
 
 impl Table {
     pub fn new(id: i32, schema: i32, name: &str, kind: TableKind, now: i64) -> Self {
-        Self { id, schema, name: name.into(), kind, columns: Vec::new(), last_column_id: 0, indexes: Vec::new(), created: now, modified: now, tracking: None }
+        Self { id, schema, name: name.into(), kind, columns: Vec::new(), last_column_id: 0, indexes: Vec::new(), created: now, modified: now, revision: 0, tracking: None }
     }
 
     pub fn push_column(&mut self, column: Column) {

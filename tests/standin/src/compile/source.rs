@@ -152,6 +152,8 @@ impl Compiler<'_> {
             bail!(3951, "Transaction failed in database '{}' because the statement was run under snapshot isolation but the transaction did not start in snapshot isolation.", database.name)
         } else if !database.settings.lock().allows_snapshot {
             bail!(3952, "Snapshot isolation transaction failed accessing database '{}' because snapshot isolation is not allowed in this database.", database.name)
+        } else if database.catalog().tables.get(&table.id).is_some_and(|newest| newest.revision > table.revision) {
+            bail!(3961, "Snapshot isolation transaction failed in database '{}' because a concurrent DDL statement has modified '{}'.", database.name, table.name)
         } else {
             Ok(())
         }

@@ -93,19 +93,18 @@ impl Database {
 
     /// Change Tracking's cleanup, with every version so far past its retention.
     pub fn expire_tracking(self: &Arc<Self>) -> Result<()> {
-        let lock = self.try_lock(Duration::from_secs(60)).ok_or_else(|| error!(1222, "A transaction has been open for a minute."))?;
-        let store = self.housekeeping.lock();
-        let mut next = self.begin(&store)?;
-        let catalog = Catalog::edit(&mut next.catalog);
-        let tracked: Vec<_> = catalog.tables.values().filter(|table| table.tracking.is_some()).cloned().collect();
-        for table in tracked {
-            store.run(&format!("DELETE FROM {}", layout::side_table(&table)))?;
-            if let Some(tracking) = &mut catalog.table_mut(table.id).tracking {
-                tracking.min_valid_version = next.version;
-                tracking.cleanup_version = Some(next.version);
+        self.maintain(|store, next| {
+            let catalog = Catalog::edit(&mut next.catalog);
+            let tracked: Vec<_> = catalog.tables.values().filter(|table| table.tracking.is_some()).cloned().collect();
+            for table in tracked {
+                store.run(&format!("DELETE FROM {}", layout::side_table(&table)))?;
+                if let Some(tracking) = &mut catalog.table_mut(table.id).tracking {
+                    tracking.min_valid_version = next.version;
+                    tracking.cleanup_version = Some(next.version);
+                }
             }
-        }
-        self.commit(&lock, &store, &next, 0)
+            Ok(())
+        })
     }
 }
 

@@ -142,6 +142,22 @@ impl Database {
         (!std::mem::replace(&mut *taken, true)).then(|| WriteLock(self.clone()))
     }
 
+    /// Waits for the running writer, if there is one.
+    pub fn lock(self: &Arc<Self>) -> Result<WriteLock> {
+        self.try_lock(Duration::from_secs(60)).ok_or_else(|| error!(1222, "A transaction has been open for a minute."))
+    }
+
+    /// Changes the database in a transaction that belongs to no session.
+    pub fn maintain(self: &Arc<Self>, change: impl FnOnce(&Store, &mut Snapshot) -> Result<()>) -> Result<()> {
+        let lock = self.lock()?;
+        let store = self.housekeeping.lock();
+        let mut next = self.begin(&store)?;
+        match change(&store, &mut next) {
+            Ok(()) => self.commit(&lock, &store, &next, 0),
+            Err(error) => store.roll_back().and(Err(error)),
+        }
+    }
+
     /// Opens a transaction on `store`, and gives the state that it sees.
     pub fn begin(&self, store: &Store) -> Result<Snapshot> {
         let committed = self.committed.lock();

@@ -32,6 +32,12 @@ impl Lsn {
         Self(self.0 + 0x0408_0025)
     }
 
+    /// As backup metadata spells it: five digits for the record, and ten for the block.
+    pub fn to_decimal(self) -> i128 {
+        let (file, block, record) = (self.0 >> 48, (self.0 >> 16) as u32, self.0 as u16);
+        (file as i128 * 10_000_000_000 + i128::from(block)) * 100_000 + i128::from(record)
+    }
+
     /// `0000002A:00000128:0003`
     pub fn to_text(self) -> String {
         format!("{:08X}:{:08X}:{:04X}", self.0 >> 48, (self.0 >> 16) as u32, self.0 as u16)
