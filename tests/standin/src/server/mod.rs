@@ -106,6 +106,12 @@ impl Server {
         self.accounts.lock().iter().find(|account| account.name.eq_ignore_ascii_case(name)).cloned()
     }
 
+    pub fn change_account(&self, name: &str, change: impl FnOnce(&mut Account)) -> Result<()> {
+        let mut accounts = self.accounts.lock();
+        let account = accounts.iter_mut().find(|account| account.name.eq_ignore_ascii_case(name));
+        account.map(change).ok_or_else(|| error!(15151, "Cannot find the login '{name}', because it does not exist or you do not have permission."))
+    }
+
     pub fn set_utc_offset(&self, minutes: i16) {
         self.utc_offset.store(minutes, Ordering::Relaxed);
     }

@@ -96,6 +96,7 @@ pub struct Database {
     is_being_written: Mutex<bool>,
     writer_left: Condvar,
     work_since_checkpoint: AtomicU64,
+    last_creation: Mutex<i64>,
 }
 
 /// The right to write one database.
@@ -125,6 +126,7 @@ impl Database {
             is_being_written: Mutex::new(false),
             writer_left: Condvar::new(),
             work_since_checkpoint: AtomicU64::new(0),
+            last_creation: Mutex::new(0),
         })
     }
 
@@ -134,6 +136,13 @@ impl Database {
 
     pub fn catalog(&self) -> Arc<Catalog> {
         self.committed.lock().catalog.clone()
+    }
+
+    /// `now`, but never the same datetime twice running: DDL is far quicker here than on a server.
+    pub fn next_creation_time(&self, now: i64) -> i64 {
+        let mut last = self.last_creation.lock();
+        *last = if (now..now + 300).contains(&last) { *last + 1 } else { now };
+        *last
     }
 
     pub fn try_lock(self: &Arc<Self>, patience: Duration) -> Option<WriteLock> {
