@@ -1,0 +1,259 @@
+//! Transactions.
+//!
+//! Readers see the last commit before their statement, or before their transaction under snapshot
+//! isolation. A writer holds the whole database from its first write to its end.
+
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use super::{Session, watch_client};
+use crate::catalog::security::Account;
+use crate::compile::Footprint;
+use crate::context::{Context, Temporaries};
+use crate::error::Result;
+use crate::schema::Editor;
+use crate::storage::record::Recorded;
+use crate::storage::{Snapshot, WriteLock, capture};
+use crate::syntax::ast::Isolation;
+use crate::tds::request::TransactionRequest;
+use crate::tds::token::Change;
+
+#[derive(Default)]
+pub struct Transaction {
+    /// What clients know it by.
+    descriptor: u64,
+    /// Set while the SQLite transaction outlasts statements.
+    held: Option<Held>,
+}
+
+struct Held {
+    snapshot: Snapshot,
+    /// Those that a rollback returns to.
+    temporaries: Temporaries,
+    writing: Option<Writing>,
+}
+
+struct Writing {
+    lock: WriteLock,
+    began: i64,
+    recorded: Recorded,
+    rows: u64,
+}
+
+/// What a writing statement may change besides rows.
+pub struct Work {
+    pub snapshot: Snapshot,
+    pub temporaries: Temporaries,
+    pub recorded: Recorded,
+    pub rows: u64,
+}
+
+impl Session {
+    /// The database as the next statement sees it.
+    pub fn context(&mut self) -> Result<Rc<Context>> {
+        let snapshot = match &mut self.transaction.held {
+            Some(held) if held.writing.is_some() => {
+                held.snapshot.captured = self.database.committed.lock().captured;
+                held.snapshot.clone()
+            }
+            Some(held) => held.snapshot.clone(),
+            None => self.database.begin(&self.store)?,
+        };
+        let rights = snapshot.catalog.security.rights(&self.account()?);
+        let (server, database, temporaries) = (self.server.clone(), self.database.clone(), self.temporaries.clone());
+        Ok(Rc::new(Context { server, database, snapshot, rights, temporaries }))
+    }
+
+    pub(super) fn account(&self) -> Result<Account> {
+        self.server.account(&self.state.login).ok_or_else(|| error!(18456, "Login failed for user '{}'.", self.state.login))
+    }
+
+    pub(super) fn holds_snapshot(&self) -> bool {
+        self.transaction.held.is_some()
+    }
+
+    /// A transaction's isolation is settled by the first statement that uses a table.
+    pub(super) fn note_use(&mut self, context: &Context, footprint: &Footprint) {
+        if !footprint.uses_tables {
+            return;
+        }
+        self.begin_implicitly();
+        if self.state.transaction_count == 0 {
+            return;
+        }
+        if self.state.options.isolation != Isolation::Snapshot {
+            self.state.began_without_snapshot = true;
+        } else if self.transaction.held.is_none() {
+            self.transaction.held = Some(Held { snapshot: context.snapshot.clone(), temporaries: self.temporaries.clone(), writing: None });
+        }
+    }
+
+    fn begin_implicitly(&mut self) {
+        if self.state.options.implicit_transactions && self.state.transaction_count == 0 {
+            self.begin();
+        }
+    }
+
+    /// Runs one statement's changes, all or nothing. `is_shared` is false for temporary tables.
+    pub(super) fn write<T>(&mut self, is_shared: bool, change: impl FnOnce(&mut Self, &mut Work, Rc<Context>) -> Result<T>) -> Result<T> {
+        self.begin_implicitly();
+        if self.state.is_doomed {
+            return Err(uncommittable());
+        }
+        if is_shared {
+            self.take_lock()?;
+        }
+        let context = self.context()?;
+        if self.state.transaction_count > 0 && self.transaction.held.is_none() {
+            // Only a transaction that stays open can undo the change.
+            self.take_lock()?;
+        }
+        let writing = self.transaction.held.as_ref().and_then(|held| held.writing.as_ref());
+        let (recorded, rows) = writing.map_or_else(Default::default, |writing| (writing.recorded, writing.rows));
+        let mut work = Work { snapshot: context.snapshot.clone(), temporaries: self.temporaries.clone(), recorded, rows };
+        let outcome = self.store.start_statement().and_then(|()| change(self, &mut work, context));
+        self.store.end_statement(outcome.is_ok())?;
+        if outcome.is_ok() {
+            self.temporaries = work.temporaries;
+            if let Some(Held { snapshot, writing: Some(writing), .. }) = &mut self.transaction.held {
+                (writing.recorded, writing.rows) = (work.recorded, work.rows);
+                if is_shared {
+                    *snapshot = work.snapshot;
+                }
+            }
+        }
+        if self.state.transaction_count == 0 {
+            self.publish()?;
+        }
+        outcome
+    }
+
+    pub(super) fn edit_with<T>(&mut self, is_shared: bool, change: impl FnOnce(&mut Editor) -> Result<T>) -> Result<T> {
+        self.write(is_shared, |session, work, context| {
+            let mut editor = Editor::new(context, &session.state, &session.store);
+            let result = change(&mut editor)?;
+            work.recorded.is_captured |= editor.is_captured;
+            (work.snapshot, work.temporaries) = (editor.snapshot, editor.temporaries);
+            Ok(result)
+        })
+    }
+
+    /// Changes the catalog.
+    pub fn edit<T>(&mut self, change: impl FnOnce(&mut Editor) -> Result<T>) -> Result<T> {
+        self.edit_with(true, change)
+    }
+
+    fn take_lock(&mut self) -> Result<()> {
+        match &self.transaction.held {
+            Some(held) if held.writing.is_some() => return Ok(()),
+            Some(_) => unsupported!("writing in a snapshot transaction that has already read"),
+            None => {}
+        }
+        let deadline = self.state.options.lock_timeout_ms.map(|timeout| Instant::now() + Duration::from_millis(timeout));
+        let lock = loop {
+            if let Some(lock) = self.database.try_lock(Duration::from_millis(20)) {
+                break lock;
+            }
+            if deadline.is_some_and(|deadline| Instant::now() >= deadline) {
+                bail!(1222, "Lock request time out period exceeded.");
+            }
+            watch_client(&self.reply)?;
+        };
+        if self.database.settings.lock().read_only {
+            bail!(3906, "Failed to update database \"{}\" because the database is read-only.", self.database.name);
+        }
+        let writing = Some(Writing { lock, began: self.server.datetime(), recorded: Recorded::default(), rows: 0 });
+        self.transaction.held = Some(Held { snapshot: self.database.begin(&self.store)?, temporaries: self.temporaries.clone(), writing });
+        Ok(())
+    }
+
+    /// Commits whatever is held.
+    fn publish(&mut self) -> Result<()> {
+        let Some(Held { snapshot: mut next, writing: Some(writing), .. }) = self.transaction.held.take() else {
+            return self.store.commit();
+        };
+        let mut commit = || {
+            if writing.recorded.is_captured {
+                capture::map_commit(&self.store, &mut next, writing.began, self.server.datetime(), false)?;
+            }
+            next.log_end = next.log_end.next_commit();
+            next.version += i64::from(writing.recorded.is_tracked);
+            self.database.commit(&writing.lock, &self.store, &next, writing.rows)
+        };
+        commit().or_else(|error| self.store.roll_back().and(Err(error)))
+    }
+
+    pub(super) fn begin(&mut self) {
+        self.state.transaction_count += 1;
+        if self.state.transaction_count == 1 {
+            self.transaction.descriptor = u64::from(self.state.spid) << 32 | self.server.next_serial() as u64;
+            self.reply.change(Change::Began(self.transaction.descriptor));
+        }
+    }
+
+    pub(super) fn commit(&mut self) -> Result<()> {
+        match self.state.transaction_count {
+            0 => bail!(3902, "The COMMIT TRANSACTION request has no corresponding BEGIN TRANSACTION."),
+            _ if self.state.is_doomed => Err(uncommittable()),
+            1 => {
+                self.end_transaction(Change::Committed(self.transaction.descriptor));
+                self.publish()
+            }
+            _ => {
+                self.state.transaction_count -= 1;
+                Ok(())
+            }
+        }
+    }
+
+    /// The ROLLBACK statement.
+    pub(super) fn require_rollback(&mut self) -> Result<()> {
+        if self.state.transaction_count == 0 {
+            bail!(3903, "The ROLLBACK TRANSACTION request has no corresponding BEGIN TRANSACTION.");
+        }
+        self.roll_back()
+    }
+
+    pub(super) fn roll_back(&mut self) -> Result<()> {
+        if self.state.transaction_count > 0 {
+            self.end_transaction(Change::RolledBack(self.transaction.descriptor));
+        }
+        // The lock is freed only once the work is undone.
+        let Some(held) = self.transaction.held.take() else { return Ok(()) };
+        let current = std::mem::replace(&mut self.temporaries, held.temporaries);
+        self.temporaries.retain(|name, _| name.starts_with('#') || current.contains_key(name));
+        self.store.roll_back()
+    }
+
+    fn end_transaction(&mut self, change: Change) {
+        self.state.transaction_count = 0;
+        self.state.began_without_snapshot = false;
+        self.state.is_doomed = false;
+        self.reply.change(change);
+    }
+
+    pub(super) fn manage_transaction(&mut self, request: &TransactionRequest) -> Result<()> {
+        match request.commits {
+            Some(true) => self.commit()?,
+            Some(false) => self.require_rollback()?,
+            None => {}
+        }
+        if let Some(level) = request.begins {
+            self.state.options.isolation = match level {
+                0 => self.state.options.isolation,
+                1 => Isolation::ReadUncommitted,
+                2 => Isolation::ReadCommitted,
+                3 => Isolation::RepeatableRead,
+                4 => Isolation::Serializable,
+                5 => Isolation::Snapshot,
+                _ => unsupported!("isolation level {level}"),
+            };
+            self.begin();
+        }
+        Ok(())
+    }
+}
+
+fn uncommittable() -> crate::error::SqlError {
+    error!(3930, "The current transaction cannot be committed and cannot support operations that write to the log file. Roll back the transaction.")
+}
