@@ -8,6 +8,7 @@ use crate::catalog::{Catalog, Table};
 use crate::error::{Result, SqlError};
 use crate::faults::ObjectPath;
 use crate::server::Server;
+use crate::storage::layout::literal;
 use crate::storage::{Database, Lsn, Snapshot};
 use crate::syntax::ast::{Isolation, Name};
 use crate::types::{Collation, Type, Value};
@@ -38,6 +39,8 @@ pub struct State {
     /// The error that the running CATCH block handles.
     pub caught: Option<SqlError>,
     pub transaction_count: u32,
+    /// A caught error has left the transaction able only to roll back.
+    pub is_doomed: bool,
     /// The open transaction has used a table at a level other than SNAPSHOT.
     pub began_without_snapshot: bool,
 }
@@ -59,7 +62,9 @@ pub fn invalid_object(name: impl std::fmt::Display) -> SqlError {
 
 impl State {
     pub fn variable(&self, name: &str) -> Result<&(Type, Value)> {
-        self.variables.get(&name.to_lowercase()).ok_or_else(|| error!(137, "Must declare the scalar variable \"{name}\"."))
+        self.variables
+            .get(&name.to_lowercase())
+            .ok_or_else(|| error!(137, "Must declare the scalar variable \"{name}\"."))
     }
 }
 
@@ -73,7 +78,11 @@ impl Context {
     }
 
     pub fn collation_named(&self, name: &str) -> Result<Collation> {
-        if name.eq_ignore_ascii_case("database_default") { Ok(self.collation()) } else { Collation::named(name) }
+        if name.eq_ignore_ascii_case("database_default") {
+            Ok(self.collation())
+        } else {
+            Collation::named(name)
+        }
     }
 
     /// Captured rows above this LSN do not show yet.
@@ -81,9 +90,23 @@ impl Context {
         self.snapshot.captured.unwrap_or(Lsn::ZERO)
     }
 
+    /// FROM and WHERE for the commits that capture has reached, as `mapped`.
+    pub fn mapped_commits(&self) -> Result<String> {
+        let id = self
+            .catalog()
+            .time_mapping
+            .ok_or_else(|| invalid_object("cdc.lsn_time_mapping"))?;
+        Ok(format!(
+            "FROM t{id} AS mapped WHERE mapped.c1 <= {}",
+            literal(self.captured())
+        ))
+    }
+
     pub fn require_local(&self, name: &Name) -> Result<()> {
         match name.database() {
-            Some(database) if !name.is_temporary() && !self.database.is_named(database) => unsupported!("'{name}', which is in another database"),
+            Some(database) if !name.is_temporary() && !self.database.is_named(database) => {
+                unsupported!("'{name}', which is in another database")
+            }
             _ => Ok(()),
         }
     }
@@ -110,10 +133,16 @@ impl Context {
             return Ok(());
         }
         let (name, database, schema) = (&table.name, &self.database.name, self.schema_name(table));
-        bail!(229, "The {permission} permission was denied on the object '{name}', database '{database}', schema '{schema}'.")
+        bail!(
+            229,
+            "The {permission} permission was denied on the object '{name}', database '{database}', schema '{schema}'."
+        )
     }
 
     pub fn visible_tables(&self) -> impl Iterator<Item = &Arc<Table>> {
-        self.catalog().tables.values().filter(|table| self.rights.sees(table))
+        self.catalog()
+            .tables
+            .values()
+            .filter(|table| self.rights.sees(table))
     }
 }

@@ -52,8 +52,8 @@ impl SqlError {
             3701 | 4060 => 11,
             601 => 12,
             1205 => 13,
-            229 | 262 | 300 | 916 | 922 | 924 | 926 | 927 | 942 | 976 | 978 | 983 | 2601
-            | 2627 | 18401 | 18456 => 14,
+            229 | 262 | 300 | 916 | 922 | 924 | 926 | 927 | 942 | 976 | 978 | 983 | 2601 | 2627
+            | 18401 | 18456 => 14,
             102 | 109 | 110 | 134 | 137 | 156 | 174 | 195 | 1014 | 1033 | 4145 | 10738 => 15,
             701 | 8645 | 40197 | 40613 => 17,
             1204 => 19,
@@ -62,7 +62,12 @@ impl SqlError {
             _ => 16,
         };
         let state = if number == 313 { 3 } else { 1 };
-        Self { number, class, state, message }
+        Self {
+            number,
+            class,
+            state,
+            message,
+        }
     }
 
     pub fn unsupported(what: impl Display) -> Self {
@@ -91,6 +96,10 @@ impl SqlError {
         error!(DISCONNECTED, "disconnected")
     }
 
+    pub fn is_unsupported(&self) -> bool {
+        self.number == UNSUPPORTED
+    }
+
     pub fn is_cancelled(&self) -> bool {
         self.number == CANCELLED
     }
@@ -109,8 +118,28 @@ impl SqlError {
             _ if self.class >= 20 => Reach::Connection,
             DISCONNECTED => Reach::Connection,
             241 | 245 | 1205 | 3951 | 3952 | 3958 | 3960 | 3961 | 8114 | 8169 => Reach::Transaction,
-            220 | 229 | 242 | 515 | 544 | 1222 | 2601 | 2627 | 2628 | 2714 | 2812 | 3701 | 3902
-            | 3903 | 4711 | 7139 | 8115 | 8134 | 15000..=15999 | 22000..=22999 => Reach::Statement,
+            201
+            | 220
+            | 229
+            | 242
+            | 266
+            | 515
+            | 544
+            | 1222
+            | 2601
+            | 2627
+            | 2628
+            | 2714
+            | 2812
+            | 3701
+            | 3902
+            | 3903
+            | 4711
+            | 7139
+            | 8115
+            | 8134
+            | 15000..=15999
+            | 22000..=22999 => Reach::Statement,
             _ => Reach::Batch,
         }
     }

@@ -90,11 +90,17 @@ struct Progress {
     released: bool,
 }
 
+impl Progress {
+    fn is_armed(&self, fault: &Fault) -> bool {
+        !self.released && self.hits < fault.times
+    }
+}
+
 impl Planted {
     /// Uses up one strike, if any is left.
     pub fn strike(&self) -> Option<Action> {
         let mut progress = self.progress.lock();
-        if progress.released || progress.hits >= self.fault.times {
+        if !progress.is_armed(&self.fault) {
             return None;
         }
         progress.hits += 1;
@@ -143,6 +149,13 @@ impl Faults {
         });
         self.0.lock().push(planted.clone());
         FaultHandle(planted)
+    }
+
+    pub fn any_armed(&self) -> bool {
+        self.0
+            .lock()
+            .iter()
+            .any(|planted| planted.progress.lock().is_armed(&planted.fault))
     }
 
     pub fn on_login(&self) -> Vec<Arc<Planted>> {

@@ -54,7 +54,11 @@ impl Standin {
             thread::spawn(move || accept(&listener, &accepting)),
             thread::spawn(move || capturing.run_capture_jobs()),
         ];
-        Ok(Self { port, server, threads })
+        Ok(Self {
+            port,
+            server,
+            threads,
+        })
     }
 
     pub fn port(&self) -> u16 {
@@ -105,11 +109,19 @@ impl Drop for Standin {
 
 fn accept(listener: &TcpListener, server: &Arc<Server>) {
     thread::scope(|scope| {
-        for socket in listener.incoming().take_while(|_| !server.has_stopped()).flatten() {
-            let Ok(ticket) = server.connections.admit(&socket) else { continue };
+        for socket in listener
+            .incoming()
+            .take_while(|_| !server.has_stopped())
+            .flatten()
+        {
+            let Ok(ticket) = server.connections.admit(&socket) else {
+                continue;
+            };
             let builder = thread::Builder::new().name("standin session".into());
             // If no thread can be had, the client sees its connection close.
-            let _ = builder.stack_size(SESSION_STACK_BYTES).spawn_scoped(scope, move || session::serve(server, socket, ticket));
+            let _ = builder
+                .stack_size(SESSION_STACK_BYTES)
+                .spawn_scoped(scope, move || session::serve(server, socket, ticket));
         }
         server.connections.kill(|_| true);
     });

@@ -98,14 +98,26 @@ impl Instance {
     pub const FIRST_CAPTURED: usize = 5;
 
     pub fn function_name(&self, net: bool) -> String {
-        format!("fn_cdc_get_{}_changes_{}", if net { "net" } else { "all" }, self.name)
+        format!(
+            "fn_cdc_get_{}_changes_{}",
+            if net { "net" } else { "all" },
+            self.name
+        )
     }
 
     pub fn functions(&self) -> impl Iterator<Item = (String, Object)> {
         [false, true]
             .into_iter()
             .filter(|&net| !net || self.supports_net)
-            .map(|net| (self.function_name(net), Object::ChangeFunction { instance: self.change_table, net }))
+            .map(|net| {
+                (
+                    self.function_name(net),
+                    Object::ChangeFunction {
+                        instance: self.change_table,
+                        net,
+                    },
+                )
+            })
     }
 
     /// Until capture reaches a new instance, servers show either NULL or a start above the maximum
@@ -116,7 +128,9 @@ impl Instance {
 
     /// A DDL statement shows only once capture has reached it.
     pub fn history_until(&self, captured: Lsn) -> impl Iterator<Item = &DdlEvent> {
-        self.history.iter().filter(move |event| event.lsn <= captured)
+        self.history
+            .iter()
+            .filter(move |event| event.lsn <= captured)
     }
 
     pub fn has_started(&self, captured: Option<Lsn>) -> bool {
@@ -131,7 +145,9 @@ fn next_stamp() -> u64 {
 
 impl Catalog {
     pub fn new(collation: Collation) -> Self {
-        let schemas = (1..).zip(["dbo", "guest", "INFORMATION_SCHEMA", "sys"].map(String::from)).collect();
+        let schemas = (1..)
+            .zip(["dbo", "guest", "INFORMATION_SCHEMA", "sys"].map(String::from))
+            .collect();
         Self {
             stamp: next_stamp(),
             collation,
@@ -160,12 +176,18 @@ impl Catalog {
     }
 
     pub fn schema_id(&self, name: &str) -> Option<i32> {
-        self.schemas.iter().find(|(_, schema)| self.collation.same_name(schema, name)).map(|(id, _)| *id)
+        self.schemas
+            .iter()
+            .find(|(_, schema)| self.collation.same_name(schema, name))
+            .map(|(id, _)| *id)
     }
 
     pub fn add_schema(&mut self, name: &str) -> Result<i32> {
         if self.schema_id(name).is_some() {
-            bail!(2714, "There is already an object named '{name}' in the database.");
+            bail!(
+                2714,
+                "There is already an object named '{name}' in the database."
+            );
         }
         let id = self.schemas.keys().last().map_or(DBO, |last| last + 1);
         self.schemas.insert(id, name.into());
@@ -174,11 +196,14 @@ impl Catalog {
 
     /// The schema that a name gives or implies.
     pub fn schema_of(&self, name: &Name) -> Option<i32> {
-        name.schema().map_or(Some(DBO), |schema| self.schema_id(schema))
+        name.schema()
+            .map_or(Some(DBO), |schema| self.schema_id(schema))
     }
 
     pub fn find(&self, name: &Name) -> Option<Object> {
-        self.names.get(&(self.schema_of(name)?, self.collation.fold(name.object()))).copied()
+        self.names
+            .get(&(self.schema_of(name)?, self.collation.fold(name.object())))
+            .copied()
     }
 
     pub fn find_table(&self, name: &Name) -> Option<&Arc<Table>> {
@@ -189,8 +214,14 @@ impl Catalog {
     }
 
     pub fn add_name(&mut self, schema: i32, name: &str, object: Object) -> Result<()> {
-        match self.names.insert((schema, self.collation.fold(name)), object) {
-            Some(_) => bail!(2714, "There is already an object named '{name}' in the database."),
+        match self
+            .names
+            .insert((schema, self.collation.fold(name)), object)
+        {
+            Some(_) => bail!(
+                2714,
+                "There is already an object named '{name}' in the database."
+            ),
             None => Ok(()),
         }
     }
@@ -216,7 +247,11 @@ impl Catalog {
     }
 
     pub fn instance_mut(&mut self, id: i32) -> &mut Instance {
-        Arc::make_mut(self.instances.get_mut(&id).expect("an instance of this catalog"))
+        Arc::make_mut(
+            self.instances
+                .get_mut(&id)
+                .expect("an instance of this catalog"),
+        )
     }
 
     pub fn instance(&self, name: &str) -> Option<&Arc<Instance>> {
@@ -225,12 +260,15 @@ impl Catalog {
     }
 
     pub fn instances_of(&self, source: i32) -> impl Iterator<Item = &Arc<Instance>> {
-        self.instances.values().filter(move |instance| instance.source == source)
+        self.instances
+            .values()
+            .filter(move |instance| instance.source == source)
     }
 
     /// The change table's copies of the captured columns.
     pub fn captured_columns(&self, instance: &Instance) -> &[Column] {
-        &self.tables[&instance.change_table].columns[Instance::FIRST_CAPTURED..][..instance.captured.len()]
+        &self.tables[&instance.change_table].columns[Instance::FIRST_CAPTURED..]
+            [..instance.captured.len()]
     }
 
     pub fn alias(&self, declaration: &str) -> Option<&Alias> {
@@ -239,7 +277,9 @@ impl Catalog {
         }
         let name = name_in_string(declaration)?;
         let schema = self.schema_of(&name)?;
-        self.aliases.iter().find(|alias| alias.schema == schema && self.collation.same_name(&alias.name, name.object()))
+        self.aliases.iter().find(|alias| {
+            alias.schema == schema && self.collation.same_name(&alias.name, name.object())
+        })
     }
 
     /// Resolves a built-in type or an alias.

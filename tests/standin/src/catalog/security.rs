@@ -4,8 +4,21 @@ use super::{Catalog, Instance, Table, TableKind};
 
 /// The permissions that can be granted. Longer names come before those that they start with.
 pub const PERMISSIONS: [&str; 15] = [
-    "SELECT", "INSERT", "UPDATE", "DELETE", "EXECUTE", "ALTER", "CONTROL", "CONNECT", "UNMASK", "CREATE TABLE",
-    "VIEW DEFINITION", "VIEW CHANGE TRACKING", "VIEW DATABASE STATE", "VIEW DATABASE PERFORMANCE STATE", VIEW_SERVER_STATE,
+    "SELECT",
+    "INSERT",
+    "UPDATE",
+    "DELETE",
+    "EXECUTE",
+    "ALTER",
+    "CONTROL",
+    "CONNECT",
+    "UNMASK",
+    "CREATE TABLE",
+    "VIEW DEFINITION",
+    "VIEW CHANGE TRACKING",
+    "VIEW DATABASE STATE",
+    "VIEW DATABASE PERFORMANCE STATE",
+    VIEW_SERVER_STATE,
 ];
 pub const VIEW_SERVER_STATE: &str = "VIEW SERVER STATE";
 
@@ -60,25 +73,46 @@ pub struct Security {
 impl Default for Security {
     fn default() -> Self {
         let grants = FIXED_ROLES.iter().flat_map(|(role, permissions)| {
-            permissions.iter().map(|&permission| Grant { grantee: (*role).into(), permission: permission.into(), on: Securable::Database, granted: true })
+            permissions.iter().map(|&permission| Grant {
+                grantee: (*role).into(),
+                permission: permission.into(),
+                on: Securable::Database,
+                granted: true,
+            })
         });
-        let principals = FIXED_ROLES.iter().map(|(role, _)| Principal { name: (*role).into(), login: None, roles: Vec::new() });
-        Self { principals: principals.collect(), grants: grants.collect() }
+        let principals = FIXED_ROLES.iter().map(|(role, _)| Principal {
+            name: (*role).into(),
+            login: None,
+            roles: Vec::new(),
+        });
+        Self {
+            principals: principals.collect(),
+            grants: grants.collect(),
+        }
     }
 }
 
 impl Security {
     pub fn principal(&self, name: &str) -> Option<&Principal> {
-        self.principals.iter().find(|principal| principal.name.eq_ignore_ascii_case(name))
+        self.principals
+            .iter()
+            .find(|principal| principal.name.eq_ignore_ascii_case(name))
     }
 
     pub fn rights(&self, account: &Account) -> Rights {
         let is_own = |principal: &&Principal| principal.login.as_ref() == Some(&account.name);
-        let user = self.principals.iter().find(is_own).map(|user| user.name.clone());
+        let user = self
+            .principals
+            .iter()
+            .find(is_own)
+            .map(|user| user.name.clone());
         let mut identities: Vec<String> = user.iter().cloned().chain(["public".into()]).collect();
         let mut next = 0;
         while let Some(name) = identities.get(next) {
-            for role in self.principal(name).map_or(&[][..], |principal| &principal.roles) {
+            for role in self
+                .principal(name)
+                .map_or(&[][..], |principal| &principal.roles)
+            {
                 if !identities.contains(role) {
                     identities.push(role.clone());
                 }
@@ -88,8 +122,17 @@ impl Security {
         Rights {
             is_sysadmin: account.is_sysadmin,
             views_server_state: account.is_sysadmin || account.views_server_state,
-            user: if account.is_sysadmin { Some("dbo".into()) } else { user },
-            grants: self.grants.iter().filter(|grant| identities.contains(&grant.grantee)).cloned().collect(),
+            user: if account.is_sysadmin {
+                Some("dbo".into())
+            } else {
+                user
+            },
+            grants: self
+                .grants
+                .iter()
+                .filter(|grant| identities.contains(&grant.grantee))
+                .cloned()
+                .collect(),
             identities,
         }
     }
@@ -107,7 +150,11 @@ pub struct Rights {
 
 impl Rights {
     pub fn is_member(&self, role: &str) -> bool {
-        (self.is_sysadmin && role.eq_ignore_ascii_case("db_owner")) || self.identities.iter().any(|name| name.eq_ignore_ascii_case(role))
+        (self.is_sysadmin && role.eq_ignore_ascii_case("db_owner"))
+            || self
+                .identities
+                .iter()
+                .any(|name| name.eq_ignore_ascii_case(role))
     }
 
     pub fn is_owner(&self) -> bool {
@@ -127,20 +174,41 @@ impl Rights {
     }
 
     pub fn has_on(&self, permission: &str, table: &Table) -> bool {
-        table.kind == TableKind::Temporary || self.has(permission, &[Securable::Schema(table.schema), Securable::Object(table.id)])
+        table.kind == TableKind::Temporary
+            || self.has(
+                permission,
+                &[Securable::Schema(table.schema), Securable::Object(table.id)],
+            )
     }
 
     pub fn views_database_state(&self) -> bool {
-        self.views_server_state || self.has("VIEW DATABASE STATE", &[]) || self.has("VIEW DATABASE PERFORMANCE STATE", &[])
+        self.views_server_state
+            || self.has("VIEW DATABASE STATE", &[])
+            || self.has("VIEW DATABASE PERFORMANCE STATE", &[])
     }
 
     /// The catalog shows a table only to those with some permission on it.
     pub fn sees(&self, table: &Table) -> bool {
-        ["SELECT", "INSERT", "UPDATE", "DELETE", "ALTER", "VIEW DEFINITION", "VIEW CHANGE TRACKING"].iter().any(|permission| self.has_on(permission, table))
+        [
+            "SELECT",
+            "INSERT",
+            "UPDATE",
+            "DELETE",
+            "ALTER",
+            "VIEW DEFINITION",
+            "VIEW CHANGE TRACKING",
+        ]
+        .iter()
+        .any(|permission| self.has_on(permission, table))
     }
 
     /// CDC's own test: SELECT on the source, and the gating role if there is one.
     pub fn reads_changes(&self, instance: &Instance, catalog: &Catalog) -> bool {
-        self.is_owner() || (self.has_on("SELECT", &catalog.tables[&instance.source]) && instance.role.as_ref().is_none_or(|role| self.is_member(role)))
+        self.is_owner()
+            || (self.has_on("SELECT", &catalog.tables[&instance.source])
+                && instance
+                    .role
+                    .as_ref()
+                    .is_none_or(|role| self.is_member(role)))
     }
 }

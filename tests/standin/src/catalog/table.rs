@@ -77,7 +77,18 @@ pub struct Tracking {
 
 impl Column {
     pub fn new(name: &str, ty: Type, nullable: bool) -> Self {
-        Self { id: 0, name: name.into(), ty, alias: None, nullable, identity: None, default: None, default_name: None, computed: None, sparse: false }
+        Self {
+            id: 0,
+            name: name.into(),
+            ty,
+            alias: None,
+            nullable,
+            identity: None,
+            default: None,
+            default_name: None,
+            computed: None,
+            sparse: false,
+        }
     }
 
     /// Its name in SQLite, which survives renaming.
@@ -97,31 +108,63 @@ impl Index {
     }
 
     pub fn is_constraint(&self) -> bool {
-        matches!(self.kind, IndexKind::PrimaryKey | IndexKind::UniqueConstraint)
+        matches!(
+            self.kind,
+            IndexKind::PrimaryKey | IndexKind::UniqueConstraint
+        )
     }
 
     pub fn uses(&self, column: i32) -> bool {
-        self.keys.iter().any(|&(id, _)| id == column) || self.included.contains(&column) || self.not_null == Some(column)
+        self.keys.iter().any(|&(id, _)| id == column)
+            || self.included.contains(&column)
+            || self.not_null == Some(column)
     }
 }
 
 impl Table {
     pub fn new(id: i32, schema: i32, name: &str, kind: TableKind, now: i64) -> Self {
-        Self { id, schema, name: name.into(), kind, columns: Vec::new(), last_column_id: 0, indexes: Vec::new(), created: now, modified: now, revision: 0, tracking: None }
+        Self {
+            id,
+            schema,
+            name: name.into(),
+            kind,
+            columns: Vec::new(),
+            last_column_id: 0,
+            indexes: Vec::new(),
+            created: now,
+            modified: now,
+            revision: 0,
+            tracking: None,
+        }
     }
 
     pub fn push_column(&mut self, column: Column) {
         self.last_column_id += 1;
-        self.columns.push(Column { id: self.last_column_id, ..column });
+        self.columns.push(Column {
+            id: self.last_column_id,
+            ..column
+        });
     }
 
     /// Its name in SQLite, without the schema that [`Table::stored`] adds.
     pub fn stored_name(&self) -> String {
-        format!("{}{}", if self.kind == TableKind::Temporary { 'x' } else { 't' }, self.id)
+        format!(
+            "{}{}",
+            if self.kind == TableKind::Temporary {
+                'x'
+            } else {
+                't'
+            },
+            self.id
+        )
     }
 
     pub fn stored_schema(&self) -> &'static str {
-        if self.kind == TableKind::Temporary { "temp" } else { "main" }
+        if self.kind == TableKind::Temporary {
+            "temp"
+        } else {
+            "main"
+        }
     }
 
     pub fn stored(&self) -> String {
@@ -129,7 +172,10 @@ impl Table {
     }
 
     pub fn position(&self, name: &str, collation: Collation) -> Result<usize> {
-        self.columns.iter().position(|column| collation.same_name(&column.name, name)).ok_or_else(|| error!(207, "Invalid column name '{name}'."))
+        self.columns
+            .iter()
+            .position(|column| collation.same_name(&column.name, name))
+            .ok_or_else(|| error!(207, "Invalid column name '{name}'."))
     }
 
     pub fn position_of_id(&self, id: i32) -> Option<usize> {
@@ -137,15 +183,24 @@ impl Table {
     }
 
     pub fn primary_key(&self) -> Option<&Index> {
-        self.indexes.iter().find(|index| index.kind == IndexKind::PrimaryKey)
+        self.indexes
+            .iter()
+            .find(|index| index.kind == IndexKind::PrimaryKey)
     }
 
     pub fn key_positions(&self, index: &Index) -> Vec<usize> {
-        index.keys.iter().filter_map(|&(id, _)| self.position_of_id(id)).collect()
+        index
+            .keys
+            .iter()
+            .filter_map(|&(id, _)| self.position_of_id(id))
+            .collect()
     }
 
     pub fn primary_key_columns(&self) -> Vec<&Column> {
-        let positions = self.primary_key().map(|index| self.key_positions(index)).unwrap_or_default();
+        let positions = self
+            .primary_key()
+            .map(|index| self.key_positions(index))
+            .unwrap_or_default();
         positions.into_iter().map(|at| &self.columns[at]).collect()
     }
 }

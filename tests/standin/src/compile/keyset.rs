@@ -7,7 +7,10 @@ pub fn tuple_comparison(condition: &Expr) -> Option<Vec<(&Expr, &Expr)>> {
     let mut pairs = Vec::new();
     for alternative in alternatives(condition) {
         let (last, ties) = alternative.split_last()?;
-        let ties: Option<Vec<_>> = ties.iter().map(|tie| operands(tie, BinaryOperator::Eq)).collect();
+        let ties: Option<Vec<_>> = ties
+            .iter()
+            .map(|tie| operands(tie, BinaryOperator::Eq))
+            .collect();
         if ties? != pairs {
             return None;
         }
@@ -32,7 +35,10 @@ fn alternatives(condition: &Expr) -> Vec<Vec<&Expr>> {
     if let Some((left, right)) = operands(condition, BinaryOperator::And)
         && let [shared] = &alternatives(left)[..]
     {
-        return alternatives(right).into_iter().map(|rest| [shared.clone(), rest].concat()).collect();
+        return alternatives(right)
+            .into_iter()
+            .map(|rest| [shared.clone(), rest].concat())
+            .collect();
     }
     vec![vec![condition]]
 }

@@ -52,8 +52,21 @@ pub struct Footprint {
 
 impl<'a> Compiler<'a> {
     pub fn new(context: Rc<Context>, state: &'a State, store: &'a Store) -> Self {
-        let footprint = Footprint { reads: Vec::new(), writes: Vec::new(), uses_tables: false, closures: Closures::new() };
-        Self { context, state, store, scopes: Vec::new(), common_tables: Vec::new(), aliases: 0, footprint }
+        let footprint = Footprint {
+            reads: Vec::new(),
+            writes: Vec::new(),
+            uses_tables: false,
+            closures: Closures::new(),
+        };
+        Self {
+            context,
+            state,
+            store,
+            scopes: Vec::new(),
+            common_tables: Vec::new(),
+            aliases: 0,
+            footprint,
+        }
     }
 
     fn new_alias(&mut self) -> String {
@@ -69,18 +82,46 @@ impl<'a> Compiler<'a> {
     }
 
     /// An operation that gives NULL if any argument is NULL.
-    fn apply(&mut self, arguments: &[Typed], ty: Type, operation: impl Fn(&[Value]) -> Result<Value> + 'static) -> Typed {
-        self.apply_to_nulls(arguments, ty, move |values| if values.iter().any(Value::is_null) { Ok(Value::Null) } else { operation(&values) })
+    fn apply(
+        &mut self,
+        arguments: &[Typed],
+        ty: Type,
+        operation: impl Fn(&[Value]) -> Result<Value> + 'static,
+    ) -> Typed {
+        self.apply_to_nulls(arguments, ty, move |values| {
+            if values.iter().any(Value::is_null) {
+                Ok(Value::Null)
+            } else {
+                operation(&values)
+            }
+        })
     }
 
     /// Constants are worked out now. One that fails is left for the run, which may never reach it.
-    fn apply_to_nulls(&mut self, arguments: &[Typed], ty: Type, operation: impl Fn(Vec<Value>) -> Result<Value> + 'static) -> Typed {
-        let constants: Option<Vec<_>> = arguments.iter().map(|argument| argument.as_constant().cloned()).collect();
+    fn apply_to_nulls(
+        &mut self,
+        arguments: &[Typed],
+        ty: Type,
+        operation: impl Fn(Vec<Value>) -> Result<Value> + 'static,
+    ) -> Typed {
+        let constants: Option<Vec<_>> = arguments
+            .iter()
+            .map(|argument| argument.as_constant().cloned())
+            .collect();
         let result = match constants.map(&operation) {
             Some(Ok(value)) => Typed::constant(value, ty),
             _ => {
                 let id = self.footprint.closures.add(operation).to_string();
-                Typed::sql(format!("call({})", joined([id].into_iter().chain(arguments.iter().map(Typed::to_string)))), ty)
+                Typed::sql(
+                    format!(
+                        "call({})",
+                        joined(
+                            [id].into_iter()
+                                .chain(arguments.iter().map(Typed::to_string))
+                        )
+                    ),
+                    ty,
+                )
             }
         };
         result.labelled_like(arguments)
@@ -88,7 +129,13 @@ impl<'a> Compiler<'a> {
 
     /// A value that is made afresh for each row.
     fn generate(&mut self, ty: Type, next: impl Fn() -> Result<Value> + 'static) -> Typed {
-        Typed::sql(format!("call_volatile({})", self.footprint.closures.add(move |_| next())), ty)
+        Typed::sql(
+            format!(
+                "call_volatile({})",
+                self.footprint.closures.add(move |_| next())
+            ),
+            ty,
+        )
     }
 
     pub fn convert(&mut self, value: Typed, to: Type, how: Conversion) -> Result<Typed> {
@@ -98,8 +145,13 @@ impl<'a> Compiler<'a> {
             return Ok(Typed { ty: to, ..value });
         }
         let nullable = value.nullable;
-        let converted = self.apply_to_nulls(&[value], to, move |mut values| convert::convert(values.swap_remove(0), from, to, how));
-        Ok(Typed { nullable, ..converted })
+        let converted = self.apply_to_nulls(&[value], to, move |mut values| {
+            convert::convert(values.swap_remove(0), from, to, how)
+        });
+        Ok(Typed {
+            nullable,
+            ..converted
+        })
     }
 
     fn coerce(&mut self, value: Typed, to: Type) -> Result<Typed> {

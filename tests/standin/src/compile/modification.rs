@@ -11,7 +11,9 @@ use crate::catalog::{Column, Table, TableKind};
 use crate::error::Result;
 use crate::storage::layout::joined;
 use crate::storage::stage::{self, DELETE, INSERT, Plan, UPDATE};
-use crate::syntax::ast::{Assignments, InsertSource, Matching, Merge, MergeAction, Modification, Name, Selection};
+use crate::syntax::ast::{
+    Assignments, InsertSource, Matching, Merge, MergeAction, Modification, Name, Selection,
+};
 use crate::types::convert::Conversion;
 use crate::types::number::Exact;
 use crate::types::{Size, Type, Value};
@@ -28,8 +30,14 @@ impl Compiler<'_> {
     pub fn modification(&mut self, common: &[Cte], modification: &Modification) -> Result<Plan> {
         self.add_common_tables(common)?;
         let mut plan = self.in_new_scope(|compiler| match modification {
-            Modification::Insert { target, columns, source } => compiler.insert(target, columns, source),
-            Modification::Update(selection, assignments) => compiler.update_or_delete(selection, Some(assignments)),
+            Modification::Insert {
+                target,
+                columns,
+                source,
+            } => compiler.insert(target, columns, source),
+            Modification::Update(selection, assignments) => {
+                compiler.update_or_delete(selection, Some(assignments))
+            }
             Modification::Delete(selection) => compiler.update_or_delete(selection, None),
             Modification::Merge(merge) => compiler.merge(merge),
         })?;
@@ -37,24 +45,51 @@ impl Compiler<'_> {
         for column in &table.columns {
             if let Some(formula) = &column.computed {
                 let value = self.over_columns(&table, stage::column, formula)?;
-                plan.computed.push(format!("{} = {}", stage::column(column), self.coerce(value, column.ty)?));
+                plan.computed.push(format!(
+                    "{} = {}",
+                    stage::column(column),
+                    self.coerce(value, column.ty)?
+                ));
             }
         }
         Ok(plan)
     }
 
     /// An expression over one row of `table`, whose columns SQLite knows as `stored` says.
-    pub fn over_columns(&mut self, table: &Table, stored: fn(&Column) -> String, expr: &Expr) -> Result<Typed> {
-        let plain = table.columns.iter().filter(|column| column.computed.is_none());
-        let columns = plain.map(|column| (column.name.clone(), Typed::column(stored(column), column.ty, column.nullable))).collect();
+    pub fn over_columns(
+        &mut self,
+        table: &Table,
+        stored: fn(&Column) -> String,
+        expr: &Expr,
+    ) -> Result<Typed> {
+        let plain = table
+            .columns
+            .iter()
+            .filter(|column| column.computed.is_none());
+        let columns = plain
+            .map(|column| {
+                (
+                    column.name.clone(),
+                    Typed::column(stored(column), column.ty, column.nullable),
+                )
+            })
+            .collect();
         self.in_new_scope(|compiler| {
-            compiler.scope().sources.push(Source { name: table.name.clone(), alias: String::new(), columns, table: None });
+            compiler.scope().sources.push(Source {
+                name: table.name.clone(),
+                alias: String::new(),
+                columns,
+                table: None,
+            });
             compiler.scalar(expr)
         })
     }
 
     fn begin_plan(&mut self, table: &Arc<Table>, actions: Vec<i64>) -> Result<Plan> {
-        self.footprint.writes.push(self.context.path(self.context.schema_name(table), &table.name));
+        self.footprint.writes.push(
+            self.context
+                .path(self.context.schema_name(table), &table.name),
+        );
         if !matches!(table.kind, TableKind::User | TableKind::Temporary) {
             unsupported!("writing to CDC's own tables");
         }
@@ -64,7 +99,14 @@ impl Compiler<'_> {
             }
         }
         self.note_use_of(table)?;
-        Ok(Plan { table: table.clone(), rows: String::new(), actions, assigned: Vec::new(), computed: Vec::new(), can_repeat_rows: false })
+        Ok(Plan {
+            table: table.clone(),
+            rows: String::new(),
+            actions,
+            assigned: Vec::new(),
+            computed: Vec::new(),
+            can_repeat_rows: false,
+        })
     }
 
     fn insert(&mut self, target: &Name, names: &[String], source: &InsertSource) -> Result<Plan> {
@@ -74,7 +116,10 @@ impl Compiler<'_> {
         let rows = match source {
             InsertSource::Query(query) => self.query(query)?,
             InsertSource::Rows(rows) => {
-                let rows = rows.iter().map(|row| self.given_values(&table, &positions, row)).collect::<Result<_>>()?;
+                let rows = rows
+                    .iter()
+                    .map(|row| self.given_values(&table, &positions, row))
+                    .collect::<Result<_>>()?;
                 self.values(rows)?
             }
             InsertSource::Defaults => {
@@ -85,33 +130,81 @@ impl Compiler<'_> {
         if !positions.is_empty() && rows.columns.len() != positions.len() {
             return Err(count_mismatch());
         }
-        let given = positions.into_iter().zip(rows.columns.into_iter().map(|(_, value)| value)).collect();
+        let given = positions
+            .into_iter()
+            .zip(rows.columns.into_iter().map(|(_, value)| value))
+            .collect();
         let row = self.new_row(&table, given, None)?;
         // OFFSET keeps SQLite from merging the two queries, and so numbering rows before their sort.
-        Ok(Plan { rows: format!("SELECT {INSERT}, NULL, {} FROM (SELECT * FROM {} LIMIT -1 OFFSET 0)", joined(row), rows.sql), ..plan })
+        Ok(Plan {
+            rows: format!(
+                "SELECT {INSERT}, NULL, {} FROM (SELECT * FROM {} LIMIT -1 OFFSET 0)",
+                joined(row),
+                rows.sql
+            ),
+            ..plan
+        })
     }
 
     fn inserted_positions(&self, table: &Table, names: &[String]) -> Result<Vec<usize>> {
         if names.is_empty() {
-            return Ok((0..table.columns.len()).filter(|&at| table.columns[at].identity.is_none() && table.columns[at].computed.is_none()).collect());
+            return Ok((0..table.columns.len())
+                .filter(|&at| {
+                    table.columns[at].identity.is_none() && table.columns[at].computed.is_none()
+                })
+                .collect());
         }
-        names.iter().map(|name| table.position(name, self.context.collation())).collect()
+        names
+            .iter()
+            .map(|name| table.position(name, self.context.collation()))
+            .collect()
     }
 
-    fn given_values<'e>(&mut self, table: &Table, positions: &[usize], exprs: impl IntoIterator<Item = &'e Expr>) -> Result<Vec<Typed>> {
+    fn given_values<'e>(
+        &mut self,
+        table: &Table,
+        positions: &[usize],
+        exprs: impl IntoIterator<Item = &'e Expr>,
+    ) -> Result<Vec<Typed>> {
         let exprs: Vec<_> = exprs.into_iter().collect();
         if exprs.len() != positions.len() {
             return Err(count_mismatch());
         }
-        exprs.into_iter().zip(positions).map(|(expr, &at)| if is_default(expr) { self.default_of(&table.columns[at]) } else { self.scalar(expr) }).collect()
+        exprs
+            .into_iter()
+            .zip(positions)
+            .map(|(expr, &at)| {
+                if is_default(expr) {
+                    self.default_of(&table.columns[at])
+                } else {
+                    self.scalar(expr)
+                }
+            })
+            .collect()
     }
 
-    fn update_or_delete(&mut self, selection: &Selection, assignments: Option<&Assignments>) -> Result<Plan> {
+    fn update_or_delete(
+        &mut self,
+        selection: &Selection,
+        assignments: Option<&Assignments>,
+    ) -> Result<Plan> {
         let mut from = self.table_list(&selection.from)?;
-        let (collation, named) = (self.context.collation(), self.context.table(&selection.target));
+        let (collation, named) = (
+            self.context.collation(),
+            self.context.table(&selection.target),
+        );
         let sources = &self.scope().sources;
-        let by_alias = sources.iter().position(|source| selection.target.schema().is_none() && collation.same_name(&source.name, selection.target.object()));
-        let by_table = sources.iter().position(|source| source.table.as_ref().zip(named.as_ref().ok()).is_some_and(|(a, b)| a.stored() == b.stored()));
+        let by_alias = sources.iter().position(|source| {
+            selection.target.schema().is_none()
+                && collation.same_name(&source.name, selection.target.object())
+        });
+        let by_table = sources.iter().position(|source| {
+            source
+                .table
+                .as_ref()
+                .zip(named.as_ref().ok())
+                .is_some_and(|(a, b)| a.stored() == b.stored())
+        });
         let at = match by_alias.or(by_table) {
             Some(at) => at,
             None => {
@@ -120,31 +213,83 @@ impl Compiler<'_> {
                     self.context.require("SELECT", &table)?;
                 }
                 let item = self.add_source(selection.target.object(), Relation::stored(table))?;
-                from = if from.is_empty() { item } else { format!("{item}, {from}") };
+                from = if from.is_empty() {
+                    item
+                } else {
+                    format!("{item}, {from}")
+                };
                 self.scope().sources.len() - 1
             }
         };
         let target = self.scope().sources[at].clone();
-        let Some(table) = &target.table else { unsupported!("changing rows through a derived table") };
-        let action = if assignments.is_some() { UPDATE } else { DELETE };
+        let Some(table) = &target.table else {
+            unsupported!("changing rows through a derived table")
+        };
+        let action = if assignments.is_some() {
+            UPDATE
+        } else {
+            DELETE
+        };
         let mut plan = self.begin_plan(table, vec![action])?;
-        let row = assignments.map_or(Ok(no_row(table)), |assignments| self.updated_row(&mut plan, &target, assignments))?;
-        let (id, filter) = (format!("{}.rowid", target.alias), self.clause("WHERE", selection.filter.as_ref())?);
+        let row = assignments.map_or(Ok(no_row(table)), |assignments| {
+            self.updated_row(&mut plan, &target, assignments)
+        })?;
+        let (id, filter) = (
+            format!("{}.rowid", target.alias),
+            self.clause("WHERE", selection.filter.as_ref())?,
+        );
         // A row that joins more than once still changes once.
-        let once = if self.scope().sources.len() > 1 { format!("GROUP BY {id} HAVING {id} IS NOT NULL") } else { String::new() };
-        let key = table.primary_key().map(|index| table.key_positions(index)).unwrap_or_default();
-        let key = key.into_iter().map(|at| target.columns[at].1.comparable()).collect::<Result<Vec<_>>>()?;
-        let order = if key.is_empty() { String::new() } else { format!("ORDER BY {}", joined(key)) };
-        let limit = selection.top.as_ref().map_or(Ok(-1), |count| self.row_count(count))?;
-        Ok(Plan { rows: format!("SELECT {action}, {id}, {} FROM {from} {filter} {once} {order} LIMIT {limit}", joined(row)), ..plan })
+        let once = if self.scope().sources.len() > 1 {
+            format!("GROUP BY {id} HAVING {id} IS NOT NULL")
+        } else {
+            String::new()
+        };
+        let key = table
+            .primary_key()
+            .map(|index| table.key_positions(index))
+            .unwrap_or_default();
+        let key = key
+            .into_iter()
+            .map(|at| target.columns[at].1.comparable())
+            .collect::<Result<Vec<_>>>()?;
+        let order = if key.is_empty() {
+            String::new()
+        } else {
+            format!("ORDER BY {}", joined(key))
+        };
+        let limit = selection
+            .top
+            .as_ref()
+            .map_or(Ok(-1), |count| self.row_count(count))?;
+        Ok(Plan {
+            rows: format!(
+                "SELECT {action}, {id}, {} FROM {from} {filter} {once} {order} LIMIT {limit}",
+                joined(row)
+            ),
+            ..plan
+        })
     }
 
-    fn updated_row(&mut self, plan: &mut Plan, target: &Source, assignments: &Assignments) -> Result<Vec<String>> {
+    fn updated_row(
+        &mut self,
+        plan: &mut Plan,
+        target: &Source,
+        assignments: &Assignments,
+    ) -> Result<Vec<String>> {
         let table = &plan.table;
-        let positions = assignments.iter().map(|(name, _)| table.position(name, self.context.collation())).collect::<Result<Vec<_>>>()?;
-        let values = self.given_values(table, &positions, assignments.iter().map(|(_, expr)| expr))?;
-        plan.assigned.extend(positions.iter().map(|&at| table.columns[at].id));
-        self.new_row(table, positions.into_iter().zip(values).collect(), Some(target))
+        let positions = assignments
+            .iter()
+            .map(|(name, _)| table.position(name, self.context.collation()))
+            .collect::<Result<Vec<_>>>()?;
+        let values =
+            self.given_values(table, &positions, assignments.iter().map(|(_, expr)| expr))?;
+        plan.assigned
+            .extend(positions.iter().map(|&at| table.columns[at].id));
+        self.new_row(
+            table,
+            positions.into_iter().zip(values).collect(),
+            Some(target),
+        )
     }
 
     fn merge(&mut self, merge: &Merge) -> Result<Plan> {
@@ -157,54 +302,135 @@ impl Compiler<'_> {
         });
         let mut plan = self.begin_plan(&table, actions.collect())?;
         let (name, rows) = self.named_relation(&merge.source)?;
-        let source_item = self.add_source(&name, Relation { sql: format!("(SELECT *, 1 AS present FROM {})", rows.sql), ..rows })?;
-        let target_item = self.add_source(merge.alias.as_ref().unwrap_or(&table.name), Relation::stored(table.clone()))?;
+        let source_item = self.add_source(
+            &name,
+            Relation {
+                sql: format!("(SELECT *, 1 AS present FROM {})", rows.sql),
+                ..rows
+            },
+        )?;
+        let target_item = self.add_source(
+            merge.alias.as_ref().unwrap_or(&table.name),
+            Relation::stored(table.clone()),
+        )?;
         let on = self.condition(&merge.on)?;
         let [source, target] = [0, 1].map(|at| self.scope().sources[at].clone());
         let (mut chosen, mut rows) = (String::from("CASE"), Vec::new());
         for (number, clause) in merge.clauses.iter().enumerate() {
             let (matching, visible) = match clause.matching {
-                Matching::Both => (format!("{}.present AND {}.rowid IS NOT NULL", source.alias, target.alias), vec![source.clone(), target.clone()]),
-                Matching::SourceOnly => (format!("{}.rowid IS NULL", target.alias), vec![source.clone()]),
-                Matching::TargetOnly => (format!("{}.present IS NULL", source.alias), vec![target.clone()]),
+                Matching::Both => (
+                    format!(
+                        "{}.present AND {}.rowid IS NOT NULL",
+                        source.alias, target.alias
+                    ),
+                    vec![source.clone(), target.clone()],
+                ),
+                Matching::SourceOnly => (
+                    format!("{}.rowid IS NULL", target.alias),
+                    vec![source.clone()],
+                ),
+                Matching::TargetOnly => (
+                    format!("{}.present IS NULL", source.alias),
+                    vec![target.clone()],
+                ),
             };
             self.scope().sources = visible;
-            chosen += &format!(" WHEN {matching} {} THEN {number}", self.clause("AND", clause.condition.as_ref())?);
+            chosen += &format!(
+                " WHEN {matching} {} THEN {number}",
+                self.clause("AND", clause.condition.as_ref())?
+            );
             let row = match &clause.action {
                 MergeAction::Insert(names, exprs) => {
                     let positions = self.inserted_positions(&table, names)?;
                     let values = self.given_values(&table, &positions, exprs)?;
                     self.new_row(&table, positions.into_iter().zip(values).collect(), None)?
                 }
-                MergeAction::Update(assignments) => self.updated_row(&mut plan, &target, assignments)?,
+                MergeAction::Update(assignments) => {
+                    self.updated_row(&mut plan, &target, assignments)?
+                }
                 MergeAction::Delete => no_row(&table),
             };
-            rows.push([vec![plan.actions[number].to_string(), format!("{}.rowid", target.alias)], row].concat());
+            rows.push(
+                [
+                    vec![
+                        plan.actions[number].to_string(),
+                        format!("{}.rowid", target.alias),
+                    ],
+                    row,
+                ]
+                .concat(),
+            );
         }
         let by_clause = |at: usize| {
-            let branches: String = rows.iter().enumerate().map(|(number, row)| format!(" WHEN {number} THEN {}", row[at])).collect();
+            let branches: String = rows
+                .iter()
+                .enumerate()
+                .map(|(number, row)| format!(" WHEN {number} THEN {}", row[at]))
+                .collect();
             format!("CASE {chosen} END{branches} END")
         };
-        let join = if merge.clauses.iter().any(|clause| clause.matching == Matching::TargetOnly) { "FULL" } else { "LEFT" };
+        let join = if merge
+            .clauses
+            .iter()
+            .any(|clause| clause.matching == Matching::TargetOnly)
+        {
+            "FULL"
+        } else {
+            "LEFT"
+        };
         let list = joined((0..table.columns.len() + 2).map(by_clause));
-        Ok(Plan { rows: format!("SELECT {list} FROM {source_item} {join} JOIN {target_item} ON {on} WHERE {chosen} END IS NOT NULL"), can_repeat_rows: true, ..plan })
+        Ok(Plan {
+            rows: format!(
+                "SELECT {list} FROM {source_item} {join} JOIN {target_item} ON {on} WHERE {chosen} END IS NOT NULL"
+            ),
+            can_repeat_rows: true,
+            ..plan
+        })
     }
 
     /// A value for every column: the given one, the old one, or one that the table supplies.
-    fn new_row(&mut self, table: &Table, given: Vec<(usize, Typed)>, old: Option<&Source>) -> Result<Vec<String>> {
+    fn new_row(
+        &mut self,
+        table: &Table,
+        given: Vec<(usize, Typed)>,
+        old: Option<&Source>,
+    ) -> Result<Vec<String>> {
         let mut row = Vec::new();
         for (at, column) in table.columns.iter().enumerate() {
-            let mut values = given.iter().filter(|(position, _)| *position == at).map(|(_, value)| value.clone());
+            let mut values = given
+                .iter()
+                .filter(|(position, _)| *position == at)
+                .map(|(_, value)| value.clone());
             let (value, name) = (values.next(), &column.name);
             if values.next().is_some() {
-                bail!(264, "The column name '{name}' is specified more than once in the SET clause or column list of an INSERT.");
+                bail!(
+                    264,
+                    "The column name '{name}' is specified more than once in the SET clause or column list of an INSERT."
+                );
             }
             let value = match (value, old) {
-                (Some(_), _) if column.computed.is_some() => bail!(271, "The column \"{name}\" cannot be modified because it is a computed column."),
-                (Some(value), _) if column.ty == Type::RowVersion && value.ty != Type::Null => bail!(273, "Cannot insert an explicit value into a timestamp column."),
-                (Some(_), Some(_)) if column.identity.is_some() => bail!(8102, "Cannot update identity column '{name}'."),
-                (Some(_), None) if column.identity.is_some() && self.state.options.identity_insert != Some(table.id) => {
-                    bail!(544, "Cannot insert explicit value for identity column in table '{}' when IDENTITY_INSERT is set to OFF.", table.name)
+                (Some(_), _) if column.computed.is_some() => bail!(
+                    271,
+                    "The column \"{name}\" cannot be modified because it is a computed column."
+                ),
+                (Some(value), _) if column.ty == Type::RowVersion && value.ty != Type::Null => {
+                    bail!(
+                        273,
+                        "Cannot insert an explicit value into a timestamp column."
+                    )
+                }
+                (Some(_), Some(_)) if column.identity.is_some() => {
+                    bail!(8102, "Cannot update identity column '{name}'.")
+                }
+                (Some(_), None)
+                    if column.identity.is_some()
+                        && self.state.options.identity_insert != Some(table.id) =>
+                {
+                    bail!(
+                        544,
+                        "Cannot insert explicit value for identity column in table '{}' when IDENTITY_INSERT is set to OFF.",
+                        table.name
+                    )
                 }
                 _ if column.computed.is_some() => Typed::null(),
                 _ if column.ty == Type::RowVersion => self.supplied_value(table, column)?,
@@ -218,22 +444,40 @@ impl Compiler<'_> {
     }
 
     fn default_of(&mut self, column: &Column) -> Result<Typed> {
-        column.default.as_ref().map_or(Ok(Typed::null()), |default| self.scalar(default))
+        column
+            .default
+            .as_ref()
+            .map_or(Ok(Typed::null()), |default| self.scalar(default))
     }
 
     /// The next rowversion or identity value, or the default.
     pub fn supplied_value(&mut self, table: &Table, column: &Column) -> Result<Typed> {
         let (database, id, ty) = (self.context.database.clone(), table.id, column.ty);
         if ty == Type::RowVersion {
-            return Ok(self.generate(ty, move || Ok(Value::Blob((database.row_version.fetch_add(1, Ordering::Relaxed) + 1).to_be_bytes().into()))));
+            return Ok(self.generate(ty, move || {
+                Ok(Value::Blob(
+                    (database.row_version.fetch_add(1, Ordering::Relaxed) + 1)
+                        .to_be_bytes()
+                        .into(),
+                ))
+            }));
         }
         let Some((seed, step)) = column.identity else {
             let default = self.default_of(column)?;
             return self.stored_value(table, column, default);
         };
         Ok(self.generate(ty, move || {
-            let next = *database.identities.lock().entry(id).and_modify(|last| *last += step).or_insert(seed);
-            Exact { units: next.into(), scale: 0 }.store(ty)
+            let next = *database
+                .identities
+                .lock()
+                .entry(id)
+                .and_modify(|last| *last += step)
+                .or_insert(seed);
+            Exact {
+                units: next.into(),
+                scale: 0,
+            }
+            .store(ty)
         }))
     }
 
@@ -241,10 +485,20 @@ impl Compiler<'_> {
     pub fn stored_value(&mut self, table: &Table, column: &Column, value: Typed) -> Result<Typed> {
         let (ty, can_be_null) = (column.ty, value.can_be_null());
         let mut value = self.convert(value, ty, Conversion::Storing)?;
-        let is_large = matches!(ty.size(), Some(Size::Max | Size::Legacy)) || matches!(ty, Type::Xml | Type::Geometry | Type::Geography);
+        let is_large = matches!(ty.size(), Some(Size::Max | Size::Legacy))
+            || matches!(ty, Type::Xml | Type::Geometry | Type::Geography);
         if is_large
-            && let Ok(limit) = usize::try_from(self.context.server.replicated_text_limit.load(Ordering::Relaxed))
-            && self.context.catalog().instances_of(table.id).any(|instance| instance.captured.contains(&column.id))
+            && let Ok(limit) = usize::try_from(
+                self.context
+                    .server
+                    .replicated_text_limit
+                    .load(Ordering::Relaxed),
+            )
+            && self
+                .context
+                .catalog()
+                .instances_of(table.id)
+                .any(|instance| instance.captured.contains(&column.id))
         {
             value = self.apply(&[value], ty, move |values| match ty.byte_length(&values[0]) {
                 length if length > limit => bail!(7139, "Length of LOB data ({length}) to be replicated exceeds configured maximum {limit}."),
@@ -254,11 +508,25 @@ impl Compiler<'_> {
         if column.nullable || !can_be_null {
             return Ok(value);
         }
-        let refusal = error!(515, "Cannot insert the value NULL into column '{}', table '{}'; column does not allow nulls.", column.name, table.name);
-        Ok(Typed::sql(format!("coalesce({value}, {})", self.generate(ty, move || Err(refusal.clone()))), ty))
+        let refusal = error!(
+            515,
+            "Cannot insert the value NULL into column '{}', table '{}'; column does not allow nulls.",
+            column.name,
+            table.name
+        );
+        Ok(Typed::sql(
+            format!(
+                "coalesce({value}, {})",
+                self.generate(ty, move || Err(refusal.clone()))
+            ),
+            ty,
+        ))
     }
 }
 
 fn count_mismatch() -> crate::error::SqlError {
-    error!(213, "Column name or number of supplied values does not match table definition.")
+    error!(
+        213,
+        "Column name or number of supplied values does not match table definition."
+    )
 }

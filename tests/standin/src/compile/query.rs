@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use sqlparser::ast::{
-    Cte, Distinct, Expr, GroupByExpr, LimitClause, OrderByExpr, OrderByKind, OrderBySort, Query, Select, SelectItem,
-    SelectItemQualifiedWildcardKind, SetExpr, SetOperator, SetQuantifier, TableAlias, TopQuantity,
+    Cte, Distinct, Expr, GroupByExpr, LimitClause, OrderByExpr, OrderByKind, OrderBySort, Query,
+    Select, SelectItem, SelectItemQualifiedWildcardKind, SetExpr, SetOperator, SetQuantifier,
+    TableAlias, TopQuantity,
 };
 
 use super::typed::common_type;
@@ -27,14 +28,26 @@ pub struct Relation {
 impl Relation {
     /// `SELECT outputs rest`
     pub fn select(outputs: Vec<(String, Typed)>, rest: &str) -> Self {
-        let list = joined(outputs.iter().enumerate().map(|(at, (_, value))| format!("{value} AS c{at}")));
+        let list = joined(
+            outputs
+                .iter()
+                .enumerate()
+                .map(|(at, (_, value))| format!("{value} AS c{at}")),
+        );
         Self::of(format!("(SELECT {list} {rest})"), outputs)
     }
 
     /// `sql` names its columns `c0`, `c1` and so on.
     fn of(sql: String, outputs: Vec<(String, Typed)>) -> Self {
-        let columns = outputs.into_iter().enumerate().map(|(at, (name, value))| (name, value.moved(format!("c{at}"))));
-        Self { sql, columns: columns.collect(), table: None }
+        let columns = outputs
+            .into_iter()
+            .enumerate()
+            .map(|(at, (name, value))| (name, value.moved(format!("c{at}"))));
+        Self {
+            sql,
+            columns: columns.collect(),
+            table: None,
+        }
     }
 
     /// A query as a statement of its own.
@@ -57,14 +70,20 @@ impl Compiler<'_> {
         };
         let page = self.page(query)?;
         let relation = match &*query.body {
-            SetExpr::Select(select) => self.in_new_scope(|compiler| compiler.select(select, order, page)),
+            SetExpr::Select(select) => {
+                self.in_new_scope(|compiler| compiler.select(select, order, page))
+            }
             body if order.is_empty() => self.set_expression(body),
             body => {
                 let rows = self.set_expression(body)?;
                 self.in_new_scope(|compiler| {
-                    let (from, outputs) = (compiler.add_source("", rows)?, compiler.all_columns(None)?);
+                    let (from, outputs) =
+                        (compiler.add_source("", rows)?, compiler.all_columns(None)?);
                     let order = compiler.order_by(order, &outputs)?;
-                    Ok(Relation::select(outputs, &format!("FROM {from} {order} {page}")))
+                    Ok(Relation::select(
+                        outputs,
+                        &format!("FROM {from} {order} {page}"),
+                    ))
                 })
             }
         };
@@ -75,7 +94,10 @@ impl Compiler<'_> {
     pub(super) fn subquery(&mut self, query: &Query) -> Result<Relation> {
         let has_top = matches!(&*query.body, SetExpr::Select(select) if select.top.is_some());
         if query.order_by.is_some() && !has_top && query.limit_clause.is_none() {
-            bail!(1033, "The ORDER BY clause is invalid in derived tables, subqueries, and common table expressions, unless TOP or OFFSET is also specified.");
+            bail!(
+                1033,
+                "The ORDER BY clause is invalid in derived tables, subqueries, and common table expressions, unless TOP or OFFSET is also specified."
+            );
         }
         self.query(query)
     }
@@ -83,7 +105,8 @@ impl Compiler<'_> {
     pub(super) fn add_common_tables(&mut self, tables: &[Cte]) -> Result<()> {
         for table in tables {
             let relation = self.derived_table(&table.query, &table.alias)?;
-            self.common_tables.push((table.alias.name.value.clone(), relation));
+            self.common_tables
+                .push((table.alias.name.value.clone(), relation));
         }
         Ok(())
     }
@@ -91,13 +114,24 @@ impl Compiler<'_> {
     pub(super) fn derived_table(&mut self, query: &Query, alias: &TableAlias) -> Result<Relation> {
         let (mut relation, name) = (self.subquery(query)?, &alias.name.value);
         if !alias.columns.is_empty() && alias.columns.len() != relation.columns.len() {
-            bail!(8158, "'{name}' has another number of columns than were specified in the column list.");
+            bail!(
+                8158,
+                "'{name}' has another number of columns than were specified in the column list."
+            );
         }
         for ((name, _), given) in relation.columns.iter_mut().zip(&alias.columns) {
             name.clone_from(&given.name.value);
         }
-        match relation.columns.iter().position(|(name, _)| name.is_empty()) {
-            Some(at) => bail!(8155, "No column name was specified for column {} of '{name}'.", at + 1),
+        match relation
+            .columns
+            .iter()
+            .position(|(name, _)| name.is_empty())
+        {
+            Some(at) => bail!(
+                8155,
+                "No column name was specified for column {} of '{name}'.",
+                at + 1
+            ),
             None => Ok(relation),
         }
     }
@@ -105,7 +139,10 @@ impl Compiler<'_> {
     pub(super) fn row_count(&mut self, count: &Expr) -> Result<i64> {
         let count = self.scalar(count)?;
         if count.ty.exact_digits().is_none_or(|(_, scale)| scale > 0) {
-            bail!(1060, "The number of rows provided for a TOP or FETCH clauses row count parameter must be an integer.");
+            bail!(
+                1060,
+                "The number of rows provided for a TOP or FETCH clauses row count parameter must be an integer."
+            );
         }
         match self.evaluate(count, Type::BigInt)? {
             Value::Integer(count @ 0..) => Ok(count),
@@ -117,10 +154,20 @@ impl Compiler<'_> {
     fn page(&mut self, query: &Query) -> Result<String> {
         match (&query.limit_clause, &query.fetch) {
             (None, None) => Ok(String::new()),
-            (Some(LimitClause::LimitOffset { limit: None, offset: Some(offset), .. }), fetch) if query.order_by.is_some() => {
+            (
+                Some(LimitClause::LimitOffset {
+                    limit: None,
+                    offset: Some(offset),
+                    ..
+                }),
+                fetch,
+            ) if query.order_by.is_some() => {
                 let count = fetch.as_ref().and_then(|fetch| fetch.quantity.as_ref());
                 let count = count.map_or(Ok(-1), |count| self.row_count(count))?;
-                Ok(format!("LIMIT {count} OFFSET {}", self.row_count(&offset.value)?))
+                Ok(format!(
+                    "LIMIT {count} OFFSET {}",
+                    self.row_count(&offset.value)?
+                ))
             }
             _ => bail!(102, "Incorrect syntax near a row limit."),
         }
@@ -140,7 +187,11 @@ impl Compiler<'_> {
             },
         };
         let from = self.table_list(&select.from)?;
-        let from = if from.is_empty() { from } else { format!("FROM {from}") };
+        let from = if from.is_empty() {
+            from
+        } else {
+            format!("FROM {from}")
+        };
         let filter = self.clause("WHERE", select.selection.as_ref())?;
         let groups = self.group_by(&select.group_by)?;
         let mut outputs = Vec::new();
@@ -150,41 +201,72 @@ impl Compiler<'_> {
         let having = self.clause("HAVING", select.having.as_ref())?;
         let order = self.order_by(order, &outputs)?;
         let scope = self.scope();
-        if let Some(name) = scope.ungrouped.as_ref().filter(|_| scope.has_aggregate || !scope.groups.is_empty()) {
-            bail!(8120, "Column '{name}' is invalid because it is not contained in either an aggregate function or the GROUP BY clause.");
+        if let Some(name) = scope
+            .ungrouped
+            .as_ref()
+            .filter(|_| scope.has_aggregate || !scope.groups.is_empty())
+        {
+            bail!(
+                8120,
+                "Column '{name}' is invalid because it is not contained in either an aggregate function or the GROUP BY clause."
+            );
         }
         let rest = format!("{from} {filter} {groups} {having} {order} {limit}");
         if matches!(select.distinct, None | Some(Distinct::All)) {
             return Ok(Relation::select(outputs, &rest));
         }
-        let list = outputs.iter().enumerate().map(|(at, (_, value))| Ok(format!("{} AS c{at}", value.comparable()?)));
-        Ok(Relation::of(format!("(SELECT DISTINCT {} {rest})", joined(list.collect::<Result<Vec<_>>>()?)), outputs))
+        let list = outputs
+            .iter()
+            .enumerate()
+            .map(|(at, (_, value))| Ok(format!("{} AS c{at}", value.comparable()?)));
+        Ok(Relation::of(
+            format!(
+                "(SELECT DISTINCT {} {rest})",
+                joined(list.collect::<Result<Vec<_>>>()?)
+            ),
+            outputs,
+        ))
     }
 
     pub(super) fn clause(&mut self, keyword: &str, condition: Option<&Expr>) -> Result<String> {
-        condition.map_or(Ok(String::new()), |condition| Ok(format!("{keyword} {}", self.condition(condition)?)))
+        condition.map_or(Ok(String::new()), |condition| {
+            Ok(format!("{keyword} {}", self.condition(condition)?))
+        })
     }
 
     fn group_by(&mut self, clause: &GroupByExpr) -> Result<String> {
-        let GroupByExpr::Expressions(expressions, _) = clause else { unsupported!("GROUP BY ALL") };
+        let GroupByExpr::Expressions(expressions, _) = clause else {
+            unsupported!("GROUP BY ALL")
+        };
         let mut keys = Vec::new();
         for expression in expressions {
             let key = self.scalar(expression)?;
             if key.as_constant().is_some() {
-                bail!(164, "Each GROUP BY expression must contain at least one column that is not an outer reference.");
+                bail!(
+                    164,
+                    "Each GROUP BY expression must contain at least one column that is not an outer reference."
+                );
             }
             keys.push(key.comparable()?);
             self.scope().groups.push((expression.clone(), key));
         }
         self.scope().ungrouped = None;
-        Ok(if keys.is_empty() { String::new() } else { format!("GROUP BY {}", joined(keys)) })
+        Ok(if keys.is_empty() {
+            String::new()
+        } else {
+            format!("GROUP BY {}", joined(keys))
+        })
     }
 
     fn select_item(&mut self, item: &SelectItem) -> Result<Vec<(String, Typed)>> {
         match item {
             SelectItem::Wildcard(_) => self.all_columns(None),
-            SelectItem::QualifiedWildcard(SelectItemQualifiedWildcardKind::ObjectName(name), _) => self.all_columns(Some(Name::from(name).object())),
-            SelectItem::ExprWithAlias { expr, alias } => Ok(vec![(alias.value.clone(), self.scalar(expr)?)]),
+            SelectItem::QualifiedWildcard(SelectItemQualifiedWildcardKind::ObjectName(name), _) => {
+                self.all_columns(Some(Name::from(name).object()))
+            }
+            SelectItem::ExprWithAlias { expr, alias } => {
+                Ok(vec![(alias.value.clone(), self.scalar(expr)?)])
+            }
             SelectItem::UnnamedExpr(expr) => {
                 let name = match expr {
                     Expr::Identifier(name) if !name.value.starts_with('@') => name.value.clone(),
@@ -198,7 +280,11 @@ impl Compiler<'_> {
     }
 
     /// A key may be an output's position or name.
-    pub(super) fn order_by(&mut self, order: &[OrderByExpr], outputs: &[(String, Typed)]) -> Result<String> {
+    pub(super) fn order_by(
+        &mut self,
+        order: &[OrderByExpr],
+        outputs: &[(String, Typed)],
+    ) -> Result<String> {
         let collation = self.context.collation();
         let mut keys = Vec::new();
         for OrderByExpr { expr, options, .. } in order {
@@ -206,27 +292,50 @@ impl Compiler<'_> {
                 bail!(102, "Incorrect syntax near 'NULLS'.");
             }
             let output = match expr {
-                Expr::Identifier(name) => outputs.iter().find(|(output, _)| collation.same_name(output, &name.value)),
+                Expr::Identifier(name) => outputs
+                    .iter()
+                    .find(|(output, _)| collation.same_name(output, &name.value)),
                 Expr::Value(position) => {
-                    let output = position.to_string().parse::<usize>().ok().and_then(|position| outputs.get(position.checked_sub(1)?));
+                    let output = position
+                        .to_string()
+                        .parse::<usize>()
+                        .ok()
+                        .and_then(|position| outputs.get(position.checked_sub(1)?));
                     Some(output.ok_or_else(|| error!(108, "The ORDER BY position {position} is out of range of the number of items in the select list."))?)
                 }
                 _ => None,
             };
             let key = output.map_or_else(|| self.scalar(expr), |(_, value)| Ok(value.clone()))?;
             if key.as_constant().is_none() {
-                keys.push(key.comparable()? + if matches!(options.sort, Some(OrderBySort::Desc)) { " DESC" } else { "" });
+                keys.push(
+                    key.comparable()?
+                        + if matches!(options.sort, Some(OrderBySort::Desc)) {
+                            " DESC"
+                        } else {
+                            ""
+                        },
+                );
             }
         }
-        Ok(if keys.is_empty() { String::new() } else { format!("ORDER BY {}", joined(keys)) })
+        Ok(if keys.is_empty() {
+            String::new()
+        } else {
+            format!("ORDER BY {}", joined(keys))
+        })
     }
 
     fn set_expression(&mut self, body: &SetExpr) -> Result<Relation> {
         match body {
-            SetExpr::Select(select) => self.in_new_scope(|compiler| compiler.select(select, &[], String::new())),
+            SetExpr::Select(select) => {
+                self.in_new_scope(|compiler| compiler.select(select, &[], String::new()))
+            }
             SetExpr::Query(query) => self.subquery(query),
             SetExpr::Values(values) => {
-                let rows = values.rows.iter().map(|row| self.scalars(&row.content)).collect::<Result<_>>()?;
+                let rows = values
+                    .rows
+                    .iter()
+                    .map(|row| self.scalars(&row.content))
+                    .collect::<Result<_>>()?;
                 self.values(rows)
             }
             SetExpr::SetOperation { .. } => self.set_operations(body),
@@ -237,7 +346,13 @@ impl Compiler<'_> {
     /// A whole chain at once, since nesting each link would soon pass SQLite's depth limit.
     fn set_operations(&mut self, mut chain: &SetExpr) -> Result<Relation> {
         let mut links = Vec::new();
-        while let SetExpr::SetOperation { left, op, set_quantifier, right } = chain {
+        while let SetExpr::SetOperation {
+            left,
+            op,
+            set_quantifier,
+            right,
+        } = chain
+        {
             let operator = match (op, set_quantifier) {
                 (SetOperator::Union, SetQuantifier::All) => "UNION ALL",
                 (SetOperator::Union, SetQuantifier::None) => "UNION",
@@ -251,33 +366,86 @@ impl Compiler<'_> {
         let compares = links.iter().any(|(operator, _)| *operator != "UNION ALL");
         links.push(("", self.set_expression(chain)?));
         links.reverse();
-        let mut rows: Vec<Vec<_>> = links.iter().map(|(_, branch)| branch.columns.iter().map(|(_, column)| column.clone()).collect()).collect();
+        let mut rows: Vec<Vec<_>> = links
+            .iter()
+            .map(|(_, branch)| {
+                branch
+                    .columns
+                    .iter()
+                    .map(|(_, column)| column.clone())
+                    .collect()
+            })
+            .collect();
         let shared = self.align(&mut rows)?;
         let mut sql = String::new();
         for ((operator, branch), row) in links.iter().zip(rows) {
-            let list = row.iter().enumerate().map(|(at, value)| Ok(format!("{} AS c{at}", if compares { value.comparable()? } else { value.to_string() })));
-            sql += &format!(" {operator} SELECT {} FROM {}", joined(list.collect::<Result<Vec<_>>>()?), branch.sql);
+            let list = row.iter().enumerate().map(|(at, value)| {
+                Ok(format!(
+                    "{} AS c{at}",
+                    if compares {
+                        value.comparable()?
+                    } else {
+                        value.to_string()
+                    }
+                ))
+            });
+            sql += &format!(
+                " {operator} SELECT {} FROM {}",
+                joined(list.collect::<Result<Vec<_>>>()?),
+                branch.sql
+            );
         }
-        Ok(Relation::of(format!("({sql})"), links[0].1.columns.iter().map(|(name, _)| name.clone()).zip(shared).collect()))
+        Ok(Relation::of(
+            format!("({sql})"),
+            links[0]
+                .1
+                .columns
+                .iter()
+                .map(|(name, _)| name.clone())
+                .zip(shared)
+                .collect(),
+        ))
     }
 
     pub(super) fn values(&mut self, mut rows: Vec<Vec<Typed>>) -> Result<Relation> {
         let shared = self.align(&mut rows)?;
-        let rows = joined(rows.iter().map(|row| format!("({})", joined(row.iter().map(Typed::to_string)))));
-        let outputs = shared.iter().zip(1..).map(|(column, number)| (String::new(), column.moved(format!("column{number}"))));
-        Ok(Relation::select(outputs.collect(), &format!("FROM (VALUES {rows})")))
+        let rows = joined(
+            rows.iter()
+                .map(|row| format!("({})", joined(row.iter().map(Typed::to_string)))),
+        );
+        let outputs = shared
+            .iter()
+            .zip(1..)
+            .map(|(column, number)| (String::new(), column.moved(format!("column{number}"))));
+        Ok(Relation::select(
+            outputs.collect(),
+            &format!("FROM (VALUES {rows})"),
+        ))
     }
 
     /// Converts each column of `rows` to one type, and describes the columns.
     fn align(&mut self, rows: &mut [Vec<Typed>]) -> Result<Vec<Typed>> {
         if rows.iter().any(|row| row.len() != rows[0].len()) {
-            bail!(205, "All rows and queries that are combined must have an equal number of expressions.");
+            bail!(
+                205,
+                "All rows and queries that are combined must have an equal number of expressions."
+            );
         }
         let mut shared = Vec::new();
         for at in 0..rows[0].len() {
-            let column: Vec<_> = rows.iter_mut().map(|row| std::mem::replace(&mut row[at], Typed::null())).collect();
+            let column: Vec<_> = rows
+                .iter_mut()
+                .map(|row| std::mem::replace(&mut row[at], Typed::null()))
+                .collect();
             let ty = common_type(&column)?;
-            shared.push(Typed { ty, nullable: column.iter().any(|value| value.nullable), ..Typed::null() }.labelled_like(&column));
+            shared.push(
+                Typed {
+                    ty,
+                    nullable: column.iter().any(|value| value.nullable),
+                    ..Typed::null()
+                }
+                .labelled_like(&column),
+            );
             for (row, value) in rows.iter_mut().zip(column) {
                 row[at] = self.coerce(value, ty)?;
             }

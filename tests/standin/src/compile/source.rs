@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use sqlparser::ast::{Expr, FunctionArg, FunctionArgExpr, JoinConstraint, JoinOperator, TableFactor, TableWithJoins};
+use sqlparser::ast::{
+    Expr, FunctionArg, FunctionArgExpr, JoinConstraint, JoinOperator, TableFactor, TableWithJoins,
+};
 
 use super::scope::Source;
 use super::typed::common_type;
@@ -16,8 +18,20 @@ use crate::types::{Payload, Type};
 use crate::views::{self, View};
 
 const TABLE_HINTS: [&str; 14] = [
-    "NOLOCK", "READUNCOMMITTED", "READCOMMITTED", "READCOMMITTEDLOCK", "REPEATABLEREAD", "SERIALIZABLE", "HOLDLOCK", "UPDLOCK", "ROWLOCK", "TABLOCK", "TABLOCKX",
-    "XLOCK", "FORCESEEK", "INDEX",
+    "NOLOCK",
+    "READUNCOMMITTED",
+    "READCOMMITTED",
+    "READCOMMITTEDLOCK",
+    "REPEATABLEREAD",
+    "SERIALIZABLE",
+    "HOLDLOCK",
+    "UPDLOCK",
+    "ROWLOCK",
+    "TABLOCK",
+    "TABLOCKX",
+    "XLOCK",
+    "FORCESEEK",
+    "INDEX",
 ];
 
 pub fn plain_arguments(arguments: &[FunctionArg]) -> Result<Vec<&Expr>> {
@@ -29,18 +43,34 @@ pub fn plain_arguments(arguments: &[FunctionArg]) -> Result<Vec<&Expr>> {
 }
 
 fn stored_columns(columns: &[Column]) -> Vec<(String, Typed)> {
-    columns.iter().map(|column| (column.name.clone(), Typed::column(column.stored(), column.ty, column.nullable))).collect()
+    columns
+        .iter()
+        .map(|column| {
+            (
+                column.name.clone(),
+                Typed::column(column.stored(), column.ty, column.nullable),
+            )
+        })
+        .collect()
 }
 
 impl Relation {
     pub fn stored(table: Arc<Table>) -> Self {
-        Self { sql: table.stored(), columns: stored_columns(&table.columns), table: Some(table) }
+        Self {
+            sql: table.stored(),
+            columns: stored_columns(&table.columns),
+            table: Some(table),
+        }
     }
 }
 
 impl Compiler<'_> {
     pub(super) fn table_list(&mut self, tables: &[TableWithJoins]) -> Result<String> {
-        tables.iter().map(|table| self.joins(table)).collect::<Result<Vec<_>>>().map(joined)
+        tables
+            .iter()
+            .map(|table| self.joins(table))
+            .collect::<Result<Vec<_>>>()
+            .map(joined)
     }
 
     fn joins(&mut self, table: &TableWithJoins) -> Result<String> {
@@ -58,7 +88,9 @@ impl Compiler<'_> {
             let right = self.scope().sources.len();
             let item = self.table_factor(&join.relation)?;
             let on = match constraint {
-                JoinConstraint::On(condition) if !kind.is_empty() => self.clause("ON", Some(condition))?,
+                JoinConstraint::On(condition) if !kind.is_empty() => {
+                    self.clause("ON", Some(condition))?
+                }
                 JoinConstraint::None if kind.is_empty() => String::new(),
                 _ => bail!(102, "Incorrect syntax near '{join}'."),
             };
@@ -86,11 +118,32 @@ impl Compiler<'_> {
 
     pub(super) fn named_relation(&mut self, factor: &TableFactor) -> Result<(String, Relation)> {
         match factor {
-            TableFactor::Derived { subquery, alias: Some(alias), lateral: false, .. } => Ok((alias.name.value.clone(), self.derived_table(subquery, alias)?)),
+            TableFactor::Derived {
+                subquery,
+                alias: Some(alias),
+                lateral: false,
+                ..
+            } => Ok((
+                alias.name.value.clone(),
+                self.derived_table(subquery, alias)?,
+            )),
             TableFactor::Derived { .. } => bail!(102, "Incorrect syntax near ')'."),
-            TableFactor::Table { name, alias, args, with_hints, sample: None, .. } => {
-                for hint in with_hints.iter().map(|hint| hint.to_string().to_ascii_uppercase()) {
-                    if !TABLE_HINTS.iter().any(|known| hint.split('(').next() == Some(known)) {
+            TableFactor::Table {
+                name,
+                alias,
+                args,
+                with_hints,
+                sample: None,
+                ..
+            } => {
+                for hint in with_hints
+                    .iter()
+                    .map(|hint| hint.to_string().to_ascii_uppercase())
+                {
+                    if !TABLE_HINTS
+                        .iter()
+                        .any(|known| hint.split('(').next() == Some(known))
+                    {
                         bail!(321, "\"{hint}\" is not a recognized table hints option.");
                     }
                 }
@@ -98,12 +151,25 @@ impl Compiler<'_> {
                 self.context.require_local(&name)?;
                 let relation = match args {
                     None => self.table_or_view(&name)?,
-                    Some(_) if alias.is_none() && name.object().eq_ignore_ascii_case("CHANGETABLE") => {
-                        bail!(22104, "A table returned by the CHANGETABLE function must be aliased.")
+                    Some(_)
+                        if alias.is_none() && name.object().eq_ignore_ascii_case("CHANGETABLE") =>
+                    {
+                        bail!(
+                            22104,
+                            "A table returned by the CHANGETABLE function must be aliased."
+                        )
                     }
-                    Some(arguments) => self.table_function(&name, &plain_arguments(&arguments.args)?)?,
+                    Some(arguments) => {
+                        self.table_function(&name, &plain_arguments(&arguments.args)?)?
+                    }
                 };
-                Ok((alias.as_ref().map_or(name.object(), |alias| &alias.name.value).into(), relation))
+                Ok((
+                    alias
+                        .as_ref()
+                        .map_or(name.object(), |alias| &alias.name.value)
+                        .into(),
+                    relation,
+                ))
             }
             _ => unsupported!("'{factor}' in FROM"),
         }
@@ -115,11 +181,14 @@ impl Compiler<'_> {
 
     fn table_or_view(&mut self, name: &Name) -> Result<Relation> {
         let collation = self.context.collation();
-        if let Some((_, relation)) = self.common_tables.iter().rfind(|(known, _)| name.schema().is_none() && collation.same_name(known, name.object())) {
+        if let Some((_, relation)) = self.common_tables.iter().rfind(|(known, _)| {
+            name.schema().is_none() && collation.same_name(known, name.object())
+        }) {
             return Ok(relation.clone());
         }
         if self.is_system(name) {
-            let view = views::system(name.object(), collation).ok_or_else(|| invalid_object(name))?;
+            let view =
+                views::system(name.object(), collation).ok_or_else(|| invalid_object(name))?;
             self.note_read("sys", view.name);
             return self.view(view);
         }
@@ -133,8 +202,16 @@ impl Compiler<'_> {
             TableKind::Generated => self.view(views::cdc_table(&table.name))?,
             TableKind::Captured => {
                 // The hint makes SQLite end its scan at the query's own upper bound, if it has one.
-                let sql = format!("(SELECT * FROM {} WHERE likelihood(c1 <= {}, 0.99))", table.stored(), literal(self.context.captured()));
-                Relation { sql, columns: stored_columns(&table.columns), table: None }
+                let sql = format!(
+                    "(SELECT * FROM {} WHERE likelihood(c1 <= {}, 0.99))",
+                    table.stored(),
+                    literal(self.context.captured())
+                );
+                Relation {
+                    sql,
+                    columns: stored_columns(&table.columns),
+                    table: None,
+                }
             }
         })
     }
@@ -149,11 +226,29 @@ impl Compiler<'_> {
         if self.state.options.isolation != Isolation::Snapshot {
             Ok(())
         } else if self.state.began_without_snapshot {
-            bail!(3951, "Transaction failed in database '{}' because the statement was run under snapshot isolation but the transaction did not start in snapshot isolation.", database.name)
+            bail!(
+                3951,
+                "Transaction failed in database '{}' because the statement was run under snapshot isolation but the transaction did not start in snapshot isolation.",
+                database.name
+            )
         } else if !database.settings.lock().allows_snapshot {
-            bail!(3952, "Snapshot isolation transaction failed accessing database '{}' because snapshot isolation is not allowed in this database.", database.name)
-        } else if database.catalog().tables.get(&table.id).is_some_and(|newest| newest.revision > table.revision) {
-            bail!(3961, "Snapshot isolation transaction failed in database '{}' because a concurrent DDL statement has modified '{}'.", database.name, table.name)
+            bail!(
+                3952,
+                "Snapshot isolation transaction failed accessing database '{}' because snapshot isolation is not allowed in this database.",
+                database.name
+            )
+        } else if database
+            .catalog()
+            .tables
+            .get(&table.id)
+            .is_some_and(|newest| newest.revision > table.revision)
+        {
+            bail!(
+                3961,
+                "Snapshot isolation transaction failed in database '{}' because a concurrent DDL statement has modified '{}'.",
+                database.name,
+                table.name
+            )
         } else {
             Ok(())
         }
@@ -161,7 +256,11 @@ impl Compiler<'_> {
 
     fn view(&mut self, view: &View) -> Result<Relation> {
         let columns = view.columns(self.context.collation());
-        Ok(Relation { sql: view.materialise(&self.context, self.store, &columns)?, columns: stored_columns(&columns), table: None })
+        Ok(Relation {
+            sql: view.materialise(&self.context, self.store, &columns)?,
+            columns: stored_columns(&columns),
+            table: None,
+        })
     }
 
     fn table_function(&mut self, name: &Name, arguments: &[&Expr]) -> Result<Relation> {
@@ -174,9 +273,16 @@ impl Compiler<'_> {
         }
         self.note_read(name.schema().unwrap_or("dbo"), name.object());
         match self.context.catalog().find(name) {
-            Some(Object::ChangeFunction { instance, net }) => self.captured_changes(instance, net, arguments),
-            Some(Object::Table(_)) => bail!(215, "Parameters supplied for object '{name}' which is not a function."),
-            None if self.is_system(name) && name.object() == views::LOG_STATS.name => self.view(&views::LOG_STATS),
+            Some(Object::ChangeFunction { instance, net }) => {
+                self.captured_changes(instance, net, arguments)
+            }
+            Some(Object::Table(_)) => bail!(
+                215,
+                "Parameters supplied for object '{name}' which is not a function."
+            ),
+            None if self.is_system(name) && name.object() == views::LOG_STATS.name => {
+                self.view(&views::LOG_STATS)
+            }
             None => Err(invalid_object(name)),
         }
     }
@@ -186,14 +292,24 @@ impl Compiler<'_> {
         if !ty.is_integer() || arguments.iter().any(Typed::can_be_null) {
             unsupported!("GENERATE_SERIES over anything but integer constants");
         }
-        let numbers = arguments.into_iter().map(|argument| Ok(self.evaluate(argument, Type::BigInt)?.int()));
+        let numbers = arguments
+            .into_iter()
+            .map(|argument| Ok(self.evaluate(argument, Type::BigInt)?.int()));
         let (start, stop, step) = match numbers.collect::<Result<Vec<_>>>()?[..] {
             [start, stop] => (start, stop, if start <= stop { 1 } else { -1 }),
             [start, stop, step] if step != 0 => (start, stop, step),
-            _ => bail!(4199, "The arguments of the generate_series function are invalid."),
+            _ => bail!(
+                4199,
+                "The arguments of the generate_series function are invalid."
+            ),
         };
         let within = format!("{} {stop}", if step > 0 { "<=" } else { ">=" });
-        let rows = format!("SELECT {start} WHERE {start} {within} UNION ALL SELECT n + {step} FROM series WHERE n + {step} {within}");
-        Ok(Relation::select(vec![("value".into(), Typed::column("n".into(), ty, false))], &format!("FROM (WITH RECURSIVE series(n) AS ({rows}) SELECT n FROM series)")))
+        let rows = format!(
+            "SELECT {start} WHERE {start} {within} UNION ALL SELECT n + {step} FROM series WHERE n + {step} {within}"
+        );
+        Ok(Relation::select(
+            vec![("value".into(), Typed::column("n".into(), ty, false))],
+            &format!("FROM (WITH RECURSIVE series(n) AS ({rows}) SELECT n FROM series)"),
+        ))
     }
 }

@@ -42,7 +42,12 @@ impl fmt::Display for Typed {
 
 impl Typed {
     pub fn constant(value: impl IntoValue, ty: Type) -> Self {
-        Self { code: Code::Constant(value.into_value()), ty, nullable: true, label: Label::Default }
+        Self {
+            code: Code::Constant(value.into_value()),
+            ty,
+            nullable: true,
+            label: Label::Default,
+        }
     }
 
     pub fn null() -> Self {
@@ -50,25 +55,47 @@ impl Typed {
     }
 
     pub fn sql(sql: String, ty: Type) -> Self {
-        Self { code: Code::Sql(sql), ty, nullable: true, label: Label::Default }
+        Self {
+            code: Code::Sql(sql),
+            ty,
+            nullable: true,
+            label: Label::Default,
+        }
     }
 
     pub fn column(sql: String, ty: Type, nullable: bool) -> Self {
-        Self { code: Code::Sql(sql), ty, nullable, label: Label::Column }
+        Self {
+            code: Code::Sql(sql),
+            ty,
+            nullable,
+            label: Label::Column,
+        }
     }
 
     /// The same type, read from somewhere else.
     pub fn moved(&self, sql: String) -> Self {
-        Self { code: Code::Sql(sql), ..*self }
+        Self {
+            code: Code::Sql(sql),
+            ..*self
+        }
     }
 
     pub fn never_null(self) -> Self {
-        Self { nullable: false, ..self }
+        Self {
+            nullable: false,
+            ..self
+        }
     }
 
     pub fn labelled_like(self, operands: &[Typed]) -> Self {
-        let labels = operands.iter().filter(|operand| operand.ty.collation().is_some()).map(|operand| operand.label);
-        Self { label: labels.max().unwrap_or(Label::Default), ..self }
+        let labels = operands
+            .iter()
+            .filter(|operand| operand.ty.collation().is_some())
+            .map(|operand| operand.label);
+        Self {
+            label: labels.max().unwrap_or(Label::Default),
+            ..self
+        }
     }
 
     pub fn as_constant(&self) -> Option<&Value> {
@@ -93,7 +120,11 @@ impl Typed {
     pub fn comparable(&self) -> Result<String> {
         match self.ty {
             Type::Variant => unsupported!("comparing sql_variant values"),
-            ty if !ty.is_comparable() => bail!(306, "The {} data type cannot be compared or sorted.", ty.name()),
+            ty if !ty.is_comparable() => bail!(
+                306,
+                "The {} data type cannot be compared or sorted.",
+                ty.name()
+            ),
             ty => Ok(format!("{self}{}", ty.sqlite_collation())),
         }
     }
@@ -101,23 +132,47 @@ impl Typed {
 
 /// The collation that wins among the operands that are text.
 pub fn common_collation(operands: &[Typed]) -> Result<Option<Collation>> {
-    let texts = || operands.iter().filter_map(|operand| Some((operand.label, operand.ty.collation()?)));
-    let Some((firmest, winner)) = texts().max_by_key(|(label, _)| *label) else { return Ok(None) };
-    match texts().find(|&(label, collation)| label == firmest && label != Label::Default && collation != winner) {
-        Some((_, rival)) => bail!(468, "Cannot resolve the collation conflict between \"{}\" and \"{}\".", winner.name(), rival.name()),
+    let texts = || {
+        operands
+            .iter()
+            .filter_map(|operand| Some((operand.label, operand.ty.collation()?)))
+    };
+    let Some((firmest, winner)) = texts().max_by_key(|(label, _)| *label) else {
+        return Ok(None);
+    };
+    match texts().find(|&(label, collation)| {
+        label == firmest && label != Label::Default && collation != winner
+    }) {
+        Some((_, rival)) => bail!(
+            468,
+            "Cannot resolve the collation conflict between \"{}\" and \"{}\".",
+            winner.name(),
+            rival.name()
+        ),
         None => Ok(Some(winner)),
     }
 }
 
 /// The type that the branches of a CASE or UNION, or the sides of a comparison, are converted to.
 pub fn common_type(operands: &[Typed]) -> Result<Type> {
-    let ty = operands.iter().map(|operand| operand.ty).fold(Type::Null, wider_type);
-    Ok(if ty.collation().is_some() { common_collation(operands)?.map_or(ty, |collation| ty.collated(collation)) } else { ty })
+    let ty = operands
+        .iter()
+        .map(|operand| operand.ty)
+        .fold(Type::Null, wider_type);
+    Ok(if ty.collation().is_some() {
+        common_collation(operands)?.map_or(ty, |collation| ty.collated(collation))
+    } else {
+        ty
+    })
 }
 
 /// `Var(length)`, or `Max` beyond what a row can hold.
 pub fn size_for(length: usize, unicode: bool) -> Size {
-    if length > if unicode { 4000 } else { 8000 } { Size::Max } else { Size::Var(length.max(1) as u16) }
+    if length > if unicode { 4000 } else { 8000 } {
+        Size::Max
+    } else {
+        Size::Var(length.max(1) as u16)
+    }
 }
 
 fn wider_size(a: Size, b: Size, unicode: bool) -> Size {
@@ -130,19 +185,38 @@ fn wider_size(a: Size, b: Size, unicode: bool) -> Size {
 }
 
 fn wider_type(a: Type, b: Type) -> Type {
-    let (high, low) = if a.precedence() >= b.precedence() { (a, b) } else { (b, a) };
+    let (high, low) = if a.precedence() >= b.precedence() {
+        (a, b)
+    } else {
+        (b, a)
+    };
     let low_scale = match low {
         Type::Time(scale) | Type::DateTime2(scale) | Type::DateTimeOffset(scale) => scale,
         Type::DateTime => 7,
         _ => 0,
     };
     match (high, low, low.exact_digits()) {
-        (Type::Text(a), Type::Text(b), _) => Type::Text(TextType { size: wider_size(a.size, b.size, a.unicode), ..a }),
+        (Type::Text(a), Type::Text(b), _) => Type::Text(TextType {
+            size: wider_size(a.size, b.size, a.unicode),
+            ..a
+        }),
         (Type::Binary(a), Type::Binary(b), _) => Type::Binary(wider_size(a, b, false)),
-        (Type::Decimal { precision, scale, numeric }, _, Some((other_precision, other_scale))) => {
+        (
+            Type::Decimal {
+                precision,
+                scale,
+                numeric,
+            },
+            _,
+            Some((other_precision, other_scale)),
+        ) => {
             let whole = (precision - scale).max(other_precision - other_scale);
             let scale = scale.max(other_scale).min(38 - whole);
-            Type::Decimal { precision: whole + scale, scale, numeric }
+            Type::Decimal {
+                precision: whole + scale,
+                scale,
+                numeric,
+            }
         }
         (Type::Time(scale), ..) => Type::Time(scale.max(low_scale)),
         (Type::DateTime2(scale), ..) => Type::DateTime2(scale.max(low_scale)),

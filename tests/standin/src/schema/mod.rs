@@ -38,8 +38,20 @@ pub struct Editor<'a> {
 
 impl<'a> Editor<'a> {
     pub fn new(context: Rc<Context>, state: &'a State, store: &'a Store) -> Self {
-        let (snapshot, temporaries, now) = (context.snapshot.clone(), context.temporaries.clone(), context.server.datetime());
-        Self { context, state, store, snapshot, temporaries, is_captured: false, now }
+        let (snapshot, temporaries, now) = (
+            context.snapshot.clone(),
+            context.temporaries.clone(),
+            context.server.datetime(),
+        );
+        Self {
+            context,
+            state,
+            store,
+            snapshot,
+            temporaries,
+            is_captured: false,
+            now,
+        }
     }
 
     pub fn define(&mut self, definition: &Definition, text: &str) -> Result<()> {
@@ -51,7 +63,9 @@ impl<'a> Editor<'a> {
             Definition::CreateType(name, base) => self.create_type(name, base),
             Definition::CreateTable(name, elements) => self.create_table(name, elements),
             Definition::AlterTable(name, alteration) => self.alter_table(name, alteration, text),
-            Definition::DropTables { names, if_exists } => names.iter().try_for_each(|name| self.drop_table(name, *if_exists)),
+            Definition::DropTables { names, if_exists } => names
+                .iter()
+                .try_for_each(|name| self.drop_table(name, *if_exists)),
             Definition::Truncate(name) => self.truncate(name),
             Definition::CreateIndex(name, index) => {
                 let mut table = self.alterable(name, 1088)?;
@@ -83,7 +97,11 @@ impl<'a> Editor<'a> {
 
     fn require(&self, permission: &str, within: &[Securable]) -> Result<()> {
         if !self.context.rights.has(permission, within) {
-            bail!(262, "{permission} permission denied in database '{}'.", self.context.database.name);
+            bail!(
+                262,
+                "{permission} permission denied in database '{}'.",
+                self.context.database.name
+            );
         }
         Ok(())
     }
@@ -91,23 +109,43 @@ impl<'a> Editor<'a> {
     /// The schema for a new object.
     fn schema_for(&self, name: &Name) -> Result<i32> {
         self.context.require_local(name)?;
-        let schema = self.context.catalog().schema_of(name).filter(|&id| self.context.rights.has("ALTER", &[Securable::Schema(id)]));
+        let schema = self
+            .context
+            .catalog()
+            .schema_of(name)
+            .filter(|&id| self.context.rights.has("ALTER", &[Securable::Schema(id)]));
         schema.ok_or_else(|| error!(2760, "The specified schema name \"{}\" either does not exist or you do not have permission to use it.", name.schema().unwrap_or("dbo")))
     }
 
     /// A copy of a table, for [`Editor::replace`]. Each statement has its own number for a miss.
     fn alterable(&self, name: &Name, missing: u32) -> Result<Table> {
         self.context.require_local(name)?;
-        match self.context.table(name).ok().filter(|table| self.context.rights.has_on("ALTER", table)) {
-            Some(table) if matches!(table.kind, TableKind::User | TableKind::Temporary) => Ok(Table { revision: table.revision + 1, ..Table::clone(&table) }),
+        match self
+            .context
+            .table(name)
+            .ok()
+            .filter(|table| self.context.rights.has_on("ALTER", table))
+        {
+            Some(table) if matches!(table.kind, TableKind::User | TableKind::Temporary) => {
+                Ok(Table {
+                    revision: table.revision + 1,
+                    ..Table::clone(&table)
+                })
+            }
             Some(_) => unsupported!("changing CDC's own tables"),
-            None => bail!(missing, "Cannot find the object \"{name}\" because it does not exist or you do not have permissions."),
+            None => bail!(
+                missing,
+                "Cannot find the object \"{name}\" because it does not exist or you do not have permissions."
+            ),
         }
     }
 
     fn replace(&mut self, table: Table) {
         // datetime's steps are so coarse that two statements could share one.
-        let table = Arc::new(Table { modified: self.now.max(table.modified + 1), ..table });
+        let table = Arc::new(Table {
+            modified: self.now.max(table.modified + 1),
+            ..table
+        });
         if table.kind == TableKind::Temporary {
             self.temporaries.insert(table.name.to_lowercase(), table);
         } else {
@@ -116,7 +154,10 @@ impl<'a> Editor<'a> {
     }
 
     fn has_rows(&self, table: &Table, filter: &str) -> Result<bool> {
-        let found = self.store.scalar(&format!("SELECT 1 FROM {} WHERE {filter} LIMIT 1", table.stored()), &[])?;
+        let found = self.store.scalar(
+            &format!("SELECT 1 FROM {} WHERE {filter} LIMIT 1", table.stored()),
+            &[],
+        )?;
         Ok(found != crate::types::Value::Null)
     }
 
@@ -124,11 +165,23 @@ impl<'a> Editor<'a> {
         let (schema, collation) = (self.schema_for(name)?, self.context.collation());
         let ty = crate::types::Type::declared(&base.declaration, 1, collation)?;
         let aliases = &mut self.catalog().aliases;
-        if aliases.iter().any(|alias| alias.schema == schema && collation.same_name(&alias.name, name.object())) {
-            bail!(219, "The type '{name}' already exists, or you do not have permission to create it.");
+        if aliases
+            .iter()
+            .any(|alias| alias.schema == schema && collation.same_name(&alias.name, name.object()))
+        {
+            bail!(
+                219,
+                "The type '{name}' already exists, or you do not have permission to create it."
+            );
         }
         let id = FIRST_ALIAS + aliases.len() as i64;
-        aliases.push(Alias { id, schema, name: name.object().into(), ty, nullable: base.nullable.unwrap_or(true) });
+        aliases.push(Alias {
+            id,
+            schema,
+            name: name.object().into(),
+            ty,
+            nullable: base.nullable.unwrap_or(true),
+        });
         Ok(())
     }
 }

@@ -7,40 +7,77 @@ use crate::server::MASTER;
 use crate::syntax::ast::{SecurableName, SecurityChange};
 
 fn not_found(kind: &str, name: impl std::fmt::Display) -> SqlError {
-    error!(15151, "Cannot find the {kind} '{name}', because it does not exist or you do not have permission.")
+    error!(
+        15151,
+        "Cannot find the {kind} '{name}', because it does not exist or you do not have permission."
+    )
 }
 
 impl Editor<'_> {
     pub fn secure(&mut self, change: &SecurityChange) -> Result<()> {
         if !self.context.rights.is_owner() {
-            bail!(15247, "User does not have permission to perform this action.");
+            bail!(
+                15247,
+                "User does not have permission to perform this action."
+            );
         }
         match change {
             SecurityChange::CreateUser { name, login } => {
-                let account = self.context.server.account(login).ok_or_else(|| error!(15007, "'{login}' is not a valid login or you do not have permission."))?;
+                let account = self.context.server.account(login).ok_or_else(|| {
+                    error!(
+                        15007,
+                        "'{login}' is not a valid login or you do not have permission."
+                    )
+                })?;
                 self.add_principal(name, Some(account.name))
             }
             SecurityChange::CreateRole(name) => self.add_principal(name, None),
             SecurityChange::DropPrincipal(name) => {
                 let name = self.principal(name)?;
                 let security = &mut self.catalog().security;
-                security.principals.retain(|principal| principal.name != name);
-                security.principals.iter_mut().for_each(|principal| principal.roles.retain(|role| *role != name));
+                security
+                    .principals
+                    .retain(|principal| principal.name != name);
+                security
+                    .principals
+                    .iter_mut()
+                    .for_each(|principal| principal.roles.retain(|role| *role != name));
                 security.grants.retain(|grant| grant.grantee != name);
                 Ok(())
             }
-            SecurityChange::Membership { role, member, joins } => {
+            SecurityChange::Membership {
+                role,
+                member,
+                joins,
+            } => {
                 let (role, member) = (self.principal(role)?, self.principal(member)?);
-                for principal in self.catalog().security.principals.iter_mut().filter(|principal| principal.name == member) {
+                for principal in self
+                    .catalog()
+                    .security
+                    .principals
+                    .iter_mut()
+                    .filter(|principal| principal.name == member)
+                {
                     principal.roles.retain(|known| *known != role);
                     principal.roles.extend(joins.then(|| role.clone()));
                 }
                 Ok(())
             }
-            SecurityChange::Permit { granted, permissions, on, grantees } => {
+            SecurityChange::Permit {
+                granted,
+                permissions,
+                on,
+                grantees,
+            } => {
                 let on = self.securable(on)?;
-                let mut pairs = grantees.iter().flat_map(|grantee| permissions.iter().map(move |permission| (grantee, permission)));
-                pairs.try_for_each(|(grantee, permission)| self.permit(grantee, permission, on, *granted))
+                let mut pairs = grantees.iter().flat_map(|grantee| {
+                    permissions
+                        .iter()
+                        .map(move |permission| (grantee, permission))
+                });
+                pairs.try_for_each(|(grantee, permission)| {
+                    self.permit(grantee, permission, on, *granted)
+                })
             }
         }
     }
@@ -48,14 +85,23 @@ impl Editor<'_> {
     /// The name as it was created.
     fn principal(&self, name: &str) -> Result<String> {
         let principal = self.context.catalog().security.principal(name);
-        principal.map(|principal| principal.name.clone()).ok_or_else(|| not_found("user or role", name))
+        principal
+            .map(|principal| principal.name.clone())
+            .ok_or_else(|| not_found("user or role", name))
     }
 
     fn add_principal(&mut self, name: &str, login: Option<String>) -> Result<()> {
         if self.principal(name).is_ok() {
-            bail!(15023, "User, group, or role '{name}' already exists in the current database.");
+            bail!(
+                15023,
+                "User, group, or role '{name}' already exists in the current database."
+            );
         }
-        self.catalog().security.principals.push(Principal { name: name.into(), login, roles: Vec::new() });
+        self.catalog().security.principals.push(Principal {
+            name: name.into(),
+            login,
+            roles: Vec::new(),
+        });
         Ok(())
     }
 
@@ -63,22 +109,46 @@ impl Editor<'_> {
         let catalog = self.context.catalog();
         match name {
             SecurableName::Database => Ok(Securable::Database),
-            SecurableName::Schema(name) => catalog.schema_id(name).map(Securable::Schema).ok_or_else(|| not_found("schema", name)),
-            SecurableName::Object(name) => catalog.find(name).map(|object| Securable::Object(object.id())).ok_or_else(|| not_found("object", name)),
+            SecurableName::Schema(name) => catalog
+                .schema_id(name)
+                .map(Securable::Schema)
+                .ok_or_else(|| not_found("schema", name)),
+            SecurableName::Object(name) => catalog
+                .find(name)
+                .map(|object| Securable::Object(object.id()))
+                .ok_or_else(|| not_found("object", name)),
         }
     }
 
-    fn permit(&mut self, grantee: &str, permission: &str, on: Securable, granted: Option<bool>) -> Result<()> {
+    fn permit(
+        &mut self,
+        grantee: &str,
+        permission: &str,
+        on: Securable,
+        granted: Option<bool>,
+    ) -> Result<()> {
         if permission == VIEW_SERVER_STATE {
             if !self.context.database.is_named(MASTER) {
-                bail!(4621, "Permissions at the server scope can only be granted when the current database is master");
+                bail!(
+                    4621,
+                    "Permissions at the server scope can only be granted when the current database is master"
+                );
             }
-            return self.context.server.change_account(grantee, |account| account.views_server_state = granted == Some(true));
+            return self.context.server.change_account(grantee, |account| {
+                account.views_server_state = granted == Some(true)
+            });
         }
         let grantee = self.principal(grantee)?;
         let grants = &mut self.catalog().security.grants;
-        grants.retain(|grant| grant.grantee != grantee || grant.permission != permission || grant.on != on);
-        grants.extend(granted.map(|granted| Grant { grantee, permission: permission.into(), on, granted }));
+        grants.retain(|grant| {
+            grant.grantee != grantee || grant.permission != permission || grant.on != on
+        });
+        grants.extend(granted.map(|granted| Grant {
+            grantee,
+            permission: permission.into(),
+            on,
+            granted,
+        }));
         Ok(())
     }
 }

@@ -16,13 +16,28 @@ impl Editor<'_> {
             match self.temporaries.contains_key(&name.object().to_lowercase()) {
                 // A DECLARE that a loop comes to again.
                 true if name.object().starts_with('@') => return Ok(()),
-                true => bail!(2714, "There is already an object named '{name}' in the database."),
-                false => Table::new(self.context.server.next_serial(), DBO, name.object(), TableKind::Temporary, self.now),
+                true => bail!(
+                    2714,
+                    "There is already an object named '{name}' in the database."
+                ),
+                false => Table::new(
+                    self.context.server.next_serial(),
+                    DBO,
+                    name.object(),
+                    TableKind::Temporary,
+                    self.now,
+                ),
             }
         } else {
             self.require("CREATE TABLE", &[])?;
             let schema = self.schema_for(name)?;
-            Table::new(self.catalog().next_id(), schema, name.object(), TableKind::User, self.now)
+            Table::new(
+                self.catalog().next_id(),
+                schema,
+                name.object(),
+                TableKind::User,
+                self.now,
+            )
         };
         self.add_columns(&mut table, elements)?;
         layout::create_table(self.store, &table)?;
@@ -37,13 +52,20 @@ impl Editor<'_> {
     /// Adds them to the catalog's side of `table` only.
     pub(super) fn add_columns(&self, table: &mut Table, elements: &Elements) -> Result<()> {
         let collation = self.context.collation();
-        let primary_keys = elements.indexes.iter().filter(|index| index.kind == IndexKind::PrimaryKey);
+        let primary_keys = elements
+            .indexes
+            .iter()
+            .filter(|index| index.kind == IndexKind::PrimaryKey);
         let key: Vec<_> = primary_keys.flat_map(|index| &index.keys).collect();
         let first = table.columns.len();
         for definition in &elements.columns {
             let name = &definition.name;
             if table.position(name, collation).is_ok() {
-                bail!(2705, "Column names in each table must be unique. Column name '{name}' in table '{}' is specified more than once.", table.name);
+                bail!(
+                    2705,
+                    "Column names in each table must be unique. Column name '{name}' in table '{}' is specified more than once.",
+                    table.name
+                );
             }
             let mut column = self.column(definition)?;
             let is_key = key.iter().any(|(part, _)| collation.same_name(part, name));
@@ -52,14 +74,31 @@ impl Editor<'_> {
         }
         for (at, definition) in (first..).zip(&elements.columns) {
             if let Some(formula) = &definition.computed {
-                table.columns[at].ty = self.compiler().over_columns(table, Column::stored, formula)?.ty;
+                table.columns[at].ty = self
+                    .compiler()
+                    .over_columns(table, Column::stored, formula)?
+                    .ty;
             }
         }
-        if table.columns.iter().filter(|column| column.identity.is_some()).count() > 1 {
-            bail!(2744, "Multiple identity columns specified for table '{}'.", table.name);
+        if table
+            .columns
+            .iter()
+            .filter(|column| column.identity.is_some())
+            .count()
+            > 1
+        {
+            bail!(
+                2744,
+                "Multiple identity columns specified for table '{}'.",
+                table.name
+            );
         }
         if table.columns.len() > 1024 {
-            bail!(1702, "Table '{}' exceeds the maximum of 1024 columns.", table.name);
+            bail!(
+                1702,
+                "Table '{}' exceeds the maximum of 1024 columns.",
+                table.name
+            );
         }
         Ok(())
     }
@@ -68,23 +107,41 @@ impl Editor<'_> {
     pub(super) fn column(&self, definition: &ColumnDefinition) -> Result<Column> {
         let (catalog, name) = (self.context.catalog(), &definition.name);
         let alias = catalog.alias(&definition.declaration);
-        let mut ty = if definition.computed.is_some() { Type::Null } else { catalog.resolve_type(&definition.declaration, 1)? };
+        let mut ty = if definition.computed.is_some() {
+            Type::Null
+        } else {
+            catalog.resolve_type(&definition.declaration, 1)?
+        };
         if let Some(collation) = &definition.collation {
             if ty.collation().is_none() {
-                bail!(447, "Expression type {} is invalid for COLLATE clause.", ty.name());
+                bail!(
+                    447,
+                    "Expression type {} is invalid for COLLATE clause.",
+                    ty.name()
+                );
             }
             ty = ty.collated(self.context.collation_named(collation)?);
         }
-        if definition.identity.is_some() && (ty == Type::Bit || ty.exact_digits().is_none_or(|(_, scale)| scale > 0)) {
-            bail!(2749, "Identity column '{name}' must be of an integer type, or a decimal with a scale of 0.");
+        if definition.identity.is_some()
+            && (ty == Type::Bit || ty.exact_digits().is_none_or(|(_, scale)| scale > 0))
+        {
+            bail!(
+                2749,
+                "Identity column '{name}' must be of an integer type, or a decimal with a scale of 0."
+            );
         }
         if let Some(default) = &definition.default {
             convert::check(self.compiler().scalar(default)?.ty, ty, Conversion::Storing)?;
         }
         let is_sysname = definition.declaration.eq_ignore_ascii_case("sysname");
-        let may_be_null = definition.identity.is_none() && ty != Type::RowVersion && !is_sysname && alias.is_none_or(|alias| alias.nullable);
+        let may_be_null = definition.identity.is_none()
+            && ty != Type::RowVersion
+            && !is_sysname
+            && alias.is_none_or(|alias| alias.nullable);
         Ok(Column {
-            alias: alias.map(|alias| alias.id).or(is_sysname.then_some(super::FIRST_ALIAS - 1)),
+            alias: alias
+                .map(|alias| alias.id)
+                .or(is_sysname.then_some(super::FIRST_ALIAS - 1)),
             identity: definition.identity,
             default: definition.default.clone().map(Arc::new),
             default_name: definition.default_name.clone(),
@@ -96,65 +153,145 @@ impl Editor<'_> {
 
     /// An index that asks to be clustered goes first, since a primary key is so only by default.
     pub(super) fn add_indexes(&self, table: &mut Table, elements: &Elements) -> Result<()> {
-        let (clustered, others): (Vec<_>, Vec<_>) = elements.indexes.iter().partition(|index| index.clustered == Some(true));
-        clustered.into_iter().chain(others).try_for_each(|index| self.add_index(table, index))
+        let (clustered, others): (Vec<_>, Vec<_>) = elements
+            .indexes
+            .iter()
+            .partition(|index| index.clustered == Some(true));
+        clustered
+            .into_iter()
+            .chain(others)
+            .try_for_each(|index| self.add_index(table, index))
     }
 
     pub(super) fn add_index(&self, table: &mut Table, definition: &IndexDefinition) -> Result<()> {
         let (collation, kind, owner) = (self.context.collation(), definition.kind, &table.name);
         let column = |name: &String| match table.position(name, collation) {
             Ok(at) => Ok(&table.columns[at]),
-            Err(_) => bail!(1911, "Column name '{name}' does not exist in the target table or view."),
+            Err(_) => bail!(
+                1911,
+                "Column name '{name}' does not exist in the target table or view."
+            ),
         };
         let mut keys = Vec::new();
         for (name, descends) in &definition.keys {
             let column = column(name)?;
             if !column.ty.is_comparable() || column.ty.size() == Some(Size::Max) {
-                bail!(1919, "Column '{name}' in table '{owner}' is of a type that is invalid for use as a key column in an index.");
+                bail!(
+                    1919,
+                    "Column '{name}' in table '{owner}' is of a type that is invalid for use as a key column in an index."
+                );
             }
             if column.nullable && kind == IndexKind::PrimaryKey {
-                bail!(8111, "Cannot define PRIMARY KEY constraint on nullable column in table '{owner}'.");
+                bail!(
+                    8111,
+                    "Cannot define PRIMARY KEY constraint on nullable column in table '{owner}'."
+                );
             }
             keys.push((column.id, *descends));
         }
         if kind == IndexKind::PrimaryKey && table.primary_key().is_some() {
-            bail!(1779, "Table '{owner}' already has a primary key defined on it.");
+            bail!(
+                1779,
+                "Table '{owner}' already has a primary key defined on it."
+            );
         }
         let is_heap = table.indexes.iter().all(|index| index.id != 1);
-        let id = match definition.clustered.unwrap_or(is_heap && kind == IndexKind::PrimaryKey) {
+        let id = match definition
+            .clustered
+            .unwrap_or(is_heap && kind == IndexKind::PrimaryKey)
+        {
             true if is_heap => 1,
-            true => bail!(1902, "Cannot create more than one clustered index on table '{owner}'."),
+            true => bail!(
+                1902,
+                "Cannot create more than one clustered index on table '{owner}'."
+            ),
             false => table.indexes.iter().map(|index| index.id).fold(1, i32::max) + 1,
         };
-        let prefix = if kind == IndexKind::PrimaryKey { "PK" } else { "UQ" };
-        let name = definition.name.clone().unwrap_or_else(|| format!("{prefix}__{owner:.8}__{:08X}{id:08X}", table.id));
-        if table.indexes.iter().any(|index| collation.same_name(&index.name, &name)) {
-            bail!(1913, "An index with name '{name}' already exists on table '{owner}'.");
+        let prefix = if kind == IndexKind::PrimaryKey {
+            "PK"
+        } else {
+            "UQ"
+        };
+        let name = definition
+            .name
+            .clone()
+            .unwrap_or_else(|| format!("{prefix}__{owner:.8}__{:08X}{id:08X}", table.id));
+        if table
+            .indexes
+            .iter()
+            .any(|index| collation.same_name(&index.name, &name))
+        {
+            bail!(
+                1913,
+                "An index with name '{name}' already exists on table '{owner}'."
+            );
         }
-        let included = definition.included.iter().map(|name| Ok(column(name)?.id)).collect::<Result<_>>()?;
-        let not_null = definition.not_null.as_ref().map(column).transpose()?.map(|column| column.id);
-        let index = Index { id, name, kind, keys, included, not_null };
+        let included = definition
+            .included
+            .iter()
+            .map(|name| Ok(column(name)?.id))
+            .collect::<Result<_>>()?;
+        let not_null = definition
+            .not_null
+            .as_ref()
+            .map(column)
+            .transpose()?
+            .map(|column| column.id);
+        let index = Index {
+            id,
+            name,
+            kind,
+            keys,
+            included,
+            not_null,
+        };
         layout::create_index(self.store, table, &index).map_err(|error| match error.number {
-            2627 => error!(1505, "The index '{}' cannot be created because '{owner}' has a duplicate key.", index.name),
+            2627 => error!(
+                1505,
+                "The index '{}' cannot be created because '{owner}' has a duplicate key.",
+                index.name
+            ),
             _ => error,
         })?;
         table.indexes.push(index);
         Ok(())
     }
 
-    pub(super) fn drop_index(&self, table: &mut Table, name: &str, as_constraint: bool) -> Result<()> {
+    pub(super) fn drop_index(
+        &self,
+        table: &mut Table,
+        name: &str,
+        as_constraint: bool,
+    ) -> Result<()> {
         let collation = self.context.collation();
-        let at = table.indexes.iter().position(|index| collation.same_name(&index.name, name));
+        let at = table
+            .indexes
+            .iter()
+            .position(|index| collation.same_name(&index.name, name));
         let index = match at.map(|at| table.indexes.remove(at)) {
             Some(index) if index.is_constraint() == as_constraint => index,
             _ if as_constraint => bail!(3728, "'{name}' is not a constraint."),
-            Some(_) => bail!(3723, "An explicit DROP INDEX is not allowed on index '{name}'. It is being used for constraint enforcement."),
-            None => bail!(3701, "Cannot drop the index '{name}', because it does not exist or you do not have permission."),
+            Some(_) => bail!(
+                3723,
+                "An explicit DROP INDEX is not allowed on index '{name}'. It is being used for constraint enforcement."
+            ),
+            None => bail!(
+                3701,
+                "Cannot drop the index '{name}', because it does not exist or you do not have permission."
+            ),
         };
         if index.kind == IndexKind::PrimaryKey && table.tracking.is_some() {
-            bail!(3735, "The primary key constraint '{name}' cannot be dropped because change tracking is enabled on the table.");
+            bail!(
+                3735,
+                "The primary key constraint '{name}' cannot be dropped because change tracking is enabled on the table."
+            );
         }
-        if self.context.catalog().instances_of(table.id).any(|instance| instance.index.as_ref() == Some(&index.name)) {
+        if self
+            .context
+            .catalog()
+            .instances_of(table.id)
+            .any(|instance| instance.index.as_ref() == Some(&index.name))
+        {
             unsupported!("dropping the index that a capture instance uses");
         }
         layout::drop_index(self.store, table, &index)
@@ -180,8 +317,17 @@ impl Editor<'_> {
     /// It takes no Change Tracking version, so a reader that has caught up still looks valid.
     pub(super) fn truncate(&mut self, name: &Name) -> Result<()> {
         let mut table = self.alterable(name, 4701)?;
-        if self.context.catalog().instances_of(table.id).next().is_some() {
-            bail!(4711, "Cannot truncate table '{name}' because it is published for replication or enabled for Change Data Capture.");
+        if self
+            .context
+            .catalog()
+            .instances_of(table.id)
+            .next()
+            .is_some()
+        {
+            bail!(
+                4711,
+                "Cannot truncate table '{name}' because it is published for replication or enabled for Change Data Capture."
+            );
         }
         self.store.run(&format!("DELETE FROM {}", table.stored()))?;
         self.context.database.identities.lock().remove(&table.id);

@@ -48,7 +48,8 @@ impl Connection {
 impl Connections {
     pub fn admit(self: &Arc<Self>, socket: &TcpStream) -> io::Result<Ticket> {
         let mut open = self.open.lock();
-        let spid = (FIRST_SPID..=u16::MAX).find(|&spid| open.iter().all(|other| other.spid != spid));
+        let spid =
+            (FIRST_SPID..=u16::MAX).find(|&spid| open.iter().all(|other| other.spid != spid));
         let connection = Arc::new(Connection {
             spid: spid.ok_or(io::ErrorKind::QuotaExceeded)?,
             killed: Arc::default(),
@@ -56,7 +57,10 @@ impl Connections {
             socket: socket.try_clone()?,
         });
         open.push(connection.clone());
-        Ok(Ticket { connection, connections: self.clone() })
+        Ok(Ticket {
+            connection,
+            connections: self.clone(),
+        })
     }
 
     pub fn any(&self, wanted: impl Fn(&Connection) -> bool) -> bool {
@@ -66,16 +70,26 @@ impl Connections {
     /// Returns once the victims have rolled back.
     pub fn kill(&self, wanted: impl Fn(&Connection) -> bool) {
         let mut open = self.open.lock();
-        let victims: Vec<_> = open.iter().filter(|connection| wanted(connection)).cloned().collect();
+        let victims: Vec<_> = open
+            .iter()
+            .filter(|connection| wanted(connection))
+            .cloned()
+            .collect();
         victims.iter().for_each(|victim| victim.close());
-        self.closed.wait_while(&mut open, |open| open.iter().any(|connection| victims.iter().any(|victim| Arc::ptr_eq(victim, connection))));
+        self.closed.wait_while(&mut open, |open| {
+            open.iter()
+                .any(|connection| victims.iter().any(|victim| Arc::ptr_eq(victim, connection)))
+        });
     }
 }
 
 impl Drop for Ticket {
     fn drop(&mut self) {
         self.connection.close();
-        self.connections.open.lock().retain(|other| !Arc::ptr_eq(other, &self.connection));
+        self.connections
+            .open
+            .lock()
+            .retain(|other| !Arc::ptr_eq(other, &self.connection));
         self.connections.closed.notify_all();
     }
 }

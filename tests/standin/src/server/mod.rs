@@ -1,6 +1,7 @@
 //! What all connections share.
 
 pub mod connections;
+mod databases;
 
 use std::collections::HashMap;
 use std::io;
@@ -16,14 +17,13 @@ use crate::catalog::security::Account;
 use crate::error::Result;
 use crate::faults::Faults;
 use crate::journal::Journal;
-use crate::storage::{Database, Settings, Snapshot};
+use crate::storage::Database;
 use crate::types::temporal::Moment;
 use crate::types::{Collation, Payload, Type};
 use connections::Connections;
+use databases::Backup;
 
 pub const MASTER: &str = "master";
-/// The ids below belong to the system databases.
-const FIRST_USER_DATABASE: i32 = 5;
 
 pub struct Server {
     pub options: Options,
@@ -33,7 +33,7 @@ pub struct Server {
     pub databases: Mutex<Vec<Arc<Database>>>,
     pub accounts: Mutex<Vec<Account>>,
     /// By device name. No file is written where a client asks for one.
-    pub backups: Mutex<HashMap<String, Backup>>,
+    backups: Mutex<HashMap<String, Backup>>,
     /// `max text repl size`, in bytes; -1 for no limit.
     pub replicated_text_limit: AtomicI64,
     utc_offset: AtomicI16,
@@ -43,19 +43,14 @@ pub struct Server {
     directory: TempDir,
 }
 
-#[derive(Clone)]
-pub struct Backup {
-    pub database: String,
-    pub path: PathBuf,
-    pub settings: Settings,
-    pub snapshot: Snapshot,
-    pub identities: HashMap<i32, i64>,
-    pub row_version: u64,
-}
-
 impl Server {
     pub fn new(options: Options) -> io::Result<Self> {
-        let administrator = Account { name: options.user.clone(), password: options.password.clone(), is_sysadmin: true, views_server_state: true };
+        let administrator = Account {
+            name: options.user.clone(),
+            password: options.password.clone(),
+            is_sysadmin: true,
+            views_server_state: true,
+        };
         let server = Self {
             faults: Faults::default(),
             journal: Journal::default(),
@@ -72,7 +67,9 @@ impl Server {
             options,
         };
         for name in [MASTER, &server.options.database] {
-            server.create_database(name, Collation::server()).map_err(io::Error::other)?;
+            server
+                .create_database(name, Collation::server())
+                .map_err(io::Error::other)?;
         }
         Ok(server)
     }
@@ -83,32 +80,24 @@ impl Server {
     }
 
     pub fn new_file(&self) -> PathBuf {
-        self.directory.path().join(format!("{}.sqlite", self.next_serial()))
-    }
-
-    pub fn create_database(&self, name: &str, collation: Collation) -> Result<()> {
-        let mut databases = self.databases.lock();
-        if databases.iter().any(|database| database.is_named(name)) {
-            bail!(1801, "Database '{name}' already exists. Choose a different database name.");
-        }
-        let id = databases.last().map_or(1, |last| FIRST_USER_DATABASE.max(last.id + 1));
-        let database = Database::open(id, name, self.new_file(), Settings::new(self.datetime()), Snapshot::empty(collation))?;
-        databases.push(Arc::new(database));
-        Ok(())
-    }
-
-    pub fn database(&self, name: &str) -> Result<Arc<Database>> {
-        let found = self.databases.lock().iter().find(|database| database.is_named(name)).cloned();
-        found.ok_or_else(|| error!(911, "Database '{name}' does not exist. Make sure that the name is entered correctly."))
+        self.directory
+            .path()
+            .join(format!("{}.sqlite", self.next_serial()))
     }
 
     pub fn account(&self, name: &str) -> Option<Account> {
-        self.accounts.lock().iter().find(|account| account.name.eq_ignore_ascii_case(name)).cloned()
+        self.accounts
+            .lock()
+            .iter()
+            .find(|account| account.name.eq_ignore_ascii_case(name))
+            .cloned()
     }
 
     pub fn change_account(&self, name: &str, change: impl FnOnce(&mut Account)) -> Result<()> {
         let mut accounts = self.accounts.lock();
-        let account = accounts.iter_mut().find(|account| account.name.eq_ignore_ascii_case(name));
+        let account = accounts
+            .iter_mut()
+            .find(|account| account.name.eq_ignore_ascii_case(name));
         account.map(change).ok_or_else(|| error!(15151, "Cannot find the login '{name}', because it does not exist or you do not have permission."))
     }
 
@@ -122,7 +111,10 @@ impl Server {
 
     /// The local time as a stored datetime.
     pub fn datetime(&self) -> i64 {
-        self.now().store(Type::DateTime).expect("the present is a datetime").int()
+        self.now()
+            .store(Type::DateTime)
+            .expect("the present is a datetime")
+            .int()
     }
 
     pub fn stop(&self) {
@@ -138,15 +130,28 @@ impl Server {
     pub fn run_capture_jobs(&self) {
         while !self.has_stopped() {
             let databases = self.databases.lock().clone();
-            for database in databases.iter().filter(|database| database.settings.lock().is_writable()) {
+            for database in databases
+                .iter()
+                .filter(|database| database.settings.lock().is_writable())
+            {
                 let mut job = database.job.lock();
-                if job.running && let Err(error) = database.scan(&mut job, self.datetime(), self.options.idle_interval) {
-                    eprintln!("the stand-in's capture job for {} stopped: {error}", database.name);
+                if job.running
+                    && let Err(error) =
+                        database.scan(&mut job, self.datetime(), self.options.idle_interval)
+                {
+                    eprintln!(
+                        "the stand-in's capture job for {} stopped: {error}",
+                        database.name
+                    );
                     job.running = false;
                 }
             }
             drop(databases);
-            self.stopping.wait_while_for(&mut self.stopped.lock(), |stopped| !*stopped, self.options.capture_interval);
+            self.stopping.wait_while_for(
+                &mut self.stopped.lock(),
+                |stopped| !*stopped,
+                self.options.capture_interval,
+            );
         }
     }
 }

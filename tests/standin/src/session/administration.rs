@@ -17,10 +17,16 @@ impl Session {
         let is_own_database = matches!(statement, Administration::AlterDatabase { name, .. } if name.as_ref().is_none_or(|name| self.database.is_named(name)));
         let context = self.context()?;
         if !(context.rights.is_sysadmin || (is_own_database && context.rights.is_owner())) {
-            bail!(15247, "User does not have permission to perform this action.");
+            bail!(
+                15247,
+                "User does not have permission to perform this action."
+            );
         }
         if self.state.transaction_count > 0 {
-            bail!(226, "The statement is not allowed within a multi-statement transaction.");
+            bail!(
+                226,
+                "The statement is not allowed within a multi-statement transaction."
+            );
         }
         let server = self.server.clone();
         match statement {
@@ -28,21 +34,45 @@ impl Session {
                 if server.account(name).is_some() {
                     bail!(15025, "The server principal '{name}' already exists.");
                 }
-                server.accounts.lock().push(Account { name: name.clone(), password: password.clone(), is_sysadmin: false, views_server_state: false });
+                server.accounts.lock().push(Account {
+                    name: name.clone(),
+                    password: password.clone(),
+                    is_sysadmin: false,
+                    views_server_state: false,
+                });
                 Ok(())
             }
-            Administration::ChangePassword { name, password } => server.change_account(name, |account| account.password.clone_from(password)),
+            Administration::ChangePassword { name, password } => {
+                server.change_account(name, |account| account.password.clone_from(password))
+            }
             Administration::DropLogin(name) => {
                 server.change_account(name, |_| ())?;
-                server.accounts.lock().retain(|account| !account.name.eq_ignore_ascii_case(name));
+                server
+                    .accounts
+                    .lock()
+                    .retain(|account| !account.name.eq_ignore_ascii_case(name));
                 Ok(())
             }
-            Administration::CreateDatabase { name, collation } => server.create_database(name, collation.as_deref().map_or(Ok(Collation::server()), Collation::named)?),
-            Administration::DropDatabase { name, if_exists } => server.drop_database(name, *if_exists),
-            Administration::AlterDatabase { name, option, evicts } => self.alter_database(name.as_deref(), *option, *evicts),
+            Administration::CreateDatabase { name, collation } => server.create_database(
+                name,
+                collation
+                    .as_deref()
+                    .map_or(Ok(Collation::server()), Collation::named)?,
+            ),
+            Administration::DropDatabase { name, if_exists } => {
+                server.drop_database(name, *if_exists)
+            }
+            Administration::AlterDatabase {
+                name,
+                option,
+                evicts,
+            } => self.alter_database(name.as_deref(), *option, *evicts),
             Administration::Backup { name, device } => server.back_up(name, &self.device(device)?),
             Administration::Restore { name, .. } if self.database.is_named(name) => {
-                bail!(3102, "RESTORE cannot process database '{name}' because it is in use by this session.")
+                bail!(
+                    3102,
+                    "RESTORE cannot process database '{name}' because it is in use by this session."
+                )
             }
             Administration::Restore { name, device } => server.restore(name, &self.device(device)?),
             Administration::Kill(spid) => self.kill(*spid),
@@ -69,17 +99,27 @@ impl Session {
         Ok(())
     }
 
-    fn alter_database(&mut self, name: Option<&str>, option: DatabaseOption, evicts: bool) -> Result<()> {
+    fn alter_database(
+        &mut self,
+        name: Option<&str>,
+        option: DatabaseOption,
+        evicts: bool,
+    ) -> Result<()> {
         let database = name.map_or(Ok(self.database.clone()), |name| self.server.database(name));
         let database = database.map_err(|_| error!(5011, "User does not have permission to alter the database, or the database does not exist."))?;
         if database.is_named(MASTER) {
             bail!(5058, "The option cannot be set in database 'master'.");
         }
         let (id, spid) = (database.id, self.state.spid);
-        let is_other_user = |connection: &Connection| connection.is_in(id) && connection.spid != spid;
+        let is_other_user =
+            |connection: &Connection| connection.is_in(id) && connection.spid != spid;
         // A real server would wait for them to leave.
         if option.needs_solitude() && !evicts && self.server.connections.any(is_other_user) {
-            bail!(5070, "Database state cannot be changed while other users are using the database '{}'", database.name);
+            bail!(
+                5070,
+                "Database state cannot be changed while other users are using the database '{}'",
+                database.name
+            );
         }
         let settings = || database.settings.lock();
         match option {
@@ -87,9 +127,13 @@ impl Session {
             DatabaseOption::Online(is_on) => settings().online = is_on,
             DatabaseOption::ReadOnly(is_on) => settings().read_only = is_on,
             DatabaseOption::AllowSnapshot(is_on) => settings().allows_snapshot = is_on,
-            DatabaseOption::ReadCommittedSnapshot(is_on) => settings().read_committed_snapshot = is_on,
+            DatabaseOption::ReadCommittedSnapshot(is_on) => {
+                settings().read_committed_snapshot = is_on
+            }
             DatabaseOption::Recovery(model) => settings().recovery_model = model,
-            DatabaseOption::Tracking(retention) => database.maintain(|_, next| set_tracking(&database, next, retention))?,
+            DatabaseOption::Tracking(retention) => {
+                database.maintain(|_, next| set_tracking(&database, next, retention))?
+            }
         }
         if option.needs_solitude() && evicts {
             self.server.connections.kill(is_other_user);
@@ -102,13 +146,28 @@ impl Session {
 }
 
 /// Turning it off forgets the version, so that a reader's position can come to lie in the future.
-fn set_tracking(database: &Database, next: &mut Snapshot, retention: Option<Retention>) -> Result<()> {
+fn set_tracking(
+    database: &Database,
+    next: &mut Snapshot,
+    retention: Option<Retention>,
+) -> Result<()> {
     let name = &database.name;
     match (next.catalog.tracking, retention) {
-        (Some(_), Some(_)) => bail!(5088, "Change tracking is already enabled for database '{name}'."),
+        (Some(_), Some(_)) => bail!(
+            5088,
+            "Change tracking is already enabled for database '{name}'."
+        ),
         (None, None) => bail!(5089, "Change tracking is disabled for database '{name}'."),
-        _ if next.catalog.tables.values().any(|table| table.tracking.is_some()) => {
-            bail!(22115, "Change tracking is enabled for one or more tables in database '{name}'.")
+        _ if next
+            .catalog
+            .tables
+            .values()
+            .any(|table| table.tracking.is_some()) =>
+        {
+            bail!(
+                22115,
+                "Change tracking is enabled for one or more tables in database '{name}'."
+            )
         }
         _ => {}
     }

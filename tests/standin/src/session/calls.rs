@@ -31,9 +31,19 @@ struct Dynamic {
 
 fn unicode_text<'a>(argument: Option<&'a Argument>, parameter: &str) -> Result<Option<&'a str>> {
     match argument {
-        None | Some(Argument { value: Value::Null, .. }) => Ok(None),
-        Some(Argument { ty: Type::Text(text), value, .. }) if text.unicode => Ok(Some(value.str())),
-        Some(_) => bail!(214, "Procedure expects parameter '{parameter}' of type 'ntext/nchar/nvarchar'."),
+        None
+        | Some(Argument {
+            value: Value::Null, ..
+        }) => Ok(None),
+        Some(Argument {
+            ty: Type::Text(text),
+            value,
+            ..
+        }) if text.unicode => Ok(Some(value.str())),
+        Some(_) => bail!(
+            214,
+            "Procedure expects parameter '{parameter}' of type 'ntext/nchar/nvarchar'."
+        ),
     }
 }
 
@@ -43,8 +53,14 @@ impl Session {
         let outcome = self.call(&name, &mut call.arguments, true);
         if let Ok(status) = outcome {
             self.reply.return_status(status);
-            for (ordinal, argument) in call.arguments.iter().enumerate().filter(|(_, argument)| argument.is_output) {
-                self.reply.return_value(ordinal, &argument.name, argument.ty, &argument.value);
+            for (ordinal, argument) in call
+                .arguments
+                .iter()
+                .enumerate()
+                .filter(|(_, argument)| argument.is_output)
+            {
+                self.reply
+                    .return_value(ordinal, &argument.name, argument.ty, &argument.value);
             }
         }
         match outcome {
@@ -55,16 +71,39 @@ impl Session {
         Ok(())
     }
 
-    pub(super) fn execute(&mut self, status: Option<&str>, name: &Name, given: &[ArgumentExpr]) -> Run {
+    pub(super) fn execute(
+        &mut self,
+        status: Option<&str>,
+        name: &Name,
+        given: &[ArgumentExpr],
+    ) -> Run {
         let evaluate = |session: &mut Self, argument: &ArgumentExpr| {
             let (value, ty) = session.value(|compiler| compiler.scalar(&argument.value))?;
-            Ok(Argument { name: argument.name.clone(), ty, value, is_output: argument.is_output })
+            Ok(Argument {
+                name: argument.name.clone(),
+                ty,
+                value,
+                is_output: argument.is_output,
+            })
         };
-        let arguments = self.attempt(|session| given.iter().map(|argument| evaluate(session, argument)).collect::<Result<Vec<_>>>())?;
-        let Some(mut arguments) = arguments else { return Ok(()) };
+        let arguments = self.attempt(|session| {
+            given
+                .iter()
+                .map(|argument| evaluate(session, argument))
+                .collect::<Result<Vec<_>>>()
+        })?;
+        let Some(mut arguments) = arguments else {
+            return Ok(());
+        };
         let returned = self.call(name, &mut arguments, false)?;
-        let outputs = given.iter().zip(arguments).filter(|(given, _)| given.is_output).map(|(given, output)| (given.value.to_string(), output.value, output.ty));
-        for (variable, value, ty) in outputs.chain(status.map(|status| (status.into(), returned.into(), Type::Int))) {
+        let outputs = given
+            .iter()
+            .zip(arguments)
+            .filter(|(given, _)| given.is_output)
+            .map(|(given, output)| (given.value.to_string(), output.value, output.ty));
+        for (variable, value, ty) in
+            outputs.chain(status.map(|status| (status.into(), returned.into(), Type::Int)))
+        {
             self.attempt(|session| session.store_variable(&variable, value, ty))?;
         }
         self.reply.return_status(returned);
@@ -74,11 +113,22 @@ impl Session {
 
     pub(super) fn execute_text(&mut self, text: &Expr) -> Run {
         let statements = self.attempt(|session| {
-            let text = session.value_as(text, Type::nvarchar_max(session.database.catalog().collation))?;
+            let text = session.value_as(
+                text,
+                Type::nvarchar_max(session.database.catalog().collation),
+            )?;
             session.parse(if text.is_null() { "" } else { text.str() })
         })?;
-        let Some(statements) = statements else { return Ok(()) };
-        self.nested(|session| session.run_scope(&statements, Variables::new()).1.map(|()| 0)).map(drop)
+        let Some(statements) = statements else {
+            return Ok(());
+        };
+        self.nested(|session| {
+            session
+                .run_scope(&statements, Variables::new())
+                .1
+                .map(|()| 0)
+        })
+        .map(drop)
     }
 
     /// Gives the return status, and leaves outputs in `arguments`.
@@ -90,13 +140,21 @@ impl Session {
                 return session.execute_sql(arguments, is_remote);
             }
             let done = session.attempt(|session| {
-                let procedure = procedures::find(name.object(), catalog.collation).filter(|_| is_system);
-                let procedure = procedure.ok_or_else(|| error!(2812, "Could not find stored procedure '{name}'."))?;
+                let procedure =
+                    procedures::find(name.object(), catalog.collation).filter(|_| is_system);
+                let procedure = procedure
+                    .ok_or_else(|| error!(2812, "Could not find stored procedure '{name}'."))?;
                 let context = session.context()?;
                 context.require_local(name)?;
                 let path = [context.path("sys", procedure.name)];
                 session.strike_on(&path, &[])?;
-                session.count_reads(&path, Reads { statements: 1, rows: 0 });
+                session.count_reads(
+                    &path,
+                    Reads {
+                        statements: 1,
+                        rows: 0,
+                    },
+                );
                 procedure.call(session, arguments)
             })?;
             Ok(done.map_or(1, |()| 0))
@@ -106,14 +164,24 @@ impl Session {
     /// Settings end with a procedure, and so must any transaction that it began.
     fn nested(&mut self, body: impl FnOnce(&mut Self) -> Run<i32>) -> Run<i32> {
         if self.depth == 32 {
-            return self.attempt::<()>(|_| bail!(217, "Maximum stored procedure nesting level exceeded (limit 32).")).map(|_| 1);
+            return self
+                .attempt::<()>(|_| {
+                    bail!(
+                        217,
+                        "Maximum stored procedure nesting level exceeded (limit 32)."
+                    )
+                })
+                .map(|_| 1);
         }
         let (options, before) = (self.state.options.clone(), self.state.transaction_count);
         self.depth += 1;
         let mut outcome = body(self);
         let after = self.state.transaction_count;
         if outcome.is_ok() && after != before && !options.implicit_transactions {
-            let mismatch = error!(266, "Transaction count after EXECUTE indicates a mismatching number of BEGIN and COMMIT statements. Previous count = {before}, current count = {after}.");
+            let mismatch = error!(
+                266,
+                "Transaction count after EXECUTE indicates a mismatching number of BEGIN and COMMIT statements. Previous count = {before}, current count = {after}."
+            );
             outcome = self.attempt::<()>(|_| Err(mismatch)).and(outcome);
         }
         self.depth -= 1;
@@ -122,9 +190,16 @@ impl Session {
     }
 
     fn execute_sql(&mut self, arguments: &mut [Argument], is_remote: bool) -> Run<i32> {
-        let Some(dynamic) = self.attempt(|session| session.prepare(arguments, is_remote))? else { return Ok(1) };
+        let Some(dynamic) = self.attempt(|session| session.prepare(arguments, is_remote))? else {
+            return Ok(1);
+        };
         let (variables, outcome) = self.run_scope(&dynamic.statements, dynamic.variables);
-        for (argument, name) in arguments.iter_mut().skip(2).zip(&dynamic.names).filter(|(argument, _)| argument.is_output) {
+        for (argument, name) in arguments
+            .iter_mut()
+            .skip(2)
+            .zip(&dynamic.names)
+            .filter(|(argument, _)| argument.is_output)
+        {
             (argument.ty, argument.value) = variables[name].clone();
         }
         outcome.map(|()| self.state.last_error as i32)
@@ -132,27 +207,63 @@ impl Session {
 
     fn prepare(&mut self, arguments: &[Argument], is_remote: bool) -> Result<Dynamic> {
         if arguments.len() > MOST_ARGUMENTS {
-            bail!(8003, "The incoming request has too many parameters. The server supports a maximum of {MOST_ARGUMENTS} parameters.");
+            bail!(
+                8003,
+                "The incoming request has too many parameters. The server supports a maximum of {MOST_ARGUMENTS} parameters."
+            );
         }
         let text = unicode_text(arguments.first(), "@statement")?.unwrap_or_default();
         let declarations = unicode_text(arguments.get(1), "@params")?;
         if is_remote {
             self.record(text, declarations);
         }
-        let (catalog, declared) = (self.database.catalog(), syntax::parameters(declarations.unwrap_or_default())?);
+        let (catalog, declared) = (
+            self.database.catalog(),
+            syntax::parameters(declarations.unwrap_or_default())?,
+        );
         let (mut variables, mut names) = (Variables::new(), Vec::new());
         for (at, argument) in arguments.iter().skip(2).enumerate() {
-            let is_named = |variable: &&syntax::ast::Variable| variable.name.eq_ignore_ascii_case(&argument.name);
-            let variable = declared.get(at).filter(|variable| argument.name.is_empty() || is_named(variable)).or_else(|| declared.iter().find(is_named));
-            let variable = variable.ok_or_else(|| error!(8144, "Procedure or function has too many arguments specified."))?;
-            let (name, ty) = (variable.name.to_lowercase(), catalog.resolve_type(&variable.declaration, 1)?);
-            variables.insert(name.clone(), (ty, convert::assign(argument.value.clone(), argument.ty, ty)?));
+            let is_named = |variable: &&syntax::ast::Variable| {
+                variable.name.eq_ignore_ascii_case(&argument.name)
+            };
+            let variable = declared
+                .get(at)
+                .filter(|variable| argument.name.is_empty() || is_named(variable))
+                .or_else(|| declared.iter().find(is_named));
+            let variable = variable.ok_or_else(|| {
+                error!(
+                    8144,
+                    "Procedure or function has too many arguments specified."
+                )
+            })?;
+            let (name, ty) = (
+                variable.name.to_lowercase(),
+                catalog.resolve_type(&variable.declaration, 1)?,
+            );
+            variables.insert(
+                name.clone(),
+                (
+                    ty,
+                    convert::assign(argument.value.clone(), argument.ty, ty)?,
+                ),
+            );
             names.push(name);
         }
-        if let Some(missing) = declared.iter().find(|variable| !variables.contains_key(&variable.name.to_lowercase())) {
-            bail!(8178, "The parameterized query expects the parameter '{}', which was not supplied.", missing.name);
+        if let Some(missing) = declared
+            .iter()
+            .find(|variable| !variables.contains_key(&variable.name.to_lowercase()))
+        {
+            bail!(
+                8178,
+                "The parameterized query expects the parameter '{}', which was not supplied.",
+                missing.name
+            );
         }
-        Ok(Dynamic { statements: self.parse(text)?, variables, names })
+        Ok(Dynamic {
+            statements: self.parse(text)?,
+            variables,
+            names,
+        })
     }
 
     fn parse(&mut self, text: &str) -> Result<Rc<[Statement]>> {

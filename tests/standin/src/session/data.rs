@@ -17,17 +17,30 @@ use crate::types::{Type, Value};
 
 impl Session {
     /// The result is good for as long as its footprint lives.
-    fn compile<T>(&mut self, context: Rc<Context>, compile: impl Fn(&mut Compiler) -> Result<T>) -> Result<(T, Footprint)> {
+    fn compile<T>(
+        &mut self,
+        context: Rc<Context>,
+        compile: impl Fn(&mut Compiler) -> Result<T>,
+    ) -> Result<(T, Footprint)> {
         let mut compiler = Compiler::new(context.clone(), &self.state, &self.store);
         let compiled = compile(&mut compiler);
         let footprint = compiler.footprint;
-        self.count_reads(&footprint.reads, Reads { statements: 1, rows: 0 });
+        self.count_reads(
+            &footprint.reads,
+            Reads {
+                statements: 1,
+                rows: 0,
+            },
+        );
         let compiled = compiled?;
         self.note_use(&context, &footprint);
         Ok((compiled, footprint))
     }
 
-    pub(super) fn value(&mut self, compile: impl Fn(&mut Compiler) -> Result<Typed>) -> Result<(Value, Type)> {
+    pub(super) fn value(
+        &mut self,
+        compile: impl Fn(&mut Compiler) -> Result<Typed>,
+    ) -> Result<(Value, Type)> {
         self.strike_before(&compile)?;
         let context = self.context()?;
         let (value, _footprint) = self.compile(context, compile)?;
@@ -45,9 +58,18 @@ impl Session {
 
     /// A DECLARE that a loop comes to again keeps the value, unless it gives one.
     pub(super) fn declare(&mut self, variable: &Variable) -> Result<()> {
-        let ty = self.context()?.catalog().resolve_type(&variable.declaration, 1)?;
-        self.state.variables.entry(variable.name.to_lowercase()).or_insert((ty, Value::Null));
-        variable.initial.as_ref().map_or(Ok(()), |initial| self.assign(&variable.name, initial))
+        let ty = self
+            .context()?
+            .catalog()
+            .resolve_type(&variable.declaration, 1)?;
+        self.state
+            .variables
+            .entry(variable.name.to_lowercase())
+            .or_insert((ty, Value::Null));
+        variable
+            .initial
+            .as_ref()
+            .map_or(Ok(()), |initial| self.assign(&variable.name, initial))
     }
 
     pub(super) fn assign(&mut self, name: &str, expr: &Expr) -> Result<()> {
@@ -58,7 +80,9 @@ impl Session {
 
     pub(super) fn store_variable(&mut self, name: &str, value: Value, from: Type) -> Result<()> {
         let &(ty, _) = self.state.variable(name)?;
-        self.state.variables.insert(name.to_lowercase(), (ty, convert::assign(value, from, ty)?));
+        self.state
+            .variables
+            .insert(name.to_lowercase(), (ty, convert::assign(value, from, ty)?));
         Ok(())
     }
 
@@ -67,11 +91,23 @@ impl Session {
         self.strike_before(compile)?;
         let context = self.context()?;
         let (relation, footprint) = self.compile(context.clone(), compile)?;
-        let assigned = relation.columns.iter().filter(|(name, _)| name.starts_with('@')).count();
+        let assigned = relation
+            .columns
+            .iter()
+            .filter(|(name, _)| name.starts_with('@'))
+            .count();
         match assigned {
-            0 => self.send_query(&context, &relation, &footprint.reads, query.order_by.is_some()),
+            0 => self.send_query(
+                &context,
+                &relation,
+                &footprint.reads,
+                query.order_by.is_some(),
+            ),
             _ if assigned == relation.columns.len() => self.assign_from(&relation),
-            _ => bail!(141, "A SELECT statement that assigns a value to a variable must not be combined with data-retrieval operations."),
+            _ => bail!(
+                141,
+                "A SELECT statement that assigns a value to a variable must not be combined with data-retrieval operations."
+            ),
         }
     }
 
@@ -83,23 +119,30 @@ impl Session {
             Ok(())
         })?;
         self.state.row_count = count;
-        relation.columns.iter().zip(last).try_for_each(|((name, column), value)| self.store_variable(name, value, column.ty))
+        relation
+            .columns
+            .iter()
+            .zip(last)
+            .try_for_each(|((name, column), value)| self.store_variable(name, value, column.ty))
     }
 
     pub(super) fn modify(&mut self, common: &[Cte], modification: &Modification) -> Result<()> {
         let compile = |compiler: &mut Compiler| compiler.modification(common, modification);
         self.strike_before(compile)?;
-        let count = self.write(!modification.target().is_temporary(), |session, work, context| {
-            let (plan, _footprint) = session.compile(context, compile)?;
-            let stage = Stage::fill(&session.store, &plan)?;
-            let count = stage.count as u64;
-            let identity = stage.advance_identity(&session.database)?;
-            work.recorded.add(&stage, &work.snapshot)?;
-            work.rows += count;
-            stage.apply()?;
-            session.state.last_identity = identity.or(session.state.last_identity);
-            Ok(count)
-        })?;
+        let count = self.write(
+            !modification.target().is_temporary(),
+            |session, work, context| {
+                let (plan, _footprint) = session.compile(context, compile)?;
+                let stage = Stage::fill(&session.store, &plan)?;
+                let count = stage.count as u64;
+                let identity = stage.advance_identity(&session.database)?;
+                work.recorded.add(&stage, &work.snapshot)?;
+                work.rows += count;
+                stage.apply()?;
+                session.state.last_identity = identity.or(session.state.last_identity);
+                Ok(count)
+            },
+        )?;
         let command = match modification {
             Modification::Insert { .. } => Command::Insert,
             Modification::Update(..) => Command::Update,
@@ -112,6 +155,10 @@ impl Session {
 
     pub(super) fn end_counted(&mut self, command: Command, rows: u64) {
         self.state.row_count = rows;
-        self.reply.done(self.ended(), command, (!self.state.options.no_count).then_some(rows));
+        self.reply.done(
+            self.ended(),
+            command,
+            (!self.state.options.no_count).then_some(rows),
+        );
     }
 }

@@ -29,17 +29,28 @@ pub type Run<T = ()> = Result<T, Stop>;
 
 impl Session {
     /// Runs one step. `None` means that it failed, and that the batch goes on.
-    pub(super) fn attempt<T>(&mut self, step: impl FnOnce(&mut Self) -> Result<T>) -> Run<Option<T>> {
+    pub(super) fn attempt<T>(
+        &mut self,
+        step: impl FnOnce(&mut Self) -> Result<T>,
+    ) -> Run<Option<T>> {
         let outcome = step(self);
         // An open read would keep SQLite from trimming its log.
-        let released = if self.holds_snapshot() { Ok(()) } else { self.store.commit() };
+        let released = if self.holds_snapshot() {
+            Ok(())
+        } else {
+            self.store.commit()
+        };
         match outcome.and_then(|value| released.map(|()| value)) {
             Ok(value) => {
                 self.state.last_error = 0;
                 Ok(Some(value))
             }
             Err(error) => {
-                let least = if self.state.options.aborts_transaction { Reach::Transaction } else { Reach::Statement };
+                let least = if self.state.options.aborts_transaction {
+                    Reach::Transaction
+                } else {
+                    Reach::Statement
+                };
                 let reach = error.reach().max(least);
                 self.fail(error, reach).map(|()| None)
             }
@@ -52,12 +63,19 @@ impl Session {
         }
         (self.state.last_error, self.state.row_count) = (error.number, 0);
         // TRY does not catch what fails to compile in its own batch.
-        if self.tries > 0 && !error.is_unsupported() && (self.depth > 0 || !matches!(error.number, 207 | 208)) {
+        if self.tries > 0
+            && !error.is_unsupported()
+            && (self.depth > 0 || !matches!(error.number, 207 | 208))
+        {
             self.state.is_doomed |= reach == Reach::Transaction && self.state.transaction_count > 0;
             return Err(Stop::Caught(error));
         }
         self.report(&error, reach).map_err(Stop::Interrupted)?;
-        if reach == Reach::Statement { Ok(()) } else { Err(Stop::Aborted) }
+        if reach == Reach::Statement {
+            Ok(())
+        } else {
+            Err(Stop::Aborted)
+        }
     }
 
     pub(super) fn report(&mut self, error: &SqlError, reach: Reach) -> Result<()> {
@@ -69,7 +87,11 @@ impl Session {
     }
 
     /// Runs a batch with variables of its own, and gives their last values.
-    pub(super) fn run_scope(&mut self, statements: &[Statement], variables: Variables) -> (Variables, Run) {
+    pub(super) fn run_scope(
+        &mut self,
+        statements: &[Statement],
+        variables: Variables,
+    ) -> (Variables, Run) {
         let outer = std::mem::replace(&mut self.state.variables, variables);
         let known: Vec<_> = self.temporaries.keys().cloned().collect();
         let outcome = match self.run_all(statements) {
@@ -78,12 +100,19 @@ impl Session {
             outcome => outcome,
         };
         let is_procedure = self.depth > 0;
-        let dropped = self.drop_temporaries(|name| (is_procedure || name.starts_with('@')) && !known.iter().any(|known| known == name));
-        (std::mem::replace(&mut self.state.variables, outer), outcome.and(dropped.map_err(Stop::Interrupted)))
+        let dropped = self.drop_temporaries(|name| {
+            (is_procedure || name.starts_with('@')) && !known.iter().any(|known| known == name)
+        });
+        (
+            std::mem::replace(&mut self.state.variables, outer),
+            outcome.and(dropped.map_err(Stop::Interrupted)),
+        )
     }
 
     fn run_all(&mut self, statements: &[Statement]) -> Run {
-        statements.iter().try_for_each(|statement| self.run(statement))
+        statements
+            .iter()
+            .try_for_each(|statement| self.run(statement))
     }
 
     fn run(&mut self, statement: &Statement) -> Run {
@@ -100,11 +129,21 @@ impl Session {
             Statement::Continue => Err(Stop::Continue),
             Statement::Return => Err(Stop::Return),
             Statement::RaiseError(arguments) => self.raise(arguments),
-            Statement::Execute { status, procedure, arguments } => self.execute(status.as_deref(), procedure, arguments),
+            Statement::Execute {
+                status,
+                procedure,
+                arguments,
+            } => self.execute(status.as_deref(), procedure, arguments),
             Statement::ExecuteText(text) => self.execute_text(text),
             Statement::Select(query) => self.step(|session| session.select(query)),
-            Statement::Modify(common, modification) => self.step(|session| session.modify(common, modification)),
-            Statement::Declare(variables) => self.step(|session| variables.iter().try_for_each(|variable| session.declare(variable))),
+            Statement::Modify(common, modification) => {
+                self.step(|session| session.modify(common, modification))
+            }
+            Statement::Declare(variables) => self.step(|session| {
+                variables
+                    .iter()
+                    .try_for_each(|variable| session.declare(variable))
+            }),
             Statement::Assign(name, value) => self.step(|session| session.assign(name, value)),
             Statement::Set(setting) => self.step(|session| session.set(setting)),
             Statement::Print(text) => self.step(|session| session.print(text)),
@@ -117,9 +156,17 @@ impl Session {
             Statement::Commit => self.command(Self::commit),
             Statement::Rollback => self.command(Self::require_rollback),
             Statement::Use(name) => self.command(|session| session.use_database(name)),
-            Statement::Define(definition, text) => self.command(|session| session.edit_with(!definition.is_temporary(), |editor| editor.define(definition, text))),
-            Statement::Secure(change) => self.command(|session| session.edit(|editor| editor.secure(change))),
-            Statement::Administer(administration) => self.command(|session| session.administer(administration)),
+            Statement::Define(definition, text) => self.command(|session| {
+                session.edit_with(!definition.is_temporary(), |editor| {
+                    editor.define(definition, text)
+                })
+            }),
+            Statement::Secure(change) => {
+                self.command(|session| session.edit(|editor| editor.secure(change)))
+            }
+            Statement::Administer(administration) => {
+                self.command(|session| session.administer(administration))
+            }
         }
     }
 
@@ -139,7 +186,8 @@ impl Session {
 
     fn test(&mut self, condition: &Expr) -> Run<Option<bool>> {
         self.attempt(|session| {
-            let (truth, _) = session.value(|compiler| Ok(Typed::sql(compiler.condition(condition)?, Type::Bit)))?;
+            let (truth, _) = session
+                .value(|compiler| Ok(Typed::sql(compiler.condition(condition)?, Type::Bit)))?;
             session.state.row_count = 0;
             Ok(truth == Value::Integer(1))
         })
@@ -166,7 +214,9 @@ impl Session {
         self.tries += 1;
         let outcome = self.run_all(body);
         self.tries -= 1;
-        let Err(Stop::Caught(error)) = outcome else { return outcome };
+        let Err(Stop::Caught(error)) = outcome else {
+            return outcome;
+        };
         let outer = self.state.caught.replace(error);
         let outcome = self.run_all(handler);
         self.state.caught = outer;
@@ -175,26 +225,48 @@ impl Session {
 
     fn message_text(&mut self, text: &Expr) -> Result<String> {
         let text = self.value_as(text, Type::nvarchar_max(self.database.catalog().collation))?;
-        Ok(if text.is_null() { String::new() } else { text.str().into() })
+        Ok(if text.is_null() {
+            String::new()
+        } else {
+            text.str().into()
+        })
     }
 
     fn small_number(&mut self, number: &Expr) -> Result<u8> {
         let number = self.value_as(number, Type::TinyInt)?;
-        Ok(if number.is_null() { 0 } else { number.int() as u8 })
+        Ok(if number.is_null() {
+            0
+        } else {
+            number.int() as u8
+        })
     }
 
     fn print(&mut self, text: &Expr) -> Result<()> {
         let message = self.message_text(text)?;
-        self.reply.message(&SqlError { class: 0, ..SqlError::new(0, message) });
+        self.reply.message(&SqlError {
+            class: 0,
+            ..SqlError::new(0, message)
+        });
         Ok(())
     }
 
     fn thrown(&mut self, arguments: &[Expr]) -> Result<SqlError> {
         match arguments {
-            [] => self.state.caught.clone().ok_or_else(|| error!(10704, "To rethrow an error, a THROW statement must be used inside a CATCH block.")),
+            [] => self.state.caught.clone().ok_or_else(|| {
+                error!(
+                    10704,
+                    "To rethrow an error, a THROW statement must be used inside a CATCH block."
+                )
+            }),
             [number, message, state] => match self.value_as(number, Type::Int)? {
-                Value::Integer(number @ 50_000..) => Ok(SqlError { state: self.small_number(state)?, ..SqlError::new(number as u32, self.message_text(message)?) }),
-                _ => bail!(35100, "The error number in the THROW statement is outside the valid range."),
+                Value::Integer(number @ 50_000..) => Ok(SqlError {
+                    state: self.small_number(state)?,
+                    ..SqlError::new(number as u32, self.message_text(message)?)
+                }),
+                _ => bail!(
+                    35100,
+                    "The error number in the THROW statement is outside the valid range."
+                ),
             },
             _ => bail!(102, "Incorrect syntax near 'THROW'."),
         }
@@ -203,9 +275,15 @@ impl Session {
     /// RAISERROR ends nothing by itself, whatever XACT_ABORT says.
     fn raise(&mut self, arguments: &[Expr]) -> Run {
         let error = self.attempt(|session| {
-            let [message, class, state] = arguments else { unsupported!("RAISERROR with arguments for its message") };
+            let [message, class, state] = arguments else {
+                unsupported!("RAISERROR with arguments for its message")
+            };
             let (class, state) = (session.small_number(class)?, session.small_number(state)?);
-            Ok(SqlError { class, state, ..SqlError::new(50_000, session.message_text(message)?) })
+            Ok(SqlError {
+                class,
+                state,
+                ..SqlError::new(50_000, session.message_text(message)?)
+            })
         })?;
         match error {
             Some(error) if error.class > 10 => return self.fail(error, Reach::Statement),
@@ -216,7 +294,9 @@ impl Session {
     }
 
     fn wait(&mut self, delay: &Expr) -> Result<()> {
-        let Value::Integer(ticks) = self.value_as(delay, Type::Time(7))? else { return Ok(()) };
+        let Value::Integer(ticks) = self.value_as(delay, Type::Time(7))? else {
+            return Ok(());
+        };
         let end = Instant::now() + Duration::from_nanos(ticks as u64 * 100);
         while let Some(left) = end.checked_duration_since(Instant::now()) {
             std::thread::sleep(left.min(Duration::from_millis(20)));

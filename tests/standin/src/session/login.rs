@@ -55,20 +55,48 @@ pub fn admit(server: &Server, reply: &mut Reply, connection: &Connection) -> Res
     outcome
 }
 
-fn check(server: &Server, reply: &mut Reply, connection: &Connection, login: &Login) -> Result<Admitted> {
+fn check(
+    server: &Server,
+    reply: &mut Reply,
+    connection: &Connection,
+    login: &Login,
+) -> Result<Admitted> {
     strikes::strike(&server.faults.on_login(), reply)?;
-    let account = server.account(&login.user).filter(|account| account.password == login.password);
+    let account = server
+        .account(&login.user)
+        .filter(|account| account.password == login.password);
     let account = account.ok_or_else(|| refusal(login))?;
-    let name = if login.database.is_empty() { MASTER } else { &login.database };
+    let name = if login.database.is_empty() {
+        MASTER
+    } else {
+        &login.database
+    };
     let database = server.enter(name, &account, connection);
-    let database = database.map_err(|_| error!(4060, "Cannot open database \"{name}\" requested by the login. The login failed."))?;
+    let database = database.map_err(|_| {
+        error!(
+            4060,
+            "Cannot open database \"{name}\" requested by the login. The login failed."
+        )
+    })?;
     let store = Store::open(&database.path, connection.killed.clone())?;
-    let state = State { spid: connection.spid, login: account.name, application: login.application.clone(), ..State::default() };
-    Ok(Admitted { database, store, state })
+    let state = State {
+        spid: connection.spid,
+        login: account.name,
+        application: login.application.clone(),
+        ..State::default()
+    };
+    Ok(Admitted {
+        database,
+        store,
+        state,
+    })
 }
 
 pub fn announce(reply: &mut Reply, database: &Database) {
     reply.change(Change::Database(&database.name));
-    reply.message(&SqlError { class: 0, ..error!(5701, "Changed database context to '{}'.", database.name) });
+    reply.message(&SqlError {
+        class: 0,
+        ..error!(5701, "Changed database context to '{}'.", database.name)
+    });
     reply.change(Change::Collation(database.catalog().collation));
 }

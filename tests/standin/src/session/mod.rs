@@ -32,7 +32,7 @@ use transaction::Transaction;
 
 /// Fields drop in this order: the work is undone, then the lock freed, then the socket closed.
 pub struct Session {
-    store: Rc<Store>,
+    pub store: Rc<Store>,
     transaction: Transaction,
     pub server: Arc<Server>,
     pub database: Arc<Database>,
@@ -51,9 +51,13 @@ pub struct Session {
 
 /// Returns when the connection ends. Whatever could be told to the client has been by then.
 pub fn serve(server: &Arc<Server>, socket: TcpStream, ticket: Ticket) {
-    let Ok(wire) = Wire::new(socket, ticket.connection.spid) else { return };
+    let Ok(wire) = Wire::new(socket, ticket.connection.spid) else {
+        return;
+    };
     let mut reply = Reply::new(wire);
-    let Ok(admitted) = login::admit(server, &mut reply, &ticket.connection) else { return };
+    let Ok(admitted) = login::admit(server, &mut reply, &ticket.connection) else {
+        return;
+    };
     let mut session = Session {
         store: Rc::new(admitted.store),
         transaction: Transaction::default(),
@@ -114,11 +118,17 @@ impl Session {
         match request {
             Some(Request::Batch(text)) => {
                 self.record(&text, None);
-                let Some(statements) = self.attempt(|_| crate::syntax::batch(&text))? else { return Ok(()) };
+                let Some(statements) = self.attempt(|_| crate::syntax::batch(&text))? else {
+                    return Ok(());
+                };
                 self.run_scope(&statements, Default::default()).1
             }
-            Some(Request::Calls(calls)) => calls.into_iter().try_for_each(|call| self.answer_call(call)),
-            Some(Request::Transaction(request)) => self.attempt(|session| session.manage_transaction(&request)).map(drop),
+            Some(Request::Calls(calls)) => calls
+                .into_iter()
+                .try_for_each(|call| self.answer_call(call)),
+            Some(Request::Transaction(request)) => self
+                .attempt(|session| session.manage_transaction(&request))
+                .map(drop),
             Some(Request::Attention) => {
                 self.reply.acknowledge_attention();
                 Ok(())
@@ -129,7 +139,10 @@ impl Session {
 
     fn end_request(&mut self) -> Result<()> {
         if self.state.is_doomed {
-            let error = error!(3998, "Uncommittable transaction is detected at the end of the batch. The transaction is rolled back.");
+            let error = error!(
+                3998,
+                "Uncommittable transaction is detected at the end of the batch. The transaction is rolled back."
+            );
             self.report(&error, Reach::Transaction)?;
         }
         Ok(())
@@ -147,16 +160,30 @@ impl Session {
     }
 
     fn drop_temporaries(&mut self, wanted: impl Fn(&str) -> bool) -> Result<()> {
-        let dropped: Vec<_> = self.temporaries.extract_if(|name, _| wanted(name)).collect();
-        dropped.iter().try_for_each(|(_, table)| crate::storage::layout::drop_table(&self.store, table))
+        let dropped: Vec<_> = self
+            .temporaries
+            .extract_if(|name, _| wanted(name))
+            .collect();
+        dropped
+            .iter()
+            .try_for_each(|(_, table)| crate::storage::layout::drop_table(&self.store, table))
     }
 
     fn record(&self, text: &str, parameters: Option<&str>) {
-        self.server.journal.record_text(text, parameters, &self.state.login, &self.state.application);
+        self.server.journal.record_text(
+            text,
+            parameters,
+            &self.state.login,
+            &self.state.application,
+        );
     }
 
     /// The kind of DONE token that ends a statement here.
     fn ended(&self) -> Ended {
-        if self.depth == 0 { Ended::Statement } else { Ended::StatementInProcedure }
+        if self.depth == 0 {
+            Ended::Statement
+        } else {
+            Ended::StatementInProcedure
+        }
     }
 }

@@ -30,12 +30,27 @@ struct Outgoing<'a> {
 
 impl Session {
     pub(super) fn count_reads(&self, objects: &[ObjectPath], more: Reads) {
-        self.server.journal.record_reads(objects, &self.state.application, more);
+        self.server
+            .journal
+            .record_reads(objects, &self.state.application, more);
     }
 
-    pub(super) fn send_query(&mut self, context: &Context, relation: &Relation, reads: &[ObjectPath], is_ordered: bool) -> Result<()> {
-        let field = |(name, column): &(String, crate::compile::Typed)| Field { name: name.clone(), ty: column.ty, nullable: column.nullable };
-        let mut result = self.start_result(&relation.columns.iter().map(field).collect::<Vec<_>>(), reads);
+    pub(super) fn send_query(
+        &mut self,
+        context: &Context,
+        relation: &Relation,
+        reads: &[ObjectPath],
+        is_ordered: bool,
+    ) -> Result<()> {
+        let field = |(name, column): &(String, crate::compile::Typed)| Field {
+            name: name.clone(),
+            ty: column.ty,
+            nullable: column.nullable,
+        };
+        let mut result = self.start_result(
+            &relation.columns.iter().map(field).collect::<Vec<_>>(),
+            reads,
+        );
         if self.strike_within(&mut result)? {
             self.look_again(context)?;
         }
@@ -54,32 +69,59 @@ impl Session {
     /// A procedure's result, with `columns` as [`views::columns`] reads them.
     pub fn send_rows(&mut self, procedure: &str, columns: &str, rows: Rows) -> Result<()> {
         let columns = views::columns(columns, self.database.catalog().collation).into_iter();
-        let fields: Vec<_> = columns.map(|column| Field { name: column.name, ty: column.ty, nullable: column.nullable }).collect();
+        let fields: Vec<_> = columns
+            .map(|column| Field {
+                name: column.name,
+                ty: column.ty,
+                nullable: column.nullable,
+            })
+            .collect();
         let reads = [ObjectPath::new(&self.database.name, "sys", procedure)];
         let mut result = self.start_result(&fields, &reads);
         self.strike_within(&mut result)?;
-        let outcome = rows.iter().try_for_each(|row| self.send_row(&mut result, row));
+        let outcome = rows
+            .iter()
+            .try_for_each(|row| self.send_row(&mut result, row));
         self.end_result(result, outcome)
     }
 
     fn start_result<'a>(&mut self, fields: &[Field], reads: &'a [ObjectPath]) -> Outgoing<'a> {
-        let mut faults = self.server.faults.on_statement(reads, &[], &self.state.application);
+        let mut faults = self
+            .server
+            .faults
+            .on_statement(reads, &[], &self.state.application);
         faults.retain(|planted| planted.fault.after_rows.is_some());
-        Outgoing { layout: self.reply.columns(fields), reads, faults, sent: 0, counted: 0 }
+        Outgoing {
+            layout: self.reply.columns(fields),
+            reads,
+            faults,
+            sent: 0,
+            counted: 0,
+        }
     }
 
     /// A read that was held has taken no rows yet, so it sees what has happened meanwhile. DDL is
     /// the exception: on a real server it would have waited for the read.
     fn look_again(&mut self, context: &Context) -> Result<()> {
         let newest = self.database.catalog();
-        let is_intact = |table: &Arc<crate::catalog::Table>| newest.tables.get(&table.id).is_some_and(|now| now.revision == table.revision);
+        let is_intact = |table: &Arc<crate::catalog::Table>| {
+            newest
+                .tables
+                .get(&table.id)
+                .is_some_and(|now| now.revision == table.revision)
+        };
         if !self.holds_snapshot() && context.catalog().tables.values().all(is_intact) {
             self.database.begin(&self.store)?;
         }
         Ok(())
     }
 
-    fn send_shuffled(&mut self, result: &mut Outgoing, waiting: &mut Rows, kept: usize) -> Result<()> {
+    fn send_shuffled(
+        &mut self,
+        result: &mut Outgoing,
+        waiting: &mut Rows,
+        kept: usize,
+    ) -> Result<()> {
         while waiting.len() > kept {
             let row = waiting.swap_remove(self.shuffler.random_range(0..waiting.len()));
             self.send_row(result, &row)?;
@@ -101,7 +143,10 @@ impl Session {
     }
 
     fn strike_within(&mut self, result: &mut Outgoing) -> Result<bool> {
-        let due: Vec<_> = result.faults.extract_if(.., |planted| planted.fault.after_rows == Some(result.sent)).collect();
+        let due: Vec<_> = result
+            .faults
+            .extract_if(.., |planted| planted.fault.after_rows == Some(result.sent))
+            .collect();
         if !due.is_empty() {
             self.count_rows(result);
         }
@@ -109,7 +154,13 @@ impl Session {
     }
 
     fn count_rows(&self, result: &mut Outgoing) {
-        self.count_reads(result.reads, Reads { statements: 0, rows: result.sent - result.counted });
+        self.count_reads(
+            result.reads,
+            Reads {
+                statements: 0,
+                rows: result.sent - result.counted,
+            },
+        );
         result.counted = result.sent;
     }
 

@@ -11,9 +11,13 @@ impl Session {
     pub(super) fn set(&mut self, setting: &Setting) -> Result<()> {
         match setting {
             Setting::Isolation(level) => self.state.options.isolation = *level,
-            Setting::LockTimeout(timeout) => self.state.options.lock_timeout_ms = u64::try_from(*timeout).ok(),
+            Setting::LockTimeout(timeout) => {
+                self.state.options.lock_timeout_ms = u64::try_from(*timeout).ok()
+            }
             Setting::IdentityInsert(table, is_on) => self.set_identity_insert(table, *is_on)?,
-            Setting::Switches(names, is_on) => names.iter().try_for_each(|name| self.switch(name, *is_on))?,
+            Setting::Switches(names, is_on) => names
+                .iter()
+                .try_for_each(|name| self.switch(name, *is_on))?,
             Setting::Inert => {}
         }
         Ok(())
@@ -26,7 +30,16 @@ impl Session {
             ("XACT_ABORT", _) => options.aborts_transaction = is_on,
             ("IMPLICIT_TRANSACTIONS", _) => options.implicit_transactions = is_on,
             // What drivers set as they connect, and how the stand-in behaves anyway.
-            ("ANSI_NULLS" | "ANSI_NULL_DFLT_ON" | "ANSI_PADDING" | "ANSI_WARNINGS" | "ARITHABORT" | "CONCAT_NULL_YIELDS_NULL" | "QUOTED_IDENTIFIER", true)
+            (
+                "ANSI_NULLS"
+                | "ANSI_NULL_DFLT_ON"
+                | "ANSI_PADDING"
+                | "ANSI_WARNINGS"
+                | "ARITHABORT"
+                | "CONCAT_NULL_YIELDS_NULL"
+                | "QUOTED_IDENTIFIER",
+                true,
+            )
             | ("CURSOR_CLOSE_ON_COMMIT" | "NUMERIC_ROUNDABORT" | "FMTONLY", false) => {}
             _ => unsupported!("SET {name} {}", if is_on { "ON" } else { "OFF" }),
         }
@@ -36,11 +49,16 @@ impl Session {
     fn set_identity_insert(&mut self, name: &Name, is_on: bool) -> Result<()> {
         let table = self.context()?.table(name)?;
         if table.columns.iter().all(|column| column.identity.is_none()) {
-            bail!(8106, "Table '{name}' does not have the identity property. Cannot perform SET operation.");
+            bail!(
+                8106,
+                "Table '{name}' does not have the identity property. Cannot perform SET operation."
+            );
         }
         let current = &mut self.state.options.identity_insert;
         match *current {
-            Some(other) if other != table.id && is_on => bail!(8107, "IDENTITY_INSERT is already ON for another table."),
+            Some(other) if other != table.id && is_on => {
+                bail!(8107, "IDENTITY_INSERT is already ON for another table.")
+            }
             Some(other) if other != table.id => {}
             _ => *current = is_on.then_some(table.id),
         }

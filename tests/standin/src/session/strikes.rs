@@ -9,7 +9,10 @@ use crate::faults::{Action, ObjectPath, Planted};
 use crate::tds::token::Reply;
 
 /// Lets each fault that has a strike left take it. True if one held the connection.
-pub fn strike<'a>(faults: impl IntoIterator<Item = &'a Arc<Planted>>, reply: &mut Reply) -> Result<bool> {
+pub fn strike<'a>(
+    faults: impl IntoIterator<Item = &'a Arc<Planted>>,
+    reply: &mut Reply,
+) -> Result<bool> {
     let mut was_held = false;
     for fault in faults {
         match fault.strike() {
@@ -34,7 +37,10 @@ pub fn strike<'a>(faults: impl IntoIterator<Item = &'a Arc<Planted>>, reply: &mu
 impl Session {
     /// The faults that come before a statement has looked at anything. To learn what it would
     /// touch, the statement is compiled once and thrown away, before any lock is taken.
-    pub(super) fn strike_before<T>(&mut self, compile: impl Fn(&mut Compiler) -> Result<T>) -> Result<()> {
+    pub(super) fn strike_before<T>(
+        &mut self,
+        compile: impl Fn(&mut Compiler) -> Result<T>,
+    ) -> Result<()> {
         if !self.server.faults.any_armed() {
             return Ok(());
         }
@@ -46,7 +52,16 @@ impl Session {
     }
 
     pub(super) fn strike_on(&mut self, reads: &[ObjectPath], writes: &[ObjectPath]) -> Result<()> {
-        let faults = self.server.faults.on_statement(reads, writes, &self.state.application);
-        strike(faults.iter().filter(|planted| planted.fault.after_rows.is_none()), &mut self.reply).map(drop)
+        let faults = self
+            .server
+            .faults
+            .on_statement(reads, writes, &self.state.application);
+        strike(
+            faults
+                .iter()
+                .filter(|planted| planted.fault.after_rows.is_none()),
+            &mut self.reply,
+        )
+        .map(drop)
     }
 }

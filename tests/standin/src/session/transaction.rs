@@ -60,12 +60,24 @@ impl Session {
             None => self.database.begin(&self.store)?,
         };
         let rights = snapshot.catalog.security.rights(&self.account()?);
-        let (server, database, temporaries) = (self.server.clone(), self.database.clone(), self.temporaries.clone());
-        Ok(Rc::new(Context { server, database, snapshot, rights, temporaries }))
+        let (server, database, temporaries) = (
+            self.server.clone(),
+            self.database.clone(),
+            self.temporaries.clone(),
+        );
+        Ok(Rc::new(Context {
+            server,
+            database,
+            snapshot,
+            rights,
+            temporaries,
+        }))
     }
 
     pub(super) fn account(&self) -> Result<Account> {
-        self.server.account(&self.state.login).ok_or_else(|| error!(18456, "Login failed for user '{}'.", self.state.login))
+        self.server
+            .account(&self.state.login)
+            .ok_or_else(|| error!(18456, "Login failed for user '{}'.", self.state.login))
     }
 
     pub(super) fn holds_snapshot(&self) -> bool {
@@ -84,7 +96,11 @@ impl Session {
         if self.state.options.isolation != Isolation::Snapshot {
             self.state.began_without_snapshot = true;
         } else if self.transaction.held.is_none() {
-            self.transaction.held = Some(Held { snapshot: context.snapshot.clone(), temporaries: self.temporaries.clone(), writing: None });
+            self.transaction.held = Some(Held {
+                snapshot: context.snapshot.clone(),
+                temporaries: self.temporaries.clone(),
+                writing: None,
+            });
         }
     }
 
@@ -95,7 +111,11 @@ impl Session {
     }
 
     /// Runs one statement's changes, all or nothing. `is_shared` is false for temporary tables.
-    pub(super) fn write<T>(&mut self, is_shared: bool, change: impl FnOnce(&mut Self, &mut Work, Rc<Context>) -> Result<T>) -> Result<T> {
+    pub(super) fn write<T>(
+        &mut self,
+        is_shared: bool,
+        change: impl FnOnce(&mut Self, &mut Work, Rc<Context>) -> Result<T>,
+    ) -> Result<T> {
         self.begin_implicitly();
         if self.state.is_doomed {
             return Err(uncommittable());
@@ -108,14 +128,32 @@ impl Session {
             // Only a transaction that stays open can undo the change.
             self.take_lock()?;
         }
-        let writing = self.transaction.held.as_ref().and_then(|held| held.writing.as_ref());
-        let (recorded, rows) = writing.map_or_else(Default::default, |writing| (writing.recorded, writing.rows));
-        let mut work = Work { snapshot: context.snapshot.clone(), temporaries: self.temporaries.clone(), recorded, rows };
-        let outcome = self.store.start_statement().and_then(|()| change(self, &mut work, context));
+        let writing = self
+            .transaction
+            .held
+            .as_ref()
+            .and_then(|held| held.writing.as_ref());
+        let (recorded, rows) =
+            writing.map_or_else(Default::default, |writing| (writing.recorded, writing.rows));
+        let mut work = Work {
+            snapshot: context.snapshot.clone(),
+            temporaries: self.temporaries.clone(),
+            recorded,
+            rows,
+        };
+        let outcome = self
+            .store
+            .start_statement()
+            .and_then(|()| change(self, &mut work, context));
         self.store.end_statement(outcome.is_ok())?;
         if outcome.is_ok() {
             self.temporaries = work.temporaries;
-            if let Some(Held { snapshot, writing: Some(writing), .. }) = &mut self.transaction.held {
+            if let Some(Held {
+                snapshot,
+                writing: Some(writing),
+                ..
+            }) = &mut self.transaction.held
+            {
                 (writing.recorded, writing.rows) = (work.recorded, work.rows);
                 if is_shared {
                     *snapshot = work.snapshot;
@@ -128,7 +166,11 @@ impl Session {
         outcome
     }
 
-    pub(super) fn edit_with<T>(&mut self, is_shared: bool, change: impl FnOnce(&mut Editor) -> Result<T>) -> Result<T> {
+    pub(super) fn edit_with<T>(
+        &mut self,
+        is_shared: bool,
+        change: impl FnOnce(&mut Editor) -> Result<T>,
+    ) -> Result<T> {
         self.write(is_shared, |session, work, context| {
             let mut editor = Editor::new(context, &session.state, &session.store);
             let result = change(&mut editor)?;
@@ -149,7 +191,11 @@ impl Session {
             Some(_) => unsupported!("writing in a snapshot transaction that has already read"),
             None => {}
         }
-        let deadline = self.state.options.lock_timeout_ms.map(|timeout| Instant::now() + Duration::from_millis(timeout));
+        let deadline = self
+            .state
+            .options
+            .lock_timeout_ms
+            .map(|timeout| Instant::now() + Duration::from_millis(timeout));
         let lock = loop {
             if let Some(lock) = self.database.try_lock(Duration::from_millis(20)) {
                 break lock;
@@ -160,25 +206,50 @@ impl Session {
             watch_client(&self.reply)?;
         };
         if self.database.settings.lock().read_only {
-            bail!(3906, "Failed to update database \"{}\" because the database is read-only.", self.database.name);
+            bail!(
+                3906,
+                "Failed to update database \"{}\" because the database is read-only.",
+                self.database.name
+            );
         }
-        let writing = Some(Writing { lock, began: self.server.datetime(), recorded: Recorded::default(), rows: 0 });
-        self.transaction.held = Some(Held { snapshot: self.database.begin(&self.store)?, temporaries: self.temporaries.clone(), writing });
+        let writing = Some(Writing {
+            lock,
+            began: self.server.datetime(),
+            recorded: Recorded::default(),
+            rows: 0,
+        });
+        self.transaction.held = Some(Held {
+            snapshot: self.database.begin(&self.store)?,
+            temporaries: self.temporaries.clone(),
+            writing,
+        });
         Ok(())
     }
 
     /// Commits whatever is held.
     fn publish(&mut self) -> Result<()> {
-        let Some(Held { snapshot: mut next, writing: Some(writing), .. }) = self.transaction.held.take() else {
+        let Some(Held {
+            snapshot: mut next,
+            writing: Some(writing),
+            ..
+        }) = self.transaction.held.take()
+        else {
             return self.store.commit();
         };
         let mut commit = || {
             if writing.recorded.is_captured {
-                capture::map_commit(&self.store, &mut next, writing.began, self.server.datetime(), false)?;
+                capture::map_commit(
+                    &self.store,
+                    &mut next,
+                    writing.began,
+                    self.server.datetime(),
+                    false,
+                )?;
             }
             next.log_end = next.log_end.next_commit();
             next.version += i64::from(writing.recorded.is_tracked);
-            self.database.commit(&writing.lock, &self.store, &next, writing.rows)
+            self.database
+                .commit(&writing.lock, &self.store, &next, writing.rows)
         };
         commit().or_else(|error| self.store.roll_back().and(Err(error)))
     }
@@ -186,14 +257,19 @@ impl Session {
     pub(super) fn begin(&mut self) {
         self.state.transaction_count += 1;
         if self.state.transaction_count == 1 {
-            self.transaction.descriptor = u64::from(self.state.spid) << 32 | self.server.next_serial() as u64;
-            self.reply.change(Change::Began(self.transaction.descriptor));
+            self.transaction.descriptor =
+                u64::from(self.state.spid) << 32 | self.server.next_serial() as u64;
+            self.reply
+                .change(Change::Began(self.transaction.descriptor));
         }
     }
 
     pub(super) fn commit(&mut self) -> Result<()> {
         match self.state.transaction_count {
-            0 => bail!(3902, "The COMMIT TRANSACTION request has no corresponding BEGIN TRANSACTION."),
+            0 => bail!(
+                3902,
+                "The COMMIT TRANSACTION request has no corresponding BEGIN TRANSACTION."
+            ),
             _ if self.state.is_doomed => Err(uncommittable()),
             1 => {
                 self.end_transaction(Change::Committed(self.transaction.descriptor));
@@ -209,7 +285,10 @@ impl Session {
     /// The ROLLBACK statement.
     pub(super) fn require_rollback(&mut self) -> Result<()> {
         if self.state.transaction_count == 0 {
-            bail!(3903, "The ROLLBACK TRANSACTION request has no corresponding BEGIN TRANSACTION.");
+            bail!(
+                3903,
+                "The ROLLBACK TRANSACTION request has no corresponding BEGIN TRANSACTION."
+            );
         }
         self.roll_back()
     }
@@ -219,9 +298,12 @@ impl Session {
             self.end_transaction(Change::RolledBack(self.transaction.descriptor));
         }
         // The lock is freed only once the work is undone.
-        let Some(held) = self.transaction.held.take() else { return Ok(()) };
+        let Some(held) = self.transaction.held.take() else {
+            return Ok(());
+        };
         let current = std::mem::replace(&mut self.temporaries, held.temporaries);
-        self.temporaries.retain(|name, _| name.starts_with('#') || current.contains_key(name));
+        self.temporaries
+            .retain(|name, _| name.starts_with('#') || current.contains_key(name));
         self.store.roll_back()
     }
 
@@ -255,5 +337,8 @@ impl Session {
 }
 
 fn uncommittable() -> crate::error::SqlError {
-    error!(3930, "The current transaction cannot be committed and cannot support operations that write to the log file. Roll back the transaction.")
+    error!(
+        3930,
+        "The current transaction cannot be committed and cannot support operations that write to the log file. Roll back the transaction."
+    )
 }

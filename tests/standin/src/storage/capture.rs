@@ -38,7 +38,13 @@ pub struct JobSettings {
 
 impl Default for JobSettings {
     fn default() -> Self {
-        Self { max_transactions: 500, max_scans: 10, polling_seconds: 5, retention_minutes: 4320, threshold: 5000 }
+        Self {
+            max_transactions: 500,
+            max_scans: 10,
+            polling_seconds: 5,
+            retention_minutes: 4320,
+            threshold: 5000,
+        }
     }
 }
 
@@ -54,21 +60,47 @@ pub struct Scan {
 }
 
 /// Gives the commit after `snapshot.log_end` its row in the time mapping.
-pub fn map_commit(store: &Store, snapshot: &mut Snapshot, began: i64, now: i64, is_dummy: bool) -> Result<()> {
-    let Some(mapping) = snapshot.catalog.time_mapping else { return Ok(()) };
+pub fn map_commit(
+    store: &Store,
+    snapshot: &mut Snapshot,
+    began: i64,
+    now: i64,
+    is_dummy: bool,
+) -> Result<()> {
+    let Some(mapping) = snapshot.catalog.time_mapping else {
+        return Ok(());
+    };
     let commit = snapshot.log_end.next_commit();
-    let (id, first) = if is_dummy { (vec![0], Lsn::ZERO) } else { (commit.0.to_be_bytes()[8..14].into(), Lsn(snapshot.log_end.0 + 1)) };
-    store.execute(&format!("INSERT INTO t{mapping} VALUES (?, ?, ?, ?, ?)"), &row![commit, began, now, id, first])?;
+    let (id, first) = if is_dummy {
+        (vec![0], Lsn::ZERO)
+    } else {
+        (
+            commit.0.to_be_bytes()[8..14].into(),
+            Lsn(snapshot.log_end.0 + 1),
+        )
+    };
+    store.execute(
+        &format!("INSERT INTO t{mapping} VALUES (?, ?, ?, ?, ?)"),
+        &row![commit, began, now, id, first],
+    )?;
     snapshot.last_mapped = Some(commit);
     Ok(())
 }
 
 impl Database {
     /// One round of capture. With nothing captured for `idle_interval`, it maps a dummy LSN.
-    pub fn scan(self: &Arc<Self>, job: &mut CaptureJob, now: i64, idle_interval: Duration) -> Result<()> {
+    pub fn scan(
+        self: &Arc<Self>,
+        job: &mut CaptureJob,
+        now: i64,
+        idle_interval: Duration,
+    ) -> Result<()> {
         let before = self.committed.lock().clone();
-        let Some(mapping) = before.catalog.time_mapping else { return Ok(()) };
-        let is_idle = before.captured == before.last_mapped && job.last_progress.get_or_insert_with(Instant::now).elapsed() >= idle_interval;
+        let Some(mapping) = before.catalog.time_mapping else {
+            return Ok(());
+        };
+        let is_idle = before.captured == before.last_mapped
+            && job.last_progress.get_or_insert_with(Instant::now).elapsed() >= idle_interval;
         let store = self.housekeeping.lock();
         if is_idle && let Some(lock) = self.try_lock(Duration::ZERO) {
             let mut next = self.begin(&store)?;
@@ -84,10 +116,20 @@ impl Database {
         let mut transactions = 0;
         if reached != before.captured {
             job.last_progress = Some(Instant::now());
-            let count = format!("SELECT count(*) FROM t{mapping} WHERE c1 > ? AND c1 <= ? AND c4 <> x'00'");
-            transactions = store.scalar(&count, &row![before.captured.unwrap_or(Lsn::ZERO), reached])?.int();
+            let count =
+                format!("SELECT count(*) FROM t{mapping} WHERE c1 > ? AND c1 <= ? AND c4 <> x'00'");
+            transactions = store
+                .scalar(&count, &row![before.captured.unwrap_or(Lsn::ZERO), reached])?
+                .int();
         }
-        job.record(Scan { id: 1, started: now, ended: now, transactions, reached: reached.unwrap_or(Lsn::ZERO), empty_scans: (transactions == 0).into() });
+        job.record(Scan {
+            id: 1,
+            started: now,
+            ended: now,
+            transactions,
+            reached: reached.unwrap_or(Lsn::ZERO),
+            empty_scans: (transactions == 0).into(),
+        });
         Ok(())
     }
 
@@ -95,7 +137,12 @@ impl Database {
     pub fn expire_tracking(self: &Arc<Self>) -> Result<()> {
         self.maintain(|store, next| {
             let catalog = Catalog::edit(&mut next.catalog);
-            let tracked: Vec<_> = catalog.tables.values().filter(|table| table.tracking.is_some()).cloned().collect();
+            let tracked: Vec<_> = catalog
+                .tables
+                .values()
+                .filter(|table| table.tracking.is_some())
+                .cloned()
+                .collect();
             for table in tracked {
                 store.run(&format!("DELETE FROM {}", layout::side_table(&table)))?;
                 if let Some(tracking) = &mut catalog.table_mut(table.id).tracking {
@@ -112,7 +159,12 @@ impl CaptureJob {
     fn record(&mut self, scan: Scan) {
         match self.scans.back_mut() {
             Some(last) if last.transactions == 0 && scan.transactions == 0 => {
-                *last = Scan { id: last.id, started: last.started, empty_scans: last.empty_scans + 1, ..scan };
+                *last = Scan {
+                    id: last.id,
+                    started: last.started,
+                    empty_scans: last.empty_scans + 1,
+                    ..scan
+                };
             }
             last => {
                 let id = last.map_or(1, |last| last.id + 1);

@@ -30,7 +30,13 @@ pub struct Snapshot {
 
 impl Snapshot {
     pub fn empty(collation: Collation) -> Self {
-        Self { catalog: Arc::new(Catalog::new(collation)), log_end: Lsn::FIRST, last_mapped: None, captured: None, version: 0 }
+        Self {
+            catalog: Arc::new(Catalog::new(collation)),
+            log_end: Lsn::FIRST,
+            last_mapped: None,
+            captured: None,
+            version: 0,
+        }
     }
 }
 
@@ -75,7 +81,11 @@ impl Settings {
     }
 
     pub fn recovery(&self) -> &'static str {
-        if self.recovery_model == 1 { "FULL" } else { "SIMPLE" }
+        if self.recovery_model == 1 {
+            "FULL"
+        } else {
+            "SIMPLE"
+        }
     }
 }
 
@@ -110,7 +120,13 @@ impl Drop for WriteLock {
 }
 
 impl Database {
-    pub fn open(id: i32, name: &str, path: PathBuf, settings: Settings, snapshot: Snapshot) -> Result<Self> {
+    pub fn open(
+        id: i32,
+        name: &str,
+        path: PathBuf,
+        settings: Settings,
+        snapshot: Snapshot,
+    ) -> Result<Self> {
         let housekeeping = Store::open(&path, Arc::default())?;
         housekeeping.run("PRAGMA journal_mode = WAL")?;
         Ok(Self {
@@ -141,23 +157,32 @@ impl Database {
     /// `now`, but never the same datetime twice running: DDL is far quicker here than on a server.
     pub fn next_creation_time(&self, now: i64) -> i64 {
         let mut last = self.last_creation.lock();
-        *last = if (now..now + 300).contains(&last) { *last + 1 } else { now };
+        *last = if (now..now + 300).contains(&last) {
+            *last + 1
+        } else {
+            now
+        };
         *last
     }
 
     pub fn try_lock(self: &Arc<Self>, patience: Duration) -> Option<WriteLock> {
         let mut taken = self.is_being_written.lock();
-        self.writer_left.wait_while_for(&mut taken, |taken| *taken, patience);
+        self.writer_left
+            .wait_while_for(&mut taken, |taken| *taken, patience);
         (!std::mem::replace(&mut *taken, true)).then(|| WriteLock(self.clone()))
     }
 
     /// Waits for the running writer, if there is one.
     pub fn lock(self: &Arc<Self>) -> Result<WriteLock> {
-        self.try_lock(Duration::from_secs(60)).ok_or_else(|| error!(1222, "A transaction has been open for a minute."))
+        self.try_lock(Duration::from_secs(60))
+            .ok_or_else(|| error!(1222, "A transaction has been open for a minute."))
     }
 
     /// Changes the database in a transaction that belongs to no session.
-    pub fn maintain(self: &Arc<Self>, change: impl FnOnce(&Store, &mut Snapshot) -> Result<()>) -> Result<()> {
+    pub fn maintain(
+        self: &Arc<Self>,
+        change: impl FnOnce(&Store, &mut Snapshot) -> Result<()>,
+    ) -> Result<()> {
         let lock = self.lock()?;
         let store = self.housekeeping.lock();
         let mut next = self.begin(&store)?;
@@ -175,15 +200,29 @@ impl Database {
     }
 
     /// Commits `store`'s transaction, of about `rows` rows, which leads to `next`.
-    pub fn commit(&self, _lock: &WriteLock, store: &Store, next: &Snapshot, rows: u64) -> Result<()> {
+    pub fn commit(
+        &self,
+        _lock: &WriteLock,
+        store: &Store,
+        next: &Snapshot,
+        rows: u64,
+    ) -> Result<()> {
         {
             let mut committed = self.committed.lock();
             store.commit()?;
             // Capture may have moved on since the transaction began.
-            *committed = Snapshot { captured: committed.captured.min(next.last_mapped), ..next.clone() };
+            *committed = Snapshot {
+                captured: committed.captured.min(next.last_mapped),
+                ..next.clone()
+            };
         }
         // SQLite's own checkpoint would run inside COMMIT, with readers locked out above.
-        if self.work_since_checkpoint.fetch_add(rows + 50, Ordering::Relaxed) + rows > 20_000 {
+        if self
+            .work_since_checkpoint
+            .fetch_add(rows + 50, Ordering::Relaxed)
+            + rows
+            > 20_000
+        {
             self.work_since_checkpoint.store(0, Ordering::Relaxed);
             store.run("PRAGMA main.wal_checkpoint(PASSIVE)")?;
         }

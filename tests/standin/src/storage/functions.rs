@@ -29,7 +29,9 @@ pub struct Closures {
 
 impl Closures {
     pub fn new() -> Self {
-        Self { start: CLOSURES.with_borrow(Vec::len) }
+        Self {
+            start: CLOSURES.with_borrow(Vec::len),
+        }
     }
 
     pub fn add(&mut self, closure: impl Fn(Vec<Value>) -> Result<Value> + 'static) -> usize {
@@ -58,7 +60,9 @@ fn fail(error: SqlError) -> rusqlite::Error {
 fn call(context: &mut Context) -> rusqlite::Result<Value> {
     let id = context.get::<i64>(0)? as usize;
     let closure = CLOSURES.with_borrow(|closures| closures[id].clone());
-    let arguments = (1..context.len()).map(|at| context.get(at)).collect::<rusqlite::Result<_>>()?;
+    let arguments = (1..context.len())
+        .map(|at| context.get(at))
+        .collect::<rusqlite::Result<_>>()?;
     closure(arguments).map_err(fail)
 }
 
@@ -93,16 +97,26 @@ fn decimal_sum(total: Value, next: Value) -> Result<Value> {
         return Ok(if total.is_null() { next } else { total });
     }
     let sum = number::decimal_units(total.bytes()).checked_add(number::decimal_units(next.bytes()));
-    sum.map(number::decimal_value).ok_or_else(|| number::overflow(Type::numeric(38, 0)))
+    sum.map(number::decimal_value)
+        .ok_or_else(|| number::overflow(Type::numeric(38, 0)))
 }
 
 fn update_mask_union(total: Value, next: Value) -> Result<Value> {
-    Ok(Value::Blob(total.bytes().iter().zip(next.bytes()).map(|(a, b)| a | b).collect()))
+    Ok(Value::Blob(
+        total
+            .bytes()
+            .iter()
+            .zip(next.bytes())
+            .map(|(a, b)| a | b)
+            .collect(),
+    ))
 }
 
 /// Change Tracking's masks are lists of column ids, and NULL means every column.
 fn column_mask_union(total: Value, next: Value) -> Result<Value> {
-    let (Value::Blob(mut total), Value::Blob(next)) = (total, next) else { return Ok(Value::Null) };
+    let (Value::Blob(mut total), Value::Blob(next)) = (total, next) else {
+        return Ok(Value::Null);
+    };
     for id in next.chunks(4) {
         if !total.chunks(4).any(|known| known == id) {
             total.extend(id);
@@ -113,7 +127,9 @@ fn column_mask_union(total: Value, next: Value) -> Result<Value> {
 
 fn add_collation(connection: &Connection, name: &str) -> rusqlite::Result<()> {
     match Collation::from_sqlite_name(name) {
-        Some((collation, unicode)) => connection.create_collation(name, move |a, b| collation.compare(a, b, unicode)),
+        Some((collation, unicode)) => {
+            connection.create_collation(name, move |a, b| collation.compare(a, b, unicode))
+        }
         None => Ok(()),
     }
 }
@@ -123,7 +139,9 @@ pub fn register(connection: &Connection) -> Result<()> {
     connection.create_scalar_function("call", -1, pure, call)?;
     connection.create_scalar_function("call_volatile", -1, FunctionFlags::SQLITE_UTF8, call)?;
     // SQLite's reading of a float literal is not exact.
-    connection.create_scalar_function("real_from_bits", 1, pure, |context| Ok(f64::from_bits(context.get::<i64>(0)? as u64)))?;
+    connection.create_scalar_function("real_from_bits", 1, pure, |context| {
+        Ok(f64::from_bits(context.get::<i64>(0)? as u64))
+    })?;
     for (name, fold) in [
         ("only_value", Fold(only_value)),
         ("decimal_sum", Fold(decimal_sum)),
@@ -132,6 +150,8 @@ pub fn register(connection: &Connection) -> Result<()> {
     ] {
         connection.create_aggregate_function(name, 1, pure, fold)?;
     }
-    connection.create_collation(INSTANT_COLLATION, |a, b| a.get(..INSTANT_DIGITS).cmp(&b.get(..INSTANT_DIGITS)))?;
+    connection.create_collation(INSTANT_COLLATION, |a, b| {
+        a.get(..INSTANT_DIGITS).cmp(&b.get(..INSTANT_DIGITS))
+    })?;
     Ok(connection.collation_needed(add_collation)?)
 }

@@ -22,7 +22,11 @@ impl Lsn {
     pub const FIRST: Lsn = Lsn(0x0000_002A_0000_0128_0003);
 
     pub fn from_bytes(bytes: &[u8]) -> Self {
-        Self(bytes.iter().fold(0, |number, &byte| number << 8 | u128::from(byte)))
+        Self(
+            bytes
+                .iter()
+                .fold(0, |number, &byte| number << 8 | u128::from(byte)),
+        )
     }
 
     /// The commit LSN of the transaction that follows this one. It is known before that
@@ -40,7 +44,12 @@ impl Lsn {
 
     /// `0000002A:00000128:0003`
     pub fn to_text(self) -> String {
-        format!("{:08X}:{:08X}:{:04X}", self.0 >> 48, (self.0 >> 16) as u32, self.0 as u16)
+        format!(
+            "{:08X}:{:08X}:{:04X}",
+            self.0 >> 48,
+            (self.0 >> 16) as u32,
+            self.0 as u16
+        )
     }
 }
 

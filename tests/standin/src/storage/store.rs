@@ -24,7 +24,9 @@ impl From<rusqlite::Error> for SqlError {
             (Some(failure), _) => failure,
             (_, Some(ErrorCode::OperationInterrupted)) => SqlError::disconnected(),
             (_, Some(ErrorCode::ConstraintViolation)) => error!(2627, "{error}"),
-            _ => SqlError::unsupported(format_args!("this statement, which its engine refused: {error}")),
+            _ => SqlError::unsupported(format_args!(
+                "this statement, which its engine refused: {error}"
+            )),
         }
     }
 }
@@ -36,7 +38,10 @@ impl Store {
         connection.set_prepared_statement_cache_capacity(256);
         connection.progress_handler(100_000, Some(move || killed.load(Ordering::Relaxed)))?;
         functions::register(&connection)?;
-        let store = Self { connection, view_stamps: RefCell::default() };
+        let store = Self {
+            connection,
+            view_stamps: RefCell::default(),
+        };
         // Scans run backwards, so that TOP without ORDER BY does not happen to give the first rows.
         store.run(
             "PRAGMA synchronous = OFF; PRAGMA wal_autocheckpoint = 0; PRAGMA cache_size = -32768;
@@ -54,10 +59,19 @@ impl Store {
     }
 
     /// Hands each row to `each`. `parameters` may have more values than `sql` uses.
-    pub fn query(&self, sql: &str, parameters: &[Value], mut each: impl FnMut(Vec<Value>) -> Result<()>) -> Result<()> {
+    pub fn query(
+        &self,
+        sql: &str,
+        parameters: &[Value],
+        mut each: impl FnMut(Vec<Value>) -> Result<()>,
+    ) -> Result<()> {
         let mut statement = self.prepare(sql)?;
         let width = statement.column_count();
-        for (at, value) in parameters.iter().enumerate().take(statement.parameter_count()) {
+        for (at, value) in parameters
+            .iter()
+            .enumerate()
+            .take(statement.parameter_count())
+        {
             statement.raw_bind_parameter(at + 1, value)?;
         }
         let mut rows = statement.raw_query();
@@ -97,12 +111,20 @@ impl Store {
     }
 
     pub fn commit(&self) -> Result<()> {
-        if self.connection.is_autocommit() { Ok(()) } else { self.execute("COMMIT", &[]) }
+        if self.connection.is_autocommit() {
+            Ok(())
+        } else {
+            self.execute("COMMIT", &[])
+        }
     }
 
     pub fn roll_back(&self) -> Result<()> {
         self.view_stamps.borrow_mut().clear();
-        if self.connection.is_autocommit() { Ok(()) } else { self.execute("ROLLBACK", &[]) }
+        if self.connection.is_autocommit() {
+            Ok(())
+        } else {
+            self.execute("ROLLBACK", &[])
+        }
     }
 
     pub fn start_statement(&self) -> Result<()> {
@@ -110,6 +132,10 @@ impl Store {
     }
 
     pub fn end_statement(&self, keeps_changes: bool) -> Result<()> {
+        // A kill makes SQLite roll back everything by itself.
+        if self.connection.is_autocommit() {
+            return Err(SqlError::disconnected());
+        }
         if !keeps_changes {
             self.view_stamps.borrow_mut().clear();
             self.execute("ROLLBACK TO statement", &[])?;

@@ -11,7 +11,11 @@ impl Cursor<'_> {
     pub fn security_change(&mut self) -> Result<Option<SecurityChange>> {
         Ok(Some(if self.take("CREATE USER") {
             let name = self.identifier()?;
-            let login = if self.take("FOR LOGIN") || self.take("FROM LOGIN") { self.identifier()? } else { name.clone() };
+            let login = if self.take("FOR LOGIN") || self.take("FROM LOGIN") {
+                self.identifier()?
+            } else {
+                name.clone()
+            };
             SecurityChange::CreateUser { name, login }
         } else if self.take("CREATE ROLE") {
             SecurityChange::CreateRole(self.identifier()?)
@@ -20,13 +24,34 @@ impl Cursor<'_> {
         } else if self.take("ALTER ROLE") {
             let role = self.identifier()?;
             let joins = self.expect_one(&[("ADD MEMBER", true), ("DROP MEMBER", false)])?;
-            SecurityChange::Membership { role, joins, member: self.identifier()? }
-        } else if let Some(granted) = self.choose(&[("GRANT", Some(true)), ("DENY", Some(false)), ("REVOKE", None)]) {
+            SecurityChange::Membership {
+                role,
+                joins,
+                member: self.identifier()?,
+            }
+        } else if let Some(granted) = self.choose(&[
+            ("GRANT", Some(true)),
+            ("DENY", Some(false)),
+            ("REVOKE", None),
+        ]) {
             let permissions = self.list(Self::permission)?;
-            let on = self.after("ON", Self::securable)?.unwrap_or(SecurableName::Database);
+            let on = self
+                .after("ON", Self::securable)?
+                .unwrap_or(SecurableName::Database);
             self.expect_one(&[("TO", ()), ("FROM", ())])?;
-            let grantees = self.list(|cursor| if cursor.take("PUBLIC") { Ok("public".into()) } else { cursor.identifier() })?;
-            SecurityChange::Permit { granted, permissions, on, grantees }
+            let grantees = self.list(|cursor| {
+                if cursor.take("PUBLIC") {
+                    Ok("public".into())
+                } else {
+                    cursor.identifier()
+                }
+            })?;
+            SecurityChange::Permit {
+                granted,
+                permissions,
+                on,
+                grantees,
+            }
         } else {
             return Ok(None);
         }))
@@ -34,11 +59,16 @@ impl Cursor<'_> {
 
     fn permission(&mut self) -> Result<String> {
         let known = crate::catalog::security::PERMISSIONS;
-        self.expect_one(&known.map(|name| (name, name))).map(Into::into)
+        self.expect_one(&known.map(|name| (name, name)))
+            .map(Into::into)
     }
 
     fn securable(&mut self) -> Result<SecurableName> {
-        let class = if *self.peek(1) == Token::DoubleColon { self.keyword()? } else { "OBJECT".into() };
+        let class = if *self.peek(1) == Token::DoubleColon {
+            self.keyword()?
+        } else {
+            "OBJECT".into()
+        };
         self.take_token(Token::DoubleColon);
         match class.as_str() {
             "OBJECT" => self.name().map(SecurableName::Object),
@@ -50,26 +80,55 @@ impl Cursor<'_> {
 
     pub fn administration(&mut self) -> Result<Option<Administration>> {
         Ok(Some(if self.take("CREATE LOGIN") {
-            Administration::CreateLogin { name: self.identifier()?, password: self.password()? }
+            Administration::CreateLogin {
+                name: self.identifier()?,
+                password: self.password()?,
+            }
         } else if self.take("ALTER LOGIN") {
-            Administration::ChangePassword { name: self.identifier()?, password: self.password()? }
+            Administration::ChangePassword {
+                name: self.identifier()?,
+                password: self.password()?,
+            }
         } else if self.take("DROP LOGIN") {
             Administration::DropLogin(self.identifier()?)
         } else if self.take("CREATE DATABASE") {
-            Administration::CreateDatabase { name: self.identifier()?, collation: self.after("COLLATE", Self::identifier)? }
+            Administration::CreateDatabase {
+                name: self.identifier()?,
+                collation: self.after("COLLATE", Self::identifier)?,
+            }
         } else if self.take("DROP DATABASE") {
-            Administration::DropDatabase { if_exists: self.take("IF EXISTS"), name: self.identifier()? }
+            Administration::DropDatabase {
+                if_exists: self.take("IF EXISTS"),
+                name: self.identifier()?,
+            }
         } else if self.take("ALTER DATABASE") {
-            let name = if self.take("CURRENT") { None } else { Some(self.identifier()?) };
+            let name = if self.take("CURRENT") {
+                None
+            } else {
+                Some(self.identifier()?)
+            };
             self.expect("SET")?;
-            Administration::AlterDatabase { name, option: self.database_option()?, evicts: self.take("WITH ROLLBACK IMMEDIATE") }
+            Administration::AlterDatabase {
+                name,
+                option: self.database_option()?,
+                evicts: self.take("WITH ROLLBACK IMMEDIATE"),
+            }
         } else if self.take("BACKUP DATABASE") {
-            Administration::Backup { name: self.identifier()?, device: self.device("TO DISK")? }
+            Administration::Backup {
+                name: self.identifier()?,
+                device: self.device("TO DISK")?,
+            }
         } else if self.take("RESTORE DATABASE") {
-            Administration::Restore { name: self.identifier()?, device: self.device("FROM DISK")? }
+            Administration::Restore {
+                name: self.identifier()?,
+                device: self.device("FROM DISK")?,
+            }
         } else if self.take("KILL") {
             Administration::Kill(self.integer()?)
-        } else if self.take("RECONFIGURE WITH OVERRIDE") || self.take("RECONFIGURE") || self.take("CHECKPOINT") {
+        } else if self.take("RECONFIGURE WITH OVERRIDE")
+            || self.take("RECONFIGURE")
+            || self.take("CHECKPOINT")
+        {
             Administration::Settle
         } else {
             return Ok(None);
@@ -92,8 +151,18 @@ impl Cursor<'_> {
         self.expect(introduction)?;
         self.expect_token(Token::Eq)?;
         let device = self.expr()?;
-        let options = ["INIT", "FORMAT", "COPY_ONLY", "REPLACE", "RECOVERY", "KEEP_CDC"].map(|option| (option, ()));
-        self.after("WITH", |cursor| cursor.list(|cursor| cursor.expect_one(&options)))?;
+        let options = [
+            "INIT",
+            "FORMAT",
+            "COPY_ONLY",
+            "REPLACE",
+            "RECOVERY",
+            "KEEP_CDC",
+        ]
+        .map(|option| (option, ()));
+        self.after("WITH", |cursor| {
+            cursor.list(|cursor| cursor.expect_one(&options))
+        })?;
         Ok(Box::new(device))
     }
 
@@ -104,7 +173,10 @@ impl Cursor<'_> {
             self.on_or_off().map(DatabaseOption::ReadCommittedSnapshot)
         } else if self.take("CHANGE_TRACKING") {
             self.expect_token(Token::Eq)?;
-            self.on_or_off()?.then(|| self.retention()).transpose().map(DatabaseOption::Tracking)
+            self.on_or_off()?
+                .then(|| self.retention())
+                .transpose()
+                .map(DatabaseOption::Tracking)
         } else {
             self.expect_one(&[
                 ("SINGLE_USER", DatabaseOption::SingleUser(true)),
@@ -120,14 +192,20 @@ impl Cursor<'_> {
     }
 
     fn retention(&mut self) -> Result<Retention> {
-        let mut retention = Retention { period: 2, unit: 3, auto_cleanup: true };
+        let mut retention = Retention {
+            period: 2,
+            unit: 3,
+            auto_cleanup: true,
+        };
         if *self.peek(0) == Token::LParen {
             self.parenthesised(|cursor| {
-                let is_period = cursor.expect_one(&[("CHANGE_RETENTION", true), ("AUTO_CLEANUP", false)])?;
+                let is_period =
+                    cursor.expect_one(&[("CHANGE_RETENTION", true), ("AUTO_CLEANUP", false)])?;
                 cursor.expect_token(Token::Eq)?;
                 if is_period {
                     retention.period = cursor.integer()?;
-                    retention.unit = cursor.expect_one(&[("MINUTES", 1), ("HOURS", 2), ("DAYS", 3)])?;
+                    retention.unit =
+                        cursor.expect_one(&[("MINUTES", 1), ("HOURS", 2), ("DAYS", 3)])?;
                 } else {
                     retention.auto_cleanup = cursor.on_or_off()?;
                 }

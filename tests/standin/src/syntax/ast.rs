@@ -10,7 +10,11 @@ pub struct Name(pub Vec<String>);
 
 impl Name {
     fn part_from_end(&self, back: usize) -> Option<&str> {
-        self.0.iter().nth_back(back).map(String::as_str).filter(|part| !part.is_empty())
+        self.0
+            .iter()
+            .nth_back(back)
+            .map(String::as_str)
+            .filter(|part| !part.is_empty())
     }
 
     pub fn object(&self) -> &str {
@@ -33,7 +37,12 @@ impl Name {
 
 impl From<&ObjectName> for Name {
     fn from(name: &ObjectName) -> Self {
-        Self(name.0.iter().filter_map(|part| Some(part.as_ident()?.value.clone())).collect())
+        Self(
+            name.0
+                .iter()
+                .filter_map(|part| Some(part.as_ident()?.value.clone()))
+                .collect(),
+        )
     }
 }
 
@@ -65,7 +74,11 @@ pub enum Statement {
     Begin,
     Commit,
     Rollback,
-    Execute { status: Option<String>, procedure: Name, arguments: Vec<ArgumentExpr> },
+    Execute {
+        status: Option<String>,
+        procedure: Name,
+        arguments: Vec<ArgumentExpr>,
+    },
     ExecuteText(Box<Expr>),
     Use(String),
     /// A change inside the current database, and its text for `cdc.ddl_history`.
@@ -109,10 +122,26 @@ pub enum Setting {
 pub type Assignments = Vec<(String, Expr)>;
 
 pub enum Modification {
-    Insert { target: Name, columns: Vec<String>, source: InsertSource },
+    Insert {
+        target: Name,
+        columns: Vec<String>,
+        source: InsertSource,
+    },
     Update(Selection, Assignments),
     Delete(Selection),
     Merge(Box<Merge>),
+}
+
+impl Modification {
+    pub fn target(&self) -> &Name {
+        match self {
+            Modification::Insert { target, .. } => target,
+            Modification::Update(selection, _) | Modification::Delete(selection) => {
+                &selection.target
+            }
+            Modification::Merge(merge) => &merge.target,
+        }
+    }
 }
 
 pub enum InsertSource {
@@ -167,6 +196,21 @@ pub enum Definition {
     DropIndex { table: Name, name: String },
 }
 
+impl Definition {
+    /// Whether it touches only the session's own tables.
+    pub fn is_temporary(&self) -> bool {
+        match self {
+            Definition::CreateSchema(_) | Definition::CreateType(..) => false,
+            Definition::DropTables { names, .. } => names.iter().all(Name::is_temporary),
+            Definition::CreateTable(table, _)
+            | Definition::AlterTable(table, _)
+            | Definition::Truncate(table)
+            | Definition::CreateIndex(table, _)
+            | Definition::DropIndex { table, .. } => table.is_temporary(),
+        }
+    }
+}
+
 pub enum Alteration {
     Add(Elements),
     AlterColumn(Box<ColumnDefinition>),
@@ -219,12 +263,24 @@ pub struct IndexDefinition {
 }
 
 pub enum SecurityChange {
-    CreateUser { name: String, login: String },
+    CreateUser {
+        name: String,
+        login: String,
+    },
     CreateRole(String),
     DropPrincipal(String),
-    Membership { role: String, member: String, joins: bool },
+    Membership {
+        role: String,
+        member: String,
+        joins: bool,
+    },
     /// `granted` is false for DENY and `None` for REVOKE.
-    Permit { granted: Option<bool>, permissions: Vec<String>, on: SecurableName, grantees: Vec<String> },
+    Permit {
+        granted: Option<bool>,
+        permissions: Vec<String>,
+        on: SecurableName,
+        grantees: Vec<String>,
+    },
 }
 
 pub enum SecurableName {
@@ -234,15 +290,37 @@ pub enum SecurableName {
 }
 
 pub enum Administration {
-    CreateLogin { name: String, password: String },
-    ChangePassword { name: String, password: String },
+    CreateLogin {
+        name: String,
+        password: String,
+    },
+    ChangePassword {
+        name: String,
+        password: String,
+    },
     DropLogin(String),
-    CreateDatabase { name: String, collation: Option<String> },
-    DropDatabase { name: String, if_exists: bool },
+    CreateDatabase {
+        name: String,
+        collation: Option<String>,
+    },
+    DropDatabase {
+        name: String,
+        if_exists: bool,
+    },
     /// `name` is `None` for CURRENT.
-    AlterDatabase { name: Option<String>, option: DatabaseOption, evicts: bool },
-    Backup { name: String, device: Box<Expr> },
-    Restore { name: String, device: Box<Expr> },
+    AlterDatabase {
+        name: Option<String>,
+        option: DatabaseOption,
+        evicts: bool,
+    },
+    Backup {
+        name: String,
+        device: Box<Expr>,
+    },
+    Restore {
+        name: String,
+        device: Box<Expr>,
+    },
     Kill(i64),
     /// RECONFIGURE and CHECKPOINT, which have nothing left to do.
     Settle,
@@ -257,6 +335,19 @@ pub enum DatabaseOption {
     ReadCommittedSnapshot(bool),
     Recovery(u8),
     Tracking(Option<Retention>),
+}
+
+impl DatabaseOption {
+    /// Whether other connections have to leave first.
+    pub fn needs_solitude(self) -> bool {
+        matches!(
+            self,
+            Self::SingleUser(true)
+                | Self::Online(false)
+                | Self::ReadOnly(_)
+                | Self::ReadCommittedSnapshot(_)
+        )
+    }
 }
 
 #[derive(Clone, Copy)]

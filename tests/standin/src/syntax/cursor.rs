@@ -23,12 +23,19 @@ impl Cursor<'_> {
     }
 
     pub fn unexpected(&self) -> SqlError {
-        error!(102, "Incorrect syntax near '{}', or syntax that the stand-in does not know.", self.peek(0))
+        error!(
+            102,
+            "Incorrect syntax near '{}', or syntax that the stand-in does not know.",
+            self.peek(0)
+        )
     }
 
     /// Whether these space-separated keywords come next.
     pub fn sees(&self, words: &str) -> bool {
-        words.split(' ').enumerate().all(|(ahead, word)| is_word(self.peek(ahead), word))
+        words
+            .split(' ')
+            .enumerate()
+            .all(|(ahead, word)| is_word(self.peek(ahead), word))
     }
 
     /// Consumes these keywords if they come next.
@@ -41,12 +48,19 @@ impl Cursor<'_> {
     }
 
     pub fn expect(&mut self, words: &str) -> Result<()> {
-        if self.take(words) { Ok(()) } else { Err(self.unexpected()) }
+        if self.take(words) {
+            Ok(())
+        } else {
+            Err(self.unexpected())
+        }
     }
 
     /// The value beside the first keywords that come next.
     pub fn choose<T: Copy>(&mut self, choices: &[(&str, T)]) -> Option<T> {
-        choices.iter().find(|(words, _)| self.take(words)).map(|(_, value)| *value)
+        choices
+            .iter()
+            .find(|(words, _)| self.take(words))
+            .map(|(_, value)| *value)
     }
 
     pub fn expect_one<T: Copy>(&mut self, choices: &[(&str, T)]) -> Result<T> {
@@ -62,7 +76,11 @@ impl Cursor<'_> {
     }
 
     pub fn expect_token(&mut self, token: Token) -> Result<()> {
-        if self.take_token(token) { Ok(()) } else { Err(self.unexpected()) }
+        if self.take_token(token) {
+            Ok(())
+        } else {
+            Err(self.unexpected())
+        }
     }
 
     /// Any word, reserved or not, in upper case.
@@ -80,8 +98,12 @@ impl Cursor<'_> {
 
     pub fn identifier(&mut self) -> Result<String> {
         match self.peek(0) {
-            Token::Word(word) if is_reserved(word) => bail!(156, "Incorrect syntax near the keyword '{word}'."),
-            Token::Word(word) if word.value.chars().count() > 128 => bail!(103, "The identifier is too long. Maximum length is 128."),
+            Token::Word(word) if is_reserved(word) => {
+                bail!(156, "Incorrect syntax near the keyword '{word}'.")
+            }
+            Token::Word(word) if word.value.chars().count() > 128 => {
+                bail!(103, "The identifier is too long. Maximum length is 128.")
+            }
             Token::Word(_) => Ok(self.parser.parse_identifier()?.value),
             _ => Err(self.unexpected()),
         }
@@ -90,7 +112,11 @@ impl Cursor<'_> {
     pub fn name(&mut self) -> Result<Name> {
         let mut parts = vec![self.identifier()?];
         while self.take_token(Token::Period) {
-            parts.push(if *self.peek(0) == Token::Period { String::new() } else { self.identifier()? });
+            parts.push(if *self.peek(0) == Token::Period {
+                String::new()
+            } else {
+                self.identifier()?
+            });
         }
         Ok(Name(parts))
     }
@@ -119,7 +145,11 @@ impl Cursor<'_> {
     }
 
     /// Reads `item` if these keywords come next.
-    pub fn after<T>(&mut self, words: &str, item: impl FnOnce(&mut Self) -> Result<T>) -> Result<Option<T>> {
+    pub fn after<T>(
+        &mut self,
+        words: &str,
+        item: impl FnOnce(&mut Self) -> Result<T>,
+    ) -> Result<Option<T>> {
         self.take(words).then(|| item(self)).transpose()
     }
 
@@ -147,8 +177,17 @@ impl Cursor<'_> {
     pub fn text_since(&self, start: Location) -> String {
         let end = self.parser.token_at(self.parser.index() - 1).span.end;
         let offset = |location: Location| {
-            let line: usize = self.source.split_inclusive('\n').take(location.line as usize - 1).map(str::len).sum();
-            line + self.source[line..].chars().take(location.column as usize - 1).map(char::len_utf8).sum::<usize>()
+            let line: usize = self
+                .source
+                .split_inclusive('\n')
+                .take(location.line as usize - 1)
+                .map(str::len)
+                .sum();
+            line + self.source[line..]
+                .chars()
+                .take(location.column as usize - 1)
+                .map(char::len_utf8)
+                .sum::<usize>()
         };
         self.source[offset(start)..offset(end)].into()
     }

@@ -7,14 +7,22 @@ use super::cursor::Cursor;
 use crate::error::Result;
 
 const CLUSTERING: [(&str, bool); 2] = [("CLUSTERED", true), ("NONCLUSTERED", false)];
-const CONSTRAINTS: [(&str, IndexKind); 2] = [("PRIMARY KEY", IndexKind::PrimaryKey), ("UNIQUE", IndexKind::UniqueConstraint)];
+const CONSTRAINTS: [(&str, IndexKind); 2] = [
+    ("PRIMARY KEY", IndexKind::PrimaryKey),
+    ("UNIQUE", IndexKind::UniqueConstraint),
+];
 
 impl Cursor<'_> {
     pub fn definition(&mut self, is_first: bool) -> Result<Option<Definition>> {
-        let starts_index = ["UNIQUE", "CLUSTERED", "NONCLUSTERED", "INDEX"].iter().any(|word| self.sees(&format!("CREATE {word}")));
+        let starts_index = ["UNIQUE", "CLUSTERED", "NONCLUSTERED", "INDEX"]
+            .iter()
+            .any(|word| self.sees(&format!("CREATE {word}")));
         Ok(Some(if self.take("CREATE SCHEMA") {
             if !is_first {
-                bail!(111, "'CREATE SCHEMA' must be the first statement in a query batch.");
+                bail!(
+                    111,
+                    "'CREATE SCHEMA' must be the first statement in a query batch."
+                );
             }
             Definition::CreateSchema(self.identifier()?)
         } else if self.take("CREATE TYPE") {
@@ -22,19 +30,32 @@ impl Cursor<'_> {
             self.expect("FROM")?;
             let declaration = self.type_declaration()?;
             let nullable = self.choose(&[("NULL", true), ("NOT NULL", false)]);
-            Definition::CreateType(name, ColumnDefinition { declaration, nullable, ..Default::default() })
+            Definition::CreateType(
+                name,
+                ColumnDefinition {
+                    declaration,
+                    nullable,
+                    ..Default::default()
+                },
+            )
         } else if self.take("CREATE TABLE") {
             Definition::CreateTable(self.name()?, self.table_body()?)
         } else if self.take("ALTER TABLE") {
             Definition::AlterTable(self.name()?, Box::new(self.alteration()?))
         } else if self.take("DROP TABLE") {
-            Definition::DropTables { if_exists: self.take("IF EXISTS"), names: self.list(Self::name)? }
+            Definition::DropTables {
+                if_exists: self.take("IF EXISTS"),
+                names: self.list(Self::name)?,
+            }
         } else if self.take("TRUNCATE TABLE") {
             Definition::Truncate(self.name()?)
         } else if self.take("DROP INDEX") {
             let name = self.identifier()?;
             self.expect("ON")?;
-            Definition::DropIndex { name, table: self.name()? }
+            Definition::DropIndex {
+                name,
+                table: self.name()?,
+            }
         } else if starts_index && self.take("CREATE") {
             self.create_index()?
         } else {
@@ -43,22 +64,43 @@ impl Cursor<'_> {
     }
 
     fn create_index(&mut self) -> Result<Definition> {
-        let kind = if self.take("UNIQUE") { IndexKind::Unique } else { IndexKind::Plain };
+        let kind = if self.take("UNIQUE") {
+            IndexKind::Unique
+        } else {
+            IndexKind::Plain
+        };
         let clustered = self.choose(&CLUSTERING);
         self.expect("INDEX")?;
         let name = Some(self.identifier()?);
         self.expect("ON")?;
         let (table, keys) = (self.name()?, self.index_keys()?);
-        let included = self.after("INCLUDE", |cursor| cursor.parenthesised(Self::identifier))?.unwrap_or_default();
+        let included = self
+            .after("INCLUDE", |cursor| cursor.parenthesised(Self::identifier))?
+            .unwrap_or_default();
         let not_null = self.after("WHERE", |cursor| {
             let column = cursor.identifier()?;
             cursor.expect("IS NOT NULL").map(|()| column)
         })?;
-        Ok(Definition::CreateIndex(table, IndexDefinition { name, kind, clustered, keys, included, not_null }))
+        Ok(Definition::CreateIndex(
+            table,
+            IndexDefinition {
+                name,
+                kind,
+                clustered,
+                keys,
+                included,
+                not_null,
+            },
+        ))
     }
 
     fn index_keys(&mut self) -> Result<Vec<(String, bool)>> {
-        self.parenthesised(|cursor| Ok((cursor.identifier()?, cursor.choose(&[("ASC", false), ("DESC", true)]) == Some(true))))
+        self.parenthesised(|cursor| {
+            Ok((
+                cursor.identifier()?,
+                cursor.choose(&[("ASC", false), ("DESC", true)]) == Some(true),
+            ))
+        })
     }
 
     fn alteration(&mut self) -> Result<Alteration> {
@@ -78,7 +120,10 @@ impl Cursor<'_> {
                 cursor.expect_token(Token::Eq)?;
                 cursor.on_or_off()
             };
-            Alteration::EnableTracking { columns: self.after("WITH", |cursor| cursor.parenthesised(option))? == Some(vec![true]) }
+            Alteration::EnableTracking {
+                columns: self.after("WITH", |cursor| cursor.parenthesised(option))?
+                    == Some(vec![true]),
+            }
         } else {
             self.expect("DISABLE CHANGE_TRACKING")?;
             Alteration::DisableTracking
@@ -98,16 +143,36 @@ impl Cursor<'_> {
             return Ok(());
         }
         let (name, kind) = match self.after("INDEX", Self::identifier)? {
-            Some(name) => (Some(name), if self.take("UNIQUE") { IndexKind::Unique } else { IndexKind::Plain }),
-            None => (self.after("CONSTRAINT", Self::identifier)?, self.expect_one(&CONSTRAINTS)?),
+            Some(name) => (
+                Some(name),
+                if self.take("UNIQUE") {
+                    IndexKind::Unique
+                } else {
+                    IndexKind::Plain
+                },
+            ),
+            None => (
+                self.after("CONSTRAINT", Self::identifier)?,
+                self.expect_one(&CONSTRAINTS)?,
+            ),
         };
         let (clustered, keys) = (self.choose(&CLUSTERING), self.index_keys()?);
-        elements.indexes.push(IndexDefinition { name, kind, clustered, keys, included: Vec::new(), not_null: None });
+        elements.indexes.push(IndexDefinition {
+            name,
+            kind,
+            clustered,
+            keys,
+            included: Vec::new(),
+            not_null: None,
+        });
         Ok(())
     }
 
     fn column(&mut self, indexes: &mut Vec<IndexDefinition>) -> Result<ColumnDefinition> {
-        let mut column = ColumnDefinition { name: self.identifier()?, ..Default::default() };
+        let mut column = ColumnDefinition {
+            name: self.identifier()?,
+            ..Default::default()
+        };
         column.computed = self.after("AS", Self::expr)?;
         if column.computed.is_some() {
             self.take("PERSISTED");
@@ -117,8 +182,16 @@ impl Cursor<'_> {
         loop {
             let name = self.after("CONSTRAINT", Self::identifier)?;
             if let Some(kind) = self.choose(&CONSTRAINTS) {
-                let (clustered, keys) = (self.choose(&CLUSTERING), vec![(column.name.clone(), false)]);
-                indexes.push(IndexDefinition { name, kind, clustered, keys, included: Vec::new(), not_null: None });
+                let (clustered, keys) =
+                    (self.choose(&CLUSTERING), vec![(column.name.clone(), false)]);
+                indexes.push(IndexDefinition {
+                    name,
+                    kind,
+                    clustered,
+                    keys,
+                    included: Vec::new(),
+                    not_null: None,
+                });
             } else if self.take("DEFAULT") {
                 // A whole expression would swallow a following NOT NULL.
                 column.default = Some(self.parser.parse_subexpr(25)?);
@@ -128,8 +201,14 @@ impl Cursor<'_> {
             } else if self.take("COLLATE") {
                 column.collation = Some(self.identifier()?);
             } else if self.take("IDENTITY") {
-                let numbers = if *self.peek(0) == Token::LParen { self.parenthesised(Self::integer)? } else { vec![1, 1] };
-                let [seed, step] = numbers[..] else { return Err(self.unexpected()) };
+                let numbers = if *self.peek(0) == Token::LParen {
+                    self.parenthesised(Self::integer)?
+                } else {
+                    vec![1, 1]
+                };
+                let [seed, step] = numbers[..] else {
+                    return Err(self.unexpected());
+                };
                 column.identity = Some((seed, step));
             } else if self.take("WITH VALUES") {
                 column.fills_rows = true;

@@ -38,7 +38,9 @@ pub fn is_word(token: &Token, expected: &str) -> bool {
 pub fn regularise(tokens: &mut Vec<TokenWithSpan>) {
     let mut at = 0;
     while let Some([first, second, third]) = tokens.get(at..at + 3) {
-        let is_clr_type = ["geometry", "geography", "hierarchyid"].iter().any(|ty| is_word(&first.token, ty));
+        let is_clr_type = ["geometry", "geography", "hierarchyid"]
+            .iter()
+            .any(|ty| is_word(&first.token, ty));
         if is_clr_type && second.token == Token::DoubleColon {
             tokens[at].token = Token::make_word(&format!("{first}::{third}"), None);
             tokens.drain(at + 1..at + 3);
@@ -56,7 +58,8 @@ pub fn type_declaration(parser: &mut Parser) -> Result<String, ParserError> {
         return Ok("float".into());
     }
     if parser.consume_token(&Token::LParen) {
-        let arguments = parser.parse_comma_separated(|parser| Ok(parser.next_token().to_string()))?;
+        let arguments =
+            parser.parse_comma_separated(|parser| Ok(parser.next_token().to_string()))?;
         parser.expect_token(&Token::RParen)?;
         declaration += &format!("({})", arguments.join(","));
     }
@@ -64,7 +67,10 @@ pub fn type_declaration(parser: &mut Parser) -> Result<String, ParserError> {
 }
 
 fn data_type(parser: &mut Parser) -> Result<DataType, ParserError> {
-    Ok(DataType::Custom(vec![Ident::new(type_declaration(parser)?)].into(), Vec::new()))
+    Ok(DataType::Custom(
+        vec![Ident::new(type_declaration(parser)?)].into(),
+        Vec::new(),
+    ))
 }
 
 fn cast(parser: &mut Parser, kind: CastKind) -> Result<Expr, ParserError> {
@@ -73,7 +79,12 @@ fn cast(parser: &mut Parser, kind: CastKind) -> Result<Expr, ParserError> {
     parser.expect_keyword(Keyword::AS)?;
     let data_type = data_type(parser)?;
     parser.expect_token(&Token::RParen)?;
-    Ok(Expr::Cast { kind, expr, data_type, format: None })
+    Ok(Expr::Cast {
+        kind,
+        expr,
+        data_type,
+        format: None,
+    })
 }
 
 fn convert(parser: &mut Parser, is_try: bool) -> Result<Expr, ParserError> {
@@ -81,9 +92,20 @@ fn convert(parser: &mut Parser, is_try: bool) -> Result<Expr, ParserError> {
     let data_type = Some(data_type(parser)?);
     parser.expect_token(&Token::Comma)?;
     let expr = Box::new(parser.parse_expr()?);
-    let styles = if parser.consume_token(&Token::Comma) { vec![parser.parse_expr()?] } else { Vec::new() };
+    let styles = if parser.consume_token(&Token::Comma) {
+        vec![parser.parse_expr()?]
+    } else {
+        Vec::new()
+    };
     parser.expect_token(&Token::RParen)?;
-    Ok(Expr::Convert { is_try, expr, data_type, charset: None, target_before_value: true, styles })
+    Ok(Expr::Convert {
+        is_try,
+        expr,
+        data_type,
+        charset: None,
+        target_before_value: true,
+        styles,
+    })
 }
 
 #[derive(Debug)]
@@ -122,25 +144,48 @@ impl Dialect for TransactSql {
         true
     }
 
-    fn is_select_item_alias(&self, _explicit: bool, _keyword: &Keyword, parser: &mut Parser) -> bool {
+    fn is_select_item_alias(
+        &self,
+        _explicit: bool,
+        _keyword: &Keyword,
+        parser: &mut Parser,
+    ) -> bool {
         !matches!(&parser.get_current_token().token, Token::Word(word) if is_reserved(word))
     }
 
-    fn is_table_factor_alias(&self, explicit: bool, keyword: &Keyword, parser: &mut Parser) -> bool {
+    fn is_table_factor_alias(
+        &self,
+        explicit: bool,
+        keyword: &Keyword,
+        parser: &mut Parser,
+    ) -> bool {
         self.is_select_item_alias(explicit, keyword, parser)
     }
 
     /// Every word is a plain name or a plain call, unless T-SQL itself says otherwise.
     fn parse_prefix(&self, parser: &mut Parser) -> Option<Result<Expr, ParserError>> {
-        let Token::Word(word) = parser.peek_token_ref().token.clone() else { return None };
+        let Token::Word(word) = parser.peek_token_ref().token.clone() else {
+            return None;
+        };
         let is_call = parser.peek_nth_token_ref(1).token == Token::LParen;
-        let upper = if word.quote_style.is_none() { word.value.to_ascii_uppercase() } else { String::new() };
+        let upper = if word.quote_style.is_none() {
+            word.value.to_ascii_uppercase()
+        } else {
+            String::new()
+        };
         if matches!(upper.as_str(), "CASE" | "NOT" | "EXISTS" | "NULL") {
             return None;
         }
         let is_value = !is_reserved(&word)
-            || matches!(upper.as_str(), "DEFAULT" | "HOLDLOCK" | "CURRENT_TIMESTAMP" | "CURRENT_USER" | "SYSTEM_USER")
-            || (is_call && matches!(upper.as_str(), "COALESCE" | "NULLIF" | "LEFT" | "RIGHT" | "INDEX" | "CONVERT" | "TRY_CONVERT"));
+            || matches!(
+                upper.as_str(),
+                "DEFAULT" | "HOLDLOCK" | "CURRENT_TIMESTAMP" | "CURRENT_USER" | "SYSTEM_USER"
+            )
+            || (is_call
+                && matches!(
+                    upper.as_str(),
+                    "COALESCE" | "NULLIF" | "LEFT" | "RIGHT" | "INDEX" | "CONVERT" | "TRY_CONVERT"
+                ));
         if !is_value {
             return Some(parser.expected("an expression", parser.peek_token()));
         }

@@ -21,18 +21,29 @@ use dialect::TransactSql;
 
 impl From<ParserError> for SqlError {
     fn from(error: ParserError) -> Self {
-        error!(102, "Incorrect syntax, or syntax that the stand-in does not know: {error}")
+        error!(
+            102,
+            "Incorrect syntax, or syntax that the stand-in does not know: {error}"
+        )
     }
 }
 
 fn parse<T>(source: &str, read: impl FnOnce(&mut Cursor) -> Result<T>) -> Result<T> {
-    let mut tokens = Tokenizer::new(&TransactSql, source).tokenize_with_location().map_err(ParserError::from)?;
+    let mut tokens = Tokenizer::new(&TransactSql, source)
+        .tokenize_with_location()
+        .map_err(ParserError::from)?;
     tokens.retain(|token| !matches!(token.token, Token::Whitespace(_)));
     dialect::regularise(&mut tokens);
-    let parser = Parser::new(&TransactSql).with_recursion_limit(200).with_tokens_with_locations(tokens);
+    let parser = Parser::new(&TransactSql)
+        .with_recursion_limit(200)
+        .with_tokens_with_locations(tokens);
     let mut cursor = Cursor { parser, source };
     let parsed = read(&mut cursor)?;
-    if cursor.at_end() { Ok(parsed) } else { Err(cursor.unexpected()) }
+    if cursor.at_end() {
+        Ok(parsed)
+    } else {
+        Err(cursor.unexpected())
+    }
 }
 
 pub fn batch(source: &str) -> Result<Vec<Statement>> {
@@ -41,7 +52,18 @@ pub fn batch(source: &str) -> Result<Vec<Statement>> {
 
 /// The declarations that `sp_executesql` takes, such as `@a int, @b bit OUTPUT`.
 pub fn parameters(source: &str) -> Result<Vec<Variable>> {
-    parse(source, |cursor| if cursor.at_end() { Ok(Vec::new()) } else { cursor.list(Cursor::variable) })
+    parse(source, |cursor| {
+        if cursor.at_end() {
+            Ok(Vec::new())
+        } else {
+            cursor.list(Cursor::variable)
+        }
+    })
+}
+
+/// A list of column names inside a string.
+pub fn identifiers(source: &str) -> Result<Vec<String>> {
+    parse(source, |cursor| cursor.list(Cursor::identifier))
 }
 
 /// A name inside a string, as `OBJECT_ID` takes it: brackets are needed only around dots.

@@ -29,7 +29,10 @@ impl Cursor<'_> {
             self.after("OPTION", Self::query_hints)?;
             Ok(statement)
         } else if let Some(definition) = self.definition(is_first)? {
-            Ok(Statement::Define(Box::new(definition), self.text_since(start)))
+            Ok(Statement::Define(
+                Box::new(definition),
+                self.text_since(start),
+            ))
         } else if let Some(change) = self.security_change()? {
             Ok(Statement::Secure(change))
         } else if let Some(administration) = self.administration()? {
@@ -40,7 +43,8 @@ impl Cursor<'_> {
             self.set()
         } else if self.take("USE") {
             Ok(Statement::Use(self.identifier()?))
-        } else if self.take("EXEC") || self.take("EXECUTE") || (is_first && self.sees_identifier()) {
+        } else if self.take("EXEC") || self.take("EXECUTE") || (is_first && self.sees_identifier())
+        {
             self.execute()
         } else {
             Err(self.unexpected())
@@ -82,7 +86,11 @@ impl Cursor<'_> {
         } else if self.take("IF") {
             let (condition, then) = (self.boxed_expr()?, self.statement()?);
             while self.take_token(Token::SemiColon) {}
-            Statement::If(condition, Box::new(then), self.after("ELSE", Self::statement)?.map(Box::new))
+            Statement::If(
+                condition,
+                Box::new(then),
+                self.after("ELSE", Self::statement)?.map(Box::new),
+            )
         } else if self.take("WHILE") {
             Statement::While(self.boxed_expr()?, Box::new(self.statement()?))
         } else if self.take("BREAK") {
@@ -95,7 +103,11 @@ impl Cursor<'_> {
             Statement::Print(self.boxed_expr()?)
         } else if self.take("THROW") {
             let has_arguments = matches!(self.peek(0), Token::Number(..)) || self.sees_variable();
-            Statement::Throw(if has_arguments { self.list(Self::expr)? } else { Vec::new() })
+            Statement::Throw(if has_arguments {
+                self.list(Self::expr)?
+            } else {
+                Vec::new()
+            })
         } else if self.take("RAISERROR") {
             Statement::RaiseError(self.parenthesised(Self::expr)?)
         } else if self.take("WAITFOR DELAY") {
@@ -112,9 +124,16 @@ impl Cursor<'_> {
         let name = self.identifier()?;
         self.take("AS");
         let declaration = self.type_declaration()?;
-        let initial = self.take_token(Token::Eq).then(|| self.expr()).transpose()?;
+        let initial = self
+            .take_token(Token::Eq)
+            .then(|| self.expr())
+            .transpose()?;
         self.take_output();
-        Ok(Variable { name, declaration, initial })
+        Ok(Variable {
+            name,
+            declaration,
+            initial,
+        })
     }
 
     fn take_output(&mut self) -> bool {
@@ -127,14 +146,23 @@ impl Cursor<'_> {
         }
         let name = self.name()?;
         self.expect("TABLE")?;
-        Ok(Statement::Define(Box::new(Definition::CreateTable(name, self.table_body()?)), String::new()))
+        Ok(Statement::Define(
+            Box::new(Definition::CreateTable(name, self.table_body()?)),
+            String::new(),
+        ))
     }
 
     /// `name = value`, or a compound form such as `name += value`.
     fn assignment(&mut self) -> Result<(String, Expr)> {
         let name = self.name()?;
-        let operators = [(Token::Plus, BinaryOperator::Plus), (Token::Minus, BinaryOperator::Minus), (Token::Mul, BinaryOperator::Multiply)];
-        let operator = operators.into_iter().find(|(token, _)| self.take_token(token.clone()));
+        let operators = [
+            (Token::Plus, BinaryOperator::Plus),
+            (Token::Minus, BinaryOperator::Minus),
+            (Token::Mul, BinaryOperator::Multiply),
+        ];
+        let operator = operators
+            .into_iter()
+            .find(|(token, _)| self.take_token(token.clone()));
         self.expect_token(Token::Eq)?;
         let value = match operator {
             Some((_, op)) => {
@@ -142,7 +170,11 @@ impl Cursor<'_> {
                     [only] => Expr::Identifier(Ident::new(only)),
                     parts => Expr::CompoundIdentifier(parts.iter().map(Ident::new).collect()),
                 };
-                Expr::BinaryOp { left: Box::new(left), op, right: self.boxed_expr()? }
+                Expr::BinaryOp {
+                    left: Box::new(left),
+                    op,
+                    right: self.boxed_expr()?,
+                }
             }
             None => self.expr()?,
         };
@@ -154,31 +186,39 @@ impl Cursor<'_> {
             let (name, value) = self.assignment()?;
             return Ok(Statement::Assign(name, Box::new(value)));
         }
-        Ok(Statement::Set(if self.take("TRANSACTION ISOLATION LEVEL") {
-            Setting::Isolation(self.expect_one(&[
-                ("READ UNCOMMITTED", Isolation::ReadUncommitted),
-                ("READ COMMITTED", Isolation::ReadCommitted),
-                ("REPEATABLE READ", Isolation::RepeatableRead),
-                ("SERIALIZABLE", Isolation::Serializable),
-                ("SNAPSHOT", Isolation::Snapshot),
-            ])?)
-        } else if self.take("LOCK_TIMEOUT") {
-            Setting::LockTimeout(self.integer()?)
-        } else if self.take("IDENTITY_INSERT") {
-            Setting::IdentityInsert(self.name()?, self.on_or_off()?)
-        } else if self.take("DEADLOCK_PRIORITY") {
-            if self.choose(&[("LOW", ()), ("NORMAL", ()), ("HIGH", ())]).is_none() {
+        Ok(Statement::Set(
+            if self.take("TRANSACTION ISOLATION LEVEL") {
+                Setting::Isolation(self.expect_one(&[
+                    ("READ UNCOMMITTED", Isolation::ReadUncommitted),
+                    ("READ COMMITTED", Isolation::ReadCommitted),
+                    ("REPEATABLE READ", Isolation::RepeatableRead),
+                    ("SERIALIZABLE", Isolation::Serializable),
+                    ("SNAPSHOT", Isolation::Snapshot),
+                ])?)
+            } else if self.take("LOCK_TIMEOUT") {
+                Setting::LockTimeout(self.integer()?)
+            } else if self.take("IDENTITY_INSERT") {
+                Setting::IdentityInsert(self.name()?, self.on_or_off()?)
+            } else if self.take("DEADLOCK_PRIORITY") {
+                if self
+                    .choose(&[("LOW", ()), ("NORMAL", ()), ("HIGH", ())])
+                    .is_none()
+                {
+                    self.integer()?;
+                }
+                Setting::Inert
+            } else if self.take("TEXTSIZE") {
                 self.integer()?;
-            }
-            Setting::Inert
-        } else if self.take("TEXTSIZE") {
-            self.integer()?;
-            Setting::Inert
-        } else if self.take("LANGUAGE us_english") || self.take("DATEFORMAT ymd") || self.take("DATEFORMAT mdy") {
-            Setting::Inert
-        } else {
-            Setting::Switches(self.list(Self::keyword)?, self.on_or_off()?)
-        }))
+                Setting::Inert
+            } else if self.take("LANGUAGE us_english")
+                || self.take("DATEFORMAT ymd")
+                || self.take("DATEFORMAT mdy")
+            {
+                Setting::Inert
+            } else {
+                Setting::Switches(self.list(Self::keyword)?, self.on_or_off()?)
+            },
+        ))
     }
 
     fn execute(&mut self) -> Result<Statement> {
@@ -192,8 +232,16 @@ impl Cursor<'_> {
             Token::Word(_) => self.sees_identifier() || self.sees("NULL"),
             _ => true,
         };
-        let arguments = if has_arguments { self.list(Self::argument)? } else { Vec::new() };
-        Ok(Statement::Execute { status, procedure, arguments })
+        let arguments = if has_arguments {
+            self.list(Self::argument)?
+        } else {
+            Vec::new()
+        };
+        Ok(Statement::Execute {
+            status,
+            procedure,
+            arguments,
+        })
     }
 
     fn variable_and_equals(&mut self) -> Result<Option<String>> {
@@ -209,29 +257,53 @@ impl Cursor<'_> {
     fn argument(&mut self) -> Result<ArgumentExpr> {
         let name = self.variable_and_equals()?.unwrap_or_default();
         let value = if self.sees_identifier() && !self.sees_variable() {
-            Expr::value(sqlparser::ast::Value::NationalStringLiteral(self.identifier()?))
+            Expr::value(sqlparser::ast::Value::NationalStringLiteral(
+                self.identifier()?,
+            ))
         } else {
             self.expr()?
         };
-        if !matches!(value, Expr::Value(_) | Expr::Identifier(_) | Expr::UnaryOp { .. }) {
+        if !matches!(
+            value,
+            Expr::Value(_) | Expr::Identifier(_) | Expr::UnaryOp { .. }
+        ) {
             bail!(102, "Incorrect syntax near '{value}'.");
         }
-        Ok(ArgumentExpr { name, value, is_output: self.take_output() })
+        Ok(ArgumentExpr {
+            name,
+            value,
+            is_output: self.take_output(),
+        })
     }
 
     /// Hints choose plans, and plans are SQLite's business.
     fn query_hints(&mut self) -> Result<()> {
-        let plain = ["RECOMPILE", "OPTIMIZE FOR UNKNOWN", "FORCE ORDER", "KEEPFIXED PLAN", "KEEP PLAN", "LOOP JOIN", "HASH JOIN", "MERGE JOIN"];
-        self.parenthesised(|cursor| match cursor.choose(&[("MAXDOP", ()), ("FAST", ()), ("MAXRECURSION", ())]) {
-            Some(()) => cursor.integer().map(drop),
-            None => cursor.expect_one(&plain.map(|hint| (hint, ()))),
+        let plain = [
+            "RECOMPILE",
+            "OPTIMIZE FOR UNKNOWN",
+            "FORCE ORDER",
+            "KEEPFIXED PLAN",
+            "KEEP PLAN",
+            "LOOP JOIN",
+            "HASH JOIN",
+            "MERGE JOIN",
+        ];
+        self.parenthesised(|cursor| {
+            match cursor.choose(&[("MAXDOP", ()), ("FAST", ()), ("MAXRECURSION", ())]) {
+                Some(()) => cursor.integer().map(drop),
+                None => cursor.expect_one(&plain.map(|hint| (hint, ()))),
+            }
         })?;
         Ok(())
     }
 
     fn data_statement(&mut self) -> Result<Option<Statement>> {
         let start = self.parser.index();
-        let common: Vec<Cte> = self.after("WITH", |cursor| cursor.list(|cursor| Ok(cursor.parser.parse_cte()?)))?.unwrap_or_default();
+        let common: Vec<Cte> = self
+            .after("WITH", |cursor| {
+                cursor.list(|cursor| Ok(cursor.parser.parse_cte()?))
+            })?
+            .unwrap_or_default();
         let modification = if self.take("INSERT") {
             self.insert()?
         } else if self.take("UPDATE") {
@@ -260,7 +332,9 @@ impl Cursor<'_> {
     }
 
     fn top(&mut self) -> Result<Option<Expr>> {
-        Ok(self.after("TOP", |cursor| cursor.parenthesised(Self::expr))?.and_then(|mut counts| counts.pop()))
+        Ok(self
+            .after("TOP", |cursor| cursor.parenthesised(Self::expr))?
+            .and_then(|mut counts| counts.pop()))
     }
 
     /// A table to write. Its lock hints are moot, because a writer locks the whole database.
@@ -271,12 +345,23 @@ impl Cursor<'_> {
     }
 
     fn selection(&mut self, top: Option<Expr>, target: Name) -> Result<Selection> {
-        let from = self.after("FROM", |cursor| cursor.list(|cursor| Ok(cursor.parser.parse_table_and_joins()?)))?;
-        Ok(Selection { top, target, from: from.unwrap_or_default(), filter: self.after("WHERE", Self::expr)? })
+        let from = self.after("FROM", |cursor| {
+            cursor.list(|cursor| Ok(cursor.parser.parse_table_and_joins()?))
+        })?;
+        Ok(Selection {
+            top,
+            target,
+            from: from.unwrap_or_default(),
+            filter: self.after("WHERE", Self::expr)?,
+        })
     }
 
     fn column_list(&mut self) -> Result<Vec<String>> {
-        if *self.peek(0) == Token::LParen { self.parenthesised(Self::identifier) } else { Ok(Vec::new()) }
+        if *self.peek(0) == Token::LParen {
+            self.parenthesised(Self::identifier)
+        } else {
+            Ok(Vec::new())
+        }
     }
 
     fn insert(&mut self) -> Result<Modification> {
@@ -287,7 +372,10 @@ impl Cursor<'_> {
         } else if self.take("VALUES") {
             let rows = self.list(|cursor| cursor.parenthesised(Self::expr))?;
             if rows.len() > 1000 {
-                bail!(10738, "The number of row value expressions in the INSERT statement exceeds the maximum allowed number of 1000 row values.");
+                bail!(
+                    10738,
+                    "The number of row value expressions in the INSERT statement exceeds the maximum allowed number of 1000 row values."
+                );
             }
             InsertSource::Rows(rows)
         } else if self.sees("SELECT") {
@@ -295,14 +383,22 @@ impl Cursor<'_> {
         } else {
             return Err(self.unexpected());
         };
-        Ok(Modification::Insert { target, columns, source })
+        Ok(Modification::Insert {
+            target,
+            columns,
+            source,
+        })
     }
 
     fn merge(&mut self) -> Result<Merge> {
         self.take("INTO");
         let target = self.target()?;
         self.take("AS");
-        let alias = if self.sees("USING") { None } else { Some(self.identifier()?) };
+        let alias = if self.sees("USING") {
+            None
+        } else {
+            Some(self.identifier()?)
+        };
         self.expect("USING")?;
         let source = self.parser.parse_table_factor()?;
         self.expect("ON")?;
@@ -312,9 +408,18 @@ impl Cursor<'_> {
             clauses.push(self.merge_clause()?);
         }
         if *self.peek(0) != Token::SemiColon && !self.sees("OPTION") {
-            bail!(10713, "A MERGE statement must be terminated by a semi-colon (;).");
+            bail!(
+                10713,
+                "A MERGE statement must be terminated by a semi-colon (;)."
+            );
         }
-        Ok(Merge { target, alias, source, on, clauses })
+        Ok(Merge {
+            target,
+            alias,
+            source,
+            on,
+            clauses,
+        })
     }
 
     fn merge_clause(&mut self) -> Result<MergeClause> {
@@ -337,6 +442,10 @@ impl Cursor<'_> {
             self.expect("UPDATE SET")?;
             MergeAction::Update(self.list(Self::assignment)?)
         };
-        Ok(MergeClause { matching, condition, action })
+        Ok(MergeClause {
+            matching,
+            condition,
+            action,
+        })
     }
 }

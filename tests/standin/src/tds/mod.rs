@@ -57,7 +57,11 @@ const FIXED_TYPES: [(Type, u8); 11] = [
 
 /// bit is the one fixed-length type whose byte is not its system type id.
 fn fixed_code(ty: Type) -> u8 {
-    if ty == Type::Bit { 0x32 } else { ty.facts().system_id as u8 }
+    if ty == Type::Bit {
+        0x32
+    } else {
+        ty.facts().system_id as u8
+    }
 }
 
 /// A column of a result.

@@ -50,7 +50,13 @@ pub enum Interruption {
 impl Wire {
     pub fn new(socket: TcpStream, spid: u16) -> io::Result<Self> {
         socket.set_nodelay(true)?;
-        Ok(Self { socket, spid, packet_size: DEFAULT_SIZE, packet_id: 1, pending: Vec::new() })
+        Ok(Self {
+            socket,
+            spid,
+            packet_size: DEFAULT_SIZE,
+            packet_id: 1,
+            pending: Vec::new(),
+        })
     }
 
     pub fn receive(&mut self) -> io::Result<Message> {
@@ -67,7 +73,12 @@ impl Wire {
             self.socket.read_exact(&mut body[start..])?;
             flags |= header[1];
             if flags & END_OF_MESSAGE != 0 {
-                return Ok(Message { kind: header[0], body, resets_session: flags & RESET_CONNECTION != 0, abandoned: flags & IGNORE != 0 });
+                return Ok(Message {
+                    kind: header[0],
+                    body,
+                    resets_session: flags & RESET_CONNECTION != 0,
+                    abandoned: flags & IGNORE != 0,
+                });
             }
         }
     }
@@ -75,7 +86,10 @@ impl Wire {
     /// Looks at the socket without waiting, and leaves an attention there to be received.
     pub fn interruption(&self) -> Option<Interruption> {
         let mut kind = [0];
-        let peeked = self.socket.set_nonblocking(true).and_then(|()| self.socket.peek(&mut kind));
+        let peeked = self
+            .socket
+            .set_nonblocking(true)
+            .and_then(|()| self.socket.peek(&mut kind));
         match (peeked, self.socket.set_nonblocking(false)) {
             (Err(error), Ok(())) if error.kind() == io::ErrorKind::WouldBlock => None,
             (Ok(1), Ok(())) => (kind[0] == ATTENTION).then_some(Interruption::Attention),
@@ -107,7 +121,9 @@ impl Wire {
 
     fn send(&mut self, length: usize, ends_message: bool) -> io::Result<()> {
         let mut framed = Vec::with_capacity(length + length / 64 + HEADER);
-        let mut payloads = self.pending[..length].chunks(self.packet_size - HEADER).peekable();
+        let mut payloads = self.pending[..length]
+            .chunks(self.packet_size - HEADER)
+            .peekable();
         while let Some(payload) = payloads.next() {
             framed.extend([REPLY, u8::from(ends_message && payloads.peek().is_none())]);
             framed.extend(((payload.len() + HEADER) as u16).to_be_bytes());

@@ -8,7 +8,10 @@ use crate::types::text;
 pub struct Reader<'a>(pub &'a [u8]);
 
 pub fn malformed() -> SqlError {
-    error!(4002, "The incoming tabular data stream (TDS) protocol stream is incorrect.")
+    error!(
+        4002,
+        "The incoming tabular data stream (TDS) protocol stream is incorrect."
+    )
 }
 
 impl<'a> Reader<'a> {
@@ -18,7 +21,11 @@ impl<'a> Reader<'a> {
 
     /// A little-endian unsigned number of up to eight bytes.
     pub fn number(&mut self, width: usize) -> Result<u64> {
-        Ok(self.bytes(width)?.iter().rev().fold(0, |number, &byte| number << 8 | u64::from(byte)))
+        Ok(self
+            .bytes(width)?
+            .iter()
+            .rev()
+            .fold(0, |number, &byte| number << 8 | u64::from(byte)))
     }
 
     pub fn u8(&mut self) -> Result<u8> {

@@ -52,7 +52,10 @@ impl Login {
             let mut pointer = at(offset)?;
             at(pointer.u16()?.into())?.bytes(usize::from(pointer.u16()?) * 2)
         };
-        let password: Vec<u8> = field(44)?.iter().map(|byte| (byte ^ 0xA5).rotate_left(4)).collect();
+        let password: Vec<u8> = field(44)?
+            .iter()
+            .map(|byte| (byte ^ 0xA5).rotate_left(4))
+            .collect();
         Ok(Self {
             packet_size: match at(8)?.number(4)? {
                 0 => packet::DEFAULT_SIZE,
@@ -105,19 +108,37 @@ fn call(input: &mut Reader, collation: Collation) -> Result<Call> {
         let name = input.short_text()?;
         let is_output = input.u8()? & 1 != 0;
         let (value, ty) = value_in::typed_value(input, collation)?;
-        arguments.push(Argument { name, ty, value, is_output });
+        arguments.push(Argument {
+            name,
+            ty,
+            value,
+            is_output,
+        });
     }
     input.0.split_off_first();
-    Ok(Call { procedure, arguments })
+    Ok(Call {
+        procedure,
+        arguments,
+    })
 }
 
 fn transaction(input: &mut Reader) -> Result<TransactionRequest> {
     match input.u16()? {
-        5 => Ok(TransactionRequest { commits: None, begins: Some(input.u8()?) }),
+        5 => Ok(TransactionRequest {
+            commits: None,
+            begins: Some(input.u8()?),
+        }),
         kind @ (7 | 8) => {
             let _name = input.short_text()?;
-            let begins = if input.u8()? & 1 != 0 { Some(input.u8()?) } else { None };
-            Ok(TransactionRequest { commits: Some(kind == 7), begins })
+            let begins = if input.u8()? & 1 != 0 {
+                Some(input.u8()?)
+            } else {
+                None
+            };
+            Ok(TransactionRequest {
+                commits: Some(kind == 7),
+                begins,
+            })
         }
         kind => unsupported!("transaction manager request {kind}"),
     }

@@ -86,7 +86,9 @@ impl Reply {
         let options: [&[u8]; 5] = [&version, &[NOT_SUPPORTED], &[0], &[], &[0]];
         let mut offset = options.len() * 5 + 1;
         for (id, option) in options.iter().enumerate() {
-            self.wire.pending.extend([id as u8, 0, offset as u8, 0, option.len() as u8]);
+            self.wire
+                .pending
+                .extend([id as u8, 0, offset as u8, 0, option.len() as u8]);
             offset += option.len();
         }
         self.wire.pending.push(0xFF);
@@ -130,7 +132,9 @@ impl Reply {
             put_short_text(&mut body, old);
             body
         };
-        let bytes = |kind, new: &[u8], old: &[u8]| [&[kind, new.len() as u8], new, &[old.len() as u8], old].concat();
+        let bytes = |kind, new: &[u8], old: &[u8]| {
+            [&[kind, new.len() as u8], new, &[old.len() as u8], old].concat()
+        };
         let body = match change {
             Change::Database(name) => texts(1, name, "master"),
             Change::Language(name) => texts(2, name, ""),
@@ -148,7 +152,10 @@ impl Reply {
     pub fn message(&mut self, message: &SqlError) {
         let mut body = message.number.to_le_bytes().to_vec();
         body.extend([message.state, message.class]);
-        put_long_text(&mut body, &message.message.chars().take(2047).collect::<String>());
+        put_long_text(
+            &mut body,
+            &message.message.chars().take(2047).collect::<String>(),
+        );
         put_short_text(&mut body, "standin");
         put_short_text(&mut body, "");
         body.extend(1_u32.to_le_bytes());
@@ -211,20 +218,49 @@ impl Reply {
 
     pub fn done(&mut self, ended: Ended, command: Command, rows: Option<u64>) {
         let status = if rows.is_some() { HAS_COUNT } else { 0 };
-        self.hold(Done { ended, status, command, rows: rows.unwrap_or(0) });
+        self.hold(Done {
+            ended,
+            status,
+            command,
+            rows: rows.unwrap_or(0),
+        });
     }
 
     pub fn failed(&mut self, ended: Ended, error: &SqlError) {
         self.message(error);
-        self.hold(Done { ended, status: FAILED, command: Command::Other, rows: 0 });
+        self.hold(Done {
+            ended,
+            status: FAILED,
+            command: Command::Other,
+            rows: 0,
+        });
+    }
+
+    /// Ends a procedure whose error has been sent.
+    pub fn fail_procedure(&mut self) {
+        self.hold(Done {
+            ended: Ended::Procedure,
+            status: FAILED,
+            command: Command::Execute,
+            rows: 0,
+        });
     }
 
     pub fn acknowledge_attention(&mut self) {
-        self.hold(Done { ended: Ended::Statement, status: ATTENTION, command: Command::Other, rows: 0 });
+        self.hold(Done {
+            ended: Ended::Statement,
+            status: ATTENTION,
+            command: Command::Other,
+            rows: 0,
+        });
     }
 
     pub fn finish(&mut self) -> io::Result<()> {
-        if self.held.as_ref().is_none_or(|done| done.ended == Ended::StatementInProcedure) {
+        if self
+            .held
+            .as_ref()
+            .is_none_or(|done| done.ended == Ended::StatementInProcedure)
+        {
             self.done(Ended::Statement, Command::Other, None);
         }
         self.release_done(0);

@@ -14,7 +14,10 @@ pub fn typed_value(input: &mut Reader, default: Collation) -> Result<(Value, Typ
         return Ok((Value::Null, Type::Null));
     }
     if let Some(&(ty, _)) = FIXED_TYPES.iter().find(|(ty, _)| fixed_code(*ty) == code) {
-        return Ok((decode(input.bytes(ty.facts().max_length as usize)?, ty)?, ty));
+        return Ok((
+            decode(input.bytes(ty.facts().max_length as usize)?, ty)?,
+            ty,
+        ));
     }
     let ty = type_info(input, code, default)?;
     let bytes = match ty.size() {
@@ -24,7 +27,10 @@ pub fn typed_value(input: &mut Reader, default: Collation) -> Result<(Value, Typ
         Some(_) => counted(input, 2, u16::MAX.into())?,
         None => counted(input, 1, 0)?,
     };
-    Ok((bytes.map_or(Ok(Value::Null), |bytes| decode(&bytes, ty))?, ty))
+    Ok((
+        bytes.map_or(Ok(Value::Null), |bytes| decode(&bytes, ty))?,
+        ty,
+    ))
 }
 
 fn type_info(input: &mut Reader, code: u8, default: Collation) -> Result<Type> {
@@ -38,7 +44,11 @@ fn type_info(input: &mut Reader, code: u8, default: Collation) -> Result<Type> {
             },
         })
     };
-    let scale = |input: &mut Reader| Some(input.u8()?).filter(|&scale| scale <= 7).ok_or_else(malformed);
+    let scale = |input: &mut Reader| {
+        Some(input.u8()?)
+            .filter(|&scale| scale <= 7)
+            .ok_or_else(malformed)
+    };
     Ok(match code {
         code::GUID => input.u8().map(|_| Type::Guid)?,
         code::DATE => Type::Date,
@@ -50,19 +60,30 @@ fn type_info(input: &mut Reader, code: u8, default: Collation) -> Result<Type> {
             if precision > 38 || scale > precision {
                 return Err(malformed());
             }
-            Type::Decimal { precision, scale, numeric: code == code::NUMERIC }
+            Type::Decimal {
+                precision,
+                scale,
+                numeric: code == code::NUMERIC,
+            }
         }
         code::BINARY | code::VARBINARY | code::IMAGE => Type::Binary(size(input, 1)?),
         code::CHAR | code::VARCHAR | code::TEXT | code::NCHAR | code::NVARCHAR | code::NTEXT => {
             let unicode = matches!(code, code::NCHAR | code::NVARCHAR | code::NTEXT);
             let size = size(input, 1 + u16::from(unicode))?;
             let collation = Collation::from_wire(input.bytes(5)?).unwrap_or(default);
-            Type::Text(TextType { unicode, size, collation })
+            Type::Text(TextType {
+                unicode,
+                size,
+                collation,
+            })
         }
         code::XML if input.u8()? == 0 => Type::Xml,
         _ => {
             let width = i64::from(input.u8()?);
-            match FIXED_TYPES.iter().find(|(ty, nullable)| *nullable == code && ty.facts().max_length == width) {
+            match FIXED_TYPES
+                .iter()
+                .find(|(ty, nullable)| *nullable == code && ty.facts().max_length == width)
+            {
                 Some(&(ty, _)) => ty,
                 None => unsupported!("parameters of TDS type {code:#04x}"),
             }
@@ -90,7 +111,11 @@ fn chunked(input: &mut Reader) -> Result<Option<Vec<u8>>> {
 
 fn decode(bytes: &[u8], ty: Type) -> Result<Value> {
     let input = &mut Reader(bytes);
-    let time = |input: &mut Reader, scale| Ok::<_, crate::error::SqlError>(input.number(temporal::time_width(scale))? as i64 * temporal::tick_unit(scale));
+    let time = |input: &mut Reader, scale| {
+        Ok::<_, crate::error::SqlError>(
+            input.number(temporal::time_width(scale))? as i64 * temporal::tick_unit(scale),
+        )
+    };
     Ok(match ty {
         Type::Bit => (input.u8()? != 0).into(),
         Type::TinyInt => input.u8()?.into(),
@@ -102,20 +127,38 @@ fn decode(bytes: &[u8], ty: Type) -> Result<Value> {
         Type::Float => number::store_float(f64::from_bits(input.number(8)?), ty)?,
         Type::Decimal { .. } => {
             let sign = if input.u8()? == 0 { -1 } else { 1 };
-            number::decimal_value(input.0.iter().rev().fold(0, |units, &byte| units << 8 | i128::from(byte)) * sign)
+            number::decimal_value(
+                input
+                    .0
+                    .iter()
+                    .rev()
+                    .fold(0, |units, &byte| units << 8 | i128::from(byte))
+                    * sign,
+            )
         }
         Type::SmallDateTime => (i64::from(input.u16()?) * 1440 + i64::from(input.u16()?)).into(),
-        Type::DateTime => (i64::from(input.number(4)? as i32) * DATETIME_DAY + input.number(4)? as i64).into(),
+        Type::DateTime => {
+            (i64::from(input.number(4)? as i32) * DATETIME_DAY + input.number(4)? as i64).into()
+        }
         Type::Date => (input.number(3)? as i64).into(),
         Type::Time(scale) => time(input, scale)?.into(),
         Type::DateTime2(scale) | Type::DateTimeOffset(scale) => {
-            let utc = time(input, scale)?.saturating_add((input.number(3)? as i64).saturating_mul(DAY));
-            let offset = if input.0.is_empty() { 0 } else { input.u16()? as i16 };
+            let utc =
+                time(input, scale)?.saturating_add((input.number(3)? as i64).saturating_mul(DAY));
+            let offset = if input.0.is_empty() {
+                0
+            } else {
+                input.u16()? as i16
+            };
             Moment::from_utc(utc, offset).store(ty)?
         }
         Type::Guid => guid::from_wire(bytes),
         Type::Text(text) => text.decode(bytes).into(),
-        Type::Xml => Value::Text(text::from_utf16le(bytes).trim_start_matches('\u{FEFF}').into()),
+        Type::Xml => Value::Text(
+            text::from_utf16le(bytes)
+                .trim_start_matches('\u{FEFF}')
+                .into(),
+        ),
         _ => Value::Blob(bytes.into()),
     })
 }

@@ -11,7 +11,10 @@ use crate::types::{Payload, Size, Type, Value, guid, number, text, variant};
 const CHUNK: usize = 8000;
 
 fn nullable_code(ty: Type) -> Option<u8> {
-    FIXED_TYPES.iter().find(|(fixed, _)| *fixed == ty).map(|(_, code)| *code)
+    FIXED_TYPES
+        .iter()
+        .find(|(fixed, _)| *fixed == ty)
+        .map(|(_, code)| *code)
 }
 
 /// How a column's values are delimited.
@@ -36,7 +39,11 @@ pub fn put_type_info(out: &mut Vec<u8>, ty: Type, nullable: bool) -> Framing {
         return Framing::Fixed;
     }
     // The other types go by their system type id.
-    out.push(if ty == Type::RowVersion { code::BINARY } else { facts.system_id as u8 });
+    out.push(if ty == Type::RowVersion {
+        code::BINARY
+    } else {
+        facts.system_id as u8
+    });
     let framing = match ty {
         Type::Guid => {
             out.push(16);
@@ -47,7 +54,9 @@ pub fn put_type_info(out: &mut Vec<u8>, ty: Type, nullable: bool) -> Framing {
             out.push(scale);
             Framing::Counted(1)
         }
-        Type::Decimal { precision, scale, .. } => {
+        Type::Decimal {
+            precision, scale, ..
+        } => {
             out.extend([17, precision, scale]);
             Framing::Counted(1)
         }
@@ -65,7 +74,11 @@ pub fn put_type_info(out: &mut Vec<u8>, ty: Type, nullable: bool) -> Framing {
         }
         _ => {
             out.extend((facts.max_length as u16).to_le_bytes());
-            if facts.max_length < 0 || ty.is_clr() { Framing::Chunked } else { Framing::Counted(2) }
+            if facts.max_length < 0 || ty.is_clr() {
+                Framing::Chunked
+            } else {
+                Framing::Counted(2)
+            }
         }
     };
     if let Some(collation) = ty.collation() {
@@ -80,7 +93,12 @@ pub fn put_type_info(out: &mut Vec<u8>, ty: Type, nullable: bool) -> Framing {
         for name in ["master", "sys", facts.name] {
             put_short_text(out, name);
         }
-        put_long_text(out, &format!("Microsoft.SqlServer.Types.{class}, Microsoft.SqlServer.Types, Version=11.0.0.0, Culture=neutral, PublicKeyToken=89845dcd8080cc91"));
+        put_long_text(
+            out,
+            &format!(
+                "Microsoft.SqlServer.Types.{class}, Microsoft.SqlServer.Types, Version=11.0.0.0, Culture=neutral, PublicKeyToken=89845dcd8080cc91"
+            ),
+        );
     }
     framing
 }
@@ -103,7 +121,14 @@ pub fn put_value(out: &mut Vec<u8>, value: &Value, ty: Type, framing: Framing) {
             let mut bytes = Vec::new();
             put_bare(&mut bytes, value, ty);
             let unknown_length = u64::MAX - 1;
-            out.extend(if ty == Type::Xml { unknown_length } else { bytes.len() as u64 }.to_le_bytes());
+            out.extend(
+                if ty == Type::Xml {
+                    unknown_length
+                } else {
+                    bytes.len() as u64
+                }
+                .to_le_bytes(),
+            );
             for chunk in bytes.chunks(CHUNK) {
                 out.extend((chunk.len() as u32).to_le_bytes());
                 out.extend_from_slice(chunk);
@@ -134,7 +159,9 @@ fn put_bare(out: &mut Vec<u8>, value: &Value, ty: Type) {
         Type::Decimal { precision, .. } => {
             let units = number::decimal_units(value.bytes());
             out.push((units >= 0).into());
-            out.extend_from_slice(&units.unsigned_abs().to_le_bytes()[..number::decimal_width(precision) - 1]);
+            out.extend_from_slice(
+                &units.unsigned_abs().to_le_bytes()[..number::decimal_width(precision) - 1],
+            );
         }
         Type::SmallDateTime => {
             put(value.int() / 1440, 2);
@@ -147,7 +174,10 @@ fn put_bare(out: &mut Vec<u8>, value: &Value, ty: Type) {
         Type::Date => put(value.int(), 3),
         Type::Time(scale) | Type::DateTime2(scale) | Type::DateTimeOffset(scale) => {
             let moment = Moment::of(value, ty);
-            put(moment.utc() % DAY / temporal::tick_unit(scale), temporal::time_width(scale));
+            put(
+                moment.utc() % DAY / temporal::tick_unit(scale),
+                temporal::time_width(scale),
+            );
             if ty != Type::Time(scale) {
                 put(moment.utc() / DAY, 3);
             }
@@ -159,7 +189,11 @@ fn put_bare(out: &mut Vec<u8>, value: &Value, ty: Type) {
         Type::Text(narrow) if !narrow.unicode => out.extend_from_slice(&narrow.encode(value.str())),
         Type::Text(_) | Type::Xml => text::put_utf16le(value.str(), out),
         Type::Variant => put_variant(out, value),
-        Type::Binary(_) | Type::RowVersion | Type::HierarchyId | Type::Geometry | Type::Geography => out.extend_from_slice(value.bytes()),
+        Type::Binary(_)
+        | Type::RowVersion
+        | Type::HierarchyId
+        | Type::Geometry
+        | Type::Geography => out.extend_from_slice(value.bytes()),
     }
 }
 
@@ -167,7 +201,9 @@ fn put_variant(out: &mut Vec<u8>, value: &Value) {
     let (value, base) = variant::unwrap(value);
     let length = (base.facts().max_length as u16).to_le_bytes();
     let properties = match base {
-        Type::Decimal { precision, scale, .. } => vec![precision, scale],
+        Type::Decimal {
+            precision, scale, ..
+        } => vec![precision, scale],
         Type::Time(scale) | Type::DateTime2(scale) | Type::DateTimeOffset(scale) => vec![scale],
         Type::Text(text) => [&text.collation.wire()[..], &length].concat(),
         Type::Binary(_) => length.into(),

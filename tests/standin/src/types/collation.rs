@@ -34,13 +34,28 @@ struct Definition {
 
 /// Name, locale id, code page, and the sort id of its `CI_AS` form if it is a `SQL_` collation.
 static FAMILIES: [(&str, u32, &Encoding, u8); 12] = [
-    ("SQL_Latin1_General_CP1", 0x409, &encoding_rs::WINDOWS_1252_INIT, 52),
-    ("SQL_Latin1_General_CP1254", 0x41F, &encoding_rs::WINDOWS_1254_INIT, 130),
+    (
+        "SQL_Latin1_General_CP1",
+        0x409,
+        &encoding_rs::WINDOWS_1252_INIT,
+        52,
+    ),
+    (
+        "SQL_Latin1_General_CP1254",
+        0x41F,
+        &encoding_rs::WINDOWS_1254_INIT,
+        130,
+    ),
     ("Latin1_General", 0x409, &encoding_rs::WINDOWS_1252_INIT, 0),
     ("French", 0x40C, &encoding_rs::WINDOWS_1252_INIT, 0),
     ("Turkish", 0x41F, &encoding_rs::WINDOWS_1254_INIT, 0),
     ("Polish", 0x415, &encoding_rs::WINDOWS_1250_INIT, 0),
-    ("Cyrillic_General", 0x419, &encoding_rs::WINDOWS_1251_INIT, 0),
+    (
+        "Cyrillic_General",
+        0x419,
+        &encoding_rs::WINDOWS_1251_INIT,
+        0,
+    ),
     ("Greek", 0x408, &encoding_rs::WINDOWS_1253_INIT, 0),
     ("Japanese", 0x411, &encoding_rs::SHIFT_JIS_INIT, 0),
     ("Chinese_PRC", 0x804, &encoding_rs::GBK_INIT, 0),
@@ -59,17 +74,22 @@ impl PartialEq for Collation {
 impl Collation {
     /// The server's collation, and the default for new databases.
     pub fn server() -> Self {
-        static SERVER: LazyLock<Collation> =
-            LazyLock::new(|| Collation::named("SQL_Latin1_General_CP1_CI_AS").expect("a listed family"));
+        static SERVER: LazyLock<Collation> = LazyLock::new(|| {
+            Collation::named("SQL_Latin1_General_CP1_CI_AS").expect("a listed family")
+        });
         *SERVER
     }
 
     pub fn named(name: &str) -> Result<Self> {
         let mut interned = INTERNED.lock();
-        if let Some(known) = interned.iter().find(|known| known.name().eq_ignore_ascii_case(name)) {
+        if let Some(known) = interned
+            .iter()
+            .find(|known| known.name().eq_ignore_ascii_case(name))
+        {
             return Ok(*known);
         }
-        let definition = Definition::parse(name).ok_or_else(|| error!(448, "Invalid collation '{name}'."))?;
+        let definition =
+            Definition::parse(name).ok_or_else(|| error!(448, "Invalid collation '{name}'."))?;
         let collation = Self(Box::leak(Box::new(definition)));
         interned.push(collation);
         Ok(collation)
@@ -77,7 +97,11 @@ impl Collation {
 
     /// The collation of a parameter, which clients copy from what the server sent them.
     pub fn from_wire(wire: &[u8]) -> Option<Self> {
-        INTERNED.lock().iter().copied().find(|known| known.wire() == wire)
+        INTERNED
+            .lock()
+            .iter()
+            .copied()
+            .find(|known| known.wire() == wire)
     }
 
     pub fn name(self) -> &'static str {
@@ -144,8 +168,16 @@ impl Collation {
             return Ordering::Equal;
         }
         if self.0.binary {
-            let ty = super::TextType { unicode, size: super::Size::Max, collation: self };
-            return if unicode { text::units(a).cmp(text::units(b)) } else { ty.encode(a).cmp(&ty.encode(b)) };
+            let ty = super::TextType {
+                unicode,
+                size: super::Size::Max,
+                collation: self,
+            };
+            return if unicode {
+                text::units(a).cmp(text::units(b))
+            } else {
+                ty.encode(a).cmp(&ty.encode(b))
+            };
         }
         if !self.0.turkish
             && let Some(order) = first_plain_difference(a.as_bytes(), b.as_bytes())
@@ -214,27 +246,58 @@ fn letter_weight(c: char) -> u32 {
 impl Definition {
     fn parse(name: &str) -> Option<Self> {
         let upper = name.to_ascii_uppercase();
-        let (family, locale, encoding, sort_id, suffix) = FAMILIES.iter().find_map(|&(family, locale, encoding, sort_id)| {
-            let suffix = upper.strip_prefix(&family.to_ascii_uppercase())?.strip_prefix('_')?;
-            Some((family, locale, encoding, sort_id, suffix))
-        })?;
+        let (family, locale, encoding, sort_id, suffix) =
+            FAMILIES
+                .iter()
+                .find_map(|&(family, locale, encoding, sort_id)| {
+                    let suffix = upper
+                        .strip_prefix(&family.to_ascii_uppercase())?
+                        .strip_prefix('_')?;
+                    Some((family, locale, encoding, sort_id, suffix))
+                })?;
         let flags: Vec<&str> = suffix.split('_').collect();
         let has = |flag| flags.contains(&flag);
-        let known = ["90", "100", "140", "CI", "CS", "AI", "AS", "KS", "WS", "SC", "BIN", "BIN2", "UTF8"];
+        let known = [
+            "90", "100", "140", "CI", "CS", "AI", "AS", "KS", "WS", "SC", "BIN", "BIN2", "UTF8",
+        ];
         let binary = has("BIN") || has("BIN2");
         let complete = binary || ((has("CI") || has("CS")) && (has("AI") || has("AS")));
         if !complete || !flags.iter().all(|flag| known.contains(flag)) {
             return None;
         }
-        let version = ["90", "100", "140"].into_iter().position(has).map_or(0, |at| at as u32 + 1);
-        let bits = [has("CI"), has("AI"), !binary && !has("KS"), !binary && !has("WS"), has("BIN"), has("BIN2"), has("UTF8")];
-        let info = bits.iter().enumerate().fold(locale | version << 28, |info, (at, &set)| info | u32::from(set) << (20 + at));
+        let version = ["90", "100", "140"]
+            .into_iter()
+            .position(has)
+            .map_or(0, |at| at as u32 + 1);
+        let bits = [
+            has("CI"),
+            has("AI"),
+            !binary && !has("KS"),
+            !binary && !has("WS"),
+            has("BIN"),
+            has("BIN2"),
+            has("UTF8"),
+        ];
+        let info = bits
+            .iter()
+            .enumerate()
+            .fold(locale | version << 28, |info, (at, &set)| {
+                info | u32::from(set) << (20 + at)
+            });
         let [a, b, c, d] = info.to_le_bytes();
         let legacy = sort_id != 0;
-        let sort_id = if legacy { sort_id - u8::from(has("CS")) + 2 * u8::from(has("AI")) } else { 0 };
+        let sort_id = if legacy {
+            sort_id - u8::from(has("CS")) + 2 * u8::from(has("AI"))
+        } else {
+            0
+        };
         Some(Self {
             name: format!("{family}_{suffix}"),
-            encoding: if has("UTF8") { encoding_rs::UTF_8 } else { encoding },
+            encoding: if has("UTF8") {
+                encoding_rs::UTF_8
+            } else {
+                encoding
+            },
             wire: [a, b, c, d, sort_id],
             binary,
             ignore_case: has("CI"),

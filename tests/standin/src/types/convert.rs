@@ -31,7 +31,11 @@ fn allowed(from: Type, to: Type) -> Allowed {
         _ if from == to => Always,
         (Type::Null, _) | (Type::Text(_), Type::Text(_) | Type::Xml) => Always,
         (Type::Binary(_) | Type::RowVersion, Type::Binary(_) | Type::RowVersion) => Always,
-        (Type::Text(TextType { unicode: false, .. }), Type::Binary(Size::Legacy)) if !is_legacy(from) => Always,
+        (Type::Text(TextType { unicode: false, .. }), Type::Binary(Size::Legacy))
+            if !is_legacy(from) =>
+        {
+            Always
+        }
         _ if is_legacy(from) || is_legacy(to) => Never,
         (Type::Xml | Type::RowVersion, Type::Variant) => Never,
         (_, Type::Variant) if from.is_clr() || from.size() == Some(Size::Max) => Never,
@@ -55,9 +59,18 @@ pub fn check(from: Type, to: Type, how: Conversion) -> Result<()> {
     let (source, target) = (from.name(), to.name());
     match (allowed(from, to), how) {
         (Allowed::Always, _) | (Allowed::Explicitly, Conversion::Explicit(_)) => Ok(()),
-        (Allowed::Explicitly, _) => bail!(257, "Implicit conversion from data type {source} to {target} is not allowed. Use the CONVERT function to run this query."),
-        (Allowed::Never, Conversion::Explicit(_)) => bail!(529, "Explicit conversion from data type {source} to {target} is not allowed."),
-        (Allowed::Never, _) => bail!(206, "Operand type clash: {source} is incompatible with {target}"),
+        (Allowed::Explicitly, _) => bail!(
+            257,
+            "Implicit conversion from data type {source} to {target} is not allowed. Use the CONVERT function to run this query."
+        ),
+        (Allowed::Never, Conversion::Explicit(_)) => bail!(
+            529,
+            "Explicit conversion from data type {source} to {target} is not allowed."
+        ),
+        (Allowed::Never, _) => bail!(
+            206,
+            "Operand type clash: {source} is incompatible with {target}"
+        ),
     }
 }
 
@@ -82,18 +95,42 @@ pub fn is_free(from: Type, to: Type) -> bool {
         }
         (Type::Binary(a), Type::Binary(b)) => holds(a, b),
         (Type::RowVersion, Type::Binary(b)) => holds(Size::Fixed(8), b),
-        (Type::Decimal { precision: p, scale: s, .. }, Type::Decimal { precision, scale, .. }) => s == scale && p <= precision,
-        (Type::Time(a), Type::Time(b)) | (Type::DateTime2(a), Type::DateTime2(b)) | (Type::DateTimeOffset(a), Type::DateTimeOffset(b)) => a <= b,
+        (
+            Type::Decimal {
+                precision: p,
+                scale: s,
+                ..
+            },
+            Type::Decimal {
+                precision, scale, ..
+            },
+        ) => s == scale && p <= precision,
+        (Type::Time(a), Type::Time(b))
+        | (Type::DateTime2(a), Type::DateTime2(b))
+        | (Type::DateTimeOffset(a), Type::DateTimeOffset(b)) => a <= b,
         (Type::SmallMoney, Type::Money) | (Type::Real, Type::Float) => true,
-        _ => from == to || (from.is_integer() && to.is_integer() && from.precedence() <= to.precedence()),
+        _ => {
+            from == to
+                || (from.is_integer() && to.is_integer() && from.precedence() <= to.precedence())
+        }
     }
+}
+
+/// Into a variable or a parameter.
+pub fn assign(value: Value, from: Type, to: Type) -> Result<Value> {
+    check(from, to, Conversion::Implicit)?;
+    convert(value, from, to, Conversion::Implicit)
 }
 
 pub fn convert(value: Value, from: Type, to: Type, how: Conversion) -> Result<Value> {
     if value.is_null() || is_free(from, to) {
         return Ok(value);
     }
-    let style = if let Conversion::Explicit(style) = how { style } else { None };
+    let style = if let Conversion::Explicit(style) = how {
+        style
+    } else {
+        None
+    };
     match (from, to) {
         (Type::Variant, _) => {
             let (value, base) = variant::unwrap(&value);
@@ -101,18 +138,28 @@ pub fn convert(value: Value, from: Type, to: Type, how: Conversion) -> Result<Va
             convert(value, base, to, how)
         }
         (_, Type::Variant) => Ok(variant::wrap(&value, from)),
-        (_, Type::Text(target)) => fit_text(to_text(value, from, target, style)?, from, target, how),
+        (_, Type::Text(target)) => {
+            fit_text(to_text(value, from, target, style)?, from, target, how)
+        }
         (_, Type::Binary(size)) => fit_bytes(to_bytes(&value, from, style)?, from, size, how),
-        (_, Type::RowVersion) => fit_bytes(to_bytes(&value, from, style)?, from, Size::Fixed(8), how),
+        (_, Type::RowVersion) => {
+            fit_bytes(to_bytes(&value, from, style)?, from, Size::Fixed(8), how)
+        }
         (Type::Text(_), _) => from_text(value.str(), from, to),
         (Type::Binary(_) | Type::RowVersion, _) => from_bytes(value.bytes(), to),
         _ if from.is_temporal() && to.is_temporal() => Moment::of(&value, from).store(to),
-        _ if from.is_number() && to.is_temporal() => Moment::from_days(convert(value, from, Type::Float, how)?.real()).store(to),
+        _ if from.is_number() && to.is_temporal() => {
+            Moment::from_days(convert(value, from, Type::Float, how)?.real()).store(to)
+        }
         _ if from.is_float() => number::store_float(value.real(), to),
         // Unlike decimals, money is rounded on its way to an integer.
-        _ if from.is_money() && to.is_integer() && to != Type::Bit => {
-            Exact { units: Exact::of(&value, from).rescaled(0).expect("fewer decimals always fit"), scale: 0 }.store(to)
+        _ if from.is_money() && to.is_integer() && to != Type::Bit => Exact {
+            units: Exact::of(&value, from)
+                .rescaled(0)
+                .expect("fewer decimals always fit"),
+            scale: 0,
         }
+        .store(to),
         _ if from.is_number() => Exact::of(&value, from).store(to),
         _ => unsupported!("converting {} to {}", from.name(), to.name()),
     }
@@ -127,7 +174,9 @@ fn to_text(value: Value, from: Type, target: TextType, style: Option<i64>) -> Re
             _ => target.decode(value.bytes()),
         },
         (Type::Guid, value) => guid::format(value.bytes()),
-        (Type::HierarchyId, value) => hierarchy::format(value.bytes()).ok_or_else(|| clr_error(from))?,
+        (Type::HierarchyId, value) => {
+            hierarchy::format(value.bytes()).ok_or_else(|| clr_error(from))?
+        }
         (Type::Geometry | Type::Geography, value) => shape(&value, from)?.to_text(true),
         (_, value) if from.is_temporal() => Moment::of(&value, from).format(from, style)?,
         (_, value) => number::format(&value, from, style.unwrap_or(0))?,
@@ -135,16 +184,27 @@ fn to_text(value: Value, from: Type, target: TextType, style: Option<i64>) -> Re
 }
 
 fn fit_text(mut text: String, from: Type, target: TextType, how: Conversion) -> Result<Value> {
-    let Some(room) = target.size.limit() else { return Ok(text.into()) };
+    let Some(room) = target.size.limit() else {
+        return Ok(text.into());
+    };
     if target.length(&text) > room {
         let kept = target.cut(&text, room);
         text = match from {
             Type::TinyInt | Type::SmallInt | Type::Int if !target.unicode => "*".into(),
-            Type::Guid => bail!(8170, "Insufficient result space to convert uniqueidentifier value to char."),
-            Type::Xml => bail!(6354, "Target string size is too small to represent the XML instance"),
+            Type::Guid => bail!(
+                8170,
+                "Insufficient result space to convert uniqueidentifier value to char."
+            ),
+            Type::Xml => bail!(
+                6354,
+                "Target string size is too small to represent the XML instance"
+            ),
             _ if from.is_number() => return Err(number::overflow(Type::Text(target))),
             _ if how == Conversion::Storing && target.length(text.trim_end_matches(' ')) > room => {
-                bail!(2628, "String or binary data would be truncated. Truncated value: '{kept}'.")
+                bail!(
+                    2628,
+                    "String or binary data would be truncated. Truncated value: '{kept}'."
+                )
             }
             _ => kept,
         };
@@ -158,24 +218,48 @@ fn fit_text(mut text: String, from: Type, target: TextType, how: Conversion) -> 
 fn to_bytes(value: &Value, from: Type, style: Option<i64>) -> Result<Vec<u8>> {
     Ok(match from {
         Type::Text(_) if matches!(style, Some(1 | 2)) => {
-            let digits = if style == Some(1) { value.str().strip_prefix("0x") } else { Some(value.str()) };
-            digits.and_then(|digits| hex::decode(digits).ok()).ok_or_else(|| error!(8114, "Error converting data type {} to varbinary.", from.name()))?
+            let digits = if style == Some(1) {
+                value.str().strip_prefix("0x")
+            } else {
+                Some(value.str())
+            };
+            digits
+                .and_then(|digits| hex::decode(digits).ok())
+                .ok_or_else(|| {
+                    error!(
+                        8114,
+                        "Error converting data type {} to varbinary.",
+                        from.name()
+                    )
+                })?
         }
         Type::Text(source) => source.encode(value.str()),
         Type::Guid => guid::to_wire(value.bytes()).into(),
-        Type::Binary(_) | Type::RowVersion | Type::HierarchyId | Type::Geometry | Type::Geography => value.bytes().into(),
-        _ if from.is_integer() || from.is_money() => value.int().to_be_bytes()[8 - from.facts().max_length as usize..].into(),
+        Type::Binary(_)
+        | Type::RowVersion
+        | Type::HierarchyId
+        | Type::Geometry
+        | Type::Geography => value.bytes().into(),
+        _ if from.is_integer() || from.is_money() => {
+            value.int().to_be_bytes()[8 - from.facts().max_length as usize..].into()
+        }
         _ => unsupported!("converting {} to binary", from.name()),
     })
 }
 
 /// Numbers are cut and padded on the left, everything else on the right.
 fn fit_bytes(mut bytes: Vec<u8>, from: Type, size: Size, how: Conversion) -> Result<Value> {
-    let Some(room) = size.limit() else { return Ok(bytes.into()) };
+    let Some(room) = size.limit() else {
+        return Ok(bytes.into());
+    };
     if how == Conversion::Storing && bytes.len() > room && !from.is_number() {
         bail!(2628, "String or binary data would be truncated.");
     }
-    let length = if let Size::Fixed(_) = size { room } else { room.min(bytes.len()) };
+    let length = if let Size::Fixed(_) = size {
+        room
+    } else {
+        room.min(bytes.len())
+    };
     if from.is_number() {
         bytes.reverse();
         bytes.resize(length, 0);
@@ -189,19 +273,33 @@ fn fit_bytes(mut bytes: Vec<u8>, from: Type, size: Size, how: Conversion) -> Res
 fn from_text(text: &str, from: Type, to: Type) -> Result<Value> {
     match to {
         Type::Xml => Ok(Value::Text(text.into())),
-        Type::Guid => guid::parse(text).ok_or_else(|| error!(8169, "Conversion failed when converting from a character string to uniqueidentifier.")),
-        Type::HierarchyId => hierarchy::parse(text).map(Value::Blob).ok_or_else(|| clr_error(to)),
+        Type::Guid => guid::parse(text).ok_or_else(|| {
+            error!(
+                8169,
+                "Conversion failed when converting from a character string to uniqueidentifier."
+            )
+        }),
+        Type::HierarchyId => hierarchy::parse(text)
+            .map(Value::Blob)
+            .ok_or_else(|| clr_error(to)),
         Type::Geometry => shape_from_text(text, 0, to),
         Type::Geography => shape_from_text(text, 4326, to),
         _ if to.is_temporal() => Moment::parse(text, to)
-            .ok_or_else(|| error!(241, "Conversion failed when converting date and/or time from character string."))?
+            .ok_or_else(|| {
+                error!(
+                    241,
+                    "Conversion failed when converting date and/or time from character string."
+                )
+            })?
             .store(to),
         _ => number::parse(text, from, to),
     }
 }
 
 fn from_bytes(bytes: &[u8], to: Type) -> Result<Value> {
-    let number = bytes.iter().fold(0_i64, |number, &byte| number << 8 | i64::from(byte));
+    let number = bytes
+        .iter()
+        .fold(0_i64, |number, &byte| number << 8 | i64::from(byte));
     Ok(match to {
         Type::Guid => guid::from_wire(bytes),
         Type::HierarchyId | Type::Geometry | Type::Geography => Value::Blob(bytes.into()),
@@ -215,7 +313,11 @@ fn from_bytes(bytes: &[u8], to: Type) -> Result<Value> {
 }
 
 fn clr_error(ty: Type) -> crate::error::SqlError {
-    error!(6522, "A .NET Framework error occurred during execution of user-defined routine or aggregate \"{}\".", ty.name())
+    error!(
+        6522,
+        "A .NET Framework error occurred during execution of user-defined routine or aggregate \"{}\".",
+        ty.name()
+    )
 }
 
 pub fn shape(value: &Value, ty: Type) -> Result<Shape> {

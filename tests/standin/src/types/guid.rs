@@ -15,7 +15,11 @@ pub fn random() -> Value {
 }
 
 pub fn from_wire(wire: &[u8]) -> Value {
-    Value::Blob(SIGNIFICANCE.map(|at| wire.get(at).copied().unwrap_or(0)).into())
+    Value::Blob(
+        SIGNIFICANCE
+            .map(|at| wire.get(at).copied().unwrap_or(0))
+            .into(),
+    )
 }
 
 pub fn to_wire(stored: &[u8]) -> [u8; 16] {
@@ -36,7 +40,10 @@ pub fn parse(text: &str) -> Option<Value> {
     if !text.split('-').map(str::len).eq([8, 4, 4, 4, 12]) {
         return None;
     }
-    Some(from_wire(&scatter(&hex::decode(text.replace('-', "")).ok()?, SPELLING)))
+    Some(from_wire(&scatter(
+        &hex::decode(text.replace('-', "")).ok()?,
+        SPELLING,
+    )))
 }
 
 fn scatter(bytes: &[u8], places: [usize; 16]) -> [u8; 16] {

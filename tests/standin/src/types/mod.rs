@@ -66,7 +66,11 @@ pub enum Type {
     Float,
     SmallMoney,
     Money,
-    Decimal { precision: u8, scale: u8, numeric: bool },
+    Decimal {
+        precision: u8,
+        scale: u8,
+        numeric: bool,
+    },
     Date,
     Time(u8),
     SmallDateTime,
@@ -101,24 +105,42 @@ impl Type {
     pub const LSN: Type = Type::Binary(Size::Fixed(10));
 
     pub fn nvarchar(length: u16, collation: Collation) -> Type {
-        Type::Text(TextType { unicode: true, size: Size::Var(length), collation })
+        Type::Text(TextType {
+            unicode: true,
+            size: Size::Var(length),
+            collation,
+        })
     }
 
     pub fn varchar(length: u16, collation: Collation) -> Type {
-        Type::Text(TextType { unicode: false, size: Size::Var(length), collation })
+        Type::Text(TextType {
+            unicode: false,
+            size: Size::Var(length),
+            collation,
+        })
     }
 
     pub fn nvarchar_max(collation: Collation) -> Type {
-        Type::Text(TextType { unicode: true, size: Size::Max, collation })
+        Type::Text(TextType {
+            unicode: true,
+            size: Size::Max,
+            collation,
+        })
     }
 
     pub fn numeric(precision: u8, scale: u8) -> Type {
-        Type::Decimal { precision, scale, numeric: true }
+        Type::Decimal {
+            precision,
+            scale,
+            numeric: true,
+        }
     }
 
     /// Resolves a declaration such as `decimal(9, 2)`. A missing length is `default_length`.
     pub fn declared(declaration: &str, default_length: u16, collation: Collation) -> Result<Type> {
-        let declaration = declaration.to_ascii_lowercase().replace(['[', ']', '"'], "");
+        let declaration = declaration
+            .to_ascii_lowercase()
+            .replace(['[', ']', '"'], "");
         let (name, arguments) = declaration.split_once('(').unwrap_or((&declaration, ""));
         let arguments = arguments
             .split([',', ')'])
@@ -126,21 +148,46 @@ impl Type {
             .filter(|argument| !argument.is_empty())
             .map(|argument| match argument {
                 "max" => Ok(MAX),
-                _ => argument.parse().map_err(|_| error!(102, "Incorrect syntax near '{argument}'.")),
+                _ => argument
+                    .parse()
+                    .map_err(|_| error!(102, "Incorrect syntax near '{argument}'.")),
             })
             .collect::<Result<Vec<_>>>()?;
         let name = name.trim();
-        Type::named(name.strip_prefix("sys.").unwrap_or(name), &arguments, default_length, collation)
+        Type::named(
+            name.strip_prefix("sys.").unwrap_or(name),
+            &arguments,
+            default_length,
+            collation,
+        )
     }
 
-    fn named(name: &str, arguments: &[i64], default_length: u16, collation: Collation) -> Result<Type> {
-        let size = |fixed: bool, most: i64| match arguments.first().copied().unwrap_or(default_length.into()) {
+    fn named(
+        name: &str,
+        arguments: &[i64],
+        default_length: u16,
+        collation: Collation,
+    ) -> Result<Type> {
+        let size = |fixed: bool, most: i64| match arguments
+            .first()
+            .copied()
+            .unwrap_or(default_length.into())
+        {
             MAX if !fixed => Ok(Size::Max),
-            n if n < 1 || n > most => Err(error!(131, "The size ({n}) given to the type '{name}' exceeds the maximum allowed ({most}).")),
+            n if n < 1 || n > most => Err(error!(
+                131,
+                "The size ({n}) given to the type '{name}' exceeds the maximum allowed ({most})."
+            )),
             n if fixed => Ok(Size::Fixed(n as u16)),
             n => Ok(Size::Var(n as u16)),
         };
-        let text = |unicode, size| Type::Text(TextType { unicode, size, collation });
+        let text = |unicode, size| {
+            Type::Text(TextType {
+                unicode,
+                size,
+                collation,
+            })
+        };
         let scale = || match arguments.first().copied().unwrap_or(7) {
             n @ 0..=7 => Ok(n as u8),
             n => Err(error!(1002, "Specified scale {n} is invalid.")),
@@ -161,11 +208,20 @@ impl Type {
                 let precision = arguments.first().copied().unwrap_or(18);
                 let scale = arguments.get(1).copied().unwrap_or(0);
                 if !(1..=38).contains(&precision) || !(0..=precision).contains(&scale) {
-                    bail!(2750, "Specified precision {precision} or scale {scale} is invalid.");
+                    bail!(
+                        2750,
+                        "Specified precision {precision} or scale {scale} is invalid."
+                    );
                 }
-                Type::Decimal { precision: precision as u8, scale: scale as u8, numeric: name == "numeric" }
+                Type::Decimal {
+                    precision: precision as u8,
+                    scale: scale as u8,
+                    numeric: name == "numeric",
+                }
             }
-            _ if !arguments.is_empty() => bail!(2716, "Cannot specify a column width on data type {name}."),
+            _ if !arguments.is_empty() => {
+                bail!(2716, "Cannot specify a column width on data type {name}.")
+            }
             "bit" => Type::Bit,
             "tinyint" => Type::TinyInt,
             "smallint" => Type::SmallInt,
@@ -200,7 +256,13 @@ impl Type {
         };
         let timed = |name, id, bytes: i64, digits: i64, scale: u8| {
             let fraction = if scale == 0 { 0 } else { i64::from(scale) + 1 };
-            (name, id, bytes + temporal::time_width(scale) as i64, digits + fraction, scale.into())
+            (
+                name,
+                id,
+                bytes + temporal::time_width(scale) as i64,
+                digits + fraction,
+                scale.into(),
+            )
         };
         let (name, user_id, max_length, precision, scale) = match self {
             Type::Bit => ("bit", 104, 1, 1, 0),
@@ -212,9 +274,23 @@ impl Type {
             Type::Float => ("float", 62, 8, 53, 0),
             Type::SmallMoney => ("smallmoney", 122, 4, 10, 4),
             Type::Money => ("money", 60, 8, 19, 4),
-            Type::Decimal { precision, scale, numeric } => {
-                let (name, id) = if numeric { ("numeric", 108) } else { ("decimal", 106) };
-                (name, id, number::decimal_width(precision) as i64, precision.into(), scale.into())
+            Type::Decimal {
+                precision,
+                scale,
+                numeric,
+            } => {
+                let (name, id) = if numeric {
+                    ("numeric", 108)
+                } else {
+                    ("decimal", 106)
+                };
+                (
+                    name,
+                    id,
+                    number::decimal_width(precision) as i64,
+                    precision.into(),
+                    scale.into(),
+                )
             }
             Type::Date => ("date", 40, 3, 10, 0),
             Type::Time(scale) => timed("time", 41, 0, 8, scale),
@@ -245,7 +321,14 @@ impl Type {
             Type::Geography => ("geography", 130, -1, 0, 0),
         };
         let system_id = if self.is_clr() { 240 } else { user_id };
-        TypeFacts { name, system_id, user_id, max_length, precision, scale }
+        TypeFacts {
+            name,
+            system_id,
+            user_id,
+            max_length,
+            precision,
+            scale,
+        }
     }
 
     pub fn name(self) -> &'static str {
@@ -283,7 +366,10 @@ impl Type {
     }
 
     pub fn is_integer(self) -> bool {
-        matches!(self, Type::Bit | Type::TinyInt | Type::SmallInt | Type::Int | Type::BigInt)
+        matches!(
+            self,
+            Type::Bit | Type::TinyInt | Type::SmallInt | Type::Int | Type::BigInt
+        )
     }
 
     pub fn is_money(self) -> bool {
@@ -299,7 +385,8 @@ impl Type {
     }
 
     pub fn is_temporal(self) -> bool {
-        (Type::Time(0).precedence()..=Type::DateTimeOffset(0).precedence()).contains(&self.precedence())
+        (Type::Time(0).precedence()..=Type::DateTimeOffset(0).precedence())
+            .contains(&self.precedence())
     }
 
     pub fn is_clr(self) -> bool {
@@ -316,7 +403,9 @@ impl Type {
             Type::BigInt => Some((19, 0)),
             Type::SmallMoney => Some((10, 4)),
             Type::Money => Some((19, 4)),
-            Type::Decimal { precision, scale, .. } => Some((precision, scale)),
+            Type::Decimal {
+                precision, scale, ..
+            } => Some((precision, scale)),
             _ => None,
         }
     }
@@ -346,7 +435,9 @@ impl Type {
     /// What DATALENGTH gives.
     pub fn byte_length(self, value: &Value) -> usize {
         match (self, value) {
-            (Type::Text(text), Value::Text(value)) => text.length(value) * (1 + usize::from(text.unicode)),
+            (Type::Text(text), Value::Text(value)) => {
+                text.length(value) * (1 + usize::from(text.unicode))
+            }
             (Type::Xml, Value::Text(value)) => text::units(value).count() * 2,
             (_, Value::Blob(bytes)) if !self.is_number() => bytes.len(),
             _ => self.facts().max_length as usize,
@@ -354,7 +445,8 @@ impl Type {
     }
 
     pub fn is_comparable(self) -> bool {
-        !matches!(self, Type::Xml | Type::Geometry | Type::Geography) && self.size() != Some(Size::Legacy)
+        !matches!(self, Type::Xml | Type::Geometry | Type::Geography)
+            && self.size() != Some(Size::Legacy)
     }
 
     /// The clause that makes SQLite compare this type's values rightly; often empty.

@@ -21,7 +21,11 @@ pub fn decimal_width(precision: u8) -> usize {
 }
 
 pub fn overflow(to: Type) -> SqlError {
-    error!(8115, "Arithmetic overflow error converting expression to data type {}.", to.name())
+    error!(
+        8115,
+        "Arithmetic overflow error converting expression to data type {}.",
+        to.name()
+    )
 }
 
 pub fn decimal_value(units: i128) -> Value {
@@ -47,13 +51,19 @@ impl Exact {
         let text = text.trim_matches(' ');
         let digits = text.strip_prefix(['-', '+']).unwrap_or(text);
         let (whole, fraction) = digits.split_once('.').unwrap_or((digits, ""));
-        let all_digits = whole.bytes().chain(fraction.bytes()).all(|b| b.is_ascii_digit());
+        let all_digits = whole
+            .bytes()
+            .chain(fraction.bytes())
+            .all(|b| b.is_ascii_digit());
         if !all_digits || whole.len() + fraction.len() == 0 {
             return None;
         }
         let (kept, dropped) = fraction.split_at(fraction.len().min(most_scale.into()));
         let units = format!("0{whole}{kept}").parse::<i128>().ok()? + i128::from(dropped >= "5");
-        Some(Self { units: if text.starts_with('-') { -units } else { units }, scale: kept.len() as u8 })
+        Some(Self {
+            units: if text.starts_with('-') { -units } else { units },
+            scale: kept.len() as u8,
+        })
     }
 
     /// The units at another scale, rounding half away from zero.
@@ -67,7 +77,9 @@ impl Exact {
     }
 
     pub fn to_float(self) -> f64 {
-        format!("{}e-{}", self.units, self.scale).parse().expect("a valid float literal")
+        format!("{}e-{}", self.units, self.scale)
+            .parse()
+            .expect("a valid float literal")
     }
 
     /// Stores the number as any number type. Integers drop the fraction.
@@ -102,7 +114,11 @@ impl std::fmt::Display for Exact {
         let digits = format!("{:0width$}", self.units.unsigned_abs(), width = scale + 1);
         let (whole, fraction) = digits.split_at(digits.len() - scale);
         let sign = if self.units < 0 { "-" } else { "" };
-        write!(f, "{sign}{whole}{}{fraction}", if scale > 0 { "." } else { "" })
+        write!(
+            f,
+            "{sign}{whole}{}{fraction}",
+            if scale > 0 { "." } else { "" }
+        )
     }
 }
 
@@ -114,11 +130,21 @@ pub fn store_float(number: f64, to: Type) -> Result<Value> {
         Type::Bit => return Ok((number != 0.0).into()),
         _ => {
             let scale = to.exact_digits().map_or(0, |(_, scale)| scale);
-            let number = if to.is_integer() { number.trunc() } else { number };
-            return Exact::parse(&number.to_string(), scale).ok_or_else(|| overflow(to))?.store(to);
+            let number = if to.is_integer() {
+                number.trunc()
+            } else {
+                number
+            };
+            return Exact::parse(&number.to_string(), scale)
+                .ok_or_else(|| overflow(to))?
+                .store(to);
         }
     };
-    if stored.is_finite() { Ok(Value::Real(stored)) } else { Err(overflow(to)) }
+    if stored.is_finite() {
+        Ok(Value::Real(stored))
+    } else {
+        Err(overflow(to))
+    }
 }
 
 pub fn parse(text: &str, from: Type, to: Type) -> Result<Value> {
@@ -127,7 +153,10 @@ pub fn parse(text: &str, from: Type, to: Type) -> Result<Value> {
         let (from, name) = (from.name(), to.name());
         match to {
             Type::Money | Type::SmallMoney => error!(235, "Cannot convert a char value to money."),
-            _ if to.is_integer() && to != Type::BigInt => error!(245, "Conversion failed when converting the {from} value '{text}' to data type {name}."),
+            _ if to.is_integer() && to != Type::BigInt => error!(
+                245,
+                "Conversion failed when converting the {from} value '{text}' to data type {name}."
+            ),
             _ => error!(8114, "Error converting data type {from} to {name}."),
         }
     };
@@ -136,9 +165,14 @@ pub fn parse(text: &str, from: Type, to: Type) -> Result<Value> {
         Type::Bit if trimmed.eq_ignore_ascii_case("false") => Ok(false.into()),
         Type::Decimal { scale, .. } => Exact::parse(text, scale).ok_or_else(refused)?.store(to),
         _ if trimmed.is_empty() => store_float(0.0, to),
-        Type::Real | Type::Float => {
-            store_float(trimmed.parse().ok().filter(|n: &f64| n.is_finite()).ok_or_else(refused)?, to)
-        }
+        Type::Real | Type::Float => store_float(
+            trimmed
+                .parse()
+                .ok()
+                .filter(|n: &f64| n.is_finite())
+                .ok_or_else(refused)?,
+            to,
+        ),
         _ if to.is_integer() && text.contains('.') => Err(refused()),
         _ => Exact::parse(text, 4).ok_or_else(refused)?.store(to),
     }
@@ -151,7 +185,9 @@ pub fn format(value: &Value, from: Type, style: i64) -> Result<String> {
         (Type::Real | Type::Float, 2 | 126) => scientific(value.real(), 15),
         (Type::Real | Type::Float, 3) => scientific(value.real(), 16),
         (Type::Money | Type::SmallMoney, 0) => {
-            let units = Exact::of(value, from).rescaled(2).expect("fewer decimals always fit");
+            let units = Exact::of(value, from)
+                .rescaled(2)
+                .expect("fewer decimals always fit");
             Exact { units, scale: 2 }.to_string()
         }
         (Type::Money | Type::SmallMoney, 1) | (Type::Real | Type::Float, _) => {
@@ -164,7 +200,10 @@ pub fn format(value: &Value, from: Type, style: i64) -> Result<String> {
 fn scientific(number: f64, decimals: usize) -> String {
     let text = format!("{number:.decimals$e}");
     let (mantissa, exponent) = text.split_once('e').expect("scientific notation");
-    format!("{mantissa}e{:+04}", exponent.parse::<i32>().expect("an exponent"))
+    format!(
+        "{mantissa}e{:+04}",
+        exponent.parse::<i32>().expect("an exponent")
+    )
 }
 
 /// The default style, which loses all but six digits.
@@ -175,5 +214,8 @@ fn six_digits(number: f64) -> String {
         return rounded.to_string();
     }
     let (mantissa, exponent) = text.split_once('e').expect("scientific notation");
-    format!("{}e{exponent}", mantissa.trim_end_matches('0').trim_end_matches('.'))
+    format!(
+        "{}e{exponent}",
+        mantissa.trim_end_matches('0').trim_end_matches('.')
+    )
 }

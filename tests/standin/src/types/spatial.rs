@@ -18,11 +18,18 @@ pub struct Shape {
 impl Shape {
     pub fn from_text(text: &str, srid: i32) -> Option<Self> {
         let text = text.trim().to_ascii_uppercase();
-        let (kind, body) = KINDS.iter().zip(1..).find_map(|(name, kind)| Some((kind, text.strip_prefix(name)?.trim())))?;
+        let (kind, body) = KINDS
+            .iter()
+            .zip(1..)
+            .find_map(|(name, kind)| Some((kind, text.strip_prefix(name)?.trim())))?;
         let point = |text: &str| {
             let mut point = [f64::NAN; 4];
             for (at, ordinate) in text.split_whitespace().enumerate() {
-                *point.get_mut(at)? = if ordinate == "NULL" { f64::NAN } else { ordinate.parse().ok()? };
+                *point.get_mut(at)? = if ordinate == "NULL" {
+                    f64::NAN
+                } else {
+                    ordinate.parse().ok()?
+                };
             }
             (!point[1].is_nan()).then_some(point)
         };
@@ -35,11 +42,18 @@ impl Shape {
                 .map(|figure| figure.split(',').map(point).collect())
                 .collect::<Option<_>>()?,
         };
-        Some(Self { srid, kind, figures })
+        Some(Self {
+            srid,
+            kind,
+            figures,
+        })
     }
 
     fn has(&self, ordinate: usize) -> bool {
-        self.figures.iter().flatten().any(|point| !point[ordinate].is_nan())
+        self.figures
+            .iter()
+            .flatten()
+            .any(|point| !point[ordinate].is_nan())
     }
 
     /// geography keeps latitude first.
@@ -51,26 +65,48 @@ impl Shape {
             _ => 0,
         };
         let mut out = self.srid.to_le_bytes().to_vec();
-        out.extend([1, VALID | brief | (HAS_Z * u8::from(self.has(2))) | (HAS_M * u8::from(self.has(3)))]);
+        out.extend([
+            1,
+            VALID | brief | (HAS_Z * u8::from(self.has(2))) | (HAS_M * u8::from(self.has(3))),
+        ]);
         if brief == 0 {
             out.extend((points.len() as u32).to_le_bytes());
         }
         let first = usize::from(geography);
-        out.extend(points.iter().flat_map(|point| [point[first], point[1 - first]]).flat_map(f64::to_le_bytes));
+        out.extend(
+            points
+                .iter()
+                .flat_map(|point| [point[first], point[1 - first]])
+                .flat_map(f64::to_le_bytes),
+        );
         for ordinate in [2, 3].into_iter().filter(|&ordinate| self.has(ordinate)) {
-            out.extend(points.iter().flat_map(|point| point[ordinate].to_le_bytes()));
+            out.extend(
+                points
+                    .iter()
+                    .flat_map(|point| point[ordinate].to_le_bytes()),
+            );
         }
         if brief == 0 {
             out.extend((self.figures.len() as u32).to_le_bytes());
             let mut start = 0;
             for figure in &self.figures {
                 // A stroke, or a polygon's outer or inner ring.
-                out.push(if self.kind != 3 { 1 } else if start == 0 { 2 } else { 0 });
+                out.push(if self.kind != 3 {
+                    1
+                } else if start == 0 {
+                    2
+                } else {
+                    0
+                });
                 out.extend((start as u32).to_le_bytes());
                 start += figure.len();
             }
             // One shape, with no parent, and its first figure.
-            out.extend([1, -1, -i32::from(points.is_empty())].into_iter().flat_map(i32::to_le_bytes));
+            out.extend(
+                [1, -1, -i32::from(points.is_empty())]
+                    .into_iter()
+                    .flat_map(i32::to_le_bytes),
+            );
             out.push(self.kind);
         }
         out
@@ -84,11 +120,22 @@ impl Shape {
         let srid = i32::from_le_bytes(take(input)?);
         let [_version, flags] = take(input)?;
         let brief = flags & (SINGLE_POINT | SINGLE_SEGMENT);
-        let count = if brief == 0 { u32::from_le_bytes(take(input)?) } else { (brief / SINGLE_POINT).into() };
+        let count = if brief == 0 {
+            u32::from_le_bytes(take(input)?)
+        } else {
+            (brief / SINGLE_POINT).into()
+        };
         let mut points = Vec::new();
         for _ in 0..count {
-            let (a, b) = (f64::from_le_bytes(take(input)?), f64::from_le_bytes(take(input)?));
-            points.push(if geography { [b, a, f64::NAN, f64::NAN] } else { [a, b, f64::NAN, f64::NAN] });
+            let (a, b) = (
+                f64::from_le_bytes(take(input)?),
+                f64::from_le_bytes(take(input)?),
+            );
+            points.push(if geography {
+                [b, a, f64::NAN, f64::NAN]
+            } else {
+                [a, b, f64::NAN, f64::NAN]
+            });
         }
         for (ordinate, flag) in [(2, HAS_Z), (3, HAS_M)] {
             for point in points.iter_mut().filter(|_| flags & flag != 0) {
@@ -96,7 +143,11 @@ impl Shape {
             }
         }
         if brief != 0 {
-            return Some(Self { srid, kind: count as u8, figures: vec![points] });
+            return Some(Self {
+                srid,
+                kind: count as u8,
+                figures: vec![points],
+            });
         }
         let mut starts = Vec::new();
         for _ in 0..u32::from_le_bytes(take(input)?) {
@@ -104,20 +155,38 @@ impl Shape {
             starts.push(u32::from_le_bytes(start) as usize);
         }
         starts.push(points.len());
-        let figures = starts.windows(2).map(|span| Some(points.get(span[0]..span[1])?.to_vec())).collect::<Option<_>>()?;
-        let [.., kind @ 1..=3] = take::<13>(input)? else { return None };
-        Some(Self { srid, kind, figures })
+        let figures = starts
+            .windows(2)
+            .map(|span| Some(points.get(span[0]..span[1])?.to_vec()))
+            .collect::<Option<_>>()?;
+        let [.., kind @ 1..=3] = take::<13>(input)? else {
+            return None;
+        };
+        Some(Self {
+            srid,
+            kind,
+            figures,
+        })
     }
 
     fn ordinates(&self, with_zm: bool) -> Vec<usize> {
-        (0..4).filter(|&ordinate| ordinate < 2 || (with_zm && self.has(ordinate))).collect()
+        (0..4)
+            .filter(|&ordinate| ordinate < 2 || (with_zm && self.has(ordinate)))
+            .collect()
     }
 
     pub fn to_wkb(&self, with_zm: bool) -> Vec<u8> {
         let ordinates = self.ordinates(with_zm);
         // WKB has no empty point; the server writes an empty multi-point.
-        let kind = if self.kind == 1 && self.figures.is_empty() { 4 } else { u32::from(self.kind) };
-        let dimensions: u32 = ordinates[2..].iter().map(|&ordinate| (ordinate as u32 - 1) * 1000).sum();
+        let kind = if self.kind == 1 && self.figures.is_empty() {
+            4
+        } else {
+            u32::from(self.kind)
+        };
+        let dimensions: u32 = ordinates[2..]
+            .iter()
+            .map(|&ordinate| (ordinate as u32 - 1) * 1000)
+            .sum();
         let mut out = vec![1];
         out.extend((kind + dimensions).to_le_bytes());
         if self.kind == 3 || self.figures.is_empty() {
@@ -127,7 +196,11 @@ impl Shape {
             if self.kind != 1 {
                 out.extend((figure.len() as u32).to_le_bytes());
             }
-            out.extend(figure.iter().flat_map(|point| ordinates.iter().flat_map(|&at| point[at].to_le_bytes())));
+            out.extend(
+                figure
+                    .iter()
+                    .flat_map(|point| ordinates.iter().flat_map(|&at| point[at].to_le_bytes())),
+            );
         }
         out
     }
@@ -135,11 +208,33 @@ impl Shape {
     pub fn to_text(&self, with_zm: bool) -> String {
         let width = self.ordinates(with_zm).last().map_or(2, |last| last + 1);
         let point = |point: &[f64; 4]| {
-            let spell = |n: &f64| if n.is_nan() { "NULL".into() } else { n.to_string() };
-            point[..width].iter().map(spell).collect::<Vec<_>>().join(" ")
+            let spell = |n: &f64| {
+                if n.is_nan() {
+                    "NULL".into()
+                } else {
+                    n.to_string()
+                }
+            };
+            point[..width]
+                .iter()
+                .map(spell)
+                .collect::<Vec<_>>()
+                .join(" ")
         };
-        let figure = |points: &Vec<_>| format!("({})", points.iter().map(point).collect::<Vec<_>>().join(", "));
-        let (name, body) = (KINDS[usize::from(self.kind) - 1], self.figures.iter().map(figure).collect::<Vec<_>>().join(", "));
+        let figure = |points: &Vec<_>| {
+            format!(
+                "({})",
+                points.iter().map(point).collect::<Vec<_>>().join(", ")
+            )
+        };
+        let (name, body) = (
+            KINDS[usize::from(self.kind) - 1],
+            self.figures
+                .iter()
+                .map(figure)
+                .collect::<Vec<_>>()
+                .join(", "),
+        );
         match self.kind {
             _ if self.figures.is_empty() => format!("{name} EMPTY"),
             3 => format!("{name} ({body})"),

@@ -49,7 +49,10 @@ impl Moment {
     }
 
     pub fn from_utc(utc: i64, offset: i16) -> Self {
-        Self { ticks: utc + i64::from(offset) * MINUTE, offset }
+        Self {
+            ticks: utc + i64::from(offset) * MINUTE,
+            offset,
+        }
     }
 
     pub fn utc(self) -> i64 {
@@ -62,12 +65,18 @@ impl Moment {
             Type::Time(_) => DAYS_TO_1900 * DAY + value.int(),
             Type::SmallDateTime => DAYS_TO_1900 * DAY + value.int() * MINUTE,
             Type::DateTime => {
-                let (days, rest) = (value.int().div_euclid(DATETIME_DAY), value.int().rem_euclid(DATETIME_DAY));
+                let (days, rest) = (
+                    value.int().div_euclid(DATETIME_DAY),
+                    value.int().rem_euclid(DATETIME_DAY),
+                );
                 (DAYS_TO_1900 + days) * DAY + (rest * 100_000 + 1) / 3
             }
             Type::DateTimeOffset(_) => {
                 let (utc, offset) = value.str().split_at(INSTANT_DIGITS);
-                return Self::from_utc(utc.parse().expect("an instant"), offset.parse().expect("an offset"));
+                return Self::from_utc(
+                    utc.parse().expect("an instant"),
+                    offset.parse().expect("an offset"),
+                );
             }
             _ => value.int(),
         };
@@ -75,7 +84,13 @@ impl Moment {
     }
 
     pub fn store(self, to: Type) -> Result<Value> {
-        let out_of_range = || error!(242, "The conversion to a {} data type resulted in an out-of-range value.", to.name());
+        let out_of_range = || {
+            error!(
+                242,
+                "The conversion to a {} data type resulted in an out-of-range value.",
+                to.name()
+            )
+        };
         // Rounding that would pass the end of the range cuts instead.
         let round = |ticks: i64, scale, end| {
             let unit = tick_unit(scale);
@@ -91,34 +106,62 @@ impl Moment {
             Type::DateTime2(scale) => return Ok(round(self.ticks, scale, END_OF_TIME).into()),
             Type::DateTimeOffset(scale) => {
                 let utc = round(self.utc(), scale, END_OF_TIME);
-                return Ok(Value::Text(format!("{utc:0INSTANT_DIGITS$}{}", self.offset)));
+                return Ok(Value::Text(format!(
+                    "{utc:0INSTANT_DIGITS$}{}",
+                    self.offset
+                )));
             }
-            Type::SmallDateTime => (days * 1440 + (time + MINUTE / 2 + 15_000) / MINUTE, 0..65_536 * 1440),
-            _ => (days * DATETIME_DAY + (time * 3 + 50_000) / 100_000, -53_690 * DATETIME_DAY..2_958_464 * DATETIME_DAY),
+            Type::SmallDateTime => (
+                days * 1440 + (time + MINUTE / 2 + 15_000) / MINUTE,
+                0..65_536 * 1440,
+            ),
+            _ => (
+                days * DATETIME_DAY + (time * 3 + 50_000) / 100_000,
+                -53_690 * DATETIME_DAY..2_958_464 * DATETIME_DAY,
+            ),
         };
-        if range.contains(&stored) { Ok(stored.into()) } else { Err(out_of_range()) }
+        if range.contains(&stored) {
+            Ok(stored.into())
+        } else {
+            Err(out_of_range())
+        }
     }
 
     /// A number of days from 1900, as datetime reads numbers.
     pub fn from_days(days: f64) -> Self {
-        Self { ticks: (DAYS_TO_1900 * DAY).saturating_add((days * DAY as f64) as i64), offset: 0 }
+        Self {
+            ticks: (DAYS_TO_1900 * DAY).saturating_add((days * DAY as f64) as i64),
+            offset: 0,
+        }
     }
 
     pub fn date(self) -> NaiveDate {
-        NaiveDate::from_num_days_from_ce_opt((self.ticks / DAY) as i32 + 1).expect("within years 1 to 9999")
+        NaiveDate::from_num_days_from_ce_opt((self.ticks / DAY) as i32 + 1)
+            .expect("within years 1 to 9999")
     }
 
     pub fn plus_months(self, months: i64) -> Option<Self> {
         let count = Months::new(months.unsigned_abs().try_into().ok()?);
-        let date = if months < 0 { self.date().checked_sub_months(count) } else { self.date().checked_add_months(count) };
-        Some(Self { ticks: day_start(date?)? + self.ticks % DAY, ..self })
+        let date = if months < 0 {
+            self.date().checked_sub_months(count)
+        } else {
+            self.date().checked_add_months(count)
+        };
+        Some(Self {
+            ticks: day_start(date?)? + self.ticks % DAY,
+            ..self
+        })
     }
 
     /// Parses the ISO 8601 forms; `to` decides how many digits and whether an offset may follow.
     pub fn parse(text: &str, to: Type) -> Option<Self> {
         let text = text.trim_matches(' ');
         let starts_with_time = text.get(..3).is_some_and(|start| start.contains(':'));
-        let (date, rest) = if starts_with_time { ("", text) } else { text.split_once(['T', ' ']).unwrap_or((text, "")) };
+        let (date, rest) = if starts_with_time {
+            ("", text)
+        } else {
+            text.split_once(['T', ' ']).unwrap_or((text, ""))
+        };
         let day = match date.len() {
             0 => DAYS_TO_1900 * DAY,
             8 if !date.contains('-') => day_start(NaiveDate::parse_from_str(date, "%Y%m%d").ok()?)?,
@@ -133,22 +176,39 @@ impl Moment {
         let nanoseconds: i64 = format!("{fraction:0<9}").parse().ok()?;
         let offset = match zone.split_at_checked(1) {
             None | Some(("Z", "")) => 0,
-            Some((sign, span)) => (seconds_of(span)? / 60) as i16 * if sign == "-" { -1 } else { 1 },
+            Some((sign, span)) => {
+                (seconds_of(span)? / 60) as i16 * if sign == "-" { -1 } else { 1 }
+            }
         };
-        let seconds = if clock.is_empty() { 0 } else { seconds_of(clock)? };
-        (offset.abs() <= 840).then_some(Self { ticks: day + seconds * SECOND + (nanoseconds + 50) / 100, offset })
+        let seconds = if clock.is_empty() {
+            0
+        } else {
+            seconds_of(clock)?
+        };
+        (offset.abs() <= 840).then_some(Self {
+            ticks: day + seconds * SECOND + (nanoseconds + 50) / 100,
+            offset,
+        })
     }
 
     /// Formats as CONVERT does; `None` is the style that CAST uses.
     pub fn format(self, ty: Type, style: Option<i64>) -> Result<String> {
         let is_old_type = matches!(ty, Type::DateTime | Type::SmallDateTime);
         let style = style.unwrap_or(if is_old_type { 0 } else { 121 });
-        let moment = if style == 127 { Self::from_utc(self.utc(), 0) } else { self };
+        let moment = if style == 127 {
+            Self::from_utc(self.utc(), 0)
+        } else {
+            self
+        };
         let (date, seconds) = (moment.date(), moment.ticks % DAY / SECOND);
         let (hour, minute) = (seconds / 3600, seconds / 60 % 60);
         let day = format!("{:04}-{:02}-{:02}", date.year(), date.month(), date.day());
         let clock = format!("{hour:02}:{minute:02}:{:02}", seconds % 60);
-        let scale = if is_old_type { 3 } else { ty.facts().scale as u8 };
+        let scale = if is_old_type {
+            3
+        } else {
+            ty.facts().scale as u8
+        };
         let digits = (moment.ticks % SECOND + tick_unit(scale) / 2) / tick_unit(scale);
         let iso = matches!(style, 126 | 127);
         let fraction = match style {
@@ -159,16 +219,30 @@ impl Moment {
         let zone = match ty {
             Type::DateTimeOffset(_) if style == 127 => "Z".into(),
             Type::DateTimeOffset(_) => {
-                let (gap, sign) = (if iso { "" } else { " " }, if self.offset < 0 { '-' } else { '+' });
-                format!("{gap}{sign}{:02}:{:02}", self.offset.abs() / 60, self.offset.abs() % 60)
+                let (gap, sign) = (
+                    if iso { "" } else { " " },
+                    if self.offset < 0 { '-' } else { '+' },
+                );
+                format!(
+                    "{gap}{sign}{:02}:{:02}",
+                    self.offset.abs() / 60,
+                    self.offset.abs() % 60
+                )
             }
             _ => String::new(),
         };
         Ok(match (style, ty) {
             (0 | 100, Type::DateTime | Type::SmallDateTime) => {
-                let month = &chrono::Month::try_from(date.month() as u8).expect("a month").name()[..3];
+                let month = &chrono::Month::try_from(date.month() as u8)
+                    .expect("a month")
+                    .name()[..3];
                 let half = if hour < 12 { "AM" } else { "PM" };
-                format!("{month} {:2} {} {:2}:{minute:02}{half}", date.day(), date.year(), (hour + 11) % 12 + 1)
+                format!(
+                    "{month} {:2} {} {:2}:{minute:02}{half}",
+                    date.day(),
+                    date.year(),
+                    (hour + 11) % 12 + 1
+                )
             }
             (23, _) | (20 | 21 | 25 | 120 | 121 | 126 | 127, Type::Date) => day,
             (112, _) => day.replace('-', ""),
@@ -182,16 +256,22 @@ impl Moment {
 }
 
 fn day_start(date: NaiveDate) -> Option<i64> {
-    (1..=9999).contains(&date.year()).then(|| i64::from(date.num_days_from_ce() - 1) * DAY)
+    (1..=9999)
+        .contains(&date.year())
+        .then(|| i64::from(date.num_days_from_ce() - 1) * DAY)
 }
 
 /// `hh:mm` or `hh:mm:ss` as seconds.
 fn seconds_of(clock: &str) -> Option<i64> {
-    let parts: Vec<u8> = clock.split(':').map(|part| part.parse().ok()).collect::<Option<_>>()?;
+    let parts: Vec<u8> = clock
+        .split(':')
+        .map(|part| part.parse().ok())
+        .collect::<Option<_>>()?;
     let (hour, minute, second) = match parts[..] {
         [hour, minute] => (hour, minute, 0),
         [hour, minute, second] => (hour, minute, second),
         _ => return None,
     };
-    (hour < 24 && minute < 60 && second < 60).then(|| i64::from(hour) * 3600 + i64::from(minute) * 60 + i64::from(second))
+    (hour < 24 && minute < 60 && second < 60)
+        .then(|| i64::from(hour) * 3600 + i64::from(minute) * 60 + i64::from(second))
 }

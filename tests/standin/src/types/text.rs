@@ -24,7 +24,11 @@ pub fn from_units(units: impl IntoIterator<Item = u16>) -> String {
     for decoded in char::decode_utf16(units) {
         match decoded {
             Ok(c) if u32::from(c) < ESCAPED_BYTES => text.push(c),
-            Ok(c) => text.extend(c.encode_utf16(&mut [0; 2]).iter().map(|&unit| surrogate(unit))),
+            Ok(c) => text.extend(
+                c.encode_utf16(&mut [0; 2])
+                    .iter()
+                    .map(|&unit| surrogate(unit)),
+            ),
             Err(lone) => text.push(surrogate(lone.unpaired_surrogate())),
         }
     }
@@ -46,7 +50,11 @@ pub fn units(text: &str) -> impl Iterator<Item = u16> {
 }
 
 pub fn from_utf16le(bytes: &[u8]) -> String {
-    from_units(bytes.chunks(2).map(|pair| u16::from_le_bytes([pair[0], *pair.get(1).unwrap_or(&0)])))
+    from_units(
+        bytes
+            .chunks(2)
+            .map(|pair| u16::from_le_bytes([pair[0], *pair.get(1).unwrap_or(&0)])),
+    )
 }
 
 pub fn put_utf16le(text: &str, out: &mut Vec<u8>) {
@@ -69,7 +77,11 @@ fn widen_ascii(ascii: &[u8], wide: &mut [u8]) {
 
 /// Joins surrogate halves that concatenation has brought together.
 pub fn rejoin(text: String) -> String {
-    if text.as_bytes().contains(&0xF4) { from_units(units(&text)) } else { text }
+    if text.as_bytes().contains(&0xF4) {
+        from_units(units(&text))
+    } else {
+        text
+    }
 }
 
 /// Encodes in the collation's code page. What it lacks loses its accent or becomes `?`.
@@ -98,13 +110,18 @@ fn to_code_page(text: &str, collation: Collation) -> Vec<u8> {
 }
 
 fn from_code_page(mut bytes: &[u8], collation: Collation) -> String {
-    let decode = |bytes| collation.encoding().decode_without_bom_handling_and_without_replacement(bytes);
+    let decode = |bytes| {
+        collation
+            .encoding()
+            .decode_without_bom_handling_and_without_replacement(bytes)
+    };
     if let Some(text) = decode(bytes) {
         return text.into_owned();
     }
     let mut text = String::new();
     while !bytes.is_empty() {
-        let next = (1..=bytes.len().min(4)).find_map(|width| Some((decode(&bytes[..width])?, width)));
+        let next =
+            (1..=bytes.len().min(4)).find_map(|width| Some((decode(&bytes[..width])?, width)));
         match &next {
             Some((decoded, _)) => text.push_str(decoded),
             None => text.push(escape(ESCAPED_BYTES + u32::from(bytes[0]))),
@@ -126,7 +143,11 @@ impl TextType {
     }
 
     pub fn decode(self, bytes: &[u8]) -> String {
-        if self.unicode { from_utf16le(bytes) } else { from_code_page(bytes, self.collation) }
+        if self.unicode {
+            from_utf16le(bytes)
+        } else {
+            from_code_page(bytes, self.collation)
+        }
     }
 
     /// What is left of `text` once it is stored in this type's character set.
@@ -134,7 +155,9 @@ impl TextType {
         if text.is_ascii() {
             text
         } else if self.unicode {
-            text.chars().map(|c| if escaped_byte(c).is_some() { '?' } else { c }).collect()
+            text.chars()
+                .map(|c| if escaped_byte(c).is_some() { '?' } else { c })
+                .collect()
         } else {
             self.decode(&self.encode(&text))
         }

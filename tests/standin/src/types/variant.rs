@@ -4,7 +4,12 @@ use super::{Collation, Payload, Size, Type, Value};
 
 pub fn wrap(value: &Value, ty: Type) -> Value {
     let arguments = match (ty, ty.size()) {
-        (Type::Decimal { precision, scale, .. }, _) => format!("({precision},{scale})"),
+        (
+            Type::Decimal {
+                precision, scale, ..
+            },
+            _,
+        ) => format!("({precision},{scale})"),
         (Type::Time(n) | Type::DateTime2(n) | Type::DateTimeOffset(n), _) => format!("({n})"),
         (_, Some(Size::Fixed(n) | Size::Var(n))) => format!("({n})"),
         _ => String::new(),

@@ -65,21 +65,45 @@ pub static LOG_STATS: View = View {
     columns: "database_id int?, log_end_lsn nvarchar(24)?",
     source: Source::Live(|context, _| {
         require_database_state(context)?;
-        Ok(vec![row![context.database.id, context.snapshot.log_end.to_text()]])
+        Ok(vec![row![
+            context.database.id,
+            context.snapshot.log_end.to_text()
+        ]])
     }),
 };
 
 fn require_database_state(context: &Context) -> Result<()> {
     if !context.rights.views_database_state() {
-        bail!(297, "The user does not have permission to perform this action.");
+        bail!(
+            297,
+            "The user does not have permission to perform this action."
+        );
     }
     Ok(())
 }
 
 fn change_tables(context: &Context, _: &Store) -> Result<Rows> {
     let rows = context.catalog().instances.values().map(|instance| {
-        let (start, role, index) = (instance.visible_start(context.snapshot.captured), instance.role.as_ref(), instance.index.as_ref());
-        row![instance.change_table, 0, instance.source, &instance.name, start, NULL, instance.supports_net, NULL, role, index, NULL, instance.created, true]
+        let (start, role, index) = (
+            instance.visible_start(context.snapshot.captured),
+            instance.role.as_ref(),
+            instance.index.as_ref(),
+        );
+        row![
+            instance.change_table,
+            0,
+            instance.source,
+            &instance.name,
+            start,
+            NULL,
+            instance.supports_net,
+            NULL,
+            role,
+            index,
+            NULL,
+            instance.created,
+            true
+        ]
     });
     Ok(rows.collect())
 }
@@ -87,8 +111,21 @@ fn change_tables(context: &Context, _: &Store) -> Result<Rows> {
 fn captured_columns(context: &Context) -> Rows {
     let mut rows = Rows::new();
     for instance in context.catalog().instances.values() {
-        for (at, column) in context.catalog().captured_columns(instance).iter().enumerate() {
-            rows.push(row![instance.change_table, &column.name, instance.captured[at], column.ty.name(), at + 1, instance.computed.contains(&at), NULL]);
+        for (at, column) in context
+            .catalog()
+            .captured_columns(instance)
+            .iter()
+            .enumerate()
+        {
+            rows.push(row![
+                instance.change_table,
+                &column.name,
+                instance.captured[at],
+                column.ty.name(),
+                at + 1,
+                instance.computed.contains(&at),
+                NULL
+            ]);
         }
     }
     rows
@@ -99,7 +136,12 @@ fn index_columns(context: &Context) -> Rows {
     for instance in context.catalog().instances.values() {
         let columns = context.catalog().captured_columns(instance);
         for (&at, ordinal) in instance.key.iter().zip(1..) {
-            rows.push(row![instance.change_table, &columns[at].name, ordinal, instance.captured[at]]);
+            rows.push(row![
+                instance.change_table,
+                &columns[at].name,
+                ordinal,
+                instance.captured[at]
+            ]);
         }
     }
     rows
@@ -109,7 +151,14 @@ fn ddl_history(context: &Context, _: &Store) -> Result<Rows> {
     let mut rows = Rows::new();
     for instance in context.catalog().instances.values() {
         for event in instance.history_until(context.captured()) {
-            rows.push(row![instance.source, instance.change_table, event.changed_column_type, &event.command, event.lsn, event.time]);
+            rows.push(row![
+                instance.source,
+                instance.change_table,
+                event.changed_column_type,
+                &event.command,
+                event.lsn,
+                event.time
+            ]);
         }
     }
     Ok(rows)
@@ -124,15 +173,42 @@ fn scan_sessions(context: &Context, _: &Store) -> Result<Rows> {
         empty_scans: total.empty_scans + scan.empty_scans,
         ..scan
     });
-    let rows = total.map(|total| Scan { id: 0, ..total }).into_iter().chain(scans).map(|scan| {
-        // The server's text ends in a NUL.
-        let (lsn, count) = (scan.reached.to_text() + "\0", scan.transactions);
-        let phase = if scan.id == 0 { "Aggregate" } else { "Done" };
-        [
-            row![scan.id, scan.started, scan.ended, 0, phase, 0, &lsn, &lsn, &lsn, count],
-            row![&lsn, scan.ended, count, 0, count, &lsn, &lsn, scan.ended, 0, scan.empty_scans, 0],
-        ]
-        .concat()
-    });
+    let rows = total
+        .map(|total| Scan { id: 0, ..total })
+        .into_iter()
+        .chain(scans)
+        .map(|scan| {
+            // The server's text ends in a NUL.
+            let (lsn, count) = (scan.reached.to_text() + "\0", scan.transactions);
+            let phase = if scan.id == 0 { "Aggregate" } else { "Done" };
+            [
+                row![
+                    scan.id,
+                    scan.started,
+                    scan.ended,
+                    0,
+                    phase,
+                    0,
+                    &lsn,
+                    &lsn,
+                    &lsn,
+                    count
+                ],
+                row![
+                    &lsn,
+                    scan.ended,
+                    count,
+                    0,
+                    count,
+                    &lsn,
+                    &lsn,
+                    scan.ended,
+                    0,
+                    scan.empty_scans,
+                    0
+                ],
+            ]
+            .concat()
+        });
     Ok(rows.collect())
 }

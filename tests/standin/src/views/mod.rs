@@ -39,23 +39,40 @@ pub fn columns(list: &str, collation: Collation) -> Vec<Column> {
         let plain = declaration.trim_end_matches('?');
         let (plain, collation) = match plain.strip_suffix("@server") {
             Some(plain) => (plain, Collation::server()),
-            None if name == "type" || name.ends_with("_desc") => (plain, Collation::named("Latin1_General_CI_AS_KS_WS").ok()?),
+            None if name == "type" || name.ends_with("_desc") => {
+                (plain, Collation::named("Latin1_General_CI_AS_KS_WS").ok()?)
+            }
             None => (plain, collation),
         };
-        Some(Column::new(name, Type::declared(plain, 1, collation).ok()?, declaration.ends_with('?')))
+        Some(Column::new(
+            name,
+            Type::declared(plain, 1, collation).ok()?,
+            declaration.ends_with('?'),
+        ))
     };
     let columns = list.split(", ").filter(|item| !item.is_empty()).zip(1..);
-    columns.map(|(item, id)| Column { id, ..column(item).expect("a valid column list") }).collect()
+    columns
+        .map(|(item, id)| Column {
+            id,
+            ..column(item).expect("a valid column list")
+        })
+        .collect()
 }
 
 /// A view in the schema `sys`.
 pub fn system(name: &str, collation: Collation) -> Option<&'static View> {
-    let mut views = objects::VIEWS.iter().chain(&server::VIEWS).chain(&capture::VIEWS);
+    let mut views = objects::VIEWS
+        .iter()
+        .chain(&server::VIEWS)
+        .chain(&capture::VIEWS);
     views.find(|view| collation.same_name(view.name, name))
 }
 
 pub fn cdc_table(name: &str) -> &'static View {
-    CDC_TABLES.iter().find(|view| view.name == name).expect("only these tables are generated")
+    CDC_TABLES
+        .iter()
+        .find(|view| view.name == name)
+        .expect("only these tables are generated")
 }
 
 impl View {
@@ -64,21 +81,43 @@ impl View {
     }
 
     /// Brings the copy up to date, and gives its name in SQLite.
-    pub fn materialise(&self, context: &Context, store: &Store, columns: &[Column]) -> Result<String> {
+    pub fn materialise(
+        &self,
+        context: &Context,
+        store: &Store,
+        columns: &[Column],
+    ) -> Result<String> {
         // Both schemas have an `index_columns`.
         let bare = format!("view_{}_{}", self.name, columns.len());
         let (name, stamp) = (format!("temp.{bare}"), context.catalog().stamp);
         let rows = match self.source {
-            Source::Catalog(_) if store.view_stamps.borrow().get(&name) == Some(&stamp) => return Ok(name),
+            Source::Catalog(_) if store.view_stamps.borrow().get(&name) == Some(&stamp) => {
+                return Ok(name);
+            }
             Source::Catalog(rows) => rows(context),
             Source::Live(rows) => rows(context, store)?,
         };
-        store.execute(&format!("CREATE TABLE IF NOT EXISTS {name} ({})", joined(columns.iter().map(Column::stored))), &[])?;
+        store.execute(
+            &format!(
+                "CREATE TABLE IF NOT EXISTS {name} ({})",
+                joined(columns.iter().map(Column::stored))
+            ),
+            &[],
+        )?;
         if let Some(id) = columns.iter().find(|column| column.name == "object_id") {
-            store.execute(&format!("CREATE INDEX IF NOT EXISTS {name}_id ON {bare} ({})", id.stored()), &[])?;
+            store.execute(
+                &format!(
+                    "CREATE INDEX IF NOT EXISTS {name}_id ON {bare} ({})",
+                    id.stored()
+                ),
+                &[],
+            )?;
         }
         store.execute(&format!("DELETE FROM {name}"), &[])?;
-        let insert = format!("INSERT INTO {name} VALUES ({})", placeholders(columns.len()));
+        let insert = format!(
+            "INSERT INTO {name} VALUES ({})",
+            placeholders(columns.len())
+        );
         for row in &rows {
             assert_eq!(row.len(), columns.len(), "a row of {}", self.name);
             store.execute(&insert, row)?;

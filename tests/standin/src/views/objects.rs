@@ -34,7 +34,11 @@ pub static VIEWS: [View; 11] = [
             history_table_id int?",
         source: Source::Catalog(tables),
     },
-    View { name: "schemas", columns: "name sysname, schema_id int, principal_id int?", source: Source::Catalog(schemas) },
+    View {
+        name: "schemas",
+        columns: "name sysname, schema_id int, principal_id int?",
+        source: Source::Catalog(schemas),
+    },
     View {
         name: "columns",
         columns: "object_id int, name sysname?, column_id int, system_type_id tinyint, \
@@ -85,31 +89,89 @@ pub static VIEWS: [View; 11] = [
             begin_version bigint?, cleanup_version bigint?",
         source: Source::Catalog(tracked_tables),
     },
-    View { name: "database_principals", columns: "name sysname, principal_id int, type char(1)", source: Source::Catalog(principals) },
+    View {
+        name: "database_principals",
+        columns: "name sysname, principal_id int, type char(1)",
+        source: Source::Catalog(principals),
+    },
 ];
 
 fn table_object(table: &Table) -> Vec<Value> {
     let is_shipped = table.kind != TableKind::User;
-    row![&table.name, table.id, NULL, table.schema, 0, "U ", "USER_TABLE", table.created, table.modified, is_shipped]
+    row![
+        &table.name,
+        table.id,
+        NULL,
+        table.schema,
+        0,
+        "U ",
+        "USER_TABLE",
+        table.created,
+        table.modified,
+        is_shipped
+    ]
 }
 
 /// Each with its object id and its type code.
 fn constraints(table: &Table) -> impl Iterator<Item = (&Index, i32, &'static str)> {
     let constraints = table.indexes.iter().filter(|index| index.is_constraint());
-    constraints.map(|index| (index, table.id + 2 + index.id, if index.kind == IndexKind::PrimaryKey { "PK" } else { "UQ" }))
+    constraints.map(|index| {
+        (
+            index,
+            table.id + 2 + index.id,
+            if index.kind == IndexKind::PrimaryKey {
+                "PK"
+            } else {
+                "UQ"
+            },
+        )
+    })
 }
 
 fn objects(context: &Context) -> Rows {
     let mut rows = Rows::new();
     for table in context.visible_tables() {
         let mut add = |name: &str, id: i32, parent: i32, code: &str, kind: &str| {
-            rows.push(row![name, id, NULL, table.schema, parent, code, kind, table.created, table.created, table.kind != TableKind::User]);
+            rows.push(row![
+                name,
+                id,
+                NULL,
+                table.schema,
+                parent,
+                code,
+                kind,
+                table.created,
+                table.created,
+                table.kind != TableKind::User
+            ]);
         };
         for (index, id, code) in constraints(table) {
-            add(&index.name, id, table.id, code, if code == "PK" { "PRIMARY_KEY_CONSTRAINT" } else { "UNIQUE_CONSTRAINT" });
+            add(
+                &index.name,
+                id,
+                table.id,
+                code,
+                if code == "PK" {
+                    "PRIMARY_KEY_CONSTRAINT"
+                } else {
+                    "UNIQUE_CONSTRAINT"
+                },
+            );
         }
-        for (name, function) in context.catalog().instances.get(&table.id).into_iter().flat_map(|instance| instance.functions()) {
-            add(&name, function.id(), 0, "IF", "SQL_INLINE_TABLE_VALUED_FUNCTION");
+        for (name, function) in context
+            .catalog()
+            .instances
+            .get(&table.id)
+            .into_iter()
+            .flat_map(|instance| instance.functions())
+        {
+            add(
+                &name,
+                function.id(),
+                0,
+                "IF",
+                "SQL_INLINE_TABLE_VALUED_FUNCTION",
+            );
         }
         rows.push(table_object(table));
     }
@@ -117,37 +179,93 @@ fn objects(context: &Context) -> Rows {
 }
 
 fn tables(context: &Context) -> Rows {
-    let captured: std::collections::HashSet<_> = context.catalog().instances.values().map(|instance| instance.source).collect();
+    let captured: std::collections::HashSet<_> = context
+        .catalog()
+        .instances
+        .values()
+        .map(|instance| instance.source)
+        .collect();
     let rows = context.visible_tables().map(|table| {
         let is_captured = captured.contains(&table.id);
-        [table_object(table), row![table.last_column_id, is_captured, is_captured, false, 0, NULL]].concat()
+        [
+            table_object(table),
+            row![
+                table.last_column_id,
+                is_captured,
+                is_captured,
+                false,
+                0,
+                NULL
+            ],
+        ]
+        .concat()
     });
     rows.collect()
 }
 
 fn schemas(context: &Context) -> Rows {
-    context.catalog().schemas.iter().map(|(&id, name)| row![name, id, if id <= SYS { id } else { DBO }]).collect()
+    context
+        .catalog()
+        .schemas
+        .iter()
+        .map(|(&id, name)| row![name, id, if id <= SYS { id } else { DBO }])
+        .collect()
 }
 
 fn columns(context: &Context) -> Rows {
     let mut rows = Rows::new();
     for table in context.visible_tables() {
         for column in &table.columns {
-            let (facts, collation) = (column.ty.facts(), column.ty.collation().map(Collation::name));
+            let (facts, collation) = (
+                column.ty.facts(),
+                column.ty.collation().map(Collation::name),
+            );
             let user_type = column.alias.unwrap_or(facts.user_id);
-            let is_padded = column.ty.size().is_some_and(|size| size != crate::types::Size::Legacy);
-            let default = column.default.as_ref().map_or(0, |_| table.id + 1056 - column.id);
+            let is_padded = column
+                .ty
+                .size()
+                .is_some_and(|size| size != crate::types::Size::Legacy);
+            let default = column
+                .default
+                .as_ref()
+                .map_or(0, |_| table.id + 1056 - column.id);
             let (is_identity, is_computed) = (column.identity.is_some(), column.computed.is_some());
-            let ty = row![facts.system_id, user_type, facts.max_length, facts.precision, facts.scale, collation];
-            let flags = row![column.nullable, is_padded, false, is_identity, is_computed, false, default, column.sparse];
-            rows.push([row![table.id, &column.name, column.id], ty, flags, row![false, 0, NULL, false, false]].concat());
+            let ty = row![
+                facts.system_id,
+                user_type,
+                facts.max_length,
+                facts.precision,
+                facts.scale,
+                collation
+            ];
+            let flags = row![
+                column.nullable,
+                is_padded,
+                false,
+                is_identity,
+                is_computed,
+                false,
+                default,
+                column.sparse
+            ];
+            rows.push(
+                [
+                    row![table.id, &column.name, column.id],
+                    ty,
+                    flags,
+                    row![false, 0, NULL, false, false],
+                ]
+                .concat(),
+            );
         }
     }
     rows
 }
 
 fn system_types(collation: Collation) -> impl Iterator<Item = Type> {
-    SYSTEM_TYPES.split(' ').map(move |name| Type::declared(name, 8000, collation).expect("a system type"))
+    SYSTEM_TYPES
+        .split(' ')
+        .map(move |name| Type::declared(name, 8000, collation).expect("a system type"))
 }
 
 /// What TYPE_NAME gives.
@@ -155,18 +273,56 @@ pub fn type_name(catalog: &Catalog, id: i64) -> Option<String> {
     match catalog.aliases.iter().find(|alias| alias.id == id) {
         Some(alias) => Some(alias.name.clone()),
         None if id == SYSNAME => Some("sysname".into()),
-        None => system_types(catalog.collation).map(Type::facts).find(|facts| facts.user_id == id).map(|facts| facts.name.into()),
+        None => system_types(catalog.collation)
+            .map(Type::facts)
+            .find(|facts| facts.user_id == id)
+            .map(|facts| facts.name.into()),
     }
 }
 
 fn types(context: &Context) -> Rows {
     let describe = |name: &str, id: i64, schema: i32, ty: Type, nullable: bool| {
         let (facts, collation) = (ty.facts(), ty.collation().map(Collation::name));
-        row![name, facts.system_id, id, schema, facts.max_length, facts.precision, facts.scale, collation, nullable, id > SYSNAME, ty.is_clr(), false]
+        row![
+            name,
+            facts.system_id,
+            id,
+            schema,
+            facts.max_length,
+            facts.precision,
+            facts.scale,
+            collation,
+            nullable,
+            id > SYSNAME,
+            ty.is_clr(),
+            false
+        ]
     };
-    let system = system_types(context.collation()).map(|ty| describe(ty.name(), ty.facts().user_id, SYS, ty, ty != Type::RowVersion));
-    let sysname = describe("sysname", SYSNAME, SYS, Type::nvarchar(128, context.collation()), false);
-    let aliases = context.catalog().aliases.iter().map(|alias| describe(&alias.name, alias.id, alias.schema, alias.ty, alias.nullable));
+    let system = system_types(context.collation()).map(|ty| {
+        describe(
+            ty.name(),
+            ty.facts().user_id,
+            SYS,
+            ty,
+            ty != Type::RowVersion,
+        )
+    });
+    let sysname = describe(
+        "sysname",
+        SYSNAME,
+        SYS,
+        Type::nvarchar(128, context.collation()),
+        false,
+    );
+    let aliases = context.catalog().aliases.iter().map(|alias| {
+        describe(
+            &alias.name,
+            alias.id,
+            alias.schema,
+            alias.ty,
+            alias.nullable,
+        )
+    });
     system.chain([sysname]).chain(aliases).collect()
 }
 
@@ -178,13 +334,38 @@ fn indexes(context: &Context) -> Rows {
     let mut rows = Rows::new();
     for table in context.visible_tables() {
         if is_heap(table) {
-            rows.push(row![table.id, NULL, 0, 0, "HEAP", false, false, false, false, false, false, NULL]);
+            rows.push(row![
+                table.id, NULL, 0, 0, "HEAP", false, false, false, false, false, false, NULL
+            ]);
         }
         for index in &table.indexes {
-            let (code, kind) = if index.id == 1 { (1, "CLUSTERED") } else { (2, "NONCLUSTERED") };
-            let filter = index.not_null.and_then(|id| table.position_of_id(id)).map(|at| format!("([{}] IS NOT NULL)", table.columns[at].name));
-            let (is_primary, is_constraint) = (index.kind == IndexKind::PrimaryKey, index.kind == IndexKind::UniqueConstraint);
-            rows.push(row![table.id, &index.name, index.id, code, kind, index.is_unique(), is_primary, is_constraint, false, false, filter.is_some(), filter]);
+            let (code, kind) = if index.id == 1 {
+                (1, "CLUSTERED")
+            } else {
+                (2, "NONCLUSTERED")
+            };
+            let filter = index
+                .not_null
+                .and_then(|id| table.position_of_id(id))
+                .map(|at| format!("([{}] IS NOT NULL)", table.columns[at].name));
+            let (is_primary, is_constraint) = (
+                index.kind == IndexKind::PrimaryKey,
+                index.kind == IndexKind::UniqueConstraint,
+            );
+            rows.push(row![
+                table.id,
+                &index.name,
+                index.id,
+                code,
+                kind,
+                index.is_unique(),
+                is_primary,
+                is_constraint,
+                false,
+                false,
+                filter.is_some(),
+                filter
+            ]);
         }
     }
     rows
@@ -194,14 +375,29 @@ fn index_columns(context: &Context) -> Rows {
     let mut rows = Rows::new();
     for table in context.visible_tables() {
         for index in &table.indexes {
-            let keys = index.keys.iter().zip(1..).map(|(&(id, descends), ordinal)| (id, ordinal, descends));
-            let mut members: Vec<_> = keys.chain(index.included.iter().map(|&id| (id, 0, false))).collect();
+            let keys = index
+                .keys
+                .iter()
+                .zip(1..)
+                .map(|(&(id, descends), ordinal)| (id, ordinal, descends));
+            let mut members: Vec<_> = keys
+                .chain(index.included.iter().map(|&id| (id, 0, false)))
+                .collect();
             // A clustered index numbers its columns in the table's order, not in the key's.
             if index.id == 1 {
                 members.sort_unstable();
             }
             for ((id, ordinal, descends), number) in members.into_iter().zip(1..) {
-                rows.push(row![table.id, index.id, number, id, ordinal, 0, descends, ordinal == 0]);
+                rows.push(row![
+                    table.id,
+                    index.id,
+                    number,
+                    id,
+                    ordinal,
+                    0,
+                    descends,
+                    ordinal == 0
+                ]);
             }
         }
     }
@@ -209,15 +405,28 @@ fn index_columns(context: &Context) -> Rows {
 }
 
 fn key_constraints(context: &Context) -> Rows {
-    let rows = context.visible_tables().flat_map(|table| constraints(table).map(|(index, id, code)| row![&index.name, id, table.schema, table.id, code, index.id]));
+    let rows = context.visible_tables().flat_map(|table| {
+        constraints(table)
+            .map(|(index, id, code)| row![&index.name, id, table.schema, table.id, code, index.id])
+    });
     rows.collect()
 }
 
 fn partitions(context: &Context, store: &Store) -> Result<Rows> {
     let mut rows = Rows::new();
-    for table in context.visible_tables().filter(|table| table.kind == TableKind::User) {
-        let count = store.scalar(&format!("SELECT count(*) FROM {}", table.stored()), &[])?.int();
-        for index in table.indexes.iter().map(|index| index.id).chain(is_heap(table).then_some(0)) {
+    for table in context
+        .visible_tables()
+        .filter(|table| table.kind == TableKind::User)
+    {
+        let count = store
+            .scalar(&format!("SELECT count(*) FROM {}", table.stored()), &[])?
+            .int();
+        for index in table
+            .indexes
+            .iter()
+            .map(|index| index.id)
+            .chain(is_heap(table).then_some(0))
+        {
             let id = i64::from(table.id) << 16 | i64::from(index);
             rows.push(row![id, table.id, index, 1, id, count]);
         }
@@ -226,12 +435,34 @@ fn partitions(context: &Context, store: &Store) -> Result<Rows> {
 }
 
 fn tracked_tables(context: &Context) -> Rows {
-    let tracked = context.visible_tables().filter_map(|table| Some((table.id, table.tracking?)));
-    tracked.map(|(id, tracking)| row![id, tracking.tracks_columns, tracking.min_valid_version, tracking.begin_version, tracking.cleanup_version]).collect()
+    let tracked = context
+        .visible_tables()
+        .filter_map(|table| Some((table.id, table.tracking?)));
+    tracked
+        .map(|(id, tracking)| {
+            row![
+                id,
+                tracking.tracks_columns,
+                tracking.min_valid_version,
+                tracking.begin_version,
+                tracking.cleanup_version
+            ]
+        })
+        .collect()
 }
 
 fn principals(context: &Context) -> Rows {
     let numbered = context.catalog().security.principals.iter().zip(5..);
-    let visible = numbered.filter(|(principal, _)| context.rights.is_owner() || context.rights.is_member(&principal.name));
-    visible.map(|(principal, id)| row![&principal.name, id, if principal.login.is_some() { "S" } else { "R" }]).collect()
+    let visible = numbered.filter(|(principal, _)| {
+        context.rights.is_owner() || context.rights.is_member(&principal.name)
+    });
+    visible
+        .map(|(principal, id)| {
+            row![
+                &principal.name,
+                id,
+                if principal.login.is_some() { "S" } else { "R" }
+            ]
+        })
+        .collect()
 }

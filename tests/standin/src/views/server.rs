@@ -35,7 +35,11 @@ pub static VIEWS: [View; 5] = [
             first_recovery_fork_guid uniqueidentifier?, fork_point_lsn numeric(25,0)?",
         source: Source::Live(recovery_status),
     },
-    View { name: "configurations", columns: "name nvarchar(35)@server, value_in_use sql_variant?", source: Source::Live(configurations) },
+    View {
+        name: "configurations",
+        columns: "name nvarchar(35)@server, value_in_use sql_variant?",
+        source: Source::Live(configurations),
+    },
     View {
         name: "dm_server_services",
         columns: "servicename nvarchar(256)@server, status int?, status_desc nvarchar(256)",
@@ -43,7 +47,10 @@ pub static VIEWS: [View; 5] = [
     },
 ];
 
-fn each_database(context: &Context, describe: impl Fn(&Database, Settings) -> Option<Vec<Value>>) -> Result<Rows> {
+fn each_database(
+    context: &Context,
+    describe: impl Fn(&Database, Settings) -> Option<Vec<Value>>,
+) -> Result<Rows> {
     let databases = context.server.databases.lock().clone();
     let rows = databases.iter().filter_map(|database| {
         let settings = database.settings.lock().clone();
@@ -56,14 +63,39 @@ fn databases(context: &Context, _: &Store) -> Result<Rows> {
     each_database(context, |database, settings| {
         let committed = database.committed.lock().clone();
         let (catalog, state) = (&committed.catalog, if settings.online { 0 } else { 6 });
-        let (wait, reason) = if committed.captured < committed.last_mapped { (6, "REPLICATION") } else { (0, "NOTHING") };
-        let snapshot = if settings.allows_snapshot { "ON" } else { "OFF" };
+        let (wait, reason) = if committed.captured < committed.last_mapped {
+            (6, "REPLICATION")
+        } else {
+            (0, "NOTHING")
+        };
+        let snapshot = if settings.allows_snapshot {
+            "ON"
+        } else {
+            "OFF"
+        };
         Some(
             [
-                row![&database.name, database.id, NULL, settings.created, 160, catalog.collation.name()],
+                row![
+                    &database.name,
+                    database.id,
+                    NULL,
+                    settings.created,
+                    160,
+                    catalog.collation.name()
+                ],
                 row![settings.read_only, state, settings.state(), false],
-                row![settings.allows_snapshot, snapshot, settings.read_committed_snapshot],
-                row![i32::from(settings.recovery_model), settings.recovery(), false, wait, reason],
+                row![
+                    settings.allows_snapshot,
+                    snapshot,
+                    settings.read_committed_snapshot
+                ],
+                row![
+                    i32::from(settings.recovery_model),
+                    settings.recovery(),
+                    false,
+                    wait,
+                    reason
+                ],
                 row![catalog.time_mapping.is_some(), NULL, NULL],
             ]
             .concat(),
@@ -76,8 +108,19 @@ fn tracked_databases(context: &Context, _: &Store) -> Result<Rows> {
         let catalog = database.catalog();
         let retention = catalog.tracking?;
         let unit = ["MINUTES", "HOURS", "DAYS"][retention.unit as usize - 1];
-        let cleaned = catalog.tables.values().filter_map(|table| table.tracking?.cleanup_version).max();
-        Some(row![database.id, retention.auto_cleanup, retention.period, retention.unit, unit, cleaned])
+        let cleaned = catalog
+            .tables
+            .values()
+            .filter_map(|table| table.tracking?.cleanup_version)
+            .max();
+        Some(row![
+            database.id,
+            retention.auto_cleanup,
+            retention.period,
+            retention.unit,
+            unit,
+            cleaned
+        ])
     })
 }
 
@@ -85,19 +128,40 @@ fn recovery_status(context: &Context, _: &Store) -> Result<Rows> {
     each_database(context, |database, settings| {
         let (first_fork, lsn) = settings.forked_from.unzip();
         let fork_point = lsn.map(|lsn| number::decimal_value(lsn.to_decimal()));
-        Some(row![database.id, settings.guid.clone(), settings.guid, NULL, settings.fork, first_fork, fork_point])
+        Some(row![
+            database.id,
+            settings.guid.clone(),
+            settings.guid,
+            NULL,
+            settings.fork,
+            first_fork,
+            fork_point
+        ])
     })
 }
 
 fn configurations(context: &Context, _: &Store) -> Result<Rows> {
-    let limit = context.server.replicated_text_limit.load(std::sync::atomic::Ordering::Relaxed);
-    Ok(vec![row!["max text repl size (B)", variant::wrap(&limit.into(), Type::Int)]])
+    let limit = context
+        .server
+        .replicated_text_limit
+        .load(std::sync::atomic::Ordering::Relaxed);
+    Ok(vec![row![
+        "max text repl size (B)",
+        variant::wrap(&limit.into(), Type::Int)
+    ]])
 }
 
 /// The Agent shows as running even while the capture job is stopped.
 fn services(context: &Context, _: &Store) -> Result<Rows> {
     if !context.rights.views_server_state {
-        bail!(300, "VIEW SERVER STATE permission was denied on object 'server', database 'master'.");
+        bail!(
+            300,
+            "VIEW SERVER STATE permission was denied on object 'server', database 'master'."
+        );
     }
-    Ok(["SQL Server (MSSQLSERVER)", "SQL Server Agent (MSSQLSERVER)"].map(|name| row![name, 4, "Running"]).into())
+    Ok(
+        ["SQL Server (MSSQLSERVER)", "SQL Server Agent (MSSQLSERVER)"]
+            .map(|name| row![name, 4, "Running"])
+            .into(),
+    )
 }

@@ -21,7 +21,9 @@ use crate::types::{Payload, Type, Value, guid};
 
 impl Compiler<'_> {
     pub(super) fn function(&mut self, function: &Function) -> Result<Typed> {
-        let (FunctionArguments::List(list), None, []) = (&function.args, &function.filter, &function.within_group[..]) else {
+        let (FunctionArguments::List(list), None, []) =
+            (&function.args, &function.filter, &function.within_group[..])
+        else {
             unsupported!("'{function}'");
         };
         let name = Name::from(&function.name);
@@ -38,13 +40,25 @@ impl Compiler<'_> {
             return Ok(value);
         }
         let arguments = self.scalars(arguments)?;
-        let families = [Self::general_function, Self::text_function, Self::clock_function, Self::metadata_function, Self::session_function, Self::tracking_function, Self::constructor];
+        let families = [
+            Self::general_function,
+            Self::text_function,
+            Self::clock_function,
+            Self::metadata_function,
+            Self::session_function,
+            Self::tracking_function,
+            Self::constructor,
+        ];
         for family in families {
             if let Some(value) = family(self, &upper, &arguments)? {
                 return Ok(value);
             }
         }
-        bail!(195, "'{name}' with {} argument(s) is not a built-in function that the stand-in recognizes.", arguments.len())
+        bail!(
+            195,
+            "'{name}' with {} argument(s) is not a built-in function that the stand-in recognizes.",
+            arguments.len()
+        )
     }
 
     /// A function in `sys`, or a method of a column or variable.
@@ -56,7 +70,9 @@ impl Compiler<'_> {
         } else {
             let owner: Vec<_> = name.0[..name.0.len() - 1].iter().map(Ident::new).collect();
             let owner = self.reference(&owner).ok().filter(|_| arguments.is_empty());
-            owner.map(|owner| self.member(owner, &format!("{}()", name.object()))).transpose()?
+            owner
+                .map(|owner| self.member(owner, &format!("{}()", name.object())))
+                .transpose()?
         };
         found.ok_or_else(|| error!(4121, "Cannot find either column or the user-defined function or aggregate \"{name}\", or the name is ambiguous."))
     }
@@ -65,10 +81,14 @@ impl Compiler<'_> {
     fn special_form(&mut self, name: &str, arguments: &[&Expr]) -> Result<Option<Typed>> {
         match (name, arguments) {
             ("IIF", &[condition, then, otherwise]) => {
-                let (condition, results) = (self.condition(condition)?, self.scalars([then, otherwise])?);
+                let (condition, results) =
+                    (self.condition(condition)?, self.scalars([then, otherwise])?);
                 self.choice(&[condition], results).map(Some)
             }
-            ("DATEADD" | "DATEDIFF" | "DATEDIFF_BIG" | "DATEPART", [Expr::Identifier(part), rest @ ..]) => {
+            (
+                "DATEADD" | "DATEDIFF" | "DATEDIFF_BIG" | "DATEPART",
+                [Expr::Identifier(part), rest @ ..],
+            ) => {
                 let rest = self.scalars(rest.iter().copied())?;
                 self.date_part_function(name, &part.value, &rest).map(Some)
             }
@@ -80,31 +100,59 @@ impl Compiler<'_> {
         Ok(Some(match (name, arguments) {
             ("COALESCE", [_, _, ..]) => self.first_not_null(arguments, common_type(arguments)?)?,
             ("ISNULL", [value, fallback]) => {
-                let ty = if value.ty == Type::Null { fallback.ty } else { value.ty };
-                Typed { nullable: value.nullable && fallback.nullable, ..self.first_not_null(arguments, ty)? }
+                let ty = if value.ty == Type::Null {
+                    fallback.ty
+                } else {
+                    value.ty
+                };
+                Typed {
+                    nullable: value.nullable && fallback.nullable,
+                    ..self.first_not_null(arguments, ty)?
+                }
             }
             ("NULLIF", [value, other]) => {
                 let equal = self.compare(value.clone(), "=", other.clone())?;
                 self.choice(&[equal], vec![Typed::null(), value.clone()])?
             }
-            ("ABS", &[Typed { ty, .. }]) if ty.is_float() => self.apply(arguments, ty, |values| Ok(values[0].real().abs().into())),
-            ("ABS", &[Typed { ty, .. }]) if ty.is_number() => self.apply(arguments, ty, move |values| {
-                let exact = Exact::of(&values[0], ty);
-                Exact { units: exact.units.abs(), ..exact }.store(ty)
-            }),
+            ("ABS", &[Typed { ty, .. }]) if ty.is_float() => {
+                self.apply(arguments, ty, |values| Ok(values[0].real().abs().into()))
+            }
+            ("ABS", &[Typed { ty, .. }]) if ty.is_number() => {
+                self.apply(arguments, ty, move |values| {
+                    let exact = Exact::of(&values[0], ty);
+                    Exact {
+                        units: exact.units.abs(),
+                        ..exact
+                    }
+                    .store(ty)
+                })
+            }
             ("NEWID", []) => self.generate(Type::Guid, || Ok(guid::random())),
             _ => return Ok(None),
         }))
     }
 
     fn first_not_null(&mut self, arguments: &[Typed], ty: Type) -> Result<Typed> {
-        let values = arguments.iter().map(|argument| Ok(self.coerce(argument.clone(), ty)?.to_string())).collect::<Result<Vec<_>>>()?;
+        let values = arguments
+            .iter()
+            .map(|argument| Ok(self.coerce(argument.clone(), ty)?.to_string()))
+            .collect::<Result<Vec<_>>>()?;
         Ok(Typed::sql(format!("coalesce({})", joined(values)), ty).labelled_like(arguments))
     }
 
     /// A function with fixed parameter types, which gives NULL if any argument is NULL.
-    fn call(&mut self, arguments: &[Typed], parameters: &[Type], ty: Type, operation: impl Fn(&[Value]) -> Result<Value> + 'static) -> Result<Typed> {
-        let arguments = arguments.iter().zip(parameters).map(|(argument, &ty)| self.coerce(argument.clone(), ty)).collect::<Result<Vec<_>>>()?;
+    fn call(
+        &mut self,
+        arguments: &[Typed],
+        parameters: &[Type],
+        ty: Type,
+        operation: impl Fn(&[Value]) -> Result<Value> + 'static,
+    ) -> Result<Typed> {
+        let arguments = arguments
+            .iter()
+            .zip(parameters)
+            .map(|(argument, &ty)| self.coerce(argument.clone(), ty))
+            .collect::<Result<Vec<_>>>()?;
         Ok(self.apply(&arguments, ty, operation))
     }
 

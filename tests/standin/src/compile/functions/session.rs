@@ -4,7 +4,8 @@ use crate::compile::{Compiler, Typed};
 use crate::error::Result;
 use crate::types::{Type, number};
 
-const VERSION: &str = "Microsoft SQL Server 2022 (RTM) - 16.0.4135.4 (X64), as rowtide's stand-in plays it";
+const VERSION: &str =
+    "Microsoft SQL Server 2022 (RTM) - 16.0.4135.4 (X64), as rowtide's stand-in plays it";
 
 impl Compiler<'_> {
     /// The functions that take no parentheses.
@@ -15,32 +16,64 @@ impl Compiler<'_> {
             "@@ROWCOUNT" => int(state.row_count as i64),
             "@@ERROR" => int(state.last_error.into()),
             "@@TRANCOUNT" => int(state.transaction_count.into()),
-            "@@LOCK_TIMEOUT" => int(state.options.lock_timeout_ms.map_or(-1, |timeout| timeout as i64)),
+            "@@LOCK_TIMEOUT" => int(state
+                .options
+                .lock_timeout_ms
+                .map_or(-1, |timeout| timeout as i64)),
             "@@SPID" => Typed::constant(i64::from(state.spid), Type::SmallInt),
             "@@VERSION" => self.text_constant(VERSION, true),
             "@@SERVERNAME" => self.text_constant("standin", true),
             "CURRENT_TIMESTAMP" => Typed::constant(self.context.server.datetime(), Type::DateTime),
             "SYSTEM_USER" => Typed::constant(&state.login, self.sysname()),
-            "CURRENT_USER" => return Some(Typed::constant(self.context.rights.user.as_ref(), self.sysname())),
+            "CURRENT_USER" => {
+                return Some(Typed::constant(
+                    self.context.rights.user.as_ref(),
+                    self.sysname(),
+                ));
+            }
             _ => return None,
         };
         Some(value.never_null())
     }
 
-    pub(super) fn session_function(&mut self, name: &str, arguments: &[Typed]) -> Result<Option<Typed>> {
+    pub(super) fn session_function(
+        &mut self,
+        name: &str,
+        arguments: &[Typed],
+    ) -> Result<Option<Typed>> {
         let (state, caught) = (self.state, self.state.caught.as_ref());
         Ok(Some(match name {
             _ if !arguments.is_empty() => return Ok(None),
-            "SUSER_SNAME" | "SUSER_NAME" | "ORIGINAL_LOGIN" => Typed::constant(&state.login, self.sysname()),
+            "SUSER_SNAME" | "SUSER_NAME" | "ORIGINAL_LOGIN" => {
+                Typed::constant(&state.login, self.sysname())
+            }
             "USER_NAME" => Typed::constant(self.context.rights.user.as_ref(), self.sysname()),
             "APP_NAME" => Typed::constant(&state.application, self.sysname()),
             "ROWCOUNT_BIG" => Typed::constant(state.row_count as i64, Type::BigInt),
-            "XACT_STATE" => Typed::constant(state.transaction_count > 0, Type::SmallInt),
-            "SCOPE_IDENTITY" => Typed::constant(state.last_identity.map(|last| number::decimal_value(last.into())), Type::numeric(38, 0)),
-            "ERROR_NUMBER" => Typed::constant(caught.map(|error| i64::from(error.number)), Type::Int),
-            "ERROR_SEVERITY" => Typed::constant(caught.map(|error| i64::from(error.class)), Type::Int),
+            "XACT_STATE" => Typed::constant(
+                if state.is_doomed {
+                    -1
+                } else {
+                    i32::from(state.transaction_count > 0)
+                },
+                Type::SmallInt,
+            ),
+            "SCOPE_IDENTITY" => Typed::constant(
+                state
+                    .last_identity
+                    .map(|last| number::decimal_value(last.into())),
+                Type::numeric(38, 0),
+            ),
+            "ERROR_NUMBER" => {
+                Typed::constant(caught.map(|error| i64::from(error.number)), Type::Int)
+            }
+            "ERROR_SEVERITY" => {
+                Typed::constant(caught.map(|error| i64::from(error.class)), Type::Int)
+            }
             "ERROR_STATE" => Typed::constant(caught.map(|error| i64::from(error.state)), Type::Int),
-            "ERROR_MESSAGE" => Typed::constant(caught.map(|error| &error.message), self.long_text()),
+            "ERROR_MESSAGE" => {
+                Typed::constant(caught.map(|error| &error.message), self.long_text())
+            }
             _ => return Ok(None),
         }))
     }

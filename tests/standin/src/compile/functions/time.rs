@@ -46,7 +46,9 @@ impl Part {
     fn boundaries(self, moment: Moment) -> Option<i64> {
         let date = Moment::from_utc(moment.utc(), 0).date();
         match self {
-            Part::Months(months) => Some((i64::from(date.year()) * 12 + i64::from(date.month0())) / months),
+            Part::Months(months) => {
+                Some((i64::from(date.year()) * 12 + i64::from(date.month0())) / months)
+            }
             Part::Ticks(unit, _) => Some(moment.utc() / unit),
             Part::Offset => None,
         }
@@ -55,14 +57,21 @@ impl Part {
     fn add(self, count: i64, moment: Moment) -> Option<Moment> {
         match self {
             Part::Months(months) => moment.plus_months(count * months),
-            Part::Ticks(unit, _) => Some(Moment { ticks: moment.ticks.checked_add(count.checked_mul(unit)?)?, ..moment }),
+            Part::Ticks(unit, _) => Some(Moment {
+                ticks: moment.ticks.checked_add(count.checked_mul(unit)?)?,
+                ..moment
+            }),
             Part::Offset => None,
         }
     }
 }
 
 impl Compiler<'_> {
-    pub(super) fn clock_function(&mut self, name: &str, arguments: &[Typed]) -> Result<Option<Typed>> {
+    pub(super) fn clock_function(
+        &mut self,
+        name: &str,
+        arguments: &[Typed],
+    ) -> Result<Option<Typed>> {
         let local = self.context.server.now();
         let utc = Moment::from_utc(local.utc(), 0);
         let (moment, ty) = match (name, arguments) {
@@ -76,30 +85,67 @@ impl Compiler<'_> {
         Ok(Some(Typed::constant(moment.store(ty)?, ty).never_null()))
     }
 
-    pub(super) fn date_part_function(&mut self, name: &str, part: &str, arguments: &[Typed]) -> Result<Typed> {
+    pub(super) fn date_part_function(
+        &mut self,
+        name: &str,
+        part: &str,
+        arguments: &[Typed],
+    ) -> Result<Typed> {
         let (part, exact) = (Part::named(part)?, Type::DateTimeOffset(7));
-        let temporal = |value: &Typed, otherwise| if value.ty.is_temporal() { value.ty } else { otherwise };
+        let temporal = |value: &Typed, otherwise| {
+            if value.ty.is_temporal() {
+                value.ty
+            } else {
+                otherwise
+            }
+        };
         match (name, arguments) {
             ("DATEPART", [value]) => {
                 let ty = temporal(value, exact);
-                self.call(arguments, &[ty], Type::Int, move |values| Ok(part.of(Moment::of(&values[0], ty)).into()))
+                self.call(arguments, &[ty], Type::Int, move |values| {
+                    Ok(part.of(Moment::of(&values[0], ty)).into())
+                })
             }
             ("DATEADD", [_, value]) => {
                 let ty = temporal(value, Type::DateTime);
                 self.call(arguments, &[Type::Int, ty], ty, move |values| {
-                    let sum = part.add(values[0].int(), Moment::of(&values[1], ty)).and_then(|sum| sum.store(ty).ok());
-                    sum.ok_or_else(|| error!(517, "Adding a value to a '{}' column caused an overflow.", ty.name()))
+                    let sum = part
+                        .add(values[0].int(), Moment::of(&values[1], ty))
+                        .and_then(|sum| sum.store(ty).ok());
+                    sum.ok_or_else(|| {
+                        error!(
+                            517,
+                            "Adding a value to a '{}' column caused an overflow.",
+                            ty.name()
+                        )
+                    })
                 })
             }
             ("DATEDIFF" | "DATEDIFF_BIG", [_, _]) => {
-                let ty = if name == "DATEDIFF" { Type::Int } else { Type::BigInt };
+                let ty = if name == "DATEDIFF" {
+                    Type::Int
+                } else {
+                    Type::BigInt
+                };
                 self.call(arguments, &[exact; 2], ty, move |values| {
                     let count = |at: usize| part.boundaries(Moment::of(&values[at], exact));
-                    let difference = count(0).zip(count(1)).and_then(|(start, end)| Exact { units: (end - start).into(), scale: 0 }.store(ty).ok());
-                    difference.ok_or_else(|| error!(535, "The datediff function resulted in an overflow."))
+                    let difference = count(0).zip(count(1)).and_then(|(start, end)| {
+                        Exact {
+                            units: (end - start).into(),
+                            scale: 0,
+                        }
+                        .store(ty)
+                        .ok()
+                    });
+                    difference.ok_or_else(|| {
+                        error!(535, "The datediff function resulted in an overflow.")
+                    })
                 })
             }
-            _ => bail!(174, "The {name} function requires another number of arguments."),
+            _ => bail!(
+                174,
+                "The {name} function requires another number of arguments."
+            ),
         }
     }
 }
