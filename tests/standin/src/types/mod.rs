@@ -112,14 +112,6 @@ impl Type {
         })
     }
 
-    pub fn varchar(length: u16, collation: Collation) -> Type {
-        Type::Text(TextType {
-            unicode: false,
-            size: Size::Var(length),
-            collation,
-        })
-    }
-
     pub fn nvarchar_max(collation: Collation) -> Type {
         Type::Text(TextType {
             unicode: true,

@@ -1,0 +1,77 @@
+//! Whole databases: their states, backups and restores.
+
+use rowtide_standin::Options;
+
+use crate::client::{Client, start, start_captured};
+
+const FORK: &str =
+    "SELECT recovery_fork_guid FROM sys.database_recovery_status WHERE database_id = DB_ID()";
+const MAX_LSN: &str = "SELECT sys.fn_cdc_get_max_lsn()";
+
+#[test]
+fn a_restore_reuses_lsns_on_a_new_fork() {
+    let (server, mut sql) = start_captured(Options::default());
+    sql.run("INSERT t VALUES (1, 'kept'); BACKUP DATABASE rowtide TO DISK = 'b' WITH INIT; INSERT t VALUES (2, 'lost')");
+    sql.capture();
+    let (fork, lsn) = (sql.row(FORK), sql.row(MAX_LSN));
+    let mut bystander = Client::new(&server);
+    let restore = "RESTORE DATABASE rowtide FROM DISK = 'b' WITH REPLACE";
+    assert_eq!(sql.error(restore), 3102);
+    assert_eq!(sql.error(&format!("USE master; {restore}")), 3101);
+
+    sql.run(&format!(
+        "ALTER DATABASE rowtide SET SINGLE_USER WITH ROLLBACK IMMEDIATE; {restore}"
+    ));
+    sql.run("USE rowtide; INSERT t VALUES (3, 'new')");
+    sql.capture();
+
+    assert!(bystander.partial("SELECT 1").1.is_err());
+    assert_eq!(
+        sql.rows("SELECT v FROM cdc.dbo_t_CT ORDER BY id"),
+        ["kept", "new"]
+    );
+    assert_eq!(sql.row(MAX_LSN), lsn);
+    assert_ne!(sql.row(FORK), fork);
+}
+
+#[test]
+fn an_offline_database_refuses_logins_and_keeps_its_fork() {
+    let (server, mut sql) = start();
+    let fork = sql.row(FORK);
+
+    sql.run("ALTER DATABASE rowtide SET OFFLINE WITH ROLLBACK IMMEDIATE");
+    assert!(Client::in_database(&server, "rowtide").is_err());
+    assert_eq!(sql.error("USE rowtide"), 942);
+
+    sql.run("ALTER DATABASE rowtide SET ONLINE");
+    assert_eq!(Client::new(&server).row(FORK), fork);
+}
+
+#[test]
+fn a_read_only_database_serves_reads() {
+    let (_server, mut sql) = start_captured(Options::default());
+
+    sql.run("ALTER DATABASE CURRENT SET READ_ONLY");
+
+    assert_eq!(sql.error("INSERT t VALUES (1, 'a')"), 3906);
+    assert_eq!(
+        sql.row("SELECT CAST(DATABASEPROPERTYEX(DB_NAME(), 'Updateability') AS nvarchar(20))"),
+        "READ_ONLY"
+    );
+    assert_eq!(
+        sql.row(
+            "CREATE TABLE #t (n int); INSERT #t SELECT COUNT(*) FROM cdc.dbo_t_CT; SELECT n FROM #t"
+        ),
+        "0"
+    );
+}
+
+#[test]
+fn a_database_in_use_cannot_be_dropped() {
+    let (_server, mut sql) = start();
+    assert_eq!(sql.error("DROP DATABASE rowtide"), 3702);
+
+    sql.run("USE master; DROP DATABASE rowtide");
+
+    assert_eq!(sql.row("SELECT name FROM sys.databases"), "master");
+}

@@ -1,0 +1,12 @@
+//! The stand-in as a client sees it, through tiberius.
+
+mod capture;
+mod client;
+mod databases;
+mod faults;
+mod language;
+mod permissions;
+mod schema;
+mod tracking;
+mod transactions;
+mod values;

@@ -1,0 +1,147 @@
+//! Types on the wire, conversions and sort orders.
+
+use tiberius::ColumnData;
+use tiberius::time::{Date, DateTime, DateTime2, DateTimeOffset, SmallDateTime, Time};
+
+use crate::client::{Client, start};
+
+#[test]
+fn values_come_back_as_they_were_stored() {
+    let (_server, mut sql) = start();
+    for (number, (ty, literal, shown)) in [
+        ("bit", "1", "1"),
+        ("tinyint", "255", "255"),
+        ("smallint", "-32768", "-32768"),
+        ("bigint", "-9223372036854775808", "-9223372036854775808"),
+        ("real", "0.1", "0.1"),
+        ("float", "-1.5e10", "-15000000000"),
+        ("money", "-12.3456", "-12.3456"),
+        (
+            "decimal(38,10)",
+            "-9999999999999999999999999999.9999999999",
+            "-99999999999999999999999999999999999999e-10",
+        ),
+        ("char(4)", "'é'", "é   "),
+        ("varchar(9)", "N'日ā'", "?a"),
+        ("nvarchar(max)", "N'日🌊'", "日🌊"),
+        ("ntext", "N'é'", "é"),
+        ("binary(3)", "0x01", "0x010000"),
+        ("image", "0x0102", "0x0102"),
+        ("xml", "'<a/>'", "<a/>"),
+        ("hierarchyid", "'/1/'", "0x58"),
+        ("sql_variant", "7", "7"),
+        (
+            "uniqueidentifier",
+            "'00112233-4455-6677-8899-aabbccddeeff'",
+            "00112233-4455-6677-8899-aabbccddeeff",
+        ),
+    ]
+    .into_iter()
+    .enumerate()
+    {
+        sql.run(&format!(
+            "CREATE TABLE t{number} (a {ty} NOT NULL, b {ty}, c {ty})"
+        ));
+        sql.run(&format!(
+            "INSERT t{number} VALUES ({literal}, {literal}, NULL)"
+        ));
+        let row = sql.raw(&format!("SELECT * FROM t{number}")).remove(0);
+        assert_eq!(
+            crate::client::show(&row),
+            format!("{shown}|{shown}|NULL"),
+            "{ty}"
+        );
+    }
+}
+
+#[test]
+fn times_have_their_wire_forms() {
+    let (_server, mut sql) = start();
+    let row = sql.raw(
+        "SELECT CAST('1753-01-01T00:00:00.005' AS datetime), CAST('1900-01-02 00:01:30' AS smalldatetime),
+         CAST('9999-12-31' AS date), CAST('0001-01-02 00:30:00.5 +01:00' AS datetimeoffset(1))",
+    );
+
+    let utc = DateTime2::new(Date::new(0), Time::new(846_005, 1));
+    let expected = [
+        ColumnData::DateTime(Some(DateTime::new(-53_690, 2))),
+        ColumnData::SmallDateTime(Some(SmallDateTime::new(1, 2))),
+        ColumnData::Date(Some(Date::new(3_652_058))),
+        ColumnData::DateTimeOffset(Some(DateTimeOffset::new(utc, 60))),
+    ];
+    assert!(
+        row[0].cells().map(|(_, cell)| cell).eq(&expected),
+        "{row:?}"
+    );
+}
+
+#[test]
+fn a_datetime_is_not_its_rounded_digits() {
+    let (_server, mut sql) = start();
+    let stored = "CAST('2024-01-01T00:00:00.003' AS datetime)";
+
+    assert_eq!(
+        sql.row(&format!(
+            "SELECT CONVERT(varchar(30), CAST({stored} AS datetime2), 126)"
+        )),
+        "2024-01-01T00:00:00.0033333"
+    );
+    assert_eq!(
+        sql.row(&format!(
+            "SELECT IIF({stored} > CAST('2024-01-01T00:00:00.003' AS datetime2), 1, 0)"
+        )),
+        "1"
+    );
+}
+
+#[test]
+fn guids_sort_by_their_last_group_first() {
+    let (_server, mut sql) = start();
+    let (first, second) = (
+        "aaaaaaaa-0000-0000-0000-000000000001",
+        "11111111-0000-0000-0000-000000000009",
+    );
+    sql.run(&format!("CREATE TABLE t (id uniqueidentifier PRIMARY KEY); INSERT t VALUES ('{second}'), ('{first}')"));
+
+    assert_eq!(sql.rows("SELECT id FROM t ORDER BY id"), [first, second]);
+}
+
+#[test]
+fn a_sql_collation_orders_varchar_and_nvarchar_differently() {
+    let (_server, mut sql) = start();
+    sql.run("CREATE TABLE t (id varchar(9) PRIMARY KEY); INSERT t VALUES ('a-c'), ('ab'), ('Maße'), ('Masse')");
+
+    assert_eq!(
+        sql.row("SELECT TOP (1) id FROM t WHERE id > 'a-c' ORDER BY id"),
+        "ab"
+    );
+    assert_eq!(
+        sql.row("SELECT COUNT(*) FROM t WHERE id > N'a-c' AND id = 'ab'"),
+        "0"
+    );
+    assert_eq!(sql.row("SELECT COUNT(*) FROM t WHERE id = N'masse'"), "2");
+    assert_eq!(sql.error("INSERT t VALUES ('AB ')"), 2627);
+}
+
+#[test]
+fn a_database_collation_decides_which_names_are_equal() {
+    let (server, mut sql) = start();
+    sql.run("CREATE DATABASE strict COLLATE Latin1_General_CS_AS");
+    let mut strict = Client::in_database(&server, "strict").unwrap();
+
+    strict.run("CREATE TABLE t (A int, a int)");
+
+    assert_eq!(strict.error("SELECT * FROM T"), 208);
+    assert_eq!(strict.error("SELECT * FROM sys.TABLES"), 208);
+    assert_eq!(sql.error("CREATE TABLE t (A int, a int)"), 2705);
+}
+
+#[test]
+fn lone_surrogates_and_shapes_survive() {
+    let (_server, mut sql) = start();
+    sql.run("CREATE TABLE t (s nvarchar(2), g geography); INSERT t VALUES (NCHAR(55296), geography::Point(1, 2, 4326))");
+
+    let row = sql.row("SELECT CAST(s AS varbinary(4)), g.STAsText(), t.g.STSrid FROM t");
+
+    assert_eq!(row, "0x00d8|POINT (2 1)|4326");
+}
