@@ -12,6 +12,7 @@ mod keyset;
 mod modification;
 mod operators;
 mod query;
+mod row;
 mod scope;
 mod source;
 mod typed;

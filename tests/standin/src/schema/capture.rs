@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::Editor;
-use crate::catalog::security::Principal;
+use crate::catalog::security::{Grant, Principal, Securable};
 use crate::catalog::{Column, Index, Instance, Table, TableKind};
 use crate::error::Result;
 use crate::storage::Lsn;
@@ -69,6 +69,12 @@ impl Editor<'_> {
             [1],
         ));
         layout::create_table(self.store, &mapping)?;
+        self.catalog().security.grants.push(Grant {
+            grantee: "public".into(),
+            permission: "SELECT".into(),
+            on: Securable::Object(mapping.id),
+            granted: true,
+        });
         self.catalog().time_mapping = Some(mapping.id);
         self.catalog().add_table(mapping)
     }
