@@ -187,7 +187,7 @@ pub enum MergeAction {
 
 pub enum Definition {
     CreateSchema(String),
-    CreateType(Name, ColumnDefinition),
+    CreateType(Name, Box<ColumnDefinition>),
     CreateTable(Name, Elements),
     AlterTable(Name, Box<Alteration>),
     DropTables { names: Vec<Name>, if_exists: bool },

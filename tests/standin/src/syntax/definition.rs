@@ -32,11 +32,11 @@ impl Cursor<'_> {
             let nullable = self.choose(&[("NULL", true), ("NOT NULL", false)]);
             Definition::CreateType(
                 name,
-                ColumnDefinition {
+                Box::new(ColumnDefinition {
                     declaration,
                     nullable,
                     ..Default::default()
-                },
+                }),
             )
         } else if self.take("CREATE TABLE") {
             Definition::CreateTable(self.name()?, self.table_body()?)

@@ -47,7 +47,7 @@ impl Payload for Value {
 
 /// Builds a row from anything that converts to values.
 macro_rules! row {
-    ($($value:expr),* $(,)?) => { vec![$($crate::types::IntoValue::into_value($value)),*] };
+    ($($value:expr),* $(,)?) => { Vec::from([$($crate::types::IntoValue::into_value($value)),*]) };
 }
 
 pub trait IntoValue {

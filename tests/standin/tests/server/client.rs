@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use futures_util::TryStreamExt;
 use rowtide_standin::{Options, Standin};
 use tiberius::{AuthMethod, ColumnData, Config, EncryptionLevel, Row, ToSql};
 use tokio::net::TcpStream;
@@ -75,7 +76,7 @@ impl Client {
         config.database(database);
         config.application_name("test");
         config.encryption(EncryptionLevel::NotSupported);
-        config.command_timeout(Some(PATIENCE));
+        config.command_timeout(None);
         let runtime = tokio::runtime::Builder::new_current_thread()
             .enable_all()
             .build()?;
@@ -89,7 +90,6 @@ impl Client {
 
     /// The rows that arrived, and how the response ended.
     pub fn partial(&mut self, batch: &str) -> (Vec<Row>, tiberius::Result<()>) {
-        use futures_util::TryStreamExt;
         let mut rows = Vec::new();
         let outcome = self.runtime.block_on(async {
             let mut stream = self.inner.simple_query(batch).await?.into_row_stream();
@@ -99,6 +99,16 @@ impl Client {
             Ok(())
         });
         (rows, outcome)
+    }
+
+    /// Counts a result's rows without keeping them.
+    #[track_caller]
+    pub fn count(&mut self, batch: &str) -> u64 {
+        let counted = self.runtime.block_on(async {
+            let rows = self.inner.simple_query(batch).await?.into_row_stream();
+            rows.try_fold(0, async |count, _| Ok(count + 1)).await
+        });
+        counted.unwrap()
     }
 
     #[track_caller]

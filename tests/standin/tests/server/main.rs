@@ -6,6 +6,7 @@ mod databases;
 mod faults;
 mod language;
 mod permissions;
+mod scale;
 mod schema;
 mod tracking;
 mod transactions;

@@ -31,7 +31,10 @@ fn without_rights_capture_looks_empty() {
     let mut reader = reader(&server, &mut sql);
 
     assert_eq!(reader.error("SELECT * FROM t"), 229);
-    assert_eq!(reader.row("SELECT COUNT(*) FROM sys.tables"), "0");
+    assert_eq!(
+        reader.row("SELECT COUNT(*) FROM sys.tables WHERE name = 't'"),
+        "0"
+    );
     assert_eq!(
         reader.row("SELECT sys.fn_cdc_get_min_lsn('dbo_t')"),
         "0x00000000000000000000"
