@@ -109,7 +109,10 @@ impl Compiler<'_> {
         let (ty, can_be_null) = (column.ty, value.can_be_null());
         let mut value = self.convert(value, ty, Conversion::Storing)?;
         let is_large = matches!(ty.size(), Some(Size::Max | Size::Legacy))
-            || matches!(ty, Type::Xml | Type::Geometry | Type::Geography);
+            || matches!(
+                ty,
+                Type::Xml | Type::Json | Type::Geometry | Type::Geography
+            );
         if is_large
             && let Ok(limit) = usize::try_from(
                 self.context

@@ -12,7 +12,7 @@ use rusqlite::functions::{Aggregate, Context, FunctionFlags};
 
 use crate::error::{Result, SqlError};
 use crate::types::temporal::{INSTANT_COLLATION, INSTANT_DIGITS};
-use crate::types::{Collation, Payload, Type, Value, number};
+use crate::types::{Collation, Payload, Size, TextType, Type, Value, number};
 
 type Closure = Rc<dyn Fn(Vec<Value>) -> Result<Value>>;
 
@@ -125,6 +125,18 @@ fn column_mask_union(total: Value, next: Value) -> Result<Value> {
     Ok(total.into())
 }
 
+fn through_code_page(context: &mut Context) -> rusqlite::Result<Option<String>> {
+    let collation = Collation::named(&context.get::<String>(1)?).map_err(fail)?;
+    let narrow = TextType {
+        unicode: false,
+        size: Size::Max,
+        collation,
+    };
+    Ok(context
+        .get::<Option<String>>(0)?
+        .map(|text| narrow.admit(text)))
+}
+
 fn add_collation(connection: &Connection, name: &str) -> rusqlite::Result<()> {
     match Collation::from_sqlite_name(name) {
         Some((collation, unicode)) => {
@@ -138,6 +150,7 @@ pub fn register(connection: &Connection) -> Result<()> {
     let pure = FunctionFlags::SQLITE_UTF8 | FunctionFlags::SQLITE_DETERMINISTIC;
     connection.create_scalar_function("call", -1, pure, call)?;
     connection.create_scalar_function("call_volatile", -1, FunctionFlags::SQLITE_UTF8, call)?;
+    connection.create_scalar_function("through_code_page", 2, pure, through_code_page)?;
     // SQLite's reading of a float literal is not exact.
     connection.create_scalar_function("real_from_bits", 1, pure, |context| {
         Ok(f64::from_bits(context.get::<i64>(0)? as u64))

@@ -9,7 +9,7 @@ use super::stage::{self, DELETE, INSERT, Stage, UPDATE};
 use super::{Lsn, Snapshot};
 use crate::catalog::{Column, Instance};
 use crate::error::Result;
-use crate::types::{Payload, Size, Value};
+use crate::types::{Payload, Size, Type, Value};
 
 const BEFORE_UPDATE: i64 = 3;
 
@@ -149,11 +149,11 @@ impl Recorder<'_> {
                 }
                 _ => old(column),
             };
-            let values = joined(
-                captured
-                    .iter()
-                    .map(|column| column.map_or("NULL".into(), value)),
-            );
+            let values = joined(captured.iter().map(|column| {
+                column.map_or("NULL".into(), |column| {
+                    self.as_captured(column, value(column))
+                })
+            }));
             let mask = if operation <= INSERT {
                 &every_column
             } else {
@@ -189,6 +189,19 @@ impl Recorder<'_> {
             + write(UPDATE, &is_in_place, UPDATE, first, first)?
             + write(UPDATE, &is_split, INSERT, second, &reinserted)?
             + write(INSERT, "1", INSERT, second, second)?)
+    }
+
+    /// Capture carries varchar through the database's code page, which may lack its characters.
+    fn as_captured(&self, column: &Column, value: String) -> String {
+        let database = self.snapshot.catalog.collation;
+        match column.ty {
+            Type::Text(text)
+                if !text.unicode && text.collation.code_page() != database.code_page() =>
+            {
+                format!("through_code_page({value}, '{}')", database.name())
+            }
+            _ => value,
+        }
     }
 
     fn track(&self, tracks_columns: bool) -> Result<()> {

@@ -33,7 +33,6 @@ mod code {
     pub const CHAR: u8 = 0xAF;
     pub const NVARCHAR: u8 = 0xE7;
     pub const NCHAR: u8 = 0xEF;
-    pub const UDT: u8 = 0xF0;
     pub const XML: u8 = 0xF1;
 }
 

@@ -15,8 +15,8 @@ const MORE: u16 = 0x01;
 const FAILED: u16 = 0x02;
 const HAS_COUNT: u16 = 0x10;
 const ATTENTION: u16 = 0x20;
-/// 16.0.4135: SQL Server 2022.
-const VERSION: [u8; 4] = [16, 0, 0x10, 0x27];
+/// 17.0.1000: SQL Server 2025.
+const VERSION: [u8; 4] = [17, 0, 0x03, 0xE8];
 
 /// What a DONE token ends.
 #[derive(Clone, Copy, PartialEq)]

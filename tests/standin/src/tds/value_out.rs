@@ -6,7 +6,7 @@
 use super::token::{put_long_text, put_short_text};
 use super::{FIXED_TYPES, code, fixed_code};
 use crate::types::temporal::{self, DATETIME_DAY, DAY, Moment};
-use crate::types::{Payload, Size, Type, Value, guid, number, text, variant};
+use crate::types::{Collation, Payload, Size, TextType, Type, Value, guid, number, text, variant};
 
 const CHUNK: usize = 8000;
 
@@ -28,7 +28,20 @@ pub enum Framing {
 }
 
 pub fn put_type_info(out: &mut Vec<u8>, ty: Type, nullable: bool) -> Framing {
-    let ty = if ty == Type::Null { Type::Int } else { ty };
+    let ty = match ty {
+        Type::Null => Type::Int,
+        // What a client gets that has not asked for the type at login.
+        Type::Json => {
+            let collation =
+                Collation::named("Latin1_General_100_BIN2_UTF8").expect("a listed family");
+            Type::Text(TextType {
+                unicode: false,
+                size: Size::Max,
+                collation,
+            })
+        }
+        other => other,
+    };
     let facts = ty.facts();
     if let Some(code) = nullable_code(ty) {
         if nullable {
@@ -69,7 +82,9 @@ pub fn put_type_info(out: &mut Vec<u8>, ty: Type, nullable: bool) -> Framing {
             Framing::Counted(4)
         }
         _ if ty.size() == Some(Size::Legacy) => {
-            out.extend((i32::MAX - i32::from(facts.system_id == code::NTEXT.into())).to_le_bytes());
+            out.extend(
+                (i32::MAX - i32::from(facts.system_id == i64::from(code::NTEXT))).to_le_bytes(),
+            );
             Framing::TextPointer
         }
         _ => {
@@ -84,7 +99,7 @@ pub fn put_type_info(out: &mut Vec<u8>, ty: Type, nullable: bool) -> Framing {
     if let Some(collation) = ty.collation() {
         out.extend(collation.wire());
     }
-    if facts.system_id == code::UDT.into() {
+    if ty.is_clr() {
         let class = match ty {
             Type::HierarchyId => "SqlHierarchyId",
             Type::Geometry => "SqlGeometry",
@@ -188,6 +203,7 @@ fn put_bare(out: &mut Vec<u8>, value: &Value, ty: Type) {
         Type::Guid => out.extend(guid::to_wire(value.bytes())),
         Type::Text(narrow) if !narrow.unicode => out.extend_from_slice(&narrow.encode(value.str())),
         Type::Text(_) | Type::Xml => text::put_utf16le(value.str(), out),
+        Type::Json => out.extend_from_slice(value.str().as_bytes()),
         Type::Variant => put_variant(out, value),
         Type::Binary(_)
         | Type::RowVersion

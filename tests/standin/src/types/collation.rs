@@ -6,11 +6,10 @@
 use std::cmp::Ordering;
 use std::sync::LazyLock;
 
-use encoding_rs::Encoding;
 use parking_lot::Mutex;
 use unicode_normalization::char::{decompose_canonical, is_combining_mark};
 
-use super::text;
+use super::{CodePage, text};
 use crate::error::Result;
 
 /// Interned, so that types stay `Copy`.
@@ -20,7 +19,7 @@ pub struct Collation(&'static Definition);
 #[derive(Debug)]
 struct Definition {
     name: String,
-    encoding: &'static Encoding,
+    code_page: CodePage,
     wire: [u8; 5],
     binary: bool,
     ignore_case: bool,
@@ -33,34 +32,21 @@ struct Definition {
 }
 
 /// Name, locale id, code page, and the sort id of its `CI_AS` form if it is a `SQL_` collation.
-static FAMILIES: [(&str, u32, &Encoding, u8); 12] = [
-    (
-        "SQL_Latin1_General_CP1",
-        0x409,
-        &encoding_rs::WINDOWS_1252_INIT,
-        52,
-    ),
-    (
-        "SQL_Latin1_General_CP1254",
-        0x41F,
-        &encoding_rs::WINDOWS_1254_INIT,
-        130,
-    ),
-    ("Latin1_General", 0x409, &encoding_rs::WINDOWS_1252_INIT, 0),
-    ("French", 0x40C, &encoding_rs::WINDOWS_1252_INIT, 0),
-    ("Turkish", 0x41F, &encoding_rs::WINDOWS_1254_INIT, 0),
-    ("Polish", 0x415, &encoding_rs::WINDOWS_1250_INIT, 0),
-    (
-        "Cyrillic_General",
-        0x419,
-        &encoding_rs::WINDOWS_1251_INIT,
-        0,
-    ),
-    ("Greek", 0x408, &encoding_rs::WINDOWS_1253_INIT, 0),
-    ("Japanese", 0x411, &encoding_rs::SHIFT_JIS_INIT, 0),
-    ("Chinese_PRC", 0x804, &encoding_rs::GBK_INIT, 0),
-    ("Chinese_Taiwan_Stroke", 0x404, &encoding_rs::BIG5_INIT, 0),
-    ("Korean_Wansung", 0x412, &encoding_rs::EUC_KR_INIT, 0),
+const FAMILIES: [(&str, u32, u16, u8); 14] = [
+    ("SQL_Latin1_General_CP1", 0x409, 1252, 52),
+    ("SQL_Latin1_General_CP437", 0x409, 437, 32),
+    ("SQL_Latin1_General_CP850", 0x409, 850, 42),
+    ("SQL_Latin1_General_CP1254", 0x41F, 1254, 130),
+    ("Latin1_General", 0x409, 1252, 0),
+    ("French", 0x40C, 1252, 0),
+    ("Turkish", 0x41F, 1254, 0),
+    ("Polish", 0x415, 1250, 0),
+    ("Cyrillic_General", 0x419, 1251, 0),
+    ("Greek", 0x408, 1253, 0),
+    ("Japanese", 0x411, 932, 0),
+    ("Chinese_PRC", 0x804, 936, 0),
+    ("Chinese_Taiwan_Stroke", 0x404, 950, 0),
+    ("Korean_Wansung", 0x412, 949, 0),
 ];
 
 static INTERNED: Mutex<Vec<Collation>> = Mutex::new(Vec::new());
@@ -112,8 +98,8 @@ impl Collation {
         self.0.wire
     }
 
-    pub fn encoding(self) -> &'static Encoding {
-        self.0.encoding
+    pub fn code_page(self) -> CodePage {
+        self.0.code_page
     }
 
     /// Only `SQL_` and binary collations order varchar and nvarchar differently.
@@ -246,14 +232,14 @@ fn letter_weight(c: char) -> u32 {
 impl Definition {
     fn parse(name: &str) -> Option<Self> {
         let upper = name.to_ascii_uppercase();
-        let (family, locale, encoding, sort_id, suffix) =
+        let (family, locale, code_page, sort_id, suffix) =
             FAMILIES
                 .iter()
-                .find_map(|&(family, locale, encoding, sort_id)| {
+                .find_map(|&(family, locale, code_page, sort_id)| {
                     let suffix = upper
                         .strip_prefix(&family.to_ascii_uppercase())?
                         .strip_prefix('_')?;
-                    Some((family, locale, encoding, sort_id, suffix))
+                    Some((family, locale, code_page, sort_id, suffix))
                 })?;
         let flags: Vec<&str> = suffix.split('_').collect();
         let has = |flag| flags.contains(&flag);
@@ -293,10 +279,10 @@ impl Definition {
         };
         Some(Self {
             name: format!("{family}_{suffix}"),
-            encoding: if has("UTF8") {
-                encoding_rs::UTF_8
+            code_page: if has("UTF8") {
+                CodePage::UTF_8
             } else {
-                encoding
+                CodePage(code_page)
             },
             wire: [a, b, c, d, sort_id],
             binary,

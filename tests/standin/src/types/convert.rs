@@ -3,7 +3,7 @@
 use super::number::{self, Exact};
 use super::spatial::Shape;
 use super::temporal::Moment;
-use super::{Payload, Size, TextType, Type, Value, guid, hierarchy, variant};
+use super::{CodePage, Payload, Size, TextType, Type, Value, guid, hierarchy, variant};
 use crate::error::Result;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -37,7 +37,9 @@ fn allowed(from: Type, to: Type) -> Allowed {
             Always
         }
         _ if is_legacy(from) || is_legacy(to) => Never,
-        (Type::Xml | Type::RowVersion, Type::Variant) => Never,
+        (Type::Text(_), Type::Json) => Always,
+        (Type::Json, Type::Text(_)) => Explicitly,
+        (Type::Json, _) | (_, Type::Json) | (Type::Xml | Type::RowVersion, Type::Variant) => Never,
         (_, Type::Variant) if from.is_clr() || from.size() == Some(Size::Max) => Never,
         (_, Type::Variant) => Always,
         (Type::Variant, _) | (Type::Text(_), Type::Binary(_) | Type::RowVersion) => Explicitly,
@@ -84,11 +86,11 @@ pub fn is_free(from: Type, to: Type) -> bool {
     match (from, to) {
         (Type::Null, _) => true,
         (Type::Text(a), Type::Text(b)) => {
-            let same_code_page = a.collation.encoding() == b.collation.encoding();
+            let same_code_page = a.collation.code_page() == b.collation.code_page();
             let keeps_characters = match (a.unicode, b.unicode) {
                 (true, true) => true,
                 (false, false) => same_code_page,
-                (false, true) => a.collation.encoding() == encoding_rs::WINDOWS_1252,
+                (false, true) => a.collation.code_page() == CodePage::LATIN_1,
                 (true, false) => false,
             };
             keeps_characters && holds(a.size, b.size)
@@ -167,7 +169,7 @@ pub fn convert(value: Value, from: Type, to: Type, how: Conversion) -> Result<Va
 
 fn to_text(value: Value, from: Type, target: TextType, style: Option<i64>) -> Result<String> {
     Ok(match (from, value) {
-        (Type::Text(_) | Type::Xml, Value::Text(text)) => target.admit(text),
+        (Type::Text(_) | Type::Xml | Type::Json, Value::Text(text)) => target.admit(text),
         (Type::Binary(_) | Type::RowVersion, value) => match style {
             Some(1) => format!("0x{}", hex::encode_upper(value.bytes())),
             Some(2) => hex::encode_upper(value.bytes()),
@@ -273,6 +275,7 @@ fn fit_bytes(mut bytes: Vec<u8>, from: Type, size: Size, how: Conversion) -> Res
 fn from_text(text: &str, from: Type, to: Type) -> Result<Value> {
     match to {
         Type::Xml => Ok(Value::Text(text.into())),
+        Type::Json => compact_json(text),
         Type::Guid => guid::parse(text).ok_or_else(|| {
             error!(
                 8169,
@@ -294,6 +297,23 @@ fn from_text(text: &str, from: Type, to: Type) -> Result<Value> {
             .store(to),
         _ => number::parse(text, from, to),
     }
+}
+
+/// The server keeps a parsed document, so it gives back none of the spaces between tokens.
+fn compact_json(text: &str) -> Result<Value> {
+    if !serde_json::from_str::<serde_json::Value>(text)
+        .is_ok_and(|document| document.is_object() || document.is_array())
+    {
+        bail!(13609, "JSON text is not properly formatted.");
+    }
+    // Printing the parsed document would round its numbers.
+    let (mut is_quoted, mut is_escaped) = (false, false);
+    let kept = text.chars().filter(|&c| {
+        is_quoted ^= c == '"' && !is_escaped;
+        is_escaped = c == '\\' && !is_escaped;
+        is_quoted || !c.is_ascii_whitespace()
+    });
+    Ok(Value::Text(kept.collect()))
 }
 
 fn from_bytes(bytes: &[u8], to: Type) -> Result<Value> {

@@ -9,9 +9,10 @@
 //! | decimal | 16 bytes, big-endian, sign flipped |
 //! | date and time types | see [`temporal`] |
 //! | uniqueidentifier | its bytes in order of significance |
-//! | character types, xml | text, see [`text`] |
+//! | character types, xml, json | text, see [`text`] |
 //! | binary and CLR types | their bytes |
 
+mod code_page;
 pub mod collation;
 pub mod convert;
 pub mod guid;
@@ -25,6 +26,7 @@ pub mod text;
 mod value;
 pub mod variant;
 
+pub use code_page::CodePage;
 pub use collation::Collation;
 pub use rusqlite::types::Value;
 pub use value::{IntoValue, Payload};
@@ -85,6 +87,7 @@ pub enum Type {
     Binary(Size),
     RowVersion,
     Xml,
+    Json,
     Variant,
     HierarchyId,
     Geometry,
@@ -235,6 +238,7 @@ impl Type {
             "image" => Type::Binary(Size::Legacy),
             "rowversion" | "timestamp" => Type::RowVersion,
             "xml" => Type::Xml,
+            "json" => Type::Json,
             "sql_variant" => Type::Variant,
             "hierarchyid" => Type::HierarchyId,
             "geometry" => Type::Geometry,
@@ -310,6 +314,7 @@ impl Type {
             Type::Binary(size) => ("varbinary", 165, length(size, 1), 0, 0),
             Type::RowVersion => ("timestamp", 189, 8, 0, 0),
             Type::Xml => ("xml", 241, -1, 0, 0),
+            Type::Json => ("json", 244, -1, 0, 0),
             Type::Variant => ("sql_variant", 98, 8016, 0, 0),
             Type::HierarchyId => ("hierarchyid", 128, 892, 0, 0),
             Type::Geometry => ("geometry", 129, -1, 0, 0),
@@ -354,7 +359,7 @@ impl Type {
             Type::DateTime => 19,
             Type::DateTime2(_) => 20,
             Type::DateTimeOffset(_) => 21,
-            Type::Xml => 22,
+            Type::Xml | Type::Json => 22,
             Type::Variant => 23,
             Type::HierarchyId | Type::Geometry | Type::Geography => 24,
         }
@@ -434,14 +439,17 @@ impl Type {
                 text.length(value) * (1 + usize::from(text.unicode))
             }
             (Type::Xml, Value::Text(value)) => text::units(value).count() * 2,
+            (Type::Json, Value::Text(value)) => value.len(),
             (_, Value::Blob(bytes)) if !self.is_number() => bytes.len(),
             _ => self.facts().max_length as usize,
         }
     }
 
     pub fn is_comparable(self) -> bool {
-        !matches!(self, Type::Xml | Type::Geometry | Type::Geography)
-            && self.size() != Some(Size::Legacy)
+        !matches!(
+            self,
+            Type::Xml | Type::Json | Type::Geometry | Type::Geography
+        ) && self.size() != Some(Size::Legacy)
     }
 
     /// The clause that makes SQLite compare this type's values rightly; often empty.

@@ -91,32 +91,26 @@ fn to_code_page(text: &str, collation: Collation) -> Vec<u8> {
     }
     let mut bytes = Vec::with_capacity(text.len());
     for c in text.chars() {
-        let mut buffer = [0; 4];
-        let (encoded, _, lacking) = collation.encoding().encode(c.encode_utf8(&mut buffer));
         if let Some(byte) = escaped_byte(c) {
             bytes.push(byte);
         } else if u32::from(c) >= ESCAPED_SURROGATES {
             bytes.push(b'?');
-        } else if lacking {
+        } else if let Some(encoded) = collation.code_page().encode(c) {
+            bytes.extend(encoded);
+        } else {
             let mut base = None;
             decompose_canonical(c, |part| base = base.or(Some(part)));
             let fallback = base.filter(char::is_ascii).unwrap_or('?');
             bytes.extend(std::iter::repeat_n(fallback as u8, c.len_utf16()));
-        } else {
-            bytes.extend_from_slice(&encoded);
         }
     }
     bytes
 }
 
 fn from_code_page(mut bytes: &[u8], collation: Collation) -> String {
-    let decode = |bytes| {
-        collation
-            .encoding()
-            .decode_without_bom_handling_and_without_replacement(bytes)
-    };
+    let decode = |bytes| collation.code_page().decode(bytes);
     if let Some(text) = decode(bytes) {
-        return text.into_owned();
+        return text;
     }
     let mut text = String::new();
     while !bytes.is_empty() {

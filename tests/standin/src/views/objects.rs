@@ -15,7 +15,7 @@ const SYSNAME: i64 = 256;
 const SYSTEM_TYPES: &str = "image text uniqueidentifier date time datetime2 datetimeoffset tinyint \
     smallint int smalldatetime real money datetime float sql_variant ntext bit decimal(38,38) \
     numeric(38,38) smallmoney bigint hierarchyid geometry geography varbinary varchar binary char \
-    timestamp nvarchar(4000) nchar(4000) xml";
+    timestamp nvarchar(4000) nchar(4000) xml json";
 
 pub static VIEWS: [View; 11] = [
     View {

@@ -80,7 +80,7 @@ fn databases(context: &Context, _: &Store) -> Result<Rows> {
                     database.id,
                     NULL,
                     settings.created,
-                    160,
+                    170,
                     catalog.collation.name()
                 ],
                 row![settings.read_only, state, settings.state(), false],

@@ -239,3 +239,18 @@ fn disabling_the_database_removes_everything() {
         "NULL"
     );
 }
+
+#[test]
+fn text_that_the_database_collation_lacks_is_damaged() {
+    let (_server, mut sql) = start_captured(Options::default());
+    sql.run("CREATE TABLE c (v varchar(9) COLLATE Chinese_PRC_CI_AS)");
+    sql.enable("c", "");
+
+    sql.run("INSERT c VALUES (N'a中')");
+    sql.capture();
+
+    assert_eq!(
+        sql.row("SELECT c.v, captured.v FROM c, cdc.dbo_c_CT AS captured"),
+        "a中|a?"
+    );
+}

@@ -28,6 +28,7 @@ fn values_come_back_as_they_were_stored() {
         ("binary(3)", "0x01", "0x010000"),
         ("image", "0x0102", "0x0102"),
         ("xml", "'<a/>'", "<a/>"),
+        ("json", "'{ \"a\": [1] }'", "{\"a\":[1]}"),
         ("hierarchyid", "'/1/'", "0x58"),
         ("sql_variant", "7", "7"),
         (
@@ -144,4 +145,21 @@ fn lone_surrogates_and_shapes_survive() {
     let row = sql.row("SELECT CAST(s AS varbinary(4)), g.STAsText(), t.g.STSrid FROM t");
 
     assert_eq!(row, "0x00d8|POINT (2 1)|4326");
+}
+
+#[test]
+fn varchar_is_stored_in_its_code_page() {
+    let (_server, mut sql) = start();
+    for (collation, text, bytes) in [
+        ("SQL_Latin1_General_CP850_CI_AS", "Ñø", "0xa59b"),
+        ("SQL_Latin1_General_CP437_CI_AS", "Ñ¢", "0xa59b"),
+        ("Chinese_PRC_CI_AS", "中", "0xd6d0"),
+        ("Latin1_General_100_CI_AS_SC_UTF8", "é", "0xc3a9"),
+    ] {
+        let narrow = format!("CAST(N'{text}' COLLATE {collation} AS varchar(9))");
+        let row = sql.row(&format!(
+            "SELECT CAST({narrow} AS varbinary(9)), CAST({narrow} AS nvarchar(9))"
+        ));
+        assert_eq!(row, format!("{bytes}|{text}"));
+    }
 }

@@ -178,8 +178,8 @@ fn text_variant(text: &str) -> Value {
 fn server_property(name: &str) -> Option<Value> {
     let number = |number: i64| variant::wrap(&number.into(), Type::Int);
     Some(match name.to_ascii_lowercase().as_str() {
-        "productversion" => text_variant("16.0.4135.4"),
-        "productmajorversion" => text_variant("16"),
+        "productversion" => text_variant("17.0.1000.7"),
+        "productmajorversion" => text_variant("17"),
         "productlevel" => text_variant("RTM"),
         "edition" => text_variant("Developer Edition (64-bit)"),
         "servername" | "machinename" => text_variant("standin"),

@@ -5,7 +5,7 @@ use crate::error::Result;
 use crate::types::{Type, number};
 
 const VERSION: &str =
-    "Microsoft SQL Server 2022 (RTM) - 16.0.4135.4 (X64), as rowtide's stand-in plays it";
+    "Microsoft SQL Server 2025 (RTM) - 17.0.1000.7 (X64), as rowtide's stand-in plays it";
 
 impl Compiler<'_> {
     /// The functions that take no parentheses.
