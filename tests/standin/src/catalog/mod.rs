@@ -26,8 +26,8 @@ pub struct Catalog {
     pub collation: Collation,
     pub schemas: BTreeMap<i32, String>,
     pub tables: BTreeMap<i32, Arc<Table>>,
-    /// By schema and folded name.
-    names: HashMap<(i32, String), Object>,
+    /// By schema and folded name. Shared, because each DDL statement copies the map.
+    names: HashMap<(i32, Arc<str>), Object>,
     pub aliases: Vec<Alias>,
     pub security: Security,
     /// The id of `cdc.lsn_time_mapping`, while CDC is enabled.
@@ -202,7 +202,10 @@ impl Catalog {
 
     pub fn find(&self, name: &Name) -> Option<Object> {
         self.names
-            .get(&(self.schema_of(name)?, self.collation.fold(name.object())))
+            .get(&(
+                self.schema_of(name)?,
+                self.collation.fold(name.object()).into(),
+            ))
             .copied()
     }
 
@@ -216,7 +219,7 @@ impl Catalog {
     pub fn add_name(&mut self, schema: i32, name: &str, object: Object) -> Result<()> {
         match self
             .names
-            .insert((schema, self.collation.fold(name)), object)
+            .insert((schema, self.collation.fold(name).into()), object)
         {
             Some(_) => bail!(
                 2714,
@@ -227,7 +230,8 @@ impl Catalog {
     }
 
     pub fn remove_name(&mut self, schema: i32, name: &str) {
-        self.names.remove(&(schema, self.collation.fold(name)));
+        self.names
+            .remove(&(schema, self.collation.fold(name).into()));
     }
 
     pub fn add_table(&mut self, table: Table) -> Result<()> {

@@ -129,6 +129,7 @@ impl Compiler<'_> {
                     && !name.value.starts_with("@@") =>
             {
                 let (ty, value) = self.state.variable(&name.value)?;
+                self.footprint.variables.push(name.value.to_lowercase());
                 Ok(Typed::constant(value.clone(), *ty))
             }
             [name] => match self

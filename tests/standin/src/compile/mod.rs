@@ -48,6 +48,8 @@ pub struct Footprint {
     pub reads: Vec<ObjectPath>,
     pub writes: Vec<ObjectPath>,
     pub uses_tables: bool,
+    /// In lower case.
+    pub variables: Vec<String>,
     closures: Closures,
 }
 
@@ -57,6 +59,7 @@ impl<'a> Compiler<'a> {
             reads: Vec::new(),
             writes: Vec::new(),
             uses_tables: false,
+            variables: Vec::new(),
             closures: Closures::new(),
         };
         Self {

@@ -103,7 +103,7 @@ impl Session {
                 &footprint.reads,
                 query.order_by.is_some(),
             ),
-            _ if assigned == relation.columns.len() => self.assign_from(&relation),
+            _ if assigned == relation.columns.len() => self.assign_from(&relation, &footprint),
             _ => bail!(
                 141,
                 "A SELECT statement that assigns a value to a variable must not be combined with data-retrieval operations."
@@ -112,12 +112,20 @@ impl Session {
     }
 
     /// `SELECT @a = ...` takes its values from the last row, and leaves them alone if none comes.
-    fn assign_from(&mut self, relation: &Relation) -> Result<()> {
+    fn assign_from(&mut self, relation: &Relation, footprint: &Footprint) -> Result<()> {
         let (mut last, mut count) = (Vec::new(), 0);
         self.store.query(relation.statement(), &[], |row| {
             (last, count) = (row, count + 1);
             Ok(())
         })?;
+        if count > 1
+            && relation
+                .columns
+                .iter()
+                .any(|(name, _)| footprint.variables.contains(&name.to_lowercase()))
+        {
+            unsupported!("a variable that gathers values from row to row");
+        }
         self.state.row_count = count;
         relation
             .columns

@@ -14,8 +14,8 @@ use crate::types::Value;
 
 pub struct Store {
     connection: Connection,
-    /// The catalog stamp that each system view's temporary copy was made from.
-    pub view_stamps: RefCell<HashMap<String, u64>>,
+    /// The catalog stamp and the version that each system view's temporary copy was made from.
+    pub view_stamps: RefCell<HashMap<String, (u64, u128)>>,
 }
 
 impl From<rusqlite::Error> for SqlError {

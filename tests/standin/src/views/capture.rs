@@ -17,7 +17,7 @@ pub static TABLES: [View; 4] = [
             start_lsn binary(10)?, end_lsn binary(10)?, supports_net_changes bit?, \
             has_drop_pending bit?, role_name sysname?, index_name sysname?, \
             filegroup_name sysname?, create_date datetime?, partition_switch bit",
-        source: Source::Live(change_tables),
+        source: Source::Versioned(started_instances, change_tables),
     },
     View {
         name: "captured_columns",
@@ -80,6 +80,13 @@ fn require_database_state(context: &Context) -> Result<()> {
         );
     }
     Ok(())
+}
+
+fn started_instances(context: &Context) -> u128 {
+    let instances = context.catalog().instances.values();
+    instances
+        .filter(|instance| instance.has_started(context.snapshot.captured))
+        .count() as u128
 }
 
 fn change_tables(context: &Context, _: &Store) -> Result<Rows> {

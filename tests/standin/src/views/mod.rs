@@ -26,6 +26,8 @@ pub struct View {
 enum Source {
     /// Rows that change only with the catalog, so that their copy can be kept.
     Catalog(fn(&Context) -> Rows),
+    /// Rows whose copy can be kept until the catalog or the given number changes.
+    Versioned(fn(&Context) -> u128, fn(&Context, &Store) -> Result<Rows>),
     Live(fn(&Context, &Store) -> Result<Rows>),
 }
 
@@ -89,13 +91,18 @@ impl View {
     ) -> Result<String> {
         // Both schemas have an `index_columns`.
         let bare = format!("view_{}_{}", self.name, columns.len());
-        let (name, stamp) = (format!("temp.{bare}"), context.catalog().stamp);
+        let name = format!("temp.{bare}");
+        let stamp = match self.source {
+            Source::Catalog(_) => Some((context.catalog().stamp, 0)),
+            Source::Versioned(version, _) => Some((context.catalog().stamp, version(context))),
+            Source::Live(_) => None,
+        };
+        if stamp.is_some() && store.view_stamps.borrow().get(&name) == stamp.as_ref() {
+            return Ok(name);
+        }
         let rows = match self.source {
-            Source::Catalog(_) if store.view_stamps.borrow().get(&name) == Some(&stamp) => {
-                return Ok(name);
-            }
             Source::Catalog(rows) => rows(context),
-            Source::Live(rows) => rows(context, store)?,
+            Source::Versioned(_, rows) | Source::Live(rows) => rows(context, store)?,
         };
         store.execute(
             &format!(
@@ -122,7 +129,10 @@ impl View {
             assert_eq!(row.len(), columns.len(), "a row of {}", self.name);
             store.execute(&insert, row)?;
         }
-        store.view_stamps.borrow_mut().insert(name.clone(), stamp);
+        store
+            .view_stamps
+            .borrow_mut()
+            .extend(stamp.map(|stamp| (name.clone(), stamp)));
         Ok(name)
     }
 }

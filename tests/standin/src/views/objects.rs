@@ -81,7 +81,7 @@ pub static VIEWS: [View; 11] = [
         name: "partitions",
         columns: "partition_id bigint, object_id int, index_id int, partition_number int, \
             hobt_id bigint, rows bigint?",
-        source: Source::Live(partitions),
+        source: Source::Versioned(|context| context.snapshot.log_end.0, partitions),
     },
     View {
         name: "change_tracking_tables",

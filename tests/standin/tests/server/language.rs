@@ -66,6 +66,10 @@ fn mistakes_have_their_real_numbers() {
         ("SELECT v, COUNT(*) FROM t", 8120),
         ("SELECT 1 / 0", 8134),
         ("SELECT * FROM t FOR XML AUTO", 59999),
+        (
+            "DECLARE @n int = 0; SELECT @n = @n + value FROM GENERATE_SERIES(1, 2)",
+            59999,
+        ),
     ] {
         assert_eq!(sql.error(batch), number, "{batch}");
     }

@@ -1,6 +1,11 @@
 //! Transactions and isolation.
 
-use crate::client::{Client, start};
+use std::thread;
+use std::time::Duration;
+
+use rowtide_standin::Options;
+
+use crate::client::{Client, net, start, start_captured, wait_until};
 
 const COUNT: &str = "SELECT COUNT(*) FROM t";
 
@@ -78,4 +83,33 @@ fn a_killed_connection_rolls_back() {
         Client::new(&server).row(&format!("INSERT t VALUES (2); {COUNT}")),
         "1"
     );
+}
+
+#[test]
+fn the_maximum_lsn_never_shows_part_of_a_transaction() {
+    let (server, mut sql) = start_captured(Options {
+        capture_interval: Duration::from_millis(1),
+        ..Options::default()
+    });
+    sql.run("EXEC sys.sp_cdc_start_job");
+    let pairs = |first: u32| {
+        format!(
+            "DECLARE @id int = {first}; WHILE @id < {first} + 200 BEGIN
+                BEGIN TRAN; INSERT t (id) VALUES (@id); INSERT t (id) VALUES (@id + 1); COMMIT;
+                SET @id += 2
+            END"
+        )
+    };
+
+    thread::scope(|scope| {
+        for first in [0, 200, 400] {
+            let mut writer = Client::new(&server);
+            scope.spawn(move || writer.run(&pairs(first)));
+        }
+        wait_until(|| {
+            let captured = sql.count(&format!("SELECT id FROM {}", net("all")));
+            assert_eq!(captured % 2, 0);
+            captured == 600
+        });
+    });
 }
