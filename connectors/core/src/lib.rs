@@ -1,1 +1,30 @@
+//! The vocabulary that rowtide's pipeline and its connectors share. Nothing here does I/O.
+//!
+//! This crate is an internal part of the `rowtide` binary, and its API may change in any release.
 
+mod change;
+mod checkpoint;
+mod error;
+mod name;
+mod position;
+mod sink;
+mod source;
+mod store;
+mod table;
+mod value;
+
+pub use change::{ChangeRow, Cursor, Event, Feed, Mode, Op, RowBatch, RowKind};
+pub use checkpoint::{
+    Action, Checkpoint, Load, Note, Origin, Outcome, Range, Request, Resume, Run, Stream,
+};
+pub use error::{Error, ErrorKind, Result};
+pub use name::{TableName, TablePattern, find_by_name, quote};
+pub use position::{Lsn, Point, Position};
+pub use sink::{Layout, Output, Record, Records, Sink, Target};
+pub use source::{
+    Capture, CaptureId, ChangeQuery, Database, Description, Heads, LoadEnd, RangeRead, RowStream,
+    Source, Span, TableFacts, Watch,
+};
+pub use store::{Entries, Reading, StateKey, StateStore, decode_state, encode_state};
+pub use table::{Column, ColumnType, SqlType, TableSchema};
+pub use value::{TICKS_PER_DAY, TICKS_PER_SECOND, Value};

@@ -1,1 +1,95 @@
+//! rowtide's Kafka sink: Avro, the Schema Registry, topics, the producer and the state topic.
+//!
+//! This crate is an internal part of the `rowtide` binary, and its API may change in any release.
 
+mod avro;
+mod cluster;
+mod consume;
+mod errors;
+mod options;
+mod output;
+mod producer;
+mod registry;
+mod state;
+mod subjects;
+mod sweep;
+mod tail;
+mod template;
+mod topics;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use futures_util::stream::BoxStream;
+use rowtide_core::{Output, Records, Result, Sink, StateStore, TableSchema, Target};
+
+use cluster::{Cluster, blocking};
+pub use options::{Delivery, Format, KafkaOptions};
+use producer::Publisher;
+use registry::Registry;
+pub use template::check_topic_template;
+
+/// A Kafka cluster and its Schema Registry.
+pub struct Kafka {
+    cluster: Arc<Cluster>,
+    registry: Arc<Registry>,
+    publisher: Arc<Publisher>,
+}
+
+impl Kafka {
+    pub fn new(options: KafkaOptions) -> Result<Self> {
+        let registry = Arc::new(Registry::new(&options.schema_registry)?);
+        let cluster = Arc::new(Cluster::new(options)?);
+        Ok(Self {
+            publisher: Arc::new(Publisher::new(cluster.clone())),
+            cluster,
+            registry,
+        })
+    }
+
+    /// Fails unless the registry answers.
+    pub async fn check_registry(&self) -> Result<()> {
+        self.registry.check().await
+    }
+
+    /// The store whose checkpoints commit in this sink's transactions.
+    pub fn state_topic(&self) -> Arc<dyn StateStore> {
+        Arc::new(state::StateTopic::new(self.cluster.clone(), self.publisher.clone()))
+    }
+
+    /// The committed records of some topics, from their beginning, as JSON.
+    pub fn tail(
+        &self,
+        topics: Vec<String>,
+        follow: bool,
+    ) -> BoxStream<'static, Result<serde_json::Value>> {
+        tail::tail(self.cluster.clone(), self.registry.clone(), topics, follow)
+    }
+}
+
+#[async_trait]
+impl Sink for Kafka {
+    async fn prepare(&self, table: Arc<TableSchema>, target: Target) -> Result<Arc<dyn Output>> {
+        let output = output::prepare(self.cluster.clone(), &self.registry, table, target).await?;
+        Ok(Arc::new(output))
+    }
+
+    async fn open(&self) -> Result<()> {
+        let publisher = self.publisher.clone();
+        blocking(move || publisher.open()).await
+    }
+
+    async fn send(&self, batches: Vec<Records>) -> Result<()> {
+        let publisher = self.publisher.clone();
+        blocking(move || {
+            publisher.begin()?;
+            publisher.deliver(batches)
+        })
+        .await
+    }
+
+    async fn commit(&self) -> Result<()> {
+        let publisher = self.publisher.clone();
+        blocking(move || publisher.commit()).await
+    }
+}

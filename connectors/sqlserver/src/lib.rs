@@ -1,1 +1,115 @@
+//! rowtide's SQL Server source, over tiberius.
+//!
+//! This crate is an internal part of the `rowtide` binary, and its API may change in any release.
 
+mod batches;
+mod catalog;
+mod cdc;
+mod control;
+mod decode;
+mod describe;
+mod errors;
+mod keys;
+mod load;
+mod pool;
+mod positions;
+mod probe;
+mod statement;
+mod tracking;
+mod types;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use rowtide_core::{
+    CaptureId, ChangeQuery, Cursor, Database, Description, Feed, Heads, LoadEnd, Lsn, Point,
+    RangeRead, Result, RowStream, Source, Span, TableFacts, TableName, TableSchema, Watch,
+};
+
+pub use control::ControlTable;
+pub use pool::ConnectOptions;
+use pool::Pool;
+
+/// A database to read from. It connects on first use.
+pub struct SqlServer {
+    pool: Pool,
+}
+
+impl SqlServer {
+    pub fn new(options: ConnectOptions) -> Self {
+        Self {
+            pool: Pool::new(options),
+        }
+    }
+}
+
+#[async_trait]
+impl Source for SqlServer {
+    async fn database(&self) -> Result<Database> {
+        catalog::database(&self.pool).await
+    }
+
+    async fn heads(&self, feeds: &[Feed]) -> Result<Heads> {
+        catalog::heads(&self.pool, feeds).await
+    }
+
+    async fn table_names(&self) -> Result<Vec<TableName>> {
+        catalog::table_names(&self.pool).await
+    }
+
+    async fn catalog(&self, feed: Feed, object_id: Option<i32>) -> Result<Vec<TableFacts>> {
+        catalog::captured_tables(&self.pool, feed, object_id).await
+    }
+
+    async fn probe(&self, watches: &[Watch]) -> Result<Vec<bool>> {
+        probe::quiet(&self.pool, watches).await
+    }
+
+    async fn describe(&self, table: &TableFacts, capture: &CaptureId) -> Result<Description> {
+        describe::describe(&self.pool, table, capture).await
+    }
+
+    async fn bound(&self, watch: &Watch, changes_max: u32) -> Result<Span> {
+        match watch.after {
+            Point::Lsn(_) => cdc::bound(&self.pool, watch, changes_max).await,
+            Point::Version(after) => Ok(tracking::bound(after, watch.to, changes_max)),
+        }
+    }
+
+    fn read_changes(&self, read: RangeRead) -> RowStream {
+        let (pool, batch_bytes) = (self.pool.clone(), read.batch_bytes);
+        match read.query {
+            ChangeQuery::Tracked { .. } => {
+                batches::read(pool, tracking::TrackedRead(read), batch_bytes)
+            }
+            _ => batches::read(pool, cdc::CdcRead(read), batch_bytes),
+        }
+    }
+
+    fn read_table(
+        &self,
+        table: Arc<TableSchema>,
+        after: Option<Cursor>,
+        rows_max: u32,
+        batch_bytes: usize,
+    ) -> RowStream {
+        let chunk = load::Chunk {
+            table,
+            after,
+            rows_max,
+        };
+        batches::read(self.pool.clone(), chunk, batch_bytes)
+    }
+
+    async fn estimate_rows(&self, object_id: i32) -> Result<u64> {
+        load::estimate_rows(&self.pool, object_id).await
+    }
+
+    async fn mark_load_end(&self, feed: Feed) -> Result<LoadEnd> {
+        load::mark_end(&self.pool, feed).await
+    }
+
+    async fn first_commit_after(&self, after: Lsn, clock: &str) -> Result<Option<Lsn>> {
+        load::first_commit_after(&self.pool, after, clock).await
+    }
+}

@@ -1,0 +1,180 @@
+//! What is stored about a table.
+//!
+//! Invariant: every change up to [`Stream::position`], and every row up to a cursor, has been
+//! acknowledged by the broker. These types are a stored format: see `store::FORMAT`.
+
+use chrono::{DateTime, Utc};
+use serde::{Deserialize, Serialize};
+
+use crate::{CaptureId, Cursor, Layout, Mode, Point};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Checkpoint {
+    /// Rises whenever positions may repeat or go back. It never falls, not even on a reset.
+    pub epoch: u32,
+    /// `None` until the table starts, and after a reset.
+    pub stream: Option<Stream>,
+    pub layout: Option<Layout>,
+    /// The id of the last [`Request`] that was carried out.
+    pub last_request: Option<String>,
+    pub last_run: Option<Run>,
+    /// What is amiss with the table now, short of stopping it.
+    pub warnings: Vec<String>,
+    /// What happened to the table, oldest first.
+    pub notes: Vec<Note>,
+}
+
+impl Checkpoint {
+    const NOTES_MAX: usize = 10;
+
+    pub fn add_note(&mut self, at: DateTime<Utc>, text: String) {
+        if self.notes.len() >= Self::NOTES_MAX {
+            self.notes.remove(0);
+        }
+        self.notes.push(Note { at, text });
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Stream {
+    pub mode: Mode,
+    pub origin: Origin,
+    /// The last commit whose changes are all published.
+    pub position: Point,
+    /// The range after `position` that may be partly published. A retry reads exactly this.
+    pub range: Option<Range>,
+    pub load: Option<Load>,
+    /// Up to here, consumers may hold rows that net changes would never delete.
+    pub replay_until: Option<Point>,
+    /// The server's clock when a load ended. The overlap lasts until a later commit is captured.
+    pub load_ended: Option<String>,
+}
+
+impl Stream {
+    pub fn new(mode: Mode, origin: Origin, position: Point) -> Self {
+        Self {
+            mode,
+            origin,
+            position,
+            range: None,
+            load: None,
+            replay_until: None,
+            load_ended: None,
+        }
+    }
+
+    /// Whether the next changes overlap a load or were partly published, so that they must be read
+    /// in full and not as net changes.
+    pub fn overlaps(&self) -> bool {
+        self.load.is_some() || self.load_ended.is_some() || self.replay_until.is_some()
+    }
+
+    pub fn advance(&mut self, to: Point) {
+        self.position = to;
+        self.range = None;
+        self.replay_until = self.replay_until.filter(|until| *until > to);
+    }
+
+    pub fn replay_through(&mut self, point: Point) {
+        if point > self.position {
+            self.replay_until = self.replay_until.max(Some(point));
+        }
+    }
+
+    /// Gives up a range that can no longer be read the same way; it is replayed in full instead.
+    pub fn abandon_range(&mut self) {
+        if let Some(range) = self.range.take() {
+            self.replay_through(range.to);
+        }
+    }
+}
+
+/// The history that a position belongs to.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Origin {
+    /// The database's recovery fork, which a restore changes.
+    pub fork: Option<String>,
+    pub object_id: i32,
+    pub capture: CaptureId,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Range {
+    pub to: Point,
+    pub resume: Option<Resume>,
+}
+
+/// The last published row inside a range.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Resume {
+    pub cursor: Cursor,
+    pub commit: Point,
+    /// The ordinal that the next event of `commit` takes.
+    pub ordinal: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case", deny_unknown_fields)]
+pub enum Load {
+    Requested,
+    Copying {
+        /// The last published row.
+        after: Option<Cursor>,
+        rows: u64,
+        /// Each partition's end offset from before the load, if the topic had records.
+        topic_ends: Option<Vec<i64>>,
+    },
+    /// Deleting the keys that the topic held and the load did not find.
+    Sweeping { topic_ends: Vec<i64> },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Run {
+    pub started: DateTime<Utc>,
+    pub updated: DateTime<Utc>,
+    /// Events published, tombstones aside.
+    pub rows: u64,
+    pub outcome: Outcome,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome {
+    /// Still running, or killed.
+    Running,
+    Succeeded,
+    Stopped(String),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Note {
+    pub at: DateTime<Utc>,
+    pub text: String,
+}
+
+/// An operator's command to a table's owner. A newer request replaces one that still waits.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Request {
+    pub id: String,
+    pub at: DateTime<Utc>,
+    /// For the table's notes.
+    pub summary: String,
+    pub action: Action,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Action {
+    Resync,
+    Reset,
+    /// Continue from this stream's position.
+    Move(Box<Stream>),
+}

@@ -1,0 +1,108 @@
+//! What the pipeline needs from Kafka.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use futures_util::stream::BoxStream;
+use serde::{Deserialize, Serialize};
+
+use crate::{Event, Position, Result, TableSchema};
+
+/// A sink never retries. After any error from `send` or `commit`, it must be opened again.
+#[async_trait]
+pub trait Sink: Send + Sync {
+    /// Readies a table's topics and schemas. It refuses a layout other than `target.known`.
+    async fn prepare(&self, table: Arc<TableSchema>, target: Target) -> Result<Arc<dyn Output>>;
+
+    /// Replaces the producer. Where there are transactions, this fences every earlier producer of
+    /// this connector and ends its open transaction.
+    async fn open(&self) -> Result<()>;
+
+    /// Begins a transaction, and returns once the broker has acknowledged every record.
+    async fn send(&self, batches: Vec<Records>) -> Result<()>;
+
+    /// An error does not mean that the transaction failed.
+    async fn commit(&self) -> Result<()>;
+}
+
+#[derive(Clone, Debug)]
+pub struct Target {
+    pub database: String,
+    /// The topic template.
+    pub topic: String,
+    /// What earlier events of the table were published with.
+    pub known: Option<Layout>,
+}
+
+/// Where a table's keys live. A change would leave old events that nothing supersedes.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Layout {
+    pub format: String,
+    /// One topic, or the insert, update and delete topics.
+    pub topics: Vec<String>,
+    /// For each topic.
+    pub partitions: Vec<i32>,
+    /// For each topic; empty for a table without a key.
+    pub key_schema_ids: Vec<u32>,
+}
+
+/// One version of one table, ready to publish.
+#[async_trait]
+pub trait Output: Send + Sync {
+    fn layout(&self) -> &Layout;
+
+    /// What is amiss with the topics, short of an error.
+    fn warnings(&self) -> &[String];
+
+    /// How this version's columns differ from the ones that consumers saw last.
+    fn schema_changes(&self) -> &[String];
+
+    /// Encodes every event and checks its size, or fails as a whole.
+    fn encode(&self, events: &[Event], now_ms: i64) -> Result<Records>;
+
+    /// Each partition's end offset, if the topic has keys that a load might not find.
+    async fn topic_ends(&self) -> Result<Option<Vec<i64>>>;
+
+    /// Deletes for the live keys that have no record at or after `topic_ends`, in batches.
+    /// Nothing else may be published to the topic meanwhile.
+    fn delete_vanished(
+        self: Arc<Self>,
+        topic_ends: Vec<i64>,
+        position: Position,
+        batch_bytes: usize,
+    ) -> BoxStream<'static, Result<Records>>;
+}
+
+/// Encoded records of one table, in one buffer.
+#[derive(Clone, Debug, Default)]
+pub struct Records {
+    pub topics: Arc<[String]>,
+    pub bytes: Vec<u8>,
+    pub index: Vec<Record>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Record {
+    /// An index into [`Records::topics`].
+    pub topic: usize,
+    pub partition: i32,
+    pub key: Option<Range<usize>>,
+    /// `None` for a tombstone.
+    pub value: Option<Range<usize>>,
+}
+
+impl Records {
+    /// What a producer's queue spends on a record beside its bytes.
+    const OVERHEAD_BYTES: usize = 256;
+
+    pub fn events(&self) -> u64 {
+        self.index.iter().filter(|r| r.value.is_some()).count() as u64
+    }
+
+    /// About how much memory the records take while they are sent.
+    pub fn weight(&self) -> usize {
+        self.bytes.len() + self.index.len() * Self::OVERHEAD_BYTES
+    }
+}

@@ -1,0 +1,175 @@
+//! What the pipeline needs from SQL Server.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use futures_util::stream::BoxStream;
+use serde::{Deserialize, Serialize};
+
+use crate::{Cursor, Feed, Lsn, Mode, Point, Result, RowBatch, TableName, TableSchema};
+
+/// Batches in the read's order. It ends with a batch marked `last`, or with an error.
+pub type RowStream = BoxStream<'static, Result<RowBatch>>;
+
+/// A source never retries and never writes. Every call has a deadline.
+#[async_trait]
+pub trait Source: Send + Sync {
+    async fn database(&self) -> Result<Database>;
+
+    /// The newest commits that can be read whole.
+    async fn heads(&self, feeds: &[Feed]) -> Result<Heads>;
+
+    /// Every user table, captured or not.
+    async fn table_names(&self) -> Result<Vec<TableName>>;
+
+    /// The tables that `feed` captures, or only the one with this object id.
+    async fn catalog(&self, feed: Feed, object_id: Option<i32>) -> Result<Vec<TableFacts>>;
+
+    /// For each watch, whether its span is known to hold no change. Retention is not checked.
+    async fn probe(&self, watches: &[Watch]) -> Result<Vec<bool>>;
+
+    async fn describe(&self, table: &TableFacts, capture: &CaptureId) -> Result<Description>;
+
+    /// Shortens a watch's span to about `changes_max` changes, in whole commits.
+    async fn bound(&self, watch: &Watch, changes_max: u32) -> Result<Span>;
+
+    /// Retention is not checked, and cleanup can remove rows under the read without an error.
+    fn read_changes(&self, read: RangeRead) -> RowStream;
+
+    /// Up to `rows_max` rows after the cursor, in the order of the table's identity. A table
+    /// without one is read whole.
+    fn read_table(
+        &self,
+        table: Arc<TableSchema>,
+        after: Option<Cursor>,
+        rows_max: u32,
+        batch_bytes: usize,
+    ) -> RowStream;
+
+    async fn estimate_rows(&self, object_id: i32) -> Result<u64>;
+
+    /// Marks the present, so that every change that a finished read saw lies before the mark.
+    async fn mark_load_end(&self, feed: Feed) -> Result<LoadEnd>;
+
+    /// The first captured commit after `after` that is later than a [`LoadEnd::Clock`].
+    async fn first_commit_after(&self, after: Lsn, clock: &str) -> Result<Option<Lsn>>;
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Database {
+    pub name: String,
+    /// Changes when the database is restored. `None` where the server does not show it.
+    pub fork: Option<String>,
+    pub cdc_enabled: bool,
+    pub snapshot_allowed: bool,
+    pub read_only: bool,
+    /// How far the server's clock is ahead of UTC.
+    pub utc_offset_minutes: i32,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Heads {
+    pub lsn: Option<Lsn>,
+    pub version: Option<i64>,
+}
+
+impl Heads {
+    pub fn of(self, feed: Feed) -> Option<Point> {
+        match feed {
+            Feed::Cdc => self.lsn.map(Point::Lsn),
+            Feed::Tracking => self.version.map(Point::Version),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct TableFacts {
+    pub name: TableName,
+    pub object_id: i32,
+    /// Changes with every `ALTER TABLE`.
+    pub modified: String,
+    /// Oldest first.
+    pub captures: Vec<Capture>,
+}
+
+impl TableFacts {
+    pub fn capture(&self, id: &CaptureId) -> Option<&Capture> {
+        self.captures.iter().find(|capture| capture.id == *id)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Capture {
+    pub id: CaptureId,
+    /// The oldest position that can be continued from; `None` until capture has begun.
+    pub floor: Option<Point>,
+    pub supports_net: bool,
+}
+
+/// One unbroken run of capture on a table.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case", deny_unknown_fields)]
+pub enum CaptureId {
+    Instance { name: String, created: String },
+    Tracking { begin_version: i64 },
+}
+
+impl CaptureId {
+    pub fn instance_name(&self) -> Option<&str> {
+        match self {
+            Self::Instance { name, .. } => Some(name),
+            Self::Tracking { .. } => None,
+        }
+    }
+}
+
+/// A table's changes after one commit, up to and including another.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Watch {
+    pub table: TableName,
+    pub capture: CaptureId,
+    pub after: Point,
+    pub to: Point,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Span {
+    pub to: Point,
+    pub empty: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Description {
+    /// The columns that the capture delivers, keyed by the table's identity.
+    pub schema: TableSchema,
+    /// The table's other columns, each with the reason that it is left out.
+    pub omitted: Vec<(String, String)>,
+    /// Columns whose values may not arrive as written, each with the reason.
+    pub doubts: Vec<(String, String)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ChangeQuery {
+    /// One row for each changed key, as this mode gives it.
+    Net(Mode),
+    /// Every change. Old images of updates are wanted, or at least tell of changed keys.
+    All { old_images: bool },
+    Tracked { snapshot: bool },
+}
+
+#[derive(Clone, Debug)]
+pub struct RangeRead {
+    pub table: Arc<TableSchema>,
+    pub span: Watch,
+    pub query: ChangeQuery,
+    pub resume: Option<Cursor>,
+    pub utc_offset_minutes: i32,
+    pub batch_bytes: usize,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum LoadEnd {
+    Point(Point),
+    /// CDC trails the log, so its end is known only by the server's clock.
+    Clock(String),
+}

@@ -1,0 +1,177 @@
+//! The state store's contract, and the format of what it holds.
+//!
+//! Invariant: an entry either decodes to exactly what was saved or is an error. Damage is never
+//! taken for a fresh start.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use async_trait::async_trait;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+use crate::{Error, Result, TableName};
+
+/// Raise this with any change to a stored type, and keep reading the older formats.
+const FORMAT: u32 = 1;
+
+pub type Entries = BTreeMap<StateKey, Vec<u8>>;
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum StateKey {
+    /// The process that started last.
+    Owner,
+    Checkpoint(TableName),
+    Request(TableName),
+}
+
+impl StateKey {
+    /// `None` for a key that this release does not use.
+    pub fn parse(text: &str) -> Option<Self> {
+        match text.split_once(':') {
+            Some(("checkpoint", table)) => table.parse().ok().map(Self::Checkpoint),
+            Some(("request", table)) => table.parse().ok().map(Self::Request),
+            _ => (text == "owner").then_some(Self::Owner),
+        }
+    }
+
+    pub fn is_checkpoint(&self) -> bool {
+        matches!(self, Self::Checkpoint(_))
+    }
+}
+
+impl fmt::Display for StateKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Owner => f.write_str("owner"),
+            Self::Checkpoint(table) => write!(f, "checkpoint:{}", table.quoted()),
+            Self::Request(table) => write!(f, "request:{}", table.quoted()),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reading {
+    /// Wait until every earlier save has committed or aborted. An owner reads this way.
+    Settled,
+    /// Do not wait: a save that is under way may be missed.
+    Glance,
+}
+
+/// One connector's entries. For each key, the last write wins and is read back whole.
+#[async_trait]
+pub trait StateStore: Send + Sync {
+    /// Makes the store if it is missing, and refuses one that could lose entries.
+    /// Until then, reads find it empty.
+    async fn create(&self) -> Result<()>;
+
+    async fn checkpoints(&self, reading: Reading) -> Result<Entries>;
+
+    /// Saves checkpoints, between [`crate::Sink::send`] and [`crate::Sink::commit`]. A store that
+    /// shares the sink's transaction shows them once that commits; any other, on return.
+    async fn save(&self, checkpoints: Entries) -> Result<()>;
+
+    /// Everything that was posted before this call.
+    async fn messages(&self) -> Result<Entries>;
+
+    /// Writes an entry other than a checkpoint, at once and without fencing anyone.
+    async fn post(&self, key: StateKey, value: Vec<u8>) -> Result<()>;
+}
+
+#[derive(Serialize, Deserialize)]
+struct Stored<'a> {
+    format: u32,
+    crc32: u32,
+    #[serde(borrow)]
+    state: &'a RawValue,
+}
+
+pub fn encode_state(state: &impl Serialize) -> Vec<u8> {
+    let state = serde_json::value::to_raw_value(state).expect("stored types are plain JSON");
+    let stored = Stored {
+        format: FORMAT,
+        crc32: crc32fast::hash(state.get().as_bytes()),
+        state: &state,
+    };
+    serde_json::to_vec(&stored).expect("stored types are plain JSON")
+}
+
+/// A newer format is a [`crate::ErrorKind::Config`] error, which no command overrides. Damage is
+/// [`crate::ErrorKind::Permanent`].
+pub fn decode_state<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
+    #[derive(Deserialize)]
+    struct Version {
+        format: u32,
+    }
+
+    let damaged = |why: &dyn fmt::Display| {
+        Error::permanent(format!(
+            "its stored state is damaged ({why}). Replace it with `rowtide resync` or \
+             `rowtide state set`"
+        ))
+    };
+    let Version { format } = serde_json::from_slice(bytes).map_err(|e| damaged(&e))?;
+    if format > FORMAT {
+        return Err(Error::config(format!(
+            "its stored state has format {format}, and this release reads up to {FORMAT}. \
+             Run the newer rowtide that wrote it"
+        )));
+    }
+    let stored: Stored = serde_json::from_slice(bytes).map_err(|e| damaged(&e))?;
+    if format == 0 || stored.crc32 != crc32fast::hash(stored.state.get().as_bytes()) {
+        return Err(damaged(&"wrong checksum"));
+    }
+    serde_json::from_str(stored.state.get()).map_err(|e| damaged(&e))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Checkpoint, ErrorKind, Request};
+
+    /// Entries as format 1 wrote them. Every later release must read these files unchanged.
+    const CHECKPOINTS: &str = include_str!("../fixtures/format-1-checkpoints.jsonl");
+    const REQUESTS: &str = include_str!("../fixtures/format-1-requests.jsonl");
+
+    fn assert_reads_whole<T: Serialize + DeserializeOwned>(lines: &str) {
+        for line in lines.lines() {
+            let state: T = decode_state(line.as_bytes()).unwrap();
+            assert_eq!(String::from_utf8(encode_state(&state)).unwrap(), line);
+        }
+    }
+
+    #[test]
+    fn format_1_is_read_whole() {
+        assert_reads_whole::<Checkpoint>(CHECKPOINTS);
+        assert_reads_whole::<Request>(REQUESTS);
+    }
+
+    #[test]
+    fn any_cut_or_flipped_bit_is_an_error() {
+        let saved = CHECKPOINTS.lines().next().unwrap().as_bytes();
+        for at in 0..saved.len() {
+            assert!(decode_state::<Checkpoint>(&saved[..at]).is_err(), "cut at {at}");
+            for bit in 0..8 {
+                let mut damaged = saved.to_vec();
+                damaged[at] ^= 1 << bit;
+                assert!(decode_state::<Checkpoint>(&damaged).is_err(), "byte {at} bit {bit}");
+            }
+        }
+    }
+
+    #[test]
+    fn a_newer_format_is_refused_as_such() {
+        let error = decode_state::<Checkpoint>(br#"{"format":2,"other":[]}"#).unwrap_err();
+        assert_eq!(error.kind, ErrorKind::Config);
+        assert!(error.message.contains("format 2"), "{error}");
+    }
+
+    #[test]
+    fn keys_round_trip() {
+        let table = TableName::new("a:b", "c].[d");
+        for key in [StateKey::Owner, StateKey::Request(table.clone()), StateKey::Checkpoint(table)] {
+            assert_eq!(StateKey::parse(&key.to_string()), Some(key));
+        }
+    }
+}

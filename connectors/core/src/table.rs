@@ -1,0 +1,63 @@
+use crate::TableName;
+
+/// A table's columns, as they are read and published.
+#[derive(Clone, Debug, PartialEq)]
+pub struct TableSchema {
+    pub name: TableName,
+    pub columns: Vec<Column>,
+    /// The columns of the event key; empty for a table without one.
+    pub key: Vec<usize>,
+    /// The columns that the server identifies rows by, which order reads. They are the key too,
+    /// unless the config chooses another.
+    pub identity: Vec<usize>,
+}
+
+impl TableSchema {
+    pub fn is_key(&self, column: usize) -> bool {
+        self.key.contains(&column) || self.identity.contains(&column)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Column {
+    pub name: String,
+    pub kind: ColumnType,
+    pub sql: SqlType,
+    pub nullable: bool,
+    /// The column's bit in an update mask, from 1.
+    pub mask_ordinal: Option<u32>,
+    /// The change table still has the type from before an `ALTER COLUMN`.
+    pub retyping: bool,
+}
+
+/// Which [`crate::Value`] a column holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ColumnType {
+    Bool,
+    Int,
+    Long,
+    Float,
+    Double,
+    Decimal { precision: u8, scale: u8 },
+    Text,
+    Uuid,
+    Bytes,
+    Spatial,
+    Date,
+    Time { scale: u8 },
+    Timestamp { scale: u8 },
+    TimestampOffset { scale: u8 },
+    /// Cannot be carried; the column must be excluded.
+    Unsupported,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct SqlType {
+    /// The system type's name, such as `nvarchar`.
+    pub base: String,
+    /// As in a `CREATE TABLE`, such as `nvarchar(50)`.
+    pub declared: String,
+    pub collation: Option<String>,
+    /// The most bytes that a value takes, or `None` for a large object.
+    pub max_bytes: Option<u32>,
+}

@@ -1,0 +1,27 @@
+//! Events as Avro in the Confluent wire format: a zero byte, a schema id, then the datum.
+
+mod binary;
+mod encoder;
+mod names;
+mod plan;
+mod read;
+mod schema;
+#[cfg(test)]
+mod tests;
+
+pub use encoder::{Encoder, Route};
+pub use plan::Plan;
+pub use read::{JsonReader, KeyReader};
+pub use schema::columns_of;
+
+fn header(schema_id: u32) -> [u8; 5] {
+    let [a, b, c, d] = schema_id.to_be_bytes();
+    [0, a, b, c, d]
+}
+
+fn split_header(bytes: &[u8]) -> Option<(u32, &[u8])> {
+    let ([0, id @ ..], datum) = bytes.split_first_chunk::<5>()? else {
+        return None;
+    };
+    Some((u32::from_be_bytes(*id), datum))
+}

@@ -1,0 +1,117 @@
+//! The clients that every part of the sink shares.
+
+use std::time::Duration;
+
+use futures_util::stream::{BoxStream, poll_fn};
+use rdkafka::ClientContext;
+use rdkafka::admin::AdminClient;
+use rdkafka::config::RDKafkaLogLevel;
+use rdkafka::consumer::{BaseConsumer, ConsumerContext};
+use rdkafka::error::KafkaError;
+use rowtide_core::{Error, Result};
+use tokio::sync::mpsc;
+
+use crate::KafkaOptions;
+use crate::errors::classify;
+
+/// For one metadata, offset or admin request.
+pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
+
+pub type Consumer = BaseConsumer<QuietLogs>;
+
+pub struct Cluster {
+    pub options: KafkaOptions,
+    pub admin: AdminClient<QuietLogs>,
+    /// Sees past open transactions, so its end offsets are the true ones.
+    pub uncommitted: Consumer,
+}
+
+impl Cluster {
+    pub fn new(options: KafkaOptions) -> Result<Self> {
+        let admin = options.client_config().create_with_context(QuietLogs);
+        Ok(Self {
+            admin: admin.map_err(|e| classify("cannot make a Kafka client", &e))?,
+            uncommitted: consumer(&options, "read_uncommitted")?,
+            options,
+        })
+    }
+
+    pub fn committed_reader(&self) -> Result<Consumer> {
+        consumer(&self.options, "read_committed")
+    }
+}
+
+fn consumer(options: &KafkaOptions, isolation: &str) -> Result<Consumer> {
+    options
+        .client_config()
+        .set("group.id", options.client_name())
+        .set("isolation.level", isolation)
+        .set("enable.auto.commit", "false")
+        .set("enable.partition.eof", "true")
+        .set("auto.offset.reset", "earliest")
+        // Reads stop at the end of a partition, and learn of it from an empty fetch.
+        .set("fetch.wait.max.ms", "20")
+        .set("fetch.error.backoff.ms", "50")
+        .set("fetch.max.bytes", "1048576")
+        .set("queued.min.messages", "10000")
+        .set("queued.max.messages.kbytes", "2048")
+        .set("fetch.queue.backoff.ms", "5")
+        .create_with_context(QuietLogs)
+        .map_err(|e| classify("cannot make a Kafka consumer", &e))
+}
+
+/// librdkafka reports every reconnect as an error. The calls that fail say what matters.
+pub struct QuietLogs;
+
+impl ClientContext for QuietLogs {
+    fn log(&self, _: RDKafkaLogLevel, facility: &str, message: &str) {
+        tracing::debug!(target: "librdkafka", "{facility}: {message}");
+    }
+
+    fn error(&self, error: KafkaError, reason: &str) {
+        tracing::debug!(target: "librdkafka", "{error}: {reason}");
+    }
+}
+
+impl ConsumerContext for QuietLogs {}
+
+/// librdkafka's calls block, each up to its own deadline.
+pub async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    let finished = tokio::task::spawn_blocking(work).await;
+    finished.map_err(|e| Error::permanent(format!("a Kafka call ended abnormally: {e}")))?
+}
+
+/// Hands items from blocking work to a stream.
+pub struct Outlet<T>(mpsc::Sender<Result<T>>);
+
+impl<T> Outlet<T> {
+    pub fn send(&self, item: T) -> Result<()> {
+        self.0.blocking_send(Ok(item)).map_err(|_| abandoned())
+    }
+
+    /// Fails once the stream is dropped, so that the work can end early.
+    pub fn check_wanted(&self) -> Result<()> {
+        if self.0.is_closed() { Err(abandoned()) } else { Ok(()) }
+    }
+}
+
+fn abandoned() -> Error {
+    Error::transient("the read was abandoned")
+}
+
+/// The items that `work` sends, then its error if it has one. It runs at most `ahead` items ahead.
+pub fn blocking_stream<T: Send + 'static>(
+    ahead: usize,
+    work: impl FnOnce(&Outlet<T>) -> Result<()> + Send + 'static,
+) -> BoxStream<'static, Result<T>> {
+    let (sender, mut receiver) = mpsc::channel(ahead);
+    tokio::spawn(async move {
+        let outlet = Outlet(sender.clone());
+        if let Err(error) = blocking(move || work(&outlet)).await {
+            let _ = sender.send(Err(error)).await;
+        }
+    });
+    Box::pin(poll_fn(move |context| receiver.poll_recv(context)))
+}

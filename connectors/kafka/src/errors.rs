@@ -1,0 +1,52 @@
+//! Sorts librdkafka's errors by what can be done about them.
+
+use std::fmt::Display;
+
+use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
+use rowtide_core::{Error, ErrorKind};
+
+pub fn classify(doing: impl Display, error: &KafkaError) -> Error {
+    match error {
+        KafkaError::Transaction(cause) => explain(doing, cause.code(), cause.string()),
+        KafkaError::ClientConfig(..) | KafkaError::ClientCreation(_) => {
+            Error::config(format!("{doing}: {error}"))
+        }
+        KafkaError::AdminOp(code) => classify_code(doing, *code),
+        _ => match error.rdkafka_error_code() {
+            Some(code) => classify_code(doing, code),
+            None => Error::transient(format!("{doing}: {error}")),
+        },
+    }
+}
+
+pub fn classify_code(doing: impl Display, code: Code) -> Error {
+    explain(doing, code, code)
+}
+
+/// Being fenced counts as transient, because a transaction that timed out reports the same error.
+/// The state store's owner entry tells the two apart.
+fn explain(doing: impl Display, code: Code, detail: impl Display) -> Error {
+    use ErrorKind::{Permanent, Stale, Transient};
+    let (kind, fix) = match code {
+        Code::TopicAuthorizationFailed | Code::ClusterAuthorizationFailed => {
+            (Permanent, ". Allow rowtide to create, describe, read and write the topic")
+        }
+        Code::TransactionalIdAuthorizationFailed => {
+            (Permanent, ". Allow rowtide to write with its transactional id")
+        }
+        Code::MessageSizeTooLarge | Code::MessageBatchTooLarge => {
+            (Permanent, ". Raise the topic's max.message.bytes")
+        }
+        Code::InvalidTransactionTimeout => (Permanent, ". Lower kafka.transaction_timeout"),
+        Code::InvalidReplicationFactor | Code::InvalidPartitions | Code::PolicyViolation => (
+            Permanent,
+            ". Check kafka.partitions and kafka.replication_factor, or create the topic yourself",
+        ),
+        Code::InvalidRecord | Code::InvalidTopic | Code::InvalidConfig | Code::InvalidTimestamp => {
+            (Permanent, "")
+        }
+        Code::UnknownTopic | Code::UnknownPartition | Code::UnknownTopicOrPartition => (Stale, ""),
+        _ => (Transient, ""),
+    };
+    Error::new(kind, format!("{doing}: {detail}{fix}"))
+}

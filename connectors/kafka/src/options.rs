@@ -1,0 +1,63 @@
+use std::time::Duration;
+
+use rdkafka::ClientConfig;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(strum::Display, strum::EnumString, strum::VariantNames)]
+#[strum(serialize_all = "kebab-case", ascii_case_insensitive)]
+pub enum Delivery {
+    #[default]
+    ExactlyOnce,
+    AtLeastOnce,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(strum::Display, strum::EnumString, strum::VariantNames)]
+#[strum(serialize_all = "kebab-case", ascii_case_insensitive)]
+pub enum Format {
+    #[default]
+    Envelope,
+    Flat,
+}
+
+#[derive(Clone)]
+pub struct KafkaOptions {
+    /// The connector's name.
+    pub name: String,
+    pub brokers: String,
+    /// May hold credentials.
+    pub schema_registry: String,
+    pub delivery: Delivery,
+    pub format: Format,
+    /// Publish seven-digit times as strings, and not as microseconds.
+    pub exact_time: bool,
+    /// For new topics; `None` leaves it to the broker.
+    pub partitions: Option<i32>,
+    pub replication_factor: Option<i32>,
+    pub transaction_timeout: Duration,
+}
+
+impl KafkaOptions {
+    /// The client id, the transactional id, and the group that readers name but never join.
+    pub(crate) fn client_name(&self) -> String {
+        format!("{}-rowtide", self.name)
+    }
+
+    pub(crate) fn state_topic(&self) -> String {
+        format!("{}-rowtide-state", self.name)
+    }
+
+    pub(crate) fn client_config(&self) -> ClientConfig {
+        let mut config = ClientConfig::new();
+        config
+            .set("bootstrap.servers", &self.brokers)
+            .set("client.id", self.client_name())
+            // A topic that the broker made would have the wrong cleanup policy.
+            .set("allow.auto.create.topics", "false")
+            .set("socket.keepalive.enable", "true")
+            .set("socket.nagle.disable", "true")
+            .set("reconnect.backoff.max.ms", "2000")
+            .set("enable.metrics.push", "false");
+        config
+    }
+}

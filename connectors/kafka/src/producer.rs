@@ -1,0 +1,217 @@
+//! The producer.
+//!
+//! Invariant: `deliver` succeeds only when the broker has acknowledged every record, and a
+//! producer that has failed once is never used again. A late request from it could otherwise end
+//! its next transaction.
+
+use std::collections::HashSet;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use rdkafka::config::RDKafkaLogLevel;
+use rdkafka::error::{KafkaError, RDKafkaErrorCode};
+use rdkafka::message::{DeliveryResult, Message};
+use rdkafka::producer::{BaseRecord, Producer, ProducerContext, ThreadedProducer};
+use rdkafka::{ClientConfig, ClientContext};
+use rowtide_core::{Error, Records, Result};
+
+use crate::Delivery;
+use crate::cluster::{Cluster, QuietLogs, REQUEST_TIMEOUT};
+use crate::errors::{classify, classify_code};
+
+/// The broker applies a topic's size limit to whole batches, so they stay well below the usual one.
+pub const BATCH_BYTES: usize = 256 << 10;
+/// Below the broker's default limit on a request.
+pub const MESSAGE_BYTES_MAX: usize = 96 << 20;
+
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// The connector's current producer.
+pub struct Publisher {
+    cluster: Arc<Cluster>,
+    current: Mutex<Option<Sender>>,
+}
+
+impl Publisher {
+    pub fn new(cluster: Arc<Cluster>) -> Self {
+        let current = Mutex::new(None);
+        Self { cluster, current }
+    }
+
+    pub fn open(&self) -> Result<()> {
+        let options = &self.cluster.options;
+        let mut current = lock(&self.current);
+        *current = None;
+        let mut config = options.client_config();
+        config.set("enable.idempotence", "true");
+        if self.is_transactional() {
+            let timeout_ms = options.transaction_timeout.as_millis().to_string();
+            config.set("transactional.id", options.client_name());
+            config.set("transaction.timeout.ms", timeout_ms);
+        }
+        let sender = Sender::new(config, options.transaction_timeout)?;
+        if self.is_transactional() {
+            let fenced = sender.producer.init_transactions(options.transaction_timeout);
+            fenced.map_err(|e| classify("cannot start Kafka transactions", &e))?;
+        }
+        *current = Some(sender);
+        Ok(())
+    }
+
+    pub fn begin(&self) -> Result<()> {
+        self.with_sender(|sender| match self.is_transactional() {
+            true => sender.begin(),
+            false => Ok(()),
+        })
+    }
+
+    pub fn deliver(&self, batches: Vec<Records>) -> Result<()> {
+        self.with_sender(|sender| {
+            let delivered = sender.deliver(batches);
+            if delivered.is_err() && self.is_transactional() {
+                // A transaction that failed as a whole only purges its records. It gives the
+                // cause in answer to the next call.
+                sender.begin().or_else(|cause| match cause.is_retriable() {
+                    true => Ok(()),
+                    false => delivered.clone().map_err(|e| if e.is_retriable() { cause } else { e }),
+                })?;
+            }
+            delivered
+        })
+    }
+
+    pub fn commit(&self) -> Result<()> {
+        self.with_sender(|sender| match self.is_transactional() {
+            true => sender
+                .producer
+                .commit_transaction(sender.timeout)
+                .map_err(|e| classify("Kafka did not confirm a commit", &e)),
+            false => Ok(()),
+        })
+    }
+
+    fn is_transactional(&self) -> bool {
+        self.cluster.options.delivery == Delivery::ExactlyOnce
+    }
+
+    fn with_sender(&self, work: impl FnOnce(&mut Sender) -> Result<()>) -> Result<()> {
+        let mut current = lock(&self.current);
+        let sender = current.as_mut().ok_or_else(|| Error::transient("the producer has ended"))?;
+        work(sender).inspect_err(|_| *current = None)
+    }
+}
+
+/// One librdkafka producer.
+pub struct Sender {
+    producer: ThreadedProducer<FirstFailure>,
+    timeout: Duration,
+    known_topics: HashSet<String>,
+}
+
+impl Sender {
+    pub fn new(mut config: ClientConfig, timeout: Duration) -> Result<Self> {
+        let producer = config
+            .set("acks", "all")
+            .set("compression.type", "lz4")
+            .set("batch.size", BATCH_BYTES.to_string())
+            .set("message.max.bytes", MESSAGE_BYTES_MAX.to_string())
+            .set("message.timeout.ms", timeout.as_millis().to_string())
+            // Every delivery ends in a flush, which cuts this short.
+            .set("linger.ms", "20")
+            // The pipeline bounds a transaction by bytes, and sends one at a time.
+            .set("queue.buffering.max.messages", "10000000")
+            .set("delivery.report.only.error", "true")
+            .set("retry.backoff.ms", "10")
+            .create_with_context(FirstFailure::default())
+            .map_err(|e| classify("cannot make a Kafka producer", &e))?;
+        Ok(Self {
+            producer,
+            timeout,
+            known_topics: HashSet::new(),
+        })
+    }
+
+    fn begin(&self) -> Result<()> {
+        let begun = self.producer.begin_transaction();
+        begun.map_err(|e| classify("the Kafka transaction failed", &e))
+    }
+
+    pub fn deliver(&mut self, batches: Vec<Records>) -> Result<()> {
+        for batch in batches {
+            batch.topics.iter().try_for_each(|topic| self.find_leaders(topic))?;
+            for entry in &batch.index {
+                let topic = &batch.topics[entry.topic];
+                let mut record = BaseRecord::<[u8], [u8]>::to(topic).partition(entry.partition);
+                record.key = entry.key.clone().map(|range| &batch.bytes[range]);
+                record.payload = entry.value.clone().map(|range| &batch.bytes[range]);
+                if let Err((error, _)) = self.producer.send(record) {
+                    return Err(self.first_failure().unwrap_or_else(|| refused(topic, &error)));
+                }
+            }
+        }
+        let flushed = self.flush();
+        match self.first_failure() {
+            Some(failure) => Err(failure),
+            None if flushed == RDKafkaErrorCode::NoError => Ok(()),
+            None => Err(classify_code("Kafka did not acknowledge in time", flushed)),
+        }
+    }
+
+    /// Left to itself, librdkafka can take a second to look up a new topic.
+    fn find_leaders(&mut self, topic: &str) -> Result<()> {
+        if !self.known_topics.contains(topic) {
+            let metadata = self.producer.client().fetch_metadata(Some(topic), REQUEST_TIMEOUT);
+            metadata.map_err(|e| refused(topic, &e))?;
+            self.known_topics.insert(topic.to_owned());
+        }
+        Ok(())
+    }
+
+    fn first_failure(&self) -> Option<Error> {
+        lock(&self.producer.context().0).clone()
+    }
+
+    /// The crate's own `flush` waits in steps of 100 ms and lets the linger run out.
+    #[allow(unsafe_code)]
+    fn flush(&self) -> RDKafkaErrorCode {
+        let timeout_ms = (self.timeout + REQUEST_TIMEOUT).as_millis().try_into().unwrap_or(i32::MAX);
+        // SAFETY: the handle lives as long as `self.producer`, and librdkafka's calls are
+        // thread-safe.
+        unsafe { rdkafka::bindings::rd_kafka_flush(self.producer.client().native_ptr(), timeout_ms) }
+            .into()
+    }
+}
+
+fn refused(topic: &str, error: &KafkaError) -> Error {
+    classify(format_args!("cannot publish to topic {topic}"), error)
+}
+
+/// Keeps the failure that matters: after the first, the rest of a transaction is only purged.
+#[derive(Default)]
+struct FirstFailure(Mutex<Option<Error>>);
+
+impl ClientContext for FirstFailure {
+    fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
+        QuietLogs.log(level, facility, message);
+    }
+
+    fn error(&self, error: KafkaError, reason: &str) {
+        QuietLogs.error(error, reason);
+    }
+}
+
+impl ProducerContext for FirstFailure {
+    type DeliveryOpaque = ();
+
+    fn delivery(&self, result: &DeliveryResult<'_>, (): ()) {
+        if let Err((error, message)) = result {
+            let mut first = lock(&self.0);
+            let failure = refused(message.topic(), error);
+            if first.as_ref().is_none_or(|f| f.is_retriable() && !failure.is_retriable()) {
+                *first = Some(failure);
+            }
+        }
+    }
+}

@@ -1,0 +1,100 @@
+//! Topic names.
+//!
+//! Invariant: a table's topic name depends on nothing but the template and the table's own name,
+//! and a part that had to be altered carries a checksum of its original, so names stay distinct.
+
+use rowtide_core::{Error, Result, TableName};
+
+const PLACEHOLDERS: [&str; 5] = ["{name}", "{database}", "{schema}", "{table}", "{op}"];
+const OPERATIONS: [&str; 3] = ["insert", "update", "delete"];
+const TOPIC_CHARS_MAX: usize = 249;
+const CHECKSUM_CHARS: usize = "-00000000".len();
+
+fn is_legal(c: char) -> bool {
+    c.is_ascii_alphanumeric() || matches!(c, '_' | '-')
+}
+
+/// Refuses a template that cannot give legal names. One that serves many tables needs `{table}`.
+pub fn check_topic_template(template: &str, serves_many: bool) -> Result<()> {
+    let literal = PLACEHOLDERS.iter().fold(template.to_owned(), |text, p| text.replace(p, "x"));
+    let problem = if literal.contains(['{', '}']) {
+        format!("has an unknown placeholder; use {}", PLACEHOLDERS.join(", "))
+    } else if !literal.chars().all(|c| is_legal(c) || c == '.') {
+        "may have only ASCII letters, digits, `.`, `_` and `-`".into()
+    } else if literal.trim_matches('.').is_empty() {
+        "is empty".into()
+    } else if serves_many && !template.contains("{table}") {
+        "needs {table}, or several tables would share a topic".into()
+    } else {
+        return Ok(());
+    };
+    Err(Error::config(format!("the topic template `{template}` {problem}")))
+}
+
+/// One name, or with `{op}` the insert, update and delete names.
+pub fn topic_names(template: &str, name: &str, database: &str, table: &TableName) -> Vec<String> {
+    // No part has braces by the time it is inserted, so none is taken for a placeholder.
+    let topic = template
+        .replace("{name}", name)
+        .replace("{database}", &legal_part(database))
+        .replace("{schema}", &legal_part(&table.schema))
+        .replace("{table}", &legal_part(&table.table));
+    let names = match topic.contains("{op}") {
+        true => OPERATIONS.map(|op| topic.replace("{op}", op)).to_vec(),
+        false => vec![topic],
+    };
+    let fit = |name: String| if name.len() > TOPIC_CHARS_MAX { alternate(&name) } else { name };
+    names.into_iter().map(fit).collect()
+}
+
+/// The name to use where Kafka refuses the plain one: for its length, or because Kafka does not
+/// tell `.` from `_` and another topic differs in nothing else.
+pub fn alternate(topic: &str) -> String {
+    let kept = topic.len().min(TOPIC_CHARS_MAX - CHECKSUM_CHARS);
+    with_checksum(&topic[..kept], topic)
+}
+
+fn legal_part(part: &str) -> String {
+    match part.chars().all(is_legal) {
+        true => part.to_owned(),
+        false => with_checksum(&part.replace(|c| !is_legal(c), "_"), part),
+    }
+}
+
+fn with_checksum(text: &str, original: &str) -> String {
+    format!("{text}-{:08x}", crc32fast::hash(original.as_bytes()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn topic(table: &str) -> String {
+        let table = TableName::new("dbo", table);
+        topic_names("{name}.{database}.{schema}.{table}", "hr", "HR", &table).remove(0)
+    }
+
+    #[test]
+    fn names_are_legal_and_never_change() {
+        assert_eq!(topic("Emp"), "hr.HR.dbo.Emp");
+        assert_eq!(topic("Acme Ltd$Item$1"), "hr.HR.dbo.Acme_Ltd_Item_1-a5834223");
+        assert_eq!(topic("{op}"), "hr.HR.dbo._op_-df7a00eb");
+    }
+
+    #[test]
+    fn altered_and_shortened_names_stay_distinct() {
+        let long = "x".repeat(300);
+        let tables = ["a_b", "a b", "a.b", "a$b", "表", "衣", &long, &long[1..]];
+        let topics: std::collections::HashSet<_> = tables.map(topic).into();
+        assert_eq!(topics.len(), tables.len());
+        assert!(topics.iter().all(|topic| topic.len() <= TOPIC_CHARS_MAX));
+    }
+
+    #[test]
+    fn unusable_templates_are_refused() {
+        for template in ["{tabel}", "a b.{table}", "", "{name}"] {
+            assert!(check_topic_template(template, true).is_err(), "{template}");
+        }
+        assert!(check_topic_template("orders", false).is_ok());
+    }
+}

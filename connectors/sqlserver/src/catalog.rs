@@ -1,0 +1,141 @@
+//! The database's facts: its heads, and which tables are captured from where.
+
+use rowtide_core::{
+    Capture, CaptureId, Database, Feed, Heads, Lsn, Point, Result, TableFacts, TableName,
+};
+use rowtide_core::ErrorKind::{Permanent, Stale};
+
+use crate::decode::{Cells, ServerTime};
+use crate::pool::Pool;
+use crate::statement::{Param, Statement};
+
+const DATABASE: &str = "\
+SELECT d.name, d.is_cdc_enabled, CAST(d.snapshot_isolation_state AS int), \
+CAST(DATABASEPROPERTYEX(d.name, N'Updateability') AS nvarchar(128)), \
+DATEPART(TZOFFSET, SYSDATETIMEOFFSET()) \
+FROM sys.databases AS d WHERE d.name = DB_NAME()";
+
+const FORK: &str =
+    "SELECT recovery_fork_guid FROM sys.database_recovery_status WHERE database_id = DB_ID()";
+
+const TABLE_NAMES: &str = "\
+SELECT s.name, t.name FROM sys.tables AS t \
+JOIN sys.schemas AS s ON s.schema_id = t.schema_id WHERE t.is_ms_shipped = 0";
+
+pub async fn database(pool: &Pool) -> Result<Database> {
+    let mut row = pool.lookup_one(Statement::new(DATABASE, [])).await?;
+    Ok(Database {
+        name: row.get()?,
+        cdc_enabled: row.get()?,
+        snapshot_allowed: row.maybe::<i32>()? == Some(1),
+        read_only: row.maybe::<String>()?.is_some_and(|state| state == "READ_ONLY"),
+        utc_offset_minutes: row.get()?,
+        fork: fork(pool).await?,
+    })
+}
+
+async fn fork(pool: &Pool) -> Result<Option<String>> {
+    let row = match pool.lookup(Statement::new(FORK, [])).await {
+        Ok(mut rows) => rows.pop(),
+        // Not every hosted service offers the view.
+        Err(error) if matches!(error.kind, Permanent | Stale) => None,
+        Err(error) => return Err(error),
+    };
+    let guid = row.map(|mut row| row.maybe::<uuid::Uuid>()).transpose()?;
+    Ok(guid.flatten().map(|guid| guid.to_string()))
+}
+
+pub async fn heads(pool: &Pool, feeds: &[Feed]) -> Result<Heads> {
+    let mut heads = Heads::default();
+    if feeds.is_empty() {
+        return Ok(heads);
+    }
+    let function = |feed: &Feed| match feed {
+        Feed::Cdc => "sys.fn_cdc_get_max_lsn()",
+        Feed::Tracking => "CHANGE_TRACKING_CURRENT_VERSION()",
+    };
+    let functions: Vec<_> = feeds.iter().map(function).collect();
+    let text = format!("SELECT {}", functions.join(", "));
+    let mut row = pool.lookup_one(Statement::new(text, [])).await?;
+    for feed in feeds {
+        match feed {
+            Feed::Cdc => heads.lsn = row.maybe()?.filter(|lsn| *lsn != Lsn::ZERO),
+            Feed::Tracking => heads.version = row.maybe()?,
+        }
+    }
+    Ok(heads)
+}
+
+pub async fn table_names(pool: &Pool) -> Result<Vec<TableName>> {
+    let rows = pool.lookup(Statement::new(TABLE_NAMES, [])).await?;
+    rows.into_iter().map(|mut row| table_name(&mut row)).collect()
+}
+
+pub async fn captured_tables(
+    pool: &Pool,
+    feed: Feed,
+    object_id: Option<i32>,
+) -> Result<Vec<TableFacts>> {
+    let (columns, join, order) = match feed {
+        Feed::Cdc => (
+            "c.capture_instance, c.create_date, c.start_lsn, c.supports_net_changes",
+            "cdc.change_tables AS c ON c.source_object_id = t.object_id",
+            "t.object_id, c.create_date, c.start_lsn",
+        ),
+        Feed::Tracking => (
+            "c.begin_version, CHANGE_TRACKING_MIN_VALID_VERSION(t.object_id)",
+            "sys.change_tracking_tables AS c ON c.object_id = t.object_id",
+            "t.object_id",
+        ),
+    };
+    let filter = object_id.map_or("", |_| " WHERE t.object_id = @P1");
+    let text = format!(
+        "SELECT s.name, t.name, t.object_id, t.modify_date, {columns} FROM sys.tables AS t \
+         JOIN sys.schemas AS s ON s.schema_id = t.schema_id JOIN {join}{filter} ORDER BY {order}"
+    );
+
+    let mut tables: Vec<TableFacts> = Vec::new();
+    for mut row in pool.lookup(Statement::new(text, object_id.map(Param::Int))).await? {
+        let table = TableFacts {
+            name: table_name(&mut row)?,
+            object_id: row.get()?,
+            modified: row.get::<ServerTime>()?.text(),
+            captures: vec![match feed {
+                Feed::Cdc => instance(row)?,
+                Feed::Tracking => tracking(row)?,
+            }],
+        };
+        match tables.last_mut() {
+            Some(last) if last.object_id == table.object_id => last.captures.extend(table.captures),
+            _ => tables.push(table),
+        }
+    }
+    Ok(tables)
+}
+
+fn table_name(row: &mut Cells) -> Result<TableName> {
+    Ok(TableName::new(row.get::<String>()?, row.get::<String>()?))
+}
+
+fn instance(mut row: Cells) -> Result<Capture> {
+    let id = CaptureId::Instance {
+        name: row.get()?,
+        created: row.maybe::<ServerTime>()?.map(|at| at.text()).unwrap_or_default(),
+    };
+    // A zero start would pass every retention check.
+    let start = row.maybe::<Lsn>()?.filter(|lsn| *lsn != Lsn::ZERO);
+    Ok(Capture {
+        id,
+        floor: start.map(|lsn| Point::Lsn(lsn.previous())),
+        supports_net: row.maybe()?.unwrap_or(false),
+    })
+}
+
+fn tracking(mut row: Cells) -> Result<Capture> {
+    let begin_version = row.maybe()?.unwrap_or(0);
+    Ok(Capture {
+        id: CaptureId::Tracking { begin_version },
+        floor: row.maybe()?.map(Point::Version),
+        supports_net: false,
+    })
+}

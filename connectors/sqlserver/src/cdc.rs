@@ -1,0 +1,256 @@
+//! Reads an LSN range of a capture instance.
+//!
+//! Invariant: a read covers exactly the commits after `span.after` up to `span.to`, in a total
+//! order that the server evaluates, so that it can resume after any row. Net changes come from
+//! `cdc.fn_cdc_get_net_changes_*`. All changes come from the change table, since only it has
+//! `__$command_id`, without which a key's insert can sort before its delete (KB3030352).
+
+use rowtide_core::{
+    CaptureId, ChangeQuery, ChangeRow, Cursor, Error, Lsn, Mode, Point, RangeRead, Result, RowKind,
+    Span, TableSchema, Value, Watch, quote,
+};
+
+use crate::batches::OrderedRead;
+use crate::decode::{Cells, ServerTime};
+use crate::keys::{self, Bound, unusable_cursor};
+use crate::pool::Pool;
+use crate::statement::{Param, Statement};
+use crate::types::{Origin, is_legacy_lob, select_list};
+
+const COMMIT: &str = "c.[__$start_lsn]";
+const OPERATION: &str = "c.[__$operation]";
+const COMMAND: &str = "c.[__$command_id]";
+const SEQUENCE: &str = "c.[__$seqval]";
+const COMMIT_TIME_JOIN: &str =
+    "LEFT JOIN cdc.lsn_time_mapping AS m ON m.start_lsn = c.[__$start_lsn]";
+/// Stands for a NULL command id, which sorts first.
+const NO_COMMAND: i32 = i32::MIN;
+
+fn cdc_object(prefix: &str, capture: &CaptureId, suffix: &str) -> String {
+    let instance = capture.instance_name().unwrap_or_default();
+    format!("cdc.{}", quote(&format!("{prefix}{instance}{suffix}")))
+}
+
+/// `FROM` and `WHERE` for the change rows of a span, as `c`.
+pub fn changes_in(statement: &mut Statement, span: &Watch, join: &str) -> String {
+    let (after, to) = (statement.bind_point(span.after), statement.bind_point(span.to));
+    let table = cdc_object("", &span.capture, "_CT");
+    format!("FROM {table} AS c {join}WHERE {COMMIT} > {after} AND {COMMIT} <= {to}")
+}
+
+/// Counts change rows, since they decide what the net function costs.
+pub async fn bound(pool: &Pool, watch: &Watch, changes_max: u32) -> Result<Span> {
+    let mut statement = Statement::default();
+    let top = statement.bind(Param::Long(changes_max.into()));
+    let changes = changes_in(&mut statement, watch, "");
+    statement.text = format!(
+        "SELECT COUNT_BIG(*), MAX(x.lsn) FROM \
+         (SELECT TOP ({top}) {COMMIT} AS lsn {changes} ORDER BY {COMMIT}) AS x"
+    );
+    let mut row = pool.lookup_one(statement).await?;
+    let (count, newest) = (row.get::<i64>()?, row.maybe::<Lsn>()?);
+    let full = newest.filter(|_| count >= changes_max.into());
+    Ok(Span {
+        to: full.map_or(watch.to, Point::Lsn),
+        empty: count == 0,
+    })
+}
+
+pub struct CdcRead(pub RangeRead);
+
+pub struct Place {
+    commit: Lsn,
+    command: i32,
+    operation: i32,
+}
+
+impl CdcRead {
+    fn net_statement(&self, mode: Mode) -> Result<Statement> {
+        let RangeRead { table, span, resume, .. } = &self.0;
+        let option = match mode {
+            Mode::NetWithMask => "all with mask",
+            Mode::NetWithMerge => "all with merge",
+            _ => "all",
+        };
+        let mut statement = Statement::default();
+        let (from, to) = (statement.bind_point(span.after.next()), statement.bind_point(span.to));
+        let filter = match resume.as_deref() {
+            None => String::new(),
+            Some([commit, key @ .., operation]) => {
+                let mut bounds = vec![lsn_bound(&mut statement, COMMIT, commit)?];
+                bounds.extend(keys::identity_bounds(&mut statement, table, "c", key)?);
+                bounds.push(int_bound(&mut statement, OPERATION, operation)?);
+                // The function reports a refusal as one row of NULLs, which must not be hidden.
+                format!(" WHERE {COMMIT} IS NULL OR {}", keys::after(&bounds))
+            }
+            Some(_) => return Err(unusable_cursor()),
+        };
+        statement.text = format!(
+            "SELECT {} FROM {}({from}, {to}, N'{option}') AS c {COMMIT_TIME_JOIN}{filter} \
+             ORDER BY {COMMIT}, {}, {OPERATION}",
+            self.select_list(""),
+            cdc_object("fn_cdc_get_net_changes_", &span.capture, ""),
+            keys::identity_order(table, "c"),
+        );
+        Ok(statement)
+    }
+
+    fn all_statement(&self, old_images: bool) -> Result<Statement> {
+        let mut statement = Statement::default();
+        let mut rows = changes_in(&mut statement, &self.0.span, &format!("{COMMIT_TIME_JOIN} "));
+        if !old_images {
+            rows += &format!(" AND {OPERATION} <> 3");
+        }
+        match self.0.resume.as_deref() {
+            None => {}
+            Some([commit, command, sequence, operation]) => {
+                let no_command = statement.bind(Param::Int(NO_COMMAND));
+                let command_id = format!("COALESCE({COMMAND}, {no_command})");
+                let bounds = [
+                    lsn_bound(&mut statement, COMMIT, commit)?,
+                    int_bound(&mut statement, &command_id, command)?,
+                    lsn_bound(&mut statement, SEQUENCE, sequence)?,
+                    int_bound(&mut statement, OPERATION, operation)?,
+                ];
+                rows += &format!(" AND {}", keys::after(&bounds));
+            }
+            Some(_) => return Err(unusable_cursor()),
+        }
+        statement.text = format!(
+            "SELECT {} {rows} ORDER BY {COMMIT}, {COMMAND}, {SEQUENCE}, {OPERATION}",
+            self.select_list(&format!("{COMMAND}, {SEQUENCE}, ")),
+        );
+        Ok(statement)
+    }
+
+    fn select_list(&self, order_columns: &str) -> String {
+        let values = select_list(&self.0.table, "c", Origin::ChangeTable);
+        format!("{COMMIT}, {OPERATION}, c.[__$update_mask], m.tran_end_time, {order_columns}{values}")
+    }
+
+    fn is_net(&self) -> bool {
+        matches!(self.0.query, ChangeQuery::Net(_))
+    }
+}
+
+impl OrderedRead for CdcRead {
+    type Place = Place;
+
+    fn table(&self) -> &TableSchema {
+        &self.0.table
+    }
+
+    fn statement(&self) -> Result<Statement> {
+        match self.0.query {
+            ChangeQuery::Net(mode) => self.net_statement(mode),
+            query => self.all_statement(query == ChangeQuery::All { old_images: true }),
+        }
+    }
+
+    fn decode(&self, mut cells: Cells) -> Result<Option<(ChangeRow, Place)>> {
+        let table = self.table();
+        let commit = cells.maybe::<Lsn>()?.ok_or_else(|| {
+            Error::stale(
+                "the net changes function refused the range. The login probably lacks permission: \
+                 it needs SELECT on the table and the capture instance's gating role",
+            )
+        })?;
+        let operation = cells.get()?;
+        let kind = match operation {
+            1 => RowKind::Delete,
+            2 => RowKind::Insert,
+            3 => RowKind::Before,
+            4 | 5 => RowKind::Upsert,
+            _ => return Err(Error::permanent(format!("unknown CDC operation {operation}"))),
+        };
+        let mask = cells.maybe::<Vec<u8>>()?;
+        let time = cells.maybe::<ServerTime>()?;
+        let (command, change_lsn) = match self.is_net() {
+            true => (None, None),
+            false => (cells.maybe()?, Some(cells.get()?)),
+        };
+        let mut values = cells.row(table)?;
+
+        let is_update = matches!(kind, RowKind::Before | RowKind::Upsert);
+        let changed = mask.filter(|_| is_update).map(|mask| changed_columns(table, &mask));
+        if matches!(kind, RowKind::Before | RowKind::Delete) {
+            mark_withheld(table, &mut values, changed.as_deref());
+        }
+        let row = ChangeRow {
+            kind,
+            commit: Some(Point::Lsn(commit)),
+            commit_ms: time.map(|time| time.unix_ms(self.0.utc_offset_minutes)),
+            change_lsn,
+            changed,
+            values,
+        };
+        let place = Place {
+            commit,
+            command: command.unwrap_or(NO_COMMAND),
+            operation,
+        };
+        Ok(Some((row, place)))
+    }
+
+    fn cursor(&self, row: &ChangeRow, place: &Place) -> Cursor {
+        let mut cursor = vec![place.commit.to_string()];
+        cursor.extend(match row.change_lsn {
+            Some(sequence) => vec![place.command.to_string(), sequence.to_string()],
+            None => keys::identity_cursor(self.table(), &row.values),
+        });
+        cursor.push(place.operation.to_string());
+        cursor
+    }
+}
+
+fn lsn_bound(statement: &mut Statement, column: &str, text: &str) -> Result<Bound> {
+    let lsn = text.parse().map_err(|_| unusable_cursor())?;
+    Ok(Bound {
+        column: column.into(),
+        value: statement.bind_point(Point::Lsn(lsn)),
+    })
+}
+
+fn int_bound(statement: &mut Statement, column: &str, text: &str) -> Result<Bound> {
+    let number = text.parse().map_err(|_| unusable_cursor())?;
+    Ok(Bound {
+        column: column.into(),
+        value: statement.bind(Param::Int(number)),
+    })
+}
+
+fn changed_columns(table: &TableSchema, mask: &[u8]) -> Vec<usize> {
+    let is_set = |&i: &usize| table.columns[i].mask_ordinal.is_some_and(|n| is_bit_set(mask, n));
+    (0..table.columns.len()).filter(is_set).collect()
+}
+
+/// Ordinals count from 1, and from the mask's last byte.
+fn is_bit_set(mask: &[u8], ordinal: u32) -> bool {
+    let bit = ordinal.saturating_sub(1) as usize;
+    mask.iter().rev().nth(bit / 8).is_some_and(|byte| byte >> (bit % 8) & 1 == 1)
+}
+
+/// CDC writes NULL for the old value of text, ntext and image columns, and in an update for that
+/// of any large object that did not change.
+fn mark_withheld(table: &TableSchema, values: &mut [Value], changed: Option<&[usize]>) {
+    for (i, (column, value)) in table.columns.iter().zip(values).enumerate() {
+        if column.sql.max_bytes.is_none()
+            && *value == Value::Null
+            && (is_legacy_lob(&column.sql.base) || changed.is_some_and(|set| !set.contains(&i)))
+        {
+            *value = Value::Unavailable;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn mask_bits_count_from_the_last_byte() {
+        let set = |mask: &[u8]| (1..=20).filter(|n| is_bit_set(mask, *n)).collect::<Vec<_>>();
+        assert_eq!(set(&[0x02]), [2]);
+        assert_eq!(set(&[0x01, 0x80]), [8, 9]);
+    }
+}

@@ -1,0 +1,118 @@
+//! State kept in a SQL Server table.
+//!
+//! Invariant: each entry is replaced whole, by one statement. The table shares no transaction with
+//! Kafka, so delivery is at least once.
+
+use async_trait::async_trait;
+use rowtide_core::{Entries, Error, Reading, Result, StateKey, StateStore, TableName};
+
+use crate::ConnectOptions;
+use crate::pool::Pool;
+use crate::statement::{Param, Statement};
+
+/// A binary collation keeps apart tables whose names differ only in case.
+const DEFINITION: &str = "\
+connector varchar(64) COLLATE Latin1_General_BIN2 NOT NULL, \
+entry nvarchar(400) COLLATE Latin1_General_BIN2 NOT NULL, \
+state nvarchar(max) NOT NULL, updated_at datetime2(3) NOT NULL, PRIMARY KEY (connector, entry)";
+const OWN_ROWS: &str = "connector = CAST(@P1 AS varchar(64))";
+
+pub struct ControlTable {
+    pool: Pool,
+    table: TableName,
+    connector: String,
+}
+
+impl ControlTable {
+    pub fn new(options: ConnectOptions, table: TableName, connector: String) -> Self {
+        // One connection for checkpoints and one for requests.
+        let pool = Pool::new(ConnectOptions {
+            connections: 2,
+            ..options
+        });
+        Self {
+            pool,
+            table,
+            connector,
+        }
+    }
+
+    async fn exists(&self) -> Result<bool> {
+        let name = Param::Text(self.table.quoted());
+        let mut row = self.pool.lookup_one(Statement::new("SELECT OBJECT_ID(@P1)", [name])).await?;
+        Ok(row.maybe::<i32>()?.is_some())
+    }
+
+    async fn read(&self, checkpoints: bool) -> Result<Entries> {
+        let text = format!(
+            "SELECT entry, state FROM {} WHERE {OWN_ROWS} AND entry {}LIKE N'checkpoint:%'",
+            self.table.quoted(),
+            if checkpoints { "" } else { "NOT " },
+        );
+        let statement = Statement::new(text, [Param::Text(self.connector.clone())]);
+        let rows = match self.pool.lookup(statement).await {
+            Err(error) if self.exists().await? => return Err(self.explain(error)),
+            result => result.unwrap_or_default(),
+        };
+        let mut entries = Entries::new();
+        for mut row in rows {
+            if let Some(key) = StateKey::parse(&row.get::<String>()?) {
+                entries.insert(key, row.get::<String>()?.into_bytes());
+            }
+        }
+        Ok(entries)
+    }
+
+    fn explain(&self, error: Error) -> Error {
+        error.context(format_args!("control table {}", self.table))
+    }
+}
+
+#[async_trait]
+impl StateStore for ControlTable {
+    async fn create(&self) -> Result<()> {
+        if self.exists().await? {
+            return Ok(());
+        }
+        let create = format!("CREATE TABLE {} ({DEFINITION})", self.table.quoted());
+        match self.pool.lookup(Statement::new(&create, [])).await {
+            Err(error) if !self.exists().await? => Err(Error::new(
+                error.kind,
+                format!(
+                    "cannot create the control table ({error}). Run `{create}`, and grant the \
+                     login SELECT, INSERT and UPDATE on it"
+                ),
+            )),
+            _ => Ok(()),
+        }
+    }
+
+    async fn checkpoints(&self, _: Reading) -> Result<Entries> {
+        self.read(true).await
+    }
+
+    async fn save(&self, checkpoints: Entries) -> Result<()> {
+        for (key, value) in checkpoints {
+            self.post(key, value).await?;
+        }
+        Ok(())
+    }
+
+    async fn messages(&self) -> Result<Entries> {
+        self.read(false).await
+    }
+
+    async fn post(&self, key: StateKey, value: Vec<u8>) -> Result<()> {
+        let table = self.table.quoted();
+        let text = format!(
+            "UPDATE {table} SET state = @P3, updated_at = SYSUTCDATETIME() \
+             WHERE {OWN_ROWS} AND entry = @P2; \
+             IF @@ROWCOUNT = 0 INSERT INTO {table} (connector, entry, state, updated_at) \
+             VALUES (@P1, @P2, @P3, SYSUTCDATETIME())"
+        );
+        let state = String::from_utf8_lossy(&value).into_owned();
+        let params = [self.connector.clone(), key.to_string(), state].map(Param::Text);
+        let written = self.pool.lookup(Statement::new(text, params)).await;
+        written.map(drop).map_err(|error| self.explain(error))
+    }
+}

@@ -1,0 +1,188 @@
+//! The driver's rows, turned into values. No other module knows how tiberius represents data.
+//!
+//! Invariant: a cell becomes exactly the value that the server sent, or an error. A type other
+//! than the expected one means that the table was altered since it was described.
+
+use rowtide_core::{
+    Column, ColumnType, Error, Lsn, Result, TICKS_PER_DAY, TICKS_PER_SECOND, TableSchema, Value,
+};
+use tiberius::time::{DateTime2, Time};
+use tiberius::{ColumnData, Row};
+
+use crate::keys::escape_key_text;
+
+const DAYS_FROM_YEAR_1_TO_1970: i32 = 719_162;
+const DAYS_FROM_1900_TO_1970: i64 = 25_567;
+const TICKS_PER_MS: i64 = TICKS_PER_SECOND / 1000;
+
+/// One row, consumed from left to right.
+pub struct Cells(std::vec::IntoIter<ColumnData<'static>>);
+
+impl Cells {
+    pub fn new(row: Row) -> Self {
+        Self(row.into_iter())
+    }
+
+    /// The next cell, which is not NULL.
+    pub fn get<T: FromValue>(&mut self) -> Result<T> {
+        self.maybe()?
+            .ok_or_else(|| Error::stale("SQL Server returned NULL where a value was due"))
+    }
+
+    pub fn maybe<T: FromValue>(&mut self) -> Result<Option<T>> {
+        match self.next(None)? {
+            Value::Null => Ok(None),
+            value => T::from_value(value)
+                .map(Some)
+                .ok_or_else(|| Error::stale("SQL Server returned a value of an unexpected type")),
+        }
+    }
+
+    /// The cells of `types::select_list`.
+    pub fn row(&mut self, table: &TableSchema) -> Result<Vec<Value>> {
+        let mut values = Vec::with_capacity(table.columns.len());
+        for column in &table.columns {
+            values.push(self.column(column)?);
+        }
+        Ok(values)
+    }
+
+    /// The cells of `types::select_column`.
+    pub fn column(&mut self, column: &Column) -> Result<Value> {
+        use {ColumnType as Type, Value as V};
+        let decimal_scale = match column.kind {
+            Type::Decimal { scale, .. } => Some(scale),
+            _ => None,
+        };
+        match (column.kind, self.next(decimal_scale)?) {
+            (Type::Spatial, wkb) => Ok(match (wkb, self.maybe()?) {
+                (V::Bytes(wkb), Some(srid)) => V::Spatial {
+                    wkb: wkb.into(),
+                    srid,
+                },
+                (V::Null, None) => V::Null,
+                _ => return Err(retyped(column)),
+            }),
+            (Type::Text, V::Bytes(utf16)) => Ok(V::Text(escape_key_text(&utf16))),
+            (_, value @ V::Null)
+            | (Type::Bool, value @ V::Bool(_))
+            | (Type::Int, value @ V::Int(_))
+            | (Type::Long, value @ V::Long(_))
+            | (Type::Float, value @ V::Float(_))
+            | (Type::Double, value @ V::Double(_))
+            | (Type::Decimal { .. }, value @ V::Decimal(_))
+            | (Type::Text, value @ V::Text(_))
+            | (Type::Uuid, value @ V::Uuid(_))
+            | (Type::Bytes, value @ V::Bytes(_))
+            | (Type::Date, value @ V::Date(_))
+            | (Type::Time { .. }, value @ V::Time(_))
+            | (Type::Timestamp { .. }, value @ V::Timestamp(_))
+            | (Type::TimestampOffset { .. }, value @ V::TimestampOffset { .. }) => Ok(value),
+            _ => Err(retyped(column)),
+        }
+    }
+
+    fn next(&mut self, decimal_scale: Option<u8>) -> Result<Value> {
+        use ColumnData as Data;
+        let cell = self.0.next().ok_or_else(|| Error::stale("SQL Server returned too few columns"))?;
+        let value = match cell {
+            Data::Bit(cell) => cell.map(Value::Bool),
+            Data::U8(cell) => cell.map(|n| Value::Int(n.into())),
+            Data::I16(cell) => cell.map(|n| Value::Int(n.into())),
+            Data::I32(cell) => cell.map(Value::Int),
+            Data::I64(cell) => cell.map(Value::Long),
+            Data::F32(cell) => cell.map(Value::Float),
+            Data::F64(cell) => cell.map(Value::Double),
+            Data::Numeric(Some(n)) if Some(n.scale()) != decimal_scale => {
+                return Err(Error::stale("a decimal column changed its scale"));
+            }
+            Data::Numeric(cell) => cell.map(|n| Value::Decimal(n.value())),
+            Data::String(cell) => cell.map(|text| Value::Text(text.into_owned())),
+            Data::Xml(cell) => cell.map(|xml| Value::Text(xml.into_owned().into_string())),
+            Data::Guid(cell) => cell.map(Value::Uuid),
+            Data::Binary(cell) => cell.map(|bytes| Value::Bytes(bytes.into_owned())),
+            Data::Date(cell) => cell.map(|date| Value::Date(days_since_1970(date.days()))),
+            Data::Time(cell) => cell.map(|time| Value::Time(time_ticks(time))),
+            Data::DateTime2(cell) => cell.map(|at| Value::Timestamp(datetime2_ticks(at))),
+            // The date and time on the wire are already UTC.
+            Data::DateTimeOffset(cell) => cell.map(|at| Value::TimestampOffset {
+                utc_ticks: datetime2_ticks(at.datetime2()),
+                offset_minutes: at.offset(),
+            }),
+            // Three-hundredths of a second, which the server shows as .000, .003 and .007.
+            Data::DateTime(cell) => cell.map(|at| {
+                let ms = (i64::from(at.seconds_fragments()) * 10 + 1) / 3;
+                since_1900(at.days().into(), ms * TICKS_PER_MS)
+            }),
+            Data::SmallDateTime(cell) => cell.map(|at| {
+                let minutes = i64::from(at.seconds_fragments());
+                since_1900(at.days().into(), minutes * 60 * TICKS_PER_SECOND)
+            }),
+        };
+        Ok(value.unwrap_or(Value::Null))
+    }
+}
+
+fn retyped(column: &Column) -> Error {
+    let Column { name, sql, .. } = column;
+    Error::stale(format!("column {name} no longer arrives as {}", sql.declared))
+}
+
+fn days_since_1970(days_since_year_1: u32) -> i32 {
+    days_since_year_1.cast_signed() - DAYS_FROM_YEAR_1_TO_1970
+}
+
+fn time_ticks(time: Time) -> i64 {
+    time.increments().cast_signed() * 10_i64.pow(7_u32.saturating_sub(time.scale().into()))
+}
+
+fn datetime2_ticks(at: DateTime2) -> i64 {
+    i64::from(days_since_1970(at.date().days())) * TICKS_PER_DAY + time_ticks(at.time())
+}
+
+fn since_1900(days: i64, ticks: i64) -> Value {
+    Value::Timestamp((days - DAYS_FROM_1900_TO_1970) * TICKS_PER_DAY + ticks)
+}
+
+/// A `datetime` on the server's clock.
+pub struct ServerTime(i64);
+
+impl ServerTime {
+    /// ISO 8601, which `CAST` reads back exactly under every language setting.
+    pub fn text(&self) -> String {
+        Value::Timestamp(self.0).text(ColumnType::Timestamp { scale: 3 })
+    }
+
+    pub fn unix_ms(&self, utc_offset_minutes: i32) -> i64 {
+        self.0.div_euclid(TICKS_PER_MS) - i64::from(utc_offset_minutes) * 60_000
+    }
+}
+
+pub trait FromValue: Sized {
+    fn from_value(value: Value) -> Option<Self>;
+}
+
+macro_rules! from_value {
+    ($($target:ty: $pattern:pat => $converted:expr,)*) => {$(
+        impl FromValue for $target {
+            fn from_value(value: Value) -> Option<Self> {
+                match value {
+                    $pattern => $converted,
+                    _ => None,
+                }
+            }
+        }
+    )*};
+}
+
+from_value! {
+    bool: Value::Bool(value) => Some(value),
+    u8: Value::Int(value) => value.try_into().ok(),
+    i32: Value::Int(value) => Some(value),
+    i64: Value::Long(value) => Some(value),
+    String: Value::Text(value) => Some(value),
+    uuid::Uuid: Value::Uuid(value) => Some(value),
+    Vec<u8>: Value::Bytes(value) => Some(value),
+    Lsn: Value::Bytes(value) => value.try_into().ok().map(Lsn),
+    ServerTime: Value::Timestamp(value) => Some(ServerTime(value)),
+}

@@ -1,0 +1,210 @@
+//! Which columns a capture delivers, and how its rows are identified.
+
+use std::collections::HashMap;
+
+use rowtide_core::{
+    CaptureId, Column, ColumnType, Description, Error, Lsn, Result, TableFacts, TableSchema,
+};
+
+use crate::decode::Cells;
+use crate::pool::Pool;
+use crate::statement::{Param, Statement};
+use crate::types;
+
+/// Type ids from 256 up are aliases or user assemblies; an alias is read as its system type.
+const COLUMNS: &str = "\
+SELECT c.name, c.column_id, \
+CASE WHEN c.user_type_id < 256 THEN TYPE_NAME(c.user_type_id) ELSE TYPE_NAME(c.system_type_id) END, \
+CAST(c.max_length AS int), CAST(c.[precision] AS int), CAST(c.scale AS int), c.collation_name, \
+c.is_nullable, c.is_computed, c.is_column_set, c.is_masked, c.encryption_type, \
+CAST(k.key_ordinal AS int), CAST(DATABASEPROPERTYEX(DB_NAME(), N'Collation') AS nvarchar(128)) \
+FROM sys.columns AS c \
+LEFT JOIN sys.indexes AS i ON i.object_id = c.object_id AND i.is_primary_key = 1 \
+LEFT JOIN sys.index_columns AS k \
+ON k.object_id = c.object_id AND k.index_id = i.index_id AND k.column_id = c.column_id \
+WHERE c.object_id = @P1 ORDER BY c.column_id";
+
+const CAPTURED_COLUMNS: &str = "\
+SELECT cc.column_id, cc.column_name, cc.column_ordinal, CAST(ic.index_ordinal AS int) \
+FROM cdc.captured_columns AS cc \
+LEFT JOIN cdc.index_columns AS ic ON ic.object_id = cc.object_id AND ic.column_id = cc.column_id \
+WHERE cc.object_id = @P1 ORDER BY cc.column_ordinal";
+
+const INSTANCE: &str = "\
+SELECT object_id, role_name, start_lsn, sys.fn_cdc_get_max_lsn(), \
+sys.fn_cdc_get_min_lsn(capture_instance) FROM cdc.change_tables WHERE capture_instance = @P1";
+
+struct CatalogColumn {
+    id: i32,
+    column: Column,
+    /// Computed columns and column sets, which hold nothing of their own.
+    derived: bool,
+    masked: bool,
+    /// Single-byte text in a collation other than the database's.
+    foreign_code_page: bool,
+    key_ordinal: Option<i32>,
+}
+
+struct CapturedColumn {
+    id: Option<i32>,
+    name: String,
+    ordinal: i32,
+    key_ordinal: Option<i32>,
+}
+
+pub async fn describe(pool: &Pool, table: &TableFacts, capture: &CaptureId) -> Result<Description> {
+    let mut columns = columns(pool, table.object_id).await?;
+    let mut omitted = Vec::new();
+    if let Some(instance) = capture.instance_name() {
+        omitted = keep_captured(pool, instance, &mut columns).await?;
+    }
+    // Change Tracking reads the table itself, so there a computed column can serve as the key.
+    for derived in columns.extract_if(.., |c| c.derived && c.key_ordinal.is_none()) {
+        omitted.push((derived.column.name, "is computed, so it is left out".into()));
+    }
+
+    let mut doubts = Vec::new();
+    for CatalogColumn { column, masked, foreign_code_page, .. } in &columns {
+        if *masked {
+            let doubt = "has a data mask: unless the login has UNMASK, masked values are published";
+            doubts.push((column.name.clone(), doubt.into()));
+        }
+        if *foreign_code_page && capture.instance_name().is_some() {
+            let doubt = "has a collation other than the database's, so CDC may damage its \
+                         non-ASCII text. Make it nvarchar, or use Change Tracking";
+            doubts.push((column.name.clone(), doubt.into()));
+        }
+    }
+
+    let mut identity: Vec<_> = (0..columns.len()).collect();
+    identity.retain(|&i| columns[i].key_ordinal.is_some());
+    identity.sort_by_key(|&i| columns[i].key_ordinal);
+    let schema = TableSchema {
+        name: table.name.clone(),
+        columns: columns.into_iter().map(|c| c.column).collect(),
+        key: identity.clone(),
+        identity,
+    };
+    Ok(Description {
+        schema,
+        omitted,
+        doubts,
+    })
+}
+
+/// Narrows `columns` to those that the instance captures, keyed by the instance's index, and
+/// returns the ones that are lost with the reason.
+async fn keep_captured(
+    pool: &Pool,
+    instance: &str,
+    columns: &mut Vec<CatalogColumn>,
+) -> Result<Vec<(String, String)>> {
+    let change_table = change_table_id(pool, instance).await?;
+    let rows = pool.lookup(Statement::new(CAPTURED_COLUMNS, [Param::Int(change_table)])).await?;
+    let captured = rows.into_iter().map(captured_column).collect::<Result<Vec<_>>>()?;
+    let stored_as: HashMap<_, _> = self::columns(pool, change_table)
+        .await?
+        .into_iter()
+        .map(|c| (c.column.name, c.column.sql.declared))
+        .collect();
+
+    // By id, because a column that is dropped and added again keeps its name but is not captured.
+    let find = |id| captured.iter().find(|c| c.id == Some(id));
+    let has_index = captured.iter().any(|c| c.key_ordinal.is_some());
+    let key_is_captured = columns.iter().all(|c| c.key_ordinal.is_none() || find(c.id).is_some());
+    let mut omitted = Vec::new();
+    for dropped in captured.iter().filter(|c| !columns.iter().any(|s| Some(s.id) == c.id)) {
+        omitted.push((dropped.name.clone(), "was dropped, so events no longer carry it".into()));
+    }
+    for lost in columns.extract_if(.., |c| find(c.id).is_none() && !c.derived) {
+        let reason = format!(
+            "is not captured by instance {instance}. To publish it, add a second capture instance"
+        );
+        omitted.push((lost.column.name, reason));
+    }
+
+    for source in columns.iter_mut() {
+        let capture = find(source.id);
+        source.key_ordinal = match has_index {
+            true => capture.and_then(|c| c.key_ordinal),
+            false => source.key_ordinal.filter(|_| key_is_captured),
+        };
+        let column = &mut source.column;
+        if source.derived && source.key_ordinal.is_some() {
+            return Err(Error::permanent(format!(
+                "key column {} is computed, and CDC records computed columns as NULL. Use \
+                 mode = \"change-tracking\" (Change Tracking) for this table",
+                column.name
+            )));
+        }
+        column.mask_ordinal = capture.map(|c| c.ordinal.unsigned_abs());
+        column.retyping = stored_as.get(&column.name) != Some(&column.sql.declared);
+    }
+    Ok(omitted)
+}
+
+async fn change_table_id(pool: &Pool, instance: &str) -> Result<i32> {
+    let mut rows = pool.lookup(Statement::new(INSTANCE, [Param::Text(instance.into())])).await?;
+    let gone = || Error::stale(format!("capture instance {instance} is gone"));
+    let mut row = rows.pop().ok_or_else(gone)?;
+    let (id, role) = (row.get()?, row.maybe::<String>()?);
+    let (start, max, min) = (row.maybe::<Lsn>()?, row.maybe::<Lsn>()?, row.maybe::<Lsn>()?);
+    // Until capture reaches a new instance, its minimum may be zero for everyone.
+    if start > Some(Lsn::ZERO) && start < max && min == Some(Lsn::ZERO) {
+        let role = role.map(|role| format!(", and add it to the gating role {role}"));
+        return Err(Error::permanent(format!(
+            "SQL Server gives a zero minimum LSN for capture instance {instance}, so the login \
+             probably lacks permission. Grant it SELECT on the table{}",
+            role.unwrap_or_default()
+        )));
+    }
+    Ok(id)
+}
+
+async fn columns(pool: &Pool, object_id: i32) -> Result<Vec<CatalogColumn>> {
+    let rows = pool.lookup(Statement::new(COLUMNS, [Param::Int(object_id)])).await?;
+    if rows.is_empty() {
+        return Err(Error::stale("the login sees no columns: it needs SELECT on the table"));
+    }
+    rows.into_iter().map(catalog_column).collect()
+}
+
+fn catalog_column(mut row: Cells) -> Result<CatalogColumn> {
+    let (name, id) = (row.get()?, row.get()?);
+    let base = row.maybe::<String>()?.unwrap_or_else(|| "a user-defined type".into());
+    let (mut kind, mut sql) =
+        types::resolve(&base, row.get()?, row.get()?, row.get()?, row.maybe()?);
+    let mut flag = || row.maybe().map(|flag| flag == Some(true));
+    let (nullable, computed, column_set, masked) = (flag()?, flag()?, flag()?, flag()?);
+    if row.maybe::<i32>()?.is_some() {
+        kind = ColumnType::Unsupported;
+        sql.declared.insert_str(0, "encrypted ");
+    }
+    let key_ordinal = row.maybe()?.filter(|ordinal| *ordinal > 0);
+    let database_collation = row.maybe::<String>()?;
+    Ok(CatalogColumn {
+        id,
+        derived: computed || column_set,
+        masked,
+        foreign_code_page: matches!(base.as_str(), "char" | "varchar" | "text")
+            && sql.collation != database_collation,
+        key_ordinal,
+        column: Column {
+            name,
+            kind,
+            sql,
+            nullable,
+            mask_ordinal: None,
+            retyping: false,
+        },
+    })
+}
+
+fn captured_column(mut row: Cells) -> Result<CapturedColumn> {
+    Ok(CapturedColumn {
+        id: row.maybe()?,
+        name: row.get()?,
+        ordinal: row.get()?,
+        key_ordinal: row.maybe()?,
+    })
+}

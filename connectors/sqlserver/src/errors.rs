@@ -1,0 +1,58 @@
+//! Sorts the driver's errors by what can be done about them.
+
+use rowtide_core::{Error, ErrorKind};
+use tiberius::error::{Error as DriverError, TokenError};
+
+/// From this class up, the server ends the connection.
+const FATAL_CLASS: u8 = 20;
+
+pub fn classify(error: DriverError) -> Error {
+    match error {
+        DriverError::Server(error) => classify_server_error(&error),
+        DriverError::Io { message, .. } => {
+            Error::transient(format!("the connection to SQL Server failed: {message}"))
+        }
+        // A response that was cut short looks like a protocol error.
+        DriverError::Protocol(_) | DriverError::Tls(_) => {
+            Error::transient(format!("the connection to SQL Server failed: {error}"))
+        }
+        error => Error::permanent(format!("SQL Server's answer cannot be used: {error}")),
+    }
+}
+
+fn classify_server_error(error: &TokenError) -> Error {
+    use ErrorKind::{Permanent, Stale, Transient, Unreachable};
+    let (kind, fix) = match error.code() {
+        207 if error.message().contains("__$command_id") => (
+            Permanent,
+            "Install SQL Server 2016 SP1 or later, which records the order of changes",
+        ),
+        // Unknown column, object or procedure; capture or snapshot isolation switched off.
+        207 | 208 | 2812 | 3952 | 22105 | 22901 | 22985 => (Stale, ""),
+        313 => (
+            Stale,
+            "The range is outside what CDC holds, or the login is not in the capture instance's \
+             gating role",
+        ),
+        229 | 230 | 262 | 297 | 300 | 916 | 22904 | 22981 => (
+            Permanent,
+            "Grant the login SELECT on the table and on schema cdc (for Change Tracking, SELECT \
+             and VIEW CHANGE TRACKING on the table)",
+        ),
+        18456 => (Permanent, "Check source.user and source.password"),
+        4060 => (
+            Unreachable,
+            "Check source.database, and that the login has a user in it",
+        ),
+        // Deadlocks, lock timeouts, disturbed scans, lost row versions and scarce resources.
+        601 | 701 | 1204 | 1205 | 1222 | 3958 | 3961 | 8645 | 10928 | 10929 => (Transient, ""),
+        // A database that is recovering, restoring, offline, in single-user mode or failing over.
+        922 | 924 | 927 | 942 | 952 | 976 | 978 | 983 | 6005 | 18401 => (Transient, ""),
+        // Documented as transient on Azure SQL.
+        615 | 926 | 4221 | 40197 | 40501 | 40613 | 49918..=49920 => (Transient, ""),
+        _ if error.class() >= FATAL_CLASS => (Transient, ""),
+        _ => (Permanent, ""),
+    };
+    let message = format!("SQL Server error {}: {} {fix}", error.code(), error.message());
+    Error::new(kind, message.trim_end())
+}

@@ -1,0 +1,101 @@
+//! Reads a table itself, in chunks.
+//!
+//! Invariant: a chunk holds committed rows only (never `NOLOCK`), takes no table lock, and starts
+//! right after the previous one in the server's order of the key.
+
+use std::sync::Arc;
+
+use rowtide_core::{
+    ChangeRow, Cursor, Error, Feed, LoadEnd, Lsn, Point, Result, RowKind, TableSchema,
+};
+
+use crate::batches::OrderedRead;
+use crate::decode::{Cells, ServerTime};
+use crate::pool::Pool;
+use crate::statement::{Param, Statement};
+use crate::types::{Origin, select_list};
+use crate::{catalog, keys};
+
+const ROW_ESTIMATE: &str =
+    "SELECT SUM(p.[rows]) FROM sys.partitions AS p WHERE p.object_id = @P1 AND p.index_id IN (0, 1)";
+
+pub struct Chunk {
+    pub table: Arc<TableSchema>,
+    pub after: Option<Cursor>,
+    pub rows_max: u32,
+}
+
+impl OrderedRead for Chunk {
+    type Place = ();
+
+    fn table(&self) -> &TableSchema {
+        &self.table
+    }
+
+    fn statement(&self) -> Result<Statement> {
+        let table = self.table();
+        let columns = select_list(table, "t", Origin::Table);
+        let rows = format!("{columns} FROM {} AS t", table.name.quoted());
+        if table.identity.is_empty() {
+            return Ok(Statement::new(format!("SELECT {rows}"), []));
+        }
+        let mut statement = Statement::default();
+        let top = statement.bind(Param::Long(self.rows_max.into()));
+        let mut filter = String::new();
+        if let Some(cursor) = &self.after {
+            let bounds = keys::identity_bounds(&mut statement, table, "t", cursor)?;
+            filter = format!(" WHERE {}", keys::after(&bounds));
+        }
+        let order = keys::identity_order(table, "t");
+        statement.text = format!("SELECT TOP ({top}) {rows}{filter} ORDER BY {order}");
+        Ok(statement)
+    }
+
+    fn decode(&self, mut cells: Cells) -> Result<Option<(ChangeRow, ())>> {
+        let row = ChangeRow {
+            kind: RowKind::Load,
+            commit: None,
+            commit_ms: None,
+            change_lsn: None,
+            changed: None,
+            values: cells.row(&self.table)?,
+        };
+        Ok(Some((row, ())))
+    }
+
+    fn cursor(&self, row: &ChangeRow, (): &()) -> Cursor {
+        keys::identity_cursor(&self.table, &row.values)
+    }
+}
+
+pub async fn estimate_rows(pool: &Pool, object_id: i32) -> Result<u64> {
+    let mut row = pool.lookup_one(Statement::new(ROW_ESTIMATE, [Param::Int(object_id)])).await?;
+    Ok(row.maybe::<i64>()?.unwrap_or(0).unsigned_abs())
+}
+
+pub async fn mark_end(pool: &Pool, feed: Feed) -> Result<LoadEnd> {
+    match feed {
+        Feed::Cdc => {
+            let mut row = pool.lookup_one(Statement::new("SELECT GETDATE()", [])).await?;
+            Ok(LoadEnd::Clock(row.get::<ServerTime>()?.text()))
+        }
+        Feed::Tracking => {
+            let version = catalog::heads(pool, &[feed]).await?.of(feed);
+            version.map(LoadEnd::Point).ok_or_else(|| Error::stale("Change Tracking is off"))
+        }
+    }
+}
+
+/// A commit is stamped before it is logged, so one stamped after `clock` follows every commit that
+/// was visible by then. Stamps in the future come from before the clocks went back, and prove
+/// nothing.
+pub async fn first_commit_after(pool: &Pool, after: Lsn, clock: &str) -> Result<Option<Lsn>> {
+    let mut statement = Statement::default();
+    let after = statement.bind_point(Point::Lsn(after));
+    let clock = statement.bind(Param::Text(clock.into()));
+    statement.text = format!(
+        "SELECT MIN(start_lsn) FROM cdc.lsn_time_mapping WHERE start_lsn > {after} \
+         AND tran_end_time > CAST({clock} AS datetime) AND tran_end_time <= GETDATE()"
+    );
+    pool.lookup_one(statement).await?.maybe()
+}

@@ -1,0 +1,115 @@
+//! Reads a version range from Change Tracking.
+//!
+//! Invariant: every key whose last change lies in the range is read, with its current row. A key
+//! that changes again leaves the range and comes with a later one. Whether the row exists decides
+//! between an upsert and a delete, because the recorded operation can contradict it (KB4135113).
+
+use rowtide_core::{
+    ChangeQuery, ChangeRow, Cursor, Point, RangeRead, Result, RowKind, Span, TableSchema, Value,
+    Watch,
+};
+
+use crate::batches::OrderedRead;
+use crate::decode::Cells;
+use crate::keys::{self, Bound, unusable_cursor};
+use crate::statement::{Param, Statement};
+use crate::types::{Origin, select_column, select_list};
+
+const VERSION: &str = "c.SYS_CHANGE_VERSION";
+
+/// `FROM` for the keys changed after `span.after`, as `c`.
+pub fn changes_after(statement: &mut Statement, span: &Watch) -> String {
+    let after = statement.bind_point(span.after);
+    format!("FROM CHANGETABLE(CHANGES {}, {after}) AS c", span.table.quoted())
+}
+
+/// Counts versions, since counting rows would cost as much as reading them.
+pub fn bound(after: i64, head: Point, versions_max: u32) -> Span {
+    Span {
+        to: head.min(Point::Version(after.saturating_add(versions_max.into()))),
+        empty: false,
+    }
+}
+
+pub struct TrackedRead(pub RangeRead);
+
+impl OrderedRead for TrackedRead {
+    /// The row's version.
+    type Place = i64;
+
+    fn table(&self) -> &TableSchema {
+        &self.0.table
+    }
+
+    fn statement(&self) -> Result<Statement> {
+        let RangeRead { table, span, resume, .. } = &self.0;
+        let mut statement = Statement::default();
+        let changes = changes_after(&mut statement, span);
+        let mut filter = format!("{VERSION} <= {}", statement.bind_point(span.to));
+        if let Some(cursor) = resume {
+            let (version, key) = cursor.split_first().ok_or_else(unusable_cursor)?;
+            let version = version.parse().map_err(|_| unusable_cursor())?;
+            let mut bounds = vec![Bound {
+                column: VERSION.into(),
+                value: statement.bind(Param::Long(version)),
+            }];
+            bounds.extend(keys::identity_bounds(&mut statement, table, "c", key)?);
+            filter += &format!(" AND {}", keys::after(&bounds));
+        }
+        let tracked_key = table.identity.iter().map(|&i| select_column(table, i, "c", Origin::Table));
+        let same_key = keys::identity_columns(table, "t")
+            .zip(keys::identity_columns(table, "c"))
+            .map(|(current, tracked)| format!("{current} = {tracked}"));
+        statement.text = format!(
+            "SELECT {VERSION}, c.SYS_CHANGE_OPERATION, {}, {} {changes} \
+             LEFT OUTER JOIN {} AS t ON {} WHERE {filter} ORDER BY {VERSION}, {}",
+            tracked_key.collect::<Vec<_>>().join(", "),
+            select_list(table, "t", Origin::Table),
+            table.name.quoted(),
+            same_key.collect::<Vec<_>>().join(" AND "),
+            keys::identity_order(table, "c"),
+        );
+        Ok(statement)
+    }
+
+    fn decode(&self, mut cells: Cells) -> Result<Option<(ChangeRow, i64)>> {
+        let table = self.table();
+        let (version, operation) = (cells.get()?, cells.get::<String>()?);
+        let tracked_key = table.identity.iter().map(|&i| cells.column(&table.columns[i]));
+        let tracked_key = tracked_key.collect::<Result<Vec<_>>>()?;
+        let mut values = cells.row(table)?;
+        let exists = table.identity.iter().any(|&i| values[i] != Value::Null);
+        let kind = match (exists, operation.as_str()) {
+            (true, "I") => RowKind::Insert,
+            (true, _) => RowKind::Upsert,
+            (false, "D") => {
+                values.fill(Value::Unavailable);
+                for (&i, value) in table.identity.iter().zip(tracked_key) {
+                    values[i] = value;
+                }
+                RowKind::Delete
+            }
+            // Deleted during this read; the delete has a later version.
+            (false, _) => return Ok(None),
+        };
+        let row = ChangeRow {
+            kind,
+            commit: Some(Point::Version(version)),
+            commit_ms: None,
+            change_lsn: None,
+            changed: None,
+            values,
+        };
+        Ok(Some((row, version)))
+    }
+
+    fn cursor(&self, row: &ChangeRow, version: &i64) -> Cursor {
+        let mut cursor = vec![version.to_string()];
+        cursor.extend(keys::identity_cursor(self.table(), &row.values));
+        cursor
+    }
+
+    fn wants_snapshot(&self) -> bool {
+        self.0.query == ChangeQuery::Tracked { snapshot: true }
+    }
+}

@@ -1,0 +1,106 @@
+//! How each SQL Server type is selected, so that it reaches us exactly.
+//!
+//! Invariant: loads and change reads select a column through [`select_list`] alone, so a value is
+//! the same whichever way it came.
+
+use rowtide_core::{Column, ColumnType, SqlType, TableSchema, quote};
+
+const NVARCHAR_UNITS_MAX: u32 = 4000;
+
+/// A column's type, from `sys.columns`.
+pub fn resolve(
+    base: &str,
+    max_length: i32,
+    precision: u8,
+    scale: u8,
+    collation: Option<String>,
+) -> (ColumnType, SqlType) {
+    let decimal = |precision, scale| ColumnType::Decimal { precision, scale };
+    let kind = match base {
+        "bit" => ColumnType::Bool,
+        "tinyint" | "smallint" | "int" => ColumnType::Int,
+        "bigint" => ColumnType::Long,
+        "real" => ColumnType::Float,
+        "float" => ColumnType::Double,
+        "decimal" | "numeric" => decimal(precision, scale),
+        "money" => decimal(19, 4),
+        "smallmoney" => decimal(10, 4),
+        "char" | "varchar" | "text" | "nchar" | "nvarchar" | "ntext" => ColumnType::Text,
+        "xml" | "json" | "hierarchyid" => ColumnType::Text,
+        "uniqueidentifier" => ColumnType::Uuid,
+        "binary" | "varbinary" | "image" | "timestamp" => ColumnType::Bytes,
+        "geometry" | "geography" => ColumnType::Spatial,
+        "date" => ColumnType::Date,
+        "time" => ColumnType::Time { scale },
+        "smalldatetime" => ColumnType::Timestamp { scale: 0 },
+        "datetime" => ColumnType::Timestamp { scale: 3 },
+        "datetime2" => ColumnType::Timestamp { scale },
+        "datetimeoffset" => ColumnType::TimestampOffset { scale },
+        _ => ColumnType::Unsupported,
+    };
+    let declared = match base {
+        "varchar" | "nvarchar" | "varbinary" if max_length < 0 => format!("{base}(max)"),
+        "char" | "varchar" | "binary" | "varbinary" => format!("{base}({max_length})"),
+        "nchar" | "nvarchar" => format!("{base}({})", max_length / 2),
+        "decimal" | "numeric" => format!("{base}({precision},{scale})"),
+        "time" | "datetime2" | "datetimeoffset" => format!("{base}({scale})"),
+        // What a change table holds a rowversion as.
+        "timestamp" => "binary(8)".into(),
+        _ => base.into(),
+    };
+    let sql = SqlType {
+        base: base.into(),
+        declared,
+        collation,
+        max_bytes: u32::try_from(max_length).ok().filter(|_| !is_legacy_lob(base)),
+    };
+    (kind, sql)
+}
+
+/// The types whose old values CDC never records.
+pub fn is_legacy_lob(base: &str) -> bool {
+    matches!(base, "text" | "ntext" | "image")
+}
+
+pub fn is_character(column: &Column) -> bool {
+    matches!(column.sql.base.as_str(), "char" | "varchar" | "nchar" | "nvarchar")
+}
+
+/// Where a row is selected from.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Origin {
+    Table,
+    ChangeTable,
+}
+
+pub fn select_list(table: &TableSchema, alias: &str, origin: Origin) -> String {
+    let columns = (0..table.columns.len()).map(|i| select_column(table, i, alias, origin));
+    columns.collect::<Vec<_>>().join(", ")
+}
+
+/// One result column, or two for a spatial value.
+pub fn select_column(table: &TableSchema, index: usize, alias: &str, origin: Origin) -> String {
+    let column = &table.columns[index];
+    let name = format!("{alias}.{}", quote(&column.name));
+    let retyping = column.retyping && origin == Origin::ChangeTable;
+    let cast = |to: &str| format!("CAST({name} AS {to})");
+    match (column.kind, column.sql.base.as_str()) {
+        // As bytes, because the driver's decoding would merge keys that are not valid UTF-16.
+        _ if is_character(column) && table.is_key(index) => {
+            format!("CAST({} AS varbinary(8000))", cast("nvarchar(4000)"))
+        }
+        (_, "nchar" | "nvarchar") if !retyping => name,
+        // The server converts: the driver lacks some code pages, and misreads UTF-8 collations.
+        (ColumnType::Text, _) => match column.sql.max_bytes {
+            Some(..=NVARCHAR_UNITS_MAX) if !retyping => cast("nvarchar(4000)"),
+            _ => cast("nvarchar(max)"),
+        },
+        (ColumnType::Bytes, _) if retyping => cast("varbinary(max)"),
+        // STAsBinary would drop Z and M coordinates.
+        (ColumnType::Spatial, _) => format!("{name}.AsBinaryZM(), {name}.STSrid"),
+        // The driver reads money as a float.
+        (_, "money" | "smallmoney") => cast("decimal(19,4)"),
+        _ if retyping => cast(&column.sql.declared),
+        _ => name,
+    }
+}
