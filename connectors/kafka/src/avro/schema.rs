@@ -124,7 +124,7 @@ fn optional(name: &str, avro_type: Json) -> Json {
 fn finish(table: &TableSchema, mut schema: Json) -> Result<String> {
     let (schema_name, table_name) = (legal_name(&table.name.schema), legal_name(&table.name.table));
     schema["namespace"] = json!(format!("rowtide.{schema_name}.{table_name}"));
-    let valid = apache_avro::Schema::parse(&schema);
+    let valid = apache_avro::Schema::parse_str(&schema.to_string());
     valid.map_err(|e| Error::permanent(format!("its columns give no valid Avro schema: {e}")))?;
     Ok(schema.to_string())
 }

@@ -157,7 +157,7 @@ fn expected_cell(value: &Value, kind: ColumnType, exact: bool) -> Option<Avro> {
         Value::Long(value) => Avro::Long(value),
         Value::Float(value) => Avro::Float(value),
         Value::Double(value) => Avro::Double(value),
-        Value::Decimal(unscaled) => Avro::Decimal(unscaled.to_be_bytes().into()),
+        Value::Decimal(unscaled) => Avro::Decimal(apache_avro::Decimal::new(unscaled.to_be_bytes()).unwrap()),
         Value::Text(text) => Avro::String(text),
         Value::Uuid(uuid) => Avro::Uuid(uuid),
         Value::Bytes(bytes) => Avro::Bytes(bytes),

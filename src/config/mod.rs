@@ -1,0 +1,64 @@
+//! The config's keys, their defaults and their limits.
+//!
+//! Every key has a default, so that a file and the environment can each give a part. What a
+//! command cannot do without is checked when it asks for that section.
+
+mod fields;
+mod kafka;
+mod read;
+mod source;
+mod state;
+mod table;
+
+use rowtide_core::{Error, Result};
+use serde::Deserialize;
+
+pub use kafka::KafkaConfig;
+pub use source::SourceConfig;
+pub use state::{StateConfig, Store};
+pub use table::{OnGap, TableConfig};
+
+use fields::required;
+
+/// Leaves room in a topic name for the database, the schema and the table.
+const NAME_CHARS_MAX: usize = 64;
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Config {
+    pub name: String,
+    pub source: SourceConfig,
+    pub kafka: KafkaConfig,
+    pub state: StateConfig,
+    pub tables: Vec<TableConfig>,
+}
+
+impl Config {
+    fn check(&self) -> Result<()> {
+        required("name", &self.name)?;
+        let is_legal = |c: char| c.is_ascii_alphanumeric() || matches!(c, '.' | '_' | '-');
+        if self.name.len() > NAME_CHARS_MAX || !self.name.chars().all(is_legal) {
+            return Err(Error::config(format!(
+                "name becomes part of topic names, so it may have up to {NAME_CHARS_MAX} ASCII \
+                 letters, digits, `.`, `_` and `-`"
+            )));
+        }
+        self.source.check()?;
+        self.kafka.check()?;
+        self.state.check(self.kafka.delivery)?;
+        self.tables.iter().try_for_each(TableConfig::check)
+    }
+
+    /// The `[[tables]]` entries, for a command that needs some.
+    pub fn required_tables(&self) -> Result<&[TableConfig]> {
+        if self.tables.is_empty() {
+            return Err(Error::config(
+                "no table is configured. Add a [[tables]] entry, or set ROWTIDE_TABLES__0__NAME",
+            ));
+        }
+        let sharing = self.tables.iter().filter(|table| table.topic.is_none());
+        let serves_many = sharing.clone().count() > 1 || sharing.clone().any(TableConfig::is_pattern);
+        rowtide_kafka::check_topic_template(&self.kafka.topic, serves_many)?;
+        Ok(&self.tables)
+    }
+}

@@ -1,0 +1,107 @@
+//! `[[tables]]`
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use rowtide_core::{Error, Mode, Result, TablePattern};
+use secrecy::{ExposeSecret, SecretString};
+use serde::{Deserialize, Deserializer};
+
+use super::fields::{choice, parsed, secret, secret_or_file};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, strum::EnumString, strum::VariantNames)]
+#[strum(serialize_all = "lowercase", ascii_case_insensitive)]
+pub enum OnGap {
+    #[default]
+    Stop,
+    Resync,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct TableConfig {
+    #[serde(deserialize_with = "pattern")]
+    pub name: Option<TablePattern>,
+    #[serde(deserialize_with = "choice")]
+    pub mode: Mode,
+    pub initial_load: bool,
+    #[serde(deserialize_with = "choice")]
+    pub on_gap: OnGap,
+    pub topic: Option<String>,
+    pub capture_instance: Option<String>,
+    pub key_columns: Vec<String>,
+    pub include_columns: Vec<String>,
+    pub exclude_columns: Vec<String>,
+    pub replace_columns: BTreeMap<String, String>,
+    pub hash_columns: Vec<String>,
+    #[serde(deserialize_with = "secret")]
+    pub hash_key: Option<SecretString>,
+    pub hash_key_file: Option<PathBuf>,
+}
+
+fn pattern<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<TablePattern>, D::Error> {
+    parsed(deserializer).map(Some)
+}
+
+impl Default for TableConfig {
+    fn default() -> Self {
+        Self {
+            name: None,
+            mode: Mode::default(),
+            initial_load: true,
+            on_gap: OnGap::default(),
+            topic: None,
+            capture_instance: None,
+            key_columns: Vec::new(),
+            include_columns: Vec::new(),
+            exclude_columns: Vec::new(),
+            replace_columns: BTreeMap::new(),
+            hash_columns: Vec::new(),
+            hash_key: None,
+            hash_key_file: None,
+        }
+    }
+}
+
+impl TableConfig {
+    pub fn pattern(&self) -> &TablePattern {
+        self.name.as_ref().expect("an entry without a name is refused when the config is read")
+    }
+
+    /// Whether the entry can stand for several tables.
+    pub fn is_pattern(&self) -> bool {
+        self.pattern().exact().is_none()
+    }
+
+    /// Reads `hash_key_file` into `hash_key`.
+    pub(super) fn read_hash_key(&mut self) -> Result<()> {
+        let file = self.hash_key_file.take();
+        self.hash_key = secret_or_file("hash_key", self.hash_key.as_ref(), file.as_deref())?;
+        Ok(())
+    }
+
+    pub(super) fn check(&self) -> Result<()> {
+        let nameless = || Error::config("a [[tables]] entry has no name");
+        let name = self.name.as_ref().ok_or_else(nameless)?;
+        let in_entry = |error: Error| error.context(format_args!("table {name}"));
+        if let Some(topic) = &self.topic {
+            rowtide_kafka::check_topic_template(topic, self.is_pattern()).map_err(in_entry)?;
+        }
+        let has_hash_key = self.hash_key.as_ref().is_some_and(|key| !key.expose_secret().is_empty());
+        let problem = if !self.include_columns.is_empty() && !self.exclude_columns.is_empty() {
+            "give include_columns or exclude_columns, not both"
+        } else if !self.key_columns.is_empty() && !self.mode.is_all() {
+            "key_columns needs mode = \"all\" or \"all-with-old\", since no other mode shows that \
+             such a key changed"
+        } else if !self.hash_columns.is_empty() && !has_hash_key {
+            "hash_columns needs hash_key or hash_key_file, or anyone could guess the values"
+        } else if self.capture_instance.is_some() && self.mode == Mode::ChangeTracking {
+            "capture_instance belongs to CDC, and has no meaning in mode change-tracking"
+        } else if self.capture_instance.is_some() && self.is_pattern() {
+            "capture_instance belongs to one table, and cannot be given for a pattern"
+        } else {
+            return Ok(());
+        };
+        Err(in_entry(Error::config(problem)))
+    }
+}
