@@ -168,6 +168,9 @@ pub struct Request {
     /// For the table's notes.
     pub summary: String,
     pub action: Action,
+    /// The digest of a damaged checkpoint that the operator has agreed to replace.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub replaces_damaged: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

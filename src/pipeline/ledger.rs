@@ -1,0 +1,128 @@
+//! One table's checkpoint, on its way to the store.
+//!
+//! Invariant: a batch is submitted only once the one before it has committed. If that one may not
+//! have, the checkpoint here becomes the stored one again, and the new batch is dropped.
+
+use std::time::Duration;
+
+use chrono::{DateTime, Utc};
+use rowtide_core::{
+    Checkpoint, Error, Outcome, Records, Result, Run, StateKey, Stream, TableName, decode_state,
+    encode_state,
+};
+use tokio::time::Instant;
+
+use super::producer::{Abort, Queue, Receipt};
+use super::requests::Damage;
+
+/// A crash loses this much of a quiet table's progress, which is nothing beside any retention.
+const QUIET_SAVE_INTERVAL: Duration = Duration::from_secs(30);
+
+pub struct Ledger {
+    key: StateKey,
+    queue: Queue,
+    /// What will be stored once the batch under way commits, and any quiet advance since.
+    checkpoint: Checkpoint,
+    /// Set while the stored checkpoint cannot be read. It is then never overwritten unasked.
+    damage: Option<Damage>,
+    under_way: Option<Receipt>,
+    save_at: Option<Instant>,
+    started: DateTime<Utc>,
+}
+
+impl Ledger {
+    pub fn new(table: TableName, queue: Queue, stored: Option<Vec<u8>>) -> Self {
+        let mut ledger = Self {
+            key: StateKey::Checkpoint(table),
+            queue,
+            checkpoint: Checkpoint::default(),
+            damage: None,
+            under_way: None,
+            save_at: None,
+            started: Utc::now(),
+        };
+        ledger.adopt(stored);
+        ledger
+    }
+
+    fn adopt(&mut self, stored: Option<Vec<u8>>) {
+        (self.checkpoint, self.damage, self.save_at) = (Checkpoint::default(), None, None);
+        if let Some(bytes) = stored {
+            match decode_state(&bytes) {
+                Ok(checkpoint) => self.checkpoint = checkpoint,
+                Err(error) => self.damage = Some(Damage::new(&bytes, error)),
+            }
+        }
+    }
+
+    pub fn checkpoint(&self) -> &Checkpoint {
+        &self.checkpoint
+    }
+
+    pub fn stream(&self) -> Option<&Stream> {
+        self.checkpoint.stream.as_ref()
+    }
+
+    pub fn damage(&self) -> Option<&Damage> {
+        self.damage.as_ref()
+    }
+
+    /// Takes a checkpoint that publishes nothing and need not survive a crash.
+    pub fn save_later(&mut self, checkpoint: Checkpoint) {
+        self.checkpoint = checkpoint;
+        self.save_at.get_or_insert_with(|| Instant::now() + QUIET_SAVE_INTERVAL);
+    }
+
+    pub fn save_at(&self) -> Option<Instant> {
+        self.save_at
+    }
+
+    /// Submits events with the checkpoint that follows them, and does not wait for their commit.
+    pub async fn publish(&mut self, records: Records, checkpoint: Checkpoint) -> Result<()> {
+        self.submit(records, checkpoint, Outcome::Running).await
+    }
+
+    pub async fn save(&mut self, checkpoint: Checkpoint) -> Result<()> {
+        self.publish(Records::default(), checkpoint).await?;
+        self.settle().await
+    }
+
+    /// Records how the run ended. A table that never started is left without a checkpoint.
+    pub async fn close(&mut self, outcome: Outcome) -> Result<()> {
+        self.settle().await?;
+        if self.checkpoint.stream.is_some() {
+            self.submit(Records::default(), self.checkpoint.clone(), outcome).await?;
+        }
+        self.settle().await
+    }
+
+    async fn submit(&mut self, records: Records, mut checkpoint: Checkpoint, outcome: Outcome) -> Result<()> {
+        self.settle().await?;
+        let this_run = self.checkpoint.last_run.as_ref().filter(|run| run.started == self.started);
+        checkpoint.last_run = Some(Run {
+            started: self.started,
+            updated: Utc::now(),
+            rows: this_run.map_or(0, |run| run.rows) + records.events(),
+            outcome,
+        });
+        let receipt = self.queue.submit(self.key.clone(), encode_state(&checkpoint), records).await;
+        (self.checkpoint, self.under_way) = (checkpoint, Some(receipt));
+        (self.damage, self.save_at) = (None, None);
+        Ok(())
+    }
+
+    /// Waits for the batch under way. It may be cancelled and called again.
+    pub async fn settle(&mut self) -> Result<()> {
+        let Some(receipt) = &mut self.under_way else { return Ok(()) };
+        let Ok(outcome) = receipt.await else {
+            // The producer has failed for good, and its error ends the run.
+            self.under_way = None;
+            return std::future::pending().await;
+        };
+        self.under_way = None;
+        outcome.map_err(|Abort { error, stored }| -> Error {
+            self.adopt(stored);
+            error
+        })
+    }
+}

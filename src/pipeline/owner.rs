@@ -1,0 +1,78 @@
+//! Which process runs a connector, and the requests that reach it.
+//!
+//! Invariant: the process that posted the owner entry last is the owner. Any other exits as soon
+//! as it sees that, and never takes the connector back.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use chrono::{DateTime, Utc};
+use rowtide_core::{Entries, Error, Result, StateKey, StateStore, encode_state};
+use serde::Serialize;
+use tokio::sync::watch;
+use tokio::time::sleep;
+
+use super::retry::Retry;
+
+const MESSAGE_INTERVAL: Duration = Duration::from_millis(500);
+
+#[derive(Serialize)]
+struct Claim {
+    id: String,
+    started: DateTime<Utc>,
+}
+
+#[derive(Clone)]
+pub struct Owner {
+    store: Arc<dyn StateStore>,
+    claim: Vec<u8>,
+    messages: watch::Sender<Entries>,
+}
+
+impl Owner {
+    pub fn new(store: Arc<dyn StateStore>) -> Self {
+        let claim = Claim { id: uuid::Uuid::new_v4().to_string(), started: Utc::now() };
+        Self { store, claim: encode_state(&claim), messages: watch::Sender::default() }
+    }
+
+    pub async fn claim(&self) -> Result<()> {
+        self.store.post(StateKey::Owner, self.claim.clone()).await
+    }
+
+    pub fn messages(&self) -> watch::Receiver<Entries> {
+        self.messages.subscribe()
+    }
+
+    /// Reads the messages, and fails if another process has claimed the connector.
+    pub async fn check(&self) -> Result<()> {
+        self.read_messages().await.map(drop)
+    }
+
+    /// Passes the messages on to the workers. One task alone does, so none sees an older one again.
+    pub async fn deliver(&self) -> Result<()> {
+        let messages = self.read_messages().await?;
+        self.messages.send_if_modified(|known| std::mem::replace(known, messages) != *known);
+        Ok(())
+    }
+
+    async fn read_messages(&self) -> Result<Entries> {
+        let messages = self.store.messages().await?;
+        match messages.get(&StateKey::Owner) {
+            Some(claim) if *claim != self.claim => Err(Error::permanent(
+                "fenced by another rowtide that started with the same name. Run one copy at a \
+                 time, or give each its own name",
+            )),
+            _ => Ok(messages),
+        }
+    }
+
+    pub async fn listen(self, mut retry: Retry) -> Result<()> {
+        loop {
+            sleep(MESSAGE_INTERVAL).await;
+            match self.deliver().await {
+                Ok(()) => retry.succeeded(),
+                Err(error) => retry.pause(error).await?,
+            }
+        }
+    }
+}

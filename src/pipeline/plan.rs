@@ -1,0 +1,233 @@
+//! What a table does next, as a pure function of its checkpoint and the server's facts.
+//!
+//! Invariant: a position moves past a commit only by reading it, or by knowing that it holds no
+//! change for the table, and only while the server still keeps everything after that position.
+//! Anything else is a gap, and is reported.
+
+use rowtide_core::{
+    Capture, CaptureId, Database, Error, Feed, Load, Mode, Origin, Point, Result, Stream,
+    TableFacts, find_by_name,
+};
+
+use crate::config::{OnGap, TableConfig};
+
+/// What the server said, in this order: the head, the quiet spans, the table's captures.
+pub struct Facts<'a> {
+    pub database: &'a Database,
+    pub head: Option<Point>,
+    pub table: &'a TableFacts,
+    /// For some captures, a point after which there is no change up to `head`.
+    pub quiet_since: &'a [(CaptureId, Point)],
+}
+
+/// What the worker knows beside its checkpoint.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Memory {
+    /// A start must load the table, whatever the config says.
+    pub must_load: bool,
+    /// Capture began while we watched, so every captured change is new.
+    pub saw_capture_begin: bool,
+    /// The last read was of changes, so a load goes first.
+    pub load_is_due: bool,
+    /// Where a single run ends.
+    pub goal: Option<Point>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Step {
+    /// Capture has not reached the table yet.
+    Wait,
+    Begin(Stream),
+    /// Start again after a gap, with a load.
+    Restart { stream: Stream, gap: String },
+    /// Go on from the same position in another way.
+    Amend { stream: Stream, new_epoch: bool, note: String },
+    /// Move over a span that has no change.
+    Advance(Point),
+    /// Read changes, at most up to here.
+    Read(Point),
+    Load,
+    Sweep,
+    CaughtUp,
+}
+
+pub fn plan(stream: Option<&Stream>, config: &TableConfig, facts: &Facts, memory: Memory) -> Result<Step> {
+    let wanted = wanted_captures(config, facts.table)?;
+    let newest = wanted.iter().rev().find_map(|capture| Some((*capture, capture.floor?)));
+    let (Some(head), Some((newest, floor))) = (facts.head, newest) else {
+        return match stream {
+            // A second instance was chosen and has not begun; the first one still serves.
+            Some(stream) if is_continuable(stream, facts) && stream.mode == config.mode => {
+                Ok(facts.head.map_or(Step::Wait, |head| proceed(stream, facts, head, memory)))
+            }
+            _ => wait(config.mode, facts),
+        };
+    };
+    let start = |load: bool| {
+        let from_floor = memory.saw_capture_begin && !load;
+        let position = if from_floor { floor } else { head.max(floor) };
+        Stream {
+            load: load.then_some(Load::Requested),
+            ..Stream::new(config.mode, origin(facts, newest), position)
+        }
+    };
+    let Some(stream) = stream else {
+        return Ok(Step::Begin(start(config.initial_load || memory.must_load)));
+    };
+
+    let capture = match choose_capture(stream, &wanted, facts, head) {
+        Ok(capture) => capture,
+        Err(cause) => {
+            let gap = format!(
+                "gap in its changes: {cause}; wanted {} onwards, available {} to {}",
+                stream.position.next(),
+                floor.next(),
+                head.max(floor.next()),
+            );
+            if config.on_gap == OnGap::Resync || stream.load == Some(Load::Requested) {
+                return Ok(Step::Restart { stream: start(true), gap });
+            }
+            return Err(Error::permanent(format!(
+                "{gap}. Run `rowtide resync` to load the table again, or `rowtide state set` to \
+                 accept the loss"
+            )));
+        }
+    };
+    if let Some(step) = amend(stream, config.mode, capture) {
+        return Ok(step);
+    }
+    // A range ends where the next instance begins.
+    let handover = Some(floor).filter(|floor| *floor > stream.position && newest.id != capture.id);
+    Ok(proceed(stream, facts, head.min(handover.unwrap_or(head)), memory))
+}
+
+pub fn origin(facts: &Facts, capture: &Capture) -> Origin {
+    Origin {
+        fork: facts.database.fork.clone(),
+        object_id: facts.table.object_id,
+        capture: capture.id.clone(),
+    }
+}
+
+/// The captures that the config allows, oldest first.
+pub fn wanted_captures<'a>(config: &TableConfig, table: &'a TableFacts) -> Result<Vec<&'a Capture>> {
+    let names = |captures: &[&'a Capture]| -> Vec<&'a str> {
+        captures.iter().filter_map(|capture| capture.id.instance_name()).collect()
+    };
+    let mut captures: Vec<_> = table.captures.iter().collect();
+    if let Some(typed) = &config.capture_instance {
+        let index = find_by_name(typed, names(&captures))?.ok_or_else(|| {
+            Error::permanent(format!(
+                "it has no capture instance {typed}. Set capture_instance to {}, or leave it out",
+                names(&captures).join(" or ")
+            ))
+        })?;
+        captures = vec![captures[index]];
+    }
+    let instances = names(&captures).join(" and ");
+    captures.retain(|capture| capture.supports_net || !config.mode.is_net());
+    if captures.is_empty() {
+        return Err(Error::permanent(format!(
+            "capture instance {instances} does not support net changes. Set mode = \"all\", or add \
+             an instance with sys.sp_cdc_enable_table and @supports_net_changes = 1"
+        )));
+    }
+    Ok(captures)
+}
+
+fn wait(mode: Mode, facts: &Facts) -> Result<Step> {
+    match mode.feed() {
+        Feed::Tracking if facts.head.is_some() => Err(Error::permanent(
+            "SQL Server gives no minimum valid version for it. Grant the login SELECT and VIEW \
+             CHANGE TRACKING on the table",
+        )),
+        _ => Ok(Step::Wait),
+    }
+}
+
+fn covers(capture: &Capture, position: Point) -> bool {
+    capture.floor.is_some_and(|floor| floor.feed() == position.feed() && floor <= position)
+}
+
+fn is_continuable(stream: &Stream, facts: &Facts) -> bool {
+    facts.head.is_some_and(|head| choose_capture(stream, &[], facts, head).is_ok())
+}
+
+/// The capture that continues the stream, or the cause of a gap.
+fn choose_capture<'a>(
+    stream: &Stream,
+    wanted: &[&'a Capture],
+    facts: &Facts<'a>,
+    head: Point,
+) -> Result<&'a Capture, String> {
+    let Stream { origin, position, .. } = stream;
+    if position.feed() != head.feed() {
+        return Err(format!("its mode moved from {} to {}", position.feed(), head.feed()));
+    }
+    if origin.fork.is_some() && facts.database.fork.is_some() && origin.fork != facts.database.fork {
+        return Err("the database was restored".into());
+    }
+    if origin.object_id != facts.table.object_id {
+        return Err("another table has taken its name".into());
+    }
+    let current = facts.table.capture(&origin.capture);
+    if current.is_none() && head.feed() == Feed::Tracking {
+        return Err("the table was truncated, or Change Tracking was turned off and on".into());
+    }
+    let serving = current.filter(|capture| covers(capture, *position));
+    let newest = wanted.iter().rev().copied().find(|capture| covers(capture, *position));
+    // A pinned range is finished where it was begun.
+    let chosen = match stream.range {
+        Some(_) => serving.or(newest),
+        None => newest.or(serving),
+    };
+    match (chosen, current) {
+        (Some(capture), _) if *position <= head || Some(*position) == capture.floor => Ok(capture),
+        (Some(_), _) => Err("the server is behind the saved position, as after a restore".into()),
+        (None, Some(_)) => Err("cleanup removed changes that were not read".into()),
+        (None, None) => Err("its capture instance was removed before another took over".into()),
+    }
+}
+
+fn amend(stream: &Stream, mode: Mode, capture: &Capture) -> Option<Step> {
+    let note = if stream.mode != mode {
+        format!("mode changed from {} to {mode}", stream.mode)
+    } else if stream.origin.capture != capture.id {
+        format!(
+            "switched to capture instance {} after {}. If it adds columns, values set in them \
+             before then reach the topic only with `rowtide resync`",
+            capture.id.instance_name().unwrap_or_default(),
+            stream.position
+        )
+    } else {
+        return None;
+    };
+    let new_epoch = stream.mode != mode || stream.range.is_some();
+    let mut stream = stream.clone();
+    stream.abandon_range();
+    (stream.mode, stream.origin.capture) = (mode, capture.id.clone());
+    Some(Step::Amend { stream, new_epoch, note })
+}
+
+fn proceed(stream: &Stream, facts: &Facts, limit: Point, memory: Memory) -> Step {
+    if let Some(range) = &stream.range {
+        return Step::Read(range.to);
+    }
+    // A load keeps the stream moving past the goal, or cleanup could overtake it.
+    let goal = memory.goal.filter(|_| stream.load.is_none());
+    let limit = limit.min(goal.unwrap_or(limit));
+    let is_behind = stream.position < limit;
+    let is_quiet = |(capture, since): &(CaptureId, Point)| {
+        *capture == stream.origin.capture && *since <= stream.position
+    };
+    match &stream.load {
+        Some(Load::Sweeping { .. }) => Step::Sweep,
+        _ if is_behind && facts.quiet_since.iter().any(is_quiet) => Step::Advance(limit),
+        Some(_) if memory.load_is_due || !is_behind => Step::Load,
+        _ if is_behind => Step::Read(limit),
+        _ => Step::CaughtUp,
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,79 @@
+//! What an operator's request does to a checkpoint.
+//!
+//! Invariant: a request is carried out once, since its id is saved with its effect, and it always
+//! raises the epoch, so that later events sort after all that consumers hold.
+
+use chrono::Utc;
+use rowtide_core::{Action, Checkpoint, Error, ErrorKind, Load, Request, Result, Stream};
+use sha2::{Digest, Sha256};
+
+/// 2020-01-01, in minutes since 1970.
+const EPOCH_ORIGIN_MINUTES: i64 = 26_297_280;
+
+/// A stored checkpoint that cannot be read.
+#[derive(Clone, Debug)]
+pub struct Damage {
+    pub error: Error,
+    /// A request names this to replace the checkpoint. An older request may have been carried out
+    /// already, and must not be taken for leave to do so.
+    pub digest: String,
+}
+
+impl Damage {
+    pub fn new(bytes: &[u8], error: Error) -> Self {
+        Self {
+            error: error.context("cannot use its checkpoint"),
+            digest: hex::encode(Sha256::digest(bytes)),
+        }
+    }
+
+    /// A newer release's format is no damage, and nothing may replace it.
+    pub fn is_replaceable(&self) -> bool {
+        self.error.kind != ErrorKind::Config
+    }
+
+    /// The checkpoint that `request` starts from. The lost epoch counted rare events, so a count
+    /// of minutes lies above it.
+    pub fn replacement(&self, request: Option<&Request>) -> Result<Checkpoint> {
+        let request = request.filter(|request| request.replaces_damaged.as_ref() == Some(&self.digest));
+        let request = request.filter(|_| self.is_replaceable()).ok_or_else(|| self.error.clone())?;
+        let minutes = request.at.timestamp() / 60 - EPOCH_ORIGIN_MINUTES;
+        Ok(Checkpoint { epoch: u32::try_from(minutes).unwrap_or(0), ..Checkpoint::default() })
+    }
+}
+
+/// `None` for a resync of a table that has not started: it must have a position first.
+pub fn carry_out(request: &Request, checkpoint: &Checkpoint) -> Option<Checkpoint> {
+    let mut next = checkpoint.clone();
+    match &request.action {
+        Action::Resync => {
+            let stream = next.stream.as_mut()?;
+            stream.abandon_range();
+            stream.load = Some(Load::Requested);
+            // Every row is published again, so the table may move to another topic or format.
+            next.layout = None;
+        }
+        Action::Reset => next.stream = None,
+        Action::Move(stream) => next.stream = Some(moved(checkpoint.stream.as_ref(), stream)),
+    }
+    next.epoch += 1;
+    next.last_request = Some(request.id.clone());
+    next.add_note(Utc::now(), request.summary.clone());
+    Some(next)
+}
+
+fn moved(old: Option<&Stream>, new: &Stream) -> Stream {
+    let mut stream = new.clone();
+    let Some(old) = old else { return stream };
+    let is_same_history = (&old.origin.fork, old.origin.object_id, old.position.feed())
+        == (&new.origin.fork, new.origin.object_id, new.position.feed());
+    if is_same_history {
+        let published = old.range.as_ref().map_or(old.position, |range| range.to);
+        stream.replay_through(old.replay_until.unwrap_or(published).max(published));
+        stream.load_ended.clone_from(&old.load_ended);
+        stream.load = new.load.clone().or_else(|| old.load.clone());
+    } else if old.load.is_some() {
+        stream.load = Some(Load::Requested);
+    }
+    stream
+}

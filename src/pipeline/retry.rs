@@ -1,0 +1,83 @@
+//! Back-off between tries.
+
+use std::time::Duration;
+
+use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
+use rowtide_core::{Error, ErrorKind, Result};
+use tokio::time::{Instant, sleep};
+use tracing::{debug, warn};
+
+const FIRST_PAUSE: Duration = Duration::from_millis(50);
+const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+/// A catalog that has moved settles at once. An error that outlasts this many looks is no race.
+const STALE_TRIES_MAX: u32 = 4;
+
+/// The pauses for one run of failures.
+pub struct Retry {
+    /// How long failures may go on; `None` for ever.
+    patience: Option<Duration>,
+    pauses: ExponentialBackoff,
+    failing_since: Option<Instant>,
+    stale_tries: u32,
+}
+
+impl Retry {
+    pub fn new(patience: Option<Duration>) -> Self {
+        let pauses = ExponentialBuilder::new()
+            .with_min_delay(FIRST_PAUSE)
+            .with_max_delay(LONGEST_PAUSE)
+            .without_max_times();
+        Self { patience, pauses: pauses.build(), failing_since: None, stale_tries: 0 }
+    }
+
+    pub fn succeeded(&mut self) {
+        *self = Self::new(self.patience);
+    }
+
+    /// Waits before the next try, or gives the error back if there is to be none.
+    pub async fn pause(&mut self, error: Error) -> Result<()> {
+        self.stale_tries = if error.kind == ErrorKind::Stale { self.stale_tries + 1 } else { 0 };
+        if !error.is_retriable() {
+            return Err(error);
+        }
+        if self.stale_tries > STALE_TRIES_MAX {
+            return Err(Error::permanent(error.message));
+        }
+        self.check_patience(&error.message)?;
+        let pause = self.pauses.next().unwrap_or(LONGEST_PAUSE);
+        match error.kind {
+            // The next look at the catalog usually has a better explanation.
+            ErrorKind::Stale => debug!("looking again: {error}"),
+            _ => warn!("{error} (next try in {pause:.0?})"),
+        }
+        sleep(pause).await;
+        Ok(())
+    }
+
+    pub fn check_patience(&mut self, trouble: &str) -> Result<()> {
+        let since = *self.failing_since.get_or_insert_with(Instant::now);
+        match self.patience.filter(|patience| since.elapsed() > *patience) {
+            Some(patience) => Err(Error::permanent(format!("gave up after {patience:?}: {trouble}"))),
+            None => Ok(()),
+        }
+    }
+
+    /// Repeats a first call to a server. No answer at all means a wrong address, and is final.
+    pub async fn first_contact<T, F>(&mut self, mut call: impl FnMut() -> F) -> Result<T>
+    where
+        F: Future<Output = Result<T>>,
+    {
+        loop {
+            match call().await {
+                Ok(value) => {
+                    self.succeeded();
+                    return Ok(value);
+                }
+                Err(error) if error.kind == ErrorKind::Unreachable && self.failing_since.is_none() => {
+                    return Err(error);
+                }
+                Err(error) => self.pause(error).await?,
+            }
+        }
+    }
+}
