@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use chrono::{DateTime, Utc};
 use rowtide_core::{
-    Checkpoint, Error, Outcome, Records, Result, Run, StateKey, Stream, TableName, decode_state,
+    Checkpoint, Outcome, Records, Result, Run, StateKey, Stream, TableName, decode_state,
     encode_state,
 };
 use tokio::time::Instant;
@@ -28,6 +28,7 @@ pub struct Ledger {
     under_way: Option<Receipt>,
     save_at: Option<Instant>,
     started: DateTime<Utc>,
+    commits: u64,
 }
 
 impl Ledger {
@@ -40,6 +41,7 @@ impl Ledger {
             under_way: None,
             save_at: None,
             started: Utc::now(),
+            commits: 0,
         };
         ledger.adopt(stored);
         ledger
@@ -61,6 +63,10 @@ impl Ledger {
 
     pub fn stream(&self) -> Option<&Stream> {
         self.checkpoint.stream.as_ref()
+    }
+
+    pub fn commits(&self) -> u64 {
+        self.commits
     }
 
     pub fn damage(&self) -> Option<&Damage> {
@@ -120,7 +126,8 @@ impl Ledger {
             return std::future::pending().await;
         };
         self.under_way = None;
-        outcome.map_err(|Abort { error, stored }| -> Error {
+        self.commits += u64::from(outcome.is_ok());
+        outcome.map_err(|Abort { error, stored }| {
             self.adopt(stored);
             error
         })

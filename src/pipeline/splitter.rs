@@ -1,0 +1,150 @@
+//! Turns change rows into insert, update and delete events.
+//!
+//! Invariant: a mode's events look the same whether its rows came from the net function or, in an
+//! overlap, from all changes. No update moves a row to another key: that is a delete and an insert.
+
+use rowtide_core::{ChangeRow, Error, Event, Mode, Op, Point, Position, Result, RowKind, Value};
+
+pub struct Splitter<'a> {
+    mode: Mode,
+    key: &'a [usize],
+    reprocessing: bool,
+    /// The position that the next event takes, if it is of the same commit.
+    next: Position,
+}
+
+impl<'a> Splitter<'a> {
+    pub fn new(mode: Mode, key: &'a [usize], next: Position, reprocessing: bool) -> Self {
+        Self { mode, key, reprocessing, next }
+    }
+
+    /// The last commit, and the ordinal of its next event.
+    pub fn place(&self) -> (Point, u64) {
+        (self.next.point, self.next.ordinal)
+    }
+
+    pub fn split(&mut self, rows: Vec<ChangeRow>) -> Result<Vec<Event>> {
+        let mut events = Vec::with_capacity(rows.len());
+        let mut rows = rows.into_iter().peekable();
+        while let Some(row) = rows.next() {
+            match row.kind {
+                RowKind::Load => events.push(self.event(Op::Load, row, None)),
+                RowKind::Insert if self.mode != Mode::NetWithMerge => {
+                    events.push(self.event(Op::Insert, row, None));
+                }
+                RowKind::Insert | RowKind::Upsert => events.push(self.event(Op::Update, row, None)),
+                RowKind::Delete => match rows.next_if(|next| self.is_deferred_update(&row, next)) {
+                    Some(new) => events.push(self.event(Op::Update, new, None)),
+                    None => events.push(self.event(Op::Delete, row, None)),
+                },
+                RowKind::Before => {
+                    let is_new_image = |next: &ChangeRow| {
+                        next.kind == RowKind::Upsert && next.commit == row.commit
+                    };
+                    let new = rows.next_if(is_new_image).ok_or_else(|| {
+                        Error::stale("the change table has an update's old image without its new one")
+                    })?;
+                    if row.has_same_key(&new, self.key) {
+                        let old = (self.mode == Mode::AllWithOld).then_some(row.values);
+                        events.push(self.event(Op::Update, new, old));
+                    } else {
+                        events.push(self.event(Op::Delete, row, None));
+                        events.push(self.event(Op::Insert, new, None));
+                    }
+                }
+            }
+        }
+        Ok(events)
+    }
+
+    /// The server records some updates as a delete and an insert. Net modes promise one upsert.
+    fn is_deferred_update(&self, delete: &ChangeRow, next: &ChangeRow) -> bool {
+        self.mode.is_net()
+            && matches!(next.kind, RowKind::Insert | RowKind::Upsert)
+            && next.commit == delete.commit
+            && next.has_same_key(delete, self.key)
+    }
+
+    fn event(&mut self, op: Op, row: ChangeRow, old: Option<Vec<Value>>) -> Event {
+        let (before, after) = match op {
+            Op::Delete => (Some(row.values), None),
+            _ => (old, Some(row.values)),
+        };
+        Event {
+            op,
+            before,
+            after,
+            changed: row.changed.filter(|_| op == Op::Update && self.mode.has_mask()),
+            commit: row.commit,
+            commit_ms: row.commit_ms,
+            change_lsn: row.change_lsn,
+            reprocessing: self.reprocessing,
+            position: self.take_position(row.commit),
+        }
+    }
+
+    /// A load row has no commit, and shares its position with the other rows of its chunk.
+    fn take_position(&mut self, commit: Option<Point>) -> Position {
+        let Some(point) = commit else { return self.next };
+        if point != self.next.point {
+            self.next = Position { point, ordinal: 0, ..self.next };
+        }
+        let position = self.next;
+        self.next.ordinal += 1;
+        position
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use RowKind::{Before, Delete, Insert, Upsert};
+
+    use super::*;
+
+    /// Rows of (kind, commit, key), as events of (op, ordinal, has a `before`).
+    fn split(mode: Mode, rows: &[(RowKind, i64, i32)]) -> Result<Vec<(Op, u64, bool)>> {
+        let rows = rows.iter().map(|&(kind, commit, key)| ChangeRow {
+            kind,
+            commit: Some(Point::Version(commit)),
+            commit_ms: None,
+            change_lsn: None,
+            changed: None,
+            values: vec![Value::Int(key)],
+        });
+        let resumed = Position { epoch: 1, point: Point::Version(1), ordinal: 5 };
+        let events = Splitter::new(mode, &[0], resumed, false).split(rows.collect())?;
+        Ok(events.iter().map(|e| (e.op, e.position.ordinal, e.before.is_some())).collect())
+    }
+
+    #[test]
+    fn ordinals_resume_inside_a_commit_and_restart_with_the_next() {
+        let events = split(Mode::All, &[(Insert, 1, 1), (Upsert, 1, 1), (Delete, 2, 1)]).unwrap();
+        assert_eq!(events, [(Op::Insert, 5, false), (Op::Update, 6, false), (Op::Delete, 0, true)]);
+    }
+
+    #[test]
+    fn old_images_are_kept_only_where_the_mode_asks() {
+        let update = [(Before, 2, 1), (Upsert, 2, 1)];
+        assert_eq!(split(Mode::AllWithOld, &update).unwrap(), [(Op::Update, 0, true)]);
+        assert_eq!(split(Mode::All, &update).unwrap(), [(Op::Update, 0, false)]);
+    }
+
+    #[test]
+    fn a_changed_key_is_a_delete_and_an_insert() {
+        let events = split(Mode::All, &[(Before, 2, 1), (Upsert, 2, 9)]).unwrap();
+        assert_eq!(events, [(Op::Delete, 0, true), (Op::Insert, 1, false)]);
+    }
+
+    #[test]
+    fn only_net_modes_fold_a_deferred_update() {
+        let deferred = [(Delete, 2, 1), (Insert, 2, 1)];
+        assert_eq!(split(Mode::Net, &deferred).unwrap(), [(Op::Update, 0, false)]);
+        assert_eq!(split(Mode::All, &deferred).unwrap().len(), 2);
+        assert_eq!(split(Mode::Net, &[(Delete, 2, 1), (Insert, 3, 1)]).unwrap().len(), 2);
+    }
+
+    #[test]
+    fn half_an_update_is_an_error() {
+        assert!(split(Mode::All, &[(Before, 2, 1), (Insert, 2, 1)]).is_err());
+    }
+}

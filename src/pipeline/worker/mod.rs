@@ -1,0 +1,289 @@
+//! Runs one table: plans a step, takes it, and deals with its failure.
+//!
+//! Invariant: a table's steps happen one after another, and each can be cancelled at any await,
+//! because a checkpoint moves only together with the submission of its events. A table's trouble
+//! stops that table alone.
+
+mod load;
+mod prepare;
+mod reader;
+
+use std::sync::Arc;
+
+use chrono::Utc;
+use rowtide_core::{
+    Checkpoint, Entries, Error, Feed, Outcome, Request, Result, StateKey, Stream, TableName,
+    decode_state,
+};
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep_until};
+use tracing::{error, info, warn};
+
+use super::board::Phase;
+use super::ledger::Ledger;
+use super::plan::{Memory, Step, plan};
+use super::retry::Retry;
+use super::roster::explain_uncaptured;
+use super::survey::{Survey, Surveys};
+use super::{Shared, requests};
+use crate::config::TableConfig;
+use crate::terminal::Progress;
+use prepare::Prepared;
+
+pub struct Worker {
+    shared: Arc<Shared>,
+    table: TableName,
+    config: Arc<TableConfig>,
+    ledger: Ledger,
+    surveys: Surveys,
+    messages: watch::Receiver<Entries>,
+    retry: Retry,
+    memory: Memory,
+    prepared: Option<Arc<Prepared>>,
+    /// The pinned range was left in good order, so the rest of it is no repeat.
+    range_is_clean: bool,
+    chunk_rows: u32,
+    load_progress: Option<Progress>,
+    /// Values in which U+FFFD stands, perhaps for an unpaired surrogate.
+    replaced_values: u64,
+    is_waiting: bool,
+}
+
+enum Flow {
+    Continue,
+    Finished,
+}
+
+impl Worker {
+    /// A table `is_new` if its capture began while the connector ran.
+    pub fn new(
+        shared: Arc<Shared>,
+        table: TableName,
+        config: Arc<TableConfig>,
+        stored: Option<Vec<u8>>,
+        is_new: bool,
+    ) -> Self {
+        shared.board.show(&table, config.mode.feed(), Phase::Running);
+        Self {
+            ledger: Ledger::new(table.clone(), shared.queue.clone(), stored),
+            surveys: shared.surveys.clone(),
+            messages: shared.messages.clone(),
+            retry: shared.settings.retry(),
+            memory: Memory { saw_capture_begin: is_new, load_is_due: true, ..Memory::default() },
+            prepared: None,
+            range_is_clean: false,
+            chunk_rows: shared.settings.chunk_rows,
+            load_progress: None,
+            replaced_values: 0,
+            is_waiting: false,
+            shared,
+            table,
+            config,
+        }
+    }
+
+    fn feed(&self) -> Feed {
+        self.config.mode.feed()
+    }
+
+    pub async fn run(mut self) {
+        let (shared, feed) = (self.shared.clone(), self.feed());
+        loop {
+            let trouble = match shared.shutdown.run_until_cancelled(self.work()).await {
+                Some(Err(trouble)) => trouble,
+                Some(Ok(())) => break,
+                None => {
+                    self.close(Outcome::Succeeded).await;
+                    break;
+                }
+            };
+            error!("stopped: {trouble}");
+            (self.prepared, self.load_progress) = (None, None);
+            self.close(Outcome::Stopped(trouble.message)).await;
+            shared.board.show(&self.table, feed, Phase::Stopped);
+            if shared.settings.once || shared.shutdown.run_until_cancelled(self.remedy()).await.is_none() {
+                return;
+            }
+            shared.board.show(&self.table, feed, Phase::Running);
+        }
+        shared.board.show(&self.table, feed, Phase::Finished);
+    }
+
+    async fn close(&mut self, outcome: Outcome) {
+        if let Err(error) = self.ledger.close(outcome).await {
+            warn!("the last batch was not committed, and will be read again: {error}");
+        }
+    }
+
+    /// Waits for a reason to try a stopped table again: a request, or another capture.
+    async fn remedy(&mut self) {
+        let situation = |worker: &mut Self| {
+            let survey = worker.surveys.latest();
+            let table = survey.facts(worker.feed(), &worker.table).map(|facts| {
+                let captures = facts.table.captures.iter().map(|c| (c.id.clone(), c.floor.is_some()));
+                (facts.table.object_id, facts.table.modified.clone(), captures.collect::<Vec<_>>())
+            });
+            (table, worker.request().ok().flatten())
+        };
+        let stopped_in = situation(self);
+        while situation(self) == stopped_in {
+            self.news(None).await;
+        }
+        self.retry.succeeded();
+    }
+
+    async fn work(&mut self) -> Result<()> {
+        loop {
+            let commits = self.ledger.commits();
+            let flow = self.step().await;
+            if self.ledger.commits() > commits {
+                self.retry.succeeded();
+            }
+            match flow {
+                Ok(Flow::Finished) => return Ok(()),
+                Ok(Flow::Continue) => {}
+                Err(error) => {
+                    self.range_is_clean = false;
+                    self.prepared.iter().for_each(|prepared| prepared.doubt());
+                    self.retry.pause(error).await?;
+                    self.surveys.refresh().await;
+                }
+            }
+        }
+    }
+
+    async fn step(&mut self) -> Result<Flow> {
+        self.obey_request().await?;
+        let mut survey = self.surveys.latest();
+        let mut step = self.plan(&survey);
+        // Bad news must come from a survey that is newer than the checkpoint.
+        if matches!(step, None | Some(Err(_) | Ok(Step::Restart { .. }))) {
+            self.surveys.refresh().await;
+            survey = self.surveys.latest();
+            step = self.plan(&survey);
+        }
+        let Some(step) = step else {
+            let source = &*self.shared.source;
+            return Err(explain_uncaptured(source, &survey.database, self.feed(), &self.table).await);
+        };
+        let step = step?;
+        let was_waiting = std::mem::replace(&mut self.is_waiting, step == Step::Wait);
+        match step {
+            Step::Wait => {
+                if !was_waiting {
+                    warn!("waiting for capture to begin. Check that the capture job runs");
+                }
+                self.memory.saw_capture_begin = true;
+                self.retry.check_patience("capture has not begun. Start the capture job")?;
+                self.news(None).await;
+            }
+            Step::Begin(stream) => self.begin(&survey, stream, true, None).await?,
+            Step::Restart { stream, gap } => {
+                self.begin(&survey, stream, true, Some(format!("{gap}. Loading it again"))).await?;
+            }
+            Step::Amend { stream, new_epoch, note } => {
+                self.begin(&survey, stream, new_epoch, Some(note)).await?;
+            }
+            Step::Advance(to) => self.advance(&survey, to).await?,
+            Step::Read(to) => self.read_range(&survey, to).await?,
+            Step::Load => self.load_chunk(&survey).await?,
+            Step::Sweep => self.sweep(&survey).await?,
+            Step::CaughtUp => return self.rest(&survey).await,
+        }
+        Ok(Flow::Continue)
+    }
+
+    /// `None` if the table is not captured.
+    fn plan(&mut self, survey: &Survey) -> Option<Result<Step>> {
+        let facts = survey.facts(self.feed(), &self.table)?;
+        if self.shared.settings.once {
+            self.memory.goal = self.memory.goal.or(facts.head);
+        }
+        Some(plan(self.ledger.stream(), &self.config, &facts, self.memory))
+    }
+
+    async fn begin(&mut self, survey: &Survey, stream: Stream, new_epoch: bool, note: Option<String>) -> Result<()> {
+        // Nothing is saved for a stream that could not publish.
+        let prepared = self.prepare_for(survey, &stream, false).await?;
+        let mut next = prepared.describe_in(self.ledger.checkpoint().clone());
+        next.epoch += u32::from(new_epoch);
+        next.stream = Some(stream);
+        if let Some(note) = &note {
+            next.add_note(Utc::now(), note.clone());
+        }
+        self.ledger.save(next).await?;
+        note.inspect(|note| warn!("{note}"));
+        self.memory = Memory { goal: self.memory.goal, load_is_due: true, ..Memory::default() };
+        self.load_progress = None;
+        Ok(())
+    }
+
+    async fn rest(&mut self, survey: &Survey) -> Result<Flow> {
+        self.prepare(survey, false).await?;
+        if self.shared.settings.once {
+            self.ledger.close(Outcome::Succeeded).await?;
+            let run = self.ledger.checkpoint().last_run.as_ref();
+            info!("caught up after {} events", run.map_or(0, |run| run.rows));
+            return Ok(Flow::Finished);
+        }
+        self.ledger.settle().await?;
+        self.retry.succeeded();
+        match self.ledger.save_at() {
+            Some(due) if due <= Instant::now() => self.ledger.save(self.ledger.checkpoint().clone()).await?,
+            due => self.news(due).await,
+        }
+        Ok(Flow::Continue)
+    }
+
+    async fn news(&mut self, deadline: Option<Instant>) {
+        tokio::select! {
+            biased;
+            Ok(()) = self.messages.changed() => {}
+            () = self.surveys.changed() => {}
+            () = sleep_until(deadline.unwrap_or_else(Instant::now)), if deadline.is_some() => {}
+        }
+    }
+
+    /// The request that has yet to be carried out.
+    fn request(&mut self) -> Result<Option<Request>> {
+        let messages = self.messages.borrow_and_update();
+        let Some(bytes) = messages.get(&StateKey::Request(self.table.clone())) else {
+            return Ok(None);
+        };
+        let request: Request = decode_state(bytes).map_err(|e| e.context("cannot use its request"))?;
+        Ok(Some(request).filter(|r| Some(&r.id) != self.ledger.checkpoint().last_request.as_ref()))
+    }
+
+    async fn obey_request(&mut self) -> Result<()> {
+        let request = self.request()?;
+        if let Some(damage) = self.ledger.damage() {
+            let replacement = damage.replacement(request.as_ref())?;
+            self.ledger.save_later(replacement);
+        }
+        let Some(request) = request else { return Ok(()) };
+        self.ledger.settle().await?;
+        let Some(next) = requests::carry_out(&request, self.ledger.checkpoint()) else {
+            self.memory.must_load = true;
+            return Ok(());
+        };
+        self.ledger.save(next).await?;
+        info!("{}", request.summary);
+        self.memory = Memory { load_is_due: true, ..Memory::default() };
+        (self.prepared, self.load_progress) = (None, None);
+        self.surveys.refresh().await;
+        Ok(())
+    }
+
+    fn stream(&self) -> Result<&Stream> {
+        self.ledger.stream().ok_or_else(|| Error::stale("its checkpoint was reset"))
+    }
+
+    /// The checkpoint, with its stream changed.
+    fn with_stream(&self, change: impl FnOnce(&mut Stream)) -> Checkpoint {
+        let mut next = self.ledger.checkpoint().clone();
+        if let Some(stream) = &mut next.stream {
+            change(stream);
+        }
+        next
+    }
+}

@@ -1,0 +1,130 @@
+//! Reads a range of changes and publishes it.
+//!
+//! Invariant: a net range is saved before any of its events is sent, and is retried exactly. With
+//! a later end, an insert that was sent could cancel against its delete, and the row would stay in
+//! the topic for ever. For the same reason, a span that overlaps a load or was partly published is
+//! read as all changes.
+
+use std::time::Duration;
+
+use futures_util::TryStreamExt;
+use rowtide_core::{
+    ChangeQuery, Error, Mode, Point, Position, Range, RangeRead, Records, Result, Resume, Stream,
+    Watch,
+};
+use tokio::time::Instant;
+use tracing::debug;
+
+use super::Worker;
+use super::prepare::Prepared;
+use crate::pipeline::splitter::Splitter;
+use crate::pipeline::survey::Survey;
+
+/// After this long, a read makes way for tables that wait for a connection.
+const TURN_MIN: Duration = Duration::from_secs(10);
+/// A resumed query starts up again, so a turn lasts this many times its start-up.
+const TURN_PER_START_UP: u32 = 5;
+
+impl Worker {
+    /// Moves over a span that is known to hold no change.
+    pub(super) async fn advance(&mut self, survey: &Survey, to: Point) -> Result<()> {
+        self.prepare(survey, false).await?;
+        self.find_overlap_end().await?;
+        self.ledger.save_later(self.with_stream(|stream| stream.advance(to)));
+        Ok(())
+    }
+
+    pub(super) async fn read_range(&mut self, survey: &Survey, limit: Point) -> Result<()> {
+        let prepared = self.prepare(survey, true).await?;
+        let _turn = self.shared.take_turn().await;
+        self.memory.load_is_due = true;
+        if self.stream()?.range.is_some() {
+            return self.publish_range(survey, &prepared, limit).await;
+        }
+
+        self.find_overlap_end().await?;
+        let stream = self.stream()?;
+        let watch = self.watch(stream, limit.min(stream.replay_until.unwrap_or(limit)));
+        let span = self.shared.source.bound(&watch, self.shared.settings.range_changes).await?;
+        if span.empty {
+            self.recheck(&prepared).await?;
+            self.ledger.save_later(self.with_stream(|stream| stream.advance(span.to)));
+            return Ok(());
+        }
+        // Without transactions, the pin is also what tells a retry that it may be a repeat.
+        if stream.mode.is_net() || !self.shared.settings.exactly_once {
+            let range = Range { to: span.to, resume: None };
+            let pinned = self.with_stream(|stream| stream.range = Some(range));
+            self.ledger.publish(Records::default(), pinned).await?;
+        }
+        self.range_is_clean = true;
+        self.publish_range(survey, &prepared, span.to).await
+    }
+
+    /// Turns the time at which a load ended into a position, once capture has passed it.
+    async fn find_overlap_end(&mut self) -> Result<()> {
+        let Stream { load_ended: Some(clock), position: Point::Lsn(after), .. } = self.stream()? else {
+            return Ok(());
+        };
+        if let Some(first_clear) = self.shared.source.first_commit_after(*after, clock).await? {
+            self.ledger.save_later(self.with_stream(|stream| {
+                stream.load_ended = None;
+                stream.replay_through(Point::Lsn(first_clear.previous()));
+            }));
+        }
+        Ok(())
+    }
+
+    fn watch(&self, stream: &Stream, to: Point) -> Watch {
+        Watch { table: self.table.clone(), capture: stream.origin.capture.clone(), after: stream.position, to }
+    }
+
+    async fn publish_range(&mut self, survey: &Survey, prepared: &Prepared, to: Point) -> Result<()> {
+        let stream = self.stream()?.clone();
+        let resume = stream.range.clone().and_then(|range| range.resume);
+        let (point, ordinal) = resume.as_ref().map_or((stream.position, 0), |r| (r.commit, r.ordinal));
+        let next = Position { epoch: self.ledger.checkpoint().epoch, point, ordinal };
+        let reprocessing = stream.overlaps() || !self.range_is_clean;
+        let mut splitter = Splitter::new(stream.mode, &prepared.shape.read.key, next, reprocessing);
+        let query = match stream.mode {
+            Mode::ChangeTracking => ChangeQuery::Tracked { snapshot: survey.database.snapshot_allowed },
+            mode if mode.is_net() && !stream.overlaps() => ChangeQuery::Net(mode),
+            mode => ChangeQuery::All {
+                old_images: mode == Mode::AllWithOld || prepared.shape.has_mutable_key(),
+            },
+        };
+        debug!("reading {query:?} after {} up to {to}", stream.position);
+
+        let started = Instant::now();
+        let mut turn = None;
+        let mut batches = self.shared.source.read_changes(RangeRead {
+            table: prepared.shape.read.clone(),
+            span: self.watch(&stream, to),
+            query,
+            resume: resume.map(|resume| resume.cursor),
+            utc_offset_minutes: survey.database.utc_offset_minutes,
+            batch_bytes: self.shared.settings.batch_bytes,
+        });
+        while let Some(batch) = batches.try_next().await? {
+            let turn = *turn.get_or_insert_with(|| TURN_MIN.max(started.elapsed() * TURN_PER_START_UP));
+            self.recheck(prepared).await?;
+            let records = self.encode(prepared, splitter.split(batch.rows)?)?;
+            if batch.last {
+                let next = self.with_stream(|stream| stream.advance(to));
+                if records.index.is_empty() && self.stream()?.range.is_none() {
+                    self.ledger.save_later(next);
+                    return Ok(());
+                }
+                return self.ledger.publish(records, next).await;
+            }
+            let (commit, ordinal) = splitter.place();
+            let resume = Some(Resume { cursor: batch.cursor, commit, ordinal });
+            let next = self.with_stream(|stream| stream.range = Some(Range { to, resume }));
+            self.ledger.publish(records, next).await?;
+            if self.request()?.is_some() || (started.elapsed() > turn && self.shared.is_turn_wanted()) {
+                return Ok(());
+            }
+        }
+        Err(Error::transient("a read ended before its last row"))
+    }
+}
