@@ -10,6 +10,8 @@ mod source;
 mod state;
 mod table;
 
+use std::sync::Arc;
+
 use rowtide_core::{Error, Result};
 use serde::Deserialize;
 
@@ -50,7 +52,7 @@ impl Config {
     }
 
     /// The `[[tables]]` entries, for a command that needs some.
-    pub fn required_tables(&self) -> Result<&[TableConfig]> {
+    pub fn required_tables(&self) -> Result<Vec<Arc<TableConfig>>> {
         if self.tables.is_empty() {
             return Err(Error::config(
                 "no table is configured. Add a [[tables]] entry, or set ROWTIDE_TABLES__0__NAME",
@@ -59,6 +61,6 @@ impl Config {
         let sharing = self.tables.iter().filter(|table| table.topic.is_none());
         let serves_many = sharing.clone().count() > 1 || sharing.clone().any(TableConfig::is_pattern);
         rowtide_kafka::check_topic_template(&self.kafka.topic, serves_many)?;
-        Ok(&self.tables)
+        Ok(self.tables.iter().cloned().map(Arc::new).collect())
     }
 }

@@ -7,11 +7,14 @@ use async_trait::async_trait;
 use futures_util::stream::BoxStream;
 use serde::{Deserialize, Serialize};
 
-use crate::{Event, Position, Result, TableSchema};
+use crate::{Event, Position, Result, TableName, TableSchema};
 
 /// A sink never retries. After any error from `send` or `commit`, it must be opened again.
 #[async_trait]
 pub trait Sink: Send + Sync {
+    /// The topics that `prepare` would use, or would first try to make.
+    fn topics(&self, table: &TableName, target: &Target) -> Vec<String>;
+
     /// Readies a table's topics and schemas. It refuses a layout other than `target.known`.
     async fn prepare(&self, table: Arc<TableSchema>, target: Target) -> Result<Arc<dyn Output>>;
 

@@ -36,6 +36,13 @@ impl StateKey {
         }
     }
 
+    pub fn table(&self) -> Option<&TableName> {
+        match self {
+            Self::Owner => None,
+            Self::Checkpoint(table) | Self::Request(table) => Some(table),
+        }
+    }
+
     pub fn is_checkpoint(&self) -> bool {
         matches!(self, Self::Checkpoint(_))
     }

@@ -21,7 +21,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use futures_util::stream::BoxStream;
-use rowtide_core::{Output, Records, Result, Sink, StateStore, TableSchema, Target};
+use rowtide_core::{Output, Records, Result, Sink, StateStore, TableName, TableSchema, Target};
 
 use cluster::{Cluster, blocking};
 pub use options::{Delivery, Format, KafkaOptions};
@@ -69,6 +69,10 @@ impl Kafka {
 
 #[async_trait]
 impl Sink for Kafka {
+    fn topics(&self, table: &TableName, target: &Target) -> Vec<String> {
+        template::topic_names(&target.topic, &self.cluster.options.name, &target.database, table)
+    }
+
     async fn prepare(&self, table: Arc<TableSchema>, target: Target) -> Result<Arc<dyn Output>> {
         let output = output::prepare(self.cluster.clone(), &self.registry, table, target).await?;
         Ok(Arc::new(output))

@@ -266,10 +266,10 @@ impl Worker {
             self.memory.must_load = true;
             return Ok(());
         };
-        self.ledger.save(next).await?;
-        info!("{}", request.summary);
         self.memory = Memory { load_is_due: true, ..Memory::default() };
         (self.prepared, self.load_progress) = (None, None);
+        self.ledger.save(next).await?;
+        info!("{}", request.summary);
         self.surveys.refresh().await;
         Ok(())
     }

@@ -1,0 +1,180 @@
+//! The command line.
+
+use std::path::PathBuf;
+
+use chrono::NaiveDateTime;
+use clap::{Args, Parser, Subcommand};
+use rowtide_core::{Lsn, TableName, TablePattern};
+
+/// Publishes the changes of SQL Server tables as Avro events on Kafka topics.
+///
+/// Exit codes: 0 done, 1 failed or a table stopped, 2 wrong usage or config.
+#[derive(Parser)]
+#[command(version)]
+pub struct Cli {
+    /// The config file. Any key can also come from the environment, as in ROWTIDE_SOURCE__PASSWORD
+    #[arg(long, short, global = true, value_name = "FILE", env = "ROWTIDE_CONFIG")]
+    pub config: Option<PathBuf>,
+
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Load the configured tables, and stream their changes until stopped
+    Run(RunArgs),
+    /// Print a table's events as JSON lines
+    Tail(TailArgs),
+    /// Load one table again, and delete the keys that it no longer has
+    Resync(ResyncArgs),
+    /// Read and move positions
+    #[command(subcommand)]
+    State(StateCommand),
+}
+
+#[derive(Args)]
+pub struct RunArgs {
+    /// Finish loads, catch up to the position that is current now, and exit
+    #[arg(long)]
+    pub once: bool,
+
+    /// Run only this table or pattern of the config; may be repeated
+    #[arg(long, value_name = "TABLE")]
+    pub table: Vec<TablePattern>,
+}
+
+#[derive(Args)]
+pub struct TailArgs {
+    pub table: TablePattern,
+
+    /// Keep printing new events until stopped
+    #[arg(long, short)]
+    pub follow: bool,
+}
+
+#[derive(Args)]
+pub struct ResyncArgs {
+    pub table: TableName,
+}
+
+#[derive(Subcommand)]
+pub enum StateCommand {
+    /// Print each table's position and last run
+    Show(ShowArgs),
+    /// Move a table's position, or accept a gap
+    Set(SetArgs),
+    /// Forget a table's position, so that it starts as a new table does
+    Reset(ResetArgs),
+    /// Take positions over from SSIS, or from a Change Tracking job
+    Import(ImportArgs),
+}
+
+#[derive(Args)]
+pub struct ShowArgs {
+    /// A table or a pattern; every table by default
+    pub table: Option<TablePattern>,
+
+    /// Print one JSON line for each table
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Args)]
+pub struct SetArgs {
+    pub table: TableName,
+
+    #[command(flatten)]
+    pub place: Place,
+
+    #[command(flatten)]
+    pub apply: Apply,
+}
+
+#[derive(Args)]
+#[group(required = true, multiple = false)]
+pub struct Place {
+    /// Continue after this LSN
+    #[arg(long)]
+    pub lsn: Option<Lsn>,
+
+    /// Continue after this Change Tracking version
+    #[arg(long, value_parser = clap::value_parser!(i64).range(0..))]
+    pub version: Option<i64>,
+
+    /// Continue with the first commit at or after this time on the server's clock, as in
+    /// 2026-01-31T18:00:00
+    #[arg(long, value_parser = server_time)]
+    pub time: Option<NaiveDateTime>,
+
+    /// Continue with the oldest change that the server still has
+    #[arg(long)]
+    pub earliest: bool,
+
+    /// Continue with the next change
+    #[arg(long)]
+    pub latest: bool,
+}
+
+fn server_time(text: &str) -> Result<NaiveDateTime, &'static str> {
+    let text = text.trim().replace([' ', 't'], "T");
+    let mut forms = ["", ":00", "T00:00:00"].into_iter();
+    let time = forms.find_map(|rest| format!("{text}{rest}").parse().ok());
+    time.ok_or("write the server's local time without a zone, as in 2026-01-31T18:00:00")
+}
+
+#[derive(Args)]
+pub struct Apply {
+    /// Carry it out. Without this, the command only shows what it would do
+    #[arg(long)]
+    pub apply: bool,
+}
+
+#[derive(Args)]
+pub struct ResetArgs {
+    pub table: TableName,
+
+    #[command(flatten)]
+    pub apply: Apply,
+}
+
+#[derive(Args)]
+pub struct ImportArgs {
+    /// The tables to move; every configured table of the matching mode by default
+    pub table: Option<TablePattern>,
+
+    #[command(flatten)]
+    pub from: ImportFrom,
+
+    /// The database that holds that table, if it is not the source's
+    #[arg(long)]
+    pub database: Option<String>,
+
+    /// The row to use for every table. By default a table takes the row named after it, or the
+    /// only row of an SSIS table
+    #[arg(long, value_name = "NAME")]
+    pub row: Option<String>,
+
+    /// The column that names the rows [default: name for --ssis, table_name for --versions]
+    #[arg(long, value_name = "COLUMN")]
+    pub name_column: Option<String>,
+
+    /// The column that holds the positions [default: state for --ssis, version for --versions]
+    #[arg(long, value_name = "COLUMN")]
+    pub value_column: Option<String>,
+
+    #[command(flatten)]
+    pub apply: Apply,
+}
+
+#[derive(Args)]
+#[group(required = true, multiple = false)]
+pub struct ImportFrom {
+    /// The state table of the SSIS CDC Control Task, usually dbo.cdc_states
+    #[arg(long, value_name = "TABLE")]
+    pub ssis: Option<TableName>,
+
+    /// A table with the last Change Tracking version that was read for each table
+    #[arg(long, value_name = "TABLE")]
+    pub versions: Option<TableName>,
+}

@@ -1,0 +1,32 @@
+//! `rowtide run`
+
+use rowtide_core::Result;
+use rowtide_kafka::Delivery;
+use tokio_util::sync::CancellationToken;
+
+use crate::cli::RunArgs;
+use crate::config::Config;
+use crate::connect;
+use crate::pipeline::{Pipeline, Settings};
+
+pub async fn run(config: &Config, arguments: RunArgs, shutdown: CancellationToken) -> Result<()> {
+    let settings = Settings {
+        tables: config.required_tables()?,
+        only: arguments.table,
+        once: arguments.once,
+        topic: config.kafka.topic.clone(),
+        exactly_once: config.kafka.delivery == Delivery::ExactlyOnce,
+        poll_interval: config.source.poll_interval,
+        // One connection stays free for polls, and for the check that follows each batch.
+        readers: config.source.connections - 1,
+        range_changes: config.source.range_changes,
+        chunk_rows: config.source.chunk_rows,
+        batch_bytes: config.kafka.batch_bytes,
+    };
+    let (source, kafka) = (connect::source(config)?, connect::kafka(config)?);
+    let store = connect::store(config, &kafka)?;
+    let mut retry = settings.retry();
+    let reached = retry.first_contact(|| kafka.check_registry());
+    shutdown.run_until_cancelled(reached).await.transpose()?;
+    Pipeline { source, sink: kafka, store, settings }.run(shutdown).await
+}

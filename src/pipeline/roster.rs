@@ -1,0 +1,133 @@
+//! Which tables the config selects, and which topics are theirs.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use rowtide_core::{
+    Checkpoint, Database, Entries, Error, Feed, Result, Source, StateKey, TableName, decode_state,
+};
+
+use super::survey::Catalog;
+use crate::config::TableConfig;
+
+pub type Roster = BTreeMap<TableName, Arc<TableConfig>>;
+
+/// The names that an entry can stand for.
+pub struct Candidates<'a> {
+    pub catalog: &'a Catalog,
+    /// Every table, captured or not.
+    pub existing: &'a [TableName],
+    /// The tables that have a checkpoint. One that is no longer captured must stop aloud.
+    pub started: &'a [TableName],
+}
+
+/// An exact name wins over a pattern, and an earlier pattern over a later one.
+pub fn select(entries: &[Arc<TableConfig>], candidates: &Candidates) -> Result<Roster> {
+    let mut roster = Roster::new();
+    let (patterns, exact): (Vec<_>, Vec<_>) = entries.iter().partition(|entry| entry.is_pattern());
+    for entry in exact {
+        let name = exact_name(entry, candidates)?;
+        if roster.insert(name.clone(), entry.clone()).is_some() {
+            return Err(Error::config(format!("table {name} has two [[tables]] entries. Keep one")));
+        }
+    }
+    // A table that is captured goes to the entry that can read it, before one that only knew it.
+    for entry in &patterns {
+        for name in entry.pattern().select(captured(entry, candidates.catalog))? {
+            roster.entry(name.clone()).or_insert_with(|| Arc::clone(entry));
+        }
+    }
+    for entry in &patterns {
+        for name in entry.pattern().select(candidates.started)? {
+            roster.entry(name.clone()).or_insert_with(|| Arc::clone(entry));
+        }
+    }
+    Ok(roster)
+}
+
+fn captured<'a>(entry: &TableConfig, catalog: &'a Catalog) -> impl Iterator<Item = &'a TableName> + use<'a> {
+    catalog.get(&entry.mode.feed()).into_iter().flat_map(BTreeMap::keys)
+}
+
+fn exact_name(entry: &TableConfig, candidates: &Candidates) -> Result<TableName> {
+    let pattern = entry.pattern();
+    let live = captured(entry, candidates.catalog).chain(candidates.existing);
+    let live: BTreeSet<_> = live.filter(|name| pattern.matches(name)).collect();
+    let found = match pattern.select(live)?.pop() {
+        None => pattern.select(candidates.started)?.pop(),
+        found => found,
+    };
+    Ok(found.cloned().or_else(|| pattern.exact()).expect("the entry has no wildcard"))
+}
+
+/// The tables that have a checkpoint, other than one that was reset.
+pub fn started_tables(stored: &Entries) -> Vec<TableName> {
+    let started = stored.iter().filter_map(|(key, bytes)| {
+        let StateKey::Checkpoint(table) = key else { return None };
+        let is_reset = decode_state::<Checkpoint>(bytes).is_ok_and(|c| c.stream.is_none());
+        (!is_reset).then(|| table.clone())
+    });
+    started.collect()
+}
+
+/// Why a table is missing from a feed's catalog, and the fix.
+pub async fn explain_uncaptured(source: &dyn Source, database: &Database, feed: Feed, table: &TableName) -> Error {
+    let exists = match source.table_names().await {
+        Ok(names) => names.contains(table),
+        Err(error) => return error,
+    };
+    let name = &database.name;
+    Error::permanent(match feed {
+        _ if !exists => format!(
+            "database {name} has no such table, or the login cannot see it. Check its name, and \
+             grant the login SELECT on it"
+        ),
+        Feed::Cdc if !database.cdc_enabled => {
+            format!("CDC is off for database {name}. Turn it on with EXEC sys.sp_cdc_enable_db")
+        }
+        Feed::Cdc => "CDC is off for this table. Turn it on with sys.sp_cdc_enable_table and \
+                      @supports_net_changes = 1"
+            .into(),
+        Feed::Tracking if database.read_only => format!(
+            "database {name} is read-only, and Change Tracking cannot be read on a replica. \
+             Connect to the primary, or use CDC"
+        ),
+        Feed::Tracking => format!(
+            "Change Tracking is off for this table. Turn it on for the database, then run \
+             ALTER TABLE {} ENABLE CHANGE_TRACKING",
+            table.quoted()
+        ),
+    })
+}
+
+/// Keeps two tables out of one topic, where each one's load would delete the other's keys.
+#[derive(Default)]
+pub struct TopicOwners(Mutex<BTreeMap<String, TableName>>);
+
+impl TopicOwners {
+    /// The tables that have published before keep their topics.
+    pub fn from_checkpoints(roster: &Roster, stored: &Entries) -> Self {
+        let mut owners = BTreeMap::new();
+        for table in roster.keys() {
+            let bytes = stored.get(&StateKey::Checkpoint(table.clone()));
+            let layout = bytes.and_then(|bytes| decode_state::<Checkpoint>(bytes).ok()?.layout);
+            let topics = layout.into_iter().flat_map(|layout| layout.topics);
+            owners.extend(topics.map(|topic| (topic, table.clone())));
+        }
+        Self(Mutex::new(owners))
+    }
+
+    pub fn claim(&self, table: &TableName, topics: &[String]) -> Result<()> {
+        let mut owners = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        for topic in topics {
+            let owner = owners.entry(topic.clone()).or_insert_with(|| table.clone());
+            if owner != table {
+                return Err(Error::permanent(format!(
+                    "topic {topic} already belongs to {owner}. Give each table a topic of its own, \
+                     with {{schema}} and {{table}} in the template"
+                )));
+            }
+        }
+        Ok(())
+    }
+}

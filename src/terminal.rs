@@ -1,0 +1,74 @@
+//! Standard error: logs, and progress bars where a person is watching.
+
+use std::io::{IsTerminal, Write};
+use std::sync::LazyLock;
+use std::time::Duration;
+
+use indicatif::{MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
+use tokio::time::Instant;
+use tracing::info;
+use tracing::level_filters::LevelFilter;
+use tracing_subscriber::EnvFilter;
+
+const LOG_INTERVAL: Duration = Duration::from_secs(10);
+const BAR: &str = "{prefix} {wide_bar} {human_pos}/{human_len} rows, {eta} left";
+
+static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
+
+pub fn start_logs() {
+    let asked = std::env::var(EnvFilter::DEFAULT_ENV).unwrap_or_default();
+    // The driver logs each server error that the pipeline goes on to explain.
+    let filter = EnvFilter::builder().parse_lossy(format!("{},tiberius=off,{asked}", LevelFilter::INFO));
+    tracing_subscriber::fmt()
+        .with_env_filter(filter)
+        .with_writer(|| AboveBars)
+        .with_ansi(std::io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none())
+        .with_target(false)
+        .init();
+}
+
+struct AboveBars;
+
+impl Write for AboveBars {
+    fn write(&mut self, line: &[u8]) -> std::io::Result<usize> {
+        BARS.suspend(|| std::io::stderr().write_all(line)).map(|()| line.len())
+    }
+
+    fn flush(&mut self) -> std::io::Result<()> {
+        std::io::stderr().flush()
+    }
+}
+
+/// A count of rows: a bar on a terminal, and log lines elsewhere.
+pub struct Progress {
+    bar: ProgressBar,
+    estimate: u64,
+    logged_at: Instant,
+}
+
+impl Progress {
+    pub fn new(doing: String, rows: u64, estimate: u64) -> Self {
+        let bar = ProgressBar::new(estimate)
+            .with_style(ProgressStyle::with_template(BAR).expect("the template is valid"))
+            .with_prefix(doing)
+            .with_finish(ProgressFinish::AndClear);
+        let mut progress = Self { bar: BARS.add(bar), estimate, logged_at: Instant::now() };
+        progress.bar.set_position(rows);
+        progress.bar.reset_eta();
+        progress.log(rows);
+        progress
+    }
+
+    pub fn reach(&mut self, rows: u64) {
+        self.bar.set_length(self.estimate.max(rows));
+        self.bar.set_position(rows);
+        if BARS.is_hidden() && self.logged_at.elapsed() >= LOG_INTERVAL {
+            self.log(rows);
+        }
+    }
+
+    fn log(&mut self, rows: u64) {
+        info!("{}: {rows} of about {} rows", self.bar.prefix(), self.estimate.max(rows));
+        self.logged_at = Instant::now();
+    }
+}
