@@ -65,13 +65,11 @@ pub fn carry_out(request: &Request, checkpoint: &Checkpoint) -> Option<Checkpoin
 fn moved(old: Option<&Stream>, new: &Stream) -> Stream {
     let mut stream = new.clone();
     let Some(old) = old else { return stream };
-    let is_same_history = (&old.origin.fork, old.origin.object_id, old.position.feed())
-        == (&new.origin.fork, new.origin.object_id, new.position.feed());
-    if is_same_history {
+    if old.shares_history_with(new) {
         let published = old.range.as_ref().map_or(old.position, |range| range.to);
         stream.replay_through(old.replay_until.unwrap_or(published).max(published));
         stream.load_ended.clone_from(&old.load_ended);
-        stream.load = new.load.clone().or_else(|| old.load.clone());
+        stream.load.clone_from(&old.load);
     } else if old.load.is_some() {
         stream.load = Some(Load::Requested);
     }

@@ -71,6 +71,12 @@ impl Stream {
         self.load.is_some() || self.load_ended.is_some() || self.replay_until.is_some()
     }
 
+    /// Whether the two streams' positions can be compared.
+    pub fn shares_history_with(&self, other: &Self) -> bool {
+        (&self.origin.fork, self.origin.object_id, self.position.feed())
+            == (&other.origin.fork, other.origin.object_id, other.position.feed())
+    }
+
     pub fn advance(&mut self, to: Point) {
         self.position = to;
         self.range = None;
