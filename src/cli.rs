@@ -13,7 +13,13 @@ use rowtide_core::{Lsn, TableName, TablePattern};
 #[command(version)]
 pub struct Cli {
     /// The config file. Any key can also come from the environment, as in ROWTIDE_SOURCE__PASSWORD
-    #[arg(long, short, global = true, value_name = "FILE", env = "ROWTIDE_CONFIG")]
+    #[arg(
+        long,
+        short,
+        global = true,
+        value_name = "FILE",
+        env = "ROWTIDE_CONFIG"
+    )]
     pub config: Option<PathBuf>,
 
     #[command(subcommand)]

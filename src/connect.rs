@@ -22,5 +22,9 @@ pub fn store(config: &Config, kafka: &Kafka) -> Result<Arc<dyn StateStore>> {
     }
     let mut options = config.source.connect_options()?;
     options.database = config.state.database.clone().unwrap_or(options.database);
-    Ok(Arc::new(ControlTable::new(options, config.state.table.clone(), config.name.clone())))
+    Ok(Arc::new(ControlTable::new(
+        options,
+        config.state.table.clone(),
+        config.name.clone(),
+    )))
 }

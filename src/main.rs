@@ -18,9 +18,15 @@ use cli::Cli;
 fn main() -> ExitCode {
     let cli = Cli::parse();
     terminal::start_logs();
-    let Err(error) = run(cli) else { return ExitCode::SUCCESS };
+    let Err(error) = run(cli) else {
+        return ExitCode::SUCCESS;
+    };
     tracing::error!("{error}");
-    ExitCode::from(if error.kind == ErrorKind::Config { 2 } else { 1 })
+    ExitCode::from(if error.kind == ErrorKind::Config {
+        2
+    } else {
+        1
+    })
 }
 
 fn run(cli: Cli) -> Result<()> {
@@ -40,7 +46,10 @@ fn on_signal() -> std::io::Result<CancellationToken> {
     #[cfg(unix)]
     let signals = {
         use tokio::signal::unix::{SignalKind, signal};
-        [signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?]
+        [
+            signal(SignalKind::interrupt())?,
+            signal(SignalKind::terminate())?,
+        ]
     };
     #[cfg(windows)]
     let signals = [tokio::signal::windows::ctrl_c()?];

@@ -18,7 +18,8 @@ static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
 pub fn start_logs() {
     let asked = std::env::var(EnvFilter::DEFAULT_ENV).unwrap_or_default();
     // The driver logs each server error that the pipeline goes on to explain.
-    let filter = EnvFilter::builder().parse_lossy(format!("{},tiberius=off,{asked}", LevelFilter::INFO));
+    let filter =
+        EnvFilter::builder().parse_lossy(format!("{},tiberius=off,{asked}", LevelFilter::INFO));
     tracing_subscriber::fmt()
         .with_env_filter(filter)
         .with_writer(|| AboveBars)
@@ -31,7 +32,8 @@ struct AboveBars;
 
 impl Write for AboveBars {
     fn write(&mut self, line: &[u8]) -> std::io::Result<usize> {
-        BARS.suspend(|| std::io::stderr().write_all(line)).map(|()| line.len())
+        BARS.suspend(|| std::io::stderr().write_all(line))
+            .map(|()| line.len())
     }
 
     fn flush(&mut self) -> std::io::Result<()> {
@@ -52,7 +54,11 @@ impl Progress {
             .with_style(ProgressStyle::with_template(BAR).expect("the template is valid"))
             .with_prefix(doing)
             .with_finish(ProgressFinish::AndClear);
-        let mut progress = Self { bar: BARS.add(bar), estimate, logged_at: Instant::now() };
+        let mut progress = Self {
+            bar: BARS.add(bar),
+            estimate,
+            logged_at: Instant::now(),
+        };
         progress.bar.set_position(rows);
         progress.bar.reset_eta();
         progress.log(rows);
@@ -68,7 +74,11 @@ impl Progress {
     }
 
     fn log(&mut self, rows: u64) {
-        info!("{}: {rows} of about {} rows", self.bar.prefix(), self.estimate.max(rows));
+        info!(
+            "{}: {rows} of about {} rows",
+            self.bar.prefix(),
+            self.estimate.max(rows)
+        );
         self.logged_at = Instant::now();
     }
 }

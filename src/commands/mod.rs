@@ -18,16 +18,23 @@ pub async fn dispatch(cli: Cli, shutdown: CancellationToken) -> Result<()> {
     let interrupted = || Err(Error::permanent("interrupted"));
     match cli.command {
         Command::Run(arguments) => run::run(&config, arguments, shutdown).await,
-        Command::Tail(arguments) => {
-            shutdown.run_until_cancelled(tail::tail(&config, arguments)).await.unwrap_or(Ok(()))
-        }
+        Command::Tail(arguments) => shutdown
+            .run_until_cancelled(tail::tail(&config, arguments))
+            .await
+            .unwrap_or(Ok(())),
         Command::Resync(arguments) => {
             let resync = state::resync(&config, arguments.table);
-            shutdown.run_until_cancelled(resync).await.unwrap_or_else(interrupted)
+            shutdown
+                .run_until_cancelled(resync)
+                .await
+                .unwrap_or_else(interrupted)
         }
         Command::State(command) => {
             let command = state::dispatch(&config, command);
-            shutdown.run_until_cancelled(command).await.unwrap_or_else(interrupted)
+            shutdown
+                .run_until_cancelled(command)
+                .await
+                .unwrap_or_else(interrupted)
         }
     }
 }
@@ -37,6 +44,8 @@ fn print(line: impl Display) -> Result<bool> {
     match writeln!(std::io::stdout(), "{line}") {
         Ok(()) => Ok(true),
         Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => Ok(false),
-        Err(error) => Err(Error::permanent(format!("cannot print the result: {error}"))),
+        Err(error) => Err(Error::permanent(format!(
+            "cannot print the result: {error}"
+        ))),
     }
 }

@@ -28,5 +28,12 @@ pub async fn run(config: &Config, arguments: RunArgs, shutdown: CancellationToke
     let mut retry = settings.retry();
     let reached = retry.first_contact(|| kafka.check_registry());
     shutdown.run_until_cancelled(reached).await.transpose()?;
-    Pipeline { source, sink: kafka, store, settings }.run(shutdown).await
+    Pipeline {
+        source,
+        sink: kafka,
+        store,
+        settings,
+    }
+    .run(shutdown)
+    .await
 }

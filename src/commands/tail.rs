@@ -10,12 +10,16 @@ use crate::connect;
 
 pub async fn tail(config: &Config, TailArgs { table, follow }: TailArgs) -> Result<()> {
     let kafka = connect::kafka(config)?;
-    let stored = connect::store(config, &kafka)?.checkpoints(Reading::Glance).await?;
+    let stored = connect::store(config, &kafka)?
+        .checkpoints(Reading::Glance)
+        .await?;
     let tables = stored.keys().filter_map(StateKey::table);
     let mut topics = Vec::new();
     for name in table.select(tables)? {
         let checkpoint = decode_state::<Checkpoint>(&stored[&StateKey::Checkpoint(name.clone())]);
-        let layout = checkpoint.map_err(|error| error.context(format_args!("table {name}")))?.layout;
+        let layout = checkpoint
+            .map_err(|error| error.context(format_args!("table {name}")))?
+            .layout;
         topics.extend(layout.into_iter().flat_map(|layout| layout.topics));
     }
     if topics.is_empty() {

@@ -18,9 +18,10 @@ where
     T: FromStr + VariantNames,
 {
     let text = String::deserialize(deserializer)?;
-    text.trim().replace('_', "-").parse().map_err(|_| {
-        D::Error::custom(format!("`{text}` is not one of {}", T::VARIANTS.join(", ")))
-    })
+    text.trim()
+        .replace('_', "-")
+        .parse()
+        .map_err(|_| D::Error::custom(format!("`{text}` is not one of {}", T::VARIANTS.join(", "))))
 }
 
 pub fn parsed<'de, D, T>(deserializer: D) -> Result<T, D::Error>
@@ -28,13 +29,18 @@ where
     D: Deserializer<'de>,
     T: FromStr<Err = Error>,
 {
-    String::deserialize(deserializer)?.parse().map_err(D::Error::custom)
+    String::deserialize(deserializer)?
+        .parse()
+        .map_err(D::Error::custom)
 }
 
 /// The usual message for a wrong type would show the value.
-pub fn secret<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<SecretString>, D::Error> {
+pub fn secret<'de, D: Deserializer<'de>>(
+    deserializer: D,
+) -> Result<Option<SecretString>, D::Error> {
     let text = String::deserialize(deserializer);
-    text.map(|text| Some(text.into())).map_err(|_| D::Error::custom("a secret must be in quotes"))
+    text.map(|text| Some(text.into()))
+        .map_err(|_| D::Error::custom("a secret must be in quotes"))
 }
 
 /// The secret given as `key`, or in the file that `key_file` names.
@@ -78,5 +84,7 @@ pub fn within<T: PartialOrd + Debug>(key: &str, value: T, limits: RangeInclusive
         return Ok(());
     }
     let (least, most) = limits.into_inner();
-    Err(Error::config(format!("{key} is {value:?}, and must be from {least:?} to {most:?}")))
+    Err(Error::config(format!(
+        "{key} is {value:?}, and must be from {least:?} to {most:?}"
+    )))
 }

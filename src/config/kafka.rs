@@ -49,10 +49,18 @@ impl Default for KafkaConfig {
 impl KafkaConfig {
     pub(super) fn check(&self) -> Result<()> {
         within("kafka.partitions", self.partitions.unwrap_or(1), 1..=10_000)?;
-        within("kafka.replication_factor", self.replication_factor.unwrap_or(1), 1..=100)?;
+        within(
+            "kafka.replication_factor",
+            self.replication_factor.unwrap_or(1),
+            1..=100,
+        )?;
         within("kafka.batch_bytes", self.batch_bytes, 1024..=256 << 20)?;
         let timeouts = Duration::from_secs(1)..=Duration::from_secs(3600);
-        within("kafka.transaction_timeout", self.transaction_timeout, timeouts)
+        within(
+            "kafka.transaction_timeout",
+            self.transaction_timeout,
+            timeouts,
+        )
     }
 
     pub fn options(&self, name: &str) -> Result<KafkaOptions> {

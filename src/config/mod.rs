@@ -59,7 +59,8 @@ impl Config {
             ));
         }
         let sharing = self.tables.iter().filter(|table| table.topic.is_none());
-        let serves_many = sharing.clone().count() > 1 || sharing.clone().any(TableConfig::is_pattern);
+        let serves_many =
+            sharing.clone().count() > 1 || sharing.clone().any(TableConfig::is_pattern);
         rowtide_kafka::check_topic_template(&self.kafka.topic, serves_many)?;
         Ok(self.tables.iter().cloned().map(Arc::new).collect())
     }

@@ -33,8 +33,15 @@ impl Config {
 /// Checks the file on its own, while a mistake still has a line.
 fn parse(text: &str) -> Result<toml::Table> {
     let at = |offset: usize, message: &str| {
-        let line = 1 + text.bytes().take(offset).filter(|byte| *byte == b'\n').count();
-        Error::config(format!("line {line}: {}", message.trim().replace('\n', "; ")))
+        let line = 1 + text
+            .bytes()
+            .take(offset)
+            .filter(|byte| *byte == b'\n')
+            .count();
+        Error::config(format!(
+            "line {line}: {}",
+            message.trim().replace('\n', "; ")
+        ))
     };
     let explain = |e: toml::de::Error| at(e.span().map_or(0, |span| span.start), e.message());
     let mut document = DeTable::parse(text).map_err(explain)?;
@@ -50,7 +57,10 @@ fn fold_keys(table: &mut DeTable) -> Result<(), usize> {
         if folded != COLUMN_MAP {
             fold_nested_keys(value.get_mut())?;
         }
-        if table.insert(Spanned::new(span.clone(), folded.into()), value).is_some() {
+        if table
+            .insert(Spanned::new(span.clone(), folded.into()), value)
+            .is_some()
+        {
             return Err(span.start);
         }
     }
@@ -60,7 +70,9 @@ fn fold_keys(table: &mut DeTable) -> Result<(), usize> {
 fn fold_nested_keys(value: &mut DeValue) -> Result<(), usize> {
     match value {
         DeValue::Table(table) => fold_keys(table),
-        DeValue::Array(items) => items.iter_mut().try_for_each(|i| fold_nested_keys(i.get_mut())),
+        DeValue::Array(items) => items
+            .iter_mut()
+            .try_for_each(|i| fold_nested_keys(i.get_mut())),
         _ => Ok(()),
     }
 }
@@ -78,7 +90,10 @@ fn merge(file: &toml::Table, variables: impl Iterator<Item = (String, String)>) 
         .build()
         .and_then(config::Config::try_deserialize)
         .map_err(|e| Error::config(format!("in the {PREFIX} environment variables: {e}")))?;
-    config.tables.iter_mut().try_for_each(super::TableConfig::read_hash_key)?;
+    config
+        .tables
+        .iter_mut()
+        .try_for_each(super::TableConfig::read_hash_key)?;
     config.check()?;
     Ok(config)
 }
@@ -86,7 +101,10 @@ fn merge(file: &toml::Table, variables: impl Iterator<Item = (String, String)>) 
 /// `ROWTIDE_TABLES__0__NAME` is `tables[0].name`. A variable without a section is someone else's:
 /// Kubernetes sets `ROWTIDE_PORT` for a service called rowtide.
 fn key_path(variable: &str) -> Result<Option<String>> {
-    let key = variable.strip_prefix(PREFIX).unwrap_or_default().to_lowercase();
+    let key = variable
+        .strip_prefix(PREFIX)
+        .unwrap_or_default()
+        .to_lowercase();
     if key != "name" && !key.contains("__") {
         return Ok(None);
     }
@@ -94,7 +112,11 @@ fn key_path(variable: &str) -> Result<Option<String>> {
     for part in key.split("__") {
         path += &match part.parse::<usize>() {
             Ok(index) if index <= LIST_INDEX_MAX => format!("[{index}]"),
-            Ok(_) => return Err(Error::config(format!("{variable}: a list ends at {LIST_INDEX_MAX}"))),
+            Ok(_) => {
+                return Err(Error::config(format!(
+                    "{variable}: a list ends at {LIST_INDEX_MAX}"
+                )));
+            }
             Err(_) if path.is_empty() => part.to_owned(),
             Err(_) => format!(".{part}"),
         };
@@ -110,7 +132,9 @@ mod tests {
     use super::*;
 
     fn read(text: &str, variables: &[(&str, &str)]) -> Result<Config> {
-        let variables = variables.iter().map(|(name, value)| (name.to_string(), value.to_string()));
+        let variables = variables
+            .iter()
+            .map(|(name, value)| (name.to_string(), value.to_string()));
         merge(&parse(text)?, variables)
     }
 
@@ -142,7 +166,10 @@ mod tests {
         ];
         let config = read(file, &variables).unwrap();
         let options = config.source.connect_options().unwrap();
-        assert_eq!((options.password.expose_secret(), options.port), ("007", 14330));
+        assert_eq!(
+            (options.password.expose_secret(), options.port),
+            ("007", 14330)
+        );
         assert_eq!(config.tables[0].exclude_columns, ["a,b"]);
         assert_eq!(config.tables[1].pattern().to_string(), "b");
     }
@@ -150,14 +177,20 @@ mod tests {
     #[test]
     fn an_unknown_variable_is_named() {
         let error = read("name = 'hr'", &[("ROWTIDE_SOURCE__PASWORD", "s3cret")]).unwrap_err();
-        assert!(error.message.contains("pasword") && !error.message.contains("s3cret"), "{error}");
+        assert!(
+            error.message.contains("pasword") && !error.message.contains("s3cret"),
+            "{error}"
+        );
     }
 
     #[test]
     fn a_mistyped_secret_is_not_shown() {
         for value in ["987654", "'987654", "x987654"] {
             let error = read(&format!("[source]\npassword = {value}"), &[]).unwrap_err();
-            assert!(error.message.contains("line 2") && !error.message.contains("987654"), "{error}");
+            assert!(
+                error.message.contains("line 2") && !error.message.contains("987654"),
+                "{error}"
+            );
         }
     }
 

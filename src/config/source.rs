@@ -57,9 +57,21 @@ impl SourceConfig {
     pub(super) fn check(&self) -> Result<()> {
         // A read holds one connection while it checks retention on another.
         within("source.connections", self.connections, 2..=64)?;
-        within("source.poll_interval", self.poll_interval, Duration::from_millis(1)..=HOUR)?;
-        within("source.query_timeout", self.query_timeout, Duration::from_millis(100)..=24 * HOUR)?;
-        within("source.range_changes", self.range_changes, 1..=1_000_000_000)?;
+        within(
+            "source.poll_interval",
+            self.poll_interval,
+            Duration::from_millis(1)..=HOUR,
+        )?;
+        within(
+            "source.query_timeout",
+            self.query_timeout,
+            Duration::from_millis(100)..=24 * HOUR,
+        )?;
+        within(
+            "source.range_changes",
+            self.range_changes,
+            1..=1_000_000_000,
+        )?;
         within("source.chunk_rows", self.chunk_rows, 1..=1_000_000)
     }
 

@@ -65,7 +65,9 @@ impl Default for TableConfig {
 
 impl TableConfig {
     pub fn pattern(&self) -> &TablePattern {
-        self.name.as_ref().expect("an entry without a name is refused when the config is read")
+        self.name
+            .as_ref()
+            .expect("an entry without a name is refused when the config is read")
     }
 
     /// Whether the entry can stand for several tables.
@@ -87,7 +89,10 @@ impl TableConfig {
         if let Some(topic) = &self.topic {
             rowtide_kafka::check_topic_template(topic, self.is_pattern()).map_err(in_entry)?;
         }
-        let has_hash_key = self.hash_key.as_ref().is_some_and(|key| !key.expose_secret().is_empty());
+        let has_hash_key = self
+            .hash_key
+            .as_ref()
+            .is_some_and(|key| !key.expose_secret().is_empty());
         let problem = if !self.include_columns.is_empty() && !self.exclude_columns.is_empty() {
             "give include_columns or exclude_columns, not both"
         } else if !self.key_columns.is_empty() && !self.mode.is_all() {

@@ -28,11 +28,15 @@ impl Board {
     }
 
     pub fn show(&self, table: &TableName, feed: Feed, phase: Phase) {
-        self.0.send_modify(|tables| drop(tables.insert(table.clone(), Entry { feed, phase })));
+        self.0
+            .send_modify(|tables| drop(tables.insert(table.clone(), Entry { feed, phase })));
     }
 
     pub fn count(&self, phase: Phase) -> usize {
-        self.tables().values().filter(|entry| entry.phase == phase).count()
+        self.tables()
+            .values()
+            .filter(|entry| entry.phase == phase)
+            .count()
     }
 
     pub async fn none_running(&self) {

@@ -76,7 +76,8 @@ impl Ledger {
     /// Takes a checkpoint that publishes nothing and need not survive a crash.
     pub fn save_later(&mut self, checkpoint: Checkpoint) {
         self.checkpoint = checkpoint;
-        self.save_at.get_or_insert_with(|| Instant::now() + QUIET_SAVE_INTERVAL);
+        self.save_at
+            .get_or_insert_with(|| Instant::now() + QUIET_SAVE_INTERVAL);
     }
 
     pub fn save_at(&self) -> Option<Instant> {
@@ -97,21 +98,34 @@ impl Ledger {
     pub async fn close(&mut self, outcome: Outcome) -> Result<()> {
         self.settle().await?;
         if self.checkpoint.stream.is_some() {
-            self.submit(Records::default(), self.checkpoint.clone(), outcome).await?;
+            self.submit(Records::default(), self.checkpoint.clone(), outcome)
+                .await?;
         }
         self.settle().await
     }
 
-    async fn submit(&mut self, records: Records, mut checkpoint: Checkpoint, outcome: Outcome) -> Result<()> {
+    async fn submit(
+        &mut self,
+        records: Records,
+        mut checkpoint: Checkpoint,
+        outcome: Outcome,
+    ) -> Result<()> {
         self.settle().await?;
-        let this_run = self.checkpoint.last_run.as_ref().filter(|run| run.started == self.started);
+        let this_run = self
+            .checkpoint
+            .last_run
+            .as_ref()
+            .filter(|run| run.started == self.started);
         checkpoint.last_run = Some(Run {
             started: self.started,
             updated: Utc::now(),
             rows: this_run.map_or(0, |run| run.rows) + records.events(),
             outcome,
         });
-        let receipt = self.queue.submit(self.key.clone(), encode_state(&checkpoint), records).await;
+        let receipt = self
+            .queue
+            .submit(self.key.clone(), encode_state(&checkpoint), records)
+            .await;
         (self.checkpoint, self.under_way) = (checkpoint, Some(receipt));
         (self.damage, self.save_at) = (None, None);
         Ok(())
@@ -119,7 +133,9 @@ impl Ledger {
 
     /// Waits for the batch under way. It may be cancelled and called again.
     pub async fn settle(&mut self) -> Result<()> {
-        let Some(receipt) = &mut self.under_way else { return Ok(()) };
+        let Some(receipt) = &mut self.under_way else {
+            return Ok(());
+        };
         let Ok(outcome) = receipt.await else {
             // The producer has failed for good, and its error ends the run.
             self.under_way = None;

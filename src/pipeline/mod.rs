@@ -20,7 +20,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rowtide_core::{
-    Entries, Error, Feed, Reading, Result, Sink, Source, StateKey, StateStore, TableName, TablePattern,
+    Entries, Error, Feed, Reading, Result, Sink, Source, StateKey, StateStore, TableName,
+    TablePattern,
 };
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 use tokio::task::{JoinError, JoinSet};
@@ -97,7 +98,11 @@ struct Shared {
 impl Shared {
     /// Turns bound both the connections in use and the batches in memory.
     async fn take_turn(&self) -> OwnedSemaphorePermit {
-        self.turns.clone().acquire_owned().await.expect("the semaphore is never closed")
+        self.turns
+            .clone()
+            .acquire_owned()
+            .await
+            .expect("the semaphore is never closed")
     }
 
     fn is_turn_wanted(&self) -> bool {
@@ -118,33 +123,58 @@ struct Running {
 impl Pipeline {
     /// Runs until `shutdown`, or until no table is left running. It fails if any table stopped.
     pub async fn run(self, shutdown: CancellationToken) -> Result<()> {
-        let Some(running) = shutdown.run_until_cancelled(self.start(shutdown.child_token())).await else {
+        let Some(running) = shutdown
+            .run_until_cancelled(self.start(shutdown.child_token()))
+            .await
+        else {
             return Ok(());
         };
         let mut running = running?;
-        shutdown.run_until_cancelled(running.supervise()).await.transpose()?;
+        shutdown
+            .run_until_cancelled(running.supervise())
+            .await
+            .transpose()?;
         running.drain().await?;
         let board = &running.shared.board;
         match (board.count(Phase::Stopped), board.tables().len()) {
             (0, _) => Ok(()),
-            (stopped, all) => Err(Error::permanent(format!("{stopped} of {all} tables stopped"))),
+            (stopped, all) => Err(Error::permanent(format!(
+                "{stopped} of {all} tables stopped"
+            ))),
         }
     }
 
     async fn start(self, shutdown: CancellationToken) -> Result<Running> {
-        let Self { source, sink, store, settings } = self;
+        let Self {
+            source,
+            sink,
+            store,
+            settings,
+        } = self;
         let (mut retry, feeds) = (settings.retry(), feeds(&settings.tables));
-        let survey = retry.first_contact(|| Survey::take(&*source, &feeds)).await?;
+        let survey = retry
+            .first_contact(|| Survey::take(&*source, &feeds))
+            .await?;
         let existing = retry.first_contact(|| source.table_names()).await?;
         // Wrong usage must not fence a copy that is doing its job.
-        let glimpse = retry.first_contact(|| store.checkpoints(Reading::Glance)).await?;
-        check_selection(&settings, &select(&settings, &survey.catalog, &existing, &glimpse)?)?;
+        let glimpse = retry
+            .first_contact(|| store.checkpoints(Reading::Glance))
+            .await?;
+        check_selection(
+            &settings,
+            &select(&settings, &survey.catalog, &existing, &glimpse)?,
+        )?;
 
         let owner = Owner::new(store.clone());
         retry.first_contact(|| store.create()).await?;
         retry.first_contact(|| owner.claim()).await?;
-        let (mut producer, queue) =
-            Producer::new(sink.clone(), store, owner.clone(), settings.retry(), settings.batch_bytes);
+        let (mut producer, queue) = Producer::new(
+            sink.clone(),
+            store,
+            owner.clone(),
+            settings.retry(),
+            settings.batch_bytes,
+        );
         let stored = producer.open().await?;
         retry.first_contact(|| owner.deliver()).await?;
 
@@ -169,24 +199,45 @@ impl Pipeline {
             board,
             shutdown,
         });
-        let mut running = Running { shared, services, workers: JoinSet::new(), existing, stored };
+        let mut running = Running {
+            shared,
+            services,
+            workers: JoinSet::new(),
+            existing,
+            stored,
+        };
         running.hire(roster, false);
         Ok(running)
     }
 }
 
-fn select(settings: &Settings, catalog: &Catalog, existing: &[TableName], stored: &Entries) -> Result<Roster> {
+fn select(
+    settings: &Settings,
+    catalog: &Catalog,
+    existing: &[TableName],
+    stored: &Entries,
+) -> Result<Roster> {
     let started = &roster::started_tables(stored);
-    roster::select(&settings.tables, &Candidates { catalog, existing, started })
+    roster::select(
+        &settings.tables,
+        &Candidates {
+            catalog,
+            existing,
+            started,
+        },
+    )
 }
 
 fn check_selection(settings: &Settings, roster: &Roster) -> Result<()> {
     for pattern in &settings.only {
         if pattern.select(roster.keys())?.is_empty() {
-            return Err(Error::config(format!("--table {pattern} is none of the config's tables")));
+            return Err(Error::config(format!(
+                "--table {pattern} is none of the config's tables"
+            )));
         }
     }
-    let is_unused = |entry: &&Arc<TableConfig>| !roster.values().any(|used| Arc::ptr_eq(used, entry));
+    let is_unused =
+        |entry: &&Arc<TableConfig>| !roster.values().any(|used| Arc::ptr_eq(used, entry));
     let unused = settings.tables.iter().filter(is_unused);
     let unused: Vec<_> = unused.map(|entry| entry.pattern().to_string()).collect();
     let complaint = format!(
@@ -209,10 +260,19 @@ impl Running {
     fn hire(&mut self, roster: Roster, is_new: bool) {
         let mut workers = Vec::new();
         for (table, config) in roster {
-            if self.shared.settings.includes(&table) && !self.shared.board.tables().contains_key(&table) {
+            if self.shared.settings.includes(&table)
+                && !self.shared.board.tables().contains_key(&table)
+            {
                 let span = error_span!("table", name = %table);
-                let stored = self.stored.get(&StateKey::Checkpoint(table.clone())).cloned();
-                workers.push(Worker::new(self.shared.clone(), table, config, stored, is_new).run().instrument(span));
+                let stored = self
+                    .stored
+                    .get(&StateKey::Checkpoint(table.clone()))
+                    .cloned();
+                workers.push(
+                    Worker::new(self.shared.clone(), table, config, stored, is_new)
+                        .run()
+                        .instrument(span),
+                );
             }
         }
         // Only now, or the first to stop would seem to be the last one running.
@@ -266,5 +326,7 @@ impl Running {
 }
 
 fn crashed(error: JoinError) -> Error {
-    Error::permanent(format!("internal error: {error}. Nothing is lost; please report it"))
+    Error::permanent(format!(
+        "internal error: {error}. Nothing is lost; please report it"
+    ))
 }

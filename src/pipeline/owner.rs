@@ -31,8 +31,15 @@ pub struct Owner {
 
 impl Owner {
     pub fn new(store: Arc<dyn StateStore>) -> Self {
-        let claim = Claim { id: uuid::Uuid::new_v4().to_string(), started: Utc::now() };
-        Self { store, claim: encode_state(&claim), messages: watch::Sender::default() }
+        let claim = Claim {
+            id: uuid::Uuid::new_v4().to_string(),
+            started: Utc::now(),
+        };
+        Self {
+            store,
+            claim: encode_state(&claim),
+            messages: watch::Sender::default(),
+        }
     }
 
     pub async fn claim(&self) -> Result<()> {
@@ -51,7 +58,8 @@ impl Owner {
     /// Passes the messages on to the workers. One task alone does, so none sees an older one again.
     pub async fn deliver(&self) -> Result<()> {
         let messages = self.read_messages().await?;
-        self.messages.send_if_modified(|known| std::mem::replace(known, messages) != *known);
+        self.messages
+            .send_if_modified(|known| std::mem::replace(known, messages) != *known);
         Ok(())
     }
 

@@ -51,7 +51,16 @@ impl Queue {
         let _room = room.expect("the semaphore is never closed");
         let (receipt, receiver) = oneshot::channel();
         // If the producer has ended, the receipt is dropped, which tells the same.
-        let _ = self.submissions.send(Submission { key, checkpoint, records, receipt, _room }).await;
+        let _ = self
+            .submissions
+            .send(Submission {
+                key,
+                checkpoint,
+                records,
+                receipt,
+                _room,
+            })
+            .await;
         receiver
     }
 }
@@ -76,8 +85,22 @@ impl Producer {
     ) -> (Self, Queue) {
         let (sender, submissions) = mpsc::channel(SUBMISSIONS_MAX);
         let room_bytes = batch_bytes * BATCHES_IN_FLIGHT;
-        let queue = Queue { submissions: sender, room: Arc::new(Semaphore::new(room_bytes)), room_bytes };
-        (Self { sink, store, owner, retry, submissions, suspects: BTreeSet::new() }, queue)
+        let queue = Queue {
+            submissions: sender,
+            room: Arc::new(Semaphore::new(room_bytes)),
+            room_bytes,
+        };
+        (
+            Self {
+                sink,
+                store,
+                owner,
+                retry,
+                submissions,
+                suspects: BTreeSet::new(),
+            },
+            queue,
+        )
     }
 
     /// Fences every earlier producer, and returns the checkpoints that they left.
@@ -103,9 +126,15 @@ impl Producer {
 
     pub async fn run(mut self) -> Result<()> {
         let mut waiting = Vec::new();
-        while self.submissions.recv_many(&mut waiting, SUBMISSIONS_MAX).await > 0 {
-            let (alone, together): (Vec<_>, Vec<_>) =
-                waiting.drain(..).partition(|submission| self.suspects.contains(&submission.key));
+        while self
+            .submissions
+            .recv_many(&mut waiting, SUBMISSIONS_MAX)
+            .await
+            > 0
+        {
+            let (alone, together): (Vec<_>, Vec<_>) = waiting
+                .drain(..)
+                .partition(|submission| self.suspects.contains(&submission.key));
             if !together.is_empty() {
                 self.transact(together).await?;
             }
@@ -127,7 +156,8 @@ impl Producer {
         debug!("replacing the producer: {error}");
         let error = if error.is_retriable() || submissions.len() > 1 {
             if submissions.len() > 1 {
-                self.suspects.extend(submissions.iter().map(|submission| submission.key.clone()));
+                self.suspects
+                    .extend(submissions.iter().map(|submission| submission.key.clone()));
             }
             Error::transient(error.message)
         } else {
@@ -135,15 +165,24 @@ impl Producer {
         };
         let mut stored = self.open().await?;
         for submission in submissions {
-            let abort = Abort { error: error.clone(), stored: stored.remove(&submission.key) };
+            let abort = Abort {
+                error: error.clone(),
+                stored: stored.remove(&submission.key),
+            };
             let _ = submission.receipt.send(Err(abort));
         }
         Ok(())
     }
 
     async fn commit(&self, submissions: &mut [Submission]) -> Result<()> {
-        let records = submissions.iter_mut().map(|s| std::mem::take(&mut s.records)).collect();
-        let checkpoints = submissions.iter().map(|s| (s.key.clone(), s.checkpoint.clone())).collect();
+        let records = submissions
+            .iter_mut()
+            .map(|s| std::mem::take(&mut s.records))
+            .collect();
+        let checkpoints = submissions
+            .iter()
+            .map(|s| (s.key.clone(), s.checkpoint.clone()))
+            .collect();
         self.sink.send(records).await?;
         self.store.save(checkpoints).await?;
         self.sink.commit().await

@@ -35,10 +35,16 @@ impl Damage {
     /// The checkpoint that `request` starts from. The lost epoch counted rare events, so a count
     /// of minutes lies above it.
     pub fn replacement(&self, request: Option<&Request>) -> Result<Checkpoint> {
-        let request = request.filter(|request| request.replaces_damaged.as_ref() == Some(&self.digest));
-        let request = request.filter(|_| self.is_replaceable()).ok_or_else(|| self.error.clone())?;
+        let request =
+            request.filter(|request| request.replaces_damaged.as_ref() == Some(&self.digest));
+        let request = request
+            .filter(|_| self.is_replaceable())
+            .ok_or_else(|| self.error.clone())?;
         let minutes = request.at.timestamp() / 60 - EPOCH_ORIGIN_MINUTES;
-        Ok(Checkpoint { epoch: u32::try_from(minutes).unwrap_or(0), ..Checkpoint::default() })
+        Ok(Checkpoint {
+            epoch: u32::try_from(minutes).unwrap_or(0),
+            ..Checkpoint::default()
+        })
     }
 }
 

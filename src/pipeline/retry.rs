@@ -27,7 +27,12 @@ impl Retry {
             .with_min_delay(FIRST_PAUSE)
             .with_max_delay(LONGEST_PAUSE)
             .without_max_times();
-        Self { patience, pauses: pauses.build(), failing_since: None, stale_tries: 0 }
+        Self {
+            patience,
+            pauses: pauses.build(),
+            failing_since: None,
+            stale_tries: 0,
+        }
     }
 
     pub fn succeeded(&mut self) {
@@ -36,7 +41,11 @@ impl Retry {
 
     /// Waits before the next try, or gives the error back if there is to be none.
     pub async fn pause(&mut self, error: Error) -> Result<()> {
-        self.stale_tries = if error.kind == ErrorKind::Stale { self.stale_tries + 1 } else { 0 };
+        self.stale_tries = if error.kind == ErrorKind::Stale {
+            self.stale_tries + 1
+        } else {
+            0
+        };
         if !error.is_retriable() {
             return Err(error);
         }
@@ -57,7 +66,9 @@ impl Retry {
     pub fn check_patience(&mut self, trouble: &str) -> Result<()> {
         let since = *self.failing_since.get_or_insert_with(Instant::now);
         match self.patience.filter(|patience| since.elapsed() > *patience) {
-            Some(patience) => Err(Error::permanent(format!("gave up after {patience:?}: {trouble}"))),
+            Some(patience) => Err(Error::permanent(format!(
+                "gave up after {patience:?}: {trouble}"
+            ))),
             None => Ok(()),
         }
     }
@@ -73,7 +84,9 @@ impl Retry {
                     self.succeeded();
                     return Ok(value);
                 }
-                Err(error) if error.kind == ErrorKind::Unreachable && self.failing_since.is_none() => {
+                Err(error)
+                    if error.kind == ErrorKind::Unreachable && self.failing_since.is_none() =>
+                {
                     return Err(error);
                 }
                 Err(error) => self.pause(error).await?,

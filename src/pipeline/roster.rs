@@ -28,25 +28,40 @@ pub fn select(entries: &[Arc<TableConfig>], candidates: &Candidates) -> Result<R
     for entry in exact {
         let name = exact_name(entry, candidates)?;
         if roster.insert(name.clone(), entry.clone()).is_some() {
-            return Err(Error::config(format!("table {name} has two [[tables]] entries. Keep one")));
+            return Err(Error::config(format!(
+                "table {name} has two [[tables]] entries. Keep one"
+            )));
         }
     }
     // A table that is captured goes to the entry that can read it, before one that only knew it.
     for entry in &patterns {
-        for name in entry.pattern().select(captured(entry, candidates.catalog))? {
-            roster.entry(name.clone()).or_insert_with(|| Arc::clone(entry));
+        for name in entry
+            .pattern()
+            .select(captured(entry, candidates.catalog))?
+        {
+            roster
+                .entry(name.clone())
+                .or_insert_with(|| Arc::clone(entry));
         }
     }
     for entry in &patterns {
         for name in entry.pattern().select(candidates.started)? {
-            roster.entry(name.clone()).or_insert_with(|| Arc::clone(entry));
+            roster
+                .entry(name.clone())
+                .or_insert_with(|| Arc::clone(entry));
         }
     }
     Ok(roster)
 }
 
-fn captured<'a>(entry: &TableConfig, catalog: &'a Catalog) -> impl Iterator<Item = &'a TableName> + use<'a> {
-    catalog.get(&entry.mode.feed()).into_iter().flat_map(BTreeMap::keys)
+fn captured<'a>(
+    entry: &TableConfig,
+    catalog: &'a Catalog,
+) -> impl Iterator<Item = &'a TableName> + use<'a> {
+    catalog
+        .get(&entry.mode.feed())
+        .into_iter()
+        .flat_map(BTreeMap::keys)
 }
 
 fn exact_name(entry: &TableConfig, candidates: &Candidates) -> Result<TableName> {
@@ -57,13 +72,18 @@ fn exact_name(entry: &TableConfig, candidates: &Candidates) -> Result<TableName>
         None => pattern.select(candidates.started)?.pop(),
         found => found,
     };
-    Ok(found.cloned().or_else(|| pattern.exact()).expect("the entry has no wildcard"))
+    Ok(found
+        .cloned()
+        .or_else(|| pattern.exact())
+        .expect("the entry has no wildcard"))
 }
 
 /// The tables that have a checkpoint, other than one that was reset.
 pub fn started_tables(stored: &Entries) -> Vec<TableName> {
     let started = stored.iter().filter_map(|(key, bytes)| {
-        let StateKey::Checkpoint(table) = key else { return None };
+        let StateKey::Checkpoint(table) = key else {
+            return None;
+        };
         let is_reset = decode_state::<Checkpoint>(bytes).is_ok_and(|c| c.stream.is_none());
         (!is_reset).then(|| table.clone())
     });
@@ -71,7 +91,12 @@ pub fn started_tables(stored: &Entries) -> Vec<TableName> {
 }
 
 /// Why a table is missing from a feed's catalog, and the fix.
-pub async fn explain_uncaptured(source: &dyn Source, database: &Database, feed: Feed, table: &TableName) -> Error {
+pub async fn explain_uncaptured(
+    source: &dyn Source,
+    database: &Database,
+    feed: Feed,
+    table: &TableName,
+) -> Error {
     let exists = match source.table_names().await {
         Ok(names) => names.contains(table),
         Err(error) => return error,

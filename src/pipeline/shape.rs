@@ -6,7 +6,9 @@
 use std::sync::Arc;
 
 use hmac::{Hmac, KeyInit, Mac};
-use rowtide_core::{ColumnType, Description, Error, Event, Result, TableSchema, Value, find_by_name};
+use rowtide_core::{
+    ColumnType, Description, Error, Event, Result, TableSchema, Value, find_by_name,
+};
 use secrecy::ExposeSecret;
 use sha2::Sha256;
 
@@ -49,8 +51,14 @@ impl Shape {
         for name in &excluded {
             refuse_key_column(&schema, name, "excluded")?;
         }
-        let read = keep_columns(&schema, |i| schema.is_key(i) || is_wanted(&schema.columns[i].name));
-        if let Some(column) = read.columns.iter().find(|c| c.kind == ColumnType::Unsupported) {
+        let read = keep_columns(&schema, |i| {
+            schema.is_key(i) || is_wanted(&schema.columns[i].name)
+        });
+        if let Some(column) = read
+            .columns
+            .iter()
+            .find(|c| c.kind == ColumnType::Unsupported)
+        {
             return Err(Error::permanent(format!(
                 "column {0} has type {1}, which cannot be published. Leave it out with \
                  exclude_columns = [{0:?}]",
@@ -58,7 +66,9 @@ impl Shape {
             )));
         }
         if read.columns.is_empty() {
-            return Err(Error::permanent("every column is excluded. Leave at least one in"));
+            return Err(Error::permanent(
+                "every column is excluded. Leave at least one in",
+            ));
         }
 
         let rewrites = rewrites(&read, &names, config)?;
@@ -71,7 +81,9 @@ impl Shape {
         Ok(Self {
             read: Arc::new(read),
             published: Arc::new(published),
-            warnings: warnings.map(|(name, remark)| format!("column {name} {remark}")).collect(),
+            warnings: warnings
+                .map(|(name, remark)| format!("column {name} {remark}"))
+                .collect(),
             rewrites,
         })
     }
@@ -79,13 +91,20 @@ impl Shape {
     /// Whether an update can change a key's bytes without the server seeing a new key: a change of
     /// letter case, or of a column that only the config calls a key.
     pub fn has_mutable_key(&self) -> bool {
-        let TableSchema { columns, key, identity, .. } = &*self.read;
+        let TableSchema {
+            columns,
+            key,
+            identity,
+            ..
+        } = &*self.read;
         key != identity || key.iter().any(|&i| columns[i].kind == ColumnType::Text)
     }
 
     pub fn apply(&self, events: &mut [Event]) {
         for (index, rewrite) in &self.rewrites {
-            let images = events.iter_mut().flat_map(|e| e.before.iter_mut().chain(&mut e.after));
+            let images = events
+                .iter_mut()
+                .flat_map(|e| e.before.iter_mut().chain(&mut e.after));
             for value in images.map(|image| &mut image[*index]) {
                 match (rewrite, &*value) {
                     (_, Value::Unavailable) | (Rewrite::Hash(_), Value::Null) => {}
@@ -106,8 +125,15 @@ struct Names<'a>(&'a Description);
 
 impl<'a> Names<'a> {
     fn find(&self, setting: &str, typed: &str) -> Result<&'a str> {
-        let delivered = self.0.schema.columns.iter().map(|column| column.name.as_str());
-        let mut names: Vec<_> = delivered.chain(self.0.omitted.iter().map(|(n, _)| n.as_str())).collect();
+        let delivered = self
+            .0
+            .schema
+            .columns
+            .iter()
+            .map(|column| column.name.as_str());
+        let mut names: Vec<_> = delivered
+            .chain(self.0.omitted.iter().map(|(n, _)| n.as_str()))
+            .collect();
         names.sort_unstable();
         names.dedup();
         let index = find_by_name(typed, names.iter().copied())?;
@@ -120,7 +146,10 @@ impl<'a> Names<'a> {
     }
 
     fn resolve(&self, setting: &str, typed: &[String]) -> Result<Vec<&'a str>> {
-        typed.iter().map(|typed| self.find(setting, typed)).collect()
+        typed
+            .iter()
+            .map(|typed| self.find(setting, typed))
+            .collect()
     }
 }
 
@@ -141,7 +170,9 @@ fn chosen_key(schema: &TableSchema, names: &[&str]) -> Result<Vec<usize>> {
                 continue;
             }
         };
-        return Err(Error::permanent(format!("key column {name} {problem}. Change key_columns")));
+        return Err(Error::permanent(format!(
+            "key column {name} {problem}. Change key_columns"
+        )));
     }
     Ok(key)
 }
@@ -158,7 +189,10 @@ fn refuse_key_column(schema: &TableSchema, name: &str, treatment: &str) -> Resul
 fn keep_columns(schema: &TableSchema, keep: impl Fn(usize) -> bool) -> TableSchema {
     let kept: Vec<_> = (0..schema.columns.len()).filter(|&i| keep(i)).collect();
     let renumber = |columns: &[usize]| {
-        columns.iter().filter_map(|column| kept.iter().position(|i| i == column)).collect()
+        columns
+            .iter()
+            .filter_map(|column| kept.iter().position(|i| i == column))
+            .collect()
     };
     TableSchema {
         name: schema.name.clone(),
@@ -168,20 +202,32 @@ fn keep_columns(schema: &TableSchema, keep: impl Fn(usize) -> bool) -> TableSche
     }
 }
 
-fn rewrites(schema: &TableSchema, names: &Names, config: &TableConfig) -> Result<Vec<(usize, Rewrite)>> {
+fn rewrites(
+    schema: &TableSchema,
+    names: &Names,
+    config: &TableConfig,
+) -> Result<Vec<(usize, Rewrite)>> {
     let mut named = Vec::new();
     for (typed, text) in &config.replace_columns {
-        named.push((names.find("replace_columns", typed)?, Rewrite::Replace(text.clone())));
+        named.push((
+            names.find("replace_columns", typed)?,
+            Rewrite::Replace(text.clone()),
+        ));
     }
     for name in names.resolve("hash_columns", &config.hash_columns)? {
-        let key = config.hash_key.as_ref().map_or("", ExposeSecret::expose_secret);
+        let key = config
+            .hash_key
+            .as_ref()
+            .map_or("", ExposeSecret::expose_secret);
         let keyed = Hmac::new_from_slice(key.as_bytes()).expect("HMAC takes a key of any length");
         named.push((name, Rewrite::Hash(Box::new(keyed))));
     }
     let mut rewrites: Vec<(usize, Rewrite)> = Vec::new();
     for (name, rewrite) in named {
         refuse_key_column(schema, name, "replaced or hashed")?;
-        let Some(index) = index_of(schema, name) else { continue };
+        let Some(index) = index_of(schema, name) else {
+            continue;
+        };
         if rewrites.iter().any(|(earlier, _)| *earlier == index) {
             return Err(Error::permanent(format!(
                 "column {name} is named twice in replace_columns and hash_columns. Name it once"

@@ -15,7 +15,12 @@ pub struct Splitter<'a> {
 
 impl<'a> Splitter<'a> {
     pub fn new(mode: Mode, key: &'a [usize], next: Position, reprocessing: bool) -> Self {
-        Self { mode, key, reprocessing, next }
+        Self {
+            mode,
+            key,
+            reprocessing,
+            next,
+        }
     }
 
     /// The last commit, and the ordinal of its next event.
@@ -42,7 +47,9 @@ impl<'a> Splitter<'a> {
                         next.kind == RowKind::Upsert && next.commit == row.commit
                     };
                     let new = rows.next_if(is_new_image).ok_or_else(|| {
-                        Error::stale("the change table has an update's old image without its new one")
+                        Error::stale(
+                            "the change table has an update's old image without its new one",
+                        )
                     })?;
                     if row.has_same_key(&new, self.key) {
                         let old = (self.mode == Mode::AllWithOld).then_some(row.values);
@@ -74,7 +81,9 @@ impl<'a> Splitter<'a> {
             op,
             before,
             after,
-            changed: row.changed.filter(|_| op == Op::Update && self.mode.has_mask()),
+            changed: row
+                .changed
+                .filter(|_| op == Op::Update && self.mode.has_mask()),
             commit: row.commit,
             commit_ms: row.commit_ms,
             change_lsn: row.change_lsn,
@@ -85,9 +94,15 @@ impl<'a> Splitter<'a> {
 
     /// A load row has no commit, and shares its position with the other rows of its chunk.
     fn take_position(&mut self, commit: Option<Point>) -> Position {
-        let Some(point) = commit else { return self.next };
+        let Some(point) = commit else {
+            return self.next;
+        };
         if point != self.next.point {
-            self.next = Position { point, ordinal: 0, ..self.next };
+            self.next = Position {
+                point,
+                ordinal: 0,
+                ..self.next
+            };
         }
         let position = self.next;
         self.next.ordinal += 1;
@@ -111,21 +126,38 @@ mod tests {
             changed: None,
             values: vec![Value::Int(key)],
         });
-        let resumed = Position { epoch: 1, point: Point::Version(1), ordinal: 5 };
+        let resumed = Position {
+            epoch: 1,
+            point: Point::Version(1),
+            ordinal: 5,
+        };
         let events = Splitter::new(mode, &[0], resumed, false).split(rows.collect())?;
-        Ok(events.iter().map(|e| (e.op, e.position.ordinal, e.before.is_some())).collect())
+        Ok(events
+            .iter()
+            .map(|e| (e.op, e.position.ordinal, e.before.is_some()))
+            .collect())
     }
 
     #[test]
     fn ordinals_resume_inside_a_commit_and_restart_with_the_next() {
         let events = split(Mode::All, &[(Insert, 1, 1), (Upsert, 1, 1), (Delete, 2, 1)]).unwrap();
-        assert_eq!(events, [(Op::Insert, 5, false), (Op::Update, 6, false), (Op::Delete, 0, true)]);
+        assert_eq!(
+            events,
+            [
+                (Op::Insert, 5, false),
+                (Op::Update, 6, false),
+                (Op::Delete, 0, true)
+            ]
+        );
     }
 
     #[test]
     fn old_images_are_kept_only_where_the_mode_asks() {
         let update = [(Before, 2, 1), (Upsert, 2, 1)];
-        assert_eq!(split(Mode::AllWithOld, &update).unwrap(), [(Op::Update, 0, true)]);
+        assert_eq!(
+            split(Mode::AllWithOld, &update).unwrap(),
+            [(Op::Update, 0, true)]
+        );
         assert_eq!(split(Mode::All, &update).unwrap(), [(Op::Update, 0, false)]);
     }
 
@@ -138,9 +170,17 @@ mod tests {
     #[test]
     fn only_net_modes_fold_a_deferred_update() {
         let deferred = [(Delete, 2, 1), (Insert, 2, 1)];
-        assert_eq!(split(Mode::Net, &deferred).unwrap(), [(Op::Update, 0, false)]);
+        assert_eq!(
+            split(Mode::Net, &deferred).unwrap(),
+            [(Op::Update, 0, false)]
+        );
         assert_eq!(split(Mode::All, &deferred).unwrap().len(), 2);
-        assert_eq!(split(Mode::Net, &[(Delete, 2, 1), (Insert, 3, 1)]).unwrap().len(), 2);
+        assert_eq!(
+            split(Mode::Net, &[(Delete, 2, 1), (Insert, 3, 1)])
+                .unwrap()
+                .len(),
+            2
+        );
     }
 
     #[test]

@@ -70,7 +70,13 @@ async fn read_catalog(source: &dyn Source, feeds: &[Feed]) -> Result<Catalog> {
     let mut catalog = Catalog::new();
     for &feed in feeds {
         let tables = source.catalog(feed, None).await?;
-        catalog.insert(feed, tables.into_iter().map(|table| (table.name.clone(), table)).collect());
+        catalog.insert(
+            feed,
+            tables
+                .into_iter()
+                .map(|table| (table.name.clone(), table))
+                .collect(),
+        );
     }
     Ok(catalog)
 }
@@ -112,11 +118,28 @@ pub struct Surveyor {
 }
 
 impl Surveyor {
-    pub fn new(source: Arc<dyn Source>, feeds: Vec<Feed>, board: Board, first: Survey) -> (Self, Surveys) {
+    pub fn new(
+        source: Arc<dyn Source>,
+        feeds: Vec<Feed>,
+        board: Board,
+        first: Survey,
+    ) -> (Self, Surveys) {
         let (latest, latest_receiver) = watch::channel(Arc::new(first));
         let (refreshes, refreshes_receiver) = watch::channel(0);
-        let surveyor = Self { source, feeds, board, latest, refreshes: refreshes_receiver };
-        (surveyor, Surveys { latest: latest_receiver, refreshes })
+        let surveyor = Self {
+            source,
+            feeds,
+            board,
+            latest,
+            refreshes: refreshes_receiver,
+        };
+        (
+            surveyor,
+            Surveys {
+                latest: latest_receiver,
+                refreshes,
+            },
+        )
     }
 
     /// Ends only with an error that retries cannot mend.
@@ -140,7 +163,10 @@ impl Surveyor {
                         refresh_at = Instant::now() + REFRESH_INTERVAL;
                     }
                     if let Some(survey) = survey {
-                        self.latest.send_replace(Arc::new(Survey { refreshes, ..survey }));
+                        self.latest.send_replace(Arc::new(Survey {
+                            refreshes,
+                            ..survey
+                        }));
                     }
                 }
                 Err(error) => {
@@ -185,7 +211,9 @@ impl Surveyor {
         let mut quiet_since = QuietSince::new();
         for &feed in &self.feeds {
             let span = previous.heads.of(feed).zip(heads.of(feed));
-            let Some((after, to)) = span.filter(|(after, to)| after <= to) else { continue };
+            let Some((after, to)) = span.filter(|(after, to)| after <= to) else {
+                continue;
+            };
             let watches = self.watches(previous, feed, after, to);
             let quiet = match after == to {
                 true => vec![true; watches.len()],
@@ -194,8 +222,15 @@ impl Surveyor {
             for (watch, is_quiet) in watches.into_iter().zip(quiet) {
                 let mut known = previous.quiet_since.get(&watch.table).into_iter().flatten();
                 let known = known.find(|(capture, _)| *capture == watch.capture);
-                let since = if is_quiet { known.map_or(after, |(_, since)| *since) } else { to };
-                quiet_since.entry(watch.table).or_default().push((watch.capture, since));
+                let since = if is_quiet {
+                    known.map_or(after, |(_, since)| *since)
+                } else {
+                    to
+                };
+                quiet_since
+                    .entry(watch.table)
+                    .or_default()
+                    .push((watch.capture, since));
             }
         }
         Ok(quiet_since)
@@ -205,9 +240,15 @@ impl Surveyor {
     fn watches(&self, survey: &Survey, feed: Feed, after: Point, to: Point) -> Vec<Watch> {
         let board = self.board.tables();
         let is_live = |table: &&TableFacts| {
-            board.get(&table.name).is_some_and(|entry| entry.feed == feed && entry.phase == Phase::Running)
+            board
+                .get(&table.name)
+                .is_some_and(|entry| entry.feed == feed && entry.phase == Phase::Running)
         };
-        let tables = survey.catalog.get(&feed).into_iter().flat_map(BTreeMap::values);
+        let tables = survey
+            .catalog
+            .get(&feed)
+            .into_iter()
+            .flat_map(BTreeMap::values);
         let watches = tables.filter(is_live).flat_map(|table| {
             table.captures.iter().map(|capture| Watch {
                 table: table.name.clone(),

@@ -73,8 +73,15 @@ impl Stream {
 
     /// Whether the two streams' positions can be compared.
     pub fn shares_history_with(&self, other: &Self) -> bool {
-        (&self.origin.fork, self.origin.object_id, self.position.feed())
-            == (&other.origin.fork, other.origin.object_id, other.position.feed())
+        (
+            &self.origin.fork,
+            self.origin.object_id,
+            self.position.feed(),
+        ) == (
+            &other.origin.fork,
+            other.origin.object_id,
+            other.position.feed(),
+        )
     }
 
     pub fn advance(&mut self, to: Point) {
@@ -136,7 +143,9 @@ pub enum Load {
         topic_ends: Option<Vec<i64>>,
     },
     /// Deleting the keys that the topic held and the load did not find.
-    Sweeping { topic_ends: Vec<i64> },
+    Sweeping {
+        topic_ends: Vec<i64>,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -49,7 +49,9 @@ impl FromStr for TableName {
     fn from_str(text: &str) -> Result<Self> {
         let pattern: TablePattern = text.parse()?;
         pattern.exact().ok_or_else(|| {
-            Error::config(format!("`{text}` is a pattern, but one table is needed here"))
+            Error::config(format!(
+                "`{text}` is a pattern, but one table is needed here"
+            ))
         })
     }
 }
@@ -235,14 +237,29 @@ mod tests {
     #[test]
     fn every_spelling_of_a_name_finds_the_table() {
         let names = [TableName::new("dbo", "Emp"), TableName::new("hr", "Emp")];
-        for typed in ["dbo.Emp", "Emp", "[dbo].[Emp]", " DBO . emp ", "\"dbo\".\"Emp\""] {
+        for typed in [
+            "dbo.Emp",
+            "Emp",
+            "[dbo].[Emp]",
+            " DBO . emp ",
+            "\"dbo\".\"Emp\"",
+        ] {
             assert_eq!(select(typed, &names).unwrap(), ["dbo.Emp"], "{typed}");
         }
     }
 
     #[test]
     fn awkward_names_survive_printing_and_parsing() {
-        for table in ["Acme Ltd$Item$1", "a.b", "x]y", "[", "*", " pad ", "\"", "表"] {
+        for table in [
+            "Acme Ltd$Item$1",
+            "a.b",
+            "x]y",
+            "[",
+            "*",
+            " pad ",
+            "\"",
+            "表",
+        ] {
             let name = TableName::new("s.1", table);
             assert_eq!(name.to_string().parse::<TableName>().unwrap(), name);
             assert_eq!(name.quoted().parse::<TableName>().unwrap(), name);
@@ -260,7 +277,11 @@ mod tests {
 
     #[test]
     fn brackets_switch_wildcards_off() {
-        assert!(select("dbo.[*]", &[TableName::new("dbo", "t")]).unwrap().is_empty());
+        assert!(
+            select("dbo.[*]", &[TableName::new("dbo", "t")])
+                .unwrap()
+                .is_empty()
+        );
     }
 
     #[test]

@@ -187,7 +187,13 @@ mod tests {
     #[test]
     fn both_notations_are_read_and_short_ones_refused() {
         assert_eq!(lsn("0x0000025B000001BC0003"), lsn("0000025b:000001bc:0003"));
-        for text in ["", "0x25B", "25b:1bc:3", "0000025b:000001bc:000g", "0000025b:000001bc:é03"] {
+        for text in [
+            "",
+            "0x25B",
+            "25b:1bc:3",
+            "0000025b:000001bc:000g",
+            "0000025b:000001bc:é03",
+        ] {
             assert!(text.parse::<Lsn>().is_err(), "{text}");
         }
     }
@@ -214,6 +220,9 @@ mod tests {
             at(2, 0, 0),
         ];
         assert!(ordered.map(Position::text).is_sorted_by(|a, b| a < b));
-        assert_eq!(&ordered[1].text(), b"00000001-00000000000000000009-000000000010");
+        assert_eq!(
+            &ordered[1].text(),
+            b"00000001-00000000000000000009-000000000010"
+        );
     }
 }

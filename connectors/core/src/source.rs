@@ -153,8 +153,12 @@ pub enum ChangeQuery {
     /// One row for each changed key, as this mode gives it.
     Net(Mode),
     /// Every change. Old images of updates are wanted, or at least tell of changed keys.
-    All { old_images: bool },
-    Tracked { snapshot: bool },
+    All {
+        old_images: bool,
+    },
+    Tracked {
+        snapshot: bool,
+    },
 }
 
 #[derive(Clone, Debug)]

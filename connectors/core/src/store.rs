@@ -158,11 +158,17 @@ mod tests {
     fn any_cut_or_flipped_bit_is_an_error() {
         let saved = CHECKPOINTS.lines().next().unwrap().as_bytes();
         for at in 0..saved.len() {
-            assert!(decode_state::<Checkpoint>(&saved[..at]).is_err(), "cut at {at}");
+            assert!(
+                decode_state::<Checkpoint>(&saved[..at]).is_err(),
+                "cut at {at}"
+            );
             for bit in 0..8 {
                 let mut damaged = saved.to_vec();
                 damaged[at] ^= 1 << bit;
-                assert!(decode_state::<Checkpoint>(&damaged).is_err(), "byte {at} bit {bit}");
+                assert!(
+                    decode_state::<Checkpoint>(&damaged).is_err(),
+                    "byte {at} bit {bit}"
+                );
             }
         }
     }
@@ -177,7 +183,11 @@ mod tests {
     #[test]
     fn keys_round_trip() {
         let table = TableName::new("a:b", "c].[d");
-        for key in [StateKey::Owner, StateKey::Request(table.clone()), StateKey::Checkpoint(table)] {
+        for key in [
+            StateKey::Owner,
+            StateKey::Request(table.clone()),
+            StateKey::Checkpoint(table),
+        ] {
             assert_eq!(StateKey::parse(&key.to_string()), Some(key));
         }
     }

@@ -38,15 +38,24 @@ pub enum ColumnType {
     Long,
     Float,
     Double,
-    Decimal { precision: u8, scale: u8 },
+    Decimal {
+        precision: u8,
+        scale: u8,
+    },
     Text,
     Uuid,
     Bytes,
     Spatial,
     Date,
-    Time { scale: u8 },
-    Timestamp { scale: u8 },
-    TimestampOffset { scale: u8 },
+    Time {
+        scale: u8,
+    },
+    Timestamp {
+        scale: u8,
+    },
+    TimestampOffset {
+        scale: u8,
+    },
     /// Cannot be carried; the column must be excluded.
     Unsupported,
 }

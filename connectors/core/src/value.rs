@@ -24,14 +24,20 @@ pub enum Value {
     Text(String),
     Uuid(Uuid),
     Bytes(Vec<u8>),
-    Spatial { wkb: Box<[u8]>, srid: i32 },
+    Spatial {
+        wkb: Box<[u8]>,
+        srid: i32,
+    },
     /// Days since 1970-01-01, in the proleptic Gregorian calendar.
     Date(i32),
     /// Ticks since midnight.
     Time(i64),
     /// Ticks since 1970-01-01, in no time zone.
     Timestamp(i64),
-    TimestampOffset { utc_ticks: i64, offset_minutes: i16 },
+    TimestampOffset {
+        utc_ticks: i64,
+        offset_minutes: i16,
+    },
 }
 
 impl Value {
@@ -79,7 +85,10 @@ impl Value {
                 let sign = if *offset_minutes < 0 { '-' } else { '+' };
                 let minutes = offset_minutes.unsigned_abs();
                 let (hours, minutes) = (minutes / 60, minutes % 60);
-                format!("{}{sign}{hours:02}:{minutes:02}", timestamp_text(local, scale))
+                format!(
+                    "{}{sign}{hours:02}:{minutes:02}",
+                    timestamp_text(local, scale)
+                )
             }
         }
     }
@@ -130,7 +139,10 @@ mod tests {
         };
         let text = value.text(ColumnType::TimestampOffset { scale: 3 });
         assert_eq!(text, "1969-12-31T23:30:00.100-00:30");
-        assert_eq!(Value::Time(0).text(ColumnType::Time { scale: 0 }), "00:00:00");
+        assert_eq!(
+            Value::Time(0).text(ColumnType::Time { scale: 0 }),
+            "00:00:00"
+        );
     }
 
     #[test]

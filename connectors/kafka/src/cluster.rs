@@ -93,7 +93,11 @@ impl<T> Outlet<T> {
 
     /// Fails once the stream is dropped, so that the work can end early.
     pub fn check_wanted(&self) -> Result<()> {
-        if self.0.is_closed() { Err(abandoned()) } else { Ok(()) }
+        if self.0.is_closed() {
+            Err(abandoned())
+        } else {
+            Ok(())
+        }
     }
 }
 

@@ -25,7 +25,8 @@ const STALL_TIMEOUT: Duration = Duration::from_secs(30);
 pub fn ends(consumer: &Consumer, topic: &str, partitions: i32) -> Result<Vec<i64>> {
     let end = |partition| consumer.fetch_watermarks(topic, partition, REQUEST_TIMEOUT);
     let ends = (0..partitions).map(|partition| end(partition).map(|(_, high)| high));
-    ends.collect::<Result<_, _>>().map_err(|e| cannot_read(topic, &e))
+    ends.collect::<Result<_, _>>()
+        .map_err(|e| cannot_read(topic, &e))
 }
 
 /// Visits the committed records of partitions `0..partitions`, each partition in order.
@@ -46,7 +47,11 @@ pub fn read_committed(
             Reading::Settled => cluster.options.transaction_timeout + STALL_TIMEOUT,
             Reading::Glance => GLANCE_WAIT,
         };
-    while ends(&consumer, topic, partitions)?.iter().zip(&true_ends).any(|(a, b)| a < b) {
+    while ends(&consumer, topic, partitions)?
+        .iter()
+        .zip(&true_ends)
+        .any(|(a, b)| a < b)
+    {
         match (Instant::now() < deadline, reading) {
             (true, _) => std::thread::sleep(SETTLE_POLL),
             (false, Reading::Glance) => break,
@@ -76,7 +81,9 @@ pub fn read_spans(
     let mut unfinished = HashMap::new();
     for (partition, span) in (0..).zip(spans).filter(|(_, span)| !span.is_empty()) {
         let from = Offset::Offset(span.start);
-        assignment.add_partition_offset(topic, partition, from).map_err(failed)?;
+        assignment
+            .add_partition_offset(topic, partition, from)
+            .map_err(failed)?;
         unfinished.insert(partition, span.end);
     }
     if unfinished.is_empty() {
@@ -103,7 +110,9 @@ pub fn read_spans(
             None => {}
         }
         if last_progress.elapsed() > STALL_TIMEOUT {
-            return Err(Error::transient(format!("Kafka stopped delivering topic {topic}")));
+            return Err(Error::transient(format!(
+                "Kafka stopped delivering topic {topic}"
+            )));
         }
     }
     consumer.unassign().map_err(failed)

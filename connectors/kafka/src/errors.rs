@@ -28,12 +28,14 @@ pub fn classify_code(doing: impl Display, code: Code) -> Error {
 fn explain(doing: impl Display, code: Code, detail: impl Display) -> Error {
     use ErrorKind::{Permanent, Stale, Transient};
     let (kind, fix) = match code {
-        Code::TopicAuthorizationFailed | Code::ClusterAuthorizationFailed => {
-            (Permanent, ". Allow rowtide to create, describe, read and write the topic")
-        }
-        Code::TransactionalIdAuthorizationFailed => {
-            (Permanent, ". Allow rowtide to write with its transactional id")
-        }
+        Code::TopicAuthorizationFailed | Code::ClusterAuthorizationFailed => (
+            Permanent,
+            ". Allow rowtide to create, describe, read and write the topic",
+        ),
+        Code::TransactionalIdAuthorizationFailed => (
+            Permanent,
+            ". Allow rowtide to write with its transactional id",
+        ),
         Code::MessageSizeTooLarge | Code::MessageBatchTooLarge => {
             (Permanent, ". Raise the topic's max.message.bytes")
         }

@@ -54,7 +54,10 @@ impl Kafka {
 
     /// The store whose checkpoints commit in this sink's transactions.
     pub fn state_topic(&self) -> Arc<dyn StateStore> {
-        Arc::new(state::StateTopic::new(self.cluster.clone(), self.publisher.clone()))
+        Arc::new(state::StateTopic::new(
+            self.cluster.clone(),
+            self.publisher.clone(),
+        ))
     }
 
     /// The committed records of some topics, from their beginning, as JSON.
@@ -70,7 +73,12 @@ impl Kafka {
 #[async_trait]
 impl Sink for Kafka {
     fn topics(&self, table: &TableName, target: &Target) -> Vec<String> {
-        template::topic_names(&target.topic, &self.cluster.options.name, &target.database, table)
+        template::topic_names(
+            &target.topic,
+            &self.cluster.options.name,
+            &target.database,
+            table,
+        )
     }
 
     async fn prepare(&self, table: Arc<TableSchema>, target: Target) -> Result<Arc<dyn Output>> {

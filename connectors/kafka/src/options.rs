@@ -2,8 +2,17 @@ use std::time::Duration;
 
 use rdkafka::ClientConfig;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[derive(strum::Display, strum::EnumString, strum::VariantNames)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    strum::Display,
+    strum::EnumString,
+    strum::VariantNames,
+)]
 #[strum(serialize_all = "kebab-case", ascii_case_insensitive)]
 pub enum Delivery {
     #[default]
@@ -11,8 +20,17 @@ pub enum Delivery {
     AtLeastOnce,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[derive(strum::Display, strum::EnumString, strum::VariantNames)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    strum::Display,
+    strum::EnumString,
+    strum::VariantNames,
+)]
 #[strum(serialize_all = "kebab-case", ascii_case_insensitive)]
 pub enum Format {
     #[default]

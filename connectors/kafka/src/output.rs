@@ -53,13 +53,19 @@ pub async fn prepare(
         check_same_destination(known, &layout.format, &names, purpose)?;
     }
     if names.contains(&options.state_topic()) {
-        return Err(Error::permanent("its topic would be the state topic. Choose another name"));
+        return Err(Error::permanent(
+            "its topic would be the state topic. Choose another name",
+        ));
     }
 
     let (mut routes, mut warnings, mut schema_changes) = (Vec::new(), Vec::new(), Vec::new());
     for (i, name) in names.iter().enumerate() {
-        let (topic, partitions) = match known.and_then(|k| k.topics.get(i).zip(k.partitions.get(i))) {
-            Some((topic, &count)) => (topic.clone(), check_unchanged(&cluster, topic, count).await?),
+        let (topic, partitions) = match known.and_then(|k| k.topics.get(i).zip(k.partitions.get(i)))
+        {
+            Some((topic, &count)) => (
+                topic.clone(),
+                check_unchanged(&cluster, topic, count).await?,
+            ),
             None => find_or_create(&cluster, name, purpose).await?,
         };
         let settings = topics::settings(&cluster, &topic).await?;
@@ -71,7 +77,8 @@ pub async fn prepare(
             let known_id = known.and_then(|known| known.key_schema_ids.get(i).copied());
             key_id = Some(subjects::register_key(registry, &topic, schema, known_id).await?);
         }
-        let (value_id, changes) = subjects::register_value(registry, &topic, &plan.value_schema).await?;
+        let (value_id, changes) =
+            subjects::register_value(registry, &topic, &plan.value_schema).await?;
         if schema_changes.is_empty() {
             schema_changes = changes;
         }
@@ -80,7 +87,9 @@ pub async fn prepare(
             key_id,
             value_id,
             partitions,
-            message_bytes_max: limit.unwrap_or(MESSAGE_BYTES_DEFAULT).min(MESSAGE_BYTES_MAX),
+            message_bytes_max: limit
+                .unwrap_or(MESSAGE_BYTES_DEFAULT)
+                .min(MESSAGE_BYTES_MAX),
         });
         layout.topics.push(topic);
         layout.partitions.push(partitions);
@@ -102,18 +111,22 @@ fn check_same_destination(
     names: &[String],
     purpose: Purpose,
 ) -> Result<()> {
-    let is_named = |(topic, name): (&String, &String)| {
-        topic == name || *topic == template::alternate(name)
-    };
-    let change = if known.topics.len() != names.len() || !known.topics.iter().zip(names).all(is_named) {
-        format!("its topic changed from {} to {}", known.topics.join(", "), names.join(", "))
-    } else if known.format != format {
-        format!("its format changed from {} to {format}", known.format)
-    } else if known.key_schema_ids.is_empty() != (purpose == Purpose::Keyless) {
-        "it gained or lost its key".into()
-    } else {
-        return Ok(());
-    };
+    let is_named =
+        |(topic, name): (&String, &String)| topic == name || *topic == template::alternate(name);
+    let change =
+        if known.topics.len() != names.len() || !known.topics.iter().zip(names).all(is_named) {
+            format!(
+                "its topic changed from {} to {}",
+                known.topics.join(", "),
+                names.join(", ")
+            )
+        } else if known.format != format {
+            format!("its format changed from {} to {format}", known.format)
+        } else if known.key_schema_ids.is_empty() != (purpose == Purpose::Keyless) {
+            "it gained or lost its key".into()
+        } else {
+            return Ok(());
+        };
     Err(Error::permanent(format!(
         "{change}. Undo that, or run `rowtide resync` to load the table into a new topic"
     )))
@@ -132,7 +145,11 @@ async fn check_unchanged(cluster: &Arc<Cluster>, topic: &str, known: i32) -> Res
     }
 }
 
-async fn find_or_create(cluster: &Arc<Cluster>, name: &str, purpose: Purpose) -> Result<(String, i32)> {
+async fn find_or_create(
+    cluster: &Arc<Cluster>,
+    name: &str,
+    purpose: Purpose,
+) -> Result<(String, i32)> {
     if let Some(count) = topics::partitions(cluster, name).await? {
         return Ok((name.into(), count));
     }
@@ -158,7 +175,10 @@ fn check_settings(topic: &str, settings: &Settings, purpose: Purpose) -> Result<
              Set cleanup.policy=compact on it"
         ));
     }
-    if settings.message_bytes_max().is_some_and(|limit| limit < BATCH_BYTES) {
+    if settings
+        .message_bytes_max()
+        .is_some_and(|limit| limit < BATCH_BYTES)
+    {
         warnings.push(format!(
             "topic {topic} may refuse whole batches. Raise its max.message.bytes to {BATCH_BYTES}"
         ));
@@ -190,7 +210,8 @@ impl Output for TableOutput {
         }
         let cluster = self.cluster.clone();
         let (topic, partitions) = (self.layout.topics[0].clone(), self.layout.partitions[0]);
-        let ends = blocking(move || consume::ends(&cluster.uncommitted, &topic, partitions)).await?;
+        let ends =
+            blocking(move || consume::ends(&cluster.uncommitted, &topic, partitions)).await?;
         Ok(ends.iter().any(|end| *end > 0).then_some(ends))
     }
 

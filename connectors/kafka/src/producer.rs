@@ -53,7 +53,9 @@ impl Publisher {
         }
         let sender = Sender::new(config, options.transaction_timeout)?;
         if self.is_transactional() {
-            let fenced = sender.producer.init_transactions(options.transaction_timeout);
+            let fenced = sender
+                .producer
+                .init_transactions(options.transaction_timeout);
             fenced.map_err(|e| classify("cannot start Kafka transactions", &e))?;
         }
         *current = Some(sender);
@@ -75,7 +77,9 @@ impl Publisher {
                 // cause in answer to the next call.
                 sender.begin().or_else(|cause| match cause.is_retriable() {
                     true => Ok(()),
-                    false => delivered.clone().map_err(|e| if e.is_retriable() { cause } else { e }),
+                    false => delivered
+                        .clone()
+                        .map_err(|e| if e.is_retriable() { cause } else { e }),
                 })?;
             }
             delivered
@@ -98,7 +102,9 @@ impl Publisher {
 
     fn with_sender(&self, work: impl FnOnce(&mut Sender) -> Result<()>) -> Result<()> {
         let mut current = lock(&self.current);
-        let sender = current.as_mut().ok_or_else(|| Error::transient("the producer has ended"))?;
+        let sender = current
+            .as_mut()
+            .ok_or_else(|| Error::transient("the producer has ended"))?;
         work(sender).inspect_err(|_| *current = None)
     }
 }
@@ -140,14 +146,19 @@ impl Sender {
 
     pub fn deliver(&mut self, batches: Vec<Records>) -> Result<()> {
         for batch in batches {
-            batch.topics.iter().try_for_each(|topic| self.find_leaders(topic))?;
+            batch
+                .topics
+                .iter()
+                .try_for_each(|topic| self.find_leaders(topic))?;
             for entry in &batch.index {
                 let topic = &batch.topics[entry.topic];
                 let mut record = BaseRecord::<[u8], [u8]>::to(topic).partition(entry.partition);
                 record.key = entry.key.clone().map(|range| &batch.bytes[range]);
                 record.payload = entry.value.clone().map(|range| &batch.bytes[range]);
                 if let Err((error, _)) = self.producer.send(record) {
-                    return Err(self.first_failure().unwrap_or_else(|| refused(topic, &error)));
+                    return Err(self
+                        .first_failure()
+                        .unwrap_or_else(|| refused(topic, &error)));
                 }
             }
         }
@@ -162,7 +173,10 @@ impl Sender {
     /// Left to itself, librdkafka can take a second to look up a new topic.
     fn find_leaders(&mut self, topic: &str) -> Result<()> {
         if !self.known_topics.contains(topic) {
-            let metadata = self.producer.client().fetch_metadata(Some(topic), REQUEST_TIMEOUT);
+            let metadata = self
+                .producer
+                .client()
+                .fetch_metadata(Some(topic), REQUEST_TIMEOUT);
             metadata.map_err(|e| refused(topic, &e))?;
             self.known_topics.insert(topic.to_owned());
         }
@@ -176,11 +190,16 @@ impl Sender {
     /// The crate's own `flush` waits in steps of 100 ms and lets the linger run out.
     #[allow(unsafe_code)]
     fn flush(&self) -> RDKafkaErrorCode {
-        let timeout_ms = (self.timeout + REQUEST_TIMEOUT).as_millis().try_into().unwrap_or(i32::MAX);
+        let timeout_ms = (self.timeout + REQUEST_TIMEOUT)
+            .as_millis()
+            .try_into()
+            .unwrap_or(i32::MAX);
         // SAFETY: the handle lives as long as `self.producer`, and librdkafka's calls are
         // thread-safe.
-        unsafe { rdkafka::bindings::rd_kafka_flush(self.producer.client().native_ptr(), timeout_ms) }
-            .into()
+        unsafe {
+            rdkafka::bindings::rd_kafka_flush(self.producer.client().native_ptr(), timeout_ms)
+        }
+        .into()
     }
 }
 
@@ -209,7 +228,10 @@ impl ProducerContext for FirstFailure {
         if let Err((error, message)) = result {
             let mut first = lock(&self.0);
             let failure = refused(message.topic(), error);
-            if first.as_ref().is_none_or(|f| f.is_retriable() && !failure.is_retriable()) {
+            if first
+                .as_ref()
+                .is_none_or(|f| f.is_retriable() && !failure.is_retriable())
+            {
                 *first = Some(failure);
             }
         }

@@ -36,12 +36,18 @@ struct Compatibility {
 
 impl Registry {
     pub fn new(url: &str) -> Result<Self> {
-        let base = Url::parse(url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+        let base = Url::parse(url)
+            .ok()
+            .filter(|url| matches!(url.scheme(), "http" | "https"));
         let base = base.ok_or_else(|| {
             Error::config("kafka.schema_registry must be a URL, such as http://registry:8081")
         })?;
-        let client = Client::builder().connect_timeout(CONNECT_TIMEOUT).timeout(REQUEST_TIMEOUT);
-        let client = client.build().map_err(|e| Error::permanent(e.to_string()))?;
+        let client = Client::builder()
+            .connect_timeout(CONNECT_TIMEOUT)
+            .timeout(REQUEST_TIMEOUT);
+        let client = client
+            .build()
+            .map_err(|e| Error::permanent(e.to_string()))?;
         Ok(Self { client, base })
     }
 
@@ -58,7 +64,8 @@ impl Registry {
     }
 
     pub async fn latest(&self, subject: &str) -> Result<Option<String>> {
-        self.get_schema(&["subjects", subject, "versions", "latest"]).await
+        self.get_schema(&["subjects", subject, "versions", "latest"])
+            .await
     }
 
     pub async fn is_compatible(&self, subject: &str, schema: &str) -> Result<bool> {
@@ -79,7 +86,9 @@ impl Registry {
     }
 
     pub async fn schema(&self, id: u32) -> Result<String> {
-        let schema = self.get_schema(&["schemas", "ids", &id.to_string()]).await?;
+        let schema = self
+            .get_schema(&["schemas", "ids", &id.to_string()])
+            .await?;
         schema.ok_or_else(|| Error::permanent(format!("the registry has no schema with id {id}")))
     }
 
@@ -89,7 +98,10 @@ impl Registry {
     }
 
     fn post(&self, path: &[&str], schema: &str) -> RequestBuilder {
-        let request = self.client.post(self.url(path)).header(CONTENT_TYPE, MEDIA_TYPE);
+        let request = self
+            .client
+            .post(self.url(path))
+            .header(CONTENT_TYPE, MEDIA_TYPE);
         request.json(&serde_json::json!({ "schema": schema }))
     }
 
@@ -109,7 +121,10 @@ impl Registry {
             },
         };
         let detail: String = body.chars().take(DETAIL_CHARS_MAX).collect();
-        let message = format!("the Schema Registry at {} answered {status}: {detail}", self.address());
+        let message = format!(
+            "the Schema Registry at {} answered {status}: {detail}",
+            self.address()
+        );
         Err(Error::new(kind, message))
     }
 
@@ -129,7 +144,9 @@ impl Registry {
     fn unreachable(&self, error: reqwest::Error) -> Error {
         let error = error.without_url();
         let first: &dyn std::error::Error = &error;
-        let cause = std::iter::successors(Some(first), |e| e.source()).last().unwrap_or(first);
+        let cause = std::iter::successors(Some(first), |e| e.source())
+            .last()
+            .unwrap_or(first);
         let message = format!(
             "cannot reach the Schema Registry at {}: {cause}. Check kafka.schema_registry",
             self.address()

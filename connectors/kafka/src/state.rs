@@ -62,13 +62,17 @@ impl StateTopic {
     }
 
     async fn exists(&self) -> Result<bool> {
-        Ok(topics::partitions(&self.cluster, &self.topic).await?.is_some())
+        Ok(topics::partitions(&self.cluster, &self.topic)
+            .await?
+            .is_some())
     }
 }
 
 /// Applies a record to `entries`, if it is of their kind.
 fn apply(entries: &mut Entries, record: &BorrowedMessage, checkpoints: bool) -> Result<()> {
-    let key = record.key().and_then(|key| StateKey::parse(str::from_utf8(key).ok()?));
+    let key = record
+        .key()
+        .and_then(|key| StateKey::parse(str::from_utf8(key).ok()?));
     if let Some(key) = key.filter(|key| key.is_checkpoint() == checkpoints) {
         match record.payload() {
             Some(value) => entries.insert(key, value.to_vec()),
@@ -85,7 +89,10 @@ impl StateStore for StateTopic {
         if !self.exists().await? {
             topics::create(&self.cluster, topic, Purpose::State).await?;
         }
-        if topics::settings(&self.cluster, topic).await?.is_some_and(|s| s.can_expire()) {
+        if topics::settings(&self.cluster, topic)
+            .await?
+            .is_some_and(|s| s.can_expire())
+        {
             return Err(Error::permanent(format!(
                 "state topic {topic} can expire, which would lose positions. Set \
                  cleanup.policy=compact on it"
@@ -101,7 +108,9 @@ impl StateStore for StateTopic {
         }
         let (cluster, topic) = (self.cluster.clone(), self.topic.clone());
         blocking(move || {
-            consume::read_committed(&cluster, &topic, 1, reading, |r| apply(&mut entries, r, true))?;
+            consume::read_committed(&cluster, &topic, 1, reading, |r| {
+                apply(&mut entries, r, true)
+            })?;
             Ok(entries)
         })
         .await
@@ -116,7 +125,8 @@ impl StateStore for StateTopic {
         if !self.exists().await? {
             return Ok(Entries::new());
         }
-        let (cluster, topic, inbox) = (self.cluster.clone(), self.topic.clone(), self.inbox.clone());
+        let (cluster, topic, inbox) =
+            (self.cluster.clone(), self.topic.clone(), self.inbox.clone());
         blocking(move || {
             let mut inbox = lock(&inbox);
             let end = consume::ends(&cluster.uncommitted, &topic, 1)?[0];

@@ -20,7 +20,10 @@ pub async fn register_key(
     match (registry.lookup(&subject, schema).await?, known_id) {
         (Some(id), None) => Ok(id),
         (Some(id), Some(known)) if id == known => Ok(id),
-        (None, None) => registry.register(&subject, schema).await.map_err(|e| e.context(subject)),
+        (None, None) => registry
+            .register(&subject, schema)
+            .await
+            .map_err(|e| e.context(subject)),
         (_, Some(known)) => Err(Error::permanent(format!(
             "its key's schema is no longer id {known} of subject {subject}, so new events would \
              not supersede old ones. Restore the key columns or the registry, or give the table a \
@@ -50,21 +53,28 @@ pub async fn register_value(
             )));
         }
     }
-    let id = registry.register(&subject, schema).await.map_err(|e| e.context(subject))?;
+    let id = registry
+        .register(&subject, schema)
+        .await
+        .map_err(|e| e.context(subject))?;
     Ok((id, changes))
 }
 
 fn differences(old: &BTreeMap<String, String>, new: &BTreeMap<String, String>) -> Vec<String> {
-    let changed = new.iter().filter_map(|(column, new_type)| match old.get(column) {
-        None => Some(format!(
-            "column {column} is new, and values that it got before now are missing from the \
+    let changed = new
+        .iter()
+        .filter_map(|(column, new_type)| match old.get(column) {
+            None => Some(format!(
+                "column {column} is new, and values that it got before now are missing from the \
              topic until their rows change or `rowtide resync` reloads them"
-        )),
-        Some(old_type) if old_type != new_type => {
-            Some(format!("column {column} changed from {old_type} to {new_type}"))
-        }
-        Some(_) => None,
-    });
+            )),
+            Some(old_type) if old_type != new_type => Some(format!(
+                "column {column} changed from {old_type} to {new_type}"
+            )),
+            Some(_) => None,
+        });
     let dropped = old.keys().filter(|column| !new.contains_key(*column));
-    changed.chain(dropped.map(|column| format!("column {column} is no longer published"))).collect()
+    changed
+        .chain(dropped.map(|column| format!("column {column} is no longer published")))
+        .collect()
 }

@@ -62,7 +62,11 @@ pub fn delete_vanished(
                 weight = 0;
             }
         }
-        if events.is_empty() { Ok(()) } else { publish(&mut events) }
+        if events.is_empty() {
+            Ok(())
+        } else {
+            publish(&mut events)
+        }
     })
 }
 
@@ -73,23 +77,37 @@ fn last_records(
 ) -> Result<Sorter<LastWins>> {
     let (topic, partitions) = (&output.layout().topics[0], output.layout().partitions[0]);
     let mut sorter = Sorter::builder(LastWins);
-    sorter.dump_threshold(SORT_MEMORY_BYTES).allow_realloc(false);
+    sorter
+        .dump_threshold(SORT_MEMORY_BYTES)
+        .allow_realloc(false);
     sorter.sort_algorithm(SortAlgorithm::Stable);
     let mut sorter = sorter.build();
-    consume::read_committed(&output.cluster, topic, partitions, Reading::Settled, |record| {
-        outlet.check_wanted()?;
-        let key = record.key().unwrap_or_default();
-        if !output.encoder.would_publish(key, record.partition()) {
-            return Err(Error::permanent(format!(
-                "topic {topic} has records with another key schema or partitioning, which new \
+    consume::read_committed(
+        &output.cluster,
+        topic,
+        partitions,
+        Reading::Settled,
+        |record| {
+            outlet.check_wanted()?;
+            let key = record.key().unwrap_or_default();
+            if !output.encoder.would_publish(key, record.partition()) {
+                return Err(Error::permanent(format!(
+                    "topic {topic} has records with another key schema or partitioning, which new \
                  events do not supersede. Delete it or give the table a new topic, and run \
                  `rowtide resync`"
-            )));
-        }
-        let is_old = topic_ends.get(record.partition() as usize).is_some_and(|end| record.offset() < *end);
-        let state = if is_old && record.payload().is_some() { VANISHED } else { ACCOUNTED_FOR };
-        sorter.insert(key, [state]).map_err(cannot_spill)
-    })?;
+                )));
+            }
+            let is_old = topic_ends
+                .get(record.partition() as usize)
+                .is_some_and(|end| record.offset() < *end);
+            let state = if is_old && record.payload().is_some() {
+                VANISHED
+            } else {
+                ACCOUNTED_FOR
+            };
+            sorter.insert(key, [state]).map_err(cannot_spill)
+        },
+    )?;
     Ok(sorter)
 }
 

@@ -66,7 +66,9 @@ fn read_for_ever(
         assignment.add_partition_range(topic, 0, partitions - 1);
     }
     let consumer = cluster.committed_reader()?;
-    let assigned = assignment.set_all_offsets(Offset::Beginning).and_then(|()| consumer.assign(&assignment));
+    let assigned = assignment
+        .set_all_offsets(Offset::Beginning)
+        .and_then(|()| consumer.assign(&assignment));
     assigned.map_err(|e| cannot_read(&names, &e))?;
     loop {
         match consumer.poll(Duration::from_millis(100)) {

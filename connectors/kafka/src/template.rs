@@ -16,9 +16,14 @@ fn is_legal(c: char) -> bool {
 
 /// Refuses a template that cannot give legal names. One that serves many tables needs `{table}`.
 pub fn check_topic_template(template: &str, serves_many: bool) -> Result<()> {
-    let literal = PLACEHOLDERS.iter().fold(template.to_owned(), |text, p| text.replace(p, "x"));
+    let literal = PLACEHOLDERS
+        .iter()
+        .fold(template.to_owned(), |text, p| text.replace(p, "x"));
     let problem = if literal.contains(['{', '}']) {
-        format!("has an unknown placeholder; use {}", PLACEHOLDERS.join(", "))
+        format!(
+            "has an unknown placeholder; use {}",
+            PLACEHOLDERS.join(", ")
+        )
     } else if !literal.chars().all(|c| is_legal(c) || c == '.') {
         "may have only ASCII letters, digits, `.`, `_` and `-`".into()
     } else if literal.trim_matches('.').is_empty() {
@@ -28,7 +33,9 @@ pub fn check_topic_template(template: &str, serves_many: bool) -> Result<()> {
     } else {
         return Ok(());
     };
-    Err(Error::config(format!("the topic template `{template}` {problem}")))
+    Err(Error::config(format!(
+        "the topic template `{template}` {problem}"
+    )))
 }
 
 /// One name, or with `{op}` the insert, update and delete names.
@@ -43,7 +50,13 @@ pub fn topic_names(template: &str, name: &str, database: &str, table: &TableName
         true => OPERATIONS.map(|op| topic.replace("{op}", op)).to_vec(),
         false => vec![topic],
     };
-    let fit = |name: String| if name.len() > TOPIC_CHARS_MAX { alternate(&name) } else { name };
+    let fit = |name: String| {
+        if name.len() > TOPIC_CHARS_MAX {
+            alternate(&name)
+        } else {
+            name
+        }
+    };
     names.into_iter().map(fit).collect()
 }
 
@@ -77,7 +90,10 @@ mod tests {
     #[test]
     fn names_are_legal_and_never_change() {
         assert_eq!(topic("Emp"), "hr.HR.dbo.Emp");
-        assert_eq!(topic("Acme Ltd$Item$1"), "hr.HR.dbo.Acme_Ltd_Item_1-a5834223");
+        assert_eq!(
+            topic("Acme Ltd$Item$1"),
+            "hr.HR.dbo.Acme_Ltd_Item_1-a5834223"
+        );
         assert_eq!(topic("{op}"), "hr.HR.dbo._op_-df7a00eb");
     }
 

@@ -50,7 +50,9 @@ pub struct Settings(HashMap<String, String>);
 
 impl Settings {
     fn has_policy(&self, policy: &str) -> bool {
-        self.0.get("cleanup.policy").is_some_and(|value| value.contains(policy))
+        self.0
+            .get("cleanup.policy")
+            .is_some_and(|value| value.contains(policy))
     }
 
     pub fn is_compacted(&self) -> bool {
@@ -70,7 +72,10 @@ impl Settings {
 async fn metadata(cluster: &Arc<Cluster>, topic: &str) -> Result<Metadata> {
     let (cluster, topic) = (cluster.clone(), topic.to_owned());
     blocking(move || {
-        let metadata = cluster.admin.inner().fetch_metadata(Some(&topic), REQUEST_TIMEOUT);
+        let metadata = cluster
+            .admin
+            .inner()
+            .fetch_metadata(Some(&topic), REQUEST_TIMEOUT);
         metadata.map_err(|error| {
             let brokers = &cluster.options.brokers;
             let message = format!("cannot reach Kafka at {brokers}: {error}. Check kafka.brokers");
@@ -84,8 +89,14 @@ async fn metadata(cluster: &Arc<Cluster>, topic: &str) -> Result<Metadata> {
 pub async fn partitions(cluster: &Arc<Cluster>, topic: &str) -> Result<Option<i32>> {
     let metadata = metadata(cluster, topic).await?;
     let doing = format!("cannot describe topic {topic}");
-    let found = metadata.topics().first().ok_or_else(|| Error::transient(&doing))?;
-    match (found.error().map(Code::from), found.partitions().len() as i32) {
+    let found = metadata
+        .topics()
+        .first()
+        .ok_or_else(|| Error::transient(&doing))?;
+    match (
+        found.error().map(Code::from),
+        found.partitions().len() as i32,
+    ) {
         (Some(Code::UnknownTopicOrPartition), _) => Ok(None),
         (Some(code), _) => Err(classify_code(doing, code)),
         (None, 0) => Err(Error::transient(doing)),
@@ -96,13 +107,24 @@ pub async fn partitions(cluster: &Arc<Cluster>, topic: &str) -> Result<Option<i3
 /// `None` where the broker does not offer the topic's settings.
 pub async fn settings(cluster: &Arc<Cluster>, topic: &str) -> Result<Option<Settings>> {
     // Any broker can answer. Waiting for the controller would hang on a cluster that names none.
-    let broker = metadata(cluster, topic).await?.brokers().first().map(|broker| broker.id());
-    let options = AdminOptions::new().request_timeout(Some(REQUEST_TIMEOUT)).broker_id(broker);
+    let broker = metadata(cluster, topic)
+        .await?
+        .brokers()
+        .first()
+        .map(|broker| broker.id());
+    let options = AdminOptions::new()
+        .request_timeout(Some(REQUEST_TIMEOUT))
+        .broker_id(broker);
     let resource = ResourceSpecifier::Topic(topic);
     let described = match cluster.admin.describe_configs([&resource], &options).await {
         Ok(results) => results.into_iter().flatten().next(),
         Err(KafkaError::AdminOp(Code::UnsupportedFeature)) => None,
-        Err(error) => return Err(classify(format_args!("cannot describe topic {topic}"), &error)),
+        Err(error) => {
+            return Err(classify(
+                format_args!("cannot describe topic {topic}"),
+                &error,
+            ));
+        }
     };
     let entries = described.into_iter().flat_map(|resource| resource.entries);
     let settings: HashMap<_, _> = entries.filter_map(|e| Some((e.name, e.value?))).collect();
@@ -152,5 +174,7 @@ pub async fn try_create(
         }
         tokio::time::sleep(CREATION_POLL).await;
     }
-    Err(Error::transient(format!("{doing}: it has not appeared yet")))
+    Err(Error::transient(format!(
+        "{doing}: it has not appeared yet"
+    )))
 }

@@ -12,7 +12,10 @@ use crate::errors::classify;
 use crate::pool::{Pool, within};
 use crate::statement::Statement;
 
-const BEGIN_SNAPSHOT: [&str; 2] = ["SET TRANSACTION ISOLATION LEVEL SNAPSHOT", "BEGIN TRANSACTION"];
+const BEGIN_SNAPSHOT: [&str; 2] = [
+    "SET TRANSACTION ISOLATION LEVEL SNAPSHOT",
+    "BEGIN TRANSACTION",
+];
 const END_SNAPSHOT: [&str; 2] = [
     "COMMIT TRANSACTION",
     "SET TRANSACTION ISOLATION LEVEL READ COMMITTED",

@@ -1,9 +1,9 @@
 //! The database's facts: its heads, and which tables are captured from where.
 
+use rowtide_core::ErrorKind::{Permanent, Stale};
 use rowtide_core::{
     Capture, CaptureId, Database, Feed, Heads, Lsn, Point, Result, TableFacts, TableName,
 };
-use rowtide_core::ErrorKind::{Permanent, Stale};
 
 use crate::decode::{Cells, ServerTime};
 use crate::pool::Pool;
@@ -28,7 +28,9 @@ pub async fn database(pool: &Pool) -> Result<Database> {
         name: row.get()?,
         cdc_enabled: row.get()?,
         snapshot_allowed: row.maybe::<i32>()? == Some(1),
-        read_only: row.maybe::<String>()?.is_some_and(|state| state == "READ_ONLY"),
+        read_only: row
+            .maybe::<String>()?
+            .is_some_and(|state| state == "READ_ONLY"),
         utc_offset_minutes: row.get()?,
         fork: fork(pool).await?,
     })
@@ -68,7 +70,9 @@ pub async fn heads(pool: &Pool, feeds: &[Feed]) -> Result<Heads> {
 
 pub async fn table_names(pool: &Pool) -> Result<Vec<TableName>> {
     let rows = pool.lookup(Statement::new(TABLE_NAMES, [])).await?;
-    rows.into_iter().map(|mut row| table_name(&mut row)).collect()
+    rows.into_iter()
+        .map(|mut row| table_name(&mut row))
+        .collect()
 }
 
 pub async fn captured_tables(
@@ -95,7 +99,10 @@ pub async fn captured_tables(
     );
 
     let mut tables: Vec<TableFacts> = Vec::new();
-    for mut row in pool.lookup(Statement::new(text, object_id.map(Param::Int))).await? {
+    for mut row in pool
+        .lookup(Statement::new(text, object_id.map(Param::Int)))
+        .await?
+    {
         let table = TableFacts {
             name: table_name(&mut row)?,
             object_id: row.get()?,
@@ -120,7 +127,10 @@ fn table_name(row: &mut Cells) -> Result<TableName> {
 fn instance(mut row: Cells) -> Result<Capture> {
     let id = CaptureId::Instance {
         name: row.get()?,
-        created: row.maybe::<ServerTime>()?.map(|at| at.text()).unwrap_or_default(),
+        created: row
+            .maybe::<ServerTime>()?
+            .map(|at| at.text())
+            .unwrap_or_default(),
     };
     // A zero start would pass every retention check.
     let start = row.maybe::<Lsn>()?.filter(|lsn| *lsn != Lsn::ZERO);

@@ -33,7 +33,10 @@ fn cdc_object(prefix: &str, capture: &CaptureId, suffix: &str) -> String {
 
 /// `FROM` and `WHERE` for the change rows of a span, as `c`.
 pub fn changes_in(statement: &mut Statement, span: &Watch, join: &str) -> String {
-    let (after, to) = (statement.bind_point(span.after), statement.bind_point(span.to));
+    let (after, to) = (
+        statement.bind_point(span.after),
+        statement.bind_point(span.to),
+    );
     let table = cdc_object("", &span.capture, "_CT");
     format!("FROM {table} AS c {join}WHERE {COMMIT} > {after} AND {COMMIT} <= {to}")
 }
@@ -66,14 +69,22 @@ pub struct Place {
 
 impl CdcRead {
     fn net_statement(&self, mode: Mode) -> Result<Statement> {
-        let RangeRead { table, span, resume, .. } = &self.0;
+        let RangeRead {
+            table,
+            span,
+            resume,
+            ..
+        } = &self.0;
         let option = match mode {
             Mode::NetWithMask => "all with mask",
             Mode::NetWithMerge => "all with merge",
             _ => "all",
         };
         let mut statement = Statement::default();
-        let (from, to) = (statement.bind_point(span.after.next()), statement.bind_point(span.to));
+        let (from, to) = (
+            statement.bind_point(span.after.next()),
+            statement.bind_point(span.to),
+        );
         let filter = match resume.as_deref() {
             None => String::new(),
             Some([commit, key @ .., operation]) => {
@@ -97,7 +108,11 @@ impl CdcRead {
 
     fn all_statement(&self, old_images: bool) -> Result<Statement> {
         let mut statement = Statement::default();
-        let mut rows = changes_in(&mut statement, &self.0.span, &format!("{COMMIT_TIME_JOIN} "));
+        let mut rows = changes_in(
+            &mut statement,
+            &self.0.span,
+            &format!("{COMMIT_TIME_JOIN} "),
+        );
         if !old_images {
             rows += &format!(" AND {OPERATION} <> 3");
         }
@@ -125,7 +140,9 @@ impl CdcRead {
 
     fn select_list(&self, order_columns: &str) -> String {
         let values = select_list(&self.0.table, "c", Origin::ChangeTable);
-        format!("{COMMIT}, {OPERATION}, c.[__$update_mask], m.tran_end_time, {order_columns}{values}")
+        format!(
+            "{COMMIT}, {OPERATION}, c.[__$update_mask], m.tran_end_time, {order_columns}{values}"
+        )
     }
 
     fn is_net(&self) -> bool {
@@ -161,7 +178,11 @@ impl OrderedRead for CdcRead {
             2 => RowKind::Insert,
             3 => RowKind::Before,
             4 | 5 => RowKind::Upsert,
-            _ => return Err(Error::permanent(format!("unknown CDC operation {operation}"))),
+            _ => {
+                return Err(Error::permanent(format!(
+                    "unknown CDC operation {operation}"
+                )));
+            }
         };
         let mask = cells.maybe::<Vec<u8>>()?;
         let time = cells.maybe::<ServerTime>()?;
@@ -172,7 +193,9 @@ impl OrderedRead for CdcRead {
         let mut values = cells.row(table)?;
 
         let is_update = matches!(kind, RowKind::Before | RowKind::Upsert);
-        let changed = mask.filter(|_| is_update).map(|mask| changed_columns(table, &mask));
+        let changed = mask
+            .filter(|_| is_update)
+            .map(|mask| changed_columns(table, &mask));
         if matches!(kind, RowKind::Before | RowKind::Delete) {
             mark_withheld(table, &mut values, changed.as_deref());
         }
@@ -220,14 +243,21 @@ fn int_bound(statement: &mut Statement, column: &str, text: &str) -> Result<Boun
 }
 
 fn changed_columns(table: &TableSchema, mask: &[u8]) -> Vec<usize> {
-    let is_set = |&i: &usize| table.columns[i].mask_ordinal.is_some_and(|n| is_bit_set(mask, n));
+    let is_set = |&i: &usize| {
+        table.columns[i]
+            .mask_ordinal
+            .is_some_and(|n| is_bit_set(mask, n))
+    };
     (0..table.columns.len()).filter(is_set).collect()
 }
 
 /// Ordinals count from 1, and from the mask's last byte.
 fn is_bit_set(mask: &[u8], ordinal: u32) -> bool {
     let bit = ordinal.saturating_sub(1) as usize;
-    mask.iter().rev().nth(bit / 8).is_some_and(|byte| byte >> (bit % 8) & 1 == 1)
+    mask.iter()
+        .rev()
+        .nth(bit / 8)
+        .is_some_and(|byte| byte >> (bit % 8) & 1 == 1)
 }
 
 /// CDC writes NULL for the old value of text, ntext and image columns, and in an update for that
@@ -249,7 +279,11 @@ mod tests {
 
     #[test]
     fn mask_bits_count_from_the_last_byte() {
-        let set = |mask: &[u8]| (1..=20).filter(|n| is_bit_set(mask, *n)).collect::<Vec<_>>();
+        let set = |mask: &[u8]| {
+            (1..=20)
+                .filter(|n| is_bit_set(mask, *n))
+                .collect::<Vec<_>>()
+        };
         assert_eq!(set(&[0x02]), [2]);
         assert_eq!(set(&[0x01, 0x80]), [8, 9]);
     }

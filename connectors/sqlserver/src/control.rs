@@ -39,7 +39,10 @@ impl ControlTable {
 
     async fn exists(&self) -> Result<bool> {
         let name = Param::Text(self.table.quoted());
-        let mut row = self.pool.lookup_one(Statement::new("SELECT OBJECT_ID(@P1)", [name])).await?;
+        let mut row = self
+            .pool
+            .lookup_one(Statement::new("SELECT OBJECT_ID(@P1)", [name]))
+            .await?;
         Ok(row.maybe::<i32>()?.is_some())
     }
 

@@ -84,7 +84,10 @@ impl Cells {
 
     fn next(&mut self, decimal_scale: Option<u8>) -> Result<Value> {
         use ColumnData as Data;
-        let cell = self.0.next().ok_or_else(|| Error::stale("SQL Server returned too few columns"))?;
+        let cell = self
+            .0
+            .next()
+            .ok_or_else(|| Error::stale("SQL Server returned too few columns"))?;
         let value = match cell {
             Data::Bit(cell) => cell.map(Value::Bool),
             Data::U8(cell) => cell.map(|n| Value::Int(n.into())),
@@ -125,7 +128,10 @@ impl Cells {
 
 fn retyped(column: &Column) -> Error {
     let Column { name, sql, .. } = column;
-    Error::stale(format!("column {name} no longer arrives as {}", sql.declared))
+    Error::stale(format!(
+        "column {name} no longer arrives as {}",
+        sql.declared
+    ))
 }
 
 fn days_since_1970(days_since_year_1: u32) -> i32 {

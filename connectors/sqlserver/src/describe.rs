@@ -64,7 +64,13 @@ pub async fn describe(pool: &Pool, table: &TableFacts, capture: &CaptureId) -> R
     }
 
     let mut doubts = Vec::new();
-    for CatalogColumn { column, masked, foreign_code_page, .. } in &columns {
+    for CatalogColumn {
+        column,
+        masked,
+        foreign_code_page,
+        ..
+    } in &columns
+    {
         if *masked {
             let doubt = "has a data mask: unless the login has UNMASK, masked values are published";
             doubts.push((column.name.clone(), doubt.into()));
@@ -100,8 +106,13 @@ async fn keep_captured(
     columns: &mut Vec<CatalogColumn>,
 ) -> Result<Vec<(String, String)>> {
     let change_table = change_table_id(pool, instance).await?;
-    let rows = pool.lookup(Statement::new(CAPTURED_COLUMNS, [Param::Int(change_table)])).await?;
-    let captured = rows.into_iter().map(captured_column).collect::<Result<Vec<_>>>()?;
+    let rows = pool
+        .lookup(Statement::new(CAPTURED_COLUMNS, [Param::Int(change_table)]))
+        .await?;
+    let captured = rows
+        .into_iter()
+        .map(captured_column)
+        .collect::<Result<Vec<_>>>()?;
     let stored_as: HashMap<_, _> = self::columns(pool, change_table)
         .await?
         .into_iter()
@@ -111,10 +122,18 @@ async fn keep_captured(
     // By id, because a column that is dropped and added again keeps its name but is not captured.
     let find = |id| captured.iter().find(|c| c.id == Some(id));
     let has_index = captured.iter().any(|c| c.key_ordinal.is_some());
-    let key_is_captured = columns.iter().all(|c| c.key_ordinal.is_none() || find(c.id).is_some());
+    let key_is_captured = columns
+        .iter()
+        .all(|c| c.key_ordinal.is_none() || find(c.id).is_some());
     let mut omitted = Vec::new();
-    for dropped in captured.iter().filter(|c| !columns.iter().any(|s| Some(s.id) == c.id)) {
-        omitted.push((dropped.name.clone(), "was dropped, so events no longer carry it".into()));
+    for dropped in captured
+        .iter()
+        .filter(|c| !columns.iter().any(|s| Some(s.id) == c.id))
+    {
+        omitted.push((
+            dropped.name.clone(),
+            "was dropped, so events no longer carry it".into(),
+        ));
     }
     for lost in columns.extract_if(.., |c| find(c.id).is_none() && !c.derived) {
         let reason = format!(
@@ -144,11 +163,17 @@ async fn keep_captured(
 }
 
 async fn change_table_id(pool: &Pool, instance: &str) -> Result<i32> {
-    let mut rows = pool.lookup(Statement::new(INSTANCE, [Param::Text(instance.into())])).await?;
+    let mut rows = pool
+        .lookup(Statement::new(INSTANCE, [Param::Text(instance.into())]))
+        .await?;
     let gone = || Error::stale(format!("capture instance {instance} is gone"));
     let mut row = rows.pop().ok_or_else(gone)?;
     let (id, role) = (row.get()?, row.maybe::<String>()?);
-    let (start, max, min) = (row.maybe::<Lsn>()?, row.maybe::<Lsn>()?, row.maybe::<Lsn>()?);
+    let (start, max, min) = (
+        row.maybe::<Lsn>()?,
+        row.maybe::<Lsn>()?,
+        row.maybe::<Lsn>()?,
+    );
     // Until capture reaches a new instance, its minimum may be zero for everyone.
     if start > Some(Lsn::ZERO) && start < max && min == Some(Lsn::ZERO) {
         let role = role.map(|role| format!(", and add it to the gating role {role}"));
@@ -162,16 +187,22 @@ async fn change_table_id(pool: &Pool, instance: &str) -> Result<i32> {
 }
 
 async fn columns(pool: &Pool, object_id: i32) -> Result<Vec<CatalogColumn>> {
-    let rows = pool.lookup(Statement::new(COLUMNS, [Param::Int(object_id)])).await?;
+    let rows = pool
+        .lookup(Statement::new(COLUMNS, [Param::Int(object_id)]))
+        .await?;
     if rows.is_empty() {
-        return Err(Error::stale("the login sees no columns: it needs SELECT on the table"));
+        return Err(Error::stale(
+            "the login sees no columns: it needs SELECT on the table",
+        ));
     }
     rows.into_iter().map(catalog_column).collect()
 }
 
 fn catalog_column(mut row: Cells) -> Result<CatalogColumn> {
     let (name, id) = (row.get()?, row.get()?);
-    let base = row.maybe::<String>()?.unwrap_or_else(|| "a user-defined type".into());
+    let base = row
+        .maybe::<String>()?
+        .unwrap_or_else(|| "a user-defined type".into());
     let (mut kind, mut sql) =
         types::resolve(&base, row.get()?, row.get()?, row.get()?, row.maybe()?);
     let mut flag = || row.maybe().map(|flag| flag == Some(true));

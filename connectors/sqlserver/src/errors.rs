@@ -53,6 +53,10 @@ fn classify_server_error(error: &TokenError) -> Error {
         _ if error.class() >= FATAL_CLASS => (Transient, ""),
         _ => (Permanent, ""),
     };
-    let message = format!("SQL Server error {}: {} {fix}", error.code(), error.message());
+    let message = format!(
+        "SQL Server error {}: {} {fix}",
+        error.code(),
+        error.message()
+    );
     Error::new(kind, message.trim_end())
 }

@@ -22,12 +22,15 @@ pub struct Bound {
 /// True for the rows that sort after the bounds. T-SQL has no tuple comparison; the leading `>=`
 /// lets the server seek.
 pub fn after(bounds: &[Bound]) -> String {
-    let strictly = bounds.iter().rev().fold(String::new(), |rest, Bound { column, value }| {
-        match rest.is_empty() {
-            true => format!("{column} > {value}"),
-            false => format!("({column} > {value} OR ({column} = {value} AND {rest}))"),
-        }
-    });
+    let strictly = bounds
+        .iter()
+        .rev()
+        .fold(String::new(), |rest, Bound { column, value }| {
+            match rest.is_empty() {
+                true => format!("{column} > {value}"),
+                false => format!("({column} > {value} OR ({column} = {value} AND {rest}))"),
+            }
+        });
     match bounds {
         [Bound { column, value }, _, ..] => format!("({column} >= {value} AND {strictly})"),
         _ => strictly,
@@ -43,7 +46,9 @@ pub fn identity_columns<'a>(
 }
 
 pub fn identity_order(table: &TableSchema, alias: &str) -> String {
-    identity_columns(table, alias).collect::<Vec<_>>().join(", ")
+    identity_columns(table, alias)
+        .collect::<Vec<_>>()
+        .join(", ")
 }
 
 pub fn identity_cursor(table: &TableSchema, values: &[Value]) -> Vec<String> {
@@ -62,7 +67,10 @@ pub fn identity_bounds(
         return Err(unusable_cursor());
     }
     let mut bounds = Vec::new();
-    for ((column, &i), text) in identity_columns(table, alias).zip(&table.identity).zip(cursor) {
+    for ((column, &i), text) in identity_columns(table, alias)
+        .zip(&table.identity)
+        .zip(cursor)
+    {
         let value = bind_key(statement, &table.columns[i], text).ok_or_else(unusable_cursor)?;
         bounds.push(Bound { column, value });
     }
@@ -83,7 +91,9 @@ fn bind_key(statement: &mut Statement, column: &Column, text: &str) -> Option<St
         // The collation comes first, as it chooses the code page. Its name cannot be bracketed.
         let is_name = |name: &&str| name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
         let collation = column.sql.collation.as_deref().filter(is_name)?;
-        return Some(format!("CAST({unicode} COLLATE {collation} AS varchar(8000))"));
+        return Some(format!(
+            "CAST({unicode} COLLATE {collation} AS varchar(8000))"
+        ));
     }
     let param = match column.kind {
         ColumnType::Float => Param::Float(text.parse().ok()?),
@@ -91,13 +101,21 @@ fn bind_key(statement: &mut Statement, column: &Column, text: &str) -> Option<St
         ColumnType::Bytes => Param::Bytes(hex::decode(text).ok()?),
         _ => Param::Text(text.to_owned()),
     };
-    Some(format!("CAST({} AS {})", statement.bind(param), column.sql.declared))
+    Some(format!(
+        "CAST({} AS {})",
+        statement.bind(param),
+        column.sql.declared
+    ))
 }
 
 /// Decodes a key's UTF-16 so that distinct keys stay distinct: a lone surrogate becomes U+FFFD and
 /// its four hex digits, and so does a real U+FFFD that could be mistaken for that.
 pub fn escape_key_text(utf16: &[u8]) -> String {
-    let units = utf16.as_chunks().0.iter().map(|pair| u16::from_le_bytes(*pair));
+    let units = utf16
+        .as_chunks()
+        .0
+        .iter()
+        .map(|pair| u16::from_le_bytes(*pair));
     let mut chars = char::decode_utf16(units);
     let mut text = String::with_capacity(utf16.len() / 2);
     while let Some(decoded) = chars.next() {
@@ -132,10 +150,15 @@ fn unescape_key_text(text: &str) -> Vec<u8> {
 /// The unit that the next four characters would stand for after a U+FFFD.
 fn escaped_unit(mut following: impl Iterator<Item = char>) -> Option<u16> {
     let digit = |unit, _| {
-        let digit = following.next().filter(|c| !c.is_ascii_lowercase())?.to_digit(16)?;
+        let digit = following
+            .next()
+            .filter(|c| !c.is_ascii_lowercase())?
+            .to_digit(16)?;
         Some(unit << 4 | digit as u16)
     };
-    (0..4).try_fold(0, digit).filter(|unit| matches!(unit, 0xD800..=0xDFFF | 0xFFFD))
+    (0..4)
+        .try_fold(0, digit)
+        .filter(|unit| matches!(unit, 0xD800..=0xDFFF | 0xFFFD))
 }
 
 #[cfg(test)]
@@ -149,7 +172,10 @@ mod tests {
     #[test]
     fn valid_text_is_unchanged_and_lone_surrogates_are_spelt_out() {
         for text in ["Maße 😀", "\u{FFFD}", "\u{FFFD}1234"] {
-            assert_eq!(escape_key_text(&utf16(&text.encode_utf16().collect::<Vec<_>>())), text);
+            assert_eq!(
+                escape_key_text(&utf16(&text.encode_utf16().collect::<Vec<_>>())),
+                text
+            );
         }
         assert_eq!(escape_key_text(&utf16(&[0x61, 0xD800])), "a\u{FFFD}D800");
     }

@@ -16,8 +16,7 @@ use crate::statement::{Param, Statement};
 use crate::types::{Origin, select_list};
 use crate::{catalog, keys};
 
-const ROW_ESTIMATE: &str =
-    "SELECT SUM(p.[rows]) FROM sys.partitions AS p WHERE p.object_id = @P1 AND p.index_id IN (0, 1)";
+const ROW_ESTIMATE: &str = "SELECT SUM(p.[rows]) FROM sys.partitions AS p WHERE p.object_id = @P1 AND p.index_id IN (0, 1)";
 
 pub struct Chunk {
     pub table: Arc<TableSchema>,
@@ -69,19 +68,25 @@ impl OrderedRead for Chunk {
 }
 
 pub async fn estimate_rows(pool: &Pool, object_id: i32) -> Result<u64> {
-    let mut row = pool.lookup_one(Statement::new(ROW_ESTIMATE, [Param::Int(object_id)])).await?;
+    let mut row = pool
+        .lookup_one(Statement::new(ROW_ESTIMATE, [Param::Int(object_id)]))
+        .await?;
     Ok(row.maybe::<i64>()?.unwrap_or(0).unsigned_abs())
 }
 
 pub async fn mark_end(pool: &Pool, feed: Feed) -> Result<LoadEnd> {
     match feed {
         Feed::Cdc => {
-            let mut row = pool.lookup_one(Statement::new("SELECT GETDATE()", [])).await?;
+            let mut row = pool
+                .lookup_one(Statement::new("SELECT GETDATE()", []))
+                .await?;
             Ok(LoadEnd::Clock(row.get::<ServerTime>()?.text()))
         }
         Feed::Tracking => {
             let version = catalog::heads(pool, &[feed]).await?.of(feed);
-            version.map(LoadEnd::Point).ok_or_else(|| Error::stale("Change Tracking is off"))
+            version
+                .map(LoadEnd::Point)
+                .ok_or_else(|| Error::stale("Change Tracking is off"))
         }
     }
 }

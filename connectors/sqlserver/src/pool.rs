@@ -48,7 +48,10 @@ impl ConnectOptions {
         config.port(self.port);
         config.database(&self.database);
         config.application_name("rowtide");
-        config.authentication(AuthMethod::sql_server(&self.user, self.password.expose_secret()));
+        config.authentication(AuthMethod::sql_server(
+            &self.user,
+            self.password.expose_secret(),
+        ));
         config.encryption(match self.encrypt {
             true => EncryptionLevel::Required,
             false => EncryptionLevel::NotSupported,
@@ -65,9 +68,14 @@ impl ConnectOptions {
     async fn connect(&self) -> tiberius::Result<Session> {
         let socket = TcpStream::connect((self.host.as_str(), self.port)).await?;
         socket.set_nodelay(true)?;
-        SockRef::from(&socket).set_tcp_keepalive(&TcpKeepalive::new().with_time(KEEPALIVE_AFTER))?;
+        SockRef::from(&socket)
+            .set_tcp_keepalive(&TcpKeepalive::new().with_time(KEEPALIVE_AFTER))?;
         let mut client = Client::connect(self.driver_config(), socket.compat_write()).await?;
-        client.simple_query(SESSION_OPTIONS).await?.into_results().await?;
+        client
+            .simple_query(SESSION_OPTIONS)
+            .await?
+            .into_results()
+            .await?;
         Ok(Session {
             client,
             reusable: false,
@@ -118,13 +126,17 @@ impl managed::Manager for ConnectOptions {
     async fn create(&self) -> Result<Session> {
         let timed_out = |_| Err(std::io::Error::from(std::io::ErrorKind::TimedOut).into());
         let session = timeout(CONNECT_TIMEOUT, self.connect()).await;
-        session.unwrap_or_else(timed_out).map_err(|e| self.explain(e))
+        session
+            .unwrap_or_else(timed_out)
+            .map_err(|e| self.explain(e))
     }
 
     async fn recycle(&self, session: &mut Session, _: &Metrics) -> RecycleResult<Error> {
         match session.reusable {
             true => Ok(()),
-            false => Err(RecycleError::message("its last response did not end cleanly")),
+            false => Err(RecycleError::message(
+                "its last response did not end cleanly",
+            )),
         }
     }
 }
@@ -176,7 +188,11 @@ impl Pool {
             let mut lease = self.lease().await?;
             let session = lease.session();
             let response = statement.into_query().query(&mut session.client).await;
-            let rows = response.map_err(classify)?.into_first_result().await.map_err(classify)?;
+            let rows = response
+                .map_err(classify)?
+                .into_first_result()
+                .await
+                .map_err(classify)?;
             session.reusable = true;
             Ok(rows.into_iter().map(Cells::new).collect())
         };
@@ -196,6 +212,8 @@ impl Pool {
 
 pub async fn within<T>(limit: Duration, work: impl Future<Output = Result<T>>) -> Result<T> {
     timeout(limit, work).await.unwrap_or_else(|_| {
-        Err(Error::transient(format!("SQL Server gave no answer within {limit:?}")))
+        Err(Error::transient(format!(
+            "SQL Server gave no answer within {limit:?}"
+        )))
     })
 }

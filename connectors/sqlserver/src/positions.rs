@@ -14,7 +14,9 @@ impl SqlServer {
     pub async fn last_commit_before(&self, time: NaiveDateTime) -> Result<Option<Lsn>> {
         let statement = Statement::new(
             "SELECT sys.fn_cdc_map_time_to_lsn(N'largest less than', CAST(@P1 AS datetime))",
-            [Param::Text(time.format("%Y-%m-%dT%H:%M:%S%.3f").to_string())],
+            [Param::Text(
+                time.format("%Y-%m-%dT%H:%M:%S%.3f").to_string(),
+            )],
         );
         self.pool.lookup_one(statement).await?.maybe()
     }
@@ -32,7 +34,12 @@ impl SqlServer {
              FROM {} WHERE {name} IS NOT NULL",
             table.quoted()
         );
-        let rows = self.pool.lookup(Statement::new(text, [Param::Long(STATE_ROWS_MAX)])).await?;
-        rows.into_iter().map(|mut row| Ok((row.get()?, row.maybe()?))).collect()
+        let rows = self
+            .pool
+            .lookup(Statement::new(text, [Param::Long(STATE_ROWS_MAX)]))
+            .await?;
+        rows.into_iter()
+            .map(|mut row| Ok((row.get()?, row.maybe()?)))
+            .collect()
     }
 }

@@ -41,7 +41,10 @@ impl Statement {
     pub fn bind_point(&mut self, point: Point) -> String {
         match point {
             Point::Lsn(lsn) => {
-                format!("CAST({} AS binary(10))", self.bind(Param::Bytes(lsn.0.to_vec())))
+                format!(
+                    "CAST({} AS binary(10))",
+                    self.bind(Param::Bytes(lsn.0.to_vec()))
+                )
             }
             Point::Version(version) => self.bind(Param::Long(version)),
         }

@@ -20,7 +20,10 @@ const VERSION: &str = "c.SYS_CHANGE_VERSION";
 /// `FROM` for the keys changed after `span.after`, as `c`.
 pub fn changes_after(statement: &mut Statement, span: &Watch) -> String {
     let after = statement.bind_point(span.after);
-    format!("FROM CHANGETABLE(CHANGES {}, {after}) AS c", span.table.quoted())
+    format!(
+        "FROM CHANGETABLE(CHANGES {}, {after}) AS c",
+        span.table.quoted()
+    )
 }
 
 /// Counts versions, since counting rows would cost as much as reading them.
@@ -42,7 +45,12 @@ impl OrderedRead for TrackedRead {
     }
 
     fn statement(&self) -> Result<Statement> {
-        let RangeRead { table, span, resume, .. } = &self.0;
+        let RangeRead {
+            table,
+            span,
+            resume,
+            ..
+        } = &self.0;
         let mut statement = Statement::default();
         let changes = changes_after(&mut statement, span);
         let mut filter = format!("{VERSION} <= {}", statement.bind_point(span.to));
@@ -56,7 +64,10 @@ impl OrderedRead for TrackedRead {
             bounds.extend(keys::identity_bounds(&mut statement, table, "c", key)?);
             filter += &format!(" AND {}", keys::after(&bounds));
         }
-        let tracked_key = table.identity.iter().map(|&i| select_column(table, i, "c", Origin::Table));
+        let tracked_key = table
+            .identity
+            .iter()
+            .map(|&i| select_column(table, i, "c", Origin::Table));
         let same_key = keys::identity_columns(table, "t")
             .zip(keys::identity_columns(table, "c"))
             .map(|(current, tracked)| format!("{current} = {tracked}"));
@@ -75,7 +86,10 @@ impl OrderedRead for TrackedRead {
     fn decode(&self, mut cells: Cells) -> Result<Option<(ChangeRow, i64)>> {
         let table = self.table();
         let (version, operation) = (cells.get()?, cells.get::<String>()?);
-        let tracked_key = table.identity.iter().map(|&i| cells.column(&table.columns[i]));
+        let tracked_key = table
+            .identity
+            .iter()
+            .map(|&i| cells.column(&table.columns[i]));
         let tracked_key = tracked_key.collect::<Result<Vec<_>>>()?;
         let mut values = cells.row(table)?;
         let exists = table.identity.iter().any(|&i| values[i] != Value::Null);

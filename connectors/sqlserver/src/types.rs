@@ -52,7 +52,9 @@ pub fn resolve(
         base: base.into(),
         declared,
         collation,
-        max_bytes: u32::try_from(max_length).ok().filter(|_| !is_legacy_lob(base)),
+        max_bytes: u32::try_from(max_length)
+            .ok()
+            .filter(|_| !is_legacy_lob(base)),
     };
     (kind, sql)
 }
@@ -63,7 +65,10 @@ pub fn is_legacy_lob(base: &str) -> bool {
 }
 
 pub fn is_character(column: &Column) -> bool {
-    matches!(column.sql.base.as_str(), "char" | "varchar" | "nchar" | "nvarchar")
+    matches!(
+        column.sql.base.as_str(),
+        "char" | "varchar" | "nchar" | "nvarchar"
+    )
 }
 
 /// Where a row is selected from.

@@ -26,13 +26,26 @@ pub async fn import(config: &Config, arguments: ImportArgs) -> Result<()> {
         tables = pattern.select(tables)?;
     }
     if tables.is_empty() {
-        let among = arguments.table.map(|pattern| format!(" matches {pattern} and")).unwrap_or_default();
-        return Err(Error::config(format!("no configured table{among} is read with {}", foreign.feed)));
+        let among = arguments
+            .table
+            .map(|pattern| format!(" matches {pattern} and"))
+            .unwrap_or_default();
+        return Err(Error::config(format!(
+            "no configured table{among} is read with {}",
+            foreign.feed
+        )));
     }
 
     let mut orders = Vec::new();
     for table in tables {
-        let order = foreign.order(&connector, table, &connector.roster[table], arguments.row.as_deref()).await;
+        let order = foreign
+            .order(
+                &connector,
+                table,
+                &connector.roster[table],
+                arguments.row.as_deref(),
+            )
+            .await;
         orders.push(order.map_err(|error| error.context(format_args!("table {table}")))?);
     }
     connector.order(orders, arguments.apply.apply).await
@@ -41,31 +54,54 @@ pub async fn import(config: &Config, arguments: ImportArgs) -> Result<()> {
 impl Foreign {
     async fn read(config: &Config, arguments: &ImportArgs) -> Result<Self> {
         let (table, feed, name_column, value_column) = match &arguments.from {
-            ImportFrom { ssis: Some(table), .. } => (table, Feed::Cdc, "name", "state"),
-            ImportFrom { versions: Some(table), .. } => (table, Feed::Tracking, "table_name", "version"),
+            ImportFrom {
+                ssis: Some(table), ..
+            } => (table, Feed::Cdc, "name", "state"),
+            ImportFrom {
+                versions: Some(table),
+                ..
+            } => (table, Feed::Tracking, "table_name", "version"),
             _ => return Err(Error::config("give --ssis or --versions")),
         };
         let name_column = arguments.name_column.as_deref().unwrap_or(name_column);
         let value_column = arguments.value_column.as_deref().unwrap_or(value_column);
         let mut options = config.source.connect_options()?;
         options.database = arguments.database.clone().unwrap_or(options.database);
-        let rows = SqlServer::new(options).read_pairs(table, name_column, value_column).await;
+        let rows = SqlServer::new(options)
+            .read_pairs(table, name_column, value_column)
+            .await;
         let rows = rows.map_err(|error| {
             Error::permanent(format!(
                 "cannot read {name_column} and {value_column} from {table} ({error}). Check its \
                  name, --database, --name-column and --value-column"
             ))
         })?;
-        Ok(Self { table: table.clone(), feed, rows })
+        Ok(Self {
+            table: table.clone(),
+            feed,
+            rows,
+        })
     }
 
-    async fn order(&self, connector: &Connector, table: &TableName, entry: &TableConfig, row: Option<&str>) -> Result<Order> {
+    async fn order(
+        &self,
+        connector: &Connector,
+        table: &TableName,
+        entry: &TableConfig,
+        row: Option<&str>,
+    ) -> Result<Order> {
         let (name, value) = self.row_for(table, row)?;
         let origin = format!("row {name} of {}", self.table);
-        let position = self.position(value.as_deref()).map_err(|error| error.context(&origin))?;
+        let position = self
+            .position(value.as_deref())
+            .map_err(|error| error.context(&origin))?;
         let Some(position) = position else {
             let summary = format!("state import: {origin} has no finished load, so load the table");
-            return Ok(Order { table: table.clone(), summary, action: Action::Resync });
+            return Ok(Order {
+                table: table.clone(),
+                summary,
+                action: Action::Resync,
+            });
         };
         let history = History::of(connector, table, entry).await?;
         let mut stream = history.stream_after(position)?;
@@ -75,7 +111,11 @@ impl Foreign {
             "state import: move from {} to {position}, as {origin} has it. The table is not loaded",
             connector.position_text(table)
         );
-        Ok(Order { table: table.clone(), summary, action: Action::Move(Box::new(stream)) })
+        Ok(Order {
+            table: table.clone(),
+            summary,
+            action: Action::Move(Box::new(stream)),
+        })
     }
 
     fn position(&self, value: Option<&str>) -> Result<Option<Point>> {
@@ -84,25 +124,39 @@ impl Foreign {
             Feed::Cdc => Ok(ssis::position(value)?.map(Point::Lsn)),
             Feed::Tracking => match value.trim().parse() {
                 Ok(version) => Ok(Some(Point::Version(version))),
-                Err(_) => Err(Error::permanent(format!("`{value}` is not a version number"))),
+                Err(_) => Err(Error::permanent(format!(
+                    "`{value}` is not a version number"
+                ))),
             },
         }
     }
 
-    fn row_for(&self, table: &TableName, chosen: Option<&str>) -> Result<&(String, Option<String>)> {
+    fn row_for(
+        &self,
+        table: &TableName,
+        chosen: Option<&str>,
+    ) -> Result<&(String, Option<String>)> {
         let names = || self.rows.iter().map(|(name, _)| name.as_str());
         let fitting: Vec<_> = match chosen {
             Some(chosen) => {
                 let name = find_by_name(chosen, names())?.map(|index| &self.rows[index].0);
-                self.rows.iter().filter(|row| Some(&row.0) == name).collect()
+                self.rows
+                    .iter()
+                    .filter(|row| Some(&row.0) == name)
+                    .collect()
             }
             // One SSIS state usually serves every table of a package.
             None if self.feed == Feed::Cdc && self.rows.len() == 1 => self.rows.iter().collect(),
             None => {
                 let names_table = |name: &str| {
-                    name.parse().is_ok_and(|typed: TablePattern| typed.exact().is_some() && typed.matches(table))
+                    name.parse().is_ok_and(|typed: TablePattern| {
+                        typed.exact().is_some() && typed.matches(table)
+                    })
                 };
-                self.rows.iter().filter(|(name, _)| names_table(name)).collect()
+                self.rows
+                    .iter()
+                    .filter(|(name, _)| names_table(name))
+                    .collect()
             }
         };
         match fitting[..] {

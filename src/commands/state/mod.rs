@@ -23,10 +23,10 @@ use super::print;
 use crate::cli::{ResetArgs, StateCommand};
 use crate::config::{Config, TableConfig};
 use crate::connect;
+use crate::pipeline::feeds;
 use crate::pipeline::requests::Damage;
 use crate::pipeline::roster::{self, Candidates, Roster};
 use crate::pipeline::survey::Survey;
-use crate::pipeline::feeds;
 
 /// A running connector looks for requests twice a second.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(3);
@@ -45,7 +45,16 @@ pub async fn resync(config: &Config, table: TableName) -> Result<()> {
     let connector = Connector::look_at(config).await?;
     let (table, _) = connector.find(&table)?;
     let summary = "resync: load the table again, and delete the keys that it no longer has".into();
-    connector.order(vec![Order { table, summary, action: Action::Resync }], true).await
+    connector
+        .order(
+            vec![Order {
+                table,
+                summary,
+                action: Action::Resync,
+            }],
+            true,
+        )
+        .await
 }
 
 async fn reset(config: &Config, ResetArgs { table, apply }: ResetArgs) -> Result<()> {
@@ -55,8 +64,20 @@ async fn reset(config: &Config, ResetArgs { table, apply }: ResetArgs) -> Result
         true => "load the table again",
         false => "skip to the newest change without a load",
     };
-    let summary = format!("reset: forget {}, and {then}", connector.position_text(&table));
-    connector.order(vec![Order { table, summary, action: Action::Reset }], apply.apply).await
+    let summary = format!(
+        "reset: forget {}, and {then}",
+        connector.position_text(&table)
+    );
+    connector
+        .order(
+            vec![Order {
+                table,
+                summary,
+                action: Action::Reset,
+            }],
+            apply.apply,
+        )
+        .await
 }
 
 struct Order {
@@ -87,13 +108,22 @@ impl Connector {
             started: &roster::started_tables(&stored),
         };
         let roster = roster::select(&entries, &candidates)?;
-        Ok(Self { source, store, survey, stored, roster })
+        Ok(Self {
+            source,
+            store,
+            survey,
+            stored,
+            roster,
+        })
     }
 
     fn find(&self, typed: &TableName) -> Result<(TableName, Arc<TableConfig>)> {
         let pattern: TablePattern = typed.quoted().parse()?;
         let unknown = || Error::config(format!("{typed} is none of the config's tables"));
-        let table = pattern.select(self.roster.keys())?.pop().ok_or_else(unknown)?;
+        let table = pattern
+            .select(self.roster.keys())?
+            .pop()
+            .ok_or_else(unknown)?;
         Ok((table.clone(), self.roster[table].clone()))
     }
 
@@ -102,7 +132,9 @@ impl Connector {
     }
 
     fn position_text(&self, table: &TableName) -> String {
-        let stream = self.checkpoint(table).and_then(|checkpoint| checkpoint.stream);
+        let stream = self
+            .checkpoint(table)
+            .and_then(|checkpoint| checkpoint.stream);
         stream.map_or("no position".into(), |stream| stream.position.to_string())
     }
 
@@ -118,21 +150,38 @@ impl Connector {
         }
         self.store.create().await?;
         for (table, request) in &requests {
-            self.store.post(StateKey::Request(table.clone()), encode_state(request)).await?;
+            self.store
+                .post(StateKey::Request(table.clone()), encode_state(request))
+                .await?;
         }
         let may_be_running = requests.iter().any(|(table, _)| {
-            let run = self.checkpoint(table).and_then(|checkpoint| checkpoint.last_run);
+            let run = self
+                .checkpoint(table)
+                .and_then(|checkpoint| checkpoint.last_run);
             run.is_some_and(|run| run.outcome != Outcome::Succeeded)
         });
-        let patience = if may_be_running { ANSWER_TIMEOUT } else { Duration::ZERO };
+        let patience = if may_be_running {
+            ANSWER_TIMEOUT
+        } else {
+            Duration::ZERO
+        };
         let outcome = match timeout(patience, self.answered(&requests)).await {
             Ok(Ok(())) => "The running connector has taken it up.",
-            _ => "Requested. The connector takes it up now if it runs, or else when it next starts.",
+            _ => {
+                "Requested. The connector takes it up now if it runs, or else when it next starts."
+            }
         };
         print(outcome).map(drop)
     }
 
-    fn request(&self, Order { table, summary, action }: Order) -> Result<(TableName, Request)> {
+    fn request(
+        &self,
+        Order {
+            table,
+            summary,
+            action,
+        }: Order,
+    ) -> Result<(TableName, Request)> {
         let bytes = self.stored.get(&StateKey::Checkpoint(table.clone()));
         let damage = bytes.and_then(|b| Some(Damage::new(b, decode_state::<Checkpoint>(b).err()?)));
         if let Some(damage) = damage.as_ref().filter(|damage| !damage.is_replaceable()) {
@@ -152,9 +201,7 @@ impl Connector {
         loop {
             sleep(ANSWER_INTERVAL).await;
             let stored = self.store.checkpoints(Reading::Glance).await?;
-            let is_done = |(table, request): &(TableName, Request)| {
-                matches!(checkpoint_in(&stored, table), Some(Ok(c)) if c.last_request.as_ref() == Some(&request.id))
-            };
+            let is_done = |(table, request): &(TableName, Request)| matches!(checkpoint_in(&stored, table), Some(Ok(c)) if c.last_request.as_ref() == Some(&request.id));
             if requests.iter().all(is_done) {
                 return Ok(());
             }
@@ -163,5 +210,7 @@ impl Connector {
 }
 
 fn checkpoint_in(stored: &Entries, table: &TableName) -> Option<Result<Checkpoint>> {
-    stored.get(&StateKey::Checkpoint(table.clone())).map(|bytes| decode_state(bytes))
+    stored
+        .get(&StateKey::Checkpoint(table.clone()))
+        .map(|bytes| decode_state(bytes))
 }

@@ -10,7 +10,14 @@ use crate::config::{Config, TableConfig};
 use crate::pipeline::plan::{Facts, origin, wanted_captures};
 use crate::pipeline::roster::explain_uncaptured;
 
-pub async fn set(config: &Config, SetArgs { table, place, apply }: SetArgs) -> Result<()> {
+pub async fn set(
+    config: &Config,
+    SetArgs {
+        table,
+        place,
+        apply,
+    }: SetArgs,
+) -> Result<()> {
     let connector = Connector::look_at(config).await?;
     let (table, entry) = connector.find(&table)?;
     let order = order(&connector, &table, &entry, place).await;
@@ -18,14 +25,30 @@ pub async fn set(config: &Config, SetArgs { table, place, apply }: SetArgs) -> R
     connector.order(vec![order], apply.apply).await
 }
 
-async fn order(connector: &Connector, table: &TableName, entry: &TableConfig, place: Place) -> Result<Order> {
+async fn order(
+    connector: &Connector,
+    table: &TableName,
+    entry: &TableConfig,
+    place: Place,
+) -> Result<Order> {
     let history = History::of(connector, table, entry).await?;
     let position = match (place, entry.mode.feed()) {
         (Place { earliest: true, .. }, _) => history.oldest,
         (Place { latest: true, .. }, _) => history.newest,
         (Place { lsn: Some(lsn), .. }, Feed::Cdc) => Point::Lsn(lsn),
-        (Place { version: Some(version), .. }, Feed::Tracking) => Point::Version(version),
-        (Place { time: Some(time), .. }, Feed::Cdc) => {
+        (
+            Place {
+                version: Some(version),
+                ..
+            },
+            Feed::Tracking,
+        ) => Point::Version(version),
+        (
+            Place {
+                time: Some(time), ..
+            },
+            Feed::Cdc,
+        ) => {
             let commit = connector.source.last_commit_before(time).await?;
             commit.map(Point::Lsn).ok_or_else(|| {
                 Error::permanent(format!(
@@ -36,12 +59,16 @@ async fn order(connector: &Connector, table: &TableName, entry: &TableConfig, pl
         }
         (_, Feed::Cdc) => return Err(Error::config("it is read with CDC: give --lsn or --time")),
         (_, Feed::Tracking) => {
-            return Err(Error::config("it is read with Change Tracking: give --version"));
+            return Err(Error::config(
+                "it is read with Change Tracking: give --version",
+            ));
         }
     };
 
     let mut stream = history.stream_after(position)?;
-    let current = connector.checkpoint(table).and_then(|checkpoint| checkpoint.stream);
+    let current = connector
+        .checkpoint(table)
+        .and_then(|checkpoint| checkpoint.stream);
     let current = current.filter(|current| current.shares_history_with(&stream));
     let effect = match current.map(|current| position.cmp(&current.position)) {
         Some(Ordering::Greater) => "The changes in between are never published",
@@ -53,8 +80,15 @@ async fn order(connector: &Connector, table: &TableName, entry: &TableConfig, pl
             "Earlier changes are never published, and the table is not loaded"
         }
     };
-    let summary = format!("state set: move from {} to {position}. {effect}", connector.position_text(table));
-    Ok(Order { table: table.clone(), summary, action: Action::Move(Box::new(stream)) })
+    let summary = format!(
+        "state set: move from {} to {position}. {effect}",
+        connector.position_text(table)
+    );
+    Ok(Order {
+        table: table.clone(),
+        summary,
+        action: Action::Move(Box::new(stream)),
+    })
 }
 
 /// The positions that a table can continue from.
@@ -66,20 +100,38 @@ pub struct History<'a> {
 }
 
 impl<'a> History<'a> {
-    pub async fn of(connector: &'a Connector, table: &TableName, entry: &'a TableConfig) -> Result<Self> {
+    pub async fn of(
+        connector: &'a Connector,
+        table: &TableName,
+        entry: &'a TableConfig,
+    ) -> Result<Self> {
         let (survey, feed) = (&connector.survey, entry.mode.feed());
         let Some(facts) = survey.facts(feed, table) else {
-            return Err(explain_uncaptured(&*connector.source, &survey.database, feed, table).await);
+            return Err(
+                explain_uncaptured(&*connector.source, &survey.database, feed, table).await,
+            );
         };
-        let floors = wanted_captures(entry, facts.table)?.into_iter().filter_map(|c| c.floor);
+        let floors = wanted_captures(entry, facts.table)?
+            .into_iter()
+            .filter_map(|c| c.floor);
         let (oldest, head) = floors.min().zip(facts.head).ok_or_else(|| {
             Error::permanent("capture has not begun for it. Start the capture job, and try again")
         })?;
-        Ok(Self { facts, entry, oldest, newest: head.max(oldest) })
+        Ok(Self {
+            facts,
+            entry,
+            oldest,
+            newest: head.max(oldest),
+        })
     }
 
     pub fn stream_after(&self, position: Point) -> Result<Stream> {
-        let Self { facts, entry, oldest, newest } = self;
+        let Self {
+            facts,
+            entry,
+            oldest,
+            newest,
+        } = self;
         let mut captures = wanted_captures(entry, facts.table)?.into_iter().rev();
         let capture = captures.find(|capture| capture.floor.is_some_and(|floor| floor <= position));
         let capture = capture.filter(|_| position <= *newest).ok_or_else(|| {

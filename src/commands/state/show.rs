@@ -44,14 +44,24 @@ struct RunReport {
 
 pub async fn show(config: &Config, ShowArgs { table, json }: ShowArgs) -> Result<()> {
     let store = connect::store(config, &*connect::kafka(config)?)?;
-    let (stored, messages) = (store.checkpoints(Reading::Glance).await?, store.messages().await?);
-    let known: BTreeSet<_> = stored.keys().chain(messages.keys()).filter_map(StateKey::table).collect();
+    let (stored, messages) = (
+        store.checkpoints(Reading::Glance).await?,
+        store.messages().await?,
+    );
+    let known: BTreeSet<_> = stored
+        .keys()
+        .chain(messages.keys())
+        .filter_map(StateKey::table)
+        .collect();
     let tables = match &table {
         Some(pattern) => pattern.select(known)?,
         None => known.into_iter().collect(),
     };
     if let Some(pattern) = table.filter(|_| tables.is_empty()) {
-        return Err(Error::permanent(format!("connector {} has no state for {pattern}", config.name)));
+        return Err(Error::permanent(format!(
+            "connector {} has no state for {pattern}",
+            config.name
+        )));
     }
     if tables.is_empty() {
         tracing::info!("connector {} has no state yet", config.name);
@@ -78,13 +88,23 @@ pub async fn show(config: &Config, ShowArgs { table, json }: ShowArgs) -> Result
 
 impl Report {
     fn new(table: &TableName, checkpoint: Checkpoint, request: Option<Request>) -> Self {
-        let Checkpoint { epoch, stream, layout, last_request, last_run, warnings, notes } = checkpoint;
+        let Checkpoint {
+            epoch,
+            stream,
+            layout,
+            last_request,
+            last_run,
+            warnings,
+            notes,
+        } = checkpoint;
         let mut report = Self {
             table: table.to_string(),
             phase: "new",
             epoch,
             topics: layout.map(|layout| layout.topics).unwrap_or_default(),
-            pending_request: request.filter(|r| Some(&r.id) != last_request.as_ref()).map(|r| r.summary),
+            pending_request: request
+                .filter(|r| Some(&r.id) != last_request.as_ref())
+                .map(|r| r.summary),
             warnings,
             notes,
             ..Self::default()
@@ -112,7 +132,12 @@ impl Report {
                     "stopped"
                 }
             };
-            report.last_run = Some(RunReport { started: run.started, updated: run.updated, rows: run.rows, outcome });
+            report.last_run = Some(RunReport {
+                started: run.started,
+                updated: run.updated,
+                rows: run.rows,
+                outcome,
+            });
         }
         report
     }
@@ -121,24 +146,56 @@ impl Report {
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let time = |at: DateTime<Utc>| at.to_rfc3339_opts(SecondsFormat::Secs, true);
-        let position = self.lsn.clone().or(self.version.map(|version| format!("version {version}")));
-        let run = self.last_run.as_ref().map(|RunReport { started, updated, rows, outcome }| {
-            format!("{outcome}, {rows} events, {} to {}", time(*started), time(*updated))
-        });
+        let position = self
+            .lsn
+            .clone()
+            .or(self.version.map(|version| format!("version {version}")));
+        let run = self.last_run.as_ref().map(
+            |RunReport {
+                 started,
+                 updated,
+                 rows,
+                 outcome,
+             }| {
+                format!(
+                    "{outcome}, {rows} events, {} to {}",
+                    time(*started),
+                    time(*updated)
+                )
+            },
+        );
         let single = [
             ("mode", self.mode.clone()),
             ("instance", self.capture_instance.clone()),
-            ("position", position.map(|position| format!("{position}, epoch {}", self.epoch))),
-            ("loaded", self.loaded_rows.map(|rows| format!("{rows} rows"))),
+            (
+                "position",
+                position.map(|position| format!("{position}, epoch {}", self.epoch)),
+            ),
+            (
+                "loaded",
+                self.loaded_rows.map(|rows| format!("{rows} rows")),
+            ),
             ("last run", run),
             ("error", self.error.clone()),
             ("requested", self.pending_request.clone()),
         ];
-        let lines = (single.into_iter().filter_map(|(label, text)| Some((label, text?))))
-            .chain(self.topics.iter().map(|topic| ("topic", topic.clone())))
-            .chain(self.warnings.iter().map(|warning| ("warning", warning.clone())))
-            .chain(self.notes.iter().map(|note| ("note", format!("{} {}", time(note.at), note.text))));
+        let lines = (single
+            .into_iter()
+            .filter_map(|(label, text)| Some((label, text?))))
+        .chain(self.topics.iter().map(|topic| ("topic", topic.clone())))
+        .chain(
+            self.warnings
+                .iter()
+                .map(|warning| ("warning", warning.clone())),
+        )
+        .chain(
+            self.notes
+                .iter()
+                .map(|note| ("note", format!("{} {}", time(note.at), note.text))),
+        );
         write!(f, "{}: {}", self.table, self.phase)?;
-        lines.into_iter().try_for_each(|(label, text)| write!(f, "\n  {label:<10} {text}"))
+        lines
+            .into_iter()
+            .try_for_each(|(label, text)| write!(f, "\n  {label:<10} {text}"))
     }
 }

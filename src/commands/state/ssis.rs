@@ -9,9 +9,16 @@ use rowtide_core::{Error, Lsn, Result};
 pub fn position(state: &str) -> Result<Option<Lsn>> {
     let state = state.trim().to_ascii_uppercase();
     // An error text comes last, and may hold anything.
-    let parts: Vec<_> = state.split('/').map(str::trim).take_while(|part| *part != "ER").collect();
+    let parts: Vec<_> = state
+        .split('/')
+        .map(str::trim)
+        .take_while(|part| *part != "ER")
+        .collect();
     let tagged = |tag: &str| {
-        let value = parts.windows(2).find(|pair| pair[0] == tag).map(|pair| pair[1]);
+        let value = parts
+            .windows(2)
+            .find(|pair| pair[0] == tag)
+            .map(|pair| pair[1]);
         value.filter(|value| !value.is_empty()).map(lsn).transpose()
     };
     let load_start = || Ok(tagged("IR")?.map(Lsn::previous));
@@ -28,7 +35,11 @@ pub fn position(state: &str) -> Result<Option<Lsn>> {
         }
         _ => None,
     };
-    let unusable = || Error::permanent(format!("`{state}` is not an SSIS CDC state with a position"));
+    let unusable = || {
+        Error::permanent(format!(
+            "`{state}` is not an SSIS CDC state with a position"
+        ))
+    };
     found.map(Some).ok_or_else(unusable)
 }
 
@@ -54,28 +65,51 @@ mod tests {
 
     #[test]
     fn a_running_or_repeated_range_continues_from_its_start() {
-        for state in [RUNNING.to_owned(), RUNNING.replace("TFSTART", "TFREDO"), RUNNING.to_lowercase()] {
+        for state in [
+            RUNNING.to_owned(),
+            RUNNING.replace("TFSTART", "TFREDO"),
+            RUNNING.to_lowercase(),
+        ] {
             assert_eq!(after(&state).unwrap(), "0000002a:00000010:0003");
         }
     }
 
     #[test]
     fn a_finished_load_continues_with_the_commit_that_it_began_at() {
-        assert_eq!(after("ILEND/IR/0x2A000000100003/0x2B000000000000/").unwrap(), "0000002a:00000010:0002");
-        assert_eq!(after("ILUPDATE/IR/0x0A/0x0F/").unwrap(), "00000000:00000000:0009");
-        assert_eq!(after("ILUPDATE/IR/0x0A/0x0F/CS/0x0C/").unwrap(), "00000000:00000000:000c");
+        assert_eq!(
+            after("ILEND/IR/0x2A000000100003/0x2B000000000000/").unwrap(),
+            "0000002a:00000010:0002"
+        );
+        assert_eq!(
+            after("ILUPDATE/IR/0x0A/0x0F/").unwrap(),
+            "00000000:00000000:0009"
+        );
+        assert_eq!(
+            after("ILUPDATE/IR/0x0A/0x0F/CS/0x0C/").unwrap(),
+            "00000000:00000000:000c"
+        );
     }
 
     #[test]
     fn an_unfinished_load_gives_no_position() {
-        for state in ["", " ", "ILSTART/IR/0x0000002A000000100003//TS/2024-02-29T08:00:00.0000000/"] {
+        for state in [
+            "",
+            " ",
+            "ILSTART/IR/0x0000002A000000100003//TS/2024-02-29T08:00:00.0000000/",
+        ] {
             assert_eq!(after(state), None);
         }
     }
 
     #[test]
     fn errors_and_nonsense_are_refused() {
-        for state in ["ERROR/CS/0x01/ER/failed/", "TFEND/ER/CS/0x01/", "TFEND/CS//", "TFEND/CS/0x/", "42"] {
+        for state in [
+            "ERROR/CS/0x01/ER/failed/",
+            "TFEND/ER/CS/0x01/",
+            "TFEND/CS//",
+            "TFEND/CS/0x/",
+            "42",
+        ] {
             assert!(position(state).is_err(), "{state}");
         }
     }

@@ -39,9 +39,16 @@ pub enum Step {
     Wait,
     Begin(Stream),
     /// Start again after a gap, with a load.
-    Restart { stream: Stream, gap: String },
+    Restart {
+        stream: Stream,
+        gap: String,
+    },
     /// Go on from the same position in another way.
-    Amend { stream: Stream, new_epoch: bool, note: String },
+    Amend {
+        stream: Stream,
+        new_epoch: bool,
+        note: String,
+    },
     /// Move over a span that has no change.
     Advance(Point),
     /// Read changes, at most up to here.
@@ -51,14 +58,24 @@ pub enum Step {
     CaughtUp,
 }
 
-pub fn plan(stream: Option<&Stream>, config: &TableConfig, facts: &Facts, memory: Memory) -> Result<Step> {
+pub fn plan(
+    stream: Option<&Stream>,
+    config: &TableConfig,
+    facts: &Facts,
+    memory: Memory,
+) -> Result<Step> {
     let wanted = wanted_captures(config, facts.table)?;
-    let newest = wanted.iter().rev().find_map(|capture| Some((*capture, capture.floor?)));
+    let newest = wanted
+        .iter()
+        .rev()
+        .find_map(|capture| Some((*capture, capture.floor?)));
     let (Some(head), Some((newest, floor))) = (facts.head, newest) else {
         return match stream {
             // A second instance was chosen and has not begun; the first one still serves.
             Some(stream) if is_continuable(stream, facts) && stream.mode == config.mode => {
-                Ok(facts.head.map_or(Step::Wait, |head| proceed(stream, facts, head, memory)))
+                Ok(facts
+                    .head
+                    .map_or(Step::Wait, |head| proceed(stream, facts, head, memory)))
             }
             _ => wait(config.mode, facts),
         };
@@ -85,7 +102,10 @@ pub fn plan(stream: Option<&Stream>, config: &TableConfig, facts: &Facts, memory
                 head.max(floor.next()),
             );
             if config.on_gap == OnGap::Resync || stream.load == Some(Load::Requested) {
-                return Ok(Step::Restart { stream: start(true), gap });
+                return Ok(Step::Restart {
+                    stream: start(true),
+                    gap,
+                });
             }
             return Err(Error::permanent(format!(
                 "{gap}. Run `rowtide resync` to load the table again, or `rowtide state set` to \
@@ -98,7 +118,12 @@ pub fn plan(stream: Option<&Stream>, config: &TableConfig, facts: &Facts, memory
     }
     // A range ends where the next instance begins.
     let handover = Some(floor).filter(|floor| *floor > stream.position && newest.id != capture.id);
-    Ok(proceed(stream, facts, head.min(handover.unwrap_or(head)), memory))
+    Ok(proceed(
+        stream,
+        facts,
+        head.min(handover.unwrap_or(head)),
+        memory,
+    ))
 }
 
 pub fn origin(facts: &Facts, capture: &Capture) -> Origin {
@@ -110,9 +135,15 @@ pub fn origin(facts: &Facts, capture: &Capture) -> Origin {
 }
 
 /// The captures that the config allows, oldest first.
-pub fn wanted_captures<'a>(config: &TableConfig, table: &'a TableFacts) -> Result<Vec<&'a Capture>> {
+pub fn wanted_captures<'a>(
+    config: &TableConfig,
+    table: &'a TableFacts,
+) -> Result<Vec<&'a Capture>> {
     let names = |captures: &[&'a Capture]| -> Vec<&'a str> {
-        captures.iter().filter_map(|capture| capture.id.instance_name()).collect()
+        captures
+            .iter()
+            .filter_map(|capture| capture.id.instance_name())
+            .collect()
     };
     let mut captures: Vec<_> = table.captures.iter().collect();
     if let Some(typed) = &config.capture_instance {
@@ -146,11 +177,15 @@ fn wait(mode: Mode, facts: &Facts) -> Result<Step> {
 }
 
 fn covers(capture: &Capture, position: Point) -> bool {
-    capture.floor.is_some_and(|floor| floor.feed() == position.feed() && floor <= position)
+    capture
+        .floor
+        .is_some_and(|floor| floor.feed() == position.feed() && floor <= position)
 }
 
 fn is_continuable(stream: &Stream, facts: &Facts) -> bool {
-    facts.head.is_some_and(|head| choose_capture(stream, &[], facts, head).is_ok())
+    facts
+        .head
+        .is_some_and(|head| choose_capture(stream, &[], facts, head).is_ok())
 }
 
 /// The capture that continues the stream, or the cause of a gap.
@@ -160,11 +195,18 @@ fn choose_capture<'a>(
     facts: &Facts<'a>,
     head: Point,
 ) -> Result<&'a Capture, String> {
-    let Stream { origin, position, .. } = stream;
+    let Stream {
+        origin, position, ..
+    } = stream;
     if position.feed() != head.feed() {
-        return Err(format!("its mode moved from {} to {}", position.feed(), head.feed()));
+        return Err(format!(
+            "its mode moved from {} to {}",
+            position.feed(),
+            head.feed()
+        ));
     }
-    if origin.fork.is_some() && facts.database.fork.is_some() && origin.fork != facts.database.fork {
+    if origin.fork.is_some() && facts.database.fork.is_some() && origin.fork != facts.database.fork
+    {
         return Err("the database was restored".into());
     }
     if origin.object_id != facts.table.object_id {
@@ -175,7 +217,11 @@ fn choose_capture<'a>(
         return Err("the table was truncated, or Change Tracking was turned off and on".into());
     }
     let serving = current.filter(|capture| covers(capture, *position));
-    let newest = wanted.iter().rev().copied().find(|capture| covers(capture, *position));
+    let newest = wanted
+        .iter()
+        .rev()
+        .copied()
+        .find(|capture| covers(capture, *position));
     // A pinned range is finished where it was begun.
     let chosen = match stream.range {
         Some(_) => serving.or(newest),
@@ -206,7 +252,11 @@ fn amend(stream: &Stream, mode: Mode, capture: &Capture) -> Option<Step> {
     let mut stream = stream.clone();
     stream.abandon_range();
     (stream.mode, stream.origin.capture) = (mode, capture.id.clone());
-    Some(Step::Amend { stream, new_epoch, note })
+    Some(Step::Amend {
+        stream,
+        new_epoch,
+        note,
+    })
 }
 
 fn proceed(stream: &Stream, facts: &Facts, limit: Point, memory: Memory) -> Step {

@@ -5,9 +5,7 @@
 //! the changes that follow it.
 
 use futures_util::TryStreamExt;
-use rowtide_core::{
-    ChangeRow, Cursor, Error, Load, LoadEnd, Position, Records, Result,
-};
+use rowtide_core::{ChangeRow, Cursor, Error, Load, LoadEnd, Position, Records, Result};
 use tracing::{info, warn};
 
 use super::Worker;
@@ -20,7 +18,12 @@ impl Worker {
     pub(super) async fn load_chunk(&mut self, survey: &Survey) -> Result<()> {
         let prepared = self.prepare(survey, true).await?;
         let _turn = self.shared.take_turn().await;
-        let Some(Load::Copying { after, rows, topic_ends }) = self.stream()?.load.clone() else {
+        let Some(Load::Copying {
+            after,
+            rows,
+            topic_ends,
+        }) = self.stream()?.load.clone()
+        else {
             return self.begin_copy(&prepared).await;
         };
         if prepared.shape.read.identity.is_empty() && rows > 0 {
@@ -30,8 +33,16 @@ impl Worker {
             return self.ledger.save(next).await;
         }
         if self.load_progress.is_none() {
-            let estimate = self.shared.source.estimate_rows(self.stream()?.origin.object_id).await?;
-            self.load_progress = Some(Progress::new(format!("loading {}", self.table), rows, estimate));
+            let estimate = self
+                .shared
+                .source
+                .estimate_rows(self.stream()?.origin.object_id)
+                .await?;
+            self.load_progress = Some(Progress::new(
+                format!("loading {}", self.table),
+                rows,
+                estimate,
+            ));
         }
         self.memory.load_is_due = false;
         self.copy(&prepared, after, rows, topic_ends).await
@@ -42,7 +53,11 @@ impl Worker {
         let topic_ends = prepared.output.topic_ends().await?;
         self.load_progress = None;
         let next = self.with_stream(|stream| {
-            stream.load = Some(Load::Copying { after: None, rows: 0, topic_ends });
+            stream.load = Some(Load::Copying {
+                after: None,
+                rows: 0,
+                topic_ends,
+            });
             stream.load_ended = None;
         });
         self.ledger.save(next).await
@@ -56,9 +71,13 @@ impl Worker {
         topic_ends: Option<Vec<i64>>,
     ) -> Result<()> {
         let (table, rows_max) = (&prepared.shape.read, self.chunk_rows);
-        let mut splitter = Splitter::new(self.config.mode, &table.key, self.load_position()?, false);
+        let mut splitter =
+            Splitter::new(self.config.mode, &table.key, self.load_position()?, false);
         let batch_bytes = self.shared.settings.batch_bytes;
-        let mut batches = self.shared.source.read_table(table.clone(), after, rows_max, batch_bytes);
+        let mut batches =
+            self.shared
+                .source
+                .read_table(table.clone(), after, rows_max, batch_bytes);
         let mut rows = rows_before;
         while let Some(batch) = batches.try_next().await? {
             self.recheck(prepared).await?;
@@ -68,9 +87,17 @@ impl Worker {
             if batch.last && (table.identity.is_empty() || rows - rows_before < rows_max.into()) {
                 return self.end_copy(records, rows, topic_ends).await;
             }
-            let load = Load::Copying { after: Some(batch.cursor), rows, topic_ends: topic_ends.clone() };
-            self.ledger.publish(records, self.with_stream(|stream| stream.load = Some(load))).await?;
-            self.load_progress.iter_mut().for_each(|progress| progress.reach(rows));
+            let load = Load::Copying {
+                after: Some(batch.cursor),
+                rows,
+                topic_ends: topic_ends.clone(),
+            };
+            self.ledger
+                .publish(records, self.with_stream(|stream| stream.load = Some(load)))
+                .await?;
+            self.load_progress
+                .iter_mut()
+                .for_each(|progress| progress.reach(rows));
             if batch.last || self.request()?.is_some() {
                 return Ok(());
             }
@@ -83,11 +110,18 @@ impl Worker {
         let settings = &self.shared.settings;
         let weight: usize = rows.iter().map(ChangeRow::weight).sum();
         if let Some(fitting) = (settings.batch_bytes * rows.len()).checked_div(weight) {
-            self.chunk_rows = u32::try_from(fitting).unwrap_or(u32::MAX).clamp(1, settings.chunk_rows);
+            self.chunk_rows = u32::try_from(fitting)
+                .unwrap_or(u32::MAX)
+                .clamp(1, settings.chunk_rows);
         }
     }
 
-    async fn end_copy(&mut self, records: Records, rows: u64, topic_ends: Option<Vec<i64>>) -> Result<()> {
+    async fn end_copy(
+        &mut self,
+        records: Records,
+        rows: u64,
+        topic_ends: Option<Vec<i64>>,
+    ) -> Result<()> {
         let end = self.shared.source.mark_load_end(self.feed()).await?;
         let next = self.with_stream(|stream| {
             stream.load = topic_ends.map(|topic_ends| Load::Sweeping { topic_ends });
@@ -107,22 +141,35 @@ impl Worker {
     pub(super) async fn sweep(&mut self, survey: &Survey) -> Result<()> {
         let prepared = self.prepare(survey, true).await?;
         self.ledger.settle().await?;
-        let Some(Load::Sweeping { topic_ends }) = self.stream()?.load.clone() else { return Ok(()) };
+        let Some(Load::Sweeping { topic_ends }) = self.stream()?.load.clone() else {
+            return Ok(());
+        };
         // One at a time, for the memory that its sort takes.
         let _alone = self.shared.sweeps.clone().acquire_owned().await;
         let (position, batch_bytes) = (self.load_position()?, self.shared.settings.batch_bytes);
-        let mut deletes = prepared.output.clone().delete_vanished(topic_ends, position, batch_bytes);
+        let mut deletes =
+            prepared
+                .output
+                .clone()
+                .delete_vanished(topic_ends, position, batch_bytes);
         let mut deleted = 0;
         while let Some(records) = deletes.try_next().await? {
             deleted += records.events();
-            self.ledger.publish(records, self.ledger.checkpoint().clone()).await?;
+            self.ledger
+                .publish(records, self.ledger.checkpoint().clone())
+                .await?;
         }
-        self.ledger.save(self.with_stream(|stream| stream.load = None)).await?;
+        self.ledger
+            .save(self.with_stream(|stream| stream.load = None))
+            .await?;
         info!("deleted {deleted} keys that the topic held and the table does not");
         Ok(())
     }
 
     fn load_position(&self) -> Result<Position> {
-        Ok(Position::after(self.ledger.checkpoint().epoch, self.stream()?.position))
+        Ok(Position::after(
+            self.ledger.checkpoint().epoch,
+            self.stream()?.position,
+        ))
     }
 }

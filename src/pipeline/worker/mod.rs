@@ -63,13 +63,19 @@ impl Worker {
         stored: Option<Vec<u8>>,
         is_new: bool,
     ) -> Self {
-        shared.board.show(&table, config.mode.feed(), Phase::Running);
+        shared
+            .board
+            .show(&table, config.mode.feed(), Phase::Running);
         Self {
             ledger: Ledger::new(table.clone(), shared.queue.clone(), stored),
             surveys: shared.surveys.clone(),
             messages: shared.messages.clone(),
             retry: shared.settings.retry(),
-            memory: Memory { saw_capture_begin: is_new, load_is_due: true, ..Memory::default() },
+            memory: Memory {
+                saw_capture_begin: is_new,
+                load_is_due: true,
+                ..Memory::default()
+            },
             prepared: None,
             range_is_clean: false,
             chunk_rows: shared.settings.chunk_rows,
@@ -101,7 +107,13 @@ impl Worker {
             (self.prepared, self.load_progress) = (None, None);
             self.close(Outcome::Stopped(trouble.message)).await;
             shared.board.show(&self.table, feed, Phase::Stopped);
-            if shared.settings.once || shared.shutdown.run_until_cancelled(self.remedy()).await.is_none() {
+            if shared.settings.once
+                || shared
+                    .shutdown
+                    .run_until_cancelled(self.remedy())
+                    .await
+                    .is_none()
+            {
                 return;
             }
             shared.board.show(&self.table, feed, Phase::Running);
@@ -120,8 +132,16 @@ impl Worker {
         let situation = |worker: &mut Self| {
             let survey = worker.surveys.latest();
             let table = survey.facts(worker.feed(), &worker.table).map(|facts| {
-                let captures = facts.table.captures.iter().map(|c| (c.id.clone(), c.floor.is_some()));
-                (facts.table.object_id, facts.table.modified.clone(), captures.collect::<Vec<_>>())
+                let captures = facts
+                    .table
+                    .captures
+                    .iter()
+                    .map(|c| (c.id.clone(), c.floor.is_some()));
+                (
+                    facts.table.object_id,
+                    facts.table.modified.clone(),
+                    captures.collect::<Vec<_>>(),
+                )
             });
             (table, worker.request().ok().flatten())
         };
@@ -164,7 +184,9 @@ impl Worker {
         }
         let Some(step) = step else {
             let source = &*self.shared.source;
-            return Err(explain_uncaptured(source, &survey.database, self.feed(), &self.table).await);
+            return Err(
+                explain_uncaptured(source, &survey.database, self.feed(), &self.table).await,
+            );
         };
         let step = step?;
         let was_waiting = std::mem::replace(&mut self.is_waiting, step == Step::Wait);
@@ -174,14 +196,25 @@ impl Worker {
                     warn!("waiting for capture to begin. Check that the capture job runs");
                 }
                 self.memory.saw_capture_begin = true;
-                self.retry.check_patience("capture has not begun. Start the capture job")?;
+                self.retry
+                    .check_patience("capture has not begun. Start the capture job")?;
                 self.news(None).await;
             }
             Step::Begin(stream) => self.begin(&survey, stream, true, None).await?,
             Step::Restart { stream, gap } => {
-                self.begin(&survey, stream, true, Some(format!("{gap}. Loading it again"))).await?;
+                self.begin(
+                    &survey,
+                    stream,
+                    true,
+                    Some(format!("{gap}. Loading it again")),
+                )
+                .await?;
             }
-            Step::Amend { stream, new_epoch, note } => {
+            Step::Amend {
+                stream,
+                new_epoch,
+                note,
+            } => {
                 self.begin(&survey, stream, new_epoch, Some(note)).await?;
             }
             Step::Advance(to) => self.advance(&survey, to).await?,
@@ -199,10 +232,21 @@ impl Worker {
         if self.shared.settings.once {
             self.memory.goal = self.memory.goal.or(facts.head);
         }
-        Some(plan(self.ledger.stream(), &self.config, &facts, self.memory))
+        Some(plan(
+            self.ledger.stream(),
+            &self.config,
+            &facts,
+            self.memory,
+        ))
     }
 
-    async fn begin(&mut self, survey: &Survey, stream: Stream, new_epoch: bool, note: Option<String>) -> Result<()> {
+    async fn begin(
+        &mut self,
+        survey: &Survey,
+        stream: Stream,
+        new_epoch: bool,
+        note: Option<String>,
+    ) -> Result<()> {
         // Nothing is saved for a stream that could not publish.
         let prepared = self.prepare_for(survey, &stream, false).await?;
         let mut next = prepared.describe_in(self.ledger.checkpoint().clone());
@@ -213,7 +257,11 @@ impl Worker {
         }
         self.ledger.save(next).await?;
         note.inspect(|note| warn!("{note}"));
-        self.memory = Memory { goal: self.memory.goal, load_is_due: true, ..Memory::default() };
+        self.memory = Memory {
+            goal: self.memory.goal,
+            load_is_due: true,
+            ..Memory::default()
+        };
         self.load_progress = None;
         Ok(())
     }
@@ -229,7 +277,9 @@ impl Worker {
         self.ledger.settle().await?;
         self.retry.succeeded();
         match self.ledger.save_at() {
-            Some(due) if due <= Instant::now() => self.ledger.save(self.ledger.checkpoint().clone()).await?,
+            Some(due) if due <= Instant::now() => {
+                self.ledger.save(self.ledger.checkpoint().clone()).await?
+            }
             due => self.news(due).await,
         }
         Ok(Flow::Continue)
@@ -250,7 +300,8 @@ impl Worker {
         let Some(bytes) = messages.get(&StateKey::Request(self.table.clone())) else {
             return Ok(None);
         };
-        let request: Request = decode_state(bytes).map_err(|e| e.context("cannot use its request"))?;
+        let request: Request =
+            decode_state(bytes).map_err(|e| e.context("cannot use its request"))?;
         Ok(Some(request).filter(|r| Some(&r.id) != self.ledger.checkpoint().last_request.as_ref()))
     }
 
@@ -260,13 +311,18 @@ impl Worker {
             let replacement = damage.replacement(request.as_ref())?;
             self.ledger.save_later(replacement);
         }
-        let Some(request) = request else { return Ok(()) };
+        let Some(request) = request else {
+            return Ok(());
+        };
         self.ledger.settle().await?;
         let Some(next) = requests::carry_out(&request, self.ledger.checkpoint()) else {
             self.memory.must_load = true;
             return Ok(());
         };
-        self.memory = Memory { load_is_due: true, ..Memory::default() };
+        self.memory = Memory {
+            load_is_due: true,
+            ..Memory::default()
+        };
         (self.prepared, self.load_progress) = (None, None);
         self.ledger.save(next).await?;
         info!("{}", request.summary);
@@ -275,7 +331,9 @@ impl Worker {
     }
 
     fn stream(&self) -> Result<&Stream> {
-        self.ledger.stream().ok_or_else(|| Error::stale("its checkpoint was reset"))
+        self.ledger
+            .stream()
+            .ok_or_else(|| Error::stale("its checkpoint was reset"))
     }
 
     /// The checkpoint, with its stream changed.

@@ -52,7 +52,8 @@ impl Prepared {
     }
 
     fn is_described_in(&self, checkpoint: &Checkpoint) -> bool {
-        checkpoint.layout.as_ref() == Some(self.output.layout()) && self.warnings().eq(&checkpoint.warnings)
+        checkpoint.layout.as_ref() == Some(self.output.layout())
+            && self.warnings().eq(&checkpoint.warnings)
     }
 
     pub fn describe_in(&self, mut checkpoint: Checkpoint) -> Checkpoint {
@@ -69,57 +70,107 @@ impl Prepared {
 
 impl Worker {
     /// Readies the current stream, and saves what that changed. `to_read` asks for a recent look.
-    pub(super) async fn prepare(&mut self, survey: &Survey, to_read: bool) -> Result<Arc<Prepared>> {
+    pub(super) async fn prepare(
+        &mut self,
+        survey: &Survey,
+        to_read: bool,
+    ) -> Result<Arc<Prepared>> {
         let (known, stream) = (self.prepared.clone(), self.stream()?.clone());
         let prepared = self.prepare_for(survey, &stream, to_read).await?;
         let is_new = known.is_none_or(|known| !Arc::ptr_eq(&known, &prepared));
         let has_news = is_new && !prepared.output.schema_changes().is_empty();
         if has_news || !prepared.is_described_in(self.ledger.checkpoint()) {
-            self.ledger.save(prepared.describe_in(self.ledger.checkpoint().clone())).await?;
+            self.ledger
+                .save(prepared.describe_in(self.ledger.checkpoint().clone()))
+                .await?;
         }
         Ok(prepared)
     }
 
-    pub(super) async fn prepare_for(&mut self, survey: &Survey, stream: &Stream, to_read: bool) -> Result<Arc<Prepared>> {
-        let facts = survey.facts(self.feed(), &self.table).ok_or_else(moved)?.table;
+    pub(super) async fn prepare_for(
+        &mut self,
+        survey: &Survey,
+        stream: &Stream,
+        to_read: bool,
+    ) -> Result<Arc<Prepared>> {
+        let facts = survey
+            .facts(self.feed(), &self.table)
+            .ok_or_else(moved)?
+            .table;
         let version = Version {
             object_id: facts.object_id,
             modified: facts.modified.clone(),
             capture: stream.origin.capture.clone(),
         };
         let known = self.prepared.clone();
-        if let Some(known) = known.clone().filter(|k| k.version == version && !(to_read && k.is_old())) {
+        if let Some(known) = known
+            .clone()
+            .filter(|k| k.version == version && !(to_read && k.is_old()))
+        {
             return Ok(known);
         }
 
         let _turn = self.shared.take_turn().await;
-        let shape = Shape::new(&self.shared.source.describe(facts, &version.capture).await?, &self.config)?;
+        let shape = Shape::new(
+            &self.shared.source.describe(facts, &version.capture).await?,
+            &self.config,
+        )?;
         let target = Target {
             database: survey.database.name.clone(),
-            topic: self.config.topic.as_ref().unwrap_or(&self.shared.settings.topic).clone(),
+            topic: self
+                .config
+                .topic
+                .as_ref()
+                .unwrap_or(&self.shared.settings.topic)
+                .clone(),
             known: self.ledger.checkpoint().layout.clone(),
         };
-        self.shared.topics.claim(&self.table, &self.shared.sink.topics(&self.table, &target))?;
-        let output = match (self.shared.sink.prepare(shape.published.clone(), target).await, &known) {
+        self.shared
+            .topics
+            .claim(&self.table, &self.shared.sink.topics(&self.table, &target))?;
+        let output = match (
+            self.shared
+                .sink
+                .prepare(shape.published.clone(), target)
+                .await,
+            &known,
+        ) {
             (Ok(output), _) => output,
             // Publishing under schemas that are already registered needs no registry.
-            (Err(error), Some(known)) if error.is_retriable() && known.shape.published == shape.published => {
+            (Err(error), Some(known))
+                if error.is_retriable() && known.shape.published == shape.published =>
+            {
                 debug!("keeping the topics and schemas as they were: {error}");
                 known.output.clone()
             }
             (Err(error), _) => return Err(error),
         };
 
-        let prepared = Arc::new(Prepared { shape, output, version, at: Instant::now(), is_doubted: false.into() });
+        let prepared = Arc::new(Prepared {
+            shape,
+            output,
+            version,
+            at: Instant::now(),
+            is_doubted: false.into(),
+        });
         if known.is_none() {
             let topics = prepared.output.layout().topics.join(", ");
-            info!("streaming to {topics} in mode {}, after {}", stream.mode, stream.position);
+            info!(
+                "streaming to {topics} in mode {}, after {}",
+                stream.mode, stream.position
+            );
         }
         let is_known = |text: &&String| {
-            let mut said = known.iter().flat_map(|k| k.warnings().chain(k.output.schema_changes()));
+            let mut said = known
+                .iter()
+                .flat_map(|k| k.warnings().chain(k.output.schema_changes()));
             said.any(|said| said == *text)
         };
-        for text in prepared.warnings().chain(prepared.output.schema_changes()).filter(|t| !is_known(t)) {
+        for text in prepared
+            .warnings()
+            .chain(prepared.output.schema_changes())
+            .filter(|t| !is_known(t))
+        {
             warn!("{text}");
         }
         Ok(self.prepared.insert(prepared).clone())
@@ -127,25 +178,50 @@ impl Worker {
 
     /// Cleanup and DDL can change a result under a read, with no error. So look again after it.
     pub(super) async fn recheck(&self, prepared: &Prepared) -> Result<()> {
-        let Version { object_id, modified, capture } = &prepared.version;
-        let tables = self.shared.source.catalog(self.feed(), Some(*object_id)).await?;
-        let table = tables.first().filter(|t| t.name == self.table && t.modified == *modified);
+        let Version {
+            object_id,
+            modified,
+            capture,
+        } = &prepared.version;
+        let tables = self
+            .shared
+            .source
+            .catalog(self.feed(), Some(*object_id))
+            .await?;
+        let table = tables
+            .first()
+            .filter(|t| t.name == self.table && t.modified == *modified);
         let floor = table.and_then(|table| table.capture(capture)?.floor);
         let position = self.stream()?.position;
-        floor.filter(|floor| *floor <= position).map(drop).ok_or_else(moved)
+        floor
+            .filter(|floor| *floor <= position)
+            .map(drop)
+            .ok_or_else(moved)
     }
 
-    pub(super) fn encode(&mut self, prepared: &Prepared, mut events: Vec<Event>) -> Result<Records> {
+    pub(super) fn encode(
+        &mut self,
+        prepared: &Prepared,
+        mut events: Vec<Event>,
+    ) -> Result<Records> {
         prepared.shape.apply(&mut events);
         let is_replaced = |v: &&Value| matches!(v, Value::Text(text) if text.contains('\u{fffd}'));
-        let replaced = events.iter().flat_map(Event::row).filter(is_replaced).count() as u64;
+        let replaced = events
+            .iter()
+            .flat_map(Event::row)
+            .filter(is_replaced)
+            .count() as u64;
         let total = self.replaced_values + replaced;
         // At each power of ten, so that a table full of them does not flood the log.
         if total.checked_ilog10() > self.replaced_values.checked_ilog10() {
-            warn!("U+FFFD in {total} text values so far, which may stand for an unpaired surrogate");
+            warn!(
+                "U+FFFD in {total} text values so far, which may stand for an unpaired surrogate"
+            );
         }
         self.replaced_values = total;
-        prepared.output.encode(&events, Utc::now().timestamp_millis())
+        prepared
+            .output
+            .encode(&events, Utc::now().timestamp_millis())
     }
 }
 

@@ -30,7 +30,8 @@ impl Worker {
     pub(super) async fn advance(&mut self, survey: &Survey, to: Point) -> Result<()> {
         self.prepare(survey, false).await?;
         self.find_overlap_end().await?;
-        self.ledger.save_later(self.with_stream(|stream| stream.advance(to)));
+        self.ledger
+            .save_later(self.with_stream(|stream| stream.advance(to)));
         Ok(())
     }
 
@@ -45,15 +46,23 @@ impl Worker {
         self.find_overlap_end().await?;
         let stream = self.stream()?;
         let watch = self.watch(stream, limit.min(stream.replay_until.unwrap_or(limit)));
-        let span = self.shared.source.bound(&watch, self.shared.settings.range_changes).await?;
+        let span = self
+            .shared
+            .source
+            .bound(&watch, self.shared.settings.range_changes)
+            .await?;
         if span.empty {
             self.recheck(&prepared).await?;
-            self.ledger.save_later(self.with_stream(|stream| stream.advance(span.to)));
+            self.ledger
+                .save_later(self.with_stream(|stream| stream.advance(span.to)));
             return Ok(());
         }
         // Without transactions, the pin is also what tells a retry that it may be a repeat.
         if stream.mode.is_net() || !self.shared.settings.exactly_once {
-            let range = Range { to: span.to, resume: None };
+            let range = Range {
+                to: span.to,
+                resume: None,
+            };
             let pinned = self.with_stream(|stream| stream.range = Some(range));
             self.ledger.publish(Records::default(), pinned).await?;
         }
@@ -63,7 +72,12 @@ impl Worker {
 
     /// Turns the time at which a load ended into a position, once capture has passed it.
     async fn find_overlap_end(&mut self) -> Result<()> {
-        let Stream { load_ended: Some(clock), position: Point::Lsn(after), .. } = self.stream()? else {
+        let Stream {
+            load_ended: Some(clock),
+            position: Point::Lsn(after),
+            ..
+        } = self.stream()?
+        else {
             return Ok(());
         };
         if let Some(first_clear) = self.shared.source.first_commit_after(*after, clock).await? {
@@ -76,18 +90,36 @@ impl Worker {
     }
 
     fn watch(&self, stream: &Stream, to: Point) -> Watch {
-        Watch { table: self.table.clone(), capture: stream.origin.capture.clone(), after: stream.position, to }
+        Watch {
+            table: self.table.clone(),
+            capture: stream.origin.capture.clone(),
+            after: stream.position,
+            to,
+        }
     }
 
-    async fn publish_range(&mut self, survey: &Survey, prepared: &Prepared, to: Point) -> Result<()> {
+    async fn publish_range(
+        &mut self,
+        survey: &Survey,
+        prepared: &Prepared,
+        to: Point,
+    ) -> Result<()> {
         let stream = self.stream()?.clone();
         let resume = stream.range.clone().and_then(|range| range.resume);
-        let (point, ordinal) = resume.as_ref().map_or((stream.position, 0), |r| (r.commit, r.ordinal));
-        let next = Position { epoch: self.ledger.checkpoint().epoch, point, ordinal };
+        let (point, ordinal) = resume
+            .as_ref()
+            .map_or((stream.position, 0), |r| (r.commit, r.ordinal));
+        let next = Position {
+            epoch: self.ledger.checkpoint().epoch,
+            point,
+            ordinal,
+        };
         let reprocessing = stream.overlaps() || !self.range_is_clean;
         let mut splitter = Splitter::new(stream.mode, &prepared.shape.read.key, next, reprocessing);
         let query = match stream.mode {
-            Mode::ChangeTracking => ChangeQuery::Tracked { snapshot: survey.database.snapshot_allowed },
+            Mode::ChangeTracking => ChangeQuery::Tracked {
+                snapshot: survey.database.snapshot_allowed,
+            },
             mode if mode.is_net() && !stream.overlaps() => ChangeQuery::Net(mode),
             mode => ChangeQuery::All {
                 old_images: mode == Mode::AllWithOld || prepared.shape.has_mutable_key(),
@@ -106,7 +138,8 @@ impl Worker {
             batch_bytes: self.shared.settings.batch_bytes,
         });
         while let Some(batch) = batches.try_next().await? {
-            let turn = *turn.get_or_insert_with(|| TURN_MIN.max(started.elapsed() * TURN_PER_START_UP));
+            let turn =
+                *turn.get_or_insert_with(|| TURN_MIN.max(started.elapsed() * TURN_PER_START_UP));
             self.recheck(prepared).await?;
             let records = self.encode(prepared, splitter.split(batch.rows)?)?;
             if batch.last {
@@ -118,10 +151,16 @@ impl Worker {
                 return self.ledger.publish(records, next).await;
             }
             let (commit, ordinal) = splitter.place();
-            let resume = Some(Resume { cursor: batch.cursor, commit, ordinal });
+            let resume = Some(Resume {
+                cursor: batch.cursor,
+                commit,
+                ordinal,
+            });
             let next = self.with_stream(|stream| stream.range = Some(Range { to, resume }));
             self.ledger.publish(records, next).await?;
-            if self.request()?.is_some() || (started.elapsed() > turn && self.shared.is_turn_wanted()) {
+            if self.request()?.is_some()
+                || (started.elapsed() > turn && self.shared.is_turn_wanted())
+            {
                 return Ok(());
             }
         }

@@ -22,7 +22,11 @@ pub fn bytes(out: &mut Vec<u8>, value: &[u8]) {
 
 /// The shortest two's complement, so that equal keys have equal bytes.
 pub fn decimal(out: &mut Vec<u8>, unscaled: i128) {
-    let sign_bits = if unscaled < 0 { unscaled.leading_ones() } else { unscaled.leading_zeros() };
+    let sign_bits = if unscaled < 0 {
+        unscaled.leading_ones()
+    } else {
+        unscaled.leading_zeros()
+    };
     bytes(out, &unscaled.to_be_bytes()[(sign_bits as usize - 1) / 8..]);
 }
 

@@ -98,8 +98,14 @@ impl Encoder {
 
     fn write_envelope(&self, out: &mut Vec<u8>, event: &Event, now_ms: i64) -> Result<()> {
         for image in [&event.before, &event.after] {
-            out.push(if image.is_some() { binary::PRESENT } else { binary::NULL });
-            image.iter().try_for_each(|row| self.plan.write_row(out, row))?;
+            out.push(if image.is_some() {
+                binary::PRESENT
+            } else {
+                binary::NULL
+            });
+            image
+                .iter()
+                .try_for_each(|row| self.plan.write_row(out, row))?;
         }
         let op = match event.op {
             Op::Load => b"r",
@@ -111,11 +117,15 @@ impl Encoder {
         binary::long(out, now_ms);
 
         let name = |i: usize| self.plan.fields[i].name.as_str();
-        let changed = event.changed.as_ref().map(|columns| columns.iter().copied().map(name));
+        let changed = event
+            .changed
+            .as_ref()
+            .map(|columns| columns.iter().copied().map(name));
         optional(out, changed, binary::strings);
         let before = event.before.as_deref().unwrap_or_default();
         let unavailable = (0..before.len()).filter(|&i| matches!(before[i], Value::Unavailable));
-        let unavailable = Some(unavailable.map(name)).filter(|names| names.clone().next().is_some());
+        let unavailable =
+            Some(unavailable.map(name)).filter(|names| names.clone().next().is_some());
         optional(out, unavailable, binary::strings);
 
         let (commit_lsn, version) = match event.commit {

@@ -38,7 +38,15 @@ mod tests {
     #[test]
     fn names_are_legal_distinct_and_never_change() {
         let columns = ["No_ 1", "No_$1", "1st", "é", "a", "A", "__status"];
-        let expected = ["No__1", "No__1_85727e71", "_1st", "_u00E9", "a", "A", "__status_f67b63e2"];
+        let expected = [
+            "No__1",
+            "No__1_85727e71",
+            "_1st",
+            "_u00E9",
+            "a",
+            "A",
+            "__status_f67b63e2",
+        ];
         assert_eq!(field_names(columns.into_iter(), &["__status"]), expected);
     }
 }

@@ -66,7 +66,9 @@ impl Plan {
             binary::bytes(&mut source_prefix, name.as_bytes());
         }
         Ok(Self {
-            key_schema: (!table.key.is_empty()).then(|| schema::key(&table, &fields)).transpose()?,
+            key_schema: (!table.key.is_empty())
+                .then(|| schema::key(&table, &fields))
+                .transpose()?,
             value_schema: schema::value(&table, &fields, format)?,
             table,
             format,
@@ -76,11 +78,17 @@ impl Plan {
     }
 
     pub fn write_key(&self, out: &mut Vec<u8>, row: &[Value]) -> Result<()> {
-        self.table.key.iter().try_for_each(|&i| self.fields[i].write(out, &row[i]))
+        self.table
+            .key
+            .iter()
+            .try_for_each(|&i| self.fields[i].write(out, &row[i]))
     }
 
     pub fn write_row(&self, out: &mut Vec<u8>, row: &[Value]) -> Result<()> {
-        self.fields.iter().zip(row).try_for_each(|(field, value)| field.write(out, value))
+        self.fields
+            .iter()
+            .zip(row)
+            .try_for_each(|(field, value)| field.write(out, value))
     }
 }
 

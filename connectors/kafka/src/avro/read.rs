@@ -23,14 +23,24 @@ fn unframe(bytes: &[u8]) -> Result<(u32, &[u8])> {
 }
 
 pub fn decode(schema: &Schema, mut datum: &[u8]) -> Result<Avro> {
-    let reader = GenericDatumReader::builder(schema).build().map_err(not_avro)?;
+    let reader = GenericDatumReader::builder(schema)
+        .build()
+        .map_err(not_avro)?;
     let value = reader.read_value(&mut datum).map_err(not_avro)?;
-    if datum.is_empty() { Ok(value) } else { Err(not_avro("bytes are left over")) }
+    if datum.is_empty() {
+        Ok(value)
+    } else {
+        Err(not_avro("bytes are left over"))
+    }
 }
 
 /// The value that the writer would encode as this scalar.
 pub fn scalar(avro: Avro) -> Result<Value> {
-    let ticks = |micros: i64| micros.checked_mul(10).ok_or_else(|| not_avro("a time is out of range"));
+    let ticks = |micros: i64| {
+        micros
+            .checked_mul(10)
+            .ok_or_else(|| not_avro("a time is out of range"))
+    };
     Ok(match avro {
         Avro::Null => Value::Null,
         Avro::Boolean(value) => Value::Bool(value),
@@ -54,8 +64,12 @@ fn unscaled(decimal: &Decimal) -> Result<i128> {
     if bytes.len() > size_of::<i128>() {
         return Err(not_avro("a decimal has more than 38 digits"));
     }
-    let sign = bytes.first().map_or(0, |first| i128::from(first.cast_signed() >> 7));
-    Ok(bytes.iter().fold(sign, |number, byte| number << 8 | i128::from(*byte)))
+    let sign = bytes
+        .first()
+        .map_or(0, |first| i128::from(first.cast_signed() >> 7));
+    Ok(bytes
+        .iter()
+        .fold(sign, |number, byte| number << 8 | i128::from(*byte)))
 }
 
 /// Turns a record's key into a row of which nothing else is known.
@@ -113,19 +127,26 @@ impl JsonReader {
 fn to_json(value: Avro, schema: &Schema, names: &NamesRef) -> Result<Json> {
     let mismatch = || not_avro("it does not fit its schema");
     Ok(match (value, schema) {
-        (value, Schema::Ref { name }) => to_json(value, names.get(name).ok_or_else(mismatch)?, names)?,
-        (Avro::Union(branch, value), Schema::Union(union)) => {
-            to_json(*value, union.variants().get(branch as usize).ok_or_else(mismatch)?, names)?
+        (value, Schema::Ref { name }) => {
+            to_json(value, names.get(name).ok_or_else(mismatch)?, names)?
         }
+        (Avro::Union(branch, value), Schema::Union(union)) => to_json(
+            *value,
+            union.variants().get(branch as usize).ok_or_else(mismatch)?,
+            names,
+        )?,
         (Avro::Record(values), Schema::Record(record)) => {
             let fields = values.into_iter().zip(&record.fields);
-            let entry = |((name, value), field): ((String, Avro), &apache_avro::schema::RecordField)| {
-                Ok((name, to_json(value, &field.schema, names)?))
-            };
+            let entry =
+                |((name, value), field): ((String, Avro), &apache_avro::schema::RecordField)| {
+                    Ok((name, to_json(value, &field.schema, names)?))
+                };
             Json::Object(fields.map(entry).collect::<Result<_>>()?)
         }
         (Avro::Array(items), Schema::Array(array)) => {
-            let items = items.into_iter().map(|item| to_json(item, &array.items, names));
+            let items = items
+                .into_iter()
+                .map(|item| to_json(item, &array.items, names));
             Json::Array(items.collect::<Result<_>>()?)
         }
         (value, schema) => match scalar(value)? {

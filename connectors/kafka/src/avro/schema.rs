@@ -17,7 +17,8 @@ const COLUMN_NAME: &str = "rowtide.column";
 const COLUMN_TYPE: &str = "rowtide.type";
 
 pub fn key(table: &TableSchema, fields: &[Field]) -> Result<String> {
-    let field = |&i: &usize| json!({"name": fields[i].name, "type": avro_type(&fields[i], &mut false)});
+    let field =
+        |&i: &usize| json!({"name": fields[i].name, "type": avro_type(&fields[i], &mut false)});
     finish(table, record("Key", table.key.iter().map(field).collect()))
 }
 
@@ -38,7 +39,12 @@ pub fn value(table: &TableSchema, fields: &[Field], format: Format) -> Result<St
         Format::Envelope => envelope(record("Value", row)),
         Format::Flat => {
             let types = ["int", "string", "long"];
-            row.extend(FLAT_FIELDS.iter().zip(types).map(|(name, t)| required(name, json!(t))));
+            row.extend(
+                FLAT_FIELDS
+                    .iter()
+                    .zip(types)
+                    .map(|(name, t)| required(name, json!(t))),
+            );
             record("Row", row)
         }
     };
@@ -48,10 +54,15 @@ pub fn value(table: &TableSchema, fields: &[Field], format: Format) -> Result<St
 /// Each column's SQL type, from a value schema of either format.
 pub fn columns_of(schema: &str) -> BTreeMap<String, String> {
     let schema: Json = serde_json::from_str(schema).unwrap_or_default();
-    let fields = schema.pointer("/fields/0/type/1/fields").filter(|_| schema["name"] == "Envelope");
+    let fields = schema
+        .pointer("/fields/0/type/1/fields")
+        .filter(|_| schema["name"] == "Envelope");
     let fields = fields.unwrap_or(&schema["fields"]).as_array();
     let column = |field: &Json| {
-        Some((field[COLUMN_NAME].as_str()?.to_owned(), field[COLUMN_TYPE].as_str()?.to_owned()))
+        Some((
+            field[COLUMN_NAME].as_str()?.to_owned(),
+            field[COLUMN_TYPE].as_str()?.to_owned(),
+        ))
     };
     fields.into_iter().flatten().filter_map(column).collect()
 }
@@ -98,9 +109,13 @@ fn avro_type(field: &Field, spatial_defined: &mut bool) -> Json {
         ColumnType::Bytes => json!("bytes"),
         // Avro defines a named type once, and refers to it by name from then on.
         ColumnType::Spatial if std::mem::replace(spatial_defined, true) => json!("Spatial"),
-        ColumnType::Spatial => {
-            record("Spatial", vec![required("wkb", json!("bytes")), required("srid", json!("int"))])
-        }
+        ColumnType::Spatial => record(
+            "Spatial",
+            vec![
+                required("wkb", json!("bytes")),
+                required("srid", json!("int")),
+            ],
+        ),
         ColumnType::Date => logical("int", "date"),
         ColumnType::Time { .. } => logical("long", "time-micros"),
         ColumnType::Timestamp { .. } => logical("long", "local-timestamp-micros"),
@@ -122,7 +137,10 @@ fn optional(name: &str, avro_type: Json) -> Json {
 }
 
 fn finish(table: &TableSchema, mut schema: Json) -> Result<String> {
-    let (schema_name, table_name) = (legal_name(&table.name.schema), legal_name(&table.name.table));
+    let (schema_name, table_name) = (
+        legal_name(&table.name.schema),
+        legal_name(&table.name.table),
+    );
     schema["namespace"] = json!(format!("rowtide.{schema_name}.{table_name}"));
     let valid = apache_avro::Schema::parse_str(&schema.to_string());
     valid.map_err(|e| Error::permanent(format!("its columns give no valid Avro schema: {e}")))?;

@@ -62,8 +62,20 @@ fn random_type(rng: &mut StdRng, is_key: bool) -> ColumnType {
     };
     let (time, timestamp) = (T::Time { scale }, T::Timestamp { scale });
     let kinds = [
-        T::Spatial, T::Bool, T::Int, T::Long, T::Float, T::Double, decimal, T::Text, T::Uuid,
-        T::Bytes, T::Date, time, timestamp, T::TimestampOffset { scale },
+        T::Spatial,
+        T::Bool,
+        T::Int,
+        T::Long,
+        T::Float,
+        T::Double,
+        decimal,
+        T::Text,
+        T::Uuid,
+        T::Bytes,
+        T::Date,
+        time,
+        timestamp,
+        T::TimestampOffset { scale },
     ];
     *kinds[usize::from(is_key)..].choose(rng).unwrap()
 }
@@ -81,7 +93,10 @@ fn number(rng: &mut StdRng, min: i128, max: i128) -> i128 {
 fn random_value(rng: &mut StdRng, kind: ColumnType) -> Value {
     let mut between = |min: i64, max: i64| number(rng, min.into(), max.into()) as i64;
     let mut ticks = |first_day: i64, last_day: i64, scale: u8| {
-        let ticks = between(first_day * TICKS_PER_DAY, (last_day + 1) * TICKS_PER_DAY - 1);
+        let ticks = between(
+            first_day * TICKS_PER_DAY,
+            (last_day + 1) * TICKS_PER_DAY - 1,
+        );
         ticks - ticks.rem_euclid(10_i64.pow(7 - u32::from(scale)))
     };
     match kind {
@@ -101,11 +116,17 @@ fn random_value(rng: &mut StdRng, kind: ColumnType) -> Value {
             let max = 10_i128.pow(precision.into()) - 1;
             Value::Decimal(number(rng, -max, max))
         }
-        ColumnType::Text => {
-            Value::Text((0..rng.random_range(0..80)).map(|_| rng.random::<char>()).collect())
-        }
+        ColumnType::Text => Value::Text(
+            (0..rng.random_range(0..80))
+                .map(|_| rng.random::<char>())
+                .collect(),
+        ),
         ColumnType::Uuid => Value::Uuid(uuid::Uuid::from_u128(rng.random())),
-        ColumnType::Bytes => Value::Bytes((0..rng.random_range(0..200)).map(|_| rng.random()).collect()),
+        ColumnType::Bytes => Value::Bytes(
+            (0..rng.random_range(0..200))
+                .map(|_| rng.random())
+                .collect(),
+        ),
         ColumnType::Spatial | ColumnType::Unsupported => Value::Spatial {
             wkb: rng.random::<[u8; 21]>().into(),
             srid: rng.random(),
@@ -115,15 +136,25 @@ fn random_value(rng: &mut StdRng, kind: ColumnType) -> Value {
 
 fn random_event(rng: &mut StdRng, table: &TableSchema) -> Event {
     let mut row = |absent: &[Value]| {
-        let cell = |(i, column): (usize, &Column)| match table.key.contains(&i) || rng.random_bool(0.8) {
-            true => random_value(rng, column.kind),
-            false => absent.choose(rng).unwrap().clone(),
-        };
-        table.columns.iter().enumerate().map(cell).collect::<Vec<_>>()
+        let cell =
+            |(i, column): (usize, &Column)| match table.key.contains(&i) || rng.random_bool(0.8) {
+                true => random_value(rng, column.kind),
+                false => absent.choose(rng).unwrap().clone(),
+            };
+        table
+            .columns
+            .iter()
+            .enumerate()
+            .map(cell)
+            .collect::<Vec<_>>()
     };
     let (before, after) = (row(&[Value::Null, Value::Unavailable]), row(&[Value::Null]));
-    let op = *[Op::Load, Op::Insert, Op::Update, Op::Delete].choose(rng).unwrap();
-    let point = *[Point::Lsn(Lsn(rng.random())), Point::Version(77)].choose(rng).unwrap();
+    let op = *[Op::Load, Op::Insert, Op::Update, Op::Delete]
+        .choose(rng)
+        .unwrap();
+    let point = *[Point::Lsn(Lsn(rng.random())), Point::Version(77)]
+        .choose(rng)
+        .unwrap();
     let changed = (0..table.columns.len()).filter(|_| rng.random()).collect();
     Event {
         op,
@@ -139,7 +170,10 @@ fn random_event(rng: &mut StdRng, table: &TableSchema) -> Event {
 }
 
 fn union(value: Option<Avro>) -> Avro {
-    Avro::Union(value.is_some().into(), Box::new(value.unwrap_or(Avro::Null)))
+    Avro::Union(
+        value.is_some().into(),
+        Box::new(value.unwrap_or(Avro::Null)),
+    )
 }
 
 fn record<const N: usize>(fields: [(&str, Avro); N]) -> Avro {
@@ -147,7 +181,10 @@ fn record<const N: usize>(fields: [(&str, Avro); N]) -> Avro {
 }
 
 fn expected_cell(value: &Value, kind: ColumnType, exact: bool) -> Option<Avro> {
-    let seven_digits = matches!(kind, ColumnType::Time { scale: 7 } | ColumnType::Timestamp { scale: 7 });
+    let seven_digits = matches!(
+        kind,
+        ColumnType::Time { scale: 7 } | ColumnType::Timestamp { scale: 7 }
+    );
     Some(match value.clone() {
         Value::Null | Value::Unavailable => return None,
         Value::TimestampOffset { .. } => Avro::String(value.text(kind)),
@@ -157,11 +194,15 @@ fn expected_cell(value: &Value, kind: ColumnType, exact: bool) -> Option<Avro> {
         Value::Long(value) => Avro::Long(value),
         Value::Float(value) => Avro::Float(value),
         Value::Double(value) => Avro::Double(value),
-        Value::Decimal(unscaled) => Avro::Decimal(apache_avro::Decimal::new(unscaled.to_be_bytes()).unwrap()),
+        Value::Decimal(unscaled) => {
+            Avro::Decimal(apache_avro::Decimal::new(unscaled.to_be_bytes()).unwrap())
+        }
         Value::Text(text) => Avro::String(text),
         Value::Uuid(uuid) => Avro::Uuid(uuid),
         Value::Bytes(bytes) => Avro::Bytes(bytes),
-        Value::Spatial { wkb, srid } => record([("wkb", Avro::Bytes(wkb.into())), ("srid", Avro::Int(srid))]),
+        Value::Spatial { wkb, srid } => {
+            record([("wkb", Avro::Bytes(wkb.into())), ("srid", Avro::Int(srid))])
+        }
         Value::Date(days) => Avro::Date(days),
         Value::Time(ticks) => Avro::TimeMicros(ticks / 10),
         Value::Timestamp(ticks) => Avro::LocalTimestampMicros((ticks - ticks.rem_euclid(10)) / 10),
@@ -172,9 +213,18 @@ fn expected_row(table: &TableSchema, row: &[Value], exact_time: bool) -> Vec<(St
     let field = |(i, (column, value)): (usize, (&Column, &Value))| {
         let is_key = table.key.contains(&i);
         let cell = expected_cell(value, column.kind, is_key || exact_time);
-        (column.name.clone(), if is_key { cell.unwrap() } else { union(cell) })
+        (
+            column.name.clone(),
+            if is_key { cell.unwrap() } else { union(cell) },
+        )
     };
-    table.columns.iter().zip(row).enumerate().map(field).collect()
+    table
+        .columns
+        .iter()
+        .zip(row)
+        .enumerate()
+        .map(field)
+        .collect()
 }
 
 fn expected_value(table: &TableSchema, event: &Event, format: Format, exact_time: bool) -> Avro {
@@ -194,11 +244,24 @@ fn expected_value(table: &TableSchema, event: &Event, format: Format, exact_time
         return Avro::Record(fields);
     }
     let image = |row: &Option<Vec<Value>>| {
-        union(row.as_ref().map(|row| Avro::Record(expected_row(table, row, exact_time))))
+        union(
+            row.as_ref()
+                .map(|row| Avro::Record(expected_row(table, row, exact_time))),
+        )
     };
-    let names = |columns: &[usize]| Avro::Array(columns.iter().map(|&i| text(&table.columns[i].name)).collect());
+    let names = |columns: &[usize]| {
+        Avro::Array(
+            columns
+                .iter()
+                .map(|&i| text(&table.columns[i].name))
+                .collect(),
+        )
+    };
     let before = event.before.iter().flatten().enumerate();
-    let unavailable: Vec<_> = before.filter(|(_, v)| **v == Value::Unavailable).map(|(i, _)| i).collect();
+    let unavailable: Vec<_> = before
+        .filter(|(_, v)| **v == Value::Unavailable)
+        .map(|(i, _)| i)
+        .collect();
     let (commit_lsn, version) = match event.commit {
         Some(Point::Lsn(lsn)) => (Some(text(&lsn.to_string())), None),
         Some(Point::Version(version)) => (None, Some(Avro::Long(version))),
@@ -210,7 +273,10 @@ fn expected_value(table: &TableSchema, event: &Event, format: Format, exact_time
         ("table", text("t")),
         ("ts_ms", union(event.commit_ms.map(Avro::Long))),
         ("commit_lsn", union(commit_lsn)),
-        ("change_lsn", union(event.change_lsn.map(|lsn| text(&lsn.to_string())))),
+        (
+            "change_lsn",
+            union(event.change_lsn.map(|lsn| text(&lsn.to_string()))),
+        ),
         ("version", union(version)),
         ("reprocessing", Avro::Boolean(event.reprocessing)),
         ("position", position),
@@ -221,7 +287,10 @@ fn expected_value(table: &TableSchema, event: &Event, format: Format, exact_time
         ("op", text(op)),
         ("ts_ms", Avro::Long(NOW_MS)),
         ("changed", union(event.changed.as_deref().map(names))),
-        ("unavailable", union((!unavailable.is_empty()).then(|| names(&unavailable)))),
+        (
+            "unavailable",
+            union((!unavailable.is_empty()).then(|| names(&unavailable))),
+        ),
         ("source", source),
     ])
 }
@@ -230,11 +299,19 @@ fn expected_value(table: &TableSchema, event: &Event, format: Format, exact_time
 fn apache_avro_reads_back_what_the_direct_writer_wrote() {
     for seed in 0..300 {
         let rng = &mut StdRng::seed_from_u64(seed);
-        let names: Vec<_> = (0..rng.random_range(2..14)).map(|i| format!("c{i}")).collect();
+        let names: Vec<_> = (0..rng.random_range(2..14))
+            .map(|i| format!("c{i}"))
+            .collect();
         let key = if rng.random() { vec![0] } else { vec![1, 0] };
         let column = |(i, name)| (String::as_str(name), random_type(rng, key.contains(&i)));
-        let table = table(&names.iter().enumerate().map(column).collect::<Vec<_>>(), key);
-        let (format, exact_time) = (*[Format::Envelope, Format::Flat].choose(rng).unwrap(), rng.random());
+        let table = table(
+            &names.iter().enumerate().map(column).collect::<Vec<_>>(),
+            key,
+        );
+        let (format, exact_time) = (
+            *[Format::Envelope, Format::Flat].choose(rng).unwrap(),
+            rng.random(),
+        );
         let encoder = encoder(table.clone(), format, exact_time);
         let plan = encoder.plan();
         let key_schema = Schema::parse_str(plan.key_schema.as_ref().unwrap()).unwrap();
@@ -247,20 +324,36 @@ fn apache_avro_reads_back_what_the_direct_writer_wrote() {
             let entry = index.next().unwrap();
             let (id, datum) = split_header(&records.bytes[entry.value.clone().unwrap()]).unwrap();
             let expected = expected_value(&table, event, format, exact_time);
-            assert_eq!((id, decode(&value_schema, datum).unwrap()), (258, expected), "seed {seed}");
+            assert_eq!(
+                (id, decode(&value_schema, datum).unwrap()),
+                (258, expected),
+                "seed {seed}"
+            );
 
             let key = &records.bytes[entry.key.clone().unwrap()];
             let row = expected_row(&table, event.row(), exact_time);
             let expected = Avro::Record(table.key.iter().map(|&i| row[i].clone()).collect());
-            assert_eq!(decode(&key_schema, &key[5..]).unwrap(), expected, "seed {seed}");
+            assert_eq!(
+                decode(&key_schema, &key[5..]).unwrap(),
+                expected,
+                "seed {seed}"
+            );
 
             let mut again = key[..5].to_vec();
-            plan.write_key(&mut again, &KeyReader::new(plan).unwrap().row(key).unwrap()).unwrap();
-            assert_eq!(again, key, "seed {seed}: a key that is read back keeps its bytes");
+            plan.write_key(&mut again, &KeyReader::new(plan).unwrap().row(key).unwrap())
+                .unwrap();
+            assert_eq!(
+                again, key,
+                "seed {seed}: a key that is read back keeps its bytes"
+            );
 
             if event.op == Op::Delete {
                 let tombstone = index.next().unwrap();
-                assert_eq!((&tombstone.key, &tombstone.value), (&entry.key, &None), "seed {seed}");
+                assert_eq!(
+                    (&tombstone.key, &tombstone.value),
+                    (&entry.key, &None),
+                    "seed {seed}"
+                );
             }
         }
         assert!(index.next().is_none(), "seed {seed}");
@@ -270,7 +363,10 @@ fn apache_avro_reads_back_what_the_direct_writer_wrote() {
 /// Any other text would give every released key a new schema id.
 #[test]
 fn the_key_schema_text_never_changes() {
-    let columns = [("No_ 1", ColumnType::Text), ("at", ColumnType::Timestamp { scale: 3 })];
+    let columns = [
+        ("No_ 1", ColumnType::Text),
+        ("at", ColumnType::Timestamp { scale: 3 }),
+    ];
     let encoder = encoder(table(&columns, vec![0, 1]), Format::Envelope, false);
     assert_eq!(
         encoder.plan().key_schema.as_deref().unwrap(),
@@ -282,13 +378,18 @@ fn the_key_schema_text_never_changes() {
 
 #[test]
 fn an_event_over_the_limit_names_its_key_and_column() {
-    let table = table(&[("id", ColumnType::Int), ("file", ColumnType::Bytes)], vec![0]);
+    let table = table(
+        &[("id", ColumnType::Int), ("file", ColumnType::Bytes)],
+        vec![0],
+    );
     let event = Event {
         before: None,
         after: Some(vec![Value::Int(7), Value::Bytes(vec![0; 1 << 20])]),
         ..random_event(&mut StdRng::seed_from_u64(0), &table)
     };
-    let error = encoder(table, Format::Envelope, false).encode(&[event], NOW_MS).unwrap_err();
+    let error = encoder(table, Format::Envelope, false)
+        .encode(&[event], NOW_MS)
+        .unwrap_err();
     for part in ["id = \"7\"", "column is file", "accepts 1048576"] {
         assert!(error.message.contains(part), "{error}");
     }
