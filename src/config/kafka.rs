@@ -54,7 +54,7 @@ impl KafkaConfig {
             self.replication_factor.unwrap_or(1),
             1..=100,
         )?;
-        within("kafka.batch_bytes", self.batch_bytes, 1024..=256 << 20)?;
+        within("kafka.batch_bytes", self.batch_bytes, 1..=256 << 20)?;
         let timeouts = Duration::from_secs(1)..=Duration::from_secs(3600);
         within(
             "kafka.transaction_timeout",

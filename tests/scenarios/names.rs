@@ -66,7 +66,7 @@ fn columns_whose_avro_names_would_clash_all_arrive() {
     let messages = rig.messages(T);
     let row = messages[0].after().as_object().unwrap();
     assert_eq!(row.len(), 8);
-    assert_eq!(row["a_b"], 3, "a legal name is kept");
+    assert_eq!(row["a_b"], 2, "a later column never renames an earlier one");
     assert!(
         row.keys()
             .any(|name| name.to_lowercase() == "gr_u00f6_u00dfe"),
