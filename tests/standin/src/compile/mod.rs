@@ -48,6 +48,8 @@ pub struct Footprint {
     pub reads: Vec<ObjectPath>,
     pub writes: Vec<ObjectPath>,
     pub uses_tables: bool,
+    /// A hint asks for a lock that keeps writers out.
+    pub locks: bool,
     /// In lower case.
     pub variables: Vec<String>,
     closures: Closures,
@@ -59,6 +61,7 @@ impl<'a> Compiler<'a> {
             reads: Vec::new(),
             writes: Vec::new(),
             uses_tables: false,
+            locks: false,
             variables: Vec::new(),
             closures: Closures::new(),
         };

@@ -118,6 +118,23 @@ impl Compiler<'_> {
                     .collect::<Result<_>>()?;
                 self.values(rows)?
             }
+            InsertSource::Loaded {
+                table: loaded,
+                types,
+                keeps_nulls,
+            } => {
+                let mut outputs = Vec::new();
+                for (number, (&ty, &at)) in types.iter().zip(&positions).enumerate() {
+                    let (mut value, column) =
+                        (Typed::sql(format!("c{number}"), ty), &table.columns[at]);
+                    if !keeps_nulls && column.default.is_some() {
+                        let default = self.default_of(column)?;
+                        value = self.first_not_null(&[value, default], ty)?;
+                    }
+                    outputs.push((String::new(), value));
+                }
+                Relation::select(outputs, &format!("FROM {loaded} ORDER BY rowid"))
+            }
             InsertSource::Defaults => {
                 positions.clear();
                 self.values(vec![vec![Typed::null()]])?
@@ -363,7 +380,7 @@ impl Compiler<'_> {
                 .enumerate()
                 .map(|(number, row)| format!(" WHEN {number} THEN {}", row[at]))
                 .collect();
-            format!("CASE {chosen} END{branches} END")
+            format!("CASE clause.value{branches} END")
         };
         let join = if merge
             .clauses
@@ -374,10 +391,11 @@ impl Compiler<'_> {
         } else {
             "LEFT"
         };
+        // `json_each` chooses the clause once for all columns, and gives no row if none applies.
         let list = joined((0..table.columns.len() + 2).map(by_clause));
         Ok(Plan {
             rows: format!(
-                "SELECT {list} FROM {source_item} {join} JOIN {target_item} ON {on} WHERE {chosen} END IS NOT NULL"
+                "SELECT {list} FROM {source_item} {join} JOIN {target_item} ON {on} CROSS JOIN json_each({chosen} END) AS clause"
             ),
             can_repeat_rows: true,
             ..plan

@@ -14,6 +14,7 @@ use crate::context::invalid_object;
 use crate::error::Result;
 use crate::storage::layout::{joined, literal};
 use crate::syntax::ast::{Isolation, Name};
+use crate::tds::Origin;
 use crate::types::{Payload, Type};
 use crate::views::{self, View};
 
@@ -43,15 +44,29 @@ pub fn plain_arguments(arguments: &[FunctionArg]) -> Result<Vec<&Expr>> {
 }
 
 fn stored_columns(columns: &[Column]) -> Vec<(String, Typed)> {
-    columns
-        .iter()
-        .map(|column| {
-            (
-                column.name.clone(),
-                Typed::column(column.stored(), column.ty, column.nullable),
-            )
-        })
-        .collect()
+    let stored = |column: &Column| {
+        let origin = match column {
+            Column {
+                identity: Some(_), ..
+            } => Origin::Identity,
+            Column {
+                computed: Some(_), ..
+            } => Origin::Computed,
+            Column {
+                ty: Type::RowVersion,
+                ..
+            } => Origin::RowVersion,
+            _ => Origin::Plain,
+        };
+        (
+            column.name.clone(),
+            Typed {
+                origin,
+                ..Typed::column(column.stored(), column.ty, column.nullable)
+            },
+        )
+    };
+    columns.iter().map(stored).collect()
 }
 
 impl Relation {
@@ -140,6 +155,8 @@ impl Compiler<'_> {
                     .iter()
                     .map(|hint| hint.to_string().to_ascii_uppercase())
                 {
+                    self.footprint.locks |=
+                        matches!(hint.as_str(), "UPDLOCK" | "XLOCK" | "TABLOCKX");
                     if !TABLE_HINTS
                         .iter()
                         .any(|known| hint.split('(').next() == Some(known))

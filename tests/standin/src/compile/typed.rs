@@ -5,6 +5,7 @@ use std::fmt;
 use crate::error::Result;
 use crate::storage::Store;
 use crate::storage::layout::literal;
+use crate::tds::Origin;
 use crate::types::{Collation, IntoValue, Payload, Size, TextType, Type, Value};
 
 #[derive(Clone)]
@@ -13,6 +14,7 @@ pub struct Typed {
     pub ty: Type,
     pub nullable: bool,
     pub label: Label,
+    pub origin: Origin,
 }
 
 #[derive(Clone)]
@@ -47,6 +49,7 @@ impl Typed {
             ty,
             nullable: true,
             label: Label::Default,
+            origin: Origin::Plain,
         }
     }
 
@@ -60,6 +63,7 @@ impl Typed {
             ty,
             nullable: true,
             label: Label::Default,
+            origin: Origin::Plain,
         }
     }
 
@@ -69,6 +73,7 @@ impl Typed {
             ty,
             nullable,
             label: Label::Column,
+            origin: Origin::Plain,
         }
     }
 

@@ -37,13 +37,27 @@ impl Session {
         Ok((compiled, footprint))
     }
 
+    /// Compiles a statement that only reads, though a hint may have it take the writer's lock.
+    fn compile_read<T>(
+        &mut self,
+        compile: impl Fn(&mut Compiler) -> Result<T>,
+    ) -> Result<(T, Footprint, Rc<Context>)> {
+        self.strike_before(&compile)?;
+        loop {
+            let context = self.context()?;
+            let (compiled, footprint) = self.compile(context.clone(), &compile)?;
+            if !footprint.locks || self.state.transaction_count == 0 || self.holds_snapshot() {
+                return Ok((compiled, footprint, context));
+            }
+            self.take_lock()?;
+        }
+    }
+
     pub(super) fn value(
         &mut self,
         compile: impl Fn(&mut Compiler) -> Result<Typed>,
     ) -> Result<(Value, Type)> {
-        self.strike_before(&compile)?;
-        let context = self.context()?;
-        let (value, _footprint) = self.compile(context, compile)?;
+        let (value, _footprint, _) = self.compile_read(compile)?;
         let ty = value.ty;
         Ok((value.evaluate(&self.store)?, ty))
     }
@@ -87,10 +101,7 @@ impl Session {
     }
 
     pub(super) fn select(&mut self, query: &Query) -> Result<()> {
-        let compile = |compiler: &mut Compiler| compiler.query(query);
-        self.strike_before(compile)?;
-        let context = self.context()?;
-        let (relation, footprint) = self.compile(context.clone(), compile)?;
+        let (relation, footprint, context) = self.compile_read(|compiler| compiler.query(query))?;
         let assigned = relation
             .columns
             .iter()

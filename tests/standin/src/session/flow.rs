@@ -139,6 +139,9 @@ impl Session {
             Statement::Modify(common, modification) => {
                 self.step(|session| session.modify(common, modification))
             }
+            Statement::InsertBulk(statement) => {
+                self.command(|session| session.announce_bulk(statement))
+            }
             Statement::Declare(variables) => self.step(|session| {
                 variables
                     .iter()
@@ -170,7 +173,7 @@ impl Session {
         }
     }
 
-    fn step(&mut self, step: impl FnOnce(&mut Self) -> Result<()>) -> Run {
+    pub(super) fn step(&mut self, step: impl FnOnce(&mut Self) -> Result<()>) -> Run {
         self.attempt(step).map(drop)
     }
 

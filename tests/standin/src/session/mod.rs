@@ -1,6 +1,7 @@
 //! One connection, from its login to its last request.
 
 mod administration;
+mod bulk;
 mod calls;
 mod data;
 mod flow;
@@ -23,7 +24,7 @@ use crate::error::{Reach, Result, SqlError};
 use crate::server::Server;
 use crate::server::connections::Ticket;
 use crate::storage::{Database, Store};
-use crate::syntax::ast::Statement;
+use crate::syntax::ast::{BulkInsert, Statement};
 use crate::tds::packet::{Interruption, Message, Wire};
 use crate::tds::request::Request;
 use crate::tds::token::{Change, Ended, Reply};
@@ -41,6 +42,8 @@ pub struct Session {
     reply: Reply,
     /// The texts of `sp_executesql`, which clients send again and again.
     parsed: HashMap<String, Rc<[Statement]>>,
+    /// The statement whose rows the next message carries.
+    bulk: Option<BulkInsert>,
     /// How many procedures are running.
     depth: usize,
     /// How many TRY blocks are.
@@ -67,6 +70,7 @@ pub fn serve(server: &Arc<Server>, socket: TcpStream, ticket: Ticket) {
         temporaries: Temporaries::new(),
         reply,
         parsed: HashMap::new(),
+        bulk: None,
         depth: 0,
         tries: 0,
         shuffler: SmallRng::seed_from_u64(server.options.seed ^ u64::from(ticket.connection.spid)),
@@ -106,6 +110,7 @@ impl Session {
     }
 
     fn answer(&mut self, message: &Message) -> Run {
+        let bulk = self.bulk.take();
         if message.abandoned {
             return Ok(());
         }
@@ -116,6 +121,22 @@ impl Session {
             Request::decode(message, session.database.catalog().collation)
         })?;
         match request {
+            Some(Request::Attention) => {
+                self.reply.acknowledge_attention();
+                Ok(())
+            }
+            Some(Request::Bulk(rows)) => self.step(|session| {
+                session.load(
+                    bulk.ok_or_else(|| error!(4002, "Bulk load data came without its statement."))?,
+                    rows,
+                )
+            }),
+            Some(_) if bulk.is_some() => self.step(|_| {
+                bail!(
+                    4022,
+                    "Bulk load data was expected but not sent. The batch will be terminated."
+                )
+            }),
             Some(Request::Batch(text)) => {
                 self.record(&text, None);
                 let Some(statements) = self.attempt(|_| crate::syntax::batch(&text))? else {
@@ -126,12 +147,8 @@ impl Session {
             Some(Request::Calls(calls)) => calls
                 .into_iter()
                 .try_for_each(|call| self.answer_call(call)),
-            Some(Request::Transaction(request)) => self
-                .attempt(|session| session.manage_transaction(&request))
-                .map(drop),
-            Some(Request::Attention) => {
-                self.reply.acknowledge_attention();
-                Ok(())
+            Some(Request::Transaction(request)) => {
+                self.step(|session| session.manage_transaction(&request))
             }
             None => Ok(()),
         }

@@ -10,8 +10,8 @@ use crate::context::Context;
 use crate::error::Result;
 use crate::faults::{ObjectPath, Planted};
 use crate::journal::Reads;
-use crate::tds::Field;
 use crate::tds::token::{Command, Layout};
+use crate::tds::{Field, Origin};
 use crate::types::Value;
 use crate::views::{self, Rows};
 
@@ -46,6 +46,7 @@ impl Session {
             name: name.clone(),
             ty: column.ty,
             nullable: column.nullable,
+            origin: column.origin,
         };
         let mut result = self.start_result(
             &relation.columns.iter().map(field).collect::<Vec<_>>(),
@@ -74,6 +75,7 @@ impl Session {
                 name: column.name,
                 ty: column.ty,
                 nullable: column.nullable,
+                origin: Origin::Plain,
             })
             .collect();
         let reads = [ObjectPath::new(&self.database.name, "sys", procedure)];

@@ -120,14 +120,11 @@ impl Session {
         if self.state.is_doomed {
             return Err(uncommittable());
         }
-        if is_shared {
+        // A change to a temporary table can be undone only if SQLite's transaction stays open.
+        if is_shared || (self.state.transaction_count > 0 && !self.holds_snapshot()) {
             self.take_lock()?;
         }
         let context = self.context()?;
-        if self.state.transaction_count > 0 && self.transaction.held.is_none() {
-            // Only a transaction that stays open can undo the change.
-            self.take_lock()?;
-        }
         let writing = self
             .transaction
             .held
@@ -185,7 +182,7 @@ impl Session {
         self.edit_with(true, change)
     }
 
-    fn take_lock(&mut self) -> Result<()> {
+    pub(super) fn take_lock(&mut self) -> Result<()> {
         match &self.transaction.held {
             Some(held) if held.writing.is_some() => return Ok(()),
             Some(_) => unsupported!("writing in a snapshot transaction that has already read"),

@@ -4,6 +4,8 @@ use std::fmt;
 
 use sqlparser::ast::{Cte, Expr, ObjectName, Query, TableFactor, TableWithJoins};
 
+use crate::types::Type;
+
 /// `[database.][schema.]object`, unquoted.
 #[derive(Clone, Debug)]
 pub struct Name(pub Vec<String>);
@@ -55,6 +57,7 @@ impl fmt::Display for Name {
 pub enum Statement {
     Select(Box<Query>),
     Modify(Vec<Cte>, Box<Modification>),
+    InsertBulk(BulkInsert),
     Declare(Vec<Variable>),
     Assign(String, Box<Expr>),
     Set(Setting),
@@ -148,6 +151,21 @@ pub enum InsertSource {
     Rows(Vec<Vec<Expr>>),
     Query(Box<Query>),
     Defaults,
+    /// The rows of a bulk load, waiting in a SQLite table.
+    Loaded {
+        table: &'static str,
+        types: Vec<Type>,
+        keeps_nulls: bool,
+    },
+}
+
+#[derive(Clone)]
+pub struct BulkInsert {
+    pub target: Name,
+    /// Each with its declared type.
+    pub columns: Vec<(String, String)>,
+    /// Otherwise a NULL stands for the column's default.
+    pub keeps_nulls: bool,
 }
 
 /// The rows that an UPDATE or DELETE works on.

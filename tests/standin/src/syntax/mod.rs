@@ -6,6 +6,7 @@
 mod administration;
 pub mod ast;
 mod cursor;
+mod data;
 mod definition;
 mod dialect;
 mod statement;

@@ -69,4 +69,14 @@ pub struct Field {
     pub name: String,
     pub ty: Type,
     pub nullable: bool,
+    pub origin: Origin,
+}
+
+/// Where a column's values come from, as its flags. Bulk loads leave out all but plain columns.
+#[derive(Clone, Copy, Debug)]
+pub enum Origin {
+    RowVersion = 0x00,
+    Plain = 0x08,
+    Identity = 0x10,
+    Computed = 0x20,
 }

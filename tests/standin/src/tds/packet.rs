@@ -9,6 +9,7 @@ use std::net::TcpStream;
 pub const SQL_BATCH: u8 = 1;
 pub const RPC: u8 = 3;
 pub const ATTENTION: u8 = 6;
+pub const BULK_LOAD: u8 = 7;
 pub const TRANSACTION_MANAGER: u8 = 14;
 pub const LOGIN7: u8 = 16;
 pub const PRELOGIN: u8 = 18;

@@ -5,9 +5,9 @@
 
 use super::packet::{self, Message};
 use super::reader::{Reader, malformed};
-use super::value_in;
+use super::value_in::Described;
 use crate::error::Result;
-use crate::types::{Collation, Type, Value, text};
+use crate::types::{Collation, Size, Type, Value, text};
 
 pub struct Login {
     pub packet_size: usize,
@@ -21,7 +21,13 @@ pub enum Request {
     Batch(String),
     Calls(Vec<Call>),
     Transaction(TransactionRequest),
+    Bulk(BulkRows),
     Attention,
+}
+
+pub struct BulkRows {
+    pub types: Vec<Type>,
+    pub rows: Vec<Vec<Value>>,
 }
 
 pub struct Call {
@@ -76,6 +82,9 @@ impl Request {
             return Ok(Self::Attention);
         }
         let mut input = Reader(&message.body);
+        if message.kind == packet::BULK_LOAD {
+            return bulk_rows(&mut input, collation).map(Self::Bulk);
+        }
         let headers = input.number(4)? as usize;
         input.bytes(headers.checked_sub(4).ok_or_else(malformed)?)?;
         match message.kind {
@@ -107,7 +116,8 @@ fn call(input: &mut Reader, collation: Collation) -> Result<Call> {
     while input.0.first().is_some_and(|&byte| byte != NEXT_CALL) {
         let name = input.short_text()?;
         let is_output = input.u8()? & 1 != 0;
-        let (value, ty) = value_in::typed_value(input, collation)?;
+        let described = Described::read(input, collation)?;
+        let (value, ty) = (described.value(input)?, described.ty);
         arguments.push(Argument {
             name,
             ty,
@@ -120,6 +130,39 @@ fn call(input: &mut Reader, collation: Collation) -> Result<Call> {
         procedure,
         arguments,
     })
+}
+
+/// The tokens of a result, sent the other way.
+fn bulk_rows(input: &mut Reader, collation: Collation) -> Result<BulkRows> {
+    const COLUMNS: u8 = 0x81;
+    const ROW: u8 = 0xD1;
+    const DONE: u8 = 0xFD;
+    if input.u8()? != COLUMNS {
+        return Err(malformed());
+    }
+    let mut columns = Vec::new();
+    for _ in 0..input.u16()? {
+        let _user_type_and_flags = input.bytes(6)?;
+        let column = Described::read(input, collation)?;
+        if column.ty.size() == Some(Size::Legacy) {
+            unsupported!("a bulk load of {}", column.ty.name());
+        }
+        let _name = input.short_text()?;
+        columns.push(column);
+    }
+    let (types, mut rows) = (columns.iter().map(|column| column.ty).collect(), Vec::new());
+    loop {
+        match input.0.split_off_first() {
+            Some(&ROW) => rows.push(
+                columns
+                    .iter()
+                    .map(|column| column.value(input))
+                    .collect::<Result<_>>()?,
+            ),
+            Some(&DONE) | None => return Ok(BulkRows { types, rows }),
+            Some(_) => return Err(malformed()),
+        }
+    }
 }
 
 fn transaction(input: &mut Reader) -> Result<TransactionRequest> {

@@ -168,7 +168,7 @@ impl Reply {
         let describe = |field: &Field| {
             let user_type: u32 = if field.ty == Type::RowVersion { 80 } else { 0 };
             out.extend(user_type.to_le_bytes());
-            out.extend([u8::from(field.nullable) | 0x08, 0]);
+            out.extend([u8::from(field.nullable) | field.origin as u8, 0]);
             let framing = put_type_info(out, field.ty, field.nullable);
             if let Framing::TextPointer = framing {
                 out.push(1);

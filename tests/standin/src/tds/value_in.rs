@@ -1,4 +1,4 @@
-//! Parameters: TYPE_INFO and the value that follows it.
+//! What clients send as parameters and in bulk loads: TYPE_INFO, and the values that it describes.
 //!
 //! Invariant: the value that comes out is in the stored form of the type that comes with it.
 
@@ -8,29 +8,44 @@ use crate::error::Result;
 use crate::types::temporal::{self, DATETIME_DAY, DAY, Moment};
 use crate::types::{Collation, Size, TextType, Type, Value, guid, number, text};
 
-pub fn typed_value(input: &mut Reader, default: Collation) -> Result<(Value, Type)> {
-    let code = input.u8()?;
-    if code == code::NULL {
-        return Ok((Value::Null, Type::Null));
+/// What a TYPE_INFO says: a type, and whether its values come without a length.
+#[derive(Clone, Copy)]
+pub struct Described {
+    pub ty: Type,
+    is_fixed: bool,
+}
+
+impl Described {
+    pub fn read(input: &mut Reader, default: Collation) -> Result<Self> {
+        let code = input.u8()?;
+        Ok(
+            match FIXED_TYPES.iter().find(|(ty, _)| fixed_code(*ty) == code) {
+                Some(&(ty, _)) => Self { ty, is_fixed: true },
+                None if code == code::NULL => Self {
+                    ty: Type::Null,
+                    is_fixed: true,
+                },
+                None => Self {
+                    ty: type_info(input, code, default)?,
+                    is_fixed: false,
+                },
+            },
+        )
     }
-    if let Some(&(ty, _)) = FIXED_TYPES.iter().find(|(ty, _)| fixed_code(*ty) == code) {
-        return Ok((
-            decode(input.bytes(ty.facts().max_length as usize)?, ty)?,
-            ty,
-        ));
+
+    pub fn value(self, input: &mut Reader) -> Result<Value> {
+        let ty = self.ty;
+        let bytes = match ty.size() {
+            None if ty == Type::Null => None,
+            None if self.is_fixed => Some(input.bytes(ty.facts().max_length as usize)?.into()),
+            None if ty == Type::Xml => chunked(input)?,
+            None => counted(input, 1, 0)?,
+            Some(Size::Max) => chunked(input)?,
+            Some(Size::Legacy) => counted(input, 4, u32::MAX.into())?,
+            Some(_) => counted(input, 2, u16::MAX.into())?,
+        };
+        bytes.map_or(Ok(Value::Null), |bytes| decode(&bytes, ty))
     }
-    let ty = type_info(input, code, default)?;
-    let bytes = match ty.size() {
-        Some(Size::Max) => chunked(input)?,
-        None if ty == Type::Xml => chunked(input)?,
-        Some(Size::Legacy) => counted(input, 4, u32::MAX.into())?,
-        Some(_) => counted(input, 2, u16::MAX.into())?,
-        None => counted(input, 1, 0)?,
-    };
-    Ok((
-        bytes.map_or(Ok(Value::Null), |bytes| decode(&bytes, ty))?,
-        ty,
-    ))
 }
 
 fn type_info(input: &mut Reader, code: u8, default: Collation) -> Result<Type> {

@@ -15,6 +15,10 @@ pub struct Shape {
     figures: Vec<Vec<[f64; 4]>>,
 }
 
+fn take<const N: usize>(bytes: &mut &[u8]) -> Option<[u8; N]> {
+    bytes.split_off(..N)?.try_into().ok()
+}
+
 impl Shape {
     pub fn from_text(text: &str, srid: i32) -> Option<Self> {
         let text = text.trim().to_ascii_uppercase();
@@ -43,6 +47,45 @@ impl Shape {
                 .collect::<Option<_>>()?,
         };
         Some(Self {
+            srid,
+            kind,
+            figures,
+        })
+    }
+
+    /// Little-endian only, which is what the server itself writes.
+    pub fn from_wkb(mut bytes: &[u8], srid: i32) -> Option<Self> {
+        let input = &mut bytes;
+        let count = |input: &mut &[u8]| take(input).map(u32::from_le_bytes);
+        let [1] = take(input)? else { return None };
+        let code = count(input)?;
+        let ordinates =
+            *[&[0, 1][..], &[0, 1, 2], &[0, 1, 3], &[0, 1, 2, 3]].get(code as usize / 1000)?;
+        let points = |input: &mut &[u8], count: u32| {
+            let point = |_| {
+                let mut point = [f64::NAN; 4];
+                for &at in ordinates {
+                    point[at] = f64::from_le_bytes(take(input)?);
+                }
+                Some(point)
+            };
+            (0..count).map(point).collect::<Option<Vec<_>>>()
+        };
+        let figure = |input: &mut &[u8]| count(input).and_then(|count| points(input, count));
+        let (kind, mut figures) = match code % 1000 {
+            1 => (1, vec![points(input, 1)?]),
+            2 => (2, vec![figure(input)?]),
+            3 => (
+                3,
+                (0..count(input)?)
+                    .map(|_| figure(input))
+                    .collect::<Option<_>>()?,
+            ),
+            4 if count(input)? == 0 => (1, Vec::new()),
+            _ => return None,
+        };
+        figures.retain(|figure| !figure.is_empty());
+        input.is_empty().then_some(Self {
             srid,
             kind,
             figures,
@@ -113,9 +156,6 @@ impl Shape {
     }
 
     pub fn deserialize(mut bytes: &[u8], geography: bool) -> Option<Self> {
-        fn take<const N: usize>(bytes: &mut &[u8]) -> Option<[u8; N]> {
-            bytes.split_off(..N)?.try_into().ok()
-        }
         let input = &mut bytes;
         let srid = i32::from_le_bytes(take(input)?);
         let [_version, flags] = take(input)?;

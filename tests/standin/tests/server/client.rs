@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use futures_util::TryStreamExt;
 use rowtide_standin::{Options, Standin};
-use tiberius::{AuthMethod, ColumnData, Config, EncryptionLevel, Row, ToSql};
+use tiberius::{AuthMethod, ColumnData, Config, EncryptionLevel, IntoRow, Row, ToSql};
 use tokio::net::TcpStream;
 use tokio::runtime::Runtime;
 use tokio_util::compat::{Compat, TokioAsyncWriteCompatExt};
@@ -146,6 +146,21 @@ impl Client {
                 .await
         })?;
         Ok(results.iter().flatten().map(show).collect())
+    }
+
+    /// Gives the number of rows loaded.
+    pub fn bulk_load(
+        &mut self,
+        table: &str,
+        rows: impl IntoIterator<Item = impl IntoRow<'static>>,
+    ) -> tiberius::Result<u64> {
+        self.runtime.block_on(async {
+            let mut load = self.inner.bulk_insert(table).await?;
+            for row in rows {
+                load.send(row.into_row()).await?;
+            }
+            Ok(load.finalize().await?.total())
+        })
     }
 
     pub fn rows_affected(&mut self, text: &str) -> Vec<u64> {

@@ -113,3 +113,17 @@ fn the_maximum_lsn_never_shows_part_of_a_transaction() {
         });
     });
 }
+
+#[test]
+fn an_update_lock_keeps_writers_out() {
+    let (server, mut sql) = start();
+    let mut other = Client::new(&server);
+    let insert = "SET LOCK_TIMEOUT 0; INSERT t VALUES (1)";
+    sql.run("CREATE TABLE t (id int)");
+
+    sql.run("BEGIN TRAN; SELECT TOP (1) id FROM t WITH (UPDLOCK, HOLDLOCK) ORDER BY id DESC");
+    assert_eq!(other.error(insert), 1222);
+
+    sql.run("COMMIT");
+    other.run(insert);
+}

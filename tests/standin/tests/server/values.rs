@@ -163,3 +163,22 @@ fn varchar_is_stored_in_its_code_page() {
         assert_eq!(row, format!("{bytes}|{text}"));
     }
 }
+
+#[test]
+fn shapes_round_trip_through_wkb() {
+    let (_server, mut sql) = start();
+    for shape in [
+        "POINT (1 2 3 4)",
+        "POINT EMPTY",
+        "LINESTRING (0 0, 1 1, 2 0)",
+        "POLYGON ((0 0, 1 0, 0 1, 0 0))",
+    ] {
+        let wkb = format!("geometry::STGeomFromText('{shape}', 0).AsBinaryZM()");
+        assert_eq!(
+            sql.row(&format!(
+                "SELECT geography::STGeomFromWKB({wkb}, 4326).AsTextZM()"
+            )),
+            shape
+        );
+    }
+}

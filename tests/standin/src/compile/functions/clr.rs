@@ -27,6 +27,17 @@ impl Compiler<'_> {
                     convert::shape_from_text(values[0].str(), values[1].int() as i32, ty)
                 })
             }
+            ("STGEOMFROMWKB", [_, _]) => self.call(
+                arguments,
+                &[Type::Binary(Size::Max), Type::Int],
+                ty,
+                move |values| match Shape::from_wkb(values[0].bytes(), values[1].int() as i32) {
+                    Some(shape) => Ok(shape.serialize(ty == Type::Geography).into()),
+                    None => {
+                        unsupported!("WKB that is no little-endian point, line string or polygon")
+                    }
+                },
+            ),
             ("POINT", [_, _, _]) => self.call(
                 arguments,
                 &[Type::Float, Type::Float, Type::Int],

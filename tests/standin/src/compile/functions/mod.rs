@@ -132,7 +132,7 @@ impl Compiler<'_> {
         }))
     }
 
-    fn first_not_null(&mut self, arguments: &[Typed], ty: Type) -> Result<Typed> {
+    pub(super) fn first_not_null(&mut self, arguments: &[Typed], ty: Type) -> Result<Typed> {
         let values = arguments
             .iter()
             .map(|argument| Ok(self.coerce(argument.clone(), ty)?.to_string()))
