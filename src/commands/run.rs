@@ -7,6 +7,7 @@ use tokio_util::sync::CancellationToken;
 use crate::cli::RunArgs;
 use crate::config::Config;
 use crate::connect;
+use crate::pipeline::board::Board;
 use crate::pipeline::{Pipeline, Settings};
 
 pub async fn run(config: &Config, arguments: RunArgs, shutdown: CancellationToken) -> Result<()> {
@@ -33,6 +34,7 @@ pub async fn run(config: &Config, arguments: RunArgs, shutdown: CancellationToke
         sink: kafka,
         store,
         settings,
+        board: Board::default(),
     }
     .run(shutdown)
     .await

@@ -12,11 +12,18 @@ use rowtide_core::{
 };
 use tokio::time::Instant;
 
+use super::board::Gauge;
 use super::producer::{Abort, Queue, Receipt};
 use super::requests::Damage;
 
 /// A crash loses this much of a quiet table's progress, which is nothing beside any retention.
 const QUIET_SAVE_INTERVAL: Duration = Duration::from_secs(30);
+
+struct UnderWay {
+    receipt: Receipt,
+    events: u64,
+    bytes: usize,
+}
 
 pub struct Ledger {
     key: StateKey,
@@ -25,20 +32,22 @@ pub struct Ledger {
     checkpoint: Checkpoint,
     /// Set while the stored checkpoint cannot be read. It is then never overwritten unasked.
     damage: Option<Damage>,
-    under_way: Option<Receipt>,
+    under_way: Option<UnderWay>,
+    gauge: Gauge,
     save_at: Option<Instant>,
     started: DateTime<Utc>,
     commits: u64,
 }
 
 impl Ledger {
-    pub fn new(table: TableName, queue: Queue, stored: Option<Vec<u8>>) -> Self {
+    pub fn new(table: TableName, queue: Queue, gauge: Gauge, stored: Option<Vec<u8>>) -> Self {
         let mut ledger = Self {
             key: StateKey::Checkpoint(table),
             queue,
             checkpoint: Checkpoint::default(),
             damage: None,
             under_way: None,
+            gauge,
             save_at: None,
             started: Utc::now(),
             commits: 0,
@@ -111,6 +120,7 @@ impl Ledger {
         outcome: Outcome,
     ) -> Result<()> {
         self.settle().await?;
+        let (events, bytes) = (records.events(), records.bytes.len());
         let this_run = self
             .checkpoint
             .last_run
@@ -119,33 +129,51 @@ impl Ledger {
         checkpoint.last_run = Some(Run {
             started: self.started,
             updated: Utc::now(),
-            rows: this_run.map_or(0, |run| run.rows) + records.events(),
+            rows: this_run.map_or(0, |run| run.rows) + events,
             outcome,
         });
         let receipt = self
             .queue
             .submit(self.key.clone(), encode_state(&checkpoint), records)
             .await;
-        (self.checkpoint, self.under_way) = (checkpoint, Some(receipt));
+        (self.checkpoint, self.under_way) = (
+            checkpoint,
+            Some(UnderWay {
+                receipt,
+                events,
+                bytes,
+            }),
+        );
         (self.damage, self.save_at) = (None, None);
         Ok(())
     }
 
     /// Waits for the batch under way. It may be cancelled and called again.
     pub async fn settle(&mut self) -> Result<()> {
-        let Some(receipt) = &mut self.under_way else {
+        let Some(UnderWay {
+            receipt,
+            events,
+            bytes,
+        }) = &mut self.under_way
+        else {
             return Ok(());
         };
+        let (events, bytes) = (*events, *bytes as u64);
         let Ok(outcome) = receipt.await else {
             // The producer has failed for good, and its error ends the run.
             self.under_way = None;
             return std::future::pending().await;
         };
         self.under_way = None;
-        self.commits += u64::from(outcome.is_ok());
-        outcome.map_err(|Abort { error, stored }| {
+        if let Err(Abort { error, stored }) = outcome {
             self.adopt(stored);
-            error
-        })
+            return Err(error);
+        }
+        self.commits += 1;
+        self.gauge.update(|state| {
+            state.events += events;
+            state.bytes += bytes;
+        });
+        Ok(())
     }
 }

@@ -2,7 +2,7 @@
 //!
 //! It sees only the connectors' traits, and tells time by tokio's clock alone.
 
-mod board;
+pub mod board;
 mod ledger;
 mod owner;
 pub mod plan;
@@ -10,7 +10,7 @@ mod producer;
 pub mod requests;
 pub mod retry;
 pub mod roster;
-mod shape;
+pub mod shape;
 mod splitter;
 pub mod survey;
 mod worker;
@@ -30,7 +30,7 @@ use tokio_util::sync::CancellationToken;
 use tracing::{Instrument, error_span, warn};
 
 use crate::config::TableConfig;
-use board::{Board, Phase};
+use board::{Board, Phase, Service};
 use owner::Owner;
 use producer::{Producer, Queue};
 use retry::Retry;
@@ -78,6 +78,7 @@ pub struct Pipeline {
     pub sink: Arc<dyn Sink>,
     pub store: Arc<dyn StateStore>,
     pub settings: Settings,
+    pub board: Board,
 }
 
 /// What every worker uses.
@@ -136,7 +137,10 @@ impl Pipeline {
             .transpose()?;
         running.drain().await?;
         let board = &running.shared.board;
-        match (board.count(Phase::Stopped), board.tables().len()) {
+        match (
+            board.count(|phase| phase == Phase::Stopped),
+            board.count(|_| true),
+        ) {
             (0, _) => Ok(()),
             (stopped, all) => Err(Error::permanent(format!(
                 "{stopped} of {all} tables stopped"
@@ -150,7 +154,14 @@ impl Pipeline {
             sink,
             store,
             settings,
+            board,
         } = self;
+        let retry_of = |service| {
+            let board = board.clone();
+            settings
+                .retry()
+                .reporting(move |error| board.report(service, error))
+        };
         let (mut retry, feeds) = (settings.retry(), feeds(&settings.tables));
         let survey = retry
             .first_contact(|| Survey::take(&*source, &feeds))
@@ -172,20 +183,20 @@ impl Pipeline {
             sink.clone(),
             store,
             owner.clone(),
-            settings.retry(),
+            retry_of(Service::Producer),
             settings.batch_bytes,
         );
         let stored = producer.open().await?;
         retry.first_contact(|| owner.deliver()).await?;
 
         let roster = select(&settings, &survey.catalog, &existing, &stored)?;
-        let board = Board::default();
+
         let (surveyor, surveys) = Surveyor::new(source.clone(), feeds, board.clone(), survey);
         let messages = owner.messages();
         let mut services = JoinSet::new();
         services.spawn(producer.run());
-        services.spawn(owner.listen(settings.retry()));
-        services.spawn(surveyor.run(settings.poll_interval, settings.retry()));
+        services.spawn(owner.listen(retry_of(Service::StateStore)));
+        services.spawn(surveyor.run(settings.poll_interval, retry_of(Service::Source)));
         let shared = Arc::new(Shared {
             topics: TopicOwners::from_checkpoints(&roster, &stored),
             turns: Arc::new(Semaphore::new(settings.readers)),
@@ -261,7 +272,7 @@ impl Running {
         let mut workers = Vec::new();
         for (table, config) in roster {
             if self.shared.settings.includes(&table)
-                && !self.shared.board.tables().contains_key(&table)
+                && !self.shared.board.read().tables.contains_key(&table)
             {
                 let span = error_span!("table", name = %table);
                 let stored = self

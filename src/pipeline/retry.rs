@@ -12,6 +12,8 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 /// A catalog that has moved settles at once. An error that outlasts this many looks is no race.
 const STALE_TRIES_MAX: u32 = 4;
 
+type Report = Box<dyn Fn(Option<&Error>) + Send + Sync>;
+
 /// The pauses for one run of failures.
 pub struct Retry {
     /// How long failures may go on; `None` for ever.
@@ -19,24 +21,42 @@ pub struct Retry {
     pauses: ExponentialBackoff,
     failing_since: Option<Instant>,
     stale_tries: u32,
+    report: Report,
+}
+
+fn pauses() -> ExponentialBackoff {
+    ExponentialBuilder::new()
+        .with_min_delay(FIRST_PAUSE)
+        .with_max_delay(LONGEST_PAUSE)
+        .without_max_times()
+        .build()
 }
 
 impl Retry {
     pub fn new(patience: Option<Duration>) -> Self {
-        let pauses = ExponentialBuilder::new()
-            .with_min_delay(FIRST_PAUSE)
-            .with_max_delay(LONGEST_PAUSE)
-            .without_max_times();
         Self {
             patience,
-            pauses: pauses.build(),
+            pauses: pauses(),
             failing_since: None,
             stale_tries: 0,
+            report: Box::new(|_| {}),
+        }
+    }
+
+    /// Tells of each failure, and of the success that ends them.
+    #[must_use]
+    pub fn reporting(self, report: impl Fn(Option<&Error>) + Send + Sync + 'static) -> Self {
+        Self {
+            report: Box::new(report),
+            ..self
         }
     }
 
     pub fn succeeded(&mut self) {
-        *self = Self::new(self.patience);
+        if self.failing_since.take().is_some() {
+            (self.report)(None);
+        }
+        (self.pauses, self.stale_tries) = (pauses(), 0);
     }
 
     /// Waits before the next try, or gives the error back if there is to be none.
@@ -57,7 +77,10 @@ impl Retry {
         match error.kind {
             // The next look at the catalog usually has a better explanation.
             ErrorKind::Stale => debug!("looking again: {error}"),
-            _ => warn!("{error} (next try in {pause:.0?})"),
+            _ => {
+                (self.report)(Some(&error));
+                warn!("{error} (next try in {pause:.0?})");
+            }
         }
         sleep(pause).await;
         Ok(())

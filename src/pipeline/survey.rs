@@ -7,13 +7,14 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use chrono::{DateTime, Utc};
 use rowtide_core::{
     CaptureId, Database, Feed, Heads, Point, Result, Source, TableFacts, TableName, Watch,
 };
 use tokio::sync::watch;
 use tokio::time::{Instant, MissedTickBehavior, interval};
 
-use super::board::{Board, Phase};
+use super::board::Board;
 use super::plan::Facts;
 use super::retry::Retry;
 
@@ -27,6 +28,8 @@ type QuietSince = BTreeMap<TableName, Vec<(CaptureId, Point)>>;
 pub struct Survey {
     /// How many refreshes had been asked for when this survey began.
     refreshes: u64,
+    /// When it began.
+    pub at: DateTime<Utc>,
     pub database: Arc<Database>,
     pub heads: Heads,
     /// The same allocation for as long as nothing in it changes.
@@ -41,6 +44,7 @@ impl Survey {
         let feeds = available(feeds, &database);
         Ok(Self {
             refreshes: 0,
+            at: Utc::now(),
             heads: source.heads(&feeds).await?,
             catalog: Arc::new(read_catalog(source, &feeds).await?),
             quiet_since: QuietSince::new(),
@@ -185,6 +189,7 @@ impl Surveyor {
             false => previous.database.clone(),
         };
         let feeds = available(&self.feeds, &database);
+        let at = Utc::now();
         let heads = self.source.heads(&feeds).await?;
         if heads == previous.heads && !is_whole {
             return Ok(None);
@@ -196,6 +201,7 @@ impl Surveyor {
         let catalog = read_catalog(&*self.source, &feeds).await?;
         Ok(Some(Survey {
             refreshes: previous.refreshes,
+            at,
             catalog: match catalog == *previous.catalog {
                 true => previous.catalog.clone(),
                 false => Arc::new(catalog),
@@ -238,11 +244,10 @@ impl Surveyor {
 
     /// Every capture of every live table, busy or not, so that the probe's text stays the same.
     fn watches(&self, survey: &Survey, feed: Feed, after: Point, to: Point) -> Vec<Watch> {
-        let board = self.board.tables();
+        let board = self.board.read();
         let is_live = |table: &&TableFacts| {
-            board
-                .get(&table.name)
-                .is_some_and(|entry| entry.feed == feed && entry.phase == Phase::Running)
+            let state = board.tables.get(&table.name);
+            state.is_some_and(|state| state.mode.feed() == feed && state.phase.is_running())
         };
         let tables = survey
             .catalog

@@ -38,6 +38,8 @@ impl Worker {
                 .source
                 .estimate_rows(self.stream()?.origin.object_id)
                 .await?;
+            self.gauge
+                .update(|state| state.load = Some((rows, estimate)));
             self.load_progress = Some(Progress::new(
                 format!("loading {}", self.table),
                 rows,
@@ -98,6 +100,8 @@ impl Worker {
             self.load_progress
                 .iter_mut()
                 .for_each(|progress| progress.reach(rows));
+            self.gauge
+                .update(|state| state.load = state.load.map(|(_, all)| (rows, all)));
             if batch.last || self.request()?.is_some() {
                 return Ok(());
             }

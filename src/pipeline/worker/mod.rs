@@ -19,7 +19,7 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
 use tracing::{error, info, warn};
 
-use super::board::Phase;
+use super::board::{Gauge, Phase};
 use super::ledger::Ledger;
 use super::plan::{Memory, Step, plan};
 use super::retry::Retry;
@@ -44,8 +44,7 @@ pub struct Worker {
     range_is_clean: bool,
     chunk_rows: u32,
     load_progress: Option<Progress>,
-    /// Values in which U+FFFD stands, perhaps for an unpaired surrogate.
-    replaced_values: u64,
+    gauge: Gauge,
     is_waiting: bool,
 }
 
@@ -63,14 +62,15 @@ impl Worker {
         stored: Option<Vec<u8>>,
         is_new: bool,
     ) -> Self {
-        shared
-            .board
-            .show(&table, config.mode.feed(), Phase::Running);
+        let gauge = shared.board.add(table.clone(), config.mode);
+        let troubled = gauge.clone();
+        let report =
+            move |error: Option<&Error>| troubled.update(|state| state.health.report(error));
         Self {
-            ledger: Ledger::new(table.clone(), shared.queue.clone(), stored),
+            ledger: Ledger::new(table.clone(), shared.queue.clone(), gauge.clone(), stored),
             surveys: shared.surveys.clone(),
             messages: shared.messages.clone(),
-            retry: shared.settings.retry(),
+            retry: shared.settings.retry().reporting(report),
             memory: Memory {
                 saw_capture_begin: is_new,
                 load_is_due: true,
@@ -80,7 +80,7 @@ impl Worker {
             range_is_clean: false,
             chunk_rows: shared.settings.chunk_rows,
             load_progress: None,
-            replaced_values: 0,
+            gauge,
             is_waiting: false,
             shared,
             table,
@@ -93,7 +93,7 @@ impl Worker {
     }
 
     pub async fn run(mut self) {
-        let (shared, feed) = (self.shared.clone(), self.feed());
+        let shared = self.shared.clone();
         loop {
             let trouble = match shared.shutdown.run_until_cancelled(self.work()).await {
                 Some(Err(trouble)) => trouble,
@@ -105,8 +105,12 @@ impl Worker {
             };
             error!("stopped: {trouble}");
             (self.prepared, self.load_progress) = (None, None);
+            self.gauge.update(|state| {
+                state.health.report(Some(&trouble));
+                state.behind_since.get_or_insert_with(Utc::now);
+            });
             self.close(Outcome::Stopped(trouble.message)).await;
-            shared.board.show(&self.table, feed, Phase::Stopped);
+            self.gauge.update(|state| state.phase = Phase::Stopped);
             if shared.settings.once
                 || shared
                     .shutdown
@@ -116,9 +120,10 @@ impl Worker {
             {
                 return;
             }
-            shared.board.show(&self.table, feed, Phase::Running);
+            self.gauge
+                .update(|state| (state.phase, state.health.trouble) = (Phase::Starting, None));
         }
-        shared.board.show(&self.table, feed, Phase::Finished);
+        self.gauge.update(|state| state.phase = Phase::Finished);
     }
 
     async fn close(&mut self, outcome: Outcome) {
@@ -189,6 +194,7 @@ impl Worker {
             );
         };
         let step = step?;
+        self.show(&step, &survey);
         let was_waiting = std::mem::replace(&mut self.is_waiting, step == Step::Wait);
         match step {
             Step::Wait => {
@@ -224,6 +230,24 @@ impl Worker {
             Step::CaughtUp => return self.rest(&survey).await,
         }
         Ok(Flow::Continue)
+    }
+
+    fn show(&self, step: &Step, survey: &Survey) {
+        let stream = self.ledger.stream();
+        let position = stream.map(|stream| stream.position);
+        let is_loading = stream.is_some_and(|stream| stream.load.is_some());
+        let is_behind = position.is_some() && position < survey.heads.of(self.feed());
+        self.gauge.update(|state| {
+            state.phase = match step {
+                Step::Wait => Phase::Waiting,
+                Step::Begin(_) => Phase::Starting,
+                _ if is_loading => Phase::Loading,
+                _ => Phase::Streaming,
+            };
+            state.position = position;
+            state.load = state.load.filter(|_| is_loading);
+            state.behind_since = is_behind.then(|| state.behind_since.unwrap_or(survey.at));
+        });
     }
 
     /// `None` if the table is not captured.

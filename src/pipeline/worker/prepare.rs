@@ -199,11 +199,7 @@ impl Worker {
             .ok_or_else(moved)
     }
 
-    pub(super) fn encode(
-        &mut self,
-        prepared: &Prepared,
-        mut events: Vec<Event>,
-    ) -> Result<Records> {
+    pub(super) fn encode(&self, prepared: &Prepared, mut events: Vec<Event>) -> Result<Records> {
         prepared.shape.apply(&mut events);
         let is_replaced = |v: &&Value| matches!(v, Value::Text(text) if text.contains('\u{fffd}'));
         let replaced = events
@@ -211,14 +207,18 @@ impl Worker {
             .flat_map(Event::row)
             .filter(is_replaced)
             .count() as u64;
-        let total = self.replaced_values + replaced;
+        let mut total = 0;
+        self.gauge.update(|state| {
+            state.replaced_values += replaced;
+            total = state.replaced_values;
+        });
         // At each power of ten, so that a table full of them does not flood the log.
-        if total.checked_ilog10() > self.replaced_values.checked_ilog10() {
+        if total.checked_ilog10() > (total - replaced).checked_ilog10() {
             warn!(
                 "U+FFFD in {total} text values so far, which may stand for an unpaired surrogate"
             );
         }
-        self.replaced_values = total;
+
         prepared
             .output
             .encode(&events, Utc::now().timestamp_millis())

@@ -7,6 +7,7 @@
 
 use std::time::Duration;
 
+use chrono::DateTime;
 use futures_util::TryStreamExt;
 use rowtide_core::{
     ChangeQuery, Error, Mode, Point, Position, Range, RangeRead, Records, Result, Resume, Stream,
@@ -141,6 +142,15 @@ impl Worker {
             let turn =
                 *turn.get_or_insert_with(|| TURN_MIN.max(started.elapsed() * TURN_PER_START_UP));
             self.recheck(prepared).await?;
+            let reached = match batch.last && Some(to) == survey.heads.of(self.feed()) {
+                true => Some(survey.at),
+                false => batch
+                    .rows
+                    .last()
+                    .and_then(|row| DateTime::from_timestamp_millis(row.commit_ms?)),
+            };
+            self.gauge
+                .update(|state| state.behind_since = reached.or(state.behind_since));
             let records = self.encode(prepared, splitter.split(batch.rows)?)?;
             if batch.last {
                 let next = self.with_stream(|stream| stream.advance(to));
