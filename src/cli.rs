@@ -32,7 +32,9 @@ pub enum Command {
     Run(RunArgs),
     /// Print a table's events as JSON lines
     Tail(TailArgs),
-    /// Load one table again, and delete the keys that it no longer has
+    /// Compare tables with what replaying their topics gives, key by key
+Verify(crate::commands::verify::VerifyArgs),
+/// Load one table again, and delete the keys that it no longer has
     Resync(ResyncArgs),
     /// Read and move positions
     #[command(subcommand)]

@@ -1,8 +1,10 @@
 //! What each command does.
 
+mod connector;
 mod run;
 mod state;
 mod tail;
+pub mod verify;
 
 use std::fmt::Display;
 use std::io::Write;
@@ -22,7 +24,9 @@ pub async fn dispatch(cli: Cli, shutdown: CancellationToken) -> Result<()> {
             .run_until_cancelled(tail::tail(&config, arguments))
             .await
             .unwrap_or(Ok(())),
-        Command::Resync(arguments) => {
+        Command::Verify(arguments) => { let verify = verify::verify(&config, arguments);
+shutdown.run_until_cancelled(verify).await.unwrap_or_else(interrupted) }
+Command::Resync(arguments) => {
             let resync = state::resync(&config, arguments.table);
             shutdown
                 .run_until_cancelled(resync)

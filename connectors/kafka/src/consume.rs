@@ -35,10 +35,15 @@ pub fn read_committed(
     topic: &str,
     partitions: i32,
     reading: Reading,
-    visit: impl FnMut(&BorrowedMessage) -> Result<()>,
-) -> Result<()> {
-    let true_ends = ends(&cluster.uncommitted, topic, partitions)?;
-    if true_ends.iter().all(|end| *end == 0) {
+    visit: impl FnMut(&BorrowedMessage) -> Result<()>, ) -> Result<()> {
+let from = vec![0; partitions.unsigned_abs() as usize];
+read_committed_from(cluster, topic, &from, reading, visit)
+}
+
+/// The same, from an offset in each partition.
+pub fn read_committed_from(cluster: &Cluster, topic: &str, from: &[i64], reading: Reading, visit: impl FnMut(&BorrowedMessage) -> Result<()>) -> Result<()> {
+let partitions = from.len() as i32;
+let true_ends = ends(&cluster.uncommitted, topic, partitions)?; if true_ends == from {
         return Ok(());
     }
     let consumer = cluster.committed_reader()?;
@@ -62,7 +67,7 @@ pub fn read_committed(
             }
         }
     }
-    let spans = true_ends.into_iter().map(|end| 0..end);
+    let spans = from.iter().zip(true_ends).map(|(from, end)| *from..end);
     let result = read_spans(&consumer, topic, spans, visit);
     // Closing a consumer takes a tenth of a second, which nobody needs to wait for.
     std::thread::spawn(move || drop(consumer));

@@ -2,6 +2,7 @@
 //!
 //! This crate is an internal part of the `rowtide` binary, and its API may change in any release.
 
+mod audit;
 mod avro;
 mod cluster;
 mod consume;
@@ -10,6 +11,7 @@ mod options;
 mod output;
 mod producer;
 mod registry;
+mod replay;
 mod state;
 mod subjects;
 mod sweep;
@@ -23,6 +25,7 @@ use async_trait::async_trait;
 use futures_util::stream::BoxStream;
 use rowtide_core::{Output, Records, Result, Sink, StateStore, TableName, TableSchema, Target};
 
+pub use audit::{Audit, Mismatch};
 use cluster::{Cluster, blocking};
 pub use options::{Delivery, Format, KafkaOptions};
 use producer::Publisher;

@@ -87,7 +87,8 @@ pub async fn prepare(
             key_id,
             value_id,
             partitions,
-            message_bytes_max: limit
+            omits_large_values: target.omit_large_values,
+message_bytes_max: limit
                 .unwrap_or(MESSAGE_BYTES_DEFAULT)
                 .min(MESSAGE_BYTES_MAX),
         });
@@ -132,7 +133,7 @@ fn check_same_destination(
     )))
 }
 
-async fn check_unchanged(cluster: &Arc<Cluster>, topic: &str, known: i32) -> Result<i32> {
+pub async fn check_unchanged(cluster: &Arc<Cluster>, topic: &str, known: i32) -> Result<i32> {
     match topics::partitions(cluster, topic).await? {
         Some(count) if count == known => Ok(count),
         Some(count) => Err(Error::permanent(format!(

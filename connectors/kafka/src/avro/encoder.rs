@@ -3,6 +3,7 @@
 //! Invariant: a batch is encoded whole or not at all, every record in it fits its topic, and on a
 //! compacted topic each delete is followed by its tombstone.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use rowtide_core::{Error, Event, Op, Point, Record, Records, Result, Value};
@@ -21,6 +22,7 @@ pub struct Route {
     pub value_id: u32,
     pub partitions: i32,
     pub message_bytes_max: usize,
+pub omits_large_values: bool,
 }
 
 pub struct Encoder {
@@ -45,8 +47,7 @@ impl Encoder {
     /// Whether this encoder would give the key these bytes' schema, and this partition.
     pub fn would_publish(&self, key: &[u8], partition: i32) -> bool {
         let route = &self.routes[0];
-        route.key_id.is_some_and(|id| key.starts_with(&header(id)))
-            && partition == partition_of(key, route.partitions)
+        route.key_id.is_some_and(|id| is_placed(key, id, partition, route.partitions))
     }
 
     pub fn encode(&self, events: &[Event], now_ms: i64) -> Result<Records> {
@@ -68,15 +69,15 @@ impl Encoder {
             }
 
             let value_start = out.len();
-            out.extend_from_slice(&header(route.value_id));
-            match self.plan.format {
-                Format::Envelope => self.write_envelope(&mut out, event, now_ms)?,
-                Format::Flat => self.write_flat(&mut out, event, now_ms)?,
-            }
-            let size = out.len() - start + FRAMING_BYTES;
-            if size > route.message_bytes_max {
-                return Err(self.too_large(event, topic, size));
-            }
+            let mut fitted = Cow::Borrowed(event);
+loop {
+out.extend_from_slice(&header(route.value_id));
+match self.plan.format { Format::Envelope => self.write_envelope(&mut out, &fitted, now_ms)?, Format::Flat => self.write_flat(&mut out, &fitted, now_ms)?, }
+let size = out.len() - start + FRAMING_BYTES;
+if size <= route.message_bytes_max { break; }
+if !(route.omits_large_values && self.omit_largest(fitted.to_mut())) { return Err(self.too_large(event, topic, size)); }
+out.truncate(value_start);
+}
 
             let record = |value| Record {
                 topic,
@@ -122,8 +123,8 @@ impl Encoder {
             .as_ref()
             .map(|columns| columns.iter().copied().map(name));
         optional(out, changed, binary::strings);
-        let before = event.before.as_deref().unwrap_or_default();
-        let unavailable = (0..before.len()).filter(|&i| matches!(before[i], Value::Unavailable));
+        let images = event.before.iter().chain(&event.after);
+let unavailable = (0..self.plan.fields.len()).filter(|&i| images.clone().any(|row| matches!(row[i], Value::Unavailable)));
         let unavailable =
             Some(unavailable.map(name)).filter(|names| names.clone().next().is_some());
         optional(out, unavailable, binary::strings);
@@ -157,7 +158,17 @@ impl Encoder {
         Ok(())
     }
 
-    fn too_large(&self, event: &Event, topic: usize, size: usize) -> Error {
+    /// Takes the largest column out of both images, so that `unavailable` is true of each.
+fn omit_largest(&self, event: &mut Event) -> bool {
+let images = || event.before.iter().chain(&event.after);
+let bytes = |i: usize| images().map(|row| row[i].weight() - size_of::<Value>()).sum::<usize>();
+let columns = (0..self.plan.fields.len()).filter(|&i| self.plan.fields[i].nullable && bytes(i) > 0);
+let Some(largest) = columns.max_by_key(|&i| bytes(i)) else { return false };
+for row in event.before.iter_mut().chain(&mut event.after) { row[largest] = Value::Unavailable; }
+true
+}
+
+fn too_large(&self, event: &Event, topic: usize, size: usize) -> Error {
         let table = &self.plan.table;
         let describe = |&i: &usize| {
             let text = event.row()[i].text(table.columns[i].kind);
@@ -170,8 +181,8 @@ impl Encoder {
         let largest = cells.max_by_key(|(value, _)| value.weight());
         Error::permanent(format!(
             "the event for key ({}) takes {size} bytes, and topic {} accepts {}. Its largest \
-             column is {}. Raise the topic's max.message.bytes, or add the column to \
-             exclude_columns",
+             column is {}. Raise the topic's max.message.bytes, add the column to \
+             exclude_columns, or set on_too_large = \"omit\"",
             key.join(", "),
             self.topics[topic],
             self.routes[topic].message_bytes_max,
@@ -179,6 +190,8 @@ impl Encoder {
         ))
     }
 }
+
+pub fn is_placed(key: &[u8], key_id: u32, partition: i32, partitions: i32) -> bool { key.starts_with(&header(key_id)) && partition == partition_of(key, partitions) }
 
 /// As Java's clients choose it.
 fn partition_of(key: &[u8], partitions: i32) -> i32 {

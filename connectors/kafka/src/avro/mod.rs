@@ -1,6 +1,7 @@
 //! Events as Avro in the Confluent wire format: a zero byte, a schema id, then the datum.
 
 mod binary;
+mod digest;
 mod encoder;
 mod names;
 mod plan;
@@ -9,17 +10,18 @@ mod schema;
 #[cfg(test)]
 mod tests;
 
-pub use encoder::{Encoder, Route};
+pub use digest::RowReader;
+pub use encoder::{Encoder, Route, is_placed};
 pub use plan::Plan;
-pub use read::{JsonReader, KeyReader};
+pub use read::{JsonReader, KeyReader, json_of, parse_schema, unframe};
 pub use schema::columns_of;
 
-fn header(schema_id: u32) -> [u8; 5] {
+pub fn header(schema_id: u32) -> [u8; 5] {
     let [a, b, c, d] = schema_id.to_be_bytes();
     [0, a, b, c, d]
 }
 
-fn split_header(bytes: &[u8]) -> Option<(u32, &[u8])> {
+pub fn split_header(bytes: &[u8]) -> Option<(u32, &[u8])> {
     let ([0, id @ ..], datum) = bytes.split_first_chunk::<5>()? else {
         return None;
     };

@@ -93,7 +93,7 @@ impl Plan {
 }
 
 impl Field {
-    fn write(&self, out: &mut Vec<u8>, value: &Value) -> Result<()> {
+    pub fn write(&self, out: &mut Vec<u8>, value: &Value) -> Result<()> {
         match (value, self.nullable) {
             (Value::Null | Value::Unavailable, true) => out.push(binary::NULL),
             (Value::Null | Value::Unavailable, false) => {

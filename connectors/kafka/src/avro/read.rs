@@ -14,11 +14,13 @@ use serde_json::{Value as Json, json};
 use super::{Plan, split_header};
 use crate::registry::Registry;
 
-fn not_avro(cause: impl std::fmt::Display) -> Error {
+pub fn not_avro(cause: impl std::fmt::Display) -> Error {
     Error::permanent(format!("the record is not valid Avro: {cause}"))
 }
 
-fn unframe(bytes: &[u8]) -> Result<(u32, &[u8])> {
+pub fn parse_schema(text: &str) -> Result<Schema> { Schema::parse_str(text).map_err(not_avro) }
+
+pub fn unframe(bytes: &[u8]) -> Result<(u32, &[u8])> {
     split_header(bytes).ok_or_else(|| not_avro("it has no Schema Registry header"))
 }
 
@@ -80,8 +82,7 @@ pub struct KeyReader<'a> {
 
 impl<'a> KeyReader<'a> {
     pub fn new(plan: &'a Plan) -> Result<Self> {
-        let schema = Schema::parse_str(plan.key_schema.as_deref().unwrap_or_default());
-        let schema = schema.map_err(not_avro)?;
+        let schema = parse_schema(plan.key_schema.as_deref().unwrap_or_default())?;
         Ok(Self { plan, schema })
     }
 
@@ -110,19 +111,17 @@ impl JsonReader {
     }
 
     pub async fn read(&mut self, bytes: Option<&[u8]>) -> Result<Json> {
-        let Some((id, datum)) = bytes.map(unframe).transpose()? else {
-            return Ok(Json::Null);
-        };
+        let Some(bytes) = bytes else { return Ok(Json::Null) };
+let (id, _) = unframe(bytes)?;
         let schema = match self.schemas.entry(id) {
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(new) => {
-                new.insert(Schema::parse_str(&self.registry.schema(id).await?).map_err(not_avro)?)
+                new.insert(parse_schema(&self.registry.schema(id).await?)?)
             }
         };
-        let resolved = ResolvedSchema::try_from(&*schema).map_err(not_avro)?;
-        to_json(decode(schema, datum)?, schema, resolved.get_names())
-    }
-}
+        json_of(schema, bytes) } }
+
+pub fn json_of(schema: &Schema, bytes: &[u8]) -> Result<Json> { let resolved = ResolvedSchema::try_from(schema).map_err(not_avro)?; to_json(decode(schema, unframe(bytes)?.1)?, schema, resolved.get_names()) }
 
 fn to_json(value: Avro, schema: &Schema, names: &NamesRef) -> Result<Json> {
     let mismatch = || not_avro("it does not fit its schema");

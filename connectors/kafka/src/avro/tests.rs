@@ -47,6 +47,7 @@ fn encoder(table: Arc<TableSchema>, format: Format, exact_time: bool) -> Encoder
         key_id: Some(1),
         value_id: 258,
         partitions: 1000,
+        omits_large_values: false,
         message_bytes_max: 1 << 20,
     };
     let plan = Plan::new(table, "HR", format, exact_time).unwrap();

@@ -1,0 +1,249 @@
+//! Compares what a table holds with what replaying its topic gives.
+//!
+//! Invariant: keys are matched by their encoded bytes alone, as compaction matches them. An audit
+//! only reads: it registers no schema and makes no topic.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use apache_avro::Schema;
+use futures_util::TryStreamExt;
+use futures_util::stream::BoxStream;
+use rdkafka::Message;
+use rdkafka::message::OwnedMessage;
+use rowtide_core::{Event, Layout, Reading, Result, TableSchema};
+use serde_json::Value as Json;
+
+use crate::Kafka;
+use crate::avro::{self, Plan, RowReader};
+use crate::cluster::{Cluster, blocking, blocking_stream};
+use crate::registry::Registry;
+use crate::replay::{LastValues, foreign_records};
+use crate::{consume, topics};
+
+const BATCH_RECORDS: usize = 1024;
+const BATCH_BYTES: usize = 1 << 20;
+
+/// What is known of a key. It follows the key's bytes, so that its facts sort together.
+#[derive(Clone, Copy)]
+enum Fact {
+    Suspect,
+    Topic,
+    Table,
+    Changing,
+}
+
+/// A key's facts. A row is its digest, and is empty where there is no row.
+type Facts = [Option<Vec<u8>>; 4];
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Mismatch {
+    /// In the table, and not in the topic.
+    Missing,
+    Extra,
+    /// In both, with other values in these columns.
+    Different(Vec<String>),
+    /// It changed again after the point of comparison, so nothing can be said.
+    Changing,
+}
+
+pub struct Audit {
+    cluster: Arc<Cluster>,
+    registry: Arc<Registry>,
+    plan: Plan,
+    topic: String,
+    key_id: u32,
+    key_schema: Schema,
+    value_schemas: HashMap<u32, Schema>,
+    allows_omitted: bool,
+    /// Each partition has been read up to here.
+    read_to: Vec<i64>,
+    facts: LastValues,
+    is_narrowed: bool,
+}
+
+impl Kafka {
+    /// Why replaying these topics would not give a table, if it would not.
+    pub async fn why_unverifiable(&self, layout: &Layout) -> Result<Option<String>> {
+        let reason = match &layout.topics[..] {
+            _ if layout.key_schema_ids.is_empty() => "it has no key to compare rows by".into(),
+            [topic] => match topics::settings(&self.cluster, topic).await? {
+                Some(settings) if settings.can_expire() => format!(
+                    "topic {topic} expires old events by its retention. Set cleanup.policy=compact on it"
+                ),
+                _ => return Ok(None),
+            },
+            _ => "its events are split over {op} topics, which have no order between them".into(),
+        };
+        Ok(Some(reason))
+    }
+
+    /// With `allows_omitted`, a value that an event lists as unavailable is no difference.
+    pub async fn audit(&self, table: Arc<TableSchema>, database: &str, layout: &Layout, allows_omitted: bool) -> Result<Audit> {
+        let options = &self.cluster.options;
+        let plan = Plan::new(table, database, layout.format.parse().unwrap_or(options.format), options.exact_time)?;
+        let (topic, partitions) = (layout.topics[0].clone(), layout.partitions[0]);
+        crate::output::check_unchanged(&self.cluster, &topic, partitions).await?;
+        let key_schema = plan.key_schema.as_deref().ok_or_else(|| foreign_records(&topic))?;
+        let known = layout.key_schema_ids.first().copied();
+        let key_id = crate::subjects::register_key(&self.registry, &topic, key_schema, known).await?;
+        Ok(Audit {
+            cluster: self.cluster.clone(),
+            registry: self.registry.clone(),
+            key_schema: avro::parse_schema(key_schema)?,
+            value_schemas: HashMap::new(),
+            read_to: vec![0; partitions.unsigned_abs() as usize],
+            facts: LastValues::default(),
+            is_narrowed: false,
+            plan,
+            topic,
+            key_id,
+            allows_omitted,
+        })
+    }
+}
+
+impl Audit {
+    /// Takes each event as the newest word on what the table holds.
+    pub fn expect(&mut self, events: &[Event]) -> Result<()> {
+        events.iter().try_for_each(|event| {
+            let row = event.after.as_ref().map(|row| self.plan.digest(row));
+            let key = self.key_of(event)?;
+            note(&mut self.facts, key, Fact::Table, &row.unwrap_or_default())
+        })
+    }
+
+    /// Leaves the events' keys out of the comparison.
+    pub fn excuse(&mut self, events: &[Event]) -> Result<()> {
+        events.iter().try_for_each(|event| {
+            let key = self.key_of(event)?;
+            note(&mut self.facts, key, Fact::Changing, &[])
+        })
+    }
+
+    fn key_of(&self, event: &Event) -> Result<Vec<u8>> {
+        let mut key = avro::header(self.key_id).to_vec();
+        self.plan.write_key(&mut key, event.row()).map(|()| key)
+    }
+
+    /// Reads on to the topic's present end, and tells `progress` the offsets passed and to pass.
+    pub async fn read_topic(&mut self, mut progress: impl FnMut(u64, u64)) -> Result<()> {
+        let (cluster, topic, partitions) = (self.cluster.clone(), self.topic.clone(), self.read_to.len() as i32);
+        let ends = blocking(move || consume::ends(&cluster.uncommitted, &topic, partitions)).await?;
+        let sum = |offsets: &[i64]| offsets.iter().sum::<i64>().unsigned_abs();
+        let mut batches = self.unread_records();
+        while let Some(records) = batches.try_next().await? {
+            self.take_records(&records).await?;
+            progress(sum(&self.read_to), sum(&ends));
+        }
+        Ok(())
+    }
+
+    fn unread_records(&self) -> BoxStream<'static, Result<Vec<OwnedMessage>>> {
+        let (cluster, topic, from) = (self.cluster.clone(), self.topic.clone(), self.read_to.clone());
+        blocking_stream(1, move |outlet| {
+            let (mut batch, mut bytes) = (Vec::new(), 0);
+            consume::read_committed_from(&cluster, &topic, &from, Reading::Settled, |record| {
+                bytes += record.payload_len();
+                batch.push(record.detach());
+                if batch.len() >= BATCH_RECORDS || bytes >= BATCH_BYTES {
+                    bytes = 0;
+                    outlet.send(std::mem::take(&mut batch))?;
+                }
+                Ok(())
+            })?;
+            outlet.send(batch)
+        })
+    }
+
+    async fn take_records(&mut self, records: &[OwnedMessage]) -> Result<()> {
+        for (id, _) in records.iter().filter_map(|record| avro::split_header(record.payload()?)) {
+            if !self.value_schemas.contains_key(&id) {
+                self.value_schemas.insert(id, avro::parse_schema(&self.registry.schema(id).await?)?);
+            }
+        }
+        let mut readers = HashMap::new();
+        for (id, schema) in &self.value_schemas {
+            readers.insert(*id, RowReader::new(&self.plan, schema, self.allows_omitted)?);
+        }
+        let partitions = self.read_to.len() as i32;
+        for record in records {
+            let (key, partition) = (record.key().unwrap_or_default(), record.partition());
+            if !avro::is_placed(key, self.key_id, partition, partitions) {
+                return Err(foreign_records(&self.topic));
+            }
+            let row = record.payload().map(|value| {
+                let (id, datum) = avro::unframe(value)?;
+                readers[&id].row(datum)
+            });
+            let digest = match row.transpose().map(Option::flatten) {
+                Ok(row) => row.map(|row| self.plan.digest(&row)).unwrap_or_default(),
+                // A value that cannot be read differs in every column, and a repair replaces it.
+                Err(_) => vec![u8::MAX; self.plan.fields.len() * size_of::<u64>()],
+            };
+            note(&mut self.facts, key.to_vec(), Fact::Topic, &digest)?;
+            self.read_to[partition.unsigned_abs() as usize] = record.offset() + 1;
+        }
+        Ok(())
+    }
+
+    /// Forgets the keys on which both sides agree, and counts the rest.
+    pub fn narrow(&mut self) -> Result<u64> {
+        let (mut kept, mut suspects) = (LastValues::default(), 0);
+        self.visit(|_, key, facts, _| {
+            suspects += 1;
+            note(&mut kept, key.to_vec(), Fact::Suspect, &[])?;
+            for fact in [Fact::Topic, Fact::Table] {
+                note(&mut kept, key.to_vec(), fact, facts[fact as usize].as_deref().unwrap_or_default())?;
+            }
+            Ok(())
+        })?;
+        (self.facts, self.is_narrowed) = (kept, true);
+        Ok(suspects)
+    }
+
+    /// Gives each mismatch with its key's bytes, and a way to show the key.
+    pub fn finish(mut self, mut found: impl FnMut(Mismatch, &[u8], &dyn Fn() -> Result<Json>) -> Result<()>) -> Result<()> {
+        self.visit(|audit, key, _, mismatch| found(mismatch, key, &|| avro::json_of(&audit.key_schema, key)))
+    }
+
+    fn visit(&mut self, mut visit: impl FnMut(&Self, &[u8], &Facts, Mismatch) -> Result<()>) -> Result<()> {
+        let entries = std::mem::take(&mut self.facts);
+        let mut judge = |key: &[u8], facts: Facts| match self.mismatch(&facts) {
+            Some(mismatch) => visit(self, key, &facts, mismatch),
+            None => Ok(()),
+        };
+        let (mut current, mut facts) = (Vec::new(), Facts::default());
+        entries.visit(|entry, value| {
+            let Some((fact, key)) = entry.split_last() else { return Ok(()) };
+            if key != current {
+                judge(&std::mem::replace(&mut current, key.to_vec()), std::mem::take(&mut facts))?;
+            }
+            facts[usize::from(*fact)] = Some(value.to_vec());
+            Ok(())
+        })?;
+        judge(&current, facts)
+    }
+
+    fn mismatch(&self, facts: &Facts) -> Option<Mismatch> {
+        let [suspect, topic, table, changing] = facts;
+        if self.is_narrowed && suspect.is_none() {
+            return None;
+        }
+        let mismatch = match (topic.as_deref().unwrap_or_default(), table.as_deref().unwrap_or_default()) {
+            ([], []) => return None,
+            ([], _) => Mismatch::Missing,
+            (_, []) => Mismatch::Extra,
+            (topic, table) => {
+                let columns: Vec<_> = self.plan.differing(topic, table).map(str::to_owned).collect();
+                Some(columns).filter(|columns| !columns.is_empty()).map(Mismatch::Different)?
+            }
+        };
+        Some(if changing.is_some() { Mismatch::Changing } else { mismatch })
+    }
+}
+
+fn note(facts: &mut LastValues, mut key: Vec<u8>, fact: Fact, value: &[u8]) -> Result<()> {
+    key.push(fact as u8);
+    facts.set(&key, value)
+}
