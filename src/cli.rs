@@ -33,8 +33,8 @@ pub enum Command {
     /// Print a table's events as JSON lines
     Tail(TailArgs),
     /// Compare tables with what replaying their topics gives, key by key
-Verify(crate::commands::verify::VerifyArgs),
-/// Load one table again, and delete the keys that it no longer has
+    Verify(crate::commands::verify::VerifyArgs),
+    /// Load one table again, and delete the keys that it no longer has
     Resync(ResyncArgs),
     /// Read and move positions
     #[command(subcommand)]

@@ -24,9 +24,14 @@ pub async fn dispatch(cli: Cli, shutdown: CancellationToken) -> Result<()> {
             .run_until_cancelled(tail::tail(&config, arguments))
             .await
             .unwrap_or(Ok(())),
-        Command::Verify(arguments) => { let verify = verify::verify(&config, arguments);
-shutdown.run_until_cancelled(verify).await.unwrap_or_else(interrupted) }
-Command::Resync(arguments) => {
+        Command::Verify(arguments) => {
+            let verify = verify::verify(&config, arguments);
+            shutdown
+                .run_until_cancelled(verify)
+                .await
+                .unwrap_or_else(interrupted)
+        }
+        Command::Resync(arguments) => {
             let resync = state::resync(&config, arguments.table);
             shutdown
                 .run_until_cancelled(resync)

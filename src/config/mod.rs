@@ -48,7 +48,9 @@ impl Config {
         self.source.check()?;
         self.kafka.check()?;
         self.state.check(self.kafka.delivery)?;
-        self.tables.iter().try_for_each(TableConfig::check)
+        self.tables
+            .iter()
+            .try_for_each(|table| table.check(self.kafka.format))
     }
 
     /// The `[[tables]]` entries, for a command that needs some.

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use rowtide_core::{Error, Mode, Result, TablePattern};
+use rowtide_kafka::Format;
 use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, Deserializer};
 
@@ -17,6 +18,14 @@ pub enum OnGap {
     Resync,
 }
 
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, strum::EnumString, strum::VariantNames)]
+#[strum(serialize_all = "lowercase", ascii_case_insensitive)]
+pub enum OnTooLarge {
+    #[default]
+    Stop,
+    Omit,
+}
+
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct TableConfig {
@@ -27,6 +36,8 @@ pub struct TableConfig {
     pub initial_load: bool,
     #[serde(deserialize_with = "choice")]
     pub on_gap: OnGap,
+    #[serde(deserialize_with = "choice")]
+    on_too_large: OnTooLarge,
     pub topic: Option<String>,
     pub capture_instance: Option<String>,
     pub key_columns: Vec<String>,
@@ -50,6 +61,7 @@ impl Default for TableConfig {
             mode: Mode::default(),
             initial_load: true,
             on_gap: OnGap::default(),
+            on_too_large: OnTooLarge::default(),
             topic: None,
             capture_instance: None,
             key_columns: Vec::new(),
@@ -75,6 +87,10 @@ impl TableConfig {
         self.pattern().exact().is_none()
     }
 
+    pub fn omits_large_values(&self) -> bool {
+        self.on_too_large == OnTooLarge::Omit
+    }
+
     /// Reads `hash_key_file` into `hash_key`.
     pub(super) fn read_hash_key(&mut self) -> Result<()> {
         let file = self.hash_key_file.take();
@@ -82,7 +98,7 @@ impl TableConfig {
         Ok(())
     }
 
-    pub(super) fn check(&self) -> Result<()> {
+    pub(super) fn check(&self, format: Format) -> Result<()> {
         let nameless = || Error::config("a [[tables]] entry has no name");
         let name = self.name.as_ref().ok_or_else(nameless)?;
         let in_entry = |error: Error| error.context(format_args!("table {name}"));
@@ -100,6 +116,8 @@ impl TableConfig {
              such a key changed"
         } else if !self.hash_columns.is_empty() && !has_hash_key {
             "hash_columns needs hash_key or hash_key_file, or anyone could guess the values"
+        } else if self.omits_large_values() && format != Format::Envelope {
+            "on_too_large = \"omit\" needs the envelope format, which can list what was left out"
         } else if self.capture_instance.is_some() && self.mode == Mode::ChangeTracking {
             "capture_instance belongs to CDC, and has no meaning in mode change-tracking"
         } else if self.capture_instance.is_some() && self.is_pattern() {

@@ -11,7 +11,7 @@ pub mod requests;
 pub mod retry;
 pub mod roster;
 pub mod shape;
-mod splitter;
+pub mod splitter;
 pub mod survey;
 mod worker;
 

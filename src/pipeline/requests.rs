@@ -48,6 +48,12 @@ impl Damage {
     }
 }
 
+/// How a repair names an encoded key. A clash only publishes a row that was right already.
+pub fn key_digest(key: &[u8]) -> u64 {
+    let hash = Sha256::digest(key);
+    u64::from_be_bytes(std::array::from_fn(|i| hash[i]))
+}
+
 /// `None` for a resync of a table that has not started: it must have a position first.
 pub fn carry_out(request: &Request, checkpoint: &Checkpoint) -> Option<Checkpoint> {
     let mut next = checkpoint.clone();
@@ -55,9 +61,20 @@ pub fn carry_out(request: &Request, checkpoint: &Checkpoint) -> Option<Checkpoin
         Action::Resync => {
             let stream = next.stream.as_mut()?;
             stream.abandon_range();
-            stream.load = Some(Load::Requested);
+            (stream.load, stream.repair) = (Some(Load::Requested), None);
             // Every row is published again, so the table may move to another topic or format.
             next.layout = None;
+        }
+        Action::Repair(_) => {
+            // A whole load, under way or yet to come, does all that a repair would.
+            if let Some(stream) = next
+                .stream
+                .as_mut()
+                .filter(|s| s.load.is_none() || s.repair.is_some())
+            {
+                stream.abandon_range();
+                (stream.load, stream.repair) = (Some(Load::Requested), Some(request.id.clone()));
+            }
         }
         Action::Reset => next.stream = None,
         Action::Move(stream) => next.stream = Some(moved(checkpoint.stream.as_ref(), stream)),
@@ -76,6 +93,7 @@ fn moved(old: Option<&Stream>, new: &Stream) -> Stream {
         stream.replay_through(old.replay_until.unwrap_or(published).max(published));
         stream.load_ended.clone_from(&old.load_ended);
         stream.load.clone_from(&old.load);
+        stream.repair.clone_from(&old.repair);
     } else if old.load.is_some() {
         stream.load = Some(Load::Requested);
     }

@@ -73,8 +73,13 @@ impl Shape {
 
         let rewrites = rewrites(&read, &names, config)?;
         let mut published = read.clone();
-        for (index, _) in &rewrites {
-            published.columns[*index].kind = ColumnType::Text;
+        for (index, rewrite) in &rewrites {
+            let column = &mut published.columns[*index];
+            column.kind = ColumnType::Text;
+            column.sql.declared = match rewrite {
+                Rewrite::Hash(_) => "char(64)".into(),
+                Rewrite::Replace(_) => "nvarchar(max)".into(),
+            };
         }
         let remarks = description.omitted.iter().chain(&description.doubts);
         let warnings = remarks.filter(|(name, _)| is_wanted(name));

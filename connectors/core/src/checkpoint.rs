@@ -46,9 +46,9 @@ pub struct Stream {
     /// The range after `position` that may be partly published. A retry reads exactly this.
     pub range: Option<Range>,
     pub load: Option<Load>,
-/// The id of the request to whose keys the load is confined.
-#[serde(default, skip_serializing_if = "Option::is_none")]
-pub repair: Option<String>,
+    /// The id of the request to whose keys the load is confined.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub repair: Option<String>,
     /// Up to here, consumers may hold rows that net changes would never delete.
     pub replay_until: Option<Point>,
     /// The server's clock when a load ended. The overlap lasts until a later commit is captured.
@@ -63,7 +63,7 @@ impl Stream {
             position,
             range: None,
             load: None,
-repair: None,
+            repair: None,
             replay_until: None,
             load_ended: None,
         }
@@ -199,6 +199,6 @@ pub enum Action {
     Reset,
     /// Continue from this stream's position.
     Move(Box<Stream>),
-/// Publish the keys with these digests again, as the table now has them. They are sorted.
-Repair(Vec<u64>),
+    /// Publish the keys with these digests again, as the table now has them. They are sorted.
+    Repair(Vec<u64>),
 }

@@ -36,8 +36,8 @@ pub struct Target {
     pub topic: String,
     /// What earlier events of the table were published with.
     pub known: Option<Layout>,
-/// Leave the largest values out of an event that the topic would refuse.
-pub omit_large_values: bool,
+    /// Leave the largest values out of an event that the topic would refuse.
+    pub omit_large_values: bool,
 }
 
 /// Where a table's keys live. A change would leave old events that nothing supersedes.
@@ -107,12 +107,13 @@ impl Records {
     }
 
     /// Drops the records whose key is not wanted.
-pub fn retain_keys(&mut self, is_wanted: impl Fn(&[u8]) -> bool) {
-let bytes = &self.bytes;
-self.index.retain(|record| record.key.clone().is_some_and(|key| is_wanted(&bytes[key])));
-}
+    pub fn retain_keys(&mut self, is_wanted: impl Fn(&[u8]) -> bool) {
+        let bytes = &self.bytes;
+        self.index
+            .retain(|record| record.key.clone().is_some_and(|key| is_wanted(&bytes[key])));
+    }
 
-/// About how much memory the records take while they are sent.
+    /// About how much memory the records take while they are sent.
     pub fn weight(&self) -> usize {
         self.bytes.len() + self.index.len() * Self::OVERHEAD_BYTES
     }

@@ -79,14 +79,29 @@ impl Kafka {
     }
 
     /// With `allows_omitted`, a value that an event lists as unavailable is no difference.
-    pub async fn audit(&self, table: Arc<TableSchema>, database: &str, layout: &Layout, allows_omitted: bool) -> Result<Audit> {
+    pub async fn audit(
+        &self,
+        table: Arc<TableSchema>,
+        database: &str,
+        layout: &Layout,
+        allows_omitted: bool,
+    ) -> Result<Audit> {
         let options = &self.cluster.options;
-        let plan = Plan::new(table, database, layout.format.parse().unwrap_or(options.format), options.exact_time)?;
+        let plan = Plan::new(
+            table,
+            database,
+            layout.format.parse().unwrap_or(options.format),
+            options.exact_time,
+        )?;
         let (topic, partitions) = (layout.topics[0].clone(), layout.partitions[0]);
         crate::output::check_unchanged(&self.cluster, &topic, partitions).await?;
-        let key_schema = plan.key_schema.as_deref().ok_or_else(|| foreign_records(&topic))?;
+        let key_schema = plan
+            .key_schema
+            .as_deref()
+            .ok_or_else(|| foreign_records(&topic))?;
         let known = layout.key_schema_ids.first().copied();
-        let key_id = crate::subjects::register_key(&self.registry, &topic, key_schema, known).await?;
+        let key_id =
+            crate::subjects::register_key(&self.registry, &topic, key_schema, known).await?;
         Ok(Audit {
             cluster: self.cluster.clone(),
             registry: self.registry.clone(),
@@ -128,8 +143,13 @@ impl Audit {
 
     /// Reads on to the topic's present end, and tells `progress` the offsets passed and to pass.
     pub async fn read_topic(&mut self, mut progress: impl FnMut(u64, u64)) -> Result<()> {
-        let (cluster, topic, partitions) = (self.cluster.clone(), self.topic.clone(), self.read_to.len() as i32);
-        let ends = blocking(move || consume::ends(&cluster.uncommitted, &topic, partitions)).await?;
+        let (cluster, topic, partitions) = (
+            self.cluster.clone(),
+            self.topic.clone(),
+            self.read_to.len() as i32,
+        );
+        let ends =
+            blocking(move || consume::ends(&cluster.uncommitted, &topic, partitions)).await?;
         let sum = |offsets: &[i64]| offsets.iter().sum::<i64>().unsigned_abs();
         let mut batches = self.unread_records();
         while let Some(records) = batches.try_next().await? {
@@ -140,7 +160,11 @@ impl Audit {
     }
 
     fn unread_records(&self) -> BoxStream<'static, Result<Vec<OwnedMessage>>> {
-        let (cluster, topic, from) = (self.cluster.clone(), self.topic.clone(), self.read_to.clone());
+        let (cluster, topic, from) = (
+            self.cluster.clone(),
+            self.topic.clone(),
+            self.read_to.clone(),
+        );
         blocking_stream(1, move |outlet| {
             let (mut batch, mut bytes) = (Vec::new(), 0);
             consume::read_committed_from(&cluster, &topic, &from, Reading::Settled, |record| {
@@ -157,14 +181,21 @@ impl Audit {
     }
 
     async fn take_records(&mut self, records: &[OwnedMessage]) -> Result<()> {
-        for (id, _) in records.iter().filter_map(|record| avro::split_header(record.payload()?)) {
+        for (id, _) in records
+            .iter()
+            .filter_map(|record| avro::split_header(record.payload()?))
+        {
             if !self.value_schemas.contains_key(&id) {
-                self.value_schemas.insert(id, avro::parse_schema(&self.registry.schema(id).await?)?);
+                self.value_schemas
+                    .insert(id, avro::parse_schema(&self.registry.schema(id).await?)?);
             }
         }
         let mut readers = HashMap::new();
         for (id, schema) in &self.value_schemas {
-            readers.insert(*id, RowReader::new(&self.plan, schema, self.allows_omitted)?);
+            readers.insert(
+                *id,
+                RowReader::new(&self.plan, schema, self.allows_omitted)?,
+            );
         }
         let partitions = self.read_to.len() as i32;
         for record in records {
@@ -194,7 +225,12 @@ impl Audit {
             suspects += 1;
             note(&mut kept, key.to_vec(), Fact::Suspect, &[])?;
             for fact in [Fact::Topic, Fact::Table] {
-                note(&mut kept, key.to_vec(), fact, facts[fact as usize].as_deref().unwrap_or_default())?;
+                note(
+                    &mut kept,
+                    key.to_vec(),
+                    fact,
+                    facts[fact as usize].as_deref().unwrap_or_default(),
+                )?;
             }
             Ok(())
         })?;
@@ -203,11 +239,19 @@ impl Audit {
     }
 
     /// Gives each mismatch with its key's bytes, and a way to show the key.
-    pub fn finish(mut self, mut found: impl FnMut(Mismatch, &[u8], &dyn Fn() -> Result<Json>) -> Result<()>) -> Result<()> {
-        self.visit(|audit, key, _, mismatch| found(mismatch, key, &|| avro::json_of(&audit.key_schema, key)))
+    pub fn finish(
+        mut self,
+        mut found: impl FnMut(Mismatch, &[u8], &dyn Fn() -> Result<Json>) -> Result<()>,
+    ) -> Result<()> {
+        self.visit(|audit, key, _, mismatch| {
+            found(mismatch, key, &|| avro::json_of(&audit.key_schema, key))
+        })
     }
 
-    fn visit(&mut self, mut visit: impl FnMut(&Self, &[u8], &Facts, Mismatch) -> Result<()>) -> Result<()> {
+    fn visit(
+        &mut self,
+        mut visit: impl FnMut(&Self, &[u8], &Facts, Mismatch) -> Result<()>,
+    ) -> Result<()> {
         let entries = std::mem::take(&mut self.facts);
         let mut judge = |key: &[u8], facts: Facts| match self.mismatch(&facts) {
             Some(mismatch) => visit(self, key, &facts, mismatch),
@@ -215,9 +259,14 @@ impl Audit {
         };
         let (mut current, mut facts) = (Vec::new(), Facts::default());
         entries.visit(|entry, value| {
-            let Some((fact, key)) = entry.split_last() else { return Ok(()) };
+            let Some((fact, key)) = entry.split_last() else {
+                return Ok(());
+            };
             if key != current {
-                judge(&std::mem::replace(&mut current, key.to_vec()), std::mem::take(&mut facts))?;
+                judge(
+                    &std::mem::replace(&mut current, key.to_vec()),
+                    std::mem::take(&mut facts),
+                )?;
             }
             facts[usize::from(*fact)] = Some(value.to_vec());
             Ok(())
@@ -230,16 +279,29 @@ impl Audit {
         if self.is_narrowed && suspect.is_none() {
             return None;
         }
-        let mismatch = match (topic.as_deref().unwrap_or_default(), table.as_deref().unwrap_or_default()) {
+        let mismatch = match (
+            topic.as_deref().unwrap_or_default(),
+            table.as_deref().unwrap_or_default(),
+        ) {
             ([], []) => return None,
             ([], _) => Mismatch::Missing,
             (_, []) => Mismatch::Extra,
             (topic, table) => {
-                let columns: Vec<_> = self.plan.differing(topic, table).map(str::to_owned).collect();
-                Some(columns).filter(|columns| !columns.is_empty()).map(Mismatch::Different)?
+                let columns: Vec<_> = self
+                    .plan
+                    .differing(topic, table)
+                    .map(str::to_owned)
+                    .collect();
+                Some(columns)
+                    .filter(|columns| !columns.is_empty())
+                    .map(Mismatch::Different)?
             }
         };
-        Some(if changing.is_some() { Mismatch::Changing } else { mismatch })
+        Some(if changing.is_some() {
+            Mismatch::Changing
+        } else {
+            mismatch
+        })
     }
 }
 

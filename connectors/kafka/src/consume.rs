@@ -35,15 +35,23 @@ pub fn read_committed(
     topic: &str,
     partitions: i32,
     reading: Reading,
-    visit: impl FnMut(&BorrowedMessage) -> Result<()>, ) -> Result<()> {
-let from = vec![0; partitions.unsigned_abs() as usize];
-read_committed_from(cluster, topic, &from, reading, visit)
+    visit: impl FnMut(&BorrowedMessage) -> Result<()>,
+) -> Result<()> {
+    let from = vec![0; partitions.unsigned_abs() as usize];
+    read_committed_from(cluster, topic, &from, reading, visit)
 }
 
 /// The same, from an offset in each partition.
-pub fn read_committed_from(cluster: &Cluster, topic: &str, from: &[i64], reading: Reading, visit: impl FnMut(&BorrowedMessage) -> Result<()>) -> Result<()> {
-let partitions = from.len() as i32;
-let true_ends = ends(&cluster.uncommitted, topic, partitions)?; if true_ends == from {
+pub fn read_committed_from(
+    cluster: &Cluster,
+    topic: &str,
+    from: &[i64],
+    reading: Reading,
+    visit: impl FnMut(&BorrowedMessage) -> Result<()>,
+) -> Result<()> {
+    let partitions = from.len() as i32;
+    let true_ends = ends(&cluster.uncommitted, topic, partitions)?;
+    if true_ends == from {
         return Ok(());
     }
     let consumer = cluster.committed_reader()?;

@@ -88,7 +88,7 @@ pub async fn prepare(
             value_id,
             partitions,
             omits_large_values: target.omit_large_values,
-message_bytes_max: limit
+            message_bytes_max: limit
                 .unwrap_or(MESSAGE_BYTES_DEFAULT)
                 .min(MESSAGE_BYTES_MAX),
         });

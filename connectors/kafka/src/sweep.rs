@@ -47,23 +47,38 @@ pub fn delete_vanished(
             }
             Ok(())
         })?;
-        if events.is_empty() { Ok(()) } else { publish(&mut events) }
+        if events.is_empty() {
+            Ok(())
+        } else {
+            publish(&mut events)
+        }
     })
 }
 
-fn last_records(output: &TableOutput, topic_ends: &[i64], outlet: &Outlet<Records>) -> Result<LastValues> {
+fn last_records(
+    output: &TableOutput,
+    topic_ends: &[i64],
+    outlet: &Outlet<Records>,
+) -> Result<LastValues> {
     let (topic, partitions) = (&output.layout().topics[0], output.layout().partitions[0]);
     let mut states = LastValues::default();
-    consume::read_committed(&output.cluster, topic, partitions, Reading::Settled, |record| {
-        outlet.check_wanted()?;
-        let key = record.key().unwrap_or_default();
-        if !output.encoder.would_publish(key, record.partition()) {
-            return Err(foreign_records(topic));
-        }
-        let end = topic_ends.get(record.partition() as usize);
-        let is_vanished = record.payload().is_some() && end.is_some_and(|end| record.offset() < *end);
-        states.set(key, &[if is_vanished { VANISHED } else { ACCOUNTED_FOR }])
-    })?;
+    consume::read_committed(
+        &output.cluster,
+        topic,
+        partitions,
+        Reading::Settled,
+        |record| {
+            outlet.check_wanted()?;
+            let key = record.key().unwrap_or_default();
+            if !output.encoder.would_publish(key, record.partition()) {
+                return Err(foreign_records(topic));
+            }
+            let end = topic_ends.get(record.partition() as usize);
+            let is_vanished =
+                record.payload().is_some() && end.is_some_and(|end| record.offset() < *end);
+            states.set(key, &[if is_vanished { VANISHED } else { ACCOUNTED_FOR }])
+        },
+    )?;
     Ok(states)
 }
 

@@ -10,8 +10,9 @@ use rowtide_core::{
 };
 use serde::Serialize;
 
-use super::{checkpoint_in, print};
 use crate::cli::ShowArgs;
+use crate::commands::connector::checkpoint_in;
+use crate::commands::print;
 use crate::config::Config;
 use crate::connect;
 
@@ -118,6 +119,7 @@ impl Report {
             }
             (report.phase, report.loaded_rows) = match stream.load {
                 None => ("streaming", None),
+                Some(_) if stream.repair.is_some() => ("repairing", None),
                 Some(Load::Requested) => ("loading", Some(0)),
                 Some(Load::Copying { rows, .. }) => ("loading", Some(rows)),
                 Some(Load::Sweeping { .. }) => ("sweeping", None),

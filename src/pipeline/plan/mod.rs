@@ -101,7 +101,8 @@ pub fn plan(
                 floor.next(),
                 head.max(floor.next()),
             );
-            if config.on_gap == OnGap::Resync || stream.load == Some(Load::Requested) {
+            let is_asked = stream.load == Some(Load::Requested) && stream.repair.is_none();
+            if config.on_gap == OnGap::Resync || is_asked {
                 return Ok(Step::Restart {
                     stream: start(true),
                     gap,

@@ -5,17 +5,21 @@
 //! the changes that follow it.
 
 use futures_util::TryStreamExt;
-use rowtide_core::{ChangeRow, Cursor, Error, Load, LoadEnd, Position, Records, Result};
+use rowtide_core::{Action, ChangeRow, Cursor, Error, Load, LoadEnd, Position, Records, Result};
 use tracing::{info, warn};
 
 use super::Worker;
 use super::prepare::Prepared;
+use crate::pipeline::requests::key_digest;
 use crate::pipeline::splitter::Splitter;
 use crate::pipeline::survey::Survey;
 use crate::terminal::Progress;
 
 impl Worker {
     pub(super) async fn load_chunk(&mut self, survey: &Survey) -> Result<()> {
+        if self.has_lost_repair()? {
+            return self.widen_repair().await;
+        }
         let prepared = self.prepare(survey, true).await?;
         let _turn = self.shared.take_turn().await;
         let Some(Load::Copying {
@@ -85,7 +89,7 @@ impl Worker {
             self.recheck(prepared).await?;
             rows += batch.rows.len() as u64;
             self.fit_chunk_to_batch(&batch.rows);
-            let records = self.encode(prepared, splitter.split(batch.rows)?)?;
+            let records = self.confine(self.encode(prepared, splitter.split(batch.rows)?)?)?;
             if batch.last && (table.identity.is_empty() || rows - rows_before < rows_max.into()) {
                 return self.end_copy(records, rows, topic_ends).await;
             }
@@ -129,6 +133,7 @@ impl Worker {
         let end = self.shared.source.mark_load_end(self.feed()).await?;
         let next = self.with_stream(|stream| {
             stream.load = topic_ends.map(|topic_ends| Load::Sweeping { topic_ends });
+            stream.repair.take_if(|_| stream.load.is_none());
             match end {
                 LoadEnd::Point(point) => stream.replay_through(point),
                 LoadEnd::Clock(clock) => stream.load_ended = Some(clock),
@@ -137,12 +142,15 @@ impl Worker {
         self.ledger.publish(records, next).await?;
         self.ledger.settle().await?;
         self.load_progress = None;
-        info!("loaded {rows} rows");
+        info!("the load has read all {rows} rows");
         Ok(())
     }
 
     /// The stream pauses meanwhile, so that no key comes back between the look and its delete.
     pub(super) async fn sweep(&mut self, survey: &Survey) -> Result<()> {
+        if self.has_lost_repair()? {
+            return self.widen_repair().await;
+        }
         let prepared = self.prepare(survey, true).await?;
         self.ledger.settle().await?;
         let Some(Load::Sweeping { topic_ends }) = self.stream()?.load.clone() else {
@@ -158,16 +166,53 @@ impl Worker {
                 .delete_vanished(topic_ends, position, batch_bytes);
         let mut deleted = 0;
         while let Some(records) = deletes.try_next().await? {
+            let records = self.confine(records)?;
             deleted += records.events();
             self.ledger
                 .publish(records, self.ledger.checkpoint().clone())
                 .await?;
         }
         self.ledger
-            .save(self.with_stream(|stream| stream.load = None))
+            .save(self.with_stream(|stream| (stream.load, stream.repair) = (None, None)))
             .await?;
         info!("deleted {deleted} keys that the topic held and the table does not");
         Ok(())
+    }
+
+    /// The keys of the repair that is under way, for as long as its request is there.
+    fn repair_keys(&self) -> Result<Option<&[u64]>> {
+        let id = self.stream()?.repair.as_ref();
+        let request = self
+            .posted
+            .iter()
+            .flatten()
+            .find(|request| Some(&request.id) == id);
+        Ok(request.and_then(|request| match &request.action {
+            Action::Repair(keys) => Some(keys.as_slice()),
+            _ => None,
+        }))
+    }
+
+    fn has_lost_repair(&self) -> Result<bool> {
+        Ok(self.stream()?.repair.is_some() && self.repair_keys()?.is_none())
+    }
+
+    async fn widen_repair(&mut self) -> Result<()> {
+        warn!("a newer request has replaced the keys to repair, so the whole table is loaded");
+        let next =
+            self.with_stream(|stream| (stream.load, stream.repair) = (Some(Load::Requested), None));
+        self.ledger.save(next).await
+    }
+
+    /// A repair is a load and a sweep that publish only some keys.
+    fn confine(&self, mut records: Records) -> Result<Records> {
+        if self.stream()?.repair.is_some() {
+            let keys = self
+                .repair_keys()?
+                .ok_or_else(|| Error::stale("its repair was replaced"))?;
+            records.retain_keys(|key| keys.binary_search(&key_digest(key)).is_ok());
+        }
+        Ok(records)
     }
 
     fn load_position(&self) -> Result<Position> {

@@ -37,6 +37,8 @@ pub struct Worker {
     ledger: Ledger,
     surveys: Surveys,
     messages: watch::Receiver<Entries>,
+    /// The table's newest request, carried out or not.
+    posted: Result<Option<Arc<Request>>>,
     retry: Retry,
     memory: Memory,
     prepared: Option<Arc<Prepared>>,
@@ -66,10 +68,13 @@ impl Worker {
         let troubled = gauge.clone();
         let report =
             move |error: Option<&Error>| troubled.update(|state| state.health.report(error));
+        let mut messages = shared.messages.clone();
+        messages.mark_changed();
         Self {
             ledger: Ledger::new(table.clone(), shared.queue.clone(), gauge.clone(), stored),
             surveys: shared.surveys.clone(),
-            messages: shared.messages.clone(),
+            messages,
+            posted: Ok(None),
             retry: shared.settings.retry().reporting(report),
             memory: Memory {
                 saw_capture_begin: is_new,
@@ -312,27 +317,33 @@ impl Worker {
     async fn news(&mut self, deadline: Option<Instant>) {
         tokio::select! {
             biased;
-            Ok(()) = self.messages.changed() => {}
+            Ok(()) = self.messages.changed() => self.messages.mark_changed(),
             () = self.surveys.changed() => {}
             () = sleep_until(deadline.unwrap_or_else(Instant::now)), if deadline.is_some() => {}
         }
     }
 
     /// The request that has yet to be carried out.
-    fn request(&mut self) -> Result<Option<Request>> {
+    fn request(&mut self) -> Result<Option<Arc<Request>>> {
         let messages = self.messages.borrow_and_update();
-        let Some(bytes) = messages.get(&StateKey::Request(self.table.clone())) else {
-            return Ok(None);
-        };
-        let request: Request =
-            decode_state(bytes).map_err(|e| e.context("cannot use its request"))?;
-        Ok(Some(request).filter(|r| Some(&r.id) != self.ledger.checkpoint().last_request.as_ref()))
+        if messages.has_changed() {
+            let bytes = messages.get(&StateKey::Request(self.table.clone()));
+            let decoded = bytes
+                .map(|bytes| decode_state(bytes).map(Arc::new))
+                .transpose();
+            self.posted = decoded.map_err(|error| error.context("cannot use its request"));
+        }
+        let done = self.ledger.checkpoint().last_request.as_ref();
+        Ok(self
+            .posted
+            .clone()?
+            .filter(|request| Some(&request.id) != done))
     }
 
     async fn obey_request(&mut self) -> Result<()> {
         let request = self.request()?;
         if let Some(damage) = self.ledger.damage() {
-            let replacement = damage.replacement(request.as_ref())?;
+            let replacement = damage.replacement(request.as_deref())?;
             self.ledger.save_later(replacement);
         }
         let Some(request) = request else {

@@ -124,6 +124,7 @@ impl Worker {
                 .unwrap_or(&self.shared.settings.topic)
                 .clone(),
             known: self.ledger.checkpoint().layout.clone(),
+            omit_large_values: self.config.omits_large_values(),
         };
         self.shared
             .topics

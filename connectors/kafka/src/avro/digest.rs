@@ -54,8 +54,14 @@ pub struct RowReader<'a> {
 
 impl<'a> RowReader<'a> {
     pub fn new(plan: &'a Plan, schema: &'a Schema, allows_omitted: bool) -> Result<Self> {
-        let reader = GenericDatumReader::builder(schema).build().map_err(not_avro)?;
-        Ok(Self { plan, reader, allows_omitted })
+        let reader = GenericDatumReader::builder(schema)
+            .build()
+            .map_err(not_avro)?;
+        Ok(Self {
+            plan,
+            reader,
+            allows_omitted,
+        })
     }
 
     /// The row that an event leaves, or `None` for a delete.
@@ -71,16 +77,22 @@ impl<'a> RowReader<'a> {
         };
         let is_omitted = |name: &str| {
             let is_listed = |item: &Avro| matches!(item, Avro::String(listed) if listed == name);
-            self.allows_omitted && matches!(&unavailable, Avro::Array(names) if names.iter().any(is_listed))
+            self.allows_omitted
+                && matches!(&unavailable, Avro::Array(names) if names.iter().any(is_listed))
         };
         let values = self.plan.fields.iter().map(|field| {
             Ok(match (take(&mut image, &field.name), field.kind) {
                 (Avro::Null, _) if is_omitted(&field.name) => Value::Unavailable,
                 (Avro::Float(narrow), ColumnType::Double) => Value::Double(narrow.into()),
-                (Avro::Record(mut parts), _) => match (take(&mut parts, "wkb"), take(&mut parts, "srid")) {
-                    (Avro::Bytes(wkb), Avro::Int(srid)) => Value::Spatial { wkb: wkb.into(), srid },
-                    _ => return Err(not_avro("it has a record that rowtide does not write")),
-                },
+                (Avro::Record(mut parts), _) => {
+                    match (take(&mut parts, "wkb"), take(&mut parts, "srid")) {
+                        (Avro::Bytes(wkb), Avro::Int(srid)) => Value::Spatial {
+                            wkb: wkb.into(),
+                            srid,
+                        },
+                        _ => return Err(not_avro("it has a record that rowtide does not write")),
+                    }
+                }
                 (value, _) => scalar(value)?,
             })
         });

@@ -22,7 +22,7 @@ pub struct Route {
     pub value_id: u32,
     pub partitions: i32,
     pub message_bytes_max: usize,
-pub omits_large_values: bool,
+    pub omits_large_values: bool,
 }
 
 pub struct Encoder {
@@ -47,7 +47,9 @@ impl Encoder {
     /// Whether this encoder would give the key these bytes' schema, and this partition.
     pub fn would_publish(&self, key: &[u8], partition: i32) -> bool {
         let route = &self.routes[0];
-        route.key_id.is_some_and(|id| is_placed(key, id, partition, route.partitions))
+        route
+            .key_id
+            .is_some_and(|id| is_placed(key, id, partition, route.partitions))
     }
 
     pub fn encode(&self, events: &[Event], now_ms: i64) -> Result<Records> {
@@ -70,14 +72,21 @@ impl Encoder {
 
             let value_start = out.len();
             let mut fitted = Cow::Borrowed(event);
-loop {
-out.extend_from_slice(&header(route.value_id));
-match self.plan.format { Format::Envelope => self.write_envelope(&mut out, &fitted, now_ms)?, Format::Flat => self.write_flat(&mut out, &fitted, now_ms)?, }
-let size = out.len() - start + FRAMING_BYTES;
-if size <= route.message_bytes_max { break; }
-if !(route.omits_large_values && self.omit_largest(fitted.to_mut())) { return Err(self.too_large(event, topic, size)); }
-out.truncate(value_start);
-}
+            loop {
+                out.extend_from_slice(&header(route.value_id));
+                match self.plan.format {
+                    Format::Envelope => self.write_envelope(&mut out, &fitted, now_ms)?,
+                    Format::Flat => self.write_flat(&mut out, &fitted, now_ms)?,
+                }
+                let size = out.len() - start + FRAMING_BYTES;
+                if size <= route.message_bytes_max {
+                    break;
+                }
+                if !(route.omits_large_values && self.omit_largest(fitted.to_mut())) {
+                    return Err(self.too_large(event, topic, size));
+                }
+                out.truncate(value_start);
+            }
 
             let record = |value| Record {
                 topic,
@@ -124,7 +133,11 @@ out.truncate(value_start);
             .map(|columns| columns.iter().copied().map(name));
         optional(out, changed, binary::strings);
         let images = event.before.iter().chain(&event.after);
-let unavailable = (0..self.plan.fields.len()).filter(|&i| images.clone().any(|row| matches!(row[i], Value::Unavailable)));
+        let unavailable = (0..self.plan.fields.len()).filter(|&i| {
+            images
+                .clone()
+                .any(|row| matches!(row[i], Value::Unavailable))
+        });
         let unavailable =
             Some(unavailable.map(name)).filter(|names| names.clone().next().is_some());
         optional(out, unavailable, binary::strings);
@@ -159,16 +172,25 @@ let unavailable = (0..self.plan.fields.len()).filter(|&i| images.clone().any(|ro
     }
 
     /// Takes the largest column out of both images, so that `unavailable` is true of each.
-fn omit_largest(&self, event: &mut Event) -> bool {
-let images = || event.before.iter().chain(&event.after);
-let bytes = |i: usize| images().map(|row| row[i].weight() - size_of::<Value>()).sum::<usize>();
-let columns = (0..self.plan.fields.len()).filter(|&i| self.plan.fields[i].nullable && bytes(i) > 0);
-let Some(largest) = columns.max_by_key(|&i| bytes(i)) else { return false };
-for row in event.before.iter_mut().chain(&mut event.after) { row[largest] = Value::Unavailable; }
-true
-}
+    fn omit_largest(&self, event: &mut Event) -> bool {
+        let images = || event.before.iter().chain(&event.after);
+        let bytes = |i: usize| {
+            images()
+                .map(|row| row[i].weight() - size_of::<Value>())
+                .sum::<usize>()
+        };
+        let columns =
+            (0..self.plan.fields.len()).filter(|&i| self.plan.fields[i].nullable && bytes(i) > 0);
+        let Some(largest) = columns.max_by_key(|&i| bytes(i)) else {
+            return false;
+        };
+        for row in event.before.iter_mut().chain(&mut event.after) {
+            row[largest] = Value::Unavailable;
+        }
+        true
+    }
 
-fn too_large(&self, event: &Event, topic: usize, size: usize) -> Error {
+    fn too_large(&self, event: &Event, topic: usize, size: usize) -> Error {
         let table = &self.plan.table;
         let describe = |&i: &usize| {
             let text = event.row()[i].text(table.columns[i].kind);
@@ -191,7 +213,9 @@ fn too_large(&self, event: &Event, topic: usize, size: usize) -> Error {
     }
 }
 
-pub fn is_placed(key: &[u8], key_id: u32, partition: i32, partitions: i32) -> bool { key.starts_with(&header(key_id)) && partition == partition_of(key, partitions) }
+pub fn is_placed(key: &[u8], key_id: u32, partition: i32, partitions: i32) -> bool {
+    key.starts_with(&header(key_id)) && partition == partition_of(key, partitions)
+}
 
 /// As Java's clients choose it.
 fn partition_of(key: &[u8], partitions: i32) -> i32 {

@@ -18,7 +18,9 @@ pub fn not_avro(cause: impl std::fmt::Display) -> Error {
     Error::permanent(format!("the record is not valid Avro: {cause}"))
 }
 
-pub fn parse_schema(text: &str) -> Result<Schema> { Schema::parse_str(text).map_err(not_avro) }
+pub fn parse_schema(text: &str) -> Result<Schema> {
+    Schema::parse_str(text).map_err(not_avro)
+}
 
 pub fn unframe(bytes: &[u8]) -> Result<(u32, &[u8])> {
     split_header(bytes).ok_or_else(|| not_avro("it has no Schema Registry header"))
@@ -111,17 +113,26 @@ impl JsonReader {
     }
 
     pub async fn read(&mut self, bytes: Option<&[u8]>) -> Result<Json> {
-        let Some(bytes) = bytes else { return Ok(Json::Null) };
-let (id, _) = unframe(bytes)?;
+        let Some(bytes) = bytes else {
+            return Ok(Json::Null);
+        };
+        let (id, _) = unframe(bytes)?;
         let schema = match self.schemas.entry(id) {
             Entry::Occupied(known) => known.into_mut(),
-            Entry::Vacant(new) => {
-                new.insert(parse_schema(&self.registry.schema(id).await?)?)
-            }
+            Entry::Vacant(new) => new.insert(parse_schema(&self.registry.schema(id).await?)?),
         };
-        json_of(schema, bytes) } }
+        json_of(schema, bytes)
+    }
+}
 
-pub fn json_of(schema: &Schema, bytes: &[u8]) -> Result<Json> { let resolved = ResolvedSchema::try_from(schema).map_err(not_avro)?; to_json(decode(schema, unframe(bytes)?.1)?, schema, resolved.get_names()) }
+pub fn json_of(schema: &Schema, bytes: &[u8]) -> Result<Json> {
+    let resolved = ResolvedSchema::try_from(schema).map_err(not_avro)?;
+    to_json(
+        decode(schema, unframe(bytes)?.1)?,
+        schema,
+        resolved.get_names(),
+    )
+}
 
 fn to_json(value: Avro, schema: &Schema, names: &NamesRef) -> Result<Json> {
     let mismatch = || not_avro("it does not fit its schema");

@@ -1,0 +1,263 @@
+//! Compares one table with its topic while both are being written.
+//!
+//! Invariant: a key is reported only if it still differs once capture has passed the read of the
+//! table and the connector has had its chance to follow. By then the change feed tells what the
+//! key held at the connector's position, and whether it has changed since.
+
+use std::time::Duration;
+
+use futures_util::TryStreamExt;
+use rowtide_core::{
+    CaptureId, ChangeQuery, Checkpoint, Error, Event, Feed, Layout, LoadEnd, Mode, Point, Position,
+    RangeRead, Result, RowBatch, Source, Stream, TableFacts, TableName, Watch,
+};
+use rowtide_kafka::Audit;
+use tokio::time::{Instant, sleep};
+use tracing::info;
+
+use super::follow::Follower;
+use crate::commands::connector::Connector;
+use crate::config::Config;
+use crate::pipeline::plan::wanted_captures;
+use crate::pipeline::roster::explain_uncaptured;
+use crate::pipeline::shape::Shape;
+use crate::pipeline::splitter::Splitter;
+use crate::pipeline::survey::Survey;
+use crate::terminal::Progress;
+
+/// On an idle database, capture records a commit of its own every five minutes.
+const CAPTURE_PATIENCE: Duration = Duration::from_secs(400);
+
+pub struct Comparison<'a> {
+    config: &'a Config,
+    source: &'a dyn Source,
+    survey: Survey,
+    facts: TableFacts,
+    capture: CaptureId,
+    /// The table is read after this commit.
+    start: Point,
+    shape: Shape,
+    pub audit: Audit,
+}
+
+impl<'a> Comparison<'a> {
+    pub async fn begin(
+        config: &'a Config,
+        connector: &'a Connector,
+        table: &TableName,
+        stream: &Stream,
+        layout: &Layout,
+    ) -> Result<Self> {
+        let (source, entry) = (&*connector.source, &connector.roster[table]);
+        let feed = entry.mode.feed();
+        let survey = Survey::take(source, &[feed]).await?;
+        let Some(facts) = survey.facts(feed, table) else {
+            return Err(explain_uncaptured(source, &survey.database, feed, table).await);
+        };
+        let newest = wanted_captures(entry, facts.table)?.pop();
+        let capture = facts.table.capture(&stream.origin.capture).or(newest);
+        let begun =
+            capture.and_then(|capture| Some((capture.id.clone(), facts.head?.max(capture.floor?))));
+        let (capture, start) =
+            begun.ok_or_else(|| Error::permanent("capture has not begun for it"))?;
+        let shape = Shape::new(&source.describe(facts.table, &capture).await?, entry)?;
+        let (published, database) = (shape.published.clone(), &survey.database.name);
+        let audit = connector
+            .kafka
+            .audit(published, database, layout, entry.omits_large_values())
+            .await?;
+        Ok(Self {
+            facts: facts.table.clone(),
+            config,
+            source,
+            survey,
+            capture,
+            start,
+            shape,
+            audit,
+        })
+    }
+
+    /// Returns the number of rows.
+    pub async fn read_table(&mut self) -> Result<u64> {
+        let (table, rows_max) = (self.shape.read.clone(), self.config.source.chunk_rows);
+        let estimate = self.source.estimate_rows(self.facts.object_id).await?;
+        let mut progress = Progress::new(format!("reading {}", table.name), 0, estimate);
+        let (mut rows, mut after) = (0, None);
+        loop {
+            let rows_before = rows;
+            let mut batches = self.source.read_table(
+                table.clone(),
+                after.take(),
+                rows_max,
+                self.config.kafka.batch_bytes,
+            );
+            while let Some(mut batch) = batches.try_next().await? {
+                rows += batch.rows.len() as u64;
+                after = Some(std::mem::take(&mut batch.cursor));
+                let events = self.events(batch)?;
+                self.audit.expect(&events)?;
+                progress.reach(rows);
+            }
+            if table.identity.is_empty() || rows - rows_before < rows_max.into() {
+                return Ok(rows);
+            }
+        }
+    }
+
+    /// Reads the topic, and looks again at each key that differs. Returns whether the connector
+    /// has left changes unpublished that the table was read with.
+    pub async fn confirm_suspects(&mut self, follower: &Follower<'_>, epoch: u32) -> Result<bool> {
+        let read_end = self.source.mark_load_end(self.start.feed()).await?;
+        self.read_topic().await?;
+        let suspects = self.audit.narrow()?;
+        if suspects == 0 {
+            return Ok(false);
+        }
+        info!(
+            "{suspects} keys differ at first sight; waiting for capture and the connector to pass the read"
+        );
+        let passed = self.wait_for_capture(read_end).await?;
+        let has_passed = async |checkpoint: &Checkpoint| {
+            let position = self.position_in(checkpoint, epoch)?;
+            // A quiet table's position is saved only now and then.
+            Ok(position >= passed
+                || self.source.probe(&[self.watch(position, passed)]).await? == [true])
+        };
+        let (checkpoint, is_current) = follower.until(has_passed).await?;
+        let cut = self.position_in(&checkpoint, epoch)?.max(passed);
+
+        self.read_topic().await?;
+        self.read_changes(self.start, cut, Audit::expect).await?;
+        match self.start.feed() {
+            Feed::Cdc => {
+                let head = self.source.heads(&[Feed::Cdc]).await?.of(Feed::Cdc);
+                self.read_changes(cut, head.unwrap_or(cut), Audit::excuse)
+                    .await?;
+            }
+            // A key moves to its newest version, and one read misses a key deleted under it.
+            Feed::Tracking => {
+                for _ in 0..2 {
+                    self.read_changes(cut, Point::Version(i64::MAX), Audit::excuse)
+                        .await?;
+                }
+            }
+        }
+        self.position_in(&follower.checkpoint().await?, epoch)?;
+        self.check_undisturbed().await?;
+        Ok(!is_current)
+    }
+
+    async fn read_topic(&mut self) -> Result<()> {
+        let mut progress = None;
+        let doing = || format!("reading the topic of {}", self.facts.name);
+        let show = |read, all| {
+            progress
+                .get_or_insert_with(|| Progress::new(doing(), read, all))
+                .reach(read)
+        };
+        self.audit.read_topic(show).await
+    }
+
+    async fn wait_for_capture(&self, read_end: LoadEnd) -> Result<Point> {
+        let (after, clock) = match (self.start, read_end) {
+            (Point::Lsn(after), LoadEnd::Clock(clock)) => (after, clock),
+            (start, LoadEnd::Clock(_)) => return Ok(start),
+            (_, LoadEnd::Point(point)) => return Ok(point),
+        };
+        let deadline = Instant::now() + CAPTURE_PATIENCE;
+        while Instant::now() < deadline {
+            if let Some(commit) = self.source.first_commit_after(after, &clock).await? {
+                return Ok(Point::Lsn(commit.previous()));
+            }
+            sleep(self.config.source.poll_interval.min(Duration::from_secs(1))).await;
+        }
+        Err(Error::permanent(format!(
+            "some keys differ, but capture has not moved for {CAPTURE_PATIENCE:?}, so they may \
+             only be late. Check that the capture job runs"
+        )))
+    }
+
+    fn position_in(&self, checkpoint: &Checkpoint, epoch: u32) -> Result<Point> {
+        let stream = checkpoint
+            .stream
+            .as_ref()
+            .filter(|_| checkpoint.epoch == epoch);
+        let position = stream.map(|stream| stream.position);
+        position
+            .filter(|position| position.feed() == self.start.feed())
+            .ok_or_else(disturbed)
+    }
+
+    async fn check_undisturbed(&self) -> Result<()> {
+        let now = self
+            .source
+            .catalog(self.start.feed(), Some(self.facts.object_id))
+            .await?;
+        let table = now
+            .first()
+            .filter(|table| table.modified == self.facts.modified);
+        let floor = table.and_then(|table| table.capture(&self.capture)?.floor);
+        floor
+            .filter(|floor| *floor <= self.start)
+            .map(drop)
+            .ok_or_else(disturbed)
+    }
+
+    fn watch(&self, after: Point, to: Point) -> Watch {
+        Watch {
+            table: self.facts.name.clone(),
+            capture: self.capture.clone(),
+            after,
+            to,
+        }
+    }
+
+    async fn read_changes(
+        &mut self,
+        after: Point,
+        to: Point,
+        take: fn(&mut Audit, &[Event]) -> Result<()>,
+    ) -> Result<()> {
+        let database = &self.survey.database;
+        let mut batches = self.source.read_changes(RangeRead {
+            table: self.shape.read.clone(),
+            span: self.watch(after, to),
+            query: match after.feed() {
+                Feed::Cdc => ChangeQuery::All {
+                    old_images: self.shape.has_mutable_key(),
+                },
+                Feed::Tracking => ChangeQuery::Tracked {
+                    snapshot: database.snapshot_allowed,
+                },
+            },
+            resume: None,
+            utc_offset_minutes: database.utc_offset_minutes,
+            batch_bytes: self.config.kafka.batch_bytes,
+        });
+        while let Some(batch) = batches.try_next().await? {
+            let events = self.events(batch)?;
+            take(&mut self.audit, &events)?;
+        }
+        Ok(())
+    }
+
+    /// The rows as the connector would publish them. Their positions are of no account here.
+    fn events(&self, batch: RowBatch) -> Result<Vec<Event>> {
+        let unused = Position {
+            epoch: 0,
+            point: self.start,
+            ordinal: 0,
+        };
+        let mut events =
+            Splitter::new(Mode::All, &self.shape.read.key, unused, false).split(batch.rows)?;
+        self.shape.apply(&mut events);
+        Ok(events)
+    }
+}
+
+fn disturbed() -> Error {
+    Error::permanent(
+        "it was altered, reloaded, moved or cleaned up during the comparison. Verify it again",
+    )
+}

@@ -1,0 +1,165 @@
+//! `rowtide verify`
+
+mod compare;
+mod follow;
+mod report;
+
+use rowtide_core::{Action, Checkpoint, Error, Result, TableName, TablePattern};
+use rowtide_kafka::Mismatch;
+use tracing::{Instrument, error_span};
+
+use super::connector::{Connector, Order};
+use crate::config::Config;
+use crate::pipeline::requests::key_digest;
+use compare::Comparison;
+use follow::Follower;
+use report::{Report, Verdict};
+
+/// A request must fit one Kafka record. With more differences than this, the table is reloaded.
+const REPAIR_KEYS_MAX: usize = 20_000;
+
+#[derive(clap::Args)]
+pub struct VerifyArgs {
+    /// A table or a pattern; every configured table by default
+    table: Option<TablePattern>,
+
+    /// Have the connector publish the keys that differ
+    #[arg(long)]
+    repair: bool,
+
+    /// Print one JSON line for each difference, and one for each table
+    #[arg(long)]
+    json: bool,
+
+    /// List at most this many keys for each table. All are counted and repaired
+    #[arg(long, value_name = "KEYS", default_value_t = 1000)]
+    limit: u64,
+}
+
+pub async fn verify(config: &Config, arguments: VerifyArgs) -> Result<()> {
+    let connector = Connector::look_at(config).await?;
+    let tables = match &arguments.table {
+        Some(pattern) => pattern.select(connector.roster.keys())?,
+        None => connector.roster.keys().collect(),
+    };
+    if let Some(pattern) = arguments.table.as_ref().filter(|_| tables.is_empty()) {
+        return Err(Error::config(format!(
+            "{pattern} is none of the config's tables"
+        )));
+    }
+
+    let mut verdicts = Vec::new();
+    for table in tables {
+        let mut report = Report::new(table, arguments.json, arguments.limit);
+        let verified = verify_table(config, &connector, table, arguments.repair, &mut report);
+        if let Err(error) = verified
+            .instrument(error_span!("table", name = %table))
+            .await
+        {
+            report.conclude(Verdict::Failed, Some(error.message));
+        }
+        verdicts.push(report.print()?);
+    }
+    let count = |wanted: &[Verdict]| verdicts.iter().filter(|v| wanted.contains(v)).count();
+    match (
+        count(&[Verdict::Different, Verdict::Failed]),
+        count(&[Verdict::Equal, Verdict::Repaired]),
+    ) {
+        (0, 0) => Err(Error::permanent("no table could be verified")),
+        (0, _) => Ok(()),
+        (bad, _) => Err(Error::permanent(format!(
+            "{bad} of {} tables differ or could not be compared",
+            verdicts.len()
+        ))),
+    }
+}
+
+async fn verify_table(
+    config: &Config,
+    connector: &Connector,
+    table: &TableName,
+    repair: bool,
+    report: &mut Report,
+) -> Result<()> {
+    let follower = Follower::new(config, connector, table);
+    let checkpoint = follower.checkpoint().await?;
+    let Checkpoint {
+        stream: Some(stream),
+        layout,
+        ..
+    } = &checkpoint
+    else {
+        return Err(Error::permanent(
+            "it has no position yet. Start `rowtide run` first",
+        ));
+    };
+    let layout = layout.as_ref().filter(|_| stream.load.is_none());
+    let layout = layout
+        .ok_or_else(|| Error::permanent("it is being loaded. Verify it when that is done"))?;
+    if let Some(reason) = connector.kafka.why_unverifiable(layout).await? {
+        report.conclude(Verdict::Unverifiable, Some(reason));
+        return Ok(());
+    }
+
+    let mut comparison = Comparison::begin(config, connector, table, stream, layout).await?;
+    report.rows = comparison.read_table().await?;
+    let is_behind = comparison
+        .confirm_suspects(&follower, checkpoint.epoch)
+        .await?;
+    let mut keys = Vec::new();
+    comparison.audit.finish(|mismatch, key, shown| {
+        if mismatch != Mismatch::Changing && keys.len() <= REPAIR_KEYS_MAX {
+            keys.push(key_digest(key));
+        }
+        report.add(mismatch, shown)
+    })?;
+
+    if keys.is_empty() {
+        report.conclude(Verdict::Equal, None);
+    } else if !repair {
+        let hint = "the connector has not published every change: is it running, and the table not stopped?";
+        report.conclude(Verdict::Different, is_behind.then(|| hint.into()));
+    } else if request_repair(connector, &follower, table, keys).await? {
+        report.conclude(Verdict::Repaired, None);
+    } else {
+        let hint =
+            "the repair is requested, and the connector carries it out when the table next runs";
+        report.conclude(Verdict::Different, Some(hint.into()));
+    }
+    Ok(())
+}
+
+/// Whether the table's owner carried the repair out while we watched.
+async fn request_repair(
+    connector: &Connector,
+    follower: &Follower<'_>,
+    table: &TableName,
+    mut keys: Vec<u64>,
+) -> Result<bool> {
+    keys.sort_unstable();
+    let (summary, action) = match keys.len() {
+        count @ ..=REPAIR_KEYS_MAX => (
+            format!("repair: publish {count} keys again"),
+            Action::Repair(keys),
+        ),
+        _ => (
+            format!("repair: over {REPAIR_KEYS_MAX} keys differ, so load the table again"),
+            Action::Resync,
+        ),
+    };
+    let id = connector
+        .post(Order {
+            table: table.clone(),
+            summary,
+            action,
+        })
+        .await?;
+    let is_done = async |checkpoint: &Checkpoint| {
+        let is_loaded = checkpoint
+            .stream
+            .as_ref()
+            .is_some_and(|stream| stream.load.is_none());
+        Ok(checkpoint.last_request.as_ref() == Some(&id) && is_loaded)
+    };
+    Ok(follower.until(is_done).await?.1)
+}
