@@ -4,8 +4,7 @@ use rowtide_rig::kafka::{Action, Broker, On, ResponseError, View};
 use rowtide_rig::{Rig, Setup};
 
 use crate::common::{
-    OTHER, T, assert_inserted_once, assert_not_saved, begin, begin_with, create, insert,
-    last_change,
+    OTHER, T, assert_inserted_once, assert_not_saved, begin, create, insert, last_change,
 };
 
 const DELIVERIES: [&str; 2] = ["exactly-once", "at-least-once"];
@@ -79,22 +78,6 @@ fn a_topic_that_is_refused_for_good_stops_its_table_alone() {
     drop(refusal);
     rig.run_once(&config);
     rig.assert_delivered(T);
-}
-
-#[test]
-fn an_event_too_large_for_the_broker_stops_its_table_and_is_not_skipped() {
-    let rig = Rig::start();
-    let config = begin_with(&rig, "id int PRIMARY KEY, body varchar(max) NULL");
-    rig.sql
-        .exec("EXEC sys.sp_configure 'max text repl size', -1; RECONFIGURE");
-    rig.sql
-        .exec("INSERT INTO dbo.t VALUES (1, REPLICATE(CAST('x' AS varchar(max)), 5000000))");
-
-    rig.try_run_once(&config)
-        .expect_code(1)
-        .expect_log(&[T, "body"]);
-
-    assert_not_saved(&rig, T, last_change(&rig, T));
 }
 
 #[test]

@@ -1,1 +1,178 @@
+use rowtide_core::{Lsn, Range, TableName};
 
+use super::*;
+
+fn at(number: u8) -> Point {
+    Point::Lsn(Lsn([0, 0, 0, 0, 0, 0, 0, 0, 0, number]))
+}
+
+fn id(name: &str) -> CaptureId {
+    CaptureId::Instance {
+        name: name.into(),
+        created: String::new(),
+    }
+}
+
+/// A table at position 10 of instance `a`, with the head at 50.
+struct Case {
+    stream: Stream,
+    config: TableConfig,
+    database: Database,
+    table: TableFacts,
+    quiet_since: Vec<(CaptureId, Point)>,
+    memory: Memory,
+}
+
+impl Case {
+    fn with_floors(floors: &[(&str, Option<u8>)]) -> Self {
+        let capture = |(name, floor): &(&str, Option<u8>)| Capture {
+            id: id(name),
+            floor: floor.map(at),
+            supports_net: true,
+        };
+        let fork = Some("first".to_owned());
+        Self {
+            stream: Stream::new(
+                Mode::Net,
+                Origin {
+                    fork: fork.clone(),
+                    object_id: 1,
+                    capture: id("a"),
+                },
+                at(10),
+            ),
+            config: TableConfig::default(),
+            database: Database {
+                name: "d".into(),
+                fork,
+                cdc_enabled: true,
+                snapshot_allowed: false,
+                read_only: false,
+                utc_offset_minutes: 0,
+            },
+            table: TableFacts {
+                name: TableName::new("dbo", "t"),
+                object_id: 1,
+                modified: String::new(),
+                captures: floors.iter().map(capture).collect(),
+            },
+            quiet_since: Vec::new(),
+            memory: Memory::default(),
+        }
+    }
+
+    fn step(&self) -> Result<Step> {
+        let facts = Facts {
+            database: &self.database,
+            head: Some(at(50)),
+            table: &self.table,
+            quiet_since: &self.quiet_since,
+        };
+        plan(Some(&self.stream), &self.config, &facts, self.memory)
+    }
+
+    fn is_gap(&self) -> bool {
+        self.step()
+            .is_err_and(|error| error.message.starts_with("gap"))
+    }
+}
+
+#[test]
+fn a_position_at_the_floor_continues_and_one_below_it_is_a_gap() {
+    assert_eq!(
+        Case::with_floors(&[("a", Some(10))]).step(),
+        Ok(Step::Read(at(50)))
+    );
+    assert!(Case::with_floors(&[("a", Some(11))]).is_gap());
+}
+
+#[test]
+fn a_quiet_span_is_passed_only_if_it_reaches_back_to_the_position() {
+    let mut case = Case::with_floors(&[("a", Some(0))]);
+    for (capture, since, step) in [
+        ("a", 10, Step::Advance(at(50))),
+        ("a", 11, Step::Read(at(50))),
+        ("b", 10, Step::Read(at(50))),
+    ] {
+        case.quiet_since = vec![(id(capture), at(since))];
+        assert_eq!(case.step(), Ok(step));
+    }
+}
+
+#[test]
+fn another_history_is_a_gap_whatever_the_floor() {
+    let changes: [fn(&mut Case); 4] = [
+        |case| case.database.fork = Some("second".into()),
+        |case| case.table.object_id = 2,
+        |case| case.stream.position = at(51),
+        |case| case.stream.position = Point::Version(10),
+    ];
+    for change in changes {
+        let mut case = Case::with_floors(&[("a", Some(0))]);
+        change(&mut case);
+        assert!(case.is_gap(), "{:?}", case.step());
+    }
+}
+
+#[test]
+fn a_second_instance_takes_over_exactly_at_its_floor() {
+    assert_eq!(
+        Case::with_floors(&[("a", Some(0)), ("b", None)]).step(),
+        Ok(Step::Read(at(50)))
+    );
+    let mut case = Case::with_floors(&[("a", Some(0)), ("b", Some(30))]);
+    assert_eq!(case.step(), Ok(Step::Read(at(30))));
+
+    case.stream.position = at(30);
+    let Ok(Step::Amend {
+        stream,
+        new_epoch: false,
+        ..
+    }) = case.step()
+    else {
+        panic!("{:?}", case.step())
+    };
+    assert_eq!((stream.origin.capture, stream.position), (id("b"), at(30)));
+}
+
+#[test]
+fn a_pinned_range_is_read_as_it_was_or_else_replayed_in_full() {
+    let mut case = Case::with_floors(&[("a", Some(0)), ("b", Some(5))]);
+    case.stream.range = Some(Range {
+        to: at(20),
+        resume: None,
+    });
+    case.quiet_since = vec![(id("a"), at(0))];
+    assert_eq!(case.step(), Ok(Step::Read(at(20))));
+
+    case.table.captures.remove(0);
+    let Ok(Step::Amend {
+        stream,
+        new_epoch: true,
+        ..
+    }) = case.step()
+    else {
+        panic!("{:?}", case.step())
+    };
+    assert_eq!((stream.range, stream.replay_until), (None, Some(at(20))));
+}
+
+#[test]
+fn a_resync_crosses_a_gap_and_a_repair_does_not() {
+    let mut case = Case::with_floors(&[("a", Some(11))]);
+    case.stream.load = Some(Load::Requested);
+    assert!(matches!(case.step(), Ok(Step::Restart { .. })));
+    case.stream.repair = Some("id".into());
+    assert!(case.is_gap());
+}
+
+#[test]
+fn chunks_and_ranges_take_turns_and_a_goal_holds_only_after_the_load() {
+    let mut case = Case::with_floors(&[("a", Some(0))]);
+    case.memory.goal = Some(at(10));
+    assert_eq!(case.step(), Ok(Step::CaughtUp));
+    case.stream.load = Some(Load::Requested);
+    assert_eq!(case.step(), Ok(Step::Read(at(50))));
+    case.memory.load_is_due = true;
+    assert_eq!(case.step(), Ok(Step::Load));
+}
