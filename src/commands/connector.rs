@@ -91,8 +91,15 @@ impl Connector {
     pub async fn order(&self, orders: Vec<Order>, apply: bool) -> Result<()> {
         let requests = orders.into_iter().map(|order| self.request(order));
         let requests = requests.collect::<Result<Vec<_>>>()?;
+        let messages = self.store.messages().await?;
         for (table, request) in &requests {
             print(format_args!("{table}: {}", request.summary))?;
+            if let Some(waiting) = self.waiting_request(&messages, table) {
+                print(format_args!(
+                    "{table}: this replaces a request that still waits ({})",
+                    waiting.summary
+                ))?;
+            }
         }
         if !apply {
             return print("This is a preview. Add --apply to carry it out.").map(drop);
@@ -123,9 +130,27 @@ impl Connector {
         print(outcome).map(drop)
     }
 
-    /// Posts one order without a word, and returns its request's id.
+    pub fn waiting_request(&self, messages: &Entries, table: &TableName) -> Option<Request> {
+        let request: Request =
+            decode_state(messages.get(&StateKey::Request(table.clone()))?).ok()?;
+        let done = self
+            .checkpoint(table)
+            .and_then(|checkpoint| checkpoint.last_request);
+        Some(request).filter(|request| Some(&request.id) != done.as_ref())
+    }
+
+    /// Posts an order that must not replace another kind, and returns its request's id.
     pub async fn post(&self, order: Order) -> Result<String> {
         let (table, request) = self.request(order)?;
+        let waiting = self.waiting_request(&self.store.messages().await?, &table);
+        if let Some(waiting) =
+            waiting.filter(|waiting| !matches!(waiting.action, Action::Repair(_)))
+        {
+            return Err(Error::permanent(format!(
+                "another request still waits ({}). Let the connector carry it out first",
+                waiting.summary
+            )));
+        }
         self.store
             .post(StateKey::Request(table), encode_state(&request))
             .await?;

@@ -74,6 +74,12 @@ impl Ledger {
         self.checkpoint.stream.as_ref()
     }
 
+    pub fn has_events_under_way(&self) -> bool {
+        self.under_way
+            .as_ref()
+            .is_some_and(|batch| batch.events > 0)
+    }
+
     pub fn commits(&self) -> u64 {
         self.commits
     }

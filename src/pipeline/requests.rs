@@ -4,11 +4,16 @@
 //! raises the epoch, so that later events sort after all that consumers hold.
 
 use chrono::Utc;
-use rowtide_core::{Action, Checkpoint, Error, ErrorKind, Load, Request, Result, Stream};
+use rowtide_core::{Action, Checkpoint, Error, ErrorKind, Feed, Load, Request, Result, Stream};
 use sha2::{Digest, Sha256};
 
-/// 2020-01-01, in minutes since 1970.
-const EPOCH_ORIGIN_MINUTES: i64 = 26_297_280;
+/// 2020-01-01, in seconds since 1970.
+const EPOCH_ORIGIN: i64 = 1_577_836_800;
+
+/// An epoch above any that may have been lost. Epochs count rare events, and this counts seconds.
+pub fn clock_epoch() -> u32 {
+    u32::try_from(Utc::now().timestamp() - EPOCH_ORIGIN).unwrap_or(0)
+}
 
 /// A stored checkpoint that cannot be read.
 #[derive(Clone, Debug)]
@@ -32,17 +37,14 @@ impl Damage {
         self.error.kind != ErrorKind::Config
     }
 
-    /// The checkpoint that `request` starts from. The lost epoch counted rare events, so a count
-    /// of minutes lies above it.
+    /// The checkpoint that `request` starts from.
     pub fn replacement(&self, request: Option<&Request>) -> Result<Checkpoint> {
-        let request =
-            request.filter(|request| request.replaces_damaged.as_ref() == Some(&self.digest));
-        let request = request
-            .filter(|_| self.is_replaceable())
-            .ok_or_else(|| self.error.clone())?;
-        let minutes = request.at.timestamp() / 60 - EPOCH_ORIGIN_MINUTES;
+        let named = request.and_then(|request| request.replaces_damaged.as_ref());
+        if named != Some(&self.digest) || !self.is_replaceable() {
+            return Err(self.error.clone());
+        }
         Ok(Checkpoint {
-            epoch: u32::try_from(minutes).unwrap_or(0),
+            epoch: clock_epoch(),
             ..Checkpoint::default()
         })
     }
@@ -89,8 +91,11 @@ fn moved(old: Option<&Stream>, new: &Stream) -> Stream {
     let mut stream = new.clone();
     let Some(old) = old else { return stream };
     if old.shares_history_with(new) {
-        let published = old.range.as_ref().map_or(old.position, |range| range.to);
-        stream.replay_through(old.replay_until.unwrap_or(published).max(published));
+        // The table may have moved on since the operator looked, and net changes must know how far.
+        if old.position.feed() == Feed::Cdc {
+            let published = old.range.as_ref().map_or(old.position, |range| range.to);
+            stream.replay_through(old.replay_until.unwrap_or(published).max(published));
+        }
         stream.load_ended.clone_from(&old.load_ended);
         stream.load.clone_from(&old.load);
         stream.repair.clone_from(&old.repair);

@@ -118,8 +118,8 @@ pub async fn explain_uncaptured(
              Connect to the primary, or use CDC"
         ),
         Feed::Tracking => format!(
-            "Change Tracking is off for this table. Turn it on for the database, then run \
-             ALTER TABLE {} ENABLE CHANGE_TRACKING",
+            "Change Tracking is off for this table. Run ALTER DATABASE CURRENT SET \
+             CHANGE_TRACKING = ON if it is off there too, then ALTER TABLE {} ENABLE CHANGE_TRACKING",
             table.quoted()
         ),
     })

@@ -82,13 +82,27 @@ impl Shape {
             };
         }
         let remarks = description.omitted.iter().chain(&description.doubts);
-        let warnings = remarks.filter(|(name, _)| is_wanted(name));
+        let remarks = remarks.filter(|(name, _)| is_wanted(name));
+        let mut warnings: Vec<_> = remarks
+            .map(|(name, remark)| format!("column {name} {remark}"))
+            .collect();
+        let in_key = |name: &String| index_of(&read, name).is_some_and(|i| read.key.contains(&i));
+        if read.key != read.identity
+            && !description
+                .unique_keys
+                .iter()
+                .any(|index| index.iter().all(in_key))
+        {
+            warnings.push(
+                "no unique index covers key_columns. If two rows ever share such a key, even \
+                 inside one statement, the topic loses one of them. Add a unique index"
+                    .into(),
+            );
+        }
         Ok(Self {
             read: Arc::new(read),
             published: Arc::new(published),
-            warnings: warnings
-                .map(|(name, remark)| format!("column {name} {remark}"))
-                .collect(),
+            warnings,
             rewrites,
         })
     }

@@ -6,7 +6,7 @@
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
-use crate::{CaptureId, Cursor, Layout, Mode, Point};
+use crate::{CaptureId, Cursor, Feed, Layout, Mode, Point};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -85,7 +85,7 @@ impl Stream {
             &other.origin.fork,
             other.origin.object_id,
             other.position.feed(),
-        )
+        ) && (self.position.feed() == Feed::Cdc || self.origin.capture == other.origin.capture)
     }
 
     pub fn advance(&mut self, to: Point) {

@@ -1,6 +1,6 @@
 //! Which columns a capture delivers, and how its rows are identified.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use rowtide_core::{
     CaptureId, Column, ColumnType, Description, Error, Lsn, Result, TableFacts, TableSchema,
@@ -29,6 +29,13 @@ SELECT cc.column_id, cc.column_name, cc.column_ordinal, CAST(ic.index_ordinal AS
 FROM cdc.captured_columns AS cc \
 LEFT JOIN cdc.index_columns AS ic ON ic.object_id = cc.object_id AND ic.column_id = cc.column_id \
 WHERE cc.object_id = @P1 ORDER BY cc.column_ordinal";
+
+const UNIQUE_KEYS: &str = "\
+SELECT i.index_id, c.name FROM sys.indexes AS i \
+JOIN sys.index_columns AS k ON k.object_id = i.object_id AND k.index_id = i.index_id \
+JOIN sys.columns AS c ON c.object_id = k.object_id AND c.column_id = k.column_id \
+WHERE i.object_id = @P1 AND i.is_unique = 1 AND i.has_filter = 0 AND i.is_disabled = 0 \
+AND k.key_ordinal > 0";
 
 const INSTANCE: &str = "\
 SELECT object_id, role_name, start_lsn, sys.fn_cdc_get_max_lsn(), \
@@ -95,7 +102,19 @@ pub async fn describe(pool: &Pool, table: &TableFacts, capture: &CaptureId) -> R
         schema,
         omitted,
         doubts,
+        unique_keys: unique_keys(pool, table.object_id).await?,
     })
+}
+
+async fn unique_keys(pool: &Pool, object_id: i32) -> Result<Vec<Vec<String>>> {
+    let mut indexes = BTreeMap::<i32, Vec<String>>::new();
+    for mut row in pool
+        .lookup(Statement::new(UNIQUE_KEYS, [Param::Int(object_id)]))
+        .await?
+    {
+        indexes.entry(row.get()?).or_default().push(row.get()?);
+    }
+    Ok(indexes.into_values().collect())
 }
 
 /// Narrows `columns` to those that the instance captures, keyed by the instance's index, and

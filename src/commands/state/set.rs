@@ -50,12 +50,14 @@ async fn order(
             Feed::Cdc,
         ) => {
             let commit = connector.source.last_commit_before(time).await?;
-            commit.map(Point::Lsn).ok_or_else(|| {
-                Error::permanent(format!(
-                    "the server's history does not reach back to {time}. Give a later time, or \
+            commit
+                .map(|lsn| history.newest.min(Point::Lsn(lsn)))
+                .ok_or_else(|| {
+                    Error::permanent(format!(
+                        "the server's history does not reach back to {time}. Give a later time, or \
                      --earliest"
-                ))
-            })?
+                    ))
+                })?
         }
         (_, Feed::Cdc) => return Err(Error::config("it is read with CDC: give --lsn or --time")),
         (_, Feed::Tracking) => {
@@ -69,11 +71,16 @@ async fn order(
     let current = connector
         .checkpoint(table)
         .and_then(|checkpoint| checkpoint.stream);
-    let current = current.filter(|current| current.shares_history_with(&stream));
-    let effect = match current.map(|current| position.cmp(&current.position)) {
-        Some(Ordering::Greater) => "The changes in between are never published",
-        Some(Ordering::Less) => "The changes in between are published again",
-        Some(Ordering::Equal) => "Nothing is skipped",
+    let current = current.filter(|current| {
+        current.shares_history_with(&stream) && current.position <= history.newest
+    });
+    let effect = match current.map(|current| (position.cmp(&current.position), current.position)) {
+        Some((Ordering::Greater, _)) => "The changes in between are never published",
+        Some((Ordering::Less, published)) => {
+            stream.replay_through(published);
+            "The changes in between are published again"
+        }
+        Some((Ordering::Equal, _)) => "Nothing is skipped",
         None => {
             // Nothing tells how far the topic already goes.
             stream.replay_through(history.newest);

@@ -113,6 +113,7 @@ impl Worker {
             self.gauge.update(|state| {
                 state.health.report(Some(&trouble));
                 state.behind_since.get_or_insert_with(Utc::now);
+                state.position = self.ledger.stream().map(|stream| stream.position);
             });
             self.close(Outcome::Stopped(trouble.message)).await;
             self.gauge.update(|state| state.phase = Phase::Stopped);
@@ -241,7 +242,8 @@ impl Worker {
         let stream = self.ledger.stream();
         let position = stream.map(|stream| stream.position);
         let is_loading = stream.is_some_and(|stream| stream.load.is_some());
-        let is_behind = position.is_some() && position < survey.heads.of(self.feed());
+        let is_behind = position.is_some() && position < survey.heads.of(self.feed())
+            || self.ledger.has_events_under_way();
         self.gauge.update(|state| {
             state.phase = match step {
                 Step::Wait => Phase::Waiting,
@@ -279,6 +281,10 @@ impl Worker {
         // Nothing is saved for a stream that could not publish.
         let prepared = self.prepare_for(survey, &stream, false).await?;
         let mut next = prepared.describe_in(self.ledger.checkpoint().clone());
+        let has_lost_state = next.epoch == 0 && prepared.output.topic_ends().await?.is_some();
+        if has_lost_state || self.was_restored(survey) {
+            next.epoch = next.epoch.max(requests::clock_epoch());
+        }
         next.epoch += u32::from(new_epoch);
         next.stream = Some(stream);
         if let Some(note) = &note {
@@ -295,6 +301,17 @@ impl Worker {
         Ok(())
     }
 
+    /// A restore takes a control table back with it, and so may have taken the epoch back.
+    fn was_restored(&self, survey: &Survey) -> bool {
+        let known = self
+            .ledger
+            .stream()
+            .and_then(|stream| stream.origin.fork.as_ref());
+        known
+            .zip(survey.database.fork.as_ref())
+            .is_some_and(|(known, fork)| known != fork)
+    }
+
     async fn rest(&mut self, survey: &Survey) -> Result<Flow> {
         self.prepare(survey, false).await?;
         if self.shared.settings.once {
@@ -305,6 +322,7 @@ impl Worker {
         }
         self.ledger.settle().await?;
         self.retry.succeeded();
+        self.show(&Step::CaughtUp, survey);
         match self.ledger.save_at() {
             Some(due) if due <= Instant::now() => {
                 self.ledger.save(self.ledger.checkpoint().clone()).await?
@@ -350,10 +368,15 @@ impl Worker {
             return Ok(());
         };
         self.ledger.settle().await?;
-        let Some(next) = requests::carry_out(&request, self.ledger.checkpoint()) else {
+        self.surveys.refresh().await;
+        let Some(mut next) = requests::carry_out(&request, self.ledger.checkpoint()) else {
             self.memory.must_load = true;
             return Ok(());
         };
+        let survey = self.surveys.latest();
+        if self.was_restored(&survey) {
+            next.epoch = next.epoch.max(requests::clock_epoch());
+        }
         self.memory = Memory {
             load_is_due: true,
             ..Memory::default()
@@ -361,7 +384,6 @@ impl Worker {
         (self.prepared, self.load_progress) = (None, None);
         self.ledger.save(next).await?;
         info!("{}", request.summary);
-        self.surveys.refresh().await;
         Ok(())
     }
 
