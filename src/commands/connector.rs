@@ -114,7 +114,7 @@ impl Connector {
             let run = self
                 .checkpoint(table)
                 .and_then(|checkpoint| checkpoint.last_run);
-            run.is_some_and(|run| run.outcome != Outcome::Succeeded)
+            run.is_some_and(|run| matches!(run.outcome, Outcome::Running | Outcome::Stopped(_)))
         });
         let patience = if may_be_running {
             ANSWER_TIMEOUT

@@ -48,7 +48,8 @@ impl Default for SourceConfig {
             poll_interval: Duration::from_millis(250),
             query_timeout: Duration::from_secs(300),
             range_changes: 50_000,
-            chunk_rows: 10_000,
+            // Below the 5,000 locks at which the server escalates to a table lock.
+            chunk_rows: 4_000,
         }
     }
 }

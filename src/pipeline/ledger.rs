@@ -132,6 +132,7 @@ impl Ledger {
             .last_run
             .as_ref()
             .filter(|run| run.started == self.started);
+        checkpoint.records += records.index.len() as u64;
         checkpoint.last_run = Some(Run {
             started: self.started,
             updated: Utc::now(),

@@ -25,7 +25,7 @@ use rowtide_core::{
 };
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 use tokio::task::{JoinError, JoinSet};
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tracing::{Instrument, error_span, warn};
 
@@ -40,6 +40,8 @@ use worker::Worker;
 
 /// Inside the ten seconds that container engines allow.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(8);
+/// Without transactions, an earlier copy gets this long to land the batch that it had begun.
+const HANDOVER_WAIT: Duration = Duration::from_secs(1);
 /// A single run is a scheduled job, which must end.
 const ONCE_PATIENCE: Duration = Duration::from_secs(600);
 
@@ -92,7 +94,10 @@ struct Shared {
     board: Board,
     topics: TopicOwners,
     turns: Arc<Semaphore>,
+    /// One at a time, for the memory that a sweep's sort takes.
     sweeps: Arc<Semaphore>,
+    /// One at a time, since such a load cannot give up its turn before its end.
+    keyless_loads: Arc<Semaphore>,
     shutdown: CancellationToken,
 }
 
@@ -124,14 +129,20 @@ struct Running {
 impl Pipeline {
     /// Runs until `shutdown`, or until no table is left running. It fails if any table stopped.
     pub async fn run(self, shutdown: CancellationToken) -> Result<()> {
+        let interrupted = match self.settings.once {
+            true => Err(Error::permanent(
+                "interrupted before every table had caught up",
+            )),
+            false => Ok(()),
+        };
         let Some(running) = shutdown
             .run_until_cancelled(self.start(shutdown.child_token()))
             .await
         else {
-            return Ok(());
+            return interrupted;
         };
         let mut running = running?;
-        shutdown
+        let ended = shutdown
             .run_until_cancelled(running.supervise())
             .await
             .transpose()?;
@@ -141,7 +152,7 @@ impl Pipeline {
             board.count(|phase| phase == Phase::Stopped),
             board.count(|_| true),
         ) {
-            (0, _) => Ok(()),
+            (0, _) => ended.map_or(interrupted, Ok),
             (stopped, all) => Err(Error::permanent(format!(
                 "{stopped} of {all} tables stopped"
             ))),
@@ -176,15 +187,23 @@ impl Pipeline {
             &select(&settings, &survey.catalog, &existing, &glimpse)?,
         )?;
 
+        if survey.database.fork.is_none() {
+            warn!(
+                "the login cannot read sys.database_recovery_status, so a restore may go unnoticed"
+            );
+        }
         let owner = Owner::new(store.clone());
         retry.first_contact(|| store.create()).await?;
         retry.first_contact(|| owner.claim()).await?;
+        if !settings.exactly_once && !glimpse.is_empty() {
+            sleep(HANDOVER_WAIT).await;
+        }
         let (mut producer, queue) = Producer::new(
             sink.clone(),
             store,
             owner.clone(),
             retry_of(Service::Producer),
-            settings.batch_bytes,
+            &settings,
         );
         let stored = producer.open().await?;
         retry.first_contact(|| owner.deliver()).await?;
@@ -201,6 +220,7 @@ impl Pipeline {
             topics: TopicOwners::from_checkpoints(&roster, &stored),
             turns: Arc::new(Semaphore::new(settings.readers)),
             sweeps: Arc::new(Semaphore::new(1)),
+            keyless_loads: Arc::new(Semaphore::new(1)),
             source,
             sink,
             settings,

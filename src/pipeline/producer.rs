@@ -11,6 +11,7 @@ use rowtide_core::{Entries, Error, Reading, Records, Result, Sink, StateKey, Sta
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
 use tracing::debug;
 
+use super::Settings;
 use super::owner::Owner;
 use super::retry::Retry;
 
@@ -73,6 +74,8 @@ pub struct Producer {
     submissions: mpsc::Receiver<Submission>,
     /// Tables that shared a transaction which was refused. They go alone, to show the culprit.
     suspects: BTreeSet<StateKey>,
+    /// Without transactions nothing fences us, so we look for a newer copy before every send.
+    is_fenced_by_broker: bool,
 }
 
 impl Producer {
@@ -81,10 +84,10 @@ impl Producer {
         store: Arc<dyn StateStore>,
         owner: Owner,
         retry: Retry,
-        batch_bytes: usize,
+        settings: &Settings,
     ) -> (Self, Queue) {
         let (sender, submissions) = mpsc::channel(SUBMISSIONS_MAX);
-        let room_bytes = batch_bytes * BATCHES_IN_FLIGHT;
+        let room_bytes = settings.batch_bytes * BATCHES_IN_FLIGHT;
         let queue = Queue {
             submissions: sender,
             room: Arc::new(Semaphore::new(room_bytes)),
@@ -98,6 +101,7 @@ impl Producer {
                 retry,
                 submissions,
                 suspects: BTreeSet::new(),
+                is_fenced_by_broker: settings.exactly_once,
             },
             queue,
         )
@@ -183,6 +187,9 @@ impl Producer {
             .iter()
             .map(|s| (s.key.clone(), s.checkpoint.clone()))
             .collect();
+        if !self.is_fenced_by_broker {
+            self.owner.check().await?;
+        }
         self.sink.send(records).await?;
         self.store.save(checkpoints).await?;
         self.sink.commit().await

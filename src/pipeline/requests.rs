@@ -61,11 +61,9 @@ pub fn carry_out(request: &Request, checkpoint: &Checkpoint) -> Option<Checkpoin
     let mut next = checkpoint.clone();
     match &request.action {
         Action::Resync => {
-            let stream = next.stream.as_mut()?;
-            stream.abandon_range();
-            (stream.load, stream.repair) = (Some(Load::Requested), None);
+            next.stream.as_mut()?.request_load(None);
             // Every row is published again, so the table may move to another topic or format.
-            next.layout = None;
+            (next.layout, next.records) = (None, 0);
         }
         Action::Repair(_) => {
             // A whole load, under way or yet to come, does all that a repair would.
@@ -74,8 +72,7 @@ pub fn carry_out(request: &Request, checkpoint: &Checkpoint) -> Option<Checkpoin
                 .as_mut()
                 .filter(|s| s.load.is_none() || s.repair.is_some())
             {
-                stream.abandon_range();
-                (stream.load, stream.repair) = (Some(Load::Requested), Some(request.id.clone()));
+                stream.request_load(Some(request.id.clone()));
             }
         }
         Action::Reset => next.stream = None,

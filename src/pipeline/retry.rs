@@ -59,6 +59,11 @@ impl Retry {
         (self.pauses, self.stale_tries) = (pauses(), 0);
     }
 
+    /// Begins a new run of tries, in which only a success ends the trouble.
+    pub fn start_over(&mut self) {
+        (self.pauses, self.stale_tries, self.failing_since) = (pauses(), 0, Some(Instant::now()));
+    }
+
     /// Waits before the next try, or gives the error back if there is to be none.
     pub async fn pause(&mut self, error: Error) -> Result<()> {
         self.stale_tries = if error.kind == ErrorKind::Stale {

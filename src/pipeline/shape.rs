@@ -20,6 +20,7 @@ pub struct Shape {
     /// The same columns as they are published.
     pub published: Arc<TableSchema>,
     pub warnings: Vec<String>,
+    pub key_may_repeat: bool,
     rewrites: Vec<(usize, Rewrite)>,
 }
 
@@ -86,13 +87,14 @@ impl Shape {
         let mut warnings: Vec<_> = remarks
             .map(|(name, remark)| format!("column {name} {remark}"))
             .collect();
+        warnings.extend_from_slice(&description.warnings);
         let in_key = |name: &String| index_of(&read, name).is_some_and(|i| read.key.contains(&i));
-        if read.key != read.identity
+        let key_may_repeat = read.key != read.identity
             && !description
                 .unique_keys
                 .iter()
-                .any(|index| index.iter().all(in_key))
-        {
+                .any(|index| index.iter().all(in_key));
+        if key_may_repeat {
             warnings.push(
                 "no unique index covers key_columns. If two rows ever share such a key, even \
                  inside one statement, the topic loses one of them. Add a unique index"
@@ -103,6 +105,7 @@ impl Shape {
             read: Arc::new(read),
             published: Arc::new(published),
             warnings,
+            key_may_repeat,
             rewrites,
         })
     }

@@ -50,7 +50,7 @@ fn findings(output: &Finished) -> (Value, Value) {
         .lines()
         .map(|line| serde_json::from_str::<Value>(line).unwrap());
     let (mut differences, mut summaries): (Vec<_>, Vec<_>) =
-        lines.partition(|line| line["result"].is_null());
+        lines.partition(|line| line["type"] == "difference");
     differences.sort_by_key(|line| line["key"].to_string());
     let differences = differences
         .iter()

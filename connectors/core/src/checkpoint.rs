@@ -16,6 +16,9 @@ pub struct Checkpoint {
     /// `None` until the table starts, and after a reset.
     pub stream: Option<Stream>,
     pub layout: Option<Layout>,
+    /// The records committed under `layout`. A topic with fewer offsets has been made again.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub records: u64,
     /// The id of the last [`Request`] that was carried out.
     pub last_request: Option<String>,
     pub last_run: Option<Run>,
@@ -23,6 +26,10 @@ pub struct Checkpoint {
     pub warnings: Vec<String>,
     /// What happened to the table, oldest first.
     pub notes: Vec<Note>,
+}
+
+fn is_zero(count: &u64) -> bool {
+    *count == 0
 }
 
 impl Checkpoint {
@@ -100,6 +107,15 @@ impl Stream {
         }
     }
 
+    /// Asks for a load. A range that is being read as all changes keeps its place, so that none of
+    /// it is published twice.
+    pub fn request_load(&mut self, repair: Option<String>) {
+        if self.mode.is_net() && !self.overlaps() {
+            self.abandon_range();
+        }
+        (self.load, self.repair) = (Some(Load::Requested), repair);
+    }
+
     /// Gives up a range that can no longer be read the same way; it is replayed in full instead.
     pub fn abandon_range(&mut self) {
         if let Some(range) = self.range.take() {
@@ -168,6 +184,8 @@ pub enum Outcome {
     /// Still running, or killed.
     Running,
     Succeeded,
+    /// A single run that was told to stop before its goal.
+    Interrupted,
     Stopped(String),
 }
 

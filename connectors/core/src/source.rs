@@ -146,6 +146,8 @@ pub struct Description {
     pub omitted: Vec<(String, String)>,
     /// Columns whose values may not arrive as written, each with the reason.
     pub doubts: Vec<(String, String)>,
+    /// What may keep the table's changes from arriving.
+    pub warnings: Vec<String>,
     /// The columns of each unique index that covers every row.
     pub unique_keys: Vec<Vec<String>>,
 }

@@ -60,6 +60,7 @@ pub struct Audit {
     read_to: Vec<i64>,
     facts: LastValues,
     is_narrowed: bool,
+    table_keys: u64,
 }
 
 impl Kafka {
@@ -110,6 +111,7 @@ impl Kafka {
             read_to: vec![0; partitions.unsigned_abs() as usize],
             facts: LastValues::default(),
             is_narrowed: false,
+            table_keys: 0,
             plan,
             topic,
             key_id,
@@ -238,6 +240,11 @@ impl Audit {
         Ok(suspects)
     }
 
+    /// How many distinct keys the table had, right after [`Self::narrow`].
+    pub fn table_keys(&self) -> u64 {
+        self.table_keys
+    }
+
     /// Gives each mismatch with its key's bytes, and a way to show the key.
     pub fn finish(
         mut self,
@@ -257,6 +264,7 @@ impl Audit {
             Some(mismatch) => visit(self, key, &facts, mismatch),
             None => Ok(()),
         };
+        let mut table_keys = 0;
         let (mut current, mut facts) = (Vec::new(), Facts::default());
         entries.visit(|entry, value| {
             let Some((fact, key)) = entry.split_last() else {
@@ -268,10 +276,13 @@ impl Audit {
                     std::mem::take(&mut facts),
                 )?;
             }
+            table_keys += u64::from(*fact == Fact::Table as u8);
             facts[usize::from(*fact)] = Some(value.to_vec());
             Ok(())
         })?;
-        judge(&current, facts)
+        judge(&current, facts)?;
+        self.table_keys = table_keys;
+        Ok(())
     }
 
     fn mismatch(&self, facts: &Facts) -> Option<Mismatch> {

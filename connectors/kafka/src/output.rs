@@ -4,10 +4,13 @@
 //! stops the table before anything is published.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use futures_util::stream::BoxStream;
 use rowtide_core::{Error, Event, Layout, Output, Position, Records, Result, TableSchema, Target};
+
+use tokio::time::{Instant, sleep};
 
 use crate::avro::{Encoder, Plan, Route};
 use crate::cluster::{Cluster, blocking};
@@ -18,6 +21,9 @@ use crate::{consume, subjects, sweep, template};
 
 /// Kafka's default, for brokers that do not tell.
 const MESSAGE_BYTES_DEFAULT: usize = 1_048_588;
+
+/// A broker that is starting up denies topics that it has.
+const DENIAL_PATIENCE: Duration = Duration::from_secs(5);
 
 pub struct TableOutput {
     pub cluster: Arc<Cluster>,
@@ -134,7 +140,13 @@ fn check_same_destination(
 }
 
 pub async fn check_unchanged(cluster: &Arc<Cluster>, topic: &str, known: i32) -> Result<i32> {
-    match topics::partitions(cluster, topic).await? {
+    let mut found = topics::partitions(cluster, topic).await?;
+    let deadline = Instant::now() + DENIAL_PATIENCE;
+    while found.is_none() && Instant::now() < deadline {
+        sleep(DENIAL_PATIENCE / 20).await;
+        found = topics::partitions(cluster, topic).await?;
+    }
+    match found {
         Some(count) if count == known => Ok(count),
         Some(count) => Err(Error::permanent(format!(
             "topic {topic} went from {known} to {count} partitions, which would move its keys. \

@@ -112,8 +112,11 @@ impl Registry {
         let status = response.status();
         let body = response.text().await.map_err(|e| self.unreachable(e))?;
         let kind = match status {
-            StatusCode::NOT_FOUND => return Ok(None),
-            StatusCode::REQUEST_TIMEOUT | StatusCode::TOO_MANY_REQUESTS => ErrorKind::Transient,
+            // A proxy in front of a registry that is restarting says 404 too, in other words.
+            StatusCode::NOT_FOUND if body.contains("\"error_code\"") => return Ok(None),
+            StatusCode::NOT_FOUND | StatusCode::REQUEST_TIMEOUT | StatusCode::TOO_MANY_REQUESTS => {
+                ErrorKind::Transient
+            }
             _ if status.is_server_error() => ErrorKind::Transient,
             _ => match serde_json::from_str(&body) {
                 Ok(answer) if status.is_success() => return Ok(Some(answer)),

@@ -9,6 +9,9 @@ use rowtide_core::{Error, Result};
 /// Beyond this, entries spill to temporary files.
 const MEMORY_BYTES: usize = 10 << 20;
 
+/// At this many files, all are merged into one.
+const OPEN_FILES_MAX: usize = 250;
+
 struct LastWins;
 
 impl MergeFunction for LastWins {
@@ -26,6 +29,7 @@ impl Default for LastValues {
     fn default() -> Self {
         let mut sorter = Sorter::builder(LastWins);
         sorter.dump_threshold(MEMORY_BYTES).allow_realloc(false);
+        sorter.max_nb_chunks(OPEN_FILES_MAX);
         sorter.sort_algorithm(SortAlgorithm::Stable);
         Self(sorter.build())
     }

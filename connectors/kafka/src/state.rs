@@ -4,6 +4,7 @@
 //! Messages are written outside any transaction, and so can be read past an open one. Everything
 //! goes to partition 0, so entries have one order however the topic was made.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
@@ -21,6 +22,7 @@ pub struct StateTopic {
     publisher: Arc<Publisher>,
     topic: String,
     inbox: Arc<Mutex<Inbox>>,
+    was_seen: AtomicBool,
 }
 
 /// The messages below an offset.
@@ -35,6 +37,7 @@ impl StateTopic {
         Self {
             topic: cluster.options.state_topic(),
             inbox: Arc::default(),
+            was_seen: AtomicBool::new(false),
             cluster,
             publisher,
         }
@@ -61,10 +64,18 @@ impl StateTopic {
         vec![records]
     }
 
+    /// A broker that is starting up denies topics that it has, which must not read as no state.
     async fn exists(&self) -> Result<bool> {
-        Ok(topics::partitions(&self.cluster, &self.topic)
+        let exists = topics::partitions(&self.cluster, &self.topic)
             .await?
-            .is_some())
+            .is_some();
+        if self.was_seen.fetch_or(exists, Ordering::Relaxed) && !exists {
+            return Err(Error::transient(format!(
+                "Kafka no longer shows state topic {}",
+                self.topic
+            )));
+        }
+        Ok(exists)
     }
 }
 
@@ -88,6 +99,7 @@ impl StateStore for StateTopic {
         let topic = &self.topic;
         if !self.exists().await? {
             topics::create(&self.cluster, topic, Purpose::State).await?;
+            self.was_seen.store(true, Ordering::Relaxed);
         }
         if topics::settings(&self.cluster, topic)
             .await?

@@ -3,6 +3,8 @@
 //! Invariant: each entry is replaced whole, by one statement. The table shares no transaction with
 //! Kafka, so delivery is at least once.
 
+use std::sync::atomic::{AtomicBool, Ordering};
+
 use async_trait::async_trait;
 use rowtide_core::{Entries, Error, Reading, Result, StateKey, StateStore, TableName};
 
@@ -21,6 +23,8 @@ pub struct ControlTable {
     pool: Pool,
     table: TableName,
     connector: String,
+    /// From then on, a missing table is an error and not an empty store.
+    was_created: AtomicBool,
 }
 
 impl ControlTable {
@@ -34,6 +38,7 @@ impl ControlTable {
             pool,
             table,
             connector,
+            was_created: AtomicBool::new(false),
         }
     }
 
@@ -54,7 +59,9 @@ impl ControlTable {
         );
         let statement = Statement::new(text, [Param::Text(self.connector.clone())]);
         let rows = match self.pool.lookup(statement).await {
-            Err(error) if self.exists().await? => return Err(self.explain(error)),
+            Err(error) if self.was_created.load(Ordering::Relaxed) || self.exists().await? => {
+                return Err(self.explain(error));
+            }
             result => result.unwrap_or_default(),
         };
         let mut entries = Entries::new();
@@ -74,6 +81,7 @@ impl ControlTable {
 #[async_trait]
 impl StateStore for ControlTable {
     async fn create(&self) -> Result<()> {
+        self.was_created.store(true, Ordering::Relaxed);
         if self.exists().await? {
             return Ok(());
         }

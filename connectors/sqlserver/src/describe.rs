@@ -37,6 +37,10 @@ JOIN sys.columns AS c ON c.object_id = k.object_id AND c.column_id = k.column_id
 WHERE i.object_id = @P1 AND i.is_unique = 1 AND i.has_filter = 0 AND i.is_disabled = 0 \
 AND k.key_ordinal > 0";
 
+const SWITCHABLE: &str = "\
+SELECT c.object_id FROM cdc.change_tables AS c WHERE c.capture_instance = @P1 AND c.partition_switch = 1 \
+AND EXISTS (SELECT 1 FROM sys.partitions AS p WHERE p.object_id = c.source_object_id AND p.partition_number > 1)";
+
 const INSTANCE: &str = "\
 SELECT object_id, role_name, start_lsn, sys.fn_cdc_get_max_lsn(), \
 sys.fn_cdc_get_min_lsn(capture_instance) FROM cdc.change_tables WHERE capture_instance = @P1";
@@ -61,9 +65,17 @@ struct CapturedColumn {
 
 pub async fn describe(pool: &Pool, table: &TableFacts, capture: &CaptureId) -> Result<Description> {
     let mut columns = columns(pool, table.object_id).await?;
-    let mut omitted = Vec::new();
+    let (mut omitted, mut warnings) = (Vec::new(), Vec::new());
     if let Some(instance) = capture.instance_name() {
         omitted = keep_captured(pool, instance, &mut columns).await?;
+        let switchable = Statement::new(SWITCHABLE, [Param::Text(instance.into())]);
+        if !pool.lookup(switchable).await?.is_empty() {
+            warnings.push(
+                "CDC does not record the rows that ALTER TABLE SWITCH moves. Run `rowtide resync` \
+                 after a switch, or capture it with @allow_partition_switch = 0"
+                    .into(),
+            );
+        }
     }
     // Change Tracking reads the table itself, so there a computed column can serve as the key.
     for derived in columns.extract_if(.., |c| c.derived && c.key_ordinal.is_none()) {
@@ -102,6 +114,7 @@ pub async fn describe(pool: &Pool, table: &TableFacts, capture: &CaptureId) -> R
         schema,
         omitted,
         doubts,
+        warnings,
         unique_keys: unique_keys(pool, table.object_id).await?,
     })
 }

@@ -3,8 +3,8 @@
 use rowtide_core::{Error, ErrorKind};
 use tiberius::error::{Error as DriverError, TokenError};
 
-/// From this class up, the server ends the connection.
-const FATAL_CLASS: u8 = 20;
+/// From this class up, the fault is the server's own, such as a full disk, and not the statement's.
+const SERVER_FAULT_CLASS: u8 = 17;
 
 pub fn classify(error: DriverError) -> Error {
     match error {
@@ -28,7 +28,7 @@ fn classify_server_error(error: &TokenError) -> Error {
             "Install SQL Server 2016 SP1 or later, which records the order of changes",
         ),
         // Unknown column, object or procedure; capture or snapshot isolation switched off.
-        207 | 208 | 2812 | 3952 | 22105 | 22901 | 22985 => (Stale, ""),
+        207 | 208 | 2801 | 2812 | 3952 | 22105 | 22901 | 22985 => (Stale, ""),
         313 => (
             Stale,
             "The range is outside what CDC holds, or the login is not in the capture instance's \
@@ -50,7 +50,7 @@ fn classify_server_error(error: &TokenError) -> Error {
         922 | 924 | 927 | 942 | 952 | 976 | 978 | 983 | 6005 | 18401 => (Transient, ""),
         // Documented as transient on Azure SQL.
         615 | 926 | 4221 | 40197 | 40501 | 40613 | 49918..=49920 => (Transient, ""),
-        _ if error.class() >= FATAL_CLASS => (Transient, ""),
+        _ if error.class() >= SERVER_FAULT_CLASS => (Transient, ""),
         _ => (Permanent, ""),
     };
     let message = format!(

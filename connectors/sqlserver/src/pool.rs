@@ -42,10 +42,10 @@ pub struct ConnectOptions {
 }
 
 impl ConnectOptions {
-    fn driver_config(&self) -> Config {
+    fn driver_config(&self, host: &str, port: u16) -> Config {
         let mut config = Config::new();
-        config.host(&self.host);
-        config.port(self.port);
+        config.host(host);
+        config.port(port);
         config.database(&self.database);
         config.application_name("rowtide");
         config.authentication(AuthMethod::sql_server(
@@ -65,12 +65,25 @@ impl ConnectOptions {
         config
     }
 
+    /// Azure SQL's gateway, and a listener with read-only routing, send a client on once.
     async fn connect(&self) -> tiberius::Result<Session> {
-        let socket = TcpStream::connect((self.host.as_str(), self.port)).await?;
+        match self.connect_to(&self.host, self.port).await {
+            Err(tiberius::error::Error::Routing { host, port }) => {
+                // The name may have an instance after it, which the port makes needless.
+                self.connect_to(host.split('\\').next().unwrap_or(&host), port)
+                    .await
+            }
+            result => result,
+        }
+    }
+
+    async fn connect_to(&self, host: &str, port: u16) -> tiberius::Result<Session> {
+        let socket = TcpStream::connect((host, port)).await?;
         socket.set_nodelay(true)?;
         SockRef::from(&socket)
             .set_tcp_keepalive(&TcpKeepalive::new().with_time(KEEPALIVE_AFTER))?;
-        let mut client = Client::connect(self.driver_config(), socket.compat_write()).await?;
+        let mut client =
+            Client::connect(self.driver_config(host, port), socket.compat_write()).await?;
         client
             .simple_query(SESSION_OPTIONS)
             .await?
@@ -213,7 +226,7 @@ impl Pool {
 pub async fn within<T>(limit: Duration, work: impl Future<Output = Result<T>>) -> Result<T> {
     timeout(limit, work).await.unwrap_or_else(|_| {
         Err(Error::transient(format!(
-            "SQL Server gave no answer within {limit:?}"
+            "SQL Server gave no answer within {limit:?}; see source.query_timeout"
         )))
     })
 }

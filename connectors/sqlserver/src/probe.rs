@@ -1,6 +1,9 @@
 //! Finds the changed tables among many, with one statement for a few hundred of them.
 
-use rowtide_core::{ErrorKind, Feed, Result, Watch};
+use std::time::Duration;
+
+use rowtide_core::{Error, ErrorKind, Feed, Result, Watch};
+use tokio::time::timeout;
 
 use crate::pool::Pool;
 use crate::statement::Statement;
@@ -9,11 +12,15 @@ use crate::{cdc, tracking};
 /// Well inside the server's 2,100 parameters, and quick to compile.
 const WATCHES_PER_STATEMENT: usize = 250;
 
+/// A schema lock on one table blocks the whole probe, which must not hold up the others for long.
+const PROBE_TIMEOUT: Duration = Duration::from_secs(10);
+
 pub async fn quiet(pool: &Pool, watches: &[Watch]) -> Result<Vec<bool>> {
     let mut quiet = vec![true; watches.len()];
     let answers = quiet.chunks_mut(WATCHES_PER_STATEMENT);
     for (watches, quiet) in watches.chunks(WATCHES_PER_STATEMENT).zip(answers) {
-        match pool.lookup(changed(watches)).await {
+        let answer = timeout(PROBE_TIMEOUT, pool.lookup(changed(watches))).await;
+        match answer.unwrap_or_else(|_| Err(Error::stale("the probe is blocked"))) {
             Ok(rows) => {
                 for mut row in rows {
                     if let Some(quiet) = quiet.get_mut(row.get::<i32>()?.unsigned_abs() as usize) {
@@ -21,7 +28,7 @@ pub async fn quiet(pool: &Pool, watches: &[Watch]) -> Result<Vec<bool>> {
                     }
                 }
             }
-            // One table is gone or denied. Each table's own read will show which.
+            // One table is gone, denied or locked. Each table's own read will show which.
             Err(error) if matches!(error.kind, ErrorKind::Stale | ErrorKind::Permanent) => {
                 quiet.fill(false);
             }

@@ -5,7 +5,7 @@ mod set;
 mod show;
 mod ssis;
 
-use rowtide_core::{Action, Result, TableName};
+use rowtide_core::{Action, Error, Result, TableName};
 
 use super::connector::{Connector, Order};
 use crate::cli::{ResetArgs, StateCommand};
@@ -23,6 +23,14 @@ pub async fn dispatch(config: &Config, command: StateCommand) -> Result<()> {
 pub async fn resync(config: &Config, table: TableName) -> Result<()> {
     let connector = Connector::look_at(config).await?;
     let (table, _) = connector.find(&table)?;
+    let waiting = connector.waiting_request(&connector.store.messages().await?, &table);
+    if let Some(waiting) = waiting.filter(|waiting| matches!(waiting.action, Action::Move(_))) {
+        return Err(Error::permanent(format!(
+            "table {table}: a resync would undo a request that still waits ({}). Let `rowtide run` \
+             carry that out first, or use `rowtide state reset`",
+            waiting.summary
+        )));
+    }
     let summary = "resync: load the table again, and delete the keys that it no longer has".into();
     connector
         .order(

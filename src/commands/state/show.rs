@@ -97,6 +97,7 @@ impl Report {
             last_run,
             warnings,
             notes,
+            ..
         } = checkpoint;
         let mut report = Self {
             table: table.to_string(),
@@ -129,6 +130,7 @@ impl Report {
             let outcome = match run.outcome {
                 Outcome::Running => "running",
                 Outcome::Succeeded => "succeeded",
+                Outcome::Interrupted => "interrupted",
                 Outcome::Stopped(cause) => {
                     (report.phase, report.error) = ("stopped", Some(cause));
                     "stopped"

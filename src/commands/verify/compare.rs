@@ -8,17 +8,18 @@ use std::time::Duration;
 
 use futures_util::TryStreamExt;
 use rowtide_core::{
-    CaptureId, ChangeQuery, Checkpoint, Error, Event, Feed, Layout, LoadEnd, Mode, Point, Position,
-    RangeRead, Result, RowBatch, Source, Stream, TableFacts, TableName, Watch,
+    CaptureId, ChangeQuery, Checkpoint, Cursor, Error, Event, Feed, Layout, LoadEnd, Mode, Point,
+    Position, RangeRead, Result, RowBatch, Source, Stream, TableFacts, TableName, Watch,
 };
 use rowtide_kafka::Audit;
 use tokio::time::{Instant, sleep};
 use tracing::info;
 
-use super::follow::Follower;
+use super::follow::{Follower, is_running};
 use crate::commands::connector::Connector;
 use crate::config::Config;
 use crate::pipeline::plan::wanted_captures;
+use crate::pipeline::retry::Retry;
 use crate::pipeline::roster::explain_uncaptured;
 use crate::pipeline::shape::Shape;
 use crate::pipeline::splitter::Splitter;
@@ -27,6 +28,8 @@ use crate::terminal::Progress;
 
 /// On an idle database, capture records a commit of its own every five minutes.
 const CAPTURE_PATIENCE: Duration = Duration::from_secs(400);
+
+const READ_PATIENCE: Duration = Duration::from_secs(120);
 
 pub struct Comparison<'a> {
     config: &'a Config,
@@ -37,6 +40,7 @@ pub struct Comparison<'a> {
     /// The table is read after this commit.
     start: Point,
     shape: Shape,
+    rows: u64,
     pub audit: Audit,
 }
 
@@ -74,35 +78,51 @@ impl<'a> Comparison<'a> {
             capture,
             start,
             shape,
+            rows: 0,
             audit,
         })
     }
 
     /// Returns the number of rows.
     pub async fn read_table(&mut self) -> Result<u64> {
-        let (table, rows_max) = (self.shape.read.clone(), self.config.source.chunk_rows);
         let estimate = self.source.estimate_rows(self.facts.object_id).await?;
-        let mut progress = Progress::new(format!("reading {}", table.name), 0, estimate);
-        let (mut rows, mut after) = (0, None);
+        let mut progress = Progress::new(format!("reading {}", self.facts.name), 0, estimate);
+        let (mut retry, mut after) = (Retry::new(Some(READ_PATIENCE)), None);
         loop {
-            let rows_before = rows;
-            let mut batches = self.source.read_table(
-                table.clone(),
-                after.take(),
-                rows_max,
-                self.config.kafka.batch_bytes,
-            );
-            while let Some(mut batch) = batches.try_next().await? {
-                rows += batch.rows.len() as u64;
-                after = Some(std::mem::take(&mut batch.cursor));
-                let events = self.events(batch)?;
-                self.audit.expect(&events)?;
-                progress.reach(rows);
-            }
-            if table.identity.is_empty() || rows - rows_before < rows_max.into() {
-                return Ok(rows);
+            match self.read_chunk(&mut after, &mut progress).await {
+                Ok(true) => return Ok(self.rows),
+                Ok(false) => retry.succeeded(),
+                Err(error) => retry.pause(error).await?,
             }
         }
+    }
+
+    /// Returns whether the table has ended.
+    async fn read_chunk(
+        &mut self,
+        after: &mut Option<Cursor>,
+        progress: &mut Progress,
+    ) -> Result<bool> {
+        let (table, rows_max) = (self.shape.read.clone(), self.config.source.chunk_rows);
+        let is_read_whole = table.identity.is_empty();
+        if is_read_whole {
+            self.rows = 0;
+        }
+        let rows_before = self.rows;
+        let mut batches = self.source.read_table(
+            table,
+            after.clone(),
+            rows_max,
+            self.config.kafka.batch_bytes,
+        );
+        while let Some(mut batch) = batches.try_next().await? {
+            self.rows += batch.rows.len() as u64;
+            *after = Some(std::mem::take(&mut batch.cursor));
+            let events = self.events(batch)?;
+            self.audit.expect(&events)?;
+            progress.reach(self.rows);
+        }
+        Ok(is_read_whole || self.rows - rows_before < rows_max.into())
     }
 
     /// Reads the topic, and looks again at each key that differs. Returns whether the connector
@@ -111,6 +131,13 @@ impl<'a> Comparison<'a> {
         let read_end = self.source.mark_load_end(self.start.feed()).await?;
         self.read_topic().await?;
         let suspects = self.audit.narrow()?;
+        let shared = self.rows.saturating_sub(self.audit.table_keys());
+        if self.shape.key_may_repeat && shared > 0 {
+            return Err(Error::permanent(format!(
+                "{shared} rows share their key_columns with another, so the topic cannot hold them. \
+                 Choose a unique key"
+            )));
+        }
         if suspects == 0 {
             return Ok(false);
         }
@@ -125,6 +152,12 @@ impl<'a> Comparison<'a> {
                 || self.source.probe(&[self.watch(position, passed)]).await? == [true])
         };
         let (checkpoint, is_current) = follower.until(has_passed).await?;
+        if !is_current && is_running(&checkpoint) {
+            return Err(Error::permanent(
+                "some keys differ, but the connector has stopped moving short of the read, so they \
+                 may only be late. Check that it runs",
+            ));
+        }
         let cut = self.position_in(&checkpoint, epoch)?.max(passed);
 
         self.read_topic().await?;

@@ -56,19 +56,23 @@ impl<'a> Follower<'a> {
     }
 
     fn patience(&self, checkpoint: &Checkpoint) -> Duration {
-        let is_running = checkpoint
-            .last_run
-            .as_ref()
-            .is_some_and(|run| run.outcome == Outcome::Running);
         let load = checkpoint
             .stream
             .as_ref()
             .and_then(|stream| stream.load.as_ref());
         let stall = match load {
-            _ if !is_running => Duration::ZERO,
+            _ if !is_running(checkpoint) => Duration::ZERO,
             Some(Load::Sweeping { .. }) => SWEEP_PATIENCE,
-            _ => self.config.kafka.transaction_timeout,
+            _ => self.config.kafka.transaction_timeout + self.config.source.query_timeout,
         };
         START_PATIENCE + self.config.source.poll_interval + stall
     }
+}
+
+/// True also of a connector that was killed.
+pub fn is_running(checkpoint: &Checkpoint) -> bool {
+    checkpoint
+        .last_run
+        .as_ref()
+        .is_some_and(|run| run.outcome == Outcome::Running)
 }

@@ -21,6 +21,7 @@ pub enum Verdict {
 }
 
 #[derive(Default, Serialize)]
+#[serde(tag = "type", rename = "summary")]
 pub struct Report {
     table: String,
     result: Verdict,
@@ -63,7 +64,7 @@ impl Report {
         let (table, key) = (&self.table, key()?);
         match (self.json, columns.is_empty()) {
             (true, _) => print(
-                json!({"table": table, "difference": difference, "key": key, "columns": columns}),
+                json!({"type": "difference", "table": table, "difference": difference, "key": key, "columns": columns}),
             ),
             (false, true) => print(format_args!("{table}: {difference} {key}")),
             (false, false) => print(format_args!(

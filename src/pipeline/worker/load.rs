@@ -21,6 +21,10 @@ impl Worker {
             return self.widen_repair().await;
         }
         let prepared = self.prepare(survey, true).await?;
+        let _alone = match prepared.shape.read.identity.is_empty() {
+            true => self.shared.keyless_loads.clone().acquire_owned().await.ok(),
+            false => None,
+        };
         let _turn = self.shared.take_turn().await;
         let Some(Load::Copying {
             after,
@@ -156,7 +160,7 @@ impl Worker {
         let Some(Load::Sweeping { topic_ends }) = self.stream()?.load.clone() else {
             return Ok(());
         };
-        // One at a time, for the memory that its sort takes.
+
         let _alone = self.shared.sweeps.clone().acquire_owned().await;
         let (position, batch_bytes) = (self.load_position()?, self.shared.settings.batch_bytes);
         let mut deletes =

@@ -9,6 +9,7 @@ mod prepare;
 mod reader;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use chrono::Utc;
 use rowtide_core::{
@@ -29,6 +30,9 @@ use super::{Shared, requests};
 use crate::config::TableConfig;
 use crate::terminal::Progress;
 use prepare::Prepared;
+
+/// A grant or a topic setting can be mended without any sign that reaches us.
+const STOPPED_RETRY_INTERVAL: Duration = Duration::from_secs(300);
 
 pub struct Worker {
     shared: Arc<Shared>,
@@ -104,7 +108,12 @@ impl Worker {
                 Some(Err(trouble)) => trouble,
                 Some(Ok(())) => break,
                 None => {
-                    self.close(Outcome::Succeeded).await;
+                    self.close(if shared.settings.once {
+                        Outcome::Interrupted
+                    } else {
+                        Outcome::Succeeded
+                    })
+                    .await;
                     break;
                 }
             };
@@ -126,8 +135,7 @@ impl Worker {
             {
                 return;
             }
-            self.gauge
-                .update(|state| (state.phase, state.health.trouble) = (Phase::Starting, None));
+            self.gauge.update(|state| state.phase = Phase::Starting);
         }
         self.gauge.update(|state| state.phase = Phase::Finished);
     }
@@ -138,7 +146,7 @@ impl Worker {
         }
     }
 
-    /// Waits for a reason to try a stopped table again: a request, or another capture.
+    /// Waits for a reason to try a stopped table again: a request, another capture, or time.
     async fn remedy(&mut self) {
         let situation = |worker: &mut Self| {
             let survey = worker.surveys.latest();
@@ -157,10 +165,11 @@ impl Worker {
             (table, worker.request().ok().flatten())
         };
         let stopped_in = situation(self);
-        while situation(self) == stopped_in {
-            self.news(None).await;
+        let due = Instant::now() + STOPPED_RETRY_INTERVAL;
+        while situation(self) == stopped_in && Instant::now() < due {
+            self.news(Some(due)).await;
         }
-        self.retry.succeeded();
+        self.retry.start_over();
     }
 
     async fn work(&mut self) -> Result<()> {

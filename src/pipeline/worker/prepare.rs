@@ -136,7 +136,10 @@ impl Worker {
                 .await,
             &known,
         ) {
-            (Ok(output), _) => output,
+            (Ok(output), _) => {
+                self.check_not_emptied(&*output).await?;
+                output
+            }
             // Publishing under schemas that are already registered needs no registry.
             (Err(error), Some(known))
                 if error.is_retriable() && known.shape.published == shape.published =>
@@ -175,6 +178,22 @@ impl Worker {
             warn!("{text}");
         }
         Ok(self.prepared.insert(prepared).clone())
+    }
+
+    async fn check_not_emptied(&mut self, output: &dyn Output) -> Result<()> {
+        self.ledger.settle().await?;
+        let (records, layout) = (self.ledger.checkpoint().records, output.layout());
+        let ([topic], [_], 1..) = (&layout.topics[..], &layout.key_schema_ids[..], records) else {
+            return Ok(());
+        };
+        let offsets: i64 = output.topic_ends().await?.into_iter().flatten().sum();
+        if offsets.unsigned_abs() < records {
+            return Err(Error::permanent(format!(
+                "topic {topic} has had {offsets} records, and {records} were published to it, so \
+                 it was deleted and made again. Run `rowtide resync` to fill it"
+            )));
+        }
+        Ok(())
     }
 
     /// Cleanup and DDL can change a result under a read, with no error. So look again after it.

@@ -14,7 +14,7 @@ use rowtide_core::{
     Watch,
 };
 use tokio::time::Instant;
-use tracing::debug;
+use tracing::{debug, warn};
 
 use super::Worker;
 use super::prepare::Prepared;
@@ -25,6 +25,10 @@ use crate::pipeline::survey::Survey;
 const TURN_MIN: Duration = Duration::from_secs(10);
 /// A resumed query starts up again, so a turn lasts this many times its start-up.
 const TURN_PER_START_UP: u32 = 5;
+
+/// The net function gives no row until it has folded the whole range. One that fails after this
+/// long would fail again, whereas the change table can be read in its own order.
+const NET_PATIENCE: Duration = Duration::from_secs(60);
 
 impl Worker {
     /// Moves over a span that is known to hold no change.
@@ -128,17 +132,44 @@ impl Worker {
         };
         debug!("reading {query:?} after {} up to {to}", stream.position);
 
+        // A tracked row has only its newest version, so a hot one is always past the end of a range.
+        // A snapshot shows every version up to some point, and can safely be read to its end.
+        let is_open_ended = query == ChangeQuery::Tracked { snapshot: true }
+            && stream.load.is_none()
+            && stream.replay_until.is_none()
+            && (self.shared.settings.once || Some(to) >= survey.heads.of(self.feed()));
         let started = Instant::now();
         let mut turn = None;
         let mut batches = self.shared.source.read_changes(RangeRead {
             table: prepared.shape.read.clone(),
-            span: self.watch(&stream, to),
+            span: self.watch(
+                &stream,
+                if is_open_ended {
+                    Point::Version(i64::MAX)
+                } else {
+                    to
+                },
+            ),
             query,
             resume: resume.map(|resume| resume.cursor),
             utc_offset_minutes: survey.database.utc_offset_minutes,
             batch_bytes: self.shared.settings.batch_bytes,
         });
-        while let Some(batch) = batches.try_next().await? {
+        loop {
+            let batch = match batches.try_next().await {
+                Ok(batch) => {
+                    batch.ok_or_else(|| Error::transient("a read ended before its last row"))?
+                }
+                Err(error) => {
+                    let is_unanswered =
+                        turn.is_none() && ordinal == 0 && started.elapsed() >= NET_PATIENCE;
+                    if is_unanswered && error.is_retriable() && matches!(query, ChangeQuery::Net(_))
+                    {
+                        self.give_up_net_range().await?;
+                    }
+                    return Err(error);
+                }
+            };
             let turn =
                 *turn.get_or_insert_with(|| TURN_MIN.max(started.elapsed() * TURN_PER_START_UP));
             self.recheck(prepared).await?;
@@ -152,15 +183,21 @@ impl Worker {
             self.gauge
                 .update(|state| state.behind_since = reached.or(state.behind_since));
             let records = self.encode(prepared, splitter.split(batch.rows)?)?;
+            let (commit, ordinal) = splitter.place();
+            let to = to.max(commit);
             if batch.last {
                 let next = self.with_stream(|stream| stream.advance(to));
                 if records.index.is_empty() && self.stream()?.range.is_none() {
                     self.ledger.save_later(next);
                     return Ok(());
                 }
-                return self.ledger.publish(records, next).await;
+                self.ledger.publish(records, next).await?;
+                if is_open_ended && Some(to) > survey.heads.of(self.feed()) {
+                    // The next plan needs a head that has caught up with the position.
+                    self.news(None).await;
+                }
+                return Ok(());
             }
-            let (commit, ordinal) = splitter.place();
             let resume = Some(Resume {
                 cursor: batch.cursor,
                 commit,
@@ -174,6 +211,13 @@ impl Worker {
                 return Ok(());
             }
         }
-        Err(Error::transient("a read ended before its last row"))
+    }
+
+    async fn give_up_net_range(&mut self) -> Result<()> {
+        self.ledger.settle().await?;
+        let mut next = self.with_stream(Stream::abandon_range);
+        next.epoch += 1;
+        warn!("the net changes of a range take the server too long, so all its changes are read");
+        self.ledger.save(next).await
     }
 }
