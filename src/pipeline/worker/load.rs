@@ -203,8 +203,7 @@ impl Worker {
 
     async fn widen_repair(&mut self) -> Result<()> {
         warn!("a newer request has replaced the keys to repair, so the whole table is loaded");
-        let next =
-            self.with_stream(|stream| (stream.load, stream.repair) = (Some(Load::Requested), None));
+        let next = self.with_stream(|stream| stream.request_load(None));
         self.ledger.save(next).await
     }
 

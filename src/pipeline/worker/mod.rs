@@ -239,7 +239,15 @@ impl Worker {
                 self.begin(&survey, stream, new_epoch, Some(note)).await?;
             }
             Step::Advance(to) => self.advance(&survey, to).await?,
-            Step::Read(to) => self.read_range(&survey, to).await?,
+            Step::Read(to) => {
+                self.read_range(&survey, to).await?;
+                // A snapshot can end past the survey's head, and the next poll catches up with it.
+                let is_ahead = Some(self.stream()?.position) > survey.heads.of(self.feed());
+                if is_ahead && !self.shared.settings.once {
+                    self.ledger.settle().await?;
+                    self.news(None).await;
+                }
+            }
             Step::Load => self.load_chunk(&survey).await?,
             Step::Sweep => self.sweep(&survey).await?,
             Step::CaughtUp => return self.rest(&survey).await,

@@ -191,12 +191,7 @@ impl Worker {
                     self.ledger.save_later(next);
                     return Ok(());
                 }
-                self.ledger.publish(records, next).await?;
-                if is_open_ended && Some(to) > survey.heads.of(self.feed()) {
-                    // The next plan needs a head that has caught up with the position.
-                    self.news(None).await;
-                }
-                return Ok(());
+                return self.ledger.publish(records, next).await;
             }
             let resume = Some(Resume {
                 cursor: batch.cursor,
