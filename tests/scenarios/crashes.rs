@@ -177,8 +177,11 @@ fn kill_under_load(rig: &Rig, delivery: &str, kills: usize) -> i64 {
         let enough = sent() + random.random_range(1..60);
         let mut connector = rig.run(&config);
         connector.wait_until("more events", || {
-            insert(rig, T, last.get() + 1..=last.get() + 5);
-            last.set(last.get() + 5);
+            // A slow start must not leave a backlog that the last run needs minutes for.
+            if last.get() < enough as i64 + 20 {
+                insert(rig, T, last.get() + 1..=last.get() + 5);
+                last.set(last.get() + 5);
+            }
             sent() >= enough
         });
         connector.kill();

@@ -127,6 +127,10 @@ fn confluent_kafka_decodes_every_type_as_the_rig_does() {
     assert!(expected.len() > 2 * cases.len());
     assert_eq!(decoded.len(), expected.len());
     for (decoded, expected) in decoded.iter().zip(&expected) {
-        assert_eq!(decoded, expected);
+        // Through text on both sides, as serde_json may misread the last bit of a float.
+        assert_eq!(
+            *decoded,
+            serde_json::from_str::<Value>(&expected.to_string()).unwrap()
+        );
     }
 }
