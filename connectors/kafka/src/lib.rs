@@ -9,6 +9,7 @@ mod consume;
 mod errors;
 mod options;
 mod output;
+pub mod preflight;
 mod producer;
 mod registry;
 mod replay;

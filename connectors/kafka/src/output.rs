@@ -17,7 +17,7 @@ use crate::cluster::{Cluster, blocking};
 use crate::producer::{BATCH_BYTES, MESSAGE_BYTES_MAX};
 use crate::registry::Registry;
 use crate::topics::{self, Purpose, Settings};
-use crate::{consume, subjects, sweep, template};
+use crate::{KafkaOptions, consume, subjects, sweep, template};
 
 /// Kafka's default, for brokers that do not tell.
 const MESSAGE_BYTES_DEFAULT: usize = 1_048_588;
@@ -41,12 +41,7 @@ pub async fn prepare(
     target: Target,
 ) -> Result<TableOutput> {
     let options = &cluster.options;
-    let names = template::topic_names(&target.topic, &options.name, &target.database, &table.name);
-    let purpose = match (table.key.is_empty(), names.len()) {
-        (true, _) => Purpose::Keyless,
-        (false, 1) => Purpose::Keyed,
-        (false, _) => Purpose::Operation,
-    };
+    let (names, purpose) = destination(options, &table, &target)?;
     let plan = Plan::new(table, &target.database, options.format, options.exact_time)?;
     let mut layout = Layout {
         format: options.format.to_string(),
@@ -55,14 +50,6 @@ pub async fn prepare(
         key_schema_ids: Vec::new(),
     };
     let known = target.known.as_ref();
-    if let Some(known) = known {
-        check_same_destination(known, &layout.format, &names, purpose)?;
-    }
-    if names.contains(&options.state_topic()) {
-        return Err(Error::permanent(
-            "its topic would be the state topic. Choose another name",
-        ));
-    }
 
     let (mut routes, mut warnings, mut schema_changes) = (Vec::new(), Vec::new(), Vec::new());
     for (i, name) in names.iter().enumerate() {
@@ -110,6 +97,29 @@ pub async fn prepare(
         warnings,
         schema_changes,
     })
+}
+
+/// The names of a table's topics, and what they are for.
+pub fn destination(
+    options: &KafkaOptions,
+    table: &TableSchema,
+    target: &Target,
+) -> Result<(Vec<String>, Purpose)> {
+    let names = template::topic_names(&target.topic, &options.name, &target.database, &table.name);
+    let purpose = match (table.key.is_empty(), names.len()) {
+        (true, _) => Purpose::Keyless,
+        (false, 1) => Purpose::Keyed,
+        (false, _) => Purpose::Operation,
+    };
+    if let Some(known) = &target.known {
+        check_same_destination(known, &options.format.to_string(), &names, purpose)?;
+    }
+    if names.contains(&options.state_topic()) {
+        return Err(Error::permanent(
+            "its topic would be the state topic. Choose another name",
+        ));
+    }
+    Ok((names, purpose))
 }
 
 fn check_same_destination(
@@ -174,7 +184,7 @@ async fn find_or_create(
     Ok((alternate, count))
 }
 
-fn check_settings(topic: &str, settings: &Settings, purpose: Purpose) -> Result<Vec<String>> {
+pub fn check_settings(topic: &str, settings: &Settings, purpose: Purpose) -> Result<Vec<String>> {
     let mut warnings = Vec::new();
     if purpose != Purpose::Keyed && settings.is_compacted() {
         return Err(Error::permanent(format!(

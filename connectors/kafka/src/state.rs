@@ -79,6 +79,17 @@ impl StateTopic {
     }
 }
 
+pub async fn check_settings(cluster: &Arc<Cluster>, topic: &str) -> Result<()> {
+    let settings = topics::settings(cluster, topic).await?;
+    if settings.is_some_and(|settings| settings.can_expire()) {
+        return Err(Error::permanent(format!(
+            "state topic {topic} can expire, which would lose positions. Set \
+             cleanup.policy=compact on it"
+        )));
+    }
+    Ok(())
+}
+
 /// Applies a record to `entries`, if it is of their kind.
 fn apply(entries: &mut Entries, record: &BorrowedMessage, checkpoints: bool) -> Result<()> {
     let key = record
@@ -101,16 +112,7 @@ impl StateStore for StateTopic {
             topics::create(&self.cluster, topic, Purpose::State).await?;
             self.was_seen.store(true, Ordering::Relaxed);
         }
-        if topics::settings(&self.cluster, topic)
-            .await?
-            .is_some_and(|s| s.can_expire())
-        {
-            return Err(Error::permanent(format!(
-                "state topic {topic} can expire, which would lose positions. Set \
-                 cleanup.policy=compact on it"
-            )));
-        }
-        Ok(())
+        check_settings(&self.cluster, topic).await
     }
 
     async fn checkpoints(&self, reading: Reading) -> Result<Entries> {

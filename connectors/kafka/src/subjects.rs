@@ -16,14 +16,25 @@ pub async fn register_key(
     schema: &str,
     known_id: Option<u32>,
 ) -> Result<u32> {
+    if let Some(id) = find_key(registry, topic, schema, known_id).await? {
+        return Ok(id);
+    }
+    let subject = format!("{topic}-key");
+    let id = registry.register(&subject, schema).await;
+    id.map_err(|e| e.context(subject))
+}
+
+/// The schema's id, or `None` if it has yet to be registered.
+pub async fn find_key(
+    registry: &Registry,
+    topic: &str,
+    schema: &str,
+    known_id: Option<u32>,
+) -> Result<Option<u32>> {
     let subject = format!("{topic}-key");
     match (registry.lookup(&subject, schema).await?, known_id) {
-        (Some(id), None) => Ok(id),
-        (Some(id), Some(known)) if id == known => Ok(id),
-        (None, None) => registry
-            .register(&subject, schema)
-            .await
-            .map_err(|e| e.context(subject)),
+        (id, None) => Ok(id),
+        (Some(id), Some(known)) if id == known => Ok(Some(id)),
         (_, Some(known)) => Err(Error::permanent(format!(
             "its key's schema is no longer id {known} of subject {subject}, so new events would \
              not supersede old ones. Restore the key columns or the registry, or give the table a \
@@ -42,10 +53,20 @@ pub async fn register_value(
     if let Some(id) = registry.lookup(&subject, schema).await? {
         return Ok((id, Vec::new()));
     }
+    let changes = vet_value(registry, &subject, schema).await?;
+    let id = registry
+        .register(&subject, schema)
+        .await
+        .map_err(|e| e.context(subject))?;
+    Ok((id, changes))
+}
+
+/// How a new schema differs from the subject's latest, unless the registry would refuse it.
+pub async fn vet_value(registry: &Registry, subject: &str, schema: &str) -> Result<Vec<String>> {
     let mut changes = Vec::new();
-    if let Some(previous) = registry.latest(&subject).await? {
+    if let Some(previous) = registry.latest(subject).await? {
         changes = differences(&columns_of(&previous), &columns_of(schema));
-        if !registry.is_compatible(&subject, schema).await? {
+        if !registry.is_compatible(subject, schema).await? {
             return Err(Error::permanent(format!(
                 "the registry finds its schema incompatible with subject {subject} ({}). Undo \
                  the change, exclude the column, or relax the subject's compatibility",
@@ -53,11 +74,7 @@ pub async fn register_value(
             )));
         }
     }
-    let id = registry
-        .register(&subject, schema)
-        .await
-        .map_err(|e| e.context(subject))?;
-    Ok((id, changes))
+    Ok(changes)
 }
 
 fn differences(old: &BTreeMap<String, String>, new: &BTreeMap<String, String>) -> Vec<String> {

@@ -9,6 +9,7 @@ mod control;
 mod decode;
 mod describe;
 mod errors;
+pub mod inspect;
 mod keys;
 mod load;
 mod pool;

@@ -1,0 +1,131 @@
+//! The T-SQL that turns capture on and lets a login read it.
+//!
+//! Invariant: no remedy removes anything, and every name is bracketed or a quoted literal.
+
+use std::fmt;
+
+use rowtide_core::{Result, TableName, quote};
+
+use crate::SqlServer;
+use crate::pool::within;
+
+/// One statement. It is shown and run as the same text.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Remedy {
+    CreateUser { login: String },
+    EnableCdc,
+    EnableCdcOnRds { database: String },
+    EnableTracking { database: String },
+    AddInstance(NewInstance),
+    TrackTable { table: TableName, if_off: bool },
+    GrantSelect { table: TableName, user: String },
+    GrantTracking { table: TableName, user: String },
+    GrantCdc { user: String },
+    GrantState { user: String },
+    JoinRole { role: String, user: String },
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct NewInstance {
+    pub table: TableName,
+    pub name: String,
+    pub supports_net: bool,
+    pub role: Option<String>,
+    pub index: Option<String>,
+    /// Empty for all of them.
+    pub columns: Vec<String>,
+    /// For a table that could not be looked at, which may be captured already.
+    pub if_off: bool,
+}
+
+fn literal(text: &str) -> String {
+    format!("N'{}'", text.replace('\'', "''"))
+}
+
+fn unless_listed(view: &str, table: &TableName, condition: &str) -> String {
+    format!(
+        "IF NOT EXISTS (SELECT 1 FROM {view} WHERE object_id = OBJECT_ID({}){condition}) ",
+        literal(&table.quoted())
+    )
+}
+
+impl fmt::Display for NewInstance {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.if_off {
+            let condition = " AND is_tracked_by_cdc = 1";
+            f.write_str(&unless_listed("sys.tables", &self.table, condition))?;
+        }
+        write!(
+            f,
+            "EXEC sys.sp_cdc_enable_table @source_schema = {}, @source_name = {}, \
+             @capture_instance = {}, @supports_net_changes = {}, @role_name = {}",
+            literal(&self.table.schema),
+            literal(&self.table.table),
+            literal(&self.name),
+            u8::from(self.supports_net),
+            self.role.as_deref().map_or("NULL".into(), literal),
+        )?;
+        if let Some(index) = &self.index {
+            write!(f, ", @index_name = {}", literal(index))?;
+        }
+        if !self.columns.is_empty() {
+            let columns: Vec<_> = self.columns.iter().map(|name| quote(name)).collect();
+            write!(
+                f,
+                ", @captured_column_list = {}",
+                literal(&columns.join(", "))
+            )?;
+        }
+        Ok(())
+    }
+}
+
+impl fmt::Display for Remedy {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let text = match self {
+            Self::CreateUser { login } => format!("CREATE USER {0} FOR LOGIN {0}", quote(login)),
+            Self::EnableCdc => "EXEC sys.sp_cdc_enable_db".into(),
+            Self::EnableCdcOnRds { database } => {
+                format!("EXEC msdb.dbo.rds_cdc_enable_db {}", literal(database))
+            }
+            Self::EnableTracking { database } => format!(
+                "ALTER DATABASE {} SET CHANGE_TRACKING = ON \
+                 (CHANGE_RETENTION = 3 DAYS, AUTO_CLEANUP = ON)",
+                quote(database)
+            ),
+            Self::AddInstance(instance) => instance.to_string(),
+            Self::TrackTable { table, if_off } => {
+                let guard = if_off.then(|| unless_listed("sys.change_tracking_tables", table, ""));
+                let (guard, table) = (guard.unwrap_or_default(), table.quoted());
+                format!("{guard}ALTER TABLE {table} ENABLE CHANGE_TRACKING")
+            }
+            Self::GrantSelect { table, user } => {
+                format!("GRANT SELECT ON {} TO {}", table.quoted(), quote(user))
+            }
+            Self::GrantTracking { table, user } => format!(
+                "GRANT VIEW CHANGE TRACKING ON {} TO {}",
+                table.quoted(),
+                quote(user)
+            ),
+            Self::GrantCdc { user } => format!("GRANT SELECT ON SCHEMA::cdc TO {}", quote(user)),
+            Self::GrantState { user } => format!("GRANT VIEW DATABASE STATE TO {}", quote(user)),
+            Self::JoinRole { role, user } => {
+                format!("ALTER ROLE {} ADD MEMBER {}", quote(role), quote(user))
+            }
+        };
+        write!(f, "{text};")
+    }
+}
+
+impl SqlServer {
+    pub async fn apply(&self, remedy: &Remedy) -> Result<()> {
+        within(self.pool.query_timeout(), async {
+            let mut lease = self.pool.lease().await?;
+            let session = lease.session();
+            session.run(&remedy.to_string()).await?;
+            session.reusable = true;
+            Ok(())
+        })
+        .await
+    }
+}

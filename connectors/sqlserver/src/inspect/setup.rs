@@ -1,0 +1,184 @@
+//! What is turned on, and what the login may do.
+
+use std::collections::BTreeMap;
+
+use rowtide_core::{CaptureId, Description, Result, TableFacts, TableName};
+
+use super::if_offered;
+use crate::SqlServer;
+use crate::statement::{Param, Statement};
+
+const SETUP: &str = "\
+SELECT USER_NAME(), CAST(SERVERPROPERTY('EngineEdition') AS int), \
+CAST(SERVERPROPERTY('ProductVersion') AS nvarchar(128)), \
+(SELECT COUNT(*) FROM sys.databases WHERE name = N'rdsadmin'), \
+(SELECT COUNT(*) FROM sys.change_tracking_databases WHERE database_id = DB_ID()), \
+HAS_PERMS_BY_NAME(N'cdc', N'SCHEMA', N'SELECT'), \
+HAS_PERMS_BY_NAME(QUOTENAME(DB_NAME()), N'DATABASE', N'VIEW DATABASE STATE'), \
+IS_MEMBER(N'db_owner'), \
+(SELECT CAST(value_in_use AS int) FROM sys.configurations WHERE name = N'max text repl size (B)')";
+
+const TABLES: &str = "\
+SELECT s.name, t.name, t.object_id, t.is_tracked_by_cdc, c.object_id, i.index_id \
+FROM sys.tables AS t JOIN sys.schemas AS s ON s.schema_id = t.schema_id \
+LEFT JOIN sys.change_tracking_tables AS c ON c.object_id = t.object_id \
+LEFT JOIN sys.indexes AS i ON i.object_id = t.object_id AND i.is_primary_key = 1 \
+WHERE t.is_ms_shipped = 0";
+
+const INSTANCES: &str = "\
+SELECT object_id, source_object_id, capture_instance, supports_net_changes, role_name, index_name \
+FROM cdc.change_tables ORDER BY create_date, start_lsn";
+
+/// By id, because a column that is dropped and added again keeps its name but is not captured.
+const UNCAPTURED_COLUMNS: &str = "\
+SELECT c.name FROM sys.columns AS c \
+WHERE c.object_id = @P1 AND c.is_computed = 0 AND c.is_column_set = 0 AND NOT EXISTS \
+(SELECT 1 FROM cdc.captured_columns AS cc WHERE cc.object_id = @P2 AND cc.column_id = c.column_id) \
+ORDER BY c.column_id";
+
+const TABLE_RIGHTS: &str = "\
+SELECT HAS_PERMS_BY_NAME(@P1, N'OBJECT', N'SELECT'), \
+HAS_PERMS_BY_NAME(@P1, N'OBJECT', N'VIEW CHANGE TRACKING')";
+
+const ENGINE_EXPRESS: i32 = 4;
+/// Editions from here up are hosted, and their version numbers say nothing of their features.
+const ENGINE_HOSTED: i32 = 5;
+const MAJOR_VERSION_OF_2016: u32 = 13;
+
+#[derive(Clone, Debug)]
+pub struct Setup {
+    /// The login's user in this database.
+    pub user: String,
+    pub version: String,
+    pub is_too_old: bool,
+    pub is_express: bool,
+    pub is_rds: bool,
+    pub tracking_enabled: bool,
+    pub reads_cdc: bool,
+    pub views_state: bool,
+    pub is_owner: bool,
+    /// The most bytes that one write may put in a captured large object.
+    pub large_object_limit: Option<u32>,
+}
+
+#[derive(Clone, Debug)]
+pub struct TableSetup {
+    pub object_id: i32,
+    pub has_cdc: bool,
+    pub has_tracking: bool,
+    pub has_primary_key: bool,
+}
+
+impl TableSetup {
+    /// The table's facts, as far as they are known without a look at its captures.
+    pub fn facts(&self, name: &TableName) -> TableFacts {
+        TableFacts {
+            name: name.clone(),
+            object_id: self.object_id,
+            modified: String::new(),
+            captures: Vec::new(),
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Instance {
+    change_table: i32,
+    pub source_object_id: i32,
+    pub name: String,
+    pub supports_net: bool,
+    pub role: Option<String>,
+    pub index: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct TableRights {
+    pub selects: bool,
+    pub views_tracking: bool,
+}
+
+impl SqlServer {
+    pub async fn setup(&self) -> Result<Setup> {
+        let mut row = self.pool.lookup_one(Statement::new(SETUP, [])).await?;
+        let (user, engine, version) = (row.get()?, row.get::<i32>()?, row.get::<String>()?);
+        let major = version.split('.').next().and_then(|part| part.parse().ok());
+        let mut flag = || row.maybe::<i32>().map(|flag| flag == Some(1));
+        Ok(Setup {
+            user,
+            is_too_old: engine < ENGINE_HOSTED
+                && major.is_some_and(|major: u32| major < MAJOR_VERSION_OF_2016),
+            version,
+            is_express: engine == ENGINE_EXPRESS,
+            is_rds: flag()?,
+            tracking_enabled: flag()?,
+            reads_cdc: flag()?,
+            views_state: flag()?,
+            is_owner: flag()?,
+            large_object_limit: row.maybe::<i32>()?.and_then(|limit| limit.try_into().ok()),
+        })
+    }
+
+    /// Every table that the login can see.
+    pub async fn table_setups(&self) -> Result<BTreeMap<TableName, TableSetup>> {
+        let mut tables = BTreeMap::new();
+        for mut row in self.pool.lookup(Statement::new(TABLES, [])).await? {
+            let name = TableName::new(row.get::<String>()?, row.get::<String>()?);
+            let setup = TableSetup {
+                object_id: row.get()?,
+                has_cdc: row.maybe()? == Some(true),
+                has_tracking: row.maybe::<i32>()?.is_some(),
+                has_primary_key: row.maybe::<i32>()?.is_some(),
+            };
+            tables.insert(name, setup);
+        }
+        Ok(tables)
+    }
+
+    /// The table's own columns, whether or not anything captures them.
+    pub async fn describe_table(
+        &self,
+        name: &TableName,
+        table: &TableSetup,
+    ) -> Result<Description> {
+        // Change Tracking delivers the table as it is.
+        let whole = CaptureId::Tracking { begin_version: 0 };
+        crate::describe::describe(&self.pool, &table.facts(name), &whole).await
+    }
+
+    /// Every capture instance, oldest first. `None` if CDC is off or the login may not read it.
+    pub async fn instances(&self) -> Result<Option<Vec<Instance>>> {
+        let rows = if_offered(self.pool.lookup(Statement::new(INSTANCES, [])).await)?;
+        let instance = |mut row: crate::decode::Cells| {
+            Ok(Instance {
+                change_table: row.get()?,
+                source_object_id: row.get()?,
+                name: row.get()?,
+                supports_net: row.maybe()? == Some(true),
+                role: row.maybe()?,
+                index: row.maybe()?,
+            })
+        };
+        rows.map(|rows| rows.into_iter().map(instance).collect())
+            .transpose()
+    }
+
+    pub async fn uncaptured_columns(&self, instance: &Instance) -> Result<Vec<String>> {
+        let ids = [instance.source_object_id, instance.change_table].map(Param::Int);
+        let rows = self.pool.lookup(Statement::new(UNCAPTURED_COLUMNS, ids));
+        rows.await?.into_iter().map(|mut row| row.get()).collect()
+    }
+
+    pub async fn table_rights(&self, table: &TableName) -> Result<TableRights> {
+        let statement = Statement::new(TABLE_RIGHTS, [Param::Text(table.quoted())]);
+        let mut row = self.pool.lookup_one(statement).await?;
+        Ok(TableRights {
+            selects: row.maybe()? == Some(1),
+            views_tracking: row.maybe()? == Some(1),
+        })
+    }
+
+    pub async fn is_member(&self, role: &str) -> Result<bool> {
+        let statement = Statement::new("SELECT IS_MEMBER(@P1)", [Param::Text(role.into())]);
+        Ok(self.pool.lookup_one(statement).await?.maybe()? == Some(1))
+    }
+}
