@@ -1,0 +1,159 @@
+# promtool test rules config/alerts.test.yml
+# A check without exp_alerts demands that the alert is silent.
+rule_files: [alerts.yml]
+evaluation_interval: 1m
+tests:
+  - name: a process that dies
+    interval: 1m
+    input_series:
+      - series: 'up{job="rowtide",instance="a"}'
+        values: 1 1 0x10
+    alert_rule_test:
+      - eval_time: 3m
+        alertname: RowtideDown
+      - eval_time: 5m
+        alertname: RowtideDown
+        exp_alerts:
+          - exp_labels: { severity: critical, job: rowtide, instance: a }
+            exp_annotations:
+              summary: "rowtide does not answer, so changes may be waiting"
+
+  - name: a gap
+    interval: 1m
+    input_series:
+      - series: 'rowtide_table_phase{job="rowtide",instance="a",connector="hr",table="dbo.t",phase="stopped"}'
+        values: 0 1x20
+      - series: 'rowtide_retention_left_seconds{job="rowtide",instance="a",connector="hr",table="dbo.t"}'
+        values: 259200 0x20
+      - series: 'rowtide_lag_seconds{job="rowtide",instance="a",connector="hr",table="dbo.t"}'
+        values: 0+60x21
+      - series: 'rowtide_ready{job="rowtide",instance="a",connector="hr"}'
+        values: 1 0x20
+    alert_rule_test:
+      - eval_time: 0m
+        alertname: RowtideTableStopped
+      - eval_time: 1m
+        alertname: RowtideTableStopped
+        exp_alerts:
+          - exp_labels: { severity: critical, job: rowtide, instance: a, connector: hr, table: dbo.t, phase: stopped }
+            exp_annotations:
+              summary: "hr: dbo.t has stopped, and needs an operator"
+      - eval_time: 12m
+        alertname: RowtideRetentionRunningOut
+        exp_alerts:
+          - exp_labels: { severity: critical, job: rowtide, instance: a, connector: hr, table: dbo.t }
+            exp_annotations:
+              summary: "hr: cleanup may overtake dbo.t in 0s"
+      - eval_time: 12m
+        alertname: RowtideNotStarted
+
+  - name: a stopped capture job
+    interval: 1m
+    input_series:
+      - series: 'rowtide_capture_health{job="rowtide",instance="a",connector="hr",state="stalled"}'
+        values: 0 1x20
+      - series: 'rowtide_table_phase{job="rowtide",instance="a",connector="hr",table="dbo.t",phase="stalled"}'
+        values: 0 1x20
+    alert_rule_test:
+      - eval_time: 7m
+        alertname: RowtideCaptureStalled
+        exp_alerts:
+          - exp_labels: { severity: critical, job: rowtide, instance: a, connector: hr, state: stalled }
+            exp_annotations:
+              summary: "hr: SQL Server's capture job has stalled"
+      - eval_time: 10m
+        alertname: RowtideTableStalled
+
+  - name: an unreachable broker
+    interval: 1m
+    input_series:
+      - series: 'rowtide_service_up{job="rowtide",instance="a",connector="hr",service="source"}'
+        values: 1x21
+      - series: 'rowtide_service_up{job="rowtide",instance="a",connector="hr",service="producer"}'
+        values: 1x21
+      - series: 'rowtide_service_up{job="rowtide",instance="a",connector="hr",service="state"}'
+        values: 1 0x20
+      - series: 'rowtide_table_phase{job="rowtide",instance="a",connector="hr",table="dbo.t",phase="stalled"}'
+        values: 0 1x20
+    alert_rule_test:
+      - eval_time: 4m
+        alertname: RowtideKafkaUnreachable
+        exp_alerts:
+          - exp_labels: { severity: critical, job: rowtide, instance: a, connector: hr }
+            exp_annotations:
+              summary: "hr: calls to Kafka or the state store keep failing"
+      - eval_time: 4m
+        alertname: RowtideSourceUnreachable
+      - eval_time: 10m
+        alertname: RowtideTableStalled
+
+  - name: an unreachable source
+    interval: 1m
+    input_series:
+      - series: 'rowtide_service_up{job="rowtide",instance="a",connector="hr",service="source"}'
+        values: 1 0x20
+    alert_rule_test:
+      - eval_time: 4m
+        alertname: RowtideSourceUnreachable
+        exp_alerts:
+          - exp_labels: { severity: critical, job: rowtide, instance: a, connector: hr, service: source }
+            exp_annotations:
+              summary: "hr: calls to SQL Server keep failing"
+      - eval_time: 4m
+        alertname: RowtideKafkaUnreachable
+
+  - name: one table that keeps failing
+    interval: 1m
+    input_series:
+      - series: 'rowtide_service_up{job="rowtide",instance="a",connector="hr",service="source"}'
+        values: 1x21
+      - series: 'rowtide_table_phase{job="rowtide",instance="a",connector="hr",table="dbo.t",phase="stalled"}'
+        values: 0 1x20
+    alert_rule_test:
+      - eval_time: 7m
+        alertname: RowtideTableStalled
+        exp_alerts:
+          - exp_labels: { severity: critical, job: rowtide, instance: a, connector: hr, table: dbo.t, phase: stalled }
+            exp_annotations:
+              summary: "hr: dbo.t has work and does not move"
+
+  - name: a start that never ends
+    interval: 1m
+    input_series:
+      - series: 'rowtide_ready{job="rowtide",instance="a",connector="hr"}'
+        values: 0x10
+    alert_rule_test:
+      - eval_time: 6m
+        alertname: RowtideNotStarted
+        exp_alerts:
+          - exp_labels: { severity: critical, job: rowtide, instance: a, connector: hr }
+            exp_annotations:
+              summary: "hr: the connector cannot finish starting"
+
+  - name: a backlog
+    interval: 1m
+    input_series:
+      - series: 'rowtide_lag_seconds{job="rowtide",instance="a",connector="hr",table="dbo.t"}'
+        values: 3600x20
+      - series: 'rowtide_retention_left_seconds{job="rowtide",instance="a",connector="hr",table="dbo.t"}'
+        values: 255600x20
+    alert_rule_test:
+      - eval_time: 11m
+        alertname: RowtideLagHigh
+        exp_alerts:
+          - exp_labels: { severity: warning, job: rowtide, instance: a, connector: hr, table: dbo.t }
+            exp_annotations:
+              summary: "hr: dbo.t is 1h 0m 0s behind"
+      - eval_time: 11m
+        alertname: RowtideRetentionRunningOut
+
+  - name: a short retention that is kept up with
+    interval: 1m
+    input_series:
+      - series: 'rowtide_lag_seconds{job="rowtide",instance="a",connector="hr",table="dbo.t"}'
+        values: 0x20
+      - series: 'rowtide_retention_left_seconds{job="rowtide",instance="a",connector="hr",table="dbo.t"}'
+        values: 3600x20
+    alert_rule_test:
+      - eval_time: 11m
+        alertname: RowtideRetentionRunningOut

@@ -1,0 +1,80 @@
+# Prometheus alert rules. docs/runbook.md has an entry for each.
+# They expect the scrape job to be called rowtide.
+groups:
+  - name: rowtide
+    rules:
+      - alert: RowtideDown
+        expr: up{job="rowtide"} == 0 or absent(up{job="rowtide"})
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: rowtide does not answer, so changes may be waiting
+
+      - alert: RowtideTableStopped
+        expr: rowtide_table_phase{phase="stopped"} == 1
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.connector }}: {{ $labels.table }} has stopped, and needs an operator"
+
+      - alert: RowtideCaptureStalled
+        expr: rowtide_capture_health{state="stalled"} == 1
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.connector }}: SQL Server's capture job has stalled"
+
+      - alert: RowtideSourceUnreachable
+        expr: rowtide_service_up{service="source"} == 0
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.connector }}: calls to SQL Server keep failing"
+
+      - alert: RowtideKafkaUnreachable
+        expr: min without (service) (rowtide_service_up{service=~"producer|state"}) == 0
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.connector }}: calls to Kafka or the state store keep failing"
+
+      # A stalled job or a lost server stalls every table, and has its own alert.
+      - alert: RowtideTableStalled
+        expr: |
+          rowtide_table_phase{phase="stalled"} == 1
+          unless on (job, instance)
+          (rowtide_service_up == 0 or rowtide_capture_health{state="stalled"} == 1)
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.connector }}: {{ $labels.table }} has work and does not move"
+
+      - alert: RowtideNotStarted
+        expr: rowtide_ready == 0 unless on (job, instance) rowtide_table_phase
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.connector }}: the connector cannot finish starting"
+
+      # A table that keeps up has its whole retention left, however short that is.
+      - alert: RowtideRetentionRunningOut
+        expr: rowtide_retention_left_seconds < 6 * 3600 and rowtide_lag_seconds > 300
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.connector }}: cleanup may overtake {{ $labels.table }} in {{ $value | humanizeDuration }}"
+
+      - alert: RowtideLagHigh
+        expr: rowtide_lag_seconds > 900
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.connector }}: {{ $labels.table }} is {{ $value | humanizeDuration }} behind"
