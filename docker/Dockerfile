@@ -1,0 +1,32 @@
+# From the repository's root: docker build --file docker/Dockerfile --tag rowtide .
+
+# The builder needs Rust, a C compiler, make, perl and CA certificates. The runtime needs a glibc
+# that is no older than the builder's, and libgcc.
+ARG BUILD_IMAGE=docker.io/library/rust:1.95-bookworm
+ARG RUNTIME_IMAGE=docker.io/library/debian:bookworm-slim
+
+FROM ${BUILD_IMAGE} AS build
+WORKDIR /build
+COPY . .
+RUN --mount=type=cache,target=/build/target \
+    cargo build --release --locked --package rowtide \
+    && install --strip target/release/rowtide /usr/local/bin/rowtide
+
+FROM ${RUNTIME_IMAGE}
+LABEL org.opencontainers.image.title="rowtide" \
+      org.opencontainers.image.description="Publishes the changes of SQL Server tables as Avro events on Kafka topics" \
+      org.opencontainers.image.licenses="Apache-2.0"
+COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/ca-certificates.crt
+COPY --from=build /usr/local/bin/rowtide /usr/local/bin/rowtide
+COPY LICENSE /usr/share/doc/rowtide/LICENSE
+# OpenSSL is linked in, and would otherwise look for CAs where it was built.
+ENV SSL_CERT_FILE=/etc/ssl/certs/ca-certificates.crt \
+    ROWTIDE_HTTP__LISTEN=0.0.0.0:9090
+# A number, so that Kubernetes can tell that it is not root.
+USER 65532:65532
+EXPOSE 9090
+# Unhealthy means that data is stuck. A restart seldom mends that; `rowtide status` says what does.
+HEALTHCHECK --interval=15s --timeout=5s --start-period=1m \
+    CMD ["/usr/local/bin/rowtide", "health", "--ready"]
+ENTRYPOINT ["/usr/local/bin/rowtide"]
+CMD ["run"]
