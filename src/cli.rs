@@ -10,7 +10,17 @@ use rowtide_core::{Lsn, TableName, TablePattern};
 ///
 /// Exit codes: 0 done, 1 failed or a table stopped, 2 wrong usage or config.
 #[derive(Parser)]
-#[command(version)]
+#[command(
+    version,
+    after_help = "\
+Examples:
+  export ROWTIDE_CONFIG=rowtide.toml
+  rowtide enable        # print the T-SQL that turns capture on
+  rowtide check         # list whatever is still missing
+  rowtide run           # load the tables, then stream their changes
+  rowtide status        # see how far each table is
+  rowtide tail dbo.Emp  # read its events"
+)]
 pub struct Cli {
     /// The config file. Any key can also come from the environment, as in ROWTIDE_SOURCE__PASSWORD
     #[arg(
@@ -29,16 +39,71 @@ pub struct Cli {
 #[derive(Subcommand)]
 pub enum Command {
     /// Load the configured tables, and stream their changes until stopped
+    #[command(after_help = "\
+Examples:
+  rowtide run --config rowtide.toml
+  rowtide run --once --table 'sales.*'")]
     Run(RunArgs),
+    /// List every unmet prerequisite with its fix, changing nothing
+    #[command(after_help = "\
+Examples:
+  rowtide check
+  rowtide check --offline --config new.toml")]
+    Check(CheckArgs),
+    /// Print or run the T-SQL that turns capture on, with the least grants
+    #[command(after_help = "\
+Examples:
+  rowtide enable > enable.sql
+  ROWTIDE_ADMIN_PASSWORD=... rowtide enable --admin-user sa --apply")]
+    Enable(EnableArgs),
+    /// Show each table's phase, lag and retention left; exit 1 if data is stuck
+    #[command(after_help = "\
+Examples:
+  rowtide status
+  rowtide status --json | jq '.tables[] | {table, lag_seconds}'")]
+    Status(StatusArgs),
     /// Print a table's events as JSON lines
+    #[command(after_help = "\
+Examples:
+  rowtide tail dbo.Emp --follow")]
     Tail(TailArgs),
     /// Compare tables with what replaying their topics gives, key by key
+    #[command(after_help = "\
+Examples:
+  rowtide verify
+  rowtide verify dbo.Emp --repair")]
     Verify(crate::commands::verify::VerifyArgs),
     /// Load one table again, and delete the keys that it no longer has
+    #[command(after_help = "\
+Examples:
+  rowtide resync dbo.Emp")]
     Resync(ResyncArgs),
     /// Read and move positions
-    #[command(subcommand)]
+    #[command(
+        subcommand,
+        after_help = "\
+Examples:
+  rowtide state show --json
+  rowtide state set dbo.Emp --time 2026-01-31T18:00:00 --apply
+  rowtide state import --ssis dbo.cdc_states"
+    )]
     State(StateCommand),
+    /// Ask the running connector's HTTP server whether it is alive
+    #[command(after_help = "\
+Examples:
+  rowtide health
+  rowtide health --ready")]
+    Health {
+        /// Ask whether every table is moving, as /readyz does
+        #[arg(long)]
+        ready: bool,
+    },
+    /// Print a shell's completion script
+    #[command(after_help = "\
+Examples:
+  source <(rowtide completions bash)
+  rowtide completions fish > ~/.config/fish/completions/rowtide.fish")]
+    Completions { shell: clap_complete::Shell },
 }
 
 #[derive(Args)]
@@ -50,6 +115,31 @@ pub struct RunArgs {
     /// Run only this table or pattern of the config; may be repeated
     #[arg(long, value_name = "TABLE")]
     pub table: Vec<TablePattern>,
+}
+
+#[derive(Args)]
+pub struct CheckArgs {
+    /// Check the config alone, and reach no server
+    #[arg(long)]
+    pub offline: bool,
+}
+
+#[derive(Args)]
+pub struct EnableArgs {
+    /// Look and apply as this login, whose password is in ROWTIDE_ADMIN_PASSWORD. The grants still
+    /// go to source.user
+    #[arg(long, value_name = "LOGIN")]
+    pub admin_user: Option<String>,
+
+    #[command(flatten)]
+    pub apply: Apply,
+}
+
+#[derive(Args)]
+pub struct StatusArgs {
+    /// Print one JSON object
+    #[arg(long)]
+    pub json: bool,
 }
 
 #[derive(Args)]

@@ -4,6 +4,9 @@ mod cli;
 mod commands;
 mod config;
 mod connect;
+mod http;
+mod json_log;
+mod monitor;
 mod pipeline;
 mod terminal;
 
@@ -13,12 +16,20 @@ use clap::Parser;
 use rowtide_core::{Error, ErrorKind, Result};
 use tokio_util::sync::CancellationToken;
 
-use cli::Cli;
+use cli::{Cli, Command};
+use config::{Config, LogFormat};
 
 fn main() -> ExitCode {
     let cli = Cli::parse();
-    terminal::start_logs();
-    let Err(error) = run(cli) else {
+    if let Command::Completions { shell } = cli.command {
+        return commands::completions(shell).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
+    }
+    let config = Config::read(cli.config.as_deref());
+    terminal::start_logs(match &config {
+        Ok(config) => config.log.format,
+        Err(_) => LogFormat::from_environment(),
+    });
+    let Err(error) = config.and_then(|config| run(cli.command, &config)) else {
         return ExitCode::SUCCESS;
     };
     tracing::error!("{error}");
@@ -29,12 +40,12 @@ fn main() -> ExitCode {
     })
 }
 
-fn run(cli: Cli) -> Result<()> {
+fn run(command: Command, config: &Config) -> Result<()> {
     let cannot_start = |error| Error::permanent(format!("cannot start: {error}"));
     let runtime = tokio::runtime::Runtime::new().map_err(cannot_start)?;
     let result = runtime.block_on(async {
         let shutdown = on_signal().map_err(cannot_start)?;
-        commands::dispatch(cli, shutdown).await
+        commands::dispatch(command, config, shutdown).await
     });
     // A call into a broker that is down may still be blocked, and nothing depends on its answer.
     runtime.shutdown_background();

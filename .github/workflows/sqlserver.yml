@@ -48,14 +48,15 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11"
-      - name: Install Rust and FreeTDS
+      - name: Install Rust, FreeTDS and promtool
         run: |
           rustup toolchain install stable --profile minimal
           sudo apt-get update
-          sudo apt-get install -y freetds-bin
+          sudo apt-get install -y freetds-bin prometheus
       - uses: Swatinem/rust-cache@v2
       - name: Run the scenarios
         env:
           ROWTIDE_TEST_SQLSERVER: sqlserver://sa:Throwaway-Passw0rd@127.0.0.1:1433
+          ROWTIDE_TEST_CHROMIUM: google-chrome
           ROWTIDE_TEST_PATIENCE: "300"
         run: cargo xtask test --test-threads 8

@@ -1,51 +1,62 @@
 //! What each command does.
 
+mod check;
 mod connector;
+mod enable;
 mod run;
 mod state;
+mod status;
 mod tail;
 pub mod verify;
 
 use std::fmt::Display;
 use std::io::Write;
 
+use clap::CommandFactory;
+use clap_complete::Shell;
+use futures_util::FutureExt;
 use rowtide_core::{Error, Result};
 use tokio_util::sync::CancellationToken;
 
 use crate::cli::{Cli, Command};
 use crate::config::Config;
 
-pub async fn dispatch(cli: Cli, shutdown: CancellationToken) -> Result<()> {
-    let config = Config::read(cli.config.as_deref())?;
-    let interrupted = || Err(Error::permanent("interrupted"));
-    match cli.command {
-        Command::Run(arguments) => run::run(&config, arguments, shutdown).await,
-        Command::Tail(arguments) => shutdown
-            .run_until_cancelled(tail::tail(&config, arguments))
-            .await
-            .unwrap_or(Ok(())),
-        Command::Verify(arguments) => {
-            let verify = verify::verify(&config, arguments);
-            shutdown
-                .run_until_cancelled(verify)
-                .await
-                .unwrap_or_else(interrupted)
+pub async fn dispatch(
+    command: Command,
+    config: &Config,
+    shutdown: CancellationToken,
+) -> Result<()> {
+    let task = match command {
+        Command::Run(arguments) => return run::run(config, arguments, shutdown).await,
+        Command::Tail(arguments) => {
+            let tail = shutdown.run_until_cancelled(tail::tail(config, arguments));
+            return tail.await.unwrap_or(Ok(()));
         }
-        Command::Resync(arguments) => {
-            let resync = state::resync(&config, arguments.table);
-            shutdown
-                .run_until_cancelled(resync)
-                .await
-                .unwrap_or_else(interrupted)
-        }
-        Command::State(command) => {
-            let command = state::dispatch(&config, command);
-            shutdown
-                .run_until_cancelled(command)
-                .await
-                .unwrap_or_else(interrupted)
-        }
-    }
+        Command::Completions { shell } => return completions(shell),
+        Command::Check(arguments) => check::check(config, arguments).boxed_local(),
+        Command::Enable(arguments) => enable::enable(config, arguments).boxed_local(),
+        Command::Status(arguments) => status::status(config, arguments).boxed_local(),
+        Command::Health { ready } => health(config, ready).boxed_local(),
+        Command::Verify(arguments) => verify::verify(config, arguments).boxed_local(),
+        Command::Resync(arguments) => state::resync(config, arguments.table).boxed_local(),
+        Command::State(command) => state::dispatch(config, command).boxed_local(),
+    };
+    let outcome = shutdown.run_until_cancelled(task).await;
+    outcome.unwrap_or_else(|| Err(Error::permanent("interrupted")))
+}
+
+pub fn completions(shell: Shell) -> Result<()> {
+    // The generator panics if its reader has gone.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "rowtide", &mut script);
+    print(String::from_utf8_lossy(&script).trim_end()).map(drop)
+}
+
+async fn health(config: &Config, ready: bool) -> Result<()> {
+    let unset = || Error::config("http.listen is not set, so there is no server to ask");
+    let address = config.http.listen.ok_or_else(unset)?;
+    crate::http::probe(address, if ready { "/readyz" } else { "/healthz" }).await?;
+    print("ok").map(drop)
 }
 
 /// Prints a line of a command's result. `false` if the reader has gone, as `head` does.

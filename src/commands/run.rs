@@ -26,6 +26,8 @@ pub async fn run(config: &Config, arguments: RunArgs, shutdown: CancellationToke
     };
     let (source, kafka) = (connect::source(config)?, connect::kafka(config)?);
     let store = connect::store(config, &kafka)?;
+    let board = Board::default();
+    let _monitor = crate::monitor::start(config, &board).await?;
     let mut retry = settings.retry();
     let reached = retry.first_contact(|| kafka.check_registry());
     shutdown.run_until_cancelled(reached).await.transpose()?;
@@ -34,7 +36,7 @@ pub async fn run(config: &Config, arguments: RunArgs, shutdown: CancellationToke
         sink: kafka,
         store,
         settings,
-        board: Board::default(),
+        board,
     }
     .run(shutdown)
     .await

@@ -4,18 +4,26 @@
 //! command cannot do without is checked when it asks for that section.
 
 mod fields;
+mod health;
+mod http;
 mod kafka;
+mod log;
 mod read;
 mod source;
 mod state;
 mod table;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 
 use rowtide_core::{Error, Result};
 use serde::Deserialize;
 
+pub use health::HealthConfig;
+pub use http::HttpConfig;
 pub use kafka::KafkaConfig;
+pub use log::{LogConfig, LogFormat};
 pub use source::SourceConfig;
 pub use state::{StateConfig, Store};
 pub use table::{OnGap, TableConfig};
@@ -33,6 +41,9 @@ pub struct Config {
     pub kafka: KafkaConfig,
     pub state: StateConfig,
     pub tables: Vec<TableConfig>,
+    pub http: HttpConfig,
+    pub health: HealthConfig,
+    pub log: LogConfig,
 }
 
 impl Config {
@@ -47,6 +58,7 @@ impl Config {
         }
         self.source.check()?;
         self.kafka.check()?;
+        self.health.check()?;
         self.state.check(self.kafka.delivery)?;
         self.tables
             .iter()

@@ -8,6 +8,7 @@ mod judges;
 mod names;
 mod oversize;
 mod retention;
+mod running;
 mod shutdown;
 mod sql_faults;
 mod startup;

@@ -1,0 +1,187 @@
+//! What `run` would make of each table, found with the pipeline's own roster, plan and shape.
+//!
+//! Invariant: a look only reads. A server that does not answer narrows it, and does not end it.
+
+use std::sync::Arc;
+
+use rowtide_core::{
+    Checkpoint, ColumnType, Description, Entries, Error, Feed, Reading, Request, Result, Sink,
+    Source, StateKey, TableName, Target, decode_state,
+};
+use rowtide_kafka::Kafka;
+use rowtide_kafka::preflight::Forecast;
+use rowtide_sqlserver::SqlServer;
+
+use crate::config::{Config, Store, TableConfig};
+use crate::connect;
+use crate::pipeline::plan::{Memory, Step, plan, wanted_captures};
+use crate::pipeline::requests::carry_out;
+use crate::pipeline::roster::{self, Candidates, Roster, TopicOwners};
+use crate::pipeline::shape::Shape;
+use crate::pipeline::survey::Survey;
+
+/// Kafka, the registry and the stored state, as far as they answer.
+pub struct Downstream {
+    pub kafka: Arc<Kafka>,
+    pub brokers: Result<()>,
+    pub registry: Result<()>,
+    pub state: Result<State>,
+}
+
+#[derive(Default)]
+pub struct State {
+    pub checkpoints: Entries,
+    messages: Entries,
+}
+
+impl Downstream {
+    pub async fn reach(config: &Config) -> Result<Self> {
+        let kafka = connect::kafka(config)?;
+        let store = connect::store(config, &kafka)?;
+        let (brokers, registry) = tokio::join!(kafka.check_brokers(), kafka.check_registry());
+        let state = async {
+            if config.state.store == Store::Kafka {
+                brokers.clone()?;
+            }
+            Ok(State {
+                checkpoints: store.checkpoints(Reading::Glance).await?,
+                messages: store.messages().await?,
+            })
+        };
+        Ok(Self {
+            state: state.await,
+            kafka,
+            brokers,
+            registry,
+        })
+    }
+}
+
+impl State {
+    /// The checkpoint as the table's owner will see it, once it has obeyed a waiting request.
+    pub fn checkpoint(&self, table: &TableName) -> Result<Checkpoint> {
+        let stored = self.checkpoints.get(&StateKey::Checkpoint(table.clone()));
+        let checkpoint: Checkpoint =
+            stored.map_or(Ok(Checkpoint::default()), |b| decode_state(b))?;
+        let request = self.messages.get(&StateKey::Request(table.clone()));
+        let request: Option<Request> = request.map(|bytes| decode_state(bytes)).transpose()?;
+        let waiting = request.filter(|r| Some(&r.id) != checkpoint.last_request.as_ref());
+        let next = waiting.and_then(|request| carry_out(&request, &checkpoint));
+        Ok(next.unwrap_or(checkpoint))
+    }
+}
+
+pub struct Look<'a> {
+    config: &'a Config,
+    source: &'a SqlServer,
+    downstream: &'a Downstream,
+    topics: TopicOwners,
+    pub survey: Survey,
+    pub roster: Roster,
+}
+
+impl<'a> Look<'a> {
+    /// The survey is newer than the state, so no position seems to lie ahead of the server.
+    pub async fn take(
+        config: &'a Config,
+        source: &'a SqlServer,
+        downstream: &'a Downstream,
+        feeds: &[Feed],
+    ) -> Result<Self> {
+        let survey = Survey::take(source, feeds).await?;
+        let nothing = State::default();
+        let stored = &downstream.state.as_ref().unwrap_or(&nothing).checkpoints;
+        let candidates = Candidates {
+            catalog: &survey.catalog,
+            existing: &source.table_names().await?,
+            started: &roster::started_tables(stored),
+        };
+        let roster = roster::select(&config.required_tables()?, &candidates)?;
+        Ok(Self {
+            topics: TopicOwners::from_checkpoints(&roster, stored),
+            config,
+            source,
+            downstream,
+            survey,
+            roster,
+        })
+    }
+
+    /// The table's next step, or why it would stop.
+    pub async fn step(&self, table: &TableName, checkpoint: &Checkpoint) -> Result<Step> {
+        let entry = &self.roster[table];
+        let feed = entry.mode.feed();
+        match self.survey.facts(feed, table) {
+            Some(facts) => plan(checkpoint.stream.as_ref(), entry, &facts, Memory::default()),
+            None => {
+                Err(
+                    roster::explain_uncaptured(self.source, &self.survey.database, feed, table)
+                        .await,
+                )
+            }
+        }
+    }
+
+    /// The columns of the newest capture that the table may use, if it has one.
+    pub async fn describe(&self, table: &TableName) -> Option<Result<Description>> {
+        let entry = &self.roster[table];
+        let facts = self.survey.facts(entry.mode.feed(), table)?.table;
+        let capture = wanted_captures(entry, facts).ok()?.pop()?;
+        Some(self.source.describe(facts, &capture.id).await)
+    }
+
+    /// What publishing these columns would run into.
+    pub async fn forecast(&self, mut columns: Description, checkpoint: &Checkpoint) -> Forecast {
+        let table = columns.schema.name.clone();
+        let entry = &self.roster[&table];
+        let mut all = Forecast {
+            errors: refuse_unsupported(&mut columns, entry),
+            warnings: Vec::new(),
+        };
+        let shape = match Shape::new(&columns, entry) {
+            Ok(shape) => shape,
+            Err(error) => {
+                all.errors.push(error);
+                return all;
+            }
+        };
+        let target = Target {
+            database: self.survey.database.name.clone(),
+            topic: (entry.topic.as_ref().unwrap_or(&self.config.kafka.topic)).clone(),
+            known: checkpoint.layout.clone(),
+            omit_large_values: entry.omits_large_values(),
+        };
+        let Downstream {
+            kafka,
+            brokers,
+            registry,
+            ..
+        } = self.downstream;
+        let claim = self.topics.claim(&table, &kafka.topics(&table, &target));
+        all.add(claim.map(|()| shape.warnings.clone()));
+        if brokers.is_ok() {
+            all.extend(kafka.forecast_topics(&shape.published, &target).await);
+        }
+        if registry.is_ok() && all.errors.is_empty() {
+            all.extend(kafka.forecast_schemas(shape.published, &target).await);
+        }
+        all
+    }
+}
+
+/// A shape stops at the first column that it cannot carry. This gives each one its turn, and
+/// leaves it as text, so that the rest can be judged.
+fn refuse_unsupported(description: &mut Description, entry: &TableConfig) -> Vec<Error> {
+    let columns = &mut description.schema.columns;
+    let mut unsupported: Vec<_> = (0..columns.len()).collect();
+    unsupported.retain(|&i| columns[i].kind == ColumnType::Unsupported);
+    for &i in &unsupported {
+        columns[i].kind = ColumnType::Text;
+    }
+    let refusal = |i: usize| {
+        let mut alone = description.clone();
+        alone.schema.columns[i].kind = ColumnType::Unsupported;
+        Shape::new(&alone, entry).err()
+    };
+    unsupported.into_iter().filter_map(refusal).collect()
+}

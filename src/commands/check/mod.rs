@@ -1,0 +1,240 @@
+//! `rowtide check`
+//!
+//! Invariant: it only reads, and one problem never hides another that can still be looked for.
+
+mod findings;
+pub mod look;
+
+use std::time::Duration;
+
+use rowtide_core::{Checkpoint, Description, ErrorKind, Feed, Result, Source, TableName};
+use rowtide_sqlserver::SqlServer;
+use rowtide_sqlserver::inspect::Setup;
+
+use super::enable::needs::{self, Reader};
+use crate::cli::CheckArgs;
+use crate::config::{Config, Store};
+use crate::connect;
+use crate::monitor::vitals::{CaptureHealth, Vitals};
+use crate::pipeline::feeds;
+use crate::pipeline::plan::Step;
+use crate::pipeline::roster::{self, Candidates};
+use crate::terminal::brief;
+use findings::{Findings, Level};
+use look::{Downstream, Look};
+
+/// With less, one night's outage costs a reload.
+const RETENTION_MIN: Duration = Duration::from_secs(86_400);
+
+pub async fn check(config: &Config, CheckArgs { offline }: CheckArgs) -> Result<()> {
+    let mut findings = Findings::default();
+    check_config(config, &mut findings);
+    if offline || findings.has_error("config") {
+        return findings.conclude(ErrorKind::Config);
+    }
+    let source = connect::source(config)?;
+    let (downstream, setup) = tokio::join!(Downstream::reach(config), source.setup());
+    let downstream = downstream?;
+    check_downstream(config, &downstream, &mut findings).await;
+    if let Some(setup) = findings.take("source", setup) {
+        let checked = check_source(config, &source, setup, &downstream, &mut findings).await;
+        findings.take("source", checked);
+    }
+    findings.conclude(ErrorKind::Permanent)
+}
+
+fn check_config(config: &Config, findings: &mut Findings) {
+    let nothing = Candidates {
+        catalog: &Default::default(),
+        existing: &[],
+        started: &[],
+    };
+    let tables = config.required_tables();
+    let kafka = config.kafka.options(&config.name);
+    let outcomes = [
+        config.source.connect_options().map(drop),
+        kafka.and_then(|options| rowtide_kafka::preflight::check_options(&options)),
+        tables.and_then(|tables| roster::select(&tables, &nothing).map(drop)),
+    ];
+    for outcome in outcomes {
+        findings.take("config", outcome);
+    }
+    if !findings.has_error("config") {
+        findings.add(
+            Level::Ok,
+            "config",
+            format_args!("connector {}", config.name),
+        );
+    }
+}
+
+async fn check_downstream(config: &Config, downstream: &Downstream, findings: &mut Findings) {
+    if findings.take("kafka", downstream.brokers.clone()).is_some() {
+        findings.add(Level::Ok, "kafka", &config.kafka.brokers);
+    }
+    if findings
+        .take("registry", downstream.registry.clone())
+        .is_some()
+    {
+        findings.add(Level::Ok, "registry", "it answers");
+    }
+    if config.state.store == Store::Kafka {
+        if downstream.brokers.is_err() {
+            return;
+        }
+        findings.take("state", downstream.kafka.check_state_topic().await);
+    }
+    findings.take("state", downstream.state.as_ref().map_err(Clone::clone));
+}
+
+async fn check_source(
+    config: &Config,
+    source: &SqlServer,
+    setup: Setup,
+    downstream: &Downstream,
+    findings: &mut Findings,
+) -> Result<()> {
+    let database = source.database().await?;
+    let Setup { version, user, .. } = &setup;
+    let who = format!(
+        "SQL Server {version}, database {}, user {user}",
+        database.name
+    );
+    findings.add(Level::Ok, "source", who);
+    let reader = Reader::User(source, setup.clone());
+    for need in needs::find(config, source, &database, &reader).await? {
+        let level = if need.is_required {
+            Level::Error
+        } else {
+            Level::Warning
+        };
+        let subject = need
+            .table
+            .map_or("source".into(), |table| table.to_string());
+        let fix = need.remedy.map(|remedy| remedy.to_string());
+        findings.add_with_fix(level, subject, need.reason, fix);
+    }
+
+    let mut readable = feeds(&config.required_tables()?);
+    readable.retain(|feed| *feed != Feed::Cdc || setup.reads_cdc);
+    let vitals = Vitals::take(source, &database, &readable, &config.health).await?;
+    check_vitals(&vitals, &database.name, findings);
+
+    let look = Look::take(config, source, downstream, &readable).await?;
+    if look.roster.is_empty() && !findings.has_error("source") {
+        let text = "no captured table fits the config. `rowtide enable` turns capture on";
+        findings.add(Level::Error, "source", text);
+    }
+    let tables = source.table_setups().await?;
+    for (table, entry) in &look.roster {
+        let checkpoint = downstream
+            .state
+            .as_ref()
+            .ok()
+            .map(|state| state.checkpoint(table));
+        let checkpoint = checkpoint.and_then(|checkpoint| findings.take(table, checkpoint));
+        let checkpoint = checkpoint.unwrap_or_default();
+        let is_readable = readable.contains(&entry.mode.feed());
+        // A fault that is already listed would come up again in other words.
+        let is_sound = is_readable && !findings.has_error(table);
+        let mut columns = None;
+        if is_sound {
+            check_position(&look, table, &checkpoint, findings).await;
+            columns = look.describe(table).await;
+        }
+        if let (None, Some(visible)) = (&columns, tables.get(table)) {
+            // Until capture is on, the table's own columns tell what it will deliver.
+            let own = source.describe_table(table, visible).await;
+            columns = Some(own).filter(|_| visible.has_primary_key || entry.mode.is_all());
+        }
+        if let Some(columns) = columns.and_then(|columns| findings.take(table, columns)) {
+            if entry.mode.feed() == Feed::Cdc {
+                check_large_objects(&columns, &setup, findings);
+            }
+            let forecast = look.forecast(columns, &checkpoint).await;
+            for error in forecast.errors {
+                findings.add(Level::Error, table, error);
+            }
+            for warning in forecast.warnings {
+                findings.add(Level::Warning, table, warning);
+            }
+        }
+        if is_sound && !findings.has_error(table) {
+            findings.add(Level::Ok, table, format_args!("mode {}", entry.mode));
+        }
+    }
+    Ok(())
+}
+
+async fn check_position(
+    look: &Look<'_>,
+    table: &TableName,
+    checkpoint: &Checkpoint,
+    findings: &mut Findings,
+) {
+    let warning = match findings.take(table, look.step(table, checkpoint).await) {
+        Some(Step::Wait) => "capture has not reached it yet. If this lasts, check that SQL Server \
+                             Agent and the capture job run"
+            .into(),
+        Some(Step::Restart { gap, .. }) => format!("{gap}. It will be loaded again"),
+        _ => return,
+    };
+    findings.add(Level::Warning, table, warning);
+}
+
+fn check_vitals(vitals: &Vitals, database: &str, findings: &mut Findings) {
+    if let Some(job) = vitals.capture {
+        match job.trouble() {
+            Some(trouble) => findings.add(Level::Error, "capture", trouble),
+            None if job.health == CaptureHealth::Running => {
+                findings.add(Level::Ok, "capture", "the job is running");
+            }
+            None => findings.add(
+                Level::Warning,
+                "capture",
+                "its health is unknown: no scan shows",
+            ),
+        }
+    }
+    for feed in [Feed::Cdc, Feed::Tracking] {
+        let Some(retention) = vitals.retention(feed) else {
+            continue;
+        };
+        let kept = format!("{feed} keeps changes for {}", brief(retention.period));
+        if retention.is_assumed {
+            let text = format!("{kept}, says health.cdc_retention; the login cannot read the job");
+            findings.add(Level::Ok, "retention", text);
+        } else if retention.period < RETENTION_MIN {
+            let fix = match feed {
+                Feed::Cdc => {
+                    "EXEC sys.sp_cdc_change_job @job_type = N'cleanup', @retention = 4320;".into()
+                }
+                Feed::Tracking => format!(
+                    "ALTER DATABASE {} SET CHANGE_TRACKING (CHANGE_RETENTION = 3 DAYS);",
+                    rowtide_core::quote(database)
+                ),
+            };
+            let text = format!("{kept}, so a longer outage costs a reload");
+            findings.add_with_fix(Level::Warning, "retention", text, Some(fix));
+        } else {
+            findings.add(Level::Ok, "retention", kept);
+        }
+    }
+}
+
+fn check_large_objects(table: &Description, setup: &Setup, findings: &mut Findings) {
+    let large = table
+        .schema
+        .columns
+        .iter()
+        .filter(|c| c.sql.max_bytes.is_none());
+    let names: Vec<_> = large.map(|column| column.name.as_str()).collect();
+    if let Some(limit) = setup.large_object_limit.filter(|_| !names.is_empty()) {
+        let text = format!(
+            "under CDC, the application's writes of more than {limit} bytes to {} fail",
+            names.join(", ")
+        );
+        let fix = "EXEC sp_configure N'max text repl size', -1; RECONFIGURE;".into();
+        findings.add_with_fix(Level::Warning, &table.schema.name, text, Some(fix));
+    }
+}

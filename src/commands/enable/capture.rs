@@ -1,0 +1,192 @@
+//! Whether a table needs a first or a second capture instance.
+//!
+//! Invariant: a new instance keeps the gating role of the one before it, and captures no column
+//! that the config leaves out. No instance is ever dropped, since a reader may still need it.
+
+use std::collections::BTreeSet;
+
+use rowtide_core::{Database, Description, Mode, Result, TableName, find_by_name};
+use rowtide_sqlserver::SqlServer;
+use rowtide_sqlserver::inspect::{Instance, NewInstance, Remedy, Setup, TableSetup};
+
+use super::needs::Need;
+use crate::config::TableConfig;
+use crate::pipeline::shape::Shape;
+
+const INSTANCES_MAX: usize = 2;
+/// The server allows 100 UTF-16 units, and a suffix may follow.
+const NAME_UNITS_MAX: usize = 94;
+
+pub struct Captures<'a> {
+    server: &'a SqlServer,
+    /// `None` if the login may not read them.
+    instances: Option<Vec<Instance>>,
+    /// In lower case, since the database's collation may not tell cases apart.
+    names_taken: BTreeSet<String>,
+}
+
+impl<'a> Captures<'a> {
+    pub async fn read(server: &'a SqlServer, database: &Database, setup: &Setup) -> Result<Self> {
+        let instances = match (database.cdc_enabled, setup.reads_cdc) {
+            (false, _) => Some(Vec::new()),
+            (true, false) => None,
+            (true, true) => server.instances().await?,
+        };
+        let names = instances.iter().flatten().map(|i| i.name.to_lowercase());
+        Ok(Self {
+            server,
+            names_taken: names.collect(),
+            instances,
+        })
+    }
+
+    fn of(&self, table: &TableSetup) -> Vec<Instance> {
+        let all = self.instances.iter().flatten();
+        let own = all.filter(|instance| instance.source_object_id == table.object_id);
+        own.cloned().collect()
+    }
+
+    pub fn roles(&self, table: &TableSetup) -> Vec<String> {
+        let mut roles: Vec<_> = self.of(table).into_iter().filter_map(|i| i.role).collect();
+        roles.dedup();
+        roles
+    }
+
+    pub async fn need(
+        &mut self,
+        name: &TableName,
+        table: Option<&TableSetup>,
+        entry: &TableConfig,
+    ) -> Result<Option<Need>> {
+        let Some(table) = table else {
+            if leaves_columns_out(entry) {
+                let reason = "its columns cannot be chosen until the login can see it. Run \
+                              `rowtide enable` again after the grants, or with --admin-user";
+                return Ok(Some(Need::new(Some(name), reason)));
+            }
+            let instance = NewInstance {
+                if_off: true,
+                ..self.new_instance(name, entry, None)
+            };
+            let need = Need::new(Some(name), "CDC may be off for this table");
+            return Ok(Some(need.met_by(Remedy::AddInstance(instance))));
+        };
+        if table.has_cdc && self.instances.is_none() {
+            return Ok(None);
+        }
+        let instances = self.of(table);
+        let columns = wanted_columns(&self.server.describe_table(name, table).await?, entry);
+        let Some(need) = self.shortfall(name, &instances, entry, &columns).await? else {
+            return Ok(None);
+        };
+
+        let previous = instances.last();
+        let has_key = table.has_primary_key || previous.is_some_and(|i| i.index.is_some());
+        let advice = match columns {
+            Err(error) => error.message,
+            Ok(_) if entry.mode.is_net() && !has_key => {
+                "Net changes need a primary key. Add one, or set mode = \"all\"".into()
+            }
+            Ok(_) if instances.len() >= INSTANCES_MAX => format!(
+                "A table has at most two instances. Once nothing reads {}, drop it with \
+                 sys.sp_cdc_disable_table, and run `rowtide enable` again",
+                instances[0].name
+            ),
+            Ok(columns) => {
+                let mut instance = self.new_instance(name, entry, previous);
+                if leaves_columns_out(entry) {
+                    instance.columns = columns;
+                }
+                return Ok(Some(need.met_by(Remedy::AddInstance(instance))));
+            }
+        };
+        let reason = format!("{}. {advice}", need.reason);
+        Ok(Some(Need { reason, ..need }))
+    }
+
+    /// Why these instances will not do.
+    async fn shortfall(
+        &self,
+        name: &TableName,
+        instances: &[Instance],
+        entry: &TableConfig,
+        columns: &Result<Vec<String>>,
+    ) -> Result<Option<Need>> {
+        let need = |reason: String| Ok(Some(Need::new(Some(name), reason)));
+        let Some(newest) = instances.last() else {
+            return need("CDC is off for this table".into());
+        };
+        let serves = |instance: &&Instance| instance.supports_net || !entry.mode.is_net();
+        if let Some(typed) = &entry.capture_instance {
+            // The config has chosen, and `check` says whether the choice serves.
+            return match find_by_name(typed, instances.iter().map(|i| i.name.as_str()))? {
+                Some(_) => Ok(None),
+                None => need(format!("it has no capture instance {typed}")),
+            };
+        }
+        let Some(used) = instances.iter().rfind(serves) else {
+            let name = &newest.name;
+            return need(format!(
+                "capture instance {name} does not support net changes"
+            ));
+        };
+        let mut missing = self.server.uncaptured_columns(used).await?;
+        missing.retain(|column| columns.as_ref().map_or(true, |all| all.contains(column)));
+        if missing.is_empty() {
+            return Ok(None);
+        }
+        let reason = format!(
+            "capture instance {} leaves out {}, which a second instance would publish unless \
+             exclude_columns names it",
+            used.name,
+            missing.join(", ")
+        );
+        Ok(Some(Need::new(Some(name), reason).required_if(false)))
+    }
+
+    fn new_instance(
+        &mut self,
+        table: &TableName,
+        entry: &TableConfig,
+        previous: Option<&Instance>,
+    ) -> NewInstance {
+        let name = entry.capture_instance.clone();
+        let name = name.unwrap_or_else(|| free_name(table, &self.names_taken));
+        self.names_taken.insert(name.to_lowercase());
+        NewInstance {
+            table: table.clone(),
+            name,
+            supports_net: entry.mode.is_net() || previous.is_some_and(|i| i.supports_net),
+            role: previous.and_then(|instance| instance.role.clone()),
+            index: previous.and_then(|instance| instance.index.clone()),
+            columns: Vec::new(),
+            if_off: false,
+        }
+    }
+}
+
+fn leaves_columns_out(entry: &TableConfig) -> bool {
+    !entry.include_columns.is_empty() || !entry.exclude_columns.is_empty()
+}
+
+fn wanted_columns(table: &Description, entry: &TableConfig) -> Result<Vec<String>> {
+    // The key may come from an instance's unique index, which this description lacks.
+    let mut keyless = entry.clone();
+    keyless.mode = Mode::All;
+    let shape = Shape::new(table, &keyless)?;
+    Ok(shape.read.columns.iter().map(|c| c.name.clone()).collect())
+}
+
+/// The server's default name, with `_v2` and so on where that is taken.
+fn free_name(table: &TableName, taken: &BTreeSet<String>) -> String {
+    let mut base = format!("{}_{}", table.schema, table.table);
+    while base.encode_utf16().count() > NAME_UNITS_MAX {
+        base.pop();
+    }
+    let (mut name, mut version) = (base.clone(), 1);
+    while taken.contains(&name.to_lowercase()) {
+        version += 1;
+        name = format!("{base}_v{version}");
+    }
+    name
+}

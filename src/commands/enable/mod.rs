@@ -1,0 +1,90 @@
+//! `rowtide enable`
+
+mod capture;
+pub mod needs;
+
+use rowtide_core::{Error, ErrorKind, Result, Source, quote};
+use rowtide_sqlserver::SqlServer;
+use tracing::{error, info};
+
+use super::print;
+use crate::cli::EnableArgs;
+use crate::config::Config;
+use crate::connect;
+use crate::terminal::one_line;
+use needs::{Need, Reader};
+
+const ADMIN_PASSWORD: &str = "ROWTIDE_ADMIN_PASSWORD";
+
+pub async fn enable(config: &Config, arguments: EnableArgs) -> Result<()> {
+    config.required_tables()?;
+    let own = connect::source(config)?;
+    let admin = arguments.admin_user.map(|user| as_admin(config, user));
+    let admin = admin.transpose()?;
+    let server = admin.as_ref().unwrap_or(&own);
+    let database = server.database().await.map_err(|error| match admin {
+        Some(_) => error.context("as --admin-user"),
+        None if error.kind == ErrorKind::Unreachable => Error::permanent(format!(
+            "{error}. If the login has no user yet, --admin-user can make one"
+        )),
+        None => error,
+    })?;
+    let reader = match own.setup().await {
+        Ok(setup) => Reader::User(&own, setup),
+        // The administrator got in, so the server is there and the login has no user.
+        Err(error) if admin.is_some() && error.kind == ErrorKind::Unreachable => {
+            Reader::Login(config.source.user.clone())
+        }
+        Err(error) => return Err(error),
+    };
+    let needs = needs::find(config, server, &database, &reader).await?;
+    let (fixable, others): (Vec<_>, Vec<_>) = needs.iter().partition(|n| n.remedy.is_some());
+
+    if !fixable.is_empty() {
+        print(format_args!("USE {};", quote(&database.name)))?;
+    }
+    for need in &fixable {
+        let Some(remedy) = &need.remedy else { continue };
+        // A line break in a name must not end the comment.
+        print(format_args!("-- {}\n{remedy}", one_line(need)))?;
+        if arguments.apply.apply {
+            server
+                .apply(remedy)
+                .await
+                .map_err(|error| refused(need, error))?;
+        }
+    }
+    for need in &others {
+        error!("{need}");
+    }
+    match (fixable.len(), arguments.apply.apply) {
+        (0, _) if others.is_empty() => info!("capture is on, and the login can read it"),
+        (0, _) => {}
+        (count, true) => info!("ran {count} statements. `rowtide check` confirms the rest"),
+        (_, false) => info!("this is a preview. Run it as an administrator, or add --apply"),
+    }
+    match others.len() {
+        0 => Ok(()),
+        count => Err(Error::permanent(format!(
+            "no statement can settle {count} of the prerequisites"
+        ))),
+    }
+}
+
+fn as_admin(config: &Config, user: String) -> Result<SqlServer> {
+    let password = std::env::var(ADMIN_PASSWORD).map_err(|_| {
+        Error::config(format!(
+            "--admin-user needs its password in {ADMIN_PASSWORD}"
+        ))
+    })?;
+    let mut options = config.source.connect_options()?;
+    (options.user, options.password) = (user, password.into());
+    Ok(SqlServer::new(options))
+}
+
+fn refused(need: &Need, error: Error) -> Error {
+    Error::permanent(format!(
+        "the last statement failed ({need}). Turning capture on takes an administrator, whom \
+         --admin-user names; the statements before it have been run. {error}"
+    ))
+}

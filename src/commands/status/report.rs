@@ -1,0 +1,236 @@
+//! The output of `status`. Scripts depend on its JSON.
+
+use std::fmt;
+use std::time::Duration;
+
+use chrono::{DateTime, SecondsFormat, Utc};
+use rowtide_core::{Checkpoint, Error, Feed, Outcome, Point, TableName};
+use serde::Serialize;
+
+use crate::commands::check::look::Downstream;
+use crate::config::Config;
+use crate::monitor::vitals::{CaptureHealth, Vitals};
+use crate::terminal::{brief, one_line};
+
+#[derive(Serialize)]
+pub struct Report {
+    name: String,
+    healthy: bool,
+    /// Of the servers; each table has its own.
+    problems: Vec<String>,
+    capture: Option<CaptureReport>,
+    tables: Vec<TableReport>,
+}
+
+#[derive(Serialize)]
+struct CaptureReport {
+    health: CaptureHealth,
+    staleness_seconds: Option<u64>,
+    retention_seconds: Option<u64>,
+    retention_assumed: bool,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Serialize, strum::Display)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum Phase {
+    /// A server that could tell does not answer.
+    #[default]
+    Unknown,
+    New,
+    Waiting,
+    Loading,
+    Streaming,
+    /// Its last run has ended in good order.
+    Idle,
+    Stalled,
+    Stopped,
+}
+
+#[derive(Default, Serialize)]
+pub struct TableReport {
+    table: String,
+    pub phase: Phase,
+    mode: Option<String>,
+    lsn: Option<String>,
+    version: Option<i64>,
+    pub lag_seconds: Option<u64>,
+    pub retention_left_seconds: Option<u64>,
+    pub loaded_rows: Option<u64>,
+    last_run: Option<RunReport>,
+    pub error: Option<String>,
+    pub warnings: Vec<String>,
+}
+
+#[derive(Serialize)]
+struct RunReport {
+    started: DateTime<Utc>,
+    updated: DateTime<Utc>,
+    rows: u64,
+    outcome: &'static str,
+}
+
+impl Report {
+    pub fn new(config: &Config, downstream: &Downstream, vitals: Result<&Vitals, &Error>) -> Self {
+        let errors = [
+            vitals.err(),
+            downstream.brokers.as_ref().err(),
+            downstream.state.as_ref().err(),
+            downstream.registry.as_ref().err(),
+        ];
+        let mut problems: Vec<_> = errors.into_iter().flatten().map(Error::to_string).collect();
+        problems.dedup();
+        let job = vitals.ok().and_then(|vitals| vitals.capture);
+        problems.extend(job.and_then(|job| job.trouble()));
+        let retention = vitals.ok().and_then(|vitals| vitals.retention(Feed::Cdc));
+        Self {
+            name: config.name.clone(),
+            healthy: false,
+            capture: job.map(|job| CaptureReport {
+                health: job.health,
+                staleness_seconds: job.ages.commit.map(|age| age.as_secs()),
+                retention_seconds: retention.map(|retention| retention.period.as_secs()),
+                retention_assumed: retention.is_some_and(|retention| retention.is_assumed),
+            }),
+            problems,
+            tables: Vec::new(),
+        }
+    }
+
+    /// A connector with no table is not healthy.
+    pub fn add(&mut self, table: TableReport) {
+        let is_well = !matches!(
+            table.phase,
+            Phase::Unknown | Phase::Stalled | Phase::Stopped
+        );
+        self.healthy =
+            is_well && self.problems.is_empty() && (self.healthy || self.tables.is_empty());
+        self.tables.push(table);
+    }
+
+    pub fn is_healthy(&self) -> bool {
+        self.healthy
+    }
+}
+
+impl TableReport {
+    pub fn new(table: &TableName) -> Self {
+        Self {
+            table: table.to_string(),
+            ..Self::default()
+        }
+    }
+
+    pub fn stop(&mut self, cause: String) {
+        (self.phase, self.error) = (Phase::Stopped, Some(cause));
+    }
+
+    /// Takes what the checkpoint alone tells.
+    pub fn show(&mut self, checkpoint: &Checkpoint) {
+        self.warnings = checkpoint.warnings.clone();
+        if let Some(stream) = &checkpoint.stream {
+            self.mode = Some(stream.mode.to_string());
+            match stream.position {
+                Point::Lsn(lsn) => self.lsn = Some(lsn.to_string()),
+                Point::Version(version) => self.version = Some(version),
+            }
+        }
+        let Some(run) = &checkpoint.last_run else {
+            return;
+        };
+        let outcome = match &run.outcome {
+            Outcome::Running => "running",
+            Outcome::Succeeded => "succeeded",
+            Outcome::Interrupted => "interrupted",
+            Outcome::Stopped(cause) => {
+                self.stop(cause.clone());
+                "stopped"
+            }
+        };
+        self.last_run = Some(RunReport {
+            started: run.started,
+            updated: run.updated,
+            rows: run.rows,
+            outcome,
+        });
+    }
+
+    fn cells(&self) -> [String; 7] {
+        let age = |seconds: Option<u64>| seconds.map(|s| brief(Duration::from_secs(s)));
+        let run = self.last_run.as_ref();
+        let cells = [
+            Some(one_line(&self.table)),
+            Some(match self.loaded_rows {
+                Some(rows) => format!("{} ({rows} rows)", self.phase),
+                None => self.phase.to_string(),
+            }),
+            (self.lsn.clone()).or(self.version.map(|version| format!("version {version}"))),
+            age(self.lag_seconds),
+            age(self.retention_left_seconds),
+            run.map(|run| run.updated.to_rfc3339_opts(SecondsFormat::Secs, true)),
+            run.map(|run| format!("{}, {} events", run.outcome, run.rows)),
+        ];
+        cells.map(|cell| cell.unwrap_or_else(|| "-".into()))
+    }
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let heads = [
+            "TABLE",
+            "PHASE",
+            "POSITION",
+            "LAG",
+            "RETENTION LEFT",
+            "SAVED",
+            "LAST RUN",
+        ];
+        let mut rows = vec![heads.map(String::from)];
+        rows.extend(self.tables.iter().map(TableReport::cells));
+        let width = |i: usize| rows.iter().map(|row| row[i].chars().count()).max();
+        let widths: Vec<_> = (0..heads.len()).filter_map(width).collect();
+        let mut lines = Vec::new();
+        for row in &rows {
+            let cells = row
+                .iter()
+                .zip(&widths)
+                .map(|(cell, width)| format!("{cell:width$}  "));
+            lines.push(cells.collect::<String>().trim_end().to_owned());
+        }
+        lines.push(String::new());
+        if let Some(capture) = &self.capture {
+            let hint = match capture.health {
+                CaptureHealth::Unknown => "; `rowtide check` says why",
+                _ => "",
+            };
+            lines.push(format!("capture health: {}{hint}", capture.health));
+        }
+        if self.tables.is_empty() && self.problems.is_empty() {
+            lines.push("error: no captured table fits the config".into());
+        }
+        lines.extend(
+            self.problems
+                .iter()
+                .map(|text| one_line(format_args!("error: {text}"))),
+        );
+        for TableReport {
+            table,
+            error,
+            warnings,
+            ..
+        } in &self.tables
+        {
+            lines.extend(
+                error
+                    .iter()
+                    .map(|text| one_line(format_args!("error: {table}: {text}"))),
+            );
+            lines.extend(
+                warnings
+                    .iter()
+                    .map(|text| one_line(format_args!("warning: {table}: {text}"))),
+            );
+        }
+        f.write_str(lines.join("\n").trim_end())
+    }
+}

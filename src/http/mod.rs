@@ -1,0 +1,143 @@
+//! A read-only HTTP server for health and metrics. It knows nothing of what it reports on.
+//!
+//! Invariant: an answer is made from memory alone, so no request reaches a database or a broker,
+//! and connections are bounded in number and in time.
+
+mod metrics;
+mod probe;
+
+use std::convert::Infallible;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use hyper::header::{ALLOW, CACHE_CONTROL, CONTENT_SECURITY_POLICY, CONTENT_TYPE, HeaderValue};
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper::{Method, Response, StatusCode};
+use hyper_util::rt::TokioIo;
+use rowtide_core::{Error, Result};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
+use tracing::{debug, info};
+
+use crate::terminal::one_line;
+pub use metrics::Metrics;
+pub use probe::probe;
+
+const CONNECTIONS_MAX: usize = 64;
+const CONNECTION_TIMEOUT: Duration = Duration::from_secs(10);
+const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+const TEXT: &str = "text/plain; charset=utf-8";
+/// No script runs and nothing is fetched, whatever a table is called.
+const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; img-src data:";
+
+/// A process's account of itself.
+pub trait Subject: Send + Sync {
+    /// Why it is not ready; empty if it is.
+    fn problems(&self) -> Vec<String>;
+
+    fn measure(&self, metrics: &mut Metrics);
+
+    /// The HTML for `/`.
+    fn page(&self) -> Option<String> {
+        None
+    }
+}
+
+pub struct Server(TcpListener);
+
+impl Server {
+    pub async fn bind(address: SocketAddr) -> Result<Self> {
+        let cannot_listen = |error| {
+            Error::permanent(format!(
+                "cannot listen on {address}: {error}. Check http.listen"
+            ))
+        };
+        let listener = TcpListener::bind(address).await.map_err(cannot_listen)?;
+        info!(
+            "serving health and metrics at http://{}",
+            listener.local_addr().map_err(cannot_listen)?
+        );
+        Ok(Self(listener))
+    }
+
+    /// Serves until it is dropped.
+    pub async fn serve(self, subject: Arc<dyn Subject>) -> Infallible {
+        let mut connections = JoinSet::new();
+        loop {
+            while connections.try_join_next().is_some() {}
+            if connections.len() >= CONNECTIONS_MAX {
+                connections.join_next().await;
+            }
+            match self.0.accept().await {
+                Ok((socket, _)) => drop(connections.spawn(converse(socket, subject.clone()))),
+                Err(error) => {
+                    debug!("cannot accept an HTTP connection: {error}");
+                    sleep(ACCEPT_PAUSE).await;
+                }
+            }
+        }
+    }
+}
+
+async fn converse(socket: TcpStream, subject: Arc<dyn Subject>) {
+    let service = service_fn(|request: hyper::Request<_>| {
+        let response = answer(&*subject, request.method(), request.uri().path());
+        std::future::ready(Ok::<_, Infallible>(response))
+    });
+    let exchange = http1::Builder::new()
+        .keep_alive(false)
+        .half_close(true)
+        .serve_connection(TokioIo::new(socket), service);
+    if let Ok(Err(error)) = timeout(CONNECTION_TIMEOUT, exchange).await {
+        debug!("an HTTP request failed: {error}");
+    }
+}
+
+fn answer(subject: &dyn Subject, method: &Method, path: &str) -> Response<String> {
+    let not_found = || {
+        (
+            StatusCode::NOT_FOUND,
+            TEXT,
+            "try /healthz, /readyz or /metrics\n".into(),
+        )
+    };
+    let (status, kind, body) = match path {
+        _ if !matches!(*method, Method::GET | Method::HEAD) => (
+            StatusCode::METHOD_NOT_ALLOWED,
+            TEXT,
+            "this server only reads\n".into(),
+        ),
+        "/" => subject.page().map_or_else(not_found, |page| {
+            (StatusCode::OK, "text/html; charset=utf-8", page)
+        }),
+        "/healthz" => (StatusCode::OK, TEXT, "ok\n".into()),
+        "/readyz" => match subject.problems() {
+            problems if problems.is_empty() => (StatusCode::OK, TEXT, "ok\n".into()),
+            problems => {
+                let lines = problems.iter().map(|problem| one_line(problem) + "\n");
+                (StatusCode::SERVICE_UNAVAILABLE, TEXT, lines.collect())
+            }
+        },
+        "/metrics" => {
+            let mut metrics = Metrics::default();
+            subject.measure(&mut metrics);
+            (StatusCode::OK, metrics::MEDIA_TYPE, metrics.into_text())
+        }
+        _ => not_found(),
+    };
+    let mut response = Response::new(body);
+    *response.status_mut() = status;
+    let headers = [
+        (CONTENT_TYPE, kind),
+        (CACHE_CONTROL, "no-store"),
+        (CONTENT_SECURITY_POLICY, POLICY),
+        (hyper::header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+        (ALLOW, "GET, HEAD"),
+    ];
+    let headers = headers.map(|(name, value)| (name, HeaderValue::from_static(value)));
+    response.headers_mut().extend(headers);
+    response
+}

@@ -1,0 +1,123 @@
+//! A connector's metrics. Alerts and dashboards depend on every name and label here.
+
+use std::time::Duration;
+
+use strum::VariantArray;
+
+use super::health::{Health, Phase, TableHealth};
+use super::vitals::CaptureHealth;
+use crate::http::Metrics;
+
+type Reading = fn(&TableHealth) -> Option<f64>;
+
+const OF_EACH_TABLE: [(&str, &str, Reading); 8] = [
+    ("events_total", "Committed events, tombstones aside.", |t| {
+        Some(t.state.events as f64)
+    }),
+    (
+        "bytes_total",
+        "Committed keys and values, before compression.",
+        |t| Some(t.state.bytes as f64),
+    ),
+    (
+        "errors_total",
+        "Faults of one table, retried or not.",
+        |t| Some(t.state.health.errors as f64),
+    ),
+    (
+        "replaced_values_total",
+        "Text values that hold U+FFFD.",
+        |t| Some(t.state.replaced_values as f64),
+    ),
+    (
+        "lag_seconds",
+        "How long the oldest unpublished change has waited.",
+        |t| Some(seconds(t.lag)),
+    ),
+    (
+        "retention_left_seconds",
+        "Time until cleanup may overtake the table.",
+        |t| t.retention_left.map(seconds),
+    ),
+    (
+        "load_rows",
+        "Rows that the current load has published.",
+        |t| t.state.load.map(|(rows, _)| rows as f64),
+    ),
+    (
+        "load_estimated_rows",
+        "The server's estimate of the rows to load.",
+        |t| {
+            t.state
+                .load
+                .map(|(rows, estimate)| estimate.max(rows) as f64)
+        },
+    ),
+];
+
+fn seconds(duration: Duration) -> f64 {
+    duration.as_millis() as f64 / 1000.0
+}
+
+fn flag(is_set: bool) -> Option<u8> {
+    Some(is_set.into())
+}
+
+pub fn measure(health: &Health, metrics: &mut Metrics) {
+    let version = [("version", env!("CARGO_PKG_VERSION"))];
+    metrics
+        .family("build_info", "Always 1.")
+        .sample(&version, Some(1));
+    let mut ready = metrics.family("ready", "1 if /readyz answers 200.");
+    ready.sample(&[], flag(health.problems.is_empty()));
+
+    let mut up = metrics.family("service_up", "0 while calls to a server keep failing.");
+    for service in &health.services {
+        up.sample(&[("service", service.name)], flag(service.is_up));
+    }
+    let mut errors = metrics.family(
+        "service_errors_total",
+        "Failed calls that all tables share.",
+    );
+    for service in &health.services {
+        errors.sample(&[("service", service.name)], Some(service.errors));
+    }
+
+    if let Some(job) = health.capture {
+        let mut states = metrics.family("capture_health", "1 for the state of the capture job.");
+        for state in CaptureHealth::VARIANTS {
+            states.sample(&[("state", &state.to_string())], flag(*state == job.health));
+        }
+        metrics
+            .family(
+                "capture_staleness_seconds",
+                "The age of the newest captured commit.",
+            )
+            .sample(&[], job.ages.commit.map(seconds));
+        metrics
+            .family(
+                "capture_scan_age_seconds",
+                "Time since the capture job scanned the log.",
+            )
+            .sample(&[], job.ages.scan.map(seconds));
+    }
+
+    let tables: Vec<_> = health
+        .tables
+        .iter()
+        .map(|t| (t.name.to_string(), t))
+        .collect();
+    let mut phases = metrics.family("table_phase", "1 for the phase that the table is in.");
+    for (name, table) in &tables {
+        for phase in Phase::VARIANTS {
+            let labels = [("table", name.as_str()), ("phase", phase.into())];
+            phases.sample(&labels, flag(*phase == table.phase));
+        }
+    }
+    for (metric, help, read) in OF_EACH_TABLE {
+        let mut family = metrics.family(metric, help);
+        for (name, table) in &tables {
+            family.sample(&[("table", name)], read(table));
+        }
+    }
+}

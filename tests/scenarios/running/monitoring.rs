@@ -1,0 +1,202 @@
+//! The HTTP server, the metrics, and logs as JSON.
+
+use std::collections::BTreeSet;
+use std::io::Write;
+use std::net::{TcpListener, TcpStream};
+
+use rowtide_rig::Rig;
+use rowtide_rig::kafka::{Action, On};
+use serde_json::Value;
+
+use super::Http;
+use crate::common::{COLUMNS, T, begin, create, insert};
+
+fn metric_names(text: &str) -> BTreeSet<&str> {
+    let words = text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
+    words
+        .filter(|word| word.len() > "rowtide_".len() && word.starts_with("rowtide_"))
+        .collect()
+}
+
+#[test]
+fn lag_and_progress_make_sense_during_a_load_and_when_idle() {
+    let rig = Rig::start();
+    rig.sql.create_captured(T, COLUMNS);
+    insert(&rig, T, 1..=30);
+    let config = rig.config().table(T).set("source.chunk_rows", 10);
+    let held = rig
+        .kafka
+        .proxy
+        .inject(On::produce(&rig.topic(T)).once(), Action::HoldRequest);
+    let (mut connector, http) = Http::run(&rig, &config);
+
+    http.wait_for_metric(&mut connector, "load_rows", &[T], 10.0);
+    assert_eq!(http.metric("load_estimated_rows", &[T]), Some(30.0));
+    assert_eq!(http.metric("table_phase", &[T, "loading"]), Some(1.0));
+    assert_eq!(http.metric("events_total", &[T]), Some(0.0));
+    assert!(
+        http.metric("lag_seconds", &[T])
+            .is_some_and(|lag| lag < 60.0)
+    );
+    held.release();
+
+    http.wait_for_metric(&mut connector, "table_phase", &[T, "streaming"], 1.0);
+    http.wait_for_metric(&mut connector, "events_total", &[T], 30.0);
+    http.wait_for_metric(&mut connector, "lag_seconds", &[T], 0.0);
+    http.wait_for_metric(
+        &mut connector,
+        "retention_left_seconds",
+        &[T],
+        3.0 * 86_400.0,
+    );
+    assert_eq!(http.metric("load_rows", &[T]), None);
+    assert!(http.metric("bytes_total", &[T]) > Some(30.0 * 10.0));
+}
+
+#[test]
+fn the_docs_the_alerts_and_the_dashboard_name_only_metrics_that_exist() {
+    let rig = Rig::start();
+    let (mut connector, http) = Http::run(&rig, &create(&rig, &[T]));
+    http.wait_for_metric(&mut connector, "capture_health", &["running"], 1.0);
+    let (_, scraped) = http.get("/metrics");
+    let served = metric_names(&scraped);
+
+    assert_eq!(
+        metric_names(include_str!("../../../docs/operations.md")),
+        served
+    );
+    let alerts = include_str!("../../../config/alerts.yml");
+    for text in [
+        alerts,
+        include_str!("../../../config/grafana-dashboard.json"),
+    ] {
+        let used = metric_names(text);
+        assert!(!used.is_empty() && used.is_subset(&served), "{used:?}");
+    }
+}
+
+#[test]
+fn every_alert_has_a_test_and_an_entry_in_the_runbook() {
+    let after = |text: &'static str, start: &str| -> BTreeSet<&str> {
+        let names = text
+            .lines()
+            .filter_map(|line| line.trim().strip_prefix(start));
+        names.filter(|name| name.starts_with("Rowtide")).collect()
+    };
+    let alerts = after(include_str!("../../../config/alerts.yml"), "- alert: ");
+
+    assert!(!alerts.is_empty());
+    assert_eq!(
+        after(include_str!("../../../docs/runbook.md"), "## "),
+        alerts
+    );
+    assert_eq!(
+        after(
+            include_str!("../../../config/alerts.test.yml"),
+            "alertname: "
+        ),
+        alerts
+    );
+}
+
+#[test]
+fn the_server_only_reads_and_outlasts_bad_requests() {
+    let rig = Rig::start();
+    let config = create(&rig, &[T]);
+    let (mut connector, http) = Http::run(&rig, &config);
+    http.wait_ready(&mut connector);
+
+    let _silent = TcpStream::connect(&http.0).unwrap();
+    TcpStream::connect(&http.0)
+        .unwrap()
+        .write_all(b"\x00\xff not HTTP\r\n\r\n")
+        .unwrap();
+
+    assert_eq!(http.request("POST", "/").0, 405);
+    assert_eq!(http.get("/config").0, 404);
+    assert_eq!(http.request("HEAD", "/healthz"), (200, String::new()));
+    let asking = config.set("http.listen", &*http.0);
+    rig.exec(&asking, &["health", "--ready"]).expect_code(0);
+    connector.stop();
+    rig.exec(&asking, &["health"])
+        .expect_code(1)
+        .expect_log(&["no answer"]);
+}
+
+#[test]
+fn a_port_that_is_taken_is_refused_before_anything_starts() {
+    let rig = Rig::start();
+    let taken = TcpListener::bind("127.0.0.1:0").unwrap();
+    let config = create(&rig, &[T]).set("http.listen", taken.local_addr().unwrap().to_string());
+
+    rig.run(&config)
+        .finish()
+        .expect_code(1)
+        .expect_log(&["http.listen"]);
+
+    assert!(!rig.kafka.topics().contains(&rig.state_topic()));
+}
+
+#[test]
+fn json_logs_are_one_object_a_line_with_the_table_as_a_field() {
+    let rig = Rig::start();
+    let config = begin(&rig, &[T])
+        .table("dbo.[no\n\"such]")
+        .set("log.format", "json");
+    let mut unreadable = rig.command();
+    unreadable.arg("run").env("ROWTIDE_LOG__FORMAT", "json");
+
+    let log = rig.try_run_once(&config).expect_code(1).stderr;
+    let log = log
+        + &rig
+            .spawn_command(&mut unreadable)
+            .finish()
+            .expect_code(2)
+            .stderr;
+
+    let lines: Vec<Value> = log
+        .lines()
+        .map(|line| serde_json::from_str(line).unwrap())
+        .collect();
+    let has = |level: &str, table: Value, words: &str| {
+        let fits = |line: &&Value| line["level"] == level && line["table"] == table;
+        lines
+            .iter()
+            .filter(fits)
+            .any(|line| line["message"].as_str().unwrap().contains(words))
+    };
+    assert!(has("info", T.into(), "caught up"), "{log}");
+    assert!(
+        has("error", "dbo.[no\n\"such]".into(), "no such table"),
+        "{log}"
+    );
+    assert!(has("error", Value::Null, "name is not set"), "{log}");
+    for line in lines {
+        chrono::DateTime::parse_from_rfc3339(line["time"].as_str().unwrap()).unwrap();
+    }
+}
+
+mod standin {
+    use std::time::Instant;
+
+    use rowtide_rig::{APPLICATION, Rig};
+
+    use super::{Http, T, create};
+
+    #[test]
+    fn scrapes_send_the_source_no_statement() {
+        let rig = Rig::start();
+        let started = Instant::now();
+        let (mut connector, http) = Http::run(&rig, &create(&rig, &[T]));
+        http.wait_for_metric(&mut connector, "capture_health", &["running"], 1.0);
+
+        for path in ["/", "/readyz", "/metrics"].repeat(20) {
+            http.get(path);
+        }
+
+        let looks = rig
+            .standin()
+            .reads("sys.dm_cdc_log_scan_sessions", Some(APPLICATION));
+        assert!((1..=1 + started.elapsed().as_secs() / 15).contains(&looks.statements));
+    }
+}
