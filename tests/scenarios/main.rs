@@ -5,6 +5,7 @@ mod broker_faults;
 mod common;
 mod crashes;
 mod judges;
+mod life;
 mod names;
 mod oversize;
 mod retention;

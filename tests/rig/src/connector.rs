@@ -121,12 +121,19 @@ impl Connector<'_> {
             })
     }
 
-    /// Waits until every change made so far to a CDC table is published and checkpointed.
+    /// Waits until the table's load, and every change made so far, are published and checkpointed.
     #[track_caller]
     pub fn wait_caught_up(&mut self, table: &str) -> Checkpoint {
-        self.rig.sql.wait_for_capture();
-        let last = self.rig.sql.last_change(table);
-        self.wait_for_checkpoint(table, |checkpoint| checkpoint.lsn() >= last)
+        let sql = &self.rig.sql;
+        let (lsn, version) = if sql.is_tracked(table) {
+            (None, sql.last_version(table))
+        } else {
+            sql.wait_for_capture();
+            (sql.last_change(table), None)
+        };
+        self.wait_for_checkpoint(table, |saved| {
+            !saved.is_loading() && saved.lsn() >= lsn && saved.version() >= version
+        })
     }
 
     /// Waits until a topic shows at least `count` records, tombstones included.

@@ -27,7 +27,7 @@ use tempfile::TempDir;
 use self::avro::Codecs;
 pub use self::config::Config;
 pub use self::connector::Connector;
-use self::kafka::{BROKER_VARIABLE, Broker, Kafka, View};
+use self::kafka::{BROKER_VARIABLE, Broker, Kafka, Record, View};
 pub use self::message::{Message, assert_no_repeats, brief};
 use self::name::TableName;
 pub use self::net::ClosedPort;
@@ -175,9 +175,11 @@ impl Rig {
     /// A topic's records, decoded, by partition and then offset.
     pub fn read(&self, topic: &str, view: View) -> Vec<Message> {
         let records = self.kafka.records(topic, view).into_iter();
-        records
-            .map(|record| Message::decode(record, &self.codecs, &self.registry))
-            .collect()
+        records.map(|record| self.decode(record)).collect()
+    }
+
+    pub fn decode(&self, record: Record) -> Message {
+        Message::decode(record, &self.codecs, &self.registry)
     }
 
     /// The committed records of a table's default topic.

@@ -59,6 +59,15 @@ impl Process {
         self.read("stderr")
     }
 
+    /// The most memory that the running process has had resident, in bytes. Linux only.
+    #[track_caller]
+    pub fn peak_memory(&self) -> u64 {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.id())).expect("a status");
+        let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:"));
+        let kibibytes = peak.and_then(|peak| peak.split_whitespace().next()?.parse::<u64>().ok());
+        kibibytes.expect("a running process") << 10
+    }
+
     pub fn is_running(&mut self) -> bool {
         self.status().is_none()
     }

@@ -35,6 +35,21 @@ impl Checkpoint {
         Some(text.parse().expect("an LSN"))
     }
 
+    /// The version up to which changes are published. `None` under CDC.
+    pub fn version(&self) -> Option<i64> {
+        self.0["stream"]["position"]["version"].as_i64()
+    }
+
+    /// Whether a load, or the deletes that follow one, are still to finish.
+    pub fn is_loading(&self) -> bool {
+        !self.0["stream"]["load"].is_null()
+    }
+
+    /// How many rows an unfinished load has published.
+    pub fn loaded_rows(&self) -> Option<u64> {
+        self.0["stream"]["load"]["copying"]["rows"].as_u64()
+    }
+
     /// Whether a net range is saved and not yet published to its end.
     pub fn has_range(&self) -> bool {
         !self.0["stream"]["range"].is_null()

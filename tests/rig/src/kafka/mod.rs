@@ -85,6 +85,11 @@ impl Kafka {
         self.reader().read(topic, view)
     }
 
+    /// Shows `visit` the records of [`View::Settled`] and keeps none, for topics of any size.
+    pub fn scan(&self, topic: &str, visit: impl FnMut(Record)) {
+        self.reader().scan(topic, visit);
+    }
+
     pub fn create_topic(&self, topic: &str, partitions: i32, settings: &[(&str, &str)]) {
         let mut new = NewTopic::new(topic, partitions, TopicReplication::Fixed(1));
         new.config = settings.to_vec();

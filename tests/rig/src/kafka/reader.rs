@@ -82,17 +82,28 @@ impl Reader {
     pub(super) fn read(&mut self, topic: &str, view: View) -> Vec<Record> {
         let partitions = self.partitions(topic);
         if view == View::Settled {
-            for partition in 0..partitions {
-                let (_, end) = self.uncommitted.offsets(topic, partition);
-                wait_until(
-                    format_args!("the open transaction in {topic} to end"),
-                    || self.committed.offsets(topic, partition).1 >= end,
-                );
-            }
+            self.settle(topic, partitions);
         }
         match view {
             View::Settled | View::Committed => self.committed.read(topic, partitions),
             View::Uncommitted => self.uncommitted.read(topic, partitions),
+        }
+    }
+
+    pub(super) fn scan(&self, topic: &str, visit: impl FnMut(Record)) {
+        let partitions = self.partitions(topic);
+        self.settle(topic, partitions);
+        self.committed
+            .fetch(topic, &mut vec![0; partitions as usize], visit);
+    }
+
+    fn settle(&self, topic: &str, partitions: i32) {
+        for partition in 0..partitions {
+            let (_, end) = self.uncommitted.offsets(topic, partition);
+            wait_until(
+                format_args!("the open transaction in {topic} to end"),
+                || self.committed.offsets(topic, partition).1 >= end,
+            );
         }
     }
 }
@@ -100,13 +111,13 @@ impl Reader {
 /// One isolation level's view. It keeps what it has read, so that polling a topic is cheap.
 struct Log {
     consumer: BaseConsumer,
-    topics: HashMap<String, Vec<Partition>>,
+    topics: HashMap<String, Topic>,
 }
 
 #[derive(Default)]
-struct Partition {
-    records: Vec<Record>,
-    next: i64,
+struct Topic {
+    records: Vec<Vec<Record>>,
+    next: Vec<i64>,
 }
 
 impl Log {
@@ -140,59 +151,61 @@ impl Log {
         })
     }
 
-    fn read(&mut self, topic: &str, count: i32) -> Vec<Record> {
-        let offsets: Vec<_> = (0..count)
-            .map(|partition| self.offsets(topic, partition))
-            .collect();
-        let partitions = self.topics.entry(topic.to_owned()).or_default();
-        partitions.resize_with(offsets.len(), Partition::default);
+    fn read(&mut self, topic: &str, partitions: i32) -> Vec<Record> {
+        let mut known = self.topics.remove(topic).unwrap_or_default();
+        known.records.resize(partitions as usize, Vec::new());
+        known.next.resize(partitions as usize, 0);
+        self.fetch(topic, &mut known.next, |record| {
+            known.records[record.partition as usize].push(record);
+        });
+        let records = known.records.concat();
+        self.topics.insert(topic.to_owned(), known);
+        records
+    }
 
+    /// Reads each partition from its offset in `next` to its end, and moves that offset.
+    fn fetch(&self, topic: &str, next: &mut [i64], mut visit: impl FnMut(Record)) {
         let mut assignment = TopicPartitionList::new();
         let mut unfinished = BTreeSet::new();
-        for (index, (partition, (start, end))) in (0..).zip(partitions.iter_mut().zip(offsets)) {
+        for (partition, next) in (0..).zip(&mut *next) {
+            let (start, end) = self.offsets(topic, partition);
             assert!(
-                start <= partition.next,
+                start <= *next,
                 "{topic} dropped unread records; the mock keeps 5 MiB a partition"
             );
-            if end > partition.next {
+            if end > *next {
                 assignment
-                    .add_partition_offset(topic, index, Offset::Offset(partition.next))
+                    .add_partition_offset(topic, partition, Offset::Offset(*next))
                     .expect("an offset");
-                unfinished.insert(index);
-                partition.next = end;
+                unfinished.insert(partition);
+                *next = end;
             }
         }
-        if !unfinished.is_empty() {
-            self.consumer.assign(&assignment).expect("an assignment");
-            wait_until(format_args!("the end of {topic}"), || {
-                drain(&self.consumer, partitions, &mut unfinished);
-                unfinished.is_empty()
-            });
-            self.consumer.unassign().expect("an empty assignment");
+        if unfinished.is_empty() {
+            return;
         }
-        partitions
-            .iter()
-            .flat_map(|partition| partition.records.iter().cloned())
-            .collect()
-    }
-}
-
-fn drain(consumer: &BaseConsumer, partitions: &mut [Partition], unfinished: &mut BTreeSet<i32>) {
-    while !unfinished.is_empty() {
-        match consumer.poll(Duration::from_millis(100)) {
-            Some(Ok(message)) => {
-                let partition = &mut partitions[message.partition() as usize];
-                partition.next = partition.next.max(message.offset() + 1);
-                partition.records.push(Record {
-                    partition: message.partition(),
-                    offset: message.offset(),
-                    key: message.key().map(<[u8]>::to_vec),
-                    value: message.payload().map(<[u8]>::to_vec),
-                });
+        self.consumer.assign(&assignment).expect("an assignment");
+        while !unfinished.is_empty() {
+            let poll = || match self.consumer.poll(Duration::from_millis(100))? {
+                Ok(message) => Some(Ok(message)),
+                Err(KafkaError::PartitionEOF(partition)) => Some(Err(partition)),
+                // A broker that was restarted leaves connection errors in the queue.
+                Err(_) => None,
+            };
+            match poll().unwrap_or_else(|| wait_for(format_args!("the end of {topic}"), poll)) {
+                Ok(message) => {
+                    let next = &mut next[message.partition() as usize];
+                    *next = (*next).max(message.offset() + 1);
+                    visit(Record {
+                        partition: message.partition(),
+                        offset: message.offset(),
+                        key: message.key().map(<[u8]>::to_vec),
+                        value: message.payload().map(<[u8]>::to_vec),
+                    });
+                }
+                Err(ended) => drop(unfinished.remove(&ended)),
             }
-            Some(Err(KafkaError::PartitionEOF(partition))) => drop(unfinished.remove(&partition)),
-            // A broker that was restarted leaves connection errors in the queue.
-            Some(Err(_)) | None => return,
         }
+        self.consumer.unassign().expect("an empty assignment");
     }
 }

@@ -2,8 +2,10 @@
 
 mod cdc;
 mod cell;
+mod database;
 mod server;
 mod table;
+mod tracking;
 
 use std::sync::{Mutex, PoisonError};
 
