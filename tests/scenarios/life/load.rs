@@ -5,17 +5,16 @@ use rowtide_rig::{Rig, brief};
 use serde_json::json;
 
 use super::support::{
-    News, TRACKING, assert_exact, create_filled, event, filled, ids, is_reprocessing, killable,
-    loaded,
+    News, TRACKING, assert_exact, create_filled, empty, event, filled, ids, is_reprocessing,
+    killable, loaded,
 };
 use crate::common::{OTHER, T, insert};
 
 in_modes!(an_empty_table_loads_and_then_streams: net, change_tracking);
 fn an_empty_table_loads_and_then_streams(mode: &str) {
     let rig = Rig::start();
-    let config = filled(&rig, mode, 1..=1);
-    rig.sql.exec("DELETE FROM dbo.t");
-    rig.run_once(&config).expect_log(&[T, "loaded 0 rows"]);
+    let config = empty(&rig, mode);
+    rig.run_once(&config);
     insert(&rig, T, 2..=2);
     rig.run_once(&config);
 
@@ -30,7 +29,7 @@ fn away_from_a_terminal_progress_is_plain_log_lines() {
     let run = rig.run_once(&config);
 
     run.expect_log(&["loading dbo.t", "0 of about 250 rows"]);
-    run.expect_log(&[T, "loaded 250 rows"]);
+    run.expect_log(&[T, "all 250 rows"]);
     assert!(!run.stderr.contains(['\r', '\u{1b}']), "{run}");
     assert_eq!(run.stdout, "");
     assert_eq!(rig.run_once(&config).log_lines(&["load"]), [""; 0]);

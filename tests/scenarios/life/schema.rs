@@ -6,7 +6,7 @@ use rowtide_rig::{Rig, brief};
 use serde_json::json;
 
 use super::support::{
-    News, TRACKING, assert_exact, assert_mentions, command, create_filled, event, filled, ids,
+    News, TRACKING, assert_exact, assert_mentions, command, create_filled, empty, event, filled,
     killable, loaded, shown,
 };
 use crate::common::{OTHER, T, insert};
@@ -210,8 +210,8 @@ in_modes!(a_type_that_the_registry_refuses_stops_its_table_until_it_is_allowed: 
 fn a_type_that_the_registry_refuses_stops_its_table_until_it_is_allowed(mode: &str) {
     let rig = Rig::start();
     create_filled(&rig, OTHER, mode, 1..=1);
-    let config = filled(&rig, mode, 1..=1).table(OTHER).with("mode", mode);
-    rig.sql.exec("UPDATE dbo.t SET v = '1'");
+    let config = empty(&rig, mode).table(OTHER).with("mode", mode);
+    rig.sql.exec("INSERT INTO dbo.t VALUES (1, '1')");
     rig.run_once(&config);
     let (saved, mut news) = (rig.checkpoint(T), News::from_now(&rig, T));
     rig.sql.exec("ALTER TABLE dbo.t ALTER COLUMN v int NULL");
@@ -238,7 +238,8 @@ fn a_not_null_column_and_a_wider_integer_stay_compatible(mode: &str) {
     let mut news = News::from_now(&rig, T);
     let mut connector = rig.run(&config);
     rig.sql
-        .exec("ALTER TABLE dbo.t ADD c int NOT NULL DEFAULT 7");
+        .exec("ALTER TABLE dbo.t ADD c int NOT NULL CONSTRAINT seven DEFAULT 7");
+    rig.sql.exec("ALTER TABLE dbo.t DROP CONSTRAINT seven");
     if mode != TRACKING {
         add_second_instance(&rig);
     }

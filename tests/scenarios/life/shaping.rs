@@ -154,12 +154,11 @@ fn a_chosen_key_that_changes_is_a_delete_and_an_insert(mode: &str) {
     );
 }
 
-// One statement passes a key from one row to another, so the server lists that key's insert
-// before its delete.
 in_modes!(rows_that_swap_their_chosen_keys_both_stay: all, all_with_old);
 fn rows_that_swap_their_chosen_keys_both_stay(mode: &str) {
     let rig = Rig::start();
     let config = create(&rig, mode).with("key_columns", vec!["code"]);
+    rig.sql.exec("CREATE UNIQUE INDEX by_code ON dbo.t (code)");
     rig.sql.exec("INSERT INTO dbo.t VALUES (2, 'b', 'v2', 8)");
     rig.run_once(&config);
 

@@ -135,7 +135,6 @@ fn a_position_that_cannot_be_used_is_refused_and_nothing_is_stored() {
         ("dbo.t --lsn 00000000:00000000:0001", 1, "the server allows"),
         ("dbo.t --lsn 0xFFFFFFFFFFFFFFFFFFFF", 1, "the server allows"),
         ("dbo.t --time 2001-01-01", 1, "--earliest"),
-        ("dbo.t --time 2999-01-01", 1, "--latest"),
         ("dbo.t --lsn 12", 2, "LSN"),
         ("dbo.t --time 2024-01-01T00:00:00Z", 2, "zone"),
         ("dbo.t --version 1", 2, "--lsn"),

@@ -127,7 +127,8 @@ fn connectors_do_not_share_positions(store: Store) {
     insert(&rig, T, 4..=4);
 
     let second = first.clone().set("name", format!("{}-2", rig.name));
-    rig.run_once(&second).expect_log(&["loaded 4 rows"]);
+    rig.run_once(&second);
+    assert_eq!(shown(&rig, &second, T)["last_run"]["rows"], 4);
     rig.run_once(&first);
 
     assert_exact(&rig, T);
@@ -291,8 +292,10 @@ fn a_restore_of_the_database_that_holds_the_control_table_is_repaired() {
     let config = Store::ControlTable.loaded(&rig).with("on_gap", "resync");
     rig.sql.back_up();
     insert(&rig, T, 4..=4);
-    command(&rig, &config, "resync dbo.t");
-    rig.run_once(&config);
+    for _ in 0..2 {
+        command(&rig, &config, "resync dbo.t");
+        rig.run_once(&config);
+    }
     rig.sql.restore();
 
     rig.run_once(&config).expect_log(&[T, "restored"]);

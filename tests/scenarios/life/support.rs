@@ -40,6 +40,14 @@ pub fn filled(rig: &Rig, mode: &str, ids: RangeInclusive<i64>) -> Config {
     rig.config().table(T).with("mode", mode)
 }
 
+/// As [`filled`], with no rows.
+#[track_caller]
+pub fn empty(rig: &Rig, mode: &str) -> Config {
+    rig.sql.exec(format!("CREATE TABLE {T} ({COLUMNS})"));
+    capture(rig, T, mode);
+    rig.config().table(T).with("mode", mode)
+}
+
 /// As [`filled`], and loads the table.
 #[track_caller]
 pub fn loaded(rig: &Rig, mode: &str, ids: RangeInclusive<i64>) -> Config {

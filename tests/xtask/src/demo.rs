@@ -1,4 +1,4 @@
-//! `cargo xtask demo`: the main job, from a table's changes to decoded events.
+//! `cargo xtask demo`: the main job, from tables and their changes to decoded events.
 
 use std::env;
 
@@ -10,9 +10,16 @@ use serde_json::Value;
 
 use crate::child::{self, cargo};
 
-const TABLE: &str = "dbo.Emp";
-const COLUMNS: &str =
-    "id int PRIMARY KEY, name nvarchar(50) NOT NULL, salary decimal(9, 2), hired date";
+const EMP: &str = "dbo.Emp";
+const DEPT: &str = "dbo.Dept";
+const SET_UP: [&str; 4] = [
+    "CREATE TABLE dbo.Emp (id int PRIMARY KEY, name nvarchar(50) NOT NULL, \
+     salary decimal(9, 2), hired date)",
+    "INSERT INTO dbo.Emp VALUES (1, N'Employee 1', 50000, '2020-01-15'), \
+     (2, N'Employee 2', 60000, '2021-06-01')",
+    "CREATE TABLE dbo.Dept (id int PRIMARY KEY, name nvarchar(50) NOT NULL)",
+    "INSERT INTO dbo.Dept VALUES (1, N'Sales'), (2, N'Support')",
+];
 
 pub fn run() -> Result<()> {
     for variable in [SERVER_VARIABLE, BROKER_VARIABLE] {
@@ -26,70 +33,97 @@ pub fn run() -> Result<()> {
     println!("This runs the real rowtide binary. Its servers are stand-ins: a test double for");
     println!("SQL Server, librdkafka's mock cluster for Kafka, and an in-process Schema Registry.");
     let rig = Rig::start();
-    let mut demo = Demo {
-        rig: &rig,
-        shown: Vec::new(),
-    };
 
-    println!("\n== Create {TABLE}, turn capture on, and start `rowtide run`");
-    println!("SQL> CREATE TABLE {TABLE} ({COLUMNS})");
-    rig.sql.create_captured(TABLE, COLUMNS);
-    let config = rig.config().stream(TABLE);
+    println!("\n== Two tables with rows in them: {EMP} under CDC, {DEPT} under Change Tracking");
+    for statement in SET_UP {
+        println!("SQL> {statement}");
+        rig.sql.exec(statement);
+    }
+    rig.sql.enable_capture(EMP, "@supports_net_changes = 1");
+    rig.sql.wait_for_capture();
+    rig.sql.enable_tracking(DEPT);
+    let config = rig.config().table(EMP).table(DEPT);
+    let config = config.with("mode", "change-tracking");
+    let (mut emp, mut dept) = (Topic::of(&rig, EMP), Topic::of(&rig, DEPT));
+
+    println!("\n== Start `rowtide run`. It loads both; the events are decoded from Avro");
     let mut connector = rig.run(&config);
-    connector.wait_started(TABLE);
-    println!(
-        "Events of topic {}, decoded from Avro, follow each statement.",
-        rig.topic(TABLE)
-    );
+    for topic in [&mut emp, &mut dept] {
+        println!("\nTopic {}", rig.topic(topic.table));
+        topic.show_news(&mut connector, &["r", "r"])?;
+    }
 
-    demo.change(
+    println!("\n== Changes to {EMP}, read through CDC");
+    emp.change(
         &mut connector,
-        "INSERT INTO dbo.Emp VALUES (1, N'Employee 1', 50000, '2020-01-15'), \
-         (2, N'Employee 2', 60000, '2021-06-01'), (3, N'Employee 3', 70000, '2023-11-20')",
-        &["c", "c", "c"],
+        "INSERT INTO dbo.Emp VALUES (3, N'Employee 3', 70000, '2023-11-20')",
+        &["c"],
     )?;
-    demo.change(
+    emp.change(
         &mut connector,
         "UPDATE dbo.Emp SET salary = salary + 2500.50 WHERE id < 3",
         &["u", "u"],
     )?;
-    demo.change(
+    emp.change(
         &mut connector,
         "DELETE FROM dbo.Emp WHERE id = 3",
+        &["d", "tombstone"],
+    )?;
+
+    println!("\n== Changes to {DEPT}, read through Change Tracking, which keeps no deleted values");
+    dept.change(
+        &mut connector,
+        "UPDATE dbo.Dept SET name = N'Field sales' WHERE id = 1",
+        &["u"],
+    )?;
+    dept.change(
+        &mut connector,
+        "DELETE FROM dbo.Dept WHERE id = 2",
         &["d", "tombstone"],
     )?;
 
     println!("\n== Stop rowtide with SIGTERM and start it again");
     connector.stop();
     let mut connector = rig.run(&config);
-    demo.change(
+    emp.change(
         &mut connector,
         "UPDATE dbo.Emp SET name = N'Employee 1, renamed' WHERE id = 1",
         &["u"],
     )?;
     connector.stop();
 
-    let messages = rig.messages(TABLE);
-    ensure!(
-        messages.len() == demo.shown.len(),
-        "the topic holds more than was shown: {messages:#?}"
-    );
-    assert_no_repeats(&messages);
-    rig.assert_replays(TABLE);
+    let records = emp.check()? + dept.check()?;
     println!(
-        "\nThe restart repeated nothing, and replaying the {} records gives the table.",
-        messages.len()
+        "\nThe restart repeated nothing, and replaying the {records} records gives both tables."
     );
     Ok(())
 }
 
-struct Demo<'a> {
+/// One table's topic, and what has been printed of it.
+struct Topic<'a> {
     rig: &'a Rig,
+    table: &'a str,
     shown: Vec<Message>,
 }
 
-impl Demo<'_> {
-    /// Runs a statement, and prints and checks the records that it adds to the topic.
+impl<'a> Topic<'a> {
+    fn of(rig: &'a Rig, table: &'a str) -> Self {
+        let shown = Vec::new();
+        Self { rig, table, shown }
+    }
+
+    /// Checks the whole topic against its table, and counts its records.
+    fn check(&self) -> Result<usize> {
+        let messages = self.rig.messages(self.table);
+        ensure!(
+            messages.len() == self.shown.len(),
+            "the topic holds more than was shown: {messages:#?}"
+        );
+        assert_no_repeats(&messages);
+        self.rig.assert_replays(self.table);
+        Ok(messages.len())
+    }
+
     fn change(
         &mut self,
         connector: &mut Connector<'_>,
@@ -98,9 +132,13 @@ impl Demo<'_> {
     ) -> Result<()> {
         println!("\nSQL> {statement}");
         self.rig.sql.exec(statement);
-        connector.wait_caught_up(TABLE);
+        self.show_news(connector, expected)
+    }
 
-        let mut new = self.rig.messages(TABLE);
+    /// Prints and checks the records that have not been shown.
+    fn show_news(&mut self, connector: &mut Connector<'_>, expected: &[&str]) -> Result<()> {
+        connector.wait_caught_up(self.table);
+        let mut new = self.rig.messages(self.table);
         new.retain(|message| {
             self.shown
                 .iter()
