@@ -32,7 +32,8 @@ fn assert_loaded_once(rig: &Rig, table: &str) {
     assert_exact(rig, table);
 }
 
-/// Loads a table for each type with a chunk boundary after every row.
+/// Loads a table for each type with a chunk boundary after every row. Then it empties them
+/// unseen, so that the keys have to be read back from the topics.
 fn pages_through(types: &[(&str, &[&str])]) {
     let rig = Rig::start();
     let tables: Vec<_> = (0..types.len()).map(|n| format!("dbo.t{n}")).collect();
@@ -41,11 +42,18 @@ fn pages_through(types: &[(&str, &[&str])]) {
         capture(&rig, table, TRACKING);
     }
     let config = rig.config().table("dbo.*").with("mode", TRACKING);
+    let config = a_row_at_a_time(config.with("on_gap", "resync"));
 
-    rig.run_once(&a_row_at_a_time(config));
-
+    rig.run_once(&config);
     for table in &tables {
         assert_loaded_once(&rig, table);
+        rig.sql
+            .exec(format!("UPDATE {table} SET v = 1; TRUNCATE TABLE {table}"));
+    }
+    rig.run_once(&config);
+
+    for table in &tables {
+        assert_exact(&rig, table);
     }
 }
 
