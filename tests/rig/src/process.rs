@@ -3,7 +3,7 @@
 use std::fmt;
 use std::fs::{self, File};
 use std::process::{Child, Command, ExitStatus, Stdio};
-use std::thread;
+use std::{io, thread};
 
 pub use nix::sys::signal::Signal;
 use nix::unistd::Pid;
@@ -28,14 +28,33 @@ pub struct Finished {
 impl Process {
     #[track_caller]
     pub fn spawn(label: impl Into<String>, command: &mut Command) -> Self {
-        let label = label.into();
+        Self::spawn_with(label.into(), command, Stdio::from)
+    }
+
+    /// Like [`Process::spawn`], but stderr is a terminal, whose bytes are captured.
+    #[track_caller]
+    pub fn spawn_on_terminal(label: impl Into<String>, command: &mut Command) -> Self {
+        Self::spawn_with(label.into(), command.env("TERM", "xterm"), |mut log| {
+            let terminal = nix::pty::openpty(None, None).expect("a terminal");
+            // Ends, with an error, once nothing holds the other side.
+            thread::spawn(move || io::copy(&mut File::from(terminal.master), &mut log));
+            terminal.slave.into()
+        })
+    }
+
+    #[track_caller]
+    fn spawn_with(
+        label: String,
+        command: &mut Command,
+        stderr: impl FnOnce(File) -> Stdio,
+    ) -> Self {
         // Files rather than pipes: a child can never block on a reader that is busy elsewhere.
         let output = TempDir::new().expect("a temporary directory");
         let file = |name| File::create(output.path().join(name)).expect("an output file");
         let spawned = command
             .stdin(Stdio::null())
             .stdout(file("stdout"))
-            .stderr(file("stderr"))
+            .stderr(stderr(file("stderr")))
             .spawn();
         match spawned {
             Ok(child) => Self {

@@ -355,6 +355,22 @@ fn a_resync_deletes_each_vanished_key_once(mode: &str) {
 }
 
 #[test]
+fn a_resync_deletes_in_the_flat_format_too() {
+    let rig = Rig::start();
+    let config = filled(&rig, "net", 1..=3).with("on_gap", "resync");
+    let config = config.set("kafka.format", "flat");
+    rig.run_once(&config);
+    (CLEANUP.open)(&rig, &config);
+
+    rig.run_once(&config);
+
+    let mut deletes = rig.messages(T);
+    deletes.retain(|message| message.value["__status"] == 2);
+    assert_eq!((deletes.len(), &deletes[0].value["id"]), (1, &json!(2)));
+    assert_exact(&rig, T);
+}
+
+#[test]
 fn a_kill_among_the_deletes_of_a_resync_leaves_no_ghost() {
     let rig = Rig::start();
     let config = killable(&rig, filled(&rig, "net", 1..=40)).with("on_gap", "resync");

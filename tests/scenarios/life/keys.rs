@@ -129,6 +129,7 @@ fn text_and_binary_keys_page_exactly() {
             "nvarchar(20) COLLATE Latin1_General_BIN2",
             &["N'a'", "N'A'", "N'😀'", "N'ｚ'"],
         ),
+        ("uniqueidentifier", &["NEWID()", "NEWID()"]),
         ("varbinary(4)", &["0x01", "0x0101", "0x80", "0xFF"]),
         (
             "hierarchyid",

@@ -1,4 +1,5 @@
-//! One transaction that is far larger than a batch. `ROWTIDE_TEST_ROWS` sets its size.
+//! A transaction, a load and a resync that are far larger than a batch. `ROWTIDE_TEST_ROWS` sets
+//! their size.
 
 #[cfg(target_os = "linux")]
 mod standin {
@@ -14,15 +15,14 @@ mod standin {
     use crate::common::{NET_CHANGES, OTHER, T, insert};
 
     const ROWS_DEFAULT: u64 = 40_000;
+    const HEADER_BYTES: usize = 5;
     const MEMORY_MAX: u64 = 64 << 20;
     /// From this size on, the first half takes far longer than another table's one row.
     const ROWS_FOR_A_RACE: u64 = 1_000_000;
 
-    in_modes!(it_takes_little_memory_survives_a_kill_and_holds_no_table_up: net, all, change_tracking);
-    fn it_takes_little_memory_survives_a_kill_and_holds_no_table_up(mode: &str) {
-        let rows = env::var("ROWTIDE_TEST_ROWS")
-            .map_or(ROWS_DEFAULT, |rows| rows.parse().expect("a number of rows"));
-        assert!(rows >= ROWS_DEFAULT, "half the rows must fill a batch");
+    in_modes!(a_transaction_takes_little_memory_survives_a_kill_and_holds_no_table_up: net, all, change_tracking);
+    fn a_transaction_takes_little_memory_survives_a_kill_and_holds_no_table_up(mode: &str) {
+        let rows = row_count();
         let rig = Rig::start();
         create_filled(&rig, OTHER, mode, 1..=1);
         let config = filled(&rig, mode, 0..=0).table(OTHER).with("mode", mode);
@@ -70,8 +70,8 @@ mod standin {
             "{mode}: {rows} rows in {took:.1?}, first batch after {first_batch:.1?}; killed at row \
              {killed_at}, then read {read_again}; peak memory {:.1} and {:.1} MiB; the other table \
              took {other_took:.2?}; {repeats} repeats; checked in {:.1?}",
-            first_peak as f64 / f64::from(1 << 20),
-            second_peak as f64 / f64::from(1 << 20),
+            mebibytes(first_peak),
+            mebibytes(second_peak),
             checking.elapsed(),
         );
         assert!(first_peak.max(second_peak) <= MEMORY_MAX);
@@ -83,6 +83,49 @@ mod standin {
         );
         assert!(repeats == 0 || !rig.kafka.is_real());
         assert_exact(&rig, OTHER);
+    }
+
+    #[test]
+    fn a_load_and_the_deletes_of_a_resync_take_little_memory() {
+        let rows = row_count();
+        let rig = Rig::start();
+        let config = filled(&rig, TRACKING, 0..=0).with("on_gap", "resync");
+        insert_in_one_transaction(&rig, rows);
+        let measure = |what: &str, last_words: &str| {
+            let started = Instant::now();
+            let mut connector = rig.run(&config);
+            connector.wait_for_log(&[T, last_words]);
+            let (took, peak) = (started.elapsed(), connector.peak_memory());
+            connector.stop();
+            println!(
+                "{what} of {rows} rows in {took:.1?}; peak memory {:.1} MiB",
+                mebibytes(peak)
+            );
+            assert!(peak <= MEMORY_MAX);
+        };
+
+        measure("load", "the load has read all");
+        assert_eq!(count_repeats(&rig, rows), 0);
+        rig.sql.exec("TRUNCATE TABLE dbo.t");
+        insert(&rig, T, 0..=0);
+        measure("resync", "keys that the topic held");
+
+        let mut is_live = vec![false; rows as usize + 1];
+        rig.kafka.scan(&rig.topic(T), |record| {
+            is_live[id_of(key_of(&record)) as usize] = record.value.is_some();
+        });
+        assert_eq!(is_live.iter().rposition(|live| *live), Some(0));
+    }
+
+    fn row_count() -> u64 {
+        let rows = env::var("ROWTIDE_TEST_ROWS")
+            .map_or(ROWS_DEFAULT, |rows| rows.parse().expect("a number of rows"));
+        assert!(rows >= ROWS_DEFAULT, "half the rows must fill a batch");
+        rows
+    }
+
+    fn mebibytes(bytes: u64) -> f64 {
+        bytes as f64 / f64::from(1 << 20)
     }
 
     fn rows_into_range(saved: &Checkpoint) -> u64 {
@@ -131,14 +174,22 @@ mod standin {
         records - keys
     }
 
+    fn key_of(record: &Record) -> &[u8] {
+        &record.key.as_ref().expect("a key")[HEADER_BYTES..]
+    }
+
+    /// Avro writes an int doubled, seven bits at a time.
+    fn id_of(key: &[u8]) -> u64 {
+        let groups = key.iter().rev().map(|byte| u64::from(byte & 0x7f));
+        groups.fold(0, |high, low| high << 7 | low) / 2
+    }
+
     fn checked_id(record: &Record) -> u64 {
-        const HEADER_BYTES: usize = 5;
         const NULL: u8 = 0;
         const PRESENT: u8 = 2;
 
-        let key = &record.key.as_ref().expect("a key")[HEADER_BYTES..];
-        let zigzag = (key.iter().rev()).fold(0, |n, byte| n << 7 | u64::from(byte & 0x7f));
-        let id = zigzag / 2;
+        let key = key_of(record);
+        let id = id_of(key);
         let v = format!("v{id}");
         let images = [
             &[NULL, PRESENT],

@@ -111,7 +111,7 @@ fn net_changes_return_once_the_overlap_is_over() {
 
 mod standin {
     use rowtide_rig::standin::{Action, Options};
-    use rowtide_rig::{APPLICATION, Setup};
+    use rowtide_rig::{APPLICATION, Process, Setup};
 
     use super::super::support::{Turnstile, Writer, capture};
     use super::*;
@@ -214,6 +214,22 @@ mod standin {
         let run = rig.run_once(&config.set("source.chunk_rows", 100));
         assert_eq!(run.log_lines(&["gap"]), [""; 0]);
         assert_exact(&rig, T);
+    }
+
+    #[test]
+    fn on_a_terminal_progress_is_a_bar() {
+        let rig = Rig::start();
+        let config = filled(&rig, "net", 1..=1200).set("source.chunk_rows", 300);
+        let mut command = rig.command();
+        command
+            .args(["run", "--config"])
+            .arg(rig.file(config.to_string()));
+        let reads = Turnstile::after(&rig, 1);
+        let mut connector = Process::spawn_on_terminal("rowtide run", &mut command);
+
+        connector.wait_for_log(&["loading dbo.t", "0/1,200 rows", "left"]);
+        drop(reads);
+        connector.wait_for_log(&["all 1200 rows"]);
     }
 
     #[test]

@@ -164,7 +164,7 @@ fn rows_that_swap_their_chosen_keys_both_stay(mode: &str) {
 
     rig.sql
         .exec("UPDATE dbo.t SET code = CASE code WHEN 'a' THEN 'b' ELSE 'a' END");
-    rig.run_once(&config);
+    assert_eq!(rig.run_once(&config).log_lines(&["WARN"]), [""; 0]);
 
     assert_exact(&rig, T);
 }
@@ -178,7 +178,8 @@ fn a_chosen_key_gives_a_heap_deletes_and_a_resync() {
     capture(&rig, T, "all");
     let config = rig.config().table(T).with("mode", "all");
     let config = config.with("key_columns", vec!["id"]);
-    rig.run_once(&config);
+    rig.run_once(&config)
+        .expect_log(&["WARN", T, "unique index"]);
     rig.sql.exec("DELETE FROM dbo.t WHERE id = 2");
     rig.sql.clean_up("dbo_t");
 
