@@ -406,6 +406,26 @@ fn a_first_load_into_a_topic_that_is_not_empty_deletes_its_ghosts() {
     rig.assert_replays(T);
 }
 
+#[test]
+#[ignore = "needs Apache Kafka: run `cargo xtask test`"]
+fn a_topic_that_was_made_again_stops_its_table_until_a_resync() {
+    let rig = Rig::start_on_real_kafka();
+    let (config, topic) = (loaded(&rig, "net", 1..=3), rig.topic(T));
+    let partitions = rig.kafka.partitions(&topic);
+    rig.kafka.delete_topic(&topic);
+    rig.kafka
+        .create_topic(&topic, partitions, &[("cleanup.policy", "compact")]);
+    insert(&rig, T, 4..=4);
+
+    let stopped = rig.try_run_once(&config).expect_code(1);
+    stopped.expect_log(&[T, "made again", "rowtide resync"]);
+    assert_eq!(rig.messages(T).len(), 0);
+
+    command(&rig, &config, "resync dbo.t");
+    rig.run_once(&config);
+    assert_exact(&rig, T);
+}
+
 mod standin {
     use super::super::support::Turnstile;
     use super::*;
@@ -421,6 +441,27 @@ mod standin {
     };
 
     gaps!(an_expired_version: EXPIRY);
+
+    #[test]
+    fn a_resync_in_the_middle_of_a_range_repeats_no_change() {
+        let rig = Rig::start();
+        let config = loaded(&rig, "all", 1..=1).set("kafka.batch_bytes", 1);
+        insert(&rig, T, 2..=12);
+        rig.sql.wait_for_capture();
+        let hold = rowtide_rig::standin::Action::Hold;
+        let read = rig.fail_read("cdc.dbo_t_CT", Some(5), hold);
+        let mut connector = rig.run(&config);
+        connector.wait_for_checkpoint(T, |saved| saved.has_range());
+
+        command(&rig, &config, "resync dbo.t");
+        read.release();
+        connector.wait_for_log(&[T, "keys that the topic held"]);
+        connector.wait_caught_up(T);
+        connector.stop();
+
+        assert_eq!(ids(&rig.messages(T), "c"), Vec::from_iter(2..=12));
+        assert_exact(&rig, T);
+    }
 
     #[test]
     fn a_gap_in_the_middle_of_a_load_leaves_no_ghost_of_its_first_rows() {

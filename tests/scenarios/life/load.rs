@@ -113,7 +113,7 @@ mod standin {
     use rowtide_rig::standin::{Action, Options};
     use rowtide_rig::{APPLICATION, Process, Setup};
 
-    use super::super::support::{Turnstile, Writer, capture};
+    use super::super::support::{Turnstile, Writer, capture, shown};
     use super::*;
 
     in_modes!(net_changes_do_not_hide_a_delete_during_a_load);
@@ -230,6 +230,28 @@ mod standin {
         connector.wait_for_log(&["loading dbo.t", "0/1,200 rows", "left"]);
         drop(reads);
         connector.wait_for_log(&["all 1200 rows"]);
+    }
+
+    #[test]
+    fn a_single_run_that_is_stopped_in_its_load_does_not_claim_success() {
+        let rig = Rig::start();
+        let config = filled(&rig, "net", 1..=9).set("source.chunk_rows", 2);
+        let mut reads = Turnstile::after(&rig, 1);
+        let mut connector = rig.spawn(&config, &["run", "--once"]);
+        reads.turn(&mut connector);
+
+        connector
+            .terminate()
+            .expect_code(1)
+            .expect_log(&["interrupted"]);
+        drop(reads);
+
+        assert_eq!(
+            shown(&rig, &config, T)["last_run"]["outcome"],
+            "interrupted"
+        );
+        rig.run_once(&config);
+        assert_exact(&rig, T);
     }
 
     #[test]

@@ -193,3 +193,15 @@ fn a_request_that_waits_is_not_replaced_in_silence() {
 
     assert_mentions(preview, &["replaces", "resync"]);
 }
+
+#[test]
+fn a_resync_does_not_undo_a_move_that_waits() {
+    let rig = Rig::start();
+    let config = loaded(&rig, "net", 1..=1);
+    command(&rig, &config, "state set dbo.t --latest --apply");
+
+    let refused = rig.exec(&config, &["resync", T]).expect_code(1);
+
+    refused.expect_log(&[T, "still waits", "state set"]);
+    assert_mentions(&shown(&rig, &config, T)["pending_request"], &["state set"]);
+}

@@ -177,6 +177,29 @@ mod standin {
     }
 
     #[test]
+    fn a_row_that_changes_again_before_its_read_waits_only_without_a_snapshot() {
+        for (isolation, at_once) in [("ON", 1), ("OFF", 0)] {
+            let rig = Rig::start();
+            rig.sql
+                .set_database(&format!("ALLOW_SNAPSHOT_ISOLATION {isolation}"));
+            let config = loaded(&rig, TRACKING, 1..=1);
+            rig.sql.exec("UPDATE dbo.t SET v = 'polled'");
+            // Columns are looked up after the poll and before the read.
+            let lookup = rig.fail_read("sys.columns", None, Action::Hold);
+            let mut connector = rig.spawn(&config, &["run", "--once"]);
+            connector.wait_until("the poll", || lookup.hits() > 0);
+            rig.sql.exec("UPDATE dbo.t SET v = 'again'");
+            lookup.release();
+            connector.finish().expect_code(0);
+            assert_eq!(ids(&rig.messages(T), "u").len(), at_once, "{isolation}");
+
+            rig.run_once(&config);
+            assert_eq!(ids(&rig.messages(T), "u"), [1]);
+            assert_exact(&rig, T);
+        }
+    }
+
+    #[test]
     fn a_quiet_table_advances_so_that_cleanup_does_not_overtake_it() {
         let rig = Rig::start();
         create_filled(&rig, OTHER, TRACKING, 1..=1);

@@ -103,6 +103,21 @@ impl Kafka {
         });
     }
 
+    /// The mock cluster cannot.
+    pub fn delete_topic(&self, topic: &str) {
+        let results =
+            runtime().block_on(self.admin().delete_topics(&[topic], &AdminOptions::new()));
+        results
+            .expect("an answer to DeleteTopics")
+            .remove(0)
+            .expect("a deleted topic");
+        // The old one remembers the topic's records.
+        *self.reader() = Reader::new(self.broker);
+        wait_until(format_args!("{topic} to go"), || {
+            self.partitions(topic) == 0
+        });
+    }
+
     /// Raises a topic's partition count. The mock cluster cannot.
     pub fn grow_topic(&self, topic: &str, partitions: i32) {
         let grown = NewPartitions::new(topic, partitions as usize);
