@@ -189,8 +189,8 @@ fn a_thousand_guids_in_chunks_of_seven_load_once_each() {
     }
 }
 
-in_modes!(a_key_that_changes_its_case_stays_one_live_key: all, all_with_old);
-fn a_key_that_changes_its_case_stays_one_live_key(mode: &str) {
+in_modes!(a_key_that_changes_its_case_is_one_key_at_once_or_after_a_resync: net, all, all_with_old, change_tracking);
+fn a_key_that_changes_its_case_is_one_key_at_once_or_after_a_resync(mode: &str) {
     let rig = Rig::start();
     create_keyed(
         &rig,
@@ -204,29 +204,12 @@ fn a_key_that_changes_its_case_stays_one_live_key(mode: &str) {
     rig.sql.exec("UPDATE dbo.t SET k = 'ABC'");
     rig.run_once(&config);
 
-    assert_exact(&rig, T);
-}
-
-in_modes!(a_resync_removes_the_old_spelling_of_a_key: net, change_tracking);
-fn a_resync_removes_the_old_spelling_of_a_key(mode: &str) {
-    let rig = Rig::start();
-    create_keyed(
-        &rig,
-        T,
-        "varchar(9) COLLATE Latin1_General_CI_AS",
-        &["'abc'"],
-    );
-    capture(&rig, T, mode);
-    let config = rig.config().table(T).with("mode", mode);
-    rig.run_once(&config);
-    rig.sql.exec("UPDATE dbo.t SET k = 'ABC'");
-    rig.run_once(&config);
-    let live = Replay::of(&rig.messages(T)).rows();
-    assert!(live.iter().any(|row| row["k"] == "ABC"), "{live:?}");
-
-    rig.exec(&config, &["resync", T]).expect_code(0);
-    rig.run_once(&config);
-
+    if !mode.starts_with("all") {
+        let live = Replay::of(&rig.messages(T)).rows();
+        assert!(live.iter().any(|row| row["k"] == "ABC"), "{live:?}");
+        rig.exec(&config, &["resync", T]).expect_code(0);
+        rig.run_once(&config);
+    }
     assert_exact(&rig, T);
 }
 

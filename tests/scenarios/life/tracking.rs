@@ -90,7 +90,7 @@ fn each_missing_prerequisite_is_named_with_its_fix() {
         rig.try_run_once(config).expect_code(1).expect_log(words);
     };
 
-    refusal(&config, &[T, "Change Tracking", "database"]);
+    refusal(&config, &[T, "SET CHANGE_TRACKING = ON"]);
     rig.sql.set_database("CHANGE_TRACKING = ON");
     refusal(&config, &[T, "ENABLE CHANGE_TRACKING"]);
     rig.sql.enable_tracking(T);
