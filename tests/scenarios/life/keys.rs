@@ -182,7 +182,9 @@ fn a_thousand_guids_in_chunks_of_seven_load_once_each() {
         capture(&rig, table, "net");
     }
 
-    rig.run_once(&rig.config().table("dbo.*").set("source.chunk_rows", 7));
+    // A transaction for each of so many chunks would only make this slow.
+    let config = rig.config().set("kafka.delivery", "at-least-once");
+    rig.run_once(&config.table("dbo.*").set("source.chunk_rows", 7));
 
     for table in tables {
         assert_loaded_once(&rig, table);
