@@ -12,13 +12,14 @@ impl Sql {
     }
 
     /// Puts the last [`Sql::back_up`] in the database's place, and closes other sessions.
+    /// On the same server and under the same name, CDC stays on.
     #[track_caller]
     pub fn restore(&self) {
         let database = &self.login.database;
         self.exec("USE master");
         self.set_database("SINGLE_USER WITH ROLLBACK IMMEDIATE");
         self.exec(format!(
-            "RESTORE DATABASE [{database}] FROM DISK = N'{database}.bak' WITH REPLACE, KEEP_CDC"
+            "RESTORE DATABASE [{database}] FROM DISK = N'{database}.bak' WITH REPLACE"
         ));
         self.set_database("MULTI_USER");
         self.exec(format!("USE [{database}]"));
