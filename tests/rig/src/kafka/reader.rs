@@ -1,6 +1,7 @@
 //! Reads whole topics straight from the broker, past the proxy and its faults.
 
 use std::collections::{BTreeSet, HashMap};
+use std::iter;
 use std::net::SocketAddr;
 use std::time::Duration;
 
@@ -13,6 +14,8 @@ use super::client_config;
 use crate::wait::{wait_for, wait_until};
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(5);
+/// Bounded, so that a wait still meets its deadline while errors keep coming.
+const ERRORS_PER_LOOK: usize = 200;
 
 /// Which records a read returns. The mock cluster shows every record in every view.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -186,11 +189,16 @@ impl Log {
         }
         self.consumer.assign(&assignment).expect("an assignment");
         while !unfinished.is_empty() {
-            let poll = || match self.consumer.poll(Duration::from_millis(100))? {
-                Ok(message) => Some(Ok(message)),
-                Err(KafkaError::PartitionEOF(partition)) => Some(Err(partition)),
-                // A broker that was restarted leaves connection errors in the queue.
-                Err(_) => None,
+            let poll = || {
+                let queued = iter::from_fn(|| self.consumer.poll(Duration::from_millis(100)));
+                // An outage leaves many connection errors in the queue, which are no reason to pause.
+                queued
+                    .take(ERRORS_PER_LOOK)
+                    .find_map(|polled| match polled {
+                        Ok(message) => Some(Ok(message)),
+                        Err(KafkaError::PartitionEOF(partition)) => Some(Err(partition)),
+                        Err(_) => None,
+                    })
             };
             match poll().unwrap_or_else(|| wait_for(format_args!("the end of {topic}"), poll)) {
                 Ok(message) => {
