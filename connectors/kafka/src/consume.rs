@@ -47,7 +47,7 @@ pub fn read_committed_from(
     topic: &str,
     from: &[i64],
     reading: Reading,
-    visit: impl FnMut(&BorrowedMessage) -> Result<()>,
+    mut visit: impl FnMut(&BorrowedMessage) -> Result<()>,
 ) -> Result<()> {
     let partitions = from.len() as i32;
     let true_ends = ends(&cluster.uncommitted, topic, partitions)?;
@@ -60,26 +60,53 @@ pub fn read_committed_from(
             Reading::Settled => cluster.options.transaction_timeout + STALL_TIMEOUT,
             Reading::Glance => GLANCE_WAIT,
         };
-    while ends(&consumer, topic, partitions)?
-        .iter()
-        .zip(&true_ends)
-        .any(|(a, b)| a < b)
-    {
+    let is_settled = || {
+        let stable = ends(&consumer, topic, partitions);
+        stable.map(|stable| {
+            stable
+                .iter()
+                .zip(&true_ends)
+                .all(|(stable, end)| stable >= end)
+        })
+    };
+    while !is_settled()? {
         match (Instant::now() < deadline, reading) {
             (true, _) => std::thread::sleep(SETTLE_POLL),
             (false, Reading::Glance) => break,
             (false, Reading::Settled) => {
                 return Err(Error::transient(format!(
-                    "another producer's transaction is still open on topic {topic}"
+                    "a transaction is still open on topic {topic}. If that lasts, look for it with \
+                     `kafka-transactions.sh find-hanging`"
                 )));
             }
         }
     }
-    let spans = from.iter().zip(true_ends).map(|(from, end)| *from..end);
-    let result = read_spans(&consumer, topic, spans, visit);
+    let mut next = from.to_vec();
+    let mut pass = |next: &mut Vec<i64>| {
+        let spans: Vec<_> = next
+            .iter()
+            .zip(&true_ends)
+            .map(|(from, end)| *from..*end)
+            .collect();
+        read_spans(&consumer, topic, spans, |record| {
+            next[record.partition().unsigned_abs() as usize] = record.offset() + 1;
+            visit(record)
+        })
+    };
+    pass(&mut next)?;
+    // A new leader can announce a partition's end early. So an end that no record reached counts
+    // only if the broker has those offsets, and says so again.
+    if reading == Reading::Settled && next != true_ends {
+        if !is_settled()? {
+            return Err(Error::transient(format!(
+                "Kafka is still recovering topic {topic}"
+            )));
+        }
+        pass(&mut next)?;
+    }
     // Closing a consumer takes a tenth of a second, which nobody needs to wait for.
     std::thread::spawn(move || drop(consumer));
-    result
+    Ok(())
 }
 
 /// Visits the records in each partition's span of offsets.
