@@ -60,6 +60,9 @@ pub struct Stream {
     pub replay_until: Option<Point>,
     /// The server's clock when a load ended. The overlap lasts until a later commit is captured.
     pub load_ended: Option<String>,
+    /// The server was once behind `position`. Catching up with it does not make it the same history.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub was_ahead: bool,
 }
 
 impl Stream {
@@ -73,6 +76,7 @@ impl Stream {
             repair: None,
             replay_until: None,
             load_ended: None,
+            was_ahead: false,
         }
     }
 

@@ -183,6 +183,19 @@ fn covers(capture: &Capture, position: Point) -> bool {
         .is_some_and(|floor| floor.feed() == position.feed() && floor <= position)
 }
 
+/// A position may lie past the head only where capture has yet to reach a new instance.
+pub fn is_ahead(stream: &Stream, facts: &Facts) -> bool {
+    let position = stream.position;
+    facts
+        .head
+        .is_some_and(|head| head.feed() == position.feed() && head < position)
+        && facts
+            .table
+            .captures
+            .iter()
+            .all(|capture| capture.floor != Some(position))
+}
+
 fn is_continuable(stream: &Stream, facts: &Facts) -> bool {
     facts
         .head
@@ -229,8 +242,10 @@ fn choose_capture<'a>(
         None => newest.or(serving),
     };
     match (chosen, current) {
-        (Some(capture), _) if *position <= head || Some(*position) == capture.floor => Ok(capture),
-        (Some(_), _) => Err("the server is behind the saved position, as after a restore".into()),
+        (Some(capture), _) if !stream.was_ahead && !is_ahead(stream, facts) => Ok(capture),
+        (Some(_), _) => {
+            Err("the server went back behind the saved position, as after a restore".into())
+        }
         (None, Some(_)) => Err("cleanup removed changes that were not read".into()),
         (None, None) => Err("its capture instance was removed before another took over".into()),
     }

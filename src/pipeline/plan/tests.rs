@@ -101,7 +101,8 @@ fn a_quiet_span_is_passed_only_if_it_reaches_back_to_the_position() {
 
 #[test]
 fn another_history_is_a_gap_whatever_the_floor() {
-    let changes: [fn(&mut Case); 4] = [
+    let changes: [fn(&mut Case); 5] = [
+        |case| case.stream.was_ahead = true,
         |case| case.database.fork = Some("second".into()),
         |case| case.table.object_id = 2,
         |case| case.stream.position = at(51),

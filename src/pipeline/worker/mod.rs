@@ -22,7 +22,7 @@ use tracing::{error, info, warn};
 
 use super::board::{Gauge, Phase};
 use super::ledger::Ledger;
-use super::plan::{Memory, Step, plan};
+use super::plan::{Memory, Step, is_ahead, plan};
 use super::retry::Retry;
 use super::roster::explain_uncaptured;
 use super::survey::{Survey, Surveys};
@@ -165,9 +165,21 @@ impl Worker {
             (table, worker.request().ok().flatten())
         };
         let stopped_in = situation(self);
-        let due = Instant::now() + STOPPED_RETRY_INTERVAL;
-        while situation(self) == stopped_in && Instant::now() < due {
-            self.news(Some(due)).await;
+        // A load without a key starts over with every try, and would fill its topic with copies.
+        let is_keyed = self
+            .ledger
+            .checkpoint()
+            .layout
+            .as_ref()
+            .is_none_or(|l| !l.key_schema_ids.is_empty());
+        let is_loading = self
+            .ledger
+            .stream()
+            .is_some_and(|stream| stream.load.is_some());
+        let due = (is_keyed && self.config.key_columns.is_empty() || !is_loading)
+            .then(|| Instant::now() + STOPPED_RETRY_INTERVAL);
+        while situation(self) == stopped_in && due.is_none_or(|due| Instant::now() < due) {
+            self.news(due).await;
         }
         self.retry.start_over();
     }
@@ -208,6 +220,9 @@ impl Worker {
                 explain_uncaptured(source, &survey.database, self.feed(), &self.table).await,
             );
         };
+        if step.is_err() {
+            self.remember_setback(&survey).await?;
+        }
         let step = step?;
         self.show(&step, &survey);
         let was_waiting = std::mem::replace(&mut self.is_waiting, step == Step::Wait);
@@ -253,6 +268,20 @@ impl Worker {
             Step::CaughtUp => return self.rest(&survey).await,
         }
         Ok(Flow::Continue)
+    }
+
+    /// Of all gaps, only this one would seem to close by itself, as the server's new history grows.
+    async fn remember_setback(&mut self, survey: &Survey) -> Result<()> {
+        let known = self
+            .ledger
+            .stream()
+            .zip(survey.facts(self.feed(), &self.table));
+        if known.is_some_and(|(stream, facts)| !stream.was_ahead && is_ahead(stream, &facts)) {
+            self.ledger
+                .save(self.with_stream(|stream| stream.was_ahead = true))
+                .await?;
+        }
+        Ok(())
     }
 
     fn show(&self, step: &Step, survey: &Survey) {
@@ -340,7 +369,9 @@ impl Worker {
         self.ledger.settle().await?;
         self.retry.succeeded();
         self.show(&Step::CaughtUp, survey);
-        match self.ledger.save_at() {
+        let run = self.ledger.checkpoint().last_run.as_ref();
+        let has_recovered = run.is_some_and(|run| matches!(run.outcome, Outcome::Stopped(_)));
+        match has_recovered.then(Instant::now).or(self.ledger.save_at()) {
             Some(due) if due <= Instant::now() => {
                 self.ledger.save(self.ledger.checkpoint().clone()).await?
             }
@@ -388,10 +419,18 @@ impl Worker {
         self.surveys.refresh().await;
         let Some(mut next) = requests::carry_out(&request, self.ledger.checkpoint()) else {
             self.memory.must_load = true;
+            self.prepared = None;
+            let checkpoint = self.ledger.checkpoint().clone();
+            self.ledger.save_later(Checkpoint {
+                layout: None,
+                records: 0,
+                ..checkpoint
+            });
             return Ok(());
         };
         let survey = self.surveys.latest();
-        if self.was_restored(&survey) {
+        // With no checkpoint, nothing tells which epochs the topic already holds.
+        if self.was_restored(&survey) || self.ledger.checkpoint().epoch == 0 {
             next.epoch = next.epoch.max(requests::clock_epoch());
         }
         self.memory = Memory {

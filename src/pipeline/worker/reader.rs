@@ -137,7 +137,7 @@ impl Worker {
         let is_open_ended = query == ChangeQuery::Tracked { snapshot: true }
             && stream.load.is_none()
             && stream.replay_until.is_none()
-            && (self.shared.settings.once || Some(to) >= survey.heads.of(self.feed()));
+            && Some(to) >= self.memory.goal.or(survey.heads.of(self.feed()));
         let started = Instant::now();
         let mut turn = None;
         let mut batches = self.shared.source.read_changes(RangeRead {

@@ -21,6 +21,7 @@ mod keys;
 mod large;
 mod load;
 mod modes;
+mod recovery;
 mod resync;
 mod schema;
 mod shaping;
