@@ -4,21 +4,19 @@
 //! because a checkpoint moves only together with the submission of its events. A table's trouble
 //! stops that table alone.
 
+mod inbox;
+mod lifecycle;
 mod load;
 mod prepare;
 mod reader;
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use chrono::Utc;
-use rowtide_core::{
-    Checkpoint, Entries, Error, Feed, Outcome, Request, Result, StateKey, Stream, TableName,
-    decode_state,
-};
+use rowtide_core::{Checkpoint, Entries, Error, Feed, Outcome, Request, Result, Stream, TableName};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
-use tracing::{error, info, warn};
+use tracing::{info, warn};
 
 use super::board::{Gauge, Phase};
 use super::ledger::Ledger;
@@ -30,9 +28,6 @@ use super::{Shared, requests};
 use crate::config::TableConfig;
 use crate::terminal::Progress;
 use prepare::Prepared;
-
-/// A grant or a topic setting can be mended without any sign that reaches us.
-const STOPPED_RETRY_INTERVAL: Duration = Duration::from_secs(300);
 
 pub struct Worker {
     shared: Arc<Shared>,
@@ -99,89 +94,6 @@ impl Worker {
 
     fn feed(&self) -> Feed {
         self.config.mode.feed()
-    }
-
-    pub async fn run(mut self) {
-        let shared = self.shared.clone();
-        loop {
-            let trouble = match shared.shutdown.run_until_cancelled(self.work()).await {
-                Some(Err(trouble)) => trouble,
-                Some(Ok(())) => break,
-                None => {
-                    self.close(if shared.settings.once {
-                        Outcome::Interrupted
-                    } else {
-                        Outcome::Succeeded
-                    })
-                    .await;
-                    break;
-                }
-            };
-            error!("stopped: {trouble}");
-            (self.prepared, self.load_progress) = (None, None);
-            self.gauge.update(|state| {
-                state.health.report(Some(&trouble));
-                state.behind_since.get_or_insert_with(Utc::now);
-                state.position = self.ledger.stream().map(|stream| stream.position);
-            });
-            self.close(Outcome::Stopped(trouble.message)).await;
-            self.gauge.update(|state| state.phase = Phase::Stopped);
-            if shared.settings.once
-                || shared
-                    .shutdown
-                    .run_until_cancelled(self.remedy())
-                    .await
-                    .is_none()
-            {
-                return;
-            }
-            self.gauge.update(|state| state.phase = Phase::Starting);
-        }
-        self.gauge.update(|state| state.phase = Phase::Finished);
-    }
-
-    async fn close(&mut self, outcome: Outcome) {
-        if let Err(error) = self.ledger.close(outcome).await {
-            warn!("the last batch was not committed, and will be read again: {error}");
-        }
-    }
-
-    /// Waits for a reason to try a stopped table again: a request, another capture, or time.
-    async fn remedy(&mut self) {
-        let situation = |worker: &mut Self| {
-            let survey = worker.surveys.latest();
-            let table = survey.facts(worker.feed(), &worker.table).map(|facts| {
-                let captures = facts
-                    .table
-                    .captures
-                    .iter()
-                    .map(|c| (c.id.clone(), c.floor.is_some()));
-                (
-                    facts.table.object_id,
-                    facts.table.modified.clone(),
-                    captures.collect::<Vec<_>>(),
-                )
-            });
-            (table, worker.request().ok().flatten())
-        };
-        let stopped_in = situation(self);
-        // A load without a key starts over with every try, and would fill its topic with copies.
-        let is_keyed = self
-            .ledger
-            .checkpoint()
-            .layout
-            .as_ref()
-            .is_none_or(|l| !l.key_schema_ids.is_empty());
-        let is_loading = self
-            .ledger
-            .stream()
-            .is_some_and(|stream| stream.load.is_some());
-        let due = (is_keyed && self.config.key_columns.is_empty() || !is_loading)
-            .then(|| Instant::now() + STOPPED_RETRY_INTERVAL);
-        while situation(self) == stopped_in && due.is_none_or(|due| Instant::now() < due) {
-            self.news(due).await;
-        }
-        self.retry.start_over();
     }
 
     async fn work(&mut self) -> Result<()> {
@@ -387,60 +299,6 @@ impl Worker {
             () = self.surveys.changed() => {}
             () = sleep_until(deadline.unwrap_or_else(Instant::now)), if deadline.is_some() => {}
         }
-    }
-
-    /// The request that has yet to be carried out.
-    fn request(&mut self) -> Result<Option<Arc<Request>>> {
-        let messages = self.messages.borrow_and_update();
-        if messages.has_changed() {
-            let bytes = messages.get(&StateKey::Request(self.table.clone()));
-            let decoded = bytes
-                .map(|bytes| decode_state(bytes).map(Arc::new))
-                .transpose();
-            self.posted = decoded.map_err(|error| error.context("cannot use its request"));
-        }
-        let done = self.ledger.checkpoint().last_request.as_ref();
-        Ok(self
-            .posted
-            .clone()?
-            .filter(|request| Some(&request.id) != done))
-    }
-
-    async fn obey_request(&mut self) -> Result<()> {
-        let request = self.request()?;
-        if let Some(damage) = self.ledger.damage() {
-            let replacement = damage.replacement(request.as_deref())?;
-            self.ledger.save_later(replacement);
-        }
-        let Some(request) = request else {
-            return Ok(());
-        };
-        self.ledger.settle().await?;
-        self.surveys.refresh().await;
-        let Some(mut next) = requests::carry_out(&request, self.ledger.checkpoint()) else {
-            self.memory.must_load = true;
-            self.prepared = None;
-            let checkpoint = self.ledger.checkpoint().clone();
-            self.ledger.save_later(Checkpoint {
-                layout: None,
-                records: 0,
-                ..checkpoint
-            });
-            return Ok(());
-        };
-        let survey = self.surveys.latest();
-        // With no checkpoint, nothing tells which epochs the topic already holds.
-        if self.was_restored(&survey) || self.ledger.checkpoint().epoch == 0 {
-            next.epoch = next.epoch.max(requests::clock_epoch());
-        }
-        self.memory = Memory {
-            load_is_due: true,
-            ..Memory::default()
-        };
-        (self.prepared, self.load_progress) = (None, None);
-        self.ledger.save(next).await?;
-        info!("{}", request.summary);
-        Ok(())
     }
 
     fn stream(&self) -> Result<&Stream> {

@@ -1,0 +1,99 @@
+//! How a table's work ends, and when a stopped table is tried again.
+
+use std::time::Duration;
+
+use chrono::Utc;
+use rowtide_core::Outcome;
+use tokio::time::Instant;
+use tracing::{error, warn};
+
+use super::Worker;
+use crate::pipeline::board::Phase;
+
+/// A grant or a topic setting can be mended without any sign that reaches us.
+const STOPPED_RETRY_INTERVAL: Duration = Duration::from_secs(300);
+
+impl Worker {
+    pub async fn run(mut self) {
+        let shared = self.shared.clone();
+        loop {
+            let trouble = match shared.shutdown.run_until_cancelled(self.work()).await {
+                Some(Err(trouble)) => trouble,
+                Some(Ok(())) => break,
+                None => {
+                    self.close(if shared.settings.once {
+                        Outcome::Interrupted
+                    } else {
+                        Outcome::Succeeded
+                    })
+                    .await;
+                    break;
+                }
+            };
+            error!("stopped: {trouble}");
+            (self.prepared, self.load_progress) = (None, None);
+            self.gauge.update(|state| {
+                state.health.report(Some(&trouble));
+                state.behind_since.get_or_insert_with(Utc::now);
+                state.position = self.ledger.stream().map(|stream| stream.position);
+            });
+            self.close(Outcome::Stopped(trouble.message)).await;
+            self.gauge.update(|state| state.phase = Phase::Stopped);
+            if shared.settings.once
+                || shared
+                    .shutdown
+                    .run_until_cancelled(self.remedy())
+                    .await
+                    .is_none()
+            {
+                return;
+            }
+            self.gauge.update(|state| state.phase = Phase::Starting);
+        }
+        self.gauge.update(|state| state.phase = Phase::Finished);
+    }
+
+    async fn close(&mut self, outcome: Outcome) {
+        if let Err(error) = self.ledger.close(outcome).await {
+            warn!("the last batch was not committed, and will be read again: {error}");
+        }
+    }
+
+    /// Waits for a reason to try a stopped table again: a request, another capture, or time.
+    async fn remedy(&mut self) {
+        let situation = |worker: &mut Self| {
+            let survey = worker.surveys.latest();
+            let table = survey.facts(worker.feed(), &worker.table).map(|facts| {
+                let captures = facts
+                    .table
+                    .captures
+                    .iter()
+                    .map(|c| (c.id.clone(), c.floor.is_some()));
+                (
+                    facts.table.object_id,
+                    facts.table.modified.clone(),
+                    captures.collect::<Vec<_>>(),
+                )
+            });
+            (table, worker.request().ok().flatten())
+        };
+        let stopped_in = situation(self);
+        // A load without a key starts over with every try, and would fill its topic with copies.
+        let is_keyed = self
+            .ledger
+            .checkpoint()
+            .layout
+            .as_ref()
+            .is_none_or(|l| !l.key_schema_ids.is_empty());
+        let is_loading = self
+            .ledger
+            .stream()
+            .is_some_and(|stream| stream.load.is_some());
+        let due = (is_keyed && self.config.key_columns.is_empty() || !is_loading)
+            .then(|| Instant::now() + STOPPED_RETRY_INTERVAL);
+        while situation(self) == stopped_in && due.is_none_or(|due| Instant::now() < due) {
+            self.news(due).await;
+        }
+        self.retry.start_over();
+    }
+}
