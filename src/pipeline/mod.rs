@@ -11,6 +11,8 @@ pub mod requests;
 pub mod retry;
 pub mod roster;
 pub mod shape;
+#[cfg(test)]
+mod simulation;
 pub mod splitter;
 pub mod survey;
 mod worker;

@@ -126,6 +126,8 @@ impl Worker {
             survey = self.surveys.latest();
             step = self.plan(&survey);
         }
+        #[cfg(test)]
+        super::simulation::line_up(&self.table).await;
         let Some(step) = step else {
             let source = &*self.shared.source;
             return Err(

@@ -1,0 +1,125 @@
+//! A model of Kafka: a one-partition topic for each table, the state, and one transactional id.
+
+use std::collections::BTreeMap;
+
+use rowtide_core::{Entries, Error, Op, Result, StateKey};
+
+use super::database::{Key, Stamp};
+
+/// An event, as a consumer sees it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Message {
+    pub table: usize,
+    pub op: Op,
+    pub key: Key,
+    pub before: Option<Stamp>,
+    pub after: Option<Stamp>,
+    pub commit: Option<u64>,
+    pub epoch: u32,
+    pub position: String,
+    /// Written by someone else, for a repair to put right.
+    pub is_forged: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Fate {
+    Open,
+    Committed,
+    Aborted,
+}
+
+#[derive(Default)]
+pub struct Broker {
+    /// Every topic's records, in the order of their arrival. An index here is an offset.
+    pub log: Vec<(Message, Fate)>,
+    pub checkpoints: Entries,
+    pub posts: Entries,
+    /// Only the producer that holds this epoch may use transactions.
+    producer_epoch: u64,
+    /// The checkpoints of the open transaction.
+    open: Option<Entries>,
+}
+
+impl Broker {
+    /// Aborts the open transaction, and returns the next producer's epoch.
+    pub fn fence(&mut self) -> u64 {
+        self.end(Fate::Aborted);
+        self.producer_epoch += 1;
+        self.producer_epoch
+    }
+
+    /// The epoch of the producer that has a transaction open.
+    pub fn open_transaction(&self) -> Option<u64> {
+        self.open.as_ref().map(|_| self.producer_epoch)
+    }
+
+    /// `epoch` is `None` for a producer without transactions, here and below.
+    pub fn append(&mut self, epoch: Option<u64>, messages: &[Message]) -> Result<()> {
+        let fate = match self.transaction(epoch)? {
+            Some(_) => Fate::Open,
+            None => Fate::Committed,
+        };
+        self.log
+            .extend(messages.iter().map(|message| (message.clone(), fate)));
+        Ok(())
+    }
+
+    pub fn save(&mut self, epoch: Option<u64>, key: StateKey, checkpoint: Vec<u8>) -> Result<()> {
+        match self.transaction(epoch)? {
+            Some(open) => open.insert(key, checkpoint),
+            None => self.checkpoints.insert(key, checkpoint),
+        };
+        Ok(())
+    }
+
+    pub fn commit(&mut self, epoch: Option<u64>) -> Result<()> {
+        if self.transaction(epoch)?.is_some() {
+            self.end(Fate::Committed);
+        }
+        Ok(())
+    }
+
+    fn transaction(&mut self, epoch: Option<u64>) -> Result<Option<&mut Entries>> {
+        match epoch {
+            None => Ok(None),
+            Some(epoch) if epoch == self.producer_epoch => {
+                Ok(Some(self.open.get_or_insert_default()))
+            }
+            Some(_) => Err(Error::transient("the producer's epoch is old")),
+        }
+    }
+
+    fn end(&mut self, fate: Fate) {
+        let checkpoints = self.open.take().filter(|_| fate == Fate::Committed);
+        self.checkpoints.extend(checkpoints.unwrap_or_default());
+        let newest_first = self.log.iter_mut().rev().map(|(_, fate)| fate);
+        for open in newest_first.take_while(|fate| **fate == Fate::Open) {
+            *open = fate;
+        }
+    }
+
+    /// What a read-committed consumer sees.
+    pub fn committed(&self, table: usize) -> impl Iterator<Item = &Message> {
+        let log = self.log.iter();
+        log.filter(move |(message, fate)| message.table == table && *fate == Fate::Committed)
+            .map(|(message, _)| message)
+    }
+
+    /// What a read-uncommitted consumer sees.
+    pub fn uncommitted(&self, table: usize) -> impl Iterator<Item = &Message> {
+        let messages = self.log.iter().map(|(message, _)| message);
+        messages.filter(move |message| message.table == table)
+    }
+
+    /// The live keys whose last committed record lies before `end`.
+    pub fn untouched_since(&self, table: usize, end: usize) -> Vec<Key> {
+        let mut is_untouched = BTreeMap::new();
+        for (offset, (message, fate)) in self.log.iter().enumerate() {
+            if message.table == table && *fate == Fate::Committed {
+                is_untouched.insert(message.key, offset < end && message.after.is_some());
+            }
+        }
+        is_untouched.retain(|_, is_untouched| *is_untouched);
+        is_untouched.into_keys().collect()
+    }
+}

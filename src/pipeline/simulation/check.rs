@@ -1,0 +1,138 @@
+//! Judges a topic against its table's history. It uses nothing of the pipeline.
+
+use std::collections::BTreeMap;
+
+use rowtide_core::Op;
+
+use super::broker::{Broker, Message};
+use super::database::{Change, Key, Stamp, Table};
+
+/// What was done to a table, as far as it bears on what its topic must hold.
+#[derive(Clone, Debug, Default)]
+pub struct Terms {
+    pub exactly_once: bool,
+    /// In a mode that publishes every change, the index in the history of the first one owed.
+    pub history_from: Option<usize>,
+    pub old_images: bool,
+    /// Changes that were not read may have been removed, or the position was thrown away.
+    pub may_skip: bool,
+    /// Changes may have been asked for again.
+    pub may_repeat: bool,
+    /// Two copies ran at once, and no transaction fenced either.
+    pub unfenced: bool,
+}
+
+type Verdict = Result<(), String>;
+
+pub fn judge(broker: &Broker, index: usize, table: &Table, terms: &Terms) -> Verdict {
+    let committed: Vec<_> = broker.committed(index).collect();
+    if terms.unfenced {
+        return nothing_is_lost(&committed, table, terms);
+    }
+    same_rows("in order", committed.iter().copied(), table)?;
+    let mut by_position = committed.clone();
+    by_position.sort_by_key(|message| &message.position);
+    same_rows("by position", by_position, table)?;
+    // The deletes that follow a load are for committed keys alone.
+    if !terms.may_skip {
+        same_rows("with aborted events", broker.uncommitted(index), table)?;
+    }
+    if terms.exactly_once {
+        positions_rise(&committed)?;
+    }
+    match terms.history_from {
+        Some(from) => history_is_whole(&committed, &table.history, from, terms),
+        None => Ok(()),
+    }
+}
+
+pub fn replay<'a>(messages: impl IntoIterator<Item = &'a Message>) -> BTreeMap<Key, Stamp> {
+    let mut rows = BTreeMap::new();
+    for message in messages {
+        match message.after {
+            Some(stamp) => rows.insert(message.key, stamp),
+            None => rows.remove(&message.key),
+        };
+    }
+    rows
+}
+
+fn same_rows<'a>(
+    how: &str,
+    messages: impl IntoIterator<Item = &'a Message>,
+    table: &Table,
+) -> Verdict {
+    match replay(messages) {
+        rows if rows == table.rows => Ok(()),
+        rows => Err(format!(
+            "replayed {how}, the topic gives {rows:?}, but the table has {:?}",
+            table.rows
+        )),
+    }
+}
+
+fn positions_rise(messages: &[&Message]) -> Verdict {
+    let mut latest = BTreeMap::new();
+    for message in messages.iter().filter(|message| !message.is_forged) {
+        if let Some(earlier) = latest.insert(message.key, message)
+            && earlier.position >= message.position
+        {
+            return Err(format!("{message:?} repeats or precedes {earlier:?}"));
+        }
+    }
+    Ok(())
+}
+
+fn describes(message: &Message, change: &Change, terms: &Terms) -> bool {
+    let (op, before) = match (change.before, change.after) {
+        (None, _) => (Op::Insert, None),
+        (before, None) => (Op::Delete, before),
+        (before, _) => (Op::Update, before.filter(|_| terms.old_images)),
+    };
+    (message.commit, message.key, message.op) == (Some(change.commit), change.key, op)
+        && (message.before, message.after) == (before, change.after)
+}
+
+/// The changes come in the order of the history. Only a new epoch may start elsewhere in it.
+fn history_is_whole(
+    messages: &[&Message],
+    history: &[Change],
+    from: usize,
+    terms: &Terms,
+) -> Verdict {
+    let mut last: Option<(usize, u32)> = None;
+    let mut owed = from;
+    for message in messages.iter().filter(|message| message.commit.is_some()) {
+        let index = history.iter().position(|c| describes(message, c, terms));
+        let index = index.ok_or_else(|| format!("{message:?} never happened"))?;
+        let is_new_epoch = last.is_none_or(|(_, epoch)| epoch != message.epoch);
+        if index > owed && !(terms.may_skip && is_new_epoch) {
+            return Err(format!("{:?} is missing before {message:?}", history[owed]));
+        }
+        if let Some((last, _)) = last.filter(|_| terms.exactly_once)
+            && index != last + 1
+            && !(is_new_epoch && (terms.may_repeat || terms.may_skip))
+        {
+            return Err(format!("{message:?} does not follow {:?}", history[last]));
+        }
+        (last, owed) = (Some((index, message.epoch)), owed.max(index + 1));
+    }
+    match history.get(owed).filter(|_| !terms.may_skip) {
+        Some(change) => Err(format!("{change:?} and all after it are missing")),
+        None => Ok(()),
+    }
+}
+
+fn nothing_is_lost(messages: &[&Message], table: &Table, terms: &Terms) -> Verdict {
+    for (key, stamp) in &table.rows {
+        if messages.iter().all(|message| message.after != Some(*stamp)) {
+            return Err(format!("the last value of key {key} was never published"));
+        }
+    }
+    let from = terms.history_from.filter(|_| !terms.may_skip);
+    let mut owed = from.map_or(&[][..], |from| &table.history[from..]).iter();
+    match owed.find(|change| !messages.iter().any(|m| describes(m, change, terms))) {
+        Some(change) => Err(format!("{change:?} was never published")),
+        None => Ok(()),
+    }
+}

@@ -1,0 +1,109 @@
+//! The real pipeline over models of SQL Server and Kafka, on a paused clock.
+//!
+//! Invariant: a seed decides everything in its run, so a failure can be replayed.
+
+mod broker;
+mod check;
+mod database;
+mod events;
+mod parsers;
+mod process;
+mod run;
+mod sink;
+mod source;
+
+use std::num::NonZero;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+use std::{env, panic, thread};
+
+use rowtide_core::TableName;
+use tokio::runtime::Builder;
+
+use run::Run;
+
+const SEED_VARIABLE: &str = "ROWTIDE_TEST_SEED";
+const SEEDS_VARIABLE: &str = "ROWTIDE_TEST_SEEDS";
+const SEEDS: u64 = 2000;
+
+fn table_name(index: usize) -> TableName {
+    TableName::new("dbo", format!("t{index}"))
+}
+
+fn table_index(name: &TableName) -> usize {
+    let digits = name.table.strip_prefix('t');
+    digits.and_then(|digits| digits.parse().ok()).unwrap_or(0)
+}
+
+/// Puts workers in the order of their tables. A `watch` channel wakes them in a random one.
+pub async fn line_up(table: &TableName) {
+    tokio::time::sleep(Duration::from_millis(1 + table_index(table) as u64)).await;
+}
+
+fn play(seed: u64) -> Run {
+    let mut runtime = Builder::new_current_thread();
+    let runtime = runtime.enable_time().start_paused(true).build();
+    runtime.expect("a runtime").block_on(Run::play(seed))
+}
+
+fn number_in(variable: &str) -> Option<u64> {
+    let text = env::var(variable).ok()?;
+    Some(text.parse().expect("a whole number"))
+}
+
+#[test]
+fn every_seed_keeps_the_promise() {
+    if let Some(seed) = number_in(SEED_VARIABLE) {
+        let log = tracing_subscriber::fmt()
+            .with_max_level(tracing::Level::DEBUG)
+            .with_test_writer()
+            .with_target(false)
+            .with_ansi(false)
+            .without_time();
+        tracing::subscriber::with_default(log.finish(), || play(seed));
+        return;
+    }
+    let seeds = number_in(SEEDS_VARIABLE).unwrap_or(SEEDS);
+    let [next, faults, changes] = [0; 3].map(AtomicU64::new);
+    let first_failure = AtomicU64::new(u64::MAX);
+    let work = || {
+        loop {
+            let seed = next.fetch_add(1, Ordering::Relaxed);
+            if seed >= seeds.min(first_failure.load(Ordering::Relaxed)) {
+                return;
+            }
+            let Ok(run) = panic::catch_unwind(|| play(seed)) else {
+                first_failure.fetch_min(seed, Ordering::Relaxed);
+                return;
+            };
+            let world = run.world();
+            let written = world.database.tables.iter().map(|t| t.history.len() as u64);
+            changes.fetch_add(written.sum(), Ordering::Relaxed);
+            faults.fetch_add(world.faults, Ordering::Relaxed);
+        }
+    };
+    thread::scope(|scope| {
+        for _ in 0..thread::available_parallelism().map_or(1, NonZero::get) {
+            scope.spawn(work);
+        }
+    });
+    let seed = first_failure.into_inner();
+    assert!(
+        seed == u64::MAX,
+        "seed {seed} fails. Replay it, with a log:\n\
+         {SEED_VARIABLE}={seed} cargo test --workspace --bin rowtide every_seed"
+    );
+    println!("{seeds} seeds, {faults:?} faults, {changes:?} changes");
+}
+
+#[test]
+fn a_seed_plays_the_same_way_each_time() {
+    for seed in 0..100 {
+        let [first, second] = [play(seed), play(seed)];
+        let (first, second) = (first.world(), second.world());
+        assert!(
+            first.random == second.random && first.broker.log == second.broker.log,
+            "seed {seed} took two courses"
+        );
+    }
+}

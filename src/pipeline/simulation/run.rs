@@ -1,0 +1,334 @@
+//! One seed's run: its settings, the copies of the connector, and the calm at the end.
+
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use rand::rngs::Xoshiro256PlusPlus;
+use rand::seq::IndexedRandom;
+use rand::{RngExt, SeedableRng};
+use rowtide_core::{Action, Checkpoint, Mode, Outcome, Result, StateKey, decode_state};
+use tokio::task::JoinHandle;
+use tokio::time::{Instant, sleep};
+use tokio_util::sync::CancellationToken;
+
+use super::broker::Broker;
+use super::check::{Terms, judge, replay};
+use super::database::{Database, Table};
+use super::process::{Process, World};
+use super::sink::Client;
+use super::source::Server;
+use super::{events, table_name};
+use crate::config::{OnGap, TableConfig};
+use crate::pipeline::board::Board;
+use crate::pipeline::{Pipeline, Settings};
+
+pub const CDC_MODES: [Mode; 5] = [
+    Mode::Net,
+    Mode::NetWithMask,
+    Mode::NetWithMerge,
+    Mode::All,
+    Mode::AllWithOld,
+];
+const CALM_STEP: Duration = Duration::from_millis(100);
+/// Longer than any back-off or pause.
+const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(15);
+
+pub struct Subject {
+    pub config: TableConfig,
+    pub terms: Terms,
+    pub has_started: bool,
+}
+
+pub struct Copy {
+    pub process: Arc<Process>,
+    pub shutdown: CancellationToken,
+    /// Gives `None` if the copy was killed.
+    task: JoinHandle<Option<Result<()>>>,
+}
+
+pub struct Run {
+    world: Arc<Mutex<World>>,
+    pub subjects: Vec<Subject>,
+    /// The running copies, oldest first.
+    pub copies: Vec<Copy>,
+    pub keys: i32,
+    pub requests: usize,
+    exactly_once: bool,
+    copies_started: usize,
+    has_overlapped: bool,
+}
+
+impl Run {
+    /// Plays a seed to its end, and panics at a broken promise.
+    pub async fn play(seed: u64) -> Self {
+        let mut run = Self::new(seed);
+        let events = events::choose(&mut run.world());
+        let (turns, pace_ms) = (run.pick(&[40, 80, 160]), run.pick(&[6, 20, 40]));
+        for _ in 0..turns {
+            let pause_ms = run.world().random.random_range(1..pace_ms);
+            sleep(Duration::from_millis(pause_ms)).await;
+            run.supervise(true);
+            let event = events.choose_weighted(&mut run.world().random, |event| event.weight);
+            (event.expect("some event has a weight").happen)(&mut run);
+        }
+        run.world().fault_rate = 0.0;
+        run.world().tell("calm");
+        run.catch_up().await;
+        run.finish().await;
+        run.judge();
+        run
+    }
+
+    fn new(seed: u64) -> Self {
+        let mut random = Xoshiro256PlusPlus::seed_from_u64(seed);
+        let mut run = Self {
+            exactly_once: random.random_bool(0.6),
+            keys: random.random_range(2..16),
+            world: Arc::new(Mutex::new(World {
+                database: Database::default(),
+                broker: Broker::default(),
+                encoded: Vec::new(),
+                fault_rate: [0.0, 0.01, 0.03, 0.08][random.random_range(0..4)],
+                faults: 0,
+                started: Instant::now(),
+                random,
+            })),
+            subjects: Vec::new(),
+            copies: Vec::new(),
+            requests: 0,
+            copies_started: 0,
+            has_overlapped: false,
+        };
+        for _ in 0..run.pick(&[1, 1, 2, 3]) {
+            run.add_table();
+        }
+        let mut world = run.world();
+        world.database.snapshot_allowed = world.chance(0.5);
+        world.database.shows_floor_early = world.chance(0.5);
+        drop(world);
+        run
+    }
+
+    fn add_table(&mut self) {
+        let index = self.subjects.len();
+        let mut config = TableConfig::default();
+        config.name = table_name(index).to_string().parse().ok();
+        config.mode = self.pick(&[&CDC_MODES[..], &[Mode::ChangeTracking]].concat());
+        config.initial_load = self.pick(&[true, true, false]);
+        config.on_gap = self.pick(&[OnGap::Stop, OnGap::Resync]);
+        let terms = Terms {
+            exactly_once: self.exactly_once,
+            old_images: config.mode == Mode::AllWithOld,
+            ..Terms::default()
+        };
+        let mut world = self.world();
+        world.tell(format_args!("{config:?}, {terms:?}"));
+        world.database.tables.push(Table {
+            feed: config.mode.feed(),
+            rows: Default::default(),
+            history: Vec::new(),
+            instances: Vec::new(),
+        });
+        world.database.commit(0);
+        for key in (0..self.keys).filter(|_| config.initial_load) {
+            if world.chance(0.6) {
+                world.database.upsert(index, key);
+            }
+        }
+        world.database.add_instance(index, 0);
+        drop(world);
+        self.subjects.push(Subject {
+            config,
+            terms,
+            has_started: false,
+        });
+    }
+
+    pub fn world(&self) -> MutexGuard<'_, World> {
+        self.world.lock().unwrap()
+    }
+
+    pub fn pick<T: Clone>(&self, choices: &[T]) -> T {
+        let choice = choices.choose(&mut self.world().random);
+        choice.expect("a choice").clone()
+    }
+
+    /// What `rowtide state show` would find.
+    pub fn checkpoint(&self, table: usize) -> Option<Checkpoint> {
+        let world = self.world();
+        let key = StateKey::Checkpoint(table_name(table));
+        let bytes = world.broker.checkpoints.get(&key)?;
+        Some(decode_state(bytes).expect("a readable checkpoint"))
+    }
+
+    /// Starts a copy, with limits of its own.
+    pub fn start_copy(&mut self, once: bool) {
+        if !self.copies.is_empty() {
+            self.has_overlapped = true;
+            for subject in &mut self.subjects {
+                subject.terms.unfenced = !self.exactly_once;
+            }
+        }
+        self.copies_started += 1;
+        let process = Arc::new(Process::new(self.copies_started, self.world.clone()));
+        let client = Arc::new(Client::new(process.clone(), self.exactly_once));
+        let tables = self.subjects.iter().map(|s| Arc::new(s.config.clone()));
+        let pipeline = Pipeline {
+            source: Arc::new(Server(process.clone())),
+            sink: client.clone(),
+            store: client,
+            board: Board::default(),
+            settings: Settings {
+                tables: tables.collect(),
+                only: Vec::new(),
+                once,
+                topic: "{table}".into(),
+                exactly_once: self.exactly_once,
+                poll_interval: Duration::from_millis(self.pick(&[30, 100, 250])),
+                readers: self.pick(&[1, 3]),
+                range_changes: self.pick(&[2, 8, 1000]),
+                chunk_rows: self.pick(&[1, 4, 1000]),
+                batch_bytes: self.pick(&[1, 1500, 1 << 20]),
+            },
+        };
+        let number = process.number;
+        self.world()
+            .tell(format_args!("copy {number} starts, once = {once}"));
+        let (shutdown, killed) = (CancellationToken::new(), process.killed.clone());
+        let life = killed.run_until_cancelled_owned(pipeline.run(shutdown.clone()));
+        self.copies.push(Copy {
+            task: tokio::spawn(life),
+            process,
+            shutdown,
+        });
+    }
+
+    /// Does what a service manager and an operator would, and refuses a failure without a cause.
+    fn supervise(&mut self, may_run_once: bool) {
+        self.reap();
+        for table in 0..self.subjects.len() {
+            self.watch(table);
+        }
+        if self.copies.is_empty() {
+            let once = may_run_once && self.world().chance(0.1);
+            self.start_copy(once);
+        }
+    }
+
+    /// Forgets the copies that have ended, and says whether one of them succeeded.
+    fn reap(&mut self) -> bool {
+        let ended = self.copies.extract_if(.., |copy| copy.task.is_finished());
+        let outcomes: Vec<_> = ended.map(|copy| copy.task.now_or_never()).collect();
+        let outcomes = outcomes.into_iter().flatten();
+        let mut any_succeeded = false;
+        for outcome in outcomes.filter_map(|outcome| outcome.expect("no panic")) {
+            any_succeeded |= outcome.is_ok();
+            let Err(error) = outcome else { continue };
+            let may_have_gap = self.subjects.iter().any(|subject| subject.terms.may_skip);
+            assert!(
+                error.message.starts_with("fenced") && self.has_overlapped
+                    || error.message.ends_with("tables stopped") && may_have_gap,
+                "the connector failed: {error}"
+            );
+        }
+        any_succeeded
+    }
+
+    fn watch(&mut self, table: usize) {
+        let Some(checkpoint) = self.checkpoint(table) else {
+            return;
+        };
+        let changes = self.world().database.tables[table].history.len();
+        let subject = &mut self.subjects[table];
+        if !std::mem::replace(&mut subject.has_started, true) {
+            subject.terms.history_from = subject.config.mode.is_all().then_some(changes);
+        }
+        let is_gap = |text: &str| text.starts_with("gap in its changes");
+        let gap = checkpoint.notes.iter().find(|note| is_gap(&note.text));
+        assert!(
+            gap.is_none() || subject.terms.may_skip,
+            "table {table} was loaded again for nothing: {gap:?}"
+        );
+        if let Some(Outcome::Stopped(why)) = checkpoint.last_run.map(|run| run.outcome) {
+            assert!(
+                is_gap(&why) && subject.terms.may_skip,
+                "table {table} stopped for nothing: {why}"
+            );
+            events::request(self, table, Action::Resync);
+        }
+    }
+
+    /// The connector must get there by itself, with no restart.
+    async fn catch_up(&mut self) {
+        if self.try_catch_up().await {
+            return;
+        }
+        // The report of a gap can itself be lost to a fault. The next start repeats it.
+        let may_be_stopped = |s: &Subject| s.terms.may_skip && s.config.on_gap == OnGap::Stop;
+        if self.subjects.iter().any(may_be_stopped) {
+            events::stop(self);
+            if self.try_catch_up().await {
+                return;
+            }
+        }
+        self.judge();
+    }
+
+    async fn try_catch_up(&mut self) -> bool {
+        let deadline = Instant::now() + CATCH_UP_TIMEOUT;
+        while Instant::now() < deadline {
+            self.capture_everything();
+            self.supervise(false);
+            sleep(CALM_STEP).await;
+            let world = self.world();
+            let is_level = |(index, subject): (usize, &Subject)| {
+                let rows = &world.database.tables[index].rows;
+                subject.terms.unfenced || replay(world.broker.committed(index)) == *rows
+            };
+            if self.subjects.iter().enumerate().all(is_level) {
+                return true;
+            }
+        }
+        false
+    }
+
+    fn capture_everything(&self) {
+        let database = &mut self.world().database;
+        database.captured = database.newest();
+    }
+
+    /// Stops every copy, then makes single runs until one finds nothing amiss.
+    async fn finish(&mut self) {
+        events::stop(self);
+        self.wait_for_exit().await;
+        for _ in 0..4 {
+            (0..self.subjects.len()).for_each(|table| self.watch(table));
+            self.start_copy(true);
+            if self.wait_for_exit().await {
+                return;
+            }
+        }
+        panic!("no single run succeeded");
+    }
+
+    async fn wait_for_exit(&mut self) -> bool {
+        let deadline = Instant::now() + CATCH_UP_TIMEOUT;
+        let mut any_succeeded = false;
+        while !self.copies.is_empty() {
+            assert!(Instant::now() < deadline, "a copy does not exit");
+            sleep(CALM_STEP).await;
+            any_succeeded |= self.reap();
+        }
+        any_succeeded
+    }
+
+    fn judge(&self) {
+        let world = self.world();
+        for (index, Subject { config, terms, .. }) in self.subjects.iter().enumerate() {
+            if let Err(flaw) = judge(&world.broker, index, &world.database.tables[index], terms) {
+                panic!("table {index}, in mode {}: {flaw}\n{terms:?}", config.mode);
+            }
+        }
+    }
+}

@@ -1,0 +1,285 @@
+//! [`Sink`], [`Output`] and [`StateStore`] over the model broker.
+
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use async_stream::try_stream;
+use async_trait::async_trait;
+use futures_util::stream::BoxStream;
+use rand::RngExt;
+use rowtide_core::{
+    Entries, Error, Event, Layout, Op, Output, Position, Reading, Record, Records, Result, Sink,
+    StateKey, StateStore, TableName, TableSchema, Target, Value,
+};
+use tokio::time::sleep;
+
+use super::broker::Message;
+use super::database::commit_at;
+use super::process::{Process, World};
+use super::table_index;
+
+const TRANSACTION_TIMEOUT: Duration = Duration::from_millis(500);
+
+pub struct Client {
+    process: Arc<Process>,
+    is_transactional: bool,
+    /// The producer, with its epoch if it has transactions. Any failure ends it.
+    producer: Mutex<Option<Option<u64>>>,
+}
+
+impl Client {
+    pub fn new(process: Arc<Process>, is_transactional: bool) -> Self {
+        Self {
+            process,
+            is_transactional,
+            producer: Mutex::new(None),
+        }
+    }
+
+    async fn produce(
+        &self,
+        name: &str,
+        effect: impl FnOnce(&mut World, Option<u64>) -> Result<()>,
+    ) -> Result<()> {
+        let producer = self.producer.lock().unwrap().take();
+        let epoch = producer.expect("a producer that has failed is not used again");
+        let call = self.process.call(name, |world| effect(world, epoch));
+        call.await?;
+        *self.producer.lock().unwrap() = Some(epoch);
+        Ok(())
+    }
+
+    /// Waits as a read-committed consumer does, until the broker gives up on the transaction.
+    async fn outlast_open_transaction(process: &Process) {
+        let open = process.world().broker.open_transaction();
+        if open.is_some() {
+            sleep(TRANSACTION_TIMEOUT).await;
+            let broker = &mut process.world().broker;
+            if broker.open_transaction() == open {
+                broker.fence();
+            }
+        }
+    }
+}
+
+/// How many of a request's records arrive: now and then, not all.
+fn arriving(world: &mut World, count: usize) -> (usize, Result<()>) {
+    if count == 0 || !world.chance(world.fault_rate) {
+        return (count, Ok(()));
+    }
+    world.faults += 1;
+    let arrived = world.random.random_range(0..count);
+    world.tell(format_args!("only {arrived} of {count} records arrive"));
+    (arrived, Err(Error::transient("some records timed out")))
+}
+
+#[async_trait]
+impl Sink for Client {
+    fn topics(&self, table: &TableName, _: &Target) -> Vec<String> {
+        vec![table.table.clone()]
+    }
+
+    async fn prepare(&self, table: Arc<TableSchema>, target: Target) -> Result<Arc<dyn Output>> {
+        self.process.call("prepare", |_| Ok(())).await?;
+        Ok(Arc::new(Topic {
+            process: self.process.clone(),
+            table: table_index(&table.name),
+            layout: Layout {
+                format: "envelope".into(),
+                topics: self.topics(&table.name, &target),
+                partitions: vec![1],
+                key_schema_ids: vec![1],
+            },
+        }))
+    }
+
+    async fn open(&self) -> Result<()> {
+        *self.producer.lock().unwrap() = None;
+        let open = self.process.call("open", |world| {
+            Ok(self.is_transactional.then(|| world.broker.fence()))
+        });
+        let epoch = open.await?;
+        *self.producer.lock().unwrap() = Some(epoch);
+        Ok(())
+    }
+
+    async fn send(&self, batches: Vec<Records>) -> Result<()> {
+        let send = self.produce("send", |world, epoch| {
+            let mut outcome = Ok(());
+            for batch in batches {
+                let decode = |record: &Record| {
+                    let value = &batch.bytes[record.value.clone().expect("a value")];
+                    let index = usize::from_be_bytes(value.try_into().expect("an index"));
+                    world.encoded[index].clone()
+                };
+                let messages: Vec<_> = batch.index.iter().map(decode).collect();
+                let (arrived, acknowledged) = arriving(world, messages.len());
+                world.broker.append(epoch, &messages[..arrived])?;
+                for message in &messages[..arrived] {
+                    world.tell(format_args!("{message:?}"));
+                }
+                outcome = outcome.and(acknowledged);
+            }
+            outcome
+        });
+        send.await
+    }
+
+    async fn commit(&self) -> Result<()> {
+        let commit = self.produce("commit", |world, epoch| {
+            if !world.chance(world.fault_rate) {
+                return world.broker.commit(epoch);
+            }
+            world.faults += 1;
+            let delay = Duration::from_millis(world.random.random_range(1..30));
+            world.tell(format_args!("the commit will arrive {delay:?} late"));
+            let process = self.process.clone();
+            tokio::spawn(async move {
+                sleep(delay).await;
+                process.world().broker.commit(epoch)
+            });
+            Err(Error::transient("the commit timed out"))
+        });
+        commit.await
+    }
+}
+
+#[async_trait]
+impl StateStore for Client {
+    async fn create(&self) -> Result<()> {
+        self.process.call("create", |_| Ok(())).await
+    }
+
+    async fn checkpoints(&self, reading: Reading) -> Result<Entries> {
+        if reading == Reading::Settled {
+            Self::outlast_open_transaction(&self.process).await;
+        }
+        let read = |world: &mut World| Ok(world.broker.checkpoints.clone());
+        self.process.call("checkpoints", read).await
+    }
+
+    async fn save(&self, checkpoints: Entries) -> Result<()> {
+        let save = self.produce("save", |world, epoch| {
+            let (arrived, acknowledged) = arriving(world, checkpoints.len());
+            for (key, checkpoint) in checkpoints.into_iter().take(arrived) {
+                let text = str::from_utf8(&checkpoint).expect("JSON");
+                world.tell(format_args!("{key} {text}"));
+                world.broker.save(epoch, key, checkpoint)?;
+            }
+            acknowledged
+        });
+        save.await
+    }
+
+    async fn messages(&self) -> Result<Entries> {
+        let read = |world: &mut World| Ok(world.broker.posts.clone());
+        self.process.call("messages", read).await
+    }
+
+    async fn post(&self, key: StateKey, value: Vec<u8>) -> Result<()> {
+        let post = self.process.call("post", |world| {
+            world.broker.posts.insert(key, value);
+            Ok(())
+        });
+        post.await
+    }
+}
+
+struct Topic {
+    process: Arc<Process>,
+    table: usize,
+    layout: Layout,
+}
+
+impl Topic {
+    fn message(&self, event: &Event) -> Message {
+        let stamp = |image: &Option<Vec<Value>>| match image.as_deref() {
+            Some([_, Value::Long(stamp)]) => Some(*stamp),
+            _ => None,
+        };
+        let Value::Int(key) = event.row()[0] else {
+            panic!("an event has no key: {event:?}");
+        };
+        Message {
+            table: self.table,
+            op: event.op,
+            key,
+            before: stamp(&event.before),
+            after: stamp(&event.after),
+            commit: event.commit.map(commit_at),
+            epoch: event.position.epoch,
+            position: String::from_utf8_lossy(&event.position.text()).into(),
+            is_forged: false,
+        }
+    }
+}
+
+#[async_trait]
+impl Output for Topic {
+    fn layout(&self) -> &Layout {
+        &self.layout
+    }
+
+    fn warnings(&self) -> &[String] {
+        &[]
+    }
+
+    fn schema_changes(&self) -> &[String] {
+        &[]
+    }
+
+    fn encode(&self, events: &[Event], _: i64) -> Result<Records> {
+        let (mut records, mut world) = (Records::default(), self.process.world());
+        for event in events {
+            let message = self.message(event);
+            let mut append = |bytes: &[u8]| {
+                records.bytes.extend(bytes);
+                Some(records.bytes.len() - bytes.len()..records.bytes.len())
+            };
+            records.index.push(Record {
+                topic: 0,
+                partition: 0,
+                key: append(&message.key.to_be_bytes()),
+                value: append(&world.encoded.len().to_be_bytes()),
+            });
+            world.encoded.push(message);
+        }
+        Ok(records)
+    }
+
+    async fn topic_ends(&self) -> Result<Option<Vec<i64>>> {
+        let read = self.process.call("topic_ends", |world| {
+            let any = world.broker.uncommitted(self.table).next();
+            Ok(any.map(|_| vec![world.broker.log.len() as i64]))
+        });
+        read.await
+    }
+
+    fn delete_vanished(
+        self: Arc<Self>,
+        topic_ends: Vec<i64>,
+        position: Position,
+        _: usize,
+    ) -> BoxStream<'static, Result<Records>> {
+        let delete = move |key: &i32| Event {
+            op: Op::Delete,
+            before: Some(vec![Value::Int(*key), Value::Unavailable]),
+            after: None,
+            changed: None,
+            commit: None,
+            commit_ms: None,
+            change_lsn: None,
+            reprocessing: false,
+            position,
+        };
+        Box::pin(try_stream! {
+            let vanished = self.process.call("sweep", |world| {
+                Ok(world.broker.untouched_since(self.table, topic_ends[0] as usize))
+            });
+            for keys in vanished.await?.chunks(2) {
+                self.process.travel("sweep", "batch").await?;
+                yield self.encode(&keys.iter().map(delete).collect::<Vec<_>>(), 0)?;
+            }
+        })
+    }
+}
