@@ -8,6 +8,7 @@ use rowtide_rig::kafka::{BROKER_VARIABLE, Broker, JARS_VARIABLE};
 use rowtide_rig::sql::{SERVER_VARIABLE, STATEMENTS_VARIABLE};
 use tempfile::TempDir;
 
+use crate::chaos;
 use crate::child::{self, cargo, workspace};
 use crate::tools::{self, PYTHON_VARIABLE};
 
@@ -45,6 +46,11 @@ pub fn run(arguments: &[String]) -> Result<()> {
             .arg(statements.path());
         // A filtered run may never start the product.
         child::run(judge.args(arguments.is_empty().then_some("--expect-product")))?;
+    }
+    drop(broker);
+
+    if on_standin && arguments.is_empty() {
+        chaos::run(&chaos::Options::short())?;
     }
     Ok(())
 }

@@ -1,5 +1,6 @@
 //! `cargo xtask`: the commands that need more than Cargo.
 
+mod chaos;
 mod child;
 mod demo;
 mod full;
@@ -19,6 +20,8 @@ use tokio::signal::unix::{SignalKind, signal};
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
+    /// Runs the real binary against Apache Kafka and the stand-in, under random writes and faults.
+    Chaos(chaos::Options),
     /// Runs the real binary against stand-in servers and prints what it publishes.
     Demo,
     /// Starts the test servers on loopback, prints their addresses, and waits for SIGTERM.
@@ -57,6 +60,7 @@ fn main() -> Result<ExitCode> {
 
     // A signal unwinds the task, whose destructors stop all that it started.
     let outcome = panic::catch_unwind(|| match &task {
+        Task::Chaos(options) => chaos::run(options),
         Task::Demo => demo::run(),
         Task::Stack { real_kafka } => stack::run(*real_kafka),
         Task::Test { arguments } => full::run(arguments),

@@ -56,22 +56,28 @@ pub fn python() -> Result<PathBuf> {
     Ok(environment.join("bin/python"))
 }
 
+/// `target/xtask`, made if it is missing.
+pub fn folder() -> Result<PathBuf> {
+    let running = env::current_exe()?;
+    let target = running
+        .ancestors()
+        .nth(2)
+        .context("xtask runs from the target directory")?;
+    let folder = target.join("xtask");
+    fs::create_dir_all(&folder)?;
+    Ok(folder)
+}
+
 /// Fills `target/xtask/<name>` unless it was last filled from the same `pins`.
 fn cached(
     name: &str,
     pins: &str,
     fill: impl FnOnce(&Path, &Path) -> Result<()>,
 ) -> Result<PathBuf> {
-    let running = env::current_exe()?;
-    let target = running
-        .ancestors()
-        .nth(2)
-        .context("xtask runs from the target directory")?;
-    let folder = target.join("xtask").join(name);
+    let folder = folder()?.join(name);
     let (pins, stamp) = (workspace().join(pins), folder.join("pins"));
     let wanted = fs::read(&pins)?;
 
-    fs::create_dir_all(target.join("xtask"))?;
     let lock = fs::File::create(folder.with_extension("lock"))?;
     lock.lock()?;
     if !fs::read(&stamp).is_ok_and(|filled_from| filled_from == wanted) {

@@ -1,0 +1,167 @@
+//! Judges a topic against the writer's own record. It knows the product only by its events.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+
+use rowtide_rig::kafka::View;
+use rowtide_rig::{Message, Rig};
+
+use super::lane::Delivery;
+use super::workload::{Change, History, Table};
+
+#[derive(Default)]
+pub struct Verdict {
+    pub name: &'static str,
+    pub changes: usize,
+    /// Committed events, tombstones aside.
+    pub events: usize,
+    pub aborted: usize,
+    /// Events whose position is not above that of every earlier event of their key.
+    pub repeats: usize,
+    pub reloads: usize,
+    pub flaws: Vec<String>,
+}
+
+#[derive(Debug)]
+struct Event {
+    op: String,
+    before: Option<i64>,
+    after: Option<i64>,
+    position: String,
+    /// Read from the changes, and not made by a load.
+    is_change: bool,
+    is_committed: bool,
+    partition: i32,
+}
+
+impl Event {
+    fn new(message: &Message, is_committed: bool) -> Self {
+        Self {
+            op: message.op().into(),
+            before: message.before()["n"].as_i64(),
+            after: message.after()["n"].as_i64(),
+            position: message.position().into(),
+            is_change: !message.source()["commit_lsn"].is_null(),
+            partition: message.record.partition,
+            is_committed,
+        }
+    }
+
+    fn epoch(&self) -> &str {
+        self.position.split('-').next().unwrap_or_default()
+    }
+
+    fn describes(&self, change: Change, table: &Table) -> bool {
+        let (op, before) = match change {
+            (None, _) => ("c", None),
+            (before, None) => ("d", before),
+            (before, _) => ("u", before.filter(|_| table.mode == "all-with-old")),
+        };
+        (&*self.op, self.before, self.after) == (op, before, change.1)
+    }
+}
+
+pub fn judge(rig: &Rig, delivery: Delivery, table: &Table, history: &History) -> Verdict {
+    assert_recorded(rig, table, history);
+    let mut by_key = read(rig, table);
+    for key in history.rows.keys().chain(history.by_key.keys()) {
+        by_key.entry(*key).or_default();
+    }
+    let mut verdict = Verdict {
+        name: table.name,
+        changes: history.changes,
+        ..Verdict::default()
+    };
+    let mut epochs = BTreeSet::new();
+    for (key, all) in &by_key {
+        let events: Vec<_> = all.iter().filter(|event| event.is_committed).collect();
+        let repeats = count_repeats(&events);
+        epochs.extend(events.iter().map(|event| event.epoch()));
+        verdict.events += events.len();
+        verdict.aborted += all.len() - events.len();
+        verdict.repeats += repeats;
+
+        let row = history.rows.get(key).copied();
+        let ends_wrong = |last: Option<&Event>| last.and_then(|event| event.after) != row;
+        let newest = events.iter().max_by_key(|event| &event.position);
+        let changes = history.by_key.get(key).map_or(&[][..], Vec::as_slice);
+        let flaw = if all.iter().any(|event| event.partition != all[0].partition) {
+            "is in two partitions"
+        } else if ends_wrong(events.last().copied()) {
+            "ends with another value than the table's"
+        } else if ends_wrong(newest.copied()) {
+            "has another value than the table's at its highest position"
+        } else if ends_wrong(all.last()) && !table.may_be_overtaken {
+            "ends wrong for a consumer that reads aborted events"
+        } else if repeats > 0 && delivery == Delivery::ExactlyOnce {
+            "has a repeated event"
+        } else if table.has_every_change() && !is_whole(&events, changes, delivery, table) {
+            "does not have its history"
+        } else {
+            continue;
+        };
+        verdict.flaws.push(format!(
+            "key {key} {flaw}\n      written: {changes:?}\n      published: {all:?}"
+        ));
+    }
+    verdict.reloads = epochs.len().saturating_sub(1);
+    if verdict.reloads > 0 && !table.may_be_overtaken {
+        verdict.flaws.push("it was loaded again unasked".into());
+    }
+    verdict
+}
+
+/// The record is worth something only if it agrees with the server.
+fn assert_recorded(rig: &Rig, table: &Table, history: &History) {
+    let name = table.full_name();
+    let rows = rig
+        .sql
+        .rows(format!("SELECT id, n FROM {name} ORDER BY id"));
+    let rows = rows
+        .iter()
+        .map(|row| (row["id"].as_i64(), row["n"].as_i64()));
+    let recorded = history.rows.iter().map(|(id, n)| (Some(*id), Some(*n)));
+    assert!(rows.eq(recorded), "the writer has lost track of {name}");
+}
+
+/// Each key's events, aborted ones included, in the order of their offsets.
+fn read(rig: &Rig, table: &Table) -> BTreeMap<i64, Vec<Event>> {
+    let topic = rig.topic(&table.full_name());
+    let committed = rig.kafka.records(&topic, View::Settled).into_iter();
+    let committed: HashSet<_> = committed.map(|r| (r.partition, r.offset)).collect();
+    let mut by_key: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    for message in rig.read(&topic, View::Uncommitted) {
+        if !message.is_tombstone() {
+            let key = message.key["id"].as_i64().expect("a key");
+            let place = (message.record.partition, message.record.offset);
+            let event = Event::new(&message, committed.contains(&place));
+            by_key.entry(key).or_default().push(event);
+        }
+    }
+    by_key
+}
+
+fn count_repeats(events: &[&Event]) -> usize {
+    let (mut highest, mut repeats) = ("", 0);
+    for event in events {
+        repeats += usize::from(*event.position <= *highest);
+        highest = highest.max(&event.position);
+    }
+    repeats
+}
+
+/// Whether the events are the key's changes, in order. At least once, they may go back and
+/// repeat. Only a reload, which starts an epoch, may leave some out.
+fn is_whole(events: &[&Event], changes: &[Change], delivery: Delivery, table: &Table) -> bool {
+    let (mut owed, mut epoch) = (0, None);
+    for event in events.iter().filter(|event| event.is_change) {
+        let Some(index) = changes.iter().position(|c| event.describes(*c, table)) else {
+            return false;
+        };
+        let is_reloaded = epoch.replace(event.epoch()) != epoch && table.may_be_overtaken;
+        if index > owed && !is_reloaded || index < owed && delivery == Delivery::ExactlyOnce {
+            return false;
+        }
+        owed = owed.max(index + 1);
+    }
+    owed == changes.len() || table.may_be_overtaken
+}

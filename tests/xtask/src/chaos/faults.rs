@@ -1,0 +1,315 @@
+//! The faults. To add one, write a function and list it in [`FAULTS`].
+//!
+//! None waits for the connector to recover, so the next one strikes while it does.
+
+use std::thread::sleep;
+use std::time::Duration;
+
+use rand::RngExt;
+use rand::seq::IndexedRandom;
+use rowtide_rig::kafka::{self, ApiKey, On, ResponseError};
+use rowtide_rig::sql::Lsn;
+use rowtide_rig::standin::{self, FaultHandle, Trigger};
+use rowtide_rig::{APPLICATION, Signal};
+
+use super::lane::{Lane, TRANSACTION_TIMEOUT};
+use super::workload::{TABLES, Table};
+
+pub struct Fault {
+    pub name: &'static str,
+    /// How often it is chosen, beside the others.
+    pub weight: u32,
+    pub needs_transactions: bool,
+    /// Says whether the connector met the fault.
+    pub strike: fn(&mut Lane) -> bool,
+}
+
+pub const FAULTS: &[Fault] = &[
+    Fault::new("kill -9", 24, kill),
+    Fault::new("SIGTERM", 3, terminate),
+    // Without transactions nothing fences the old copy, and it may publish stale events.
+    Fault::new("paused copy wakes beside a new one", 10, wake_old_copy).with_transactions(),
+    Fault::new("broker killed and restarted", 1, restart_broker),
+    Fault::new("broker connections cut", 6, cut_broker_off),
+    Fault::new("events lost or refused", 12, lose_events),
+    Fault::new("acknowledgement lost", 12, lose_acknowledgement),
+    Fault::new("commit or its reply lost", 20, lose_commit).with_transactions(),
+    Fault::new("commit reply late", 12, delay_commit_reply).with_transactions(),
+    Fault::new("registry outage", 6, take_registry_down),
+    Fault::new("SQL connection cut in a result", 20, cut_result),
+    Fault::new("SQL connection black-holed", 6, black_hole),
+    Fault::new("deadlock", 16, deadlock),
+    Fault::new("Azure transient error", 14, azure_error),
+    Fault::new("cleanup behind a read", 6, clean_up_behind_a_read),
+    Fault::new("cleanup overtakes a read", 6, clean_up_under_a_read),
+];
+
+impl Fault {
+    const fn new(name: &'static str, weight: u32, strike: fn(&mut Lane) -> bool) -> Self {
+        Self {
+            name,
+            weight,
+            needs_transactions: false,
+            strike,
+        }
+    }
+
+    const fn with_transactions(self) -> Self {
+        Self {
+            needs_transactions: true,
+            ..self
+        }
+    }
+}
+
+const DEADLOCK: standin::Action = standin::Action::Error(1205);
+const AZURE_ERRORS: [u32; 7] = [10928, 10929, 40197, 40501, 40613, 49918, 49920];
+
+/// Applies `action` to the first request that fits one of `requests`, and waits for that.
+fn intercept(lane: &mut Lane, requests: Vec<On>, action: kafka::Action) -> Option<kafka::Fault> {
+    let inject = |on: On| lane.rig.kafka.proxy.inject(on.once(), action);
+    let faults: Vec<_> = requests.into_iter().map(inject).collect();
+    lane.aim(|_| faults.iter().any(|fault| fault.hits() > 0));
+    faults.into_iter().find(|fault| fault.hits() > 0)
+}
+
+/// About half of the tables, so that a fault soon finds one at work, and not always the same.
+fn some_tables(lane: &mut Lane) -> Vec<&'static Table> {
+    TABLES.sample(&mut lane.random, TABLES.len() / 2).collect()
+}
+
+fn events(lane: &mut Lane) -> Vec<On> {
+    let topics = some_tables(lane).into_iter();
+    let topics = topics.map(|table| lane.rig.topic(&table.full_name()));
+    topics.map(|topic| On::produce(&topic)).collect()
+}
+
+/// Stops the connector at a write or a commit, before or after the broker has acted on it.
+fn hold_anywhere(lane: &mut Lane) -> Option<kafka::Fault> {
+    let requests = match lane.random.random_range(0..5) {
+        0 if lane.has_transactions() => vec![On::end_txn()],
+        1 => vec![On::api(ApiKey::Produce).after(lane.random.random_range(0..8))],
+        _ => events(lane),
+    };
+    let action = lane.pick(&[kafka::Action::HoldRequest, kafka::Action::HoldReply]);
+    intercept(lane, requests, action)
+}
+
+fn linger(lane: &mut Lane, most: Duration) {
+    sleep(most.mul_f64(lane.random.random()));
+}
+
+fn kill(lane: &mut Lane) -> bool {
+    let Some(_held) = hold_anywhere(lane) else {
+        return false;
+    };
+    // Whatever does not wait for the held request gets ahead of it.
+    linger(lane, Duration::from_millis(100));
+    lane.restart();
+    true
+}
+
+fn terminate(lane: &mut Lane) -> bool {
+    let Some(held) = intercept_events(lane, kafka::Action::HoldReply) else {
+        return false;
+    };
+    lane.connector.signal(Signal::SIGTERM);
+    held.release();
+    lane.connector.finish().expect_code(0);
+    lane.restart();
+    true
+}
+
+fn intercept_events(lane: &mut Lane, action: kafka::Action) -> Option<kafka::Fault> {
+    let requests = events(lane);
+    intercept(lane, requests, action)
+}
+
+fn wake_old_copy(lane: &mut Lane) -> bool {
+    // A copy that is still starting could claim the connector after the new one.
+    lane.wait_until("a start", is_streaming);
+    let Some(held) = hold_anywhere(lane) else {
+        return false;
+    };
+    lane.connector.signal(Signal::SIGSTOP);
+    let mut old = lane.start_copy();
+    lane.wait_until("the new copy to take over", is_streaming);
+    linger(lane, Duration::from_millis(300));
+    held.release();
+    old.signal(Signal::SIGCONT);
+    old.finish().expect_code(1).expect_log(&["fenced"]);
+    lane.retire(old);
+    true
+}
+
+fn is_streaming(lane: &Lane) -> bool {
+    lane.connector.stderr().contains("streaming to")
+}
+
+fn restart_broker(lane: &mut Lane) -> bool {
+    let Some(held) = hold_anywhere(lane) else {
+        return false;
+    };
+    let mut broker = lane.campaign.broker.lock().expect("a broker");
+    broker.kill();
+    drop(held);
+    broker.restart();
+    true
+}
+
+fn cut_broker_off(lane: &mut Lane) -> bool {
+    let Some(held) = hold_anywhere(lane) else {
+        return false;
+    };
+    lane.rig.kafka.proxy.down();
+    drop(held);
+    linger(lane, Duration::from_millis(500));
+    lane.rig.kafka.proxy.up();
+    true
+}
+
+fn lose_events(lane: &mut Lane) -> bool {
+    let refusal = kafka::Action::Refuse(ResponseError::NotEnoughReplicas);
+    let action = lane.pick(&[kafka::Action::DropRequest, refusal]);
+    intercept_events(lane, action).is_some()
+}
+
+fn lose_acknowledgement(lane: &mut Lane) -> bool {
+    intercept(
+        lane,
+        vec![On::api(ApiKey::Produce)],
+        kafka::Action::DropReply,
+    )
+    .is_some()
+}
+
+fn lose_commit(lane: &mut Lane) -> bool {
+    let action = lane.pick(&[kafka::Action::DropRequest, kafka::Action::DropReply]);
+    intercept(lane, vec![On::end_txn()], action).is_some()
+}
+
+fn delay_commit_reply(lane: &mut Lane) -> bool {
+    let Some(held) = intercept(lane, vec![On::end_txn()], kafka::Action::HoldReply) else {
+        return false;
+    };
+    let brief = Duration::from_millis(200);
+    sleep(lane.pick(&[brief, TRANSACTION_TIMEOUT + brief]));
+    held.release();
+    true
+}
+
+/// A table asks the registry again after an error, so this begins with one.
+fn take_registry_down(lane: &mut Lane) -> bool {
+    let registry = &lane.rig.registry;
+    let before = registry.turned_away();
+    registry.down();
+    let is_met = break_read(lane, DEADLOCK) && lane.aim(|_| registry.turned_away() > before);
+    registry.up();
+    is_met
+}
+
+fn plant(lane: &Lane, on: Trigger, after: Option<u64>, action: standin::Action) -> FaultHandle {
+    lane.rig.standin().inject(standin::Fault {
+        on,
+        after_rows: after,
+        action,
+        times: 1,
+    })
+}
+
+/// Strikes the first read of one of `objects`, and says which that was.
+fn strike_read(
+    lane: &mut Lane,
+    objects: impl IntoIterator<Item = String>,
+    after_rows: Option<u64>,
+    action: standin::Action,
+) -> Option<(usize, FaultHandle)> {
+    let reads = objects.into_iter().map(|object| Trigger::Read {
+        application: Some(APPLICATION.into()),
+        object,
+    });
+    let mut faults: Vec<_> = reads
+        .map(|on| plant(lane, on, after_rows, action))
+        .collect();
+    lane.aim(|_| faults.iter().any(|fault| fault.hits() > 0));
+    let first = faults.iter().position(|fault| fault.hits() > 0);
+    let first = first.map(|index| (index, faults.swap_remove(index)));
+    faults.iter().for_each(FaultHandle::release);
+    first
+}
+
+/// Strikes after the first rows of some table's changes. Two or more tell them from a lookup.
+fn break_read(lane: &mut Lane, action: standin::Action) -> bool {
+    let changes = some_tables(lane).into_iter().map(Table::change_source);
+    let rows = lane.random.random_range(2..5);
+    strike_read(lane, changes, Some(rows), action).is_some()
+}
+
+/// Strikes a read of changes, or one of the lookups around it.
+fn break_any_query(lane: &mut Lane, action: standin::Action) -> bool {
+    if lane.random.random_bool(0.6) {
+        return break_read(lane, action);
+    }
+    let catalog = lane.pick(&["cdc.change_tables", "sys.change_tracking_tables"]);
+    let rows = lane.pick(&[None, Some(0), Some(1)]);
+    strike_read(lane, [catalog.into()], rows, action).is_some()
+}
+
+fn cut_result(lane: &mut Lane) -> bool {
+    break_any_query(lane, standin::Action::Close)
+}
+
+/// Never released: only the connector's own deadline ends it.
+fn black_hole(lane: &mut Lane) -> bool {
+    break_any_query(lane, standin::Action::Hold)
+}
+
+fn deadlock(lane: &mut Lane) -> bool {
+    break_any_query(lane, DEADLOCK)
+}
+
+/// The next login is refused too, as during a failover.
+fn azure_error(lane: &mut Lane) -> bool {
+    let error = standin::Action::Error(lane.pick(&AZURE_ERRORS));
+    plant(lane, Trigger::Login, None, standin::Action::Error(40613));
+    break_any_query(lane, error)
+}
+
+/// Runs a cleanup while a read of some table has passed its checks and is not yet over.
+fn clean_up_during_read(
+    lane: &mut Lane,
+    is_fit: fn(&&Table) -> bool,
+    up_to: fn(&Lane, &Table) -> Lsn,
+) -> bool {
+    let tables: Vec<_> = TABLES.iter().filter(is_fit).collect();
+    let changes = tables.iter().map(|table| table.change_source());
+    // Lookups read the change tables too, but give no second row.
+    let rows = lane.pick(&[0, 2]);
+    let Some((first, held)) = strike_read(lane, changes, Some(rows), standin::Action::Hold) else {
+        return false;
+    };
+    let (sql, table) = (&lane.rig.sql, tables[first]);
+    let commit = sql.value(format!(
+        "SELECT MAX(start_lsn) FROM cdc.lsn_time_mapping WHERE start_lsn <= {}",
+        up_to(lane, table).literal()
+    ));
+    if let Some(commit) = commit.as_str() {
+        sql.clean_up_to(&table.instance(), commit.parse().expect("an LSN"));
+    }
+    held.release();
+    true
+}
+
+/// Removes only what was published, which must not be taken for a gap.
+fn clean_up_behind_a_read(lane: &mut Lane) -> bool {
+    let position = |lane: &Lane, table: &Table| {
+        let checkpoint = lane.checkpoint(table);
+        checkpoint.and_then(|c| c.lsn()).expect("a position")
+    };
+    clean_up_during_read(lane, |t| !t.is_tracked() && !t.may_be_overtaken, position)
+}
+
+fn clean_up_under_a_read(lane: &mut Lane) -> bool {
+    let everything = |lane: &Lane, _: &Table| lane.rig.sql.max_lsn();
+    clean_up_during_read(lane, |table| table.may_be_overtaken, everything)
+}

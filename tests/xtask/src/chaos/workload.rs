@@ -1,0 +1,199 @@
+//! Random transactions, and the record of every change that they made.
+//!
+//! Writes fall in a window of keys that moves on, so no later write hides a lost one for long.
+
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::thread;
+use std::time::Duration;
+
+use rand::RngExt;
+use rand::rngs::StdRng;
+use rand::seq::IndexedRandom;
+use rowtide_rig::Config;
+use rowtide_rig::sql::Sql;
+
+const LOADED_ROWS: i64 = 600;
+const WINDOW_KEYS: i64 = 300;
+const CHANGES_PER_KEY: usize = 8;
+/// The pause between the small transactions that give faults something to strike.
+const TRICKLE_PAUSE: Duration = Duration::from_millis(40);
+
+pub struct Table {
+    pub name: &'static str,
+    pub mode: &'static str,
+    /// Cleanup may remove changes that were not read, and the table is then loaded again.
+    pub may_be_overtaken: bool,
+}
+
+pub const TABLES: [Table; 8] = [
+    Table::new("net", "net", false),
+    Table::new("net_mask", "net-with-mask", false),
+    Table::new("net_merge", "net-with-merge", false),
+    Table::new("every", "all", false),
+    Table::new("every_old", "all-with-old", false),
+    Table::new("tracked", "change-tracking", false),
+    Table::new("net_gaps", "net", true),
+    Table::new("every_gaps", "all", true),
+];
+
+impl Table {
+    const fn new(name: &'static str, mode: &'static str, may_be_overtaken: bool) -> Self {
+        Self {
+            name,
+            mode,
+            may_be_overtaken,
+        }
+    }
+
+    pub fn full_name(&self) -> String {
+        format!("dbo.{}", self.name)
+    }
+
+    pub fn is_tracked(&self) -> bool {
+        self.mode == "change-tracking"
+    }
+
+    pub fn has_every_change(&self) -> bool {
+        self.mode.starts_with("all")
+    }
+
+    pub fn instance(&self) -> String {
+        format!("dbo_{}", self.name)
+    }
+
+    /// The object that the connector reads this table's changes from.
+    pub fn change_source(&self) -> String {
+        match self.mode {
+            _ if self.is_tracked() => self.full_name(),
+            _ if self.has_every_change() => format!("cdc.{}_CT", self.instance()),
+            _ => format!("cdc.fn_cdc_get_net_changes_{}", self.instance()),
+        }
+    }
+
+    pub fn add_to(&self, config: Config) -> Config {
+        let config = config.table(&self.full_name()).with("mode", self.mode);
+        match self.may_be_overtaken {
+            true => config.with("on_gap", "resync"),
+            false => config,
+        }
+    }
+}
+
+/// A row's value before and after. Each statement writes a value of its own.
+pub type Change = (Option<i64>, Option<i64>);
+
+#[derive(Default)]
+pub struct History {
+    pub rows: BTreeMap<i64, i64>,
+    pub by_key: BTreeMap<i64, Vec<Change>>,
+    pub changes: usize,
+}
+
+impl History {
+    fn set(&mut self, key: i64, after: Option<i64>) {
+        let before = match after {
+            Some(value) => self.rows.insert(key, value),
+            None => self.rows.remove(&key),
+        };
+        self.by_key.entry(key).or_default().push((before, after));
+        self.changes += 1;
+    }
+}
+
+/// How a lane steers its writer.
+#[derive(Default)]
+pub struct Pace {
+    /// The writer hurries until it has made this many changes.
+    pub wanted: AtomicU64,
+    pub written: AtomicU64,
+    pub is_over: AtomicBool,
+}
+
+pub struct Writer {
+    sql: Sql,
+    random: StdRng,
+    histories: [History; TABLES.len()],
+    statements: i64,
+}
+
+impl Writer {
+    /// Creates the tables, with rows for the initial load.
+    pub fn new(sql: Sql, random: StdRng) -> Self {
+        sql.exec("ALTER DATABASE CURRENT SET CHANGE_TRACKING = ON");
+        let rows = || (0..LOADED_ROWS).map(|key| (key, 0));
+        for table in &TABLES {
+            let name = table.full_name();
+            sql.exec(format!(
+                "CREATE TABLE {name} (id int PRIMARY KEY, n bigint NOT NULL)"
+            ));
+            sql.insert(&name, rows().map(|(key, n)| format!("({key}, {n})")));
+            match table.is_tracked() {
+                true => sql.exec(format!("ALTER TABLE {name} ENABLE CHANGE_TRACKING")),
+                false => sql.enable_capture(&name, "@supports_net_changes = 1"),
+            }
+        }
+        sql.wait_for_capture();
+        Self {
+            histories: std::array::from_fn(|_| History {
+                rows: rows().collect(),
+                ..History::default()
+            }),
+            statements: 0,
+            sql,
+            random,
+        }
+    }
+
+    pub fn run(mut self, pace: &Pace) -> [History; TABLES.len()] {
+        loop {
+            let written = self.histories.iter().map(|h| h.changes as u64).sum();
+            pace.written.store(written, Ordering::Relaxed);
+            if written < pace.wanted.load(Ordering::Relaxed) {
+                self.transact(WINDOW_KEYS / 2);
+            } else if pace.is_over.load(Ordering::Relaxed) {
+                return self.histories;
+            } else {
+                self.transact(6);
+                thread::sleep(TRICKLE_PAUSE);
+            }
+        }
+    }
+
+    fn transact(&mut self, keys_max: i64) {
+        let mut statements = Vec::new();
+        for _ in 0..*[1, 1, 2, 4].choose(&mut self.random).expect("a count") {
+            let table = self.random.random_range(0..TABLES.len());
+            let window = (self.histories[table].changes / CHANGES_PER_KEY) as i64;
+            let first = LOADED_ROWS / 2 + window + self.random.random_range(0..WINDOW_KEYS);
+            let last = first + self.random.random_range(0..keys_max);
+            statements.extend(self.statement(table, first..=last));
+        }
+        let statements = statements.join("; ");
+        if !statements.is_empty() {
+            let batch = format!("BEGIN TRANSACTION; {statements}; COMMIT TRANSACTION");
+            self.sql.exec(batch);
+        }
+    }
+
+    /// Records a statement's changes, and returns its text if it has any.
+    fn statement(&mut self, table: usize, keys: RangeInclusive<i64>) -> Option<String> {
+        self.statements += 1;
+        let (name, n) = (TABLES[table].full_name(), self.statements);
+        let history = &mut self.histories[table];
+        let filter = format!("WHERE id BETWEEN {} AND {}", keys.start(), keys.end());
+        let (live, free): (Vec<_>, Vec<_>) = keys.partition(|key| history.rows.contains_key(key));
+        let (keys, after, text) = match self.random.random_range(0..10) {
+            0..3 => {
+                let rows: Vec<_> = free.iter().map(|key| format!("({key}, {n})")).collect();
+                let text = format!("INSERT INTO {name} VALUES {}", rows.join(", "));
+                (free, Some(n), text)
+            }
+            3..8 => (live, Some(n), format!("UPDATE {name} SET n = {n} {filter}")),
+            _ => (live, None, format!("DELETE FROM {name} {filter}")),
+        };
+        keys.iter().for_each(|key| history.set(*key, after));
+        (!keys.is_empty()).then_some(text)
+    }
+}
