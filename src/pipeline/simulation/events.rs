@@ -7,7 +7,7 @@ use rand::RngExt;
 use rowtide_core::{Action, Feed, Op, Request, StateKey, Stream, decode_state, encode_state};
 
 use super::broker::{Fate, Message};
-use super::database::{commit_at, point};
+use super::database::{Key, commit_at, point};
 use super::process::World;
 use super::run::{CDC_MODES, Run};
 use super::source::capture_id;
@@ -24,7 +24,9 @@ pub struct Event {
 /// Each event's weight, and the share of seeds in which it can happen at all. A seed that leaves
 /// most of them out reaches states that the others would mend or excuse.
 const EVENTS: &[(u32, f64, Happen)] = &[
-    (40, 1.0, write),
+    (25, 1.0, write),
+    (15, 0.7, insert_new_key),
+    (12, 0.7, delete_published_key),
     (8, 1.0, capture),
     (25, 0.6, capture),
     (8, 0.5, commit_elsewhere),
@@ -58,29 +60,53 @@ fn stream(run: &Run, table: usize) -> Option<Stream> {
     run.checkpoint(table)?.stream
 }
 
-fn write(run: &mut Run) {
+/// Commits what `change` does to some table.
+fn transact(run: &Run, change: impl FnOnce(&mut World, usize)) {
     let table = any_table(run);
     // Without a load, changes are owed only from the table's start.
     if !run.subjects[table].config.initial_load && !run.subjects[table].has_started {
         return;
     }
-    let changes = run.pick(&[1, 1, 1, 2, 3, 8]);
     let world = &mut *run.world();
     world.database.commit(world.now_ms());
     let before = world.database.tables[table].history.len();
-    for _ in 0..changes {
-        let key = world.random.random_range(0..run.keys);
-        let kind = world.random.random_range(0..10);
-        // Both together are what the server records for a deferred update.
-        if kind < 5 {
-            world.database.delete(table, key);
-        }
-        if kind > 3 {
-            world.database.upsert(table, key);
-        }
-    }
+    change(world, table);
     let written = &world.database.tables[table].history[before..];
     world.tell(format_args!("table {table}: {written:?}"));
+}
+
+/// Nothing writes such a key again but to delete it, so nothing hides a mistake.
+fn insert_new_key(run: &mut Run) {
+    transact(run, |world, table| {
+        let key = run.keys + world.database.newest() as Key;
+        world.database.upsert(table, key);
+    });
+}
+
+/// Deletes the row that was sent last: net changes could yet cancel it against its insert.
+fn delete_published_key(run: &mut Run) {
+    transact(run, |world, table| {
+        if let Some(key) = world.broker.uncommitted(table).last().map(|m| m.key) {
+            world.database.delete(table, key);
+        }
+    });
+}
+
+fn write(run: &mut Run) {
+    let changes = run.pick(&[1, 1, 1, 2, 3, 8]);
+    transact(run, |world, table| {
+        for _ in 0..changes {
+            let key = world.random.random_range(0..run.keys);
+            let kind = world.random.random_range(0..10);
+            // Both together are what the server records for a deferred update.
+            if kind < 5 {
+                world.database.delete(table, key);
+            }
+            if kind > 3 {
+                world.database.upsert(table, key);
+            }
+        }
+    });
 }
 
 fn commit_elsewhere(run: &mut Run) {

@@ -64,7 +64,7 @@ impl Run {
     pub async fn play(seed: u64) -> Self {
         let mut run = Self::new(seed);
         let events = events::choose(&mut run.world());
-        let (turns, pace_ms) = (run.pick(&[40, 80, 160]), run.pick(&[6, 20, 40]));
+        let (turns, pace_ms) = (run.pick(&[40, 80, 160]), run.pick(&[12, 24, 48]));
         for _ in 0..turns {
             let pause_ms = run.world().random.random_range(1..pace_ms);
             sleep(Duration::from_millis(pause_ms)).await;
