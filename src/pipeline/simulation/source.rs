@@ -245,6 +245,7 @@ impl Source for Server {
             },
             omitted: vec![],
             doubts: vec![],
+            warnings: vec![],
             unique_keys: vec![],
         };
         self.0.call("describe", |_| Ok(description)).await
