@@ -25,23 +25,23 @@ pub struct Fault {
 }
 
 pub const FAULTS: &[Fault] = &[
-    Fault::new("kill -9", 24, kill),
-    Fault::new("SIGTERM", 3, terminate),
+    Fault::new("kill -9", 48, kill),
+    Fault::new("SIGTERM", 6, terminate),
     // Without transactions nothing fences the old copy, and it may publish stale events.
-    Fault::new("paused copy wakes beside a new one", 10, wake_old_copy).with_transactions(),
+    Fault::new("paused copy wakes beside a new one", 20, wake_old_copy).with_transactions(),
     Fault::new("broker killed and restarted", 1, restart_broker),
-    Fault::new("broker connections cut", 6, cut_broker_off),
-    Fault::new("events lost or refused", 12, lose_events),
-    Fault::new("acknowledgement lost", 12, lose_acknowledgement),
-    Fault::new("commit or its reply lost", 20, lose_commit).with_transactions(),
-    Fault::new("commit reply late", 12, delay_commit_reply).with_transactions(),
-    Fault::new("registry outage", 6, take_registry_down),
-    Fault::new("SQL connection cut in a result", 20, cut_result),
-    Fault::new("SQL connection black-holed", 6, black_hole),
-    Fault::new("deadlock", 16, deadlock),
-    Fault::new("Azure transient error", 14, azure_error),
-    Fault::new("cleanup behind a read", 6, clean_up_behind_a_read),
-    Fault::new("cleanup overtakes a read", 6, clean_up_under_a_read),
+    Fault::new("broker connections cut", 12, cut_broker_off),
+    Fault::new("events lost or refused", 24, lose_events),
+    Fault::new("acknowledgement lost", 24, lose_acknowledgement),
+    Fault::new("commit or its reply lost", 40, lose_commit).with_transactions(),
+    Fault::new("commit reply late", 24, delay_commit_reply).with_transactions(),
+    Fault::new("registry outage", 12, take_registry_down),
+    Fault::new("SQL connection cut in a result", 40, cut_result),
+    Fault::new("SQL connection black-holed", 12, black_hole),
+    Fault::new("deadlock", 32, deadlock),
+    Fault::new("Azure transient error", 28, azure_error),
+    Fault::new("cleanup behind a read", 12, clean_up_behind_a_read),
+    Fault::new("cleanup overtakes a read", 12, clean_up_under_a_read),
 ];
 
 impl Fault {
