@@ -193,7 +193,7 @@ fn delay_commit_reply(lane: &mut Lane) -> bool {
         return false;
     };
     let brief = Duration::from_millis(200);
-    sleep(lane.pick(&[brief, TRANSACTION_TIMEOUT + brief]));
+    sleep(lane.pick(&[brief, brief, brief, TRANSACTION_TIMEOUT + brief]));
     held.release();
     true
 }
