@@ -213,7 +213,7 @@ pub fn request(run: &mut Run, table: usize, action: Action) {
         return;
     }
     run.requests += 1;
-    run.subjects[table].terms.may_repeat = true;
+    run.subjects[table].terms.may_repeat |= matches!(action, Action::Move(_) | Action::Reset);
     run.subjects[table].terms.may_skip |= action == Action::Reset;
     let request = Request {
         id: run.requests.to_string(),

@@ -219,16 +219,21 @@ impl Run {
     /// Forgets the copies that have ended, and says whether one of them succeeded.
     fn reap(&mut self) -> bool {
         let ended = self.copies.extract_if(.., |copy| copy.task.is_finished());
-        let outcomes: Vec<_> = ended.map(|copy| copy.task.now_or_never()).collect();
-        let outcomes = outcomes.into_iter().flatten();
         let mut any_succeeded = false;
-        for outcome in outcomes.filter_map(|outcome| outcome.expect("no panic")) {
-            any_succeeded |= outcome.is_ok();
-            let Err(error) = outcome else { continue };
+        for copy in ended {
+            let ending = copy.task.now_or_never().expect("a finished task");
+            let error = match ending.expect("no panic") {
+                Some(Err(error)) => error,
+                outcome => {
+                    any_succeeded |= outcome.is_some();
+                    continue;
+                }
+            };
             let may_have_gap = self.subjects.iter().any(|subject| subject.terms.may_skip);
             assert!(
                 error.message.starts_with("fenced") && self.has_overlapped
-                    || error.message.ends_with("tables stopped") && may_have_gap,
+                    || error.message.ends_with("tables stopped") && may_have_gap
+                    || error.message.starts_with("interrupted") && copy.shutdown.is_cancelled(),
                 "the connector failed: {error}"
             );
         }

@@ -30,6 +30,8 @@ struct Event {
     /// Read from the changes, and not made by a load.
     is_change: bool,
     is_committed: bool,
+    /// The tombstones between it and its key's next event.
+    tombstones: usize,
     partition: i32,
 }
 
@@ -42,6 +44,7 @@ impl Event {
             position: message.position().into(),
             is_change: !message.source()["commit_lsn"].is_null(),
             partition: message.record.partition,
+            tombstones: 0,
             is_committed,
         }
     }
@@ -92,6 +95,8 @@ pub fn judge(rig: &Rig, delivery: Delivery, table: &Table, history: &History) ->
             "has another value than the table's at its highest position"
         } else if ends_wrong(all.last()) && !table.may_be_overtaken {
             "ends wrong for a consumer that reads aborted events"
+        } else if !has_its_tombstones(&events, delivery) {
+            "lacks a tombstone after a delete, or has one elsewhere"
         } else if repeats > 0 && delivery == Delivery::ExactlyOnce {
             "has a repeated event"
         } else if table.has_every_change() && !is_whole(&events, changes, delivery, table) {
@@ -130,14 +135,26 @@ fn read(rig: &Rig, table: &Table) -> BTreeMap<i64, Vec<Event>> {
     let committed: HashSet<_> = committed.map(|r| (r.partition, r.offset)).collect();
     let mut by_key: BTreeMap<_, Vec<_>> = BTreeMap::new();
     for message in rig.read(&topic, View::Uncommitted) {
-        if !message.is_tombstone() {
-            let key = message.key["id"].as_i64().expect("a key");
-            let place = (message.record.partition, message.record.offset);
-            let event = Event::new(&message, committed.contains(&place));
-            by_key.entry(key).or_default().push(event);
+        let key = message.key["id"].as_i64().expect("a key");
+        let events: &mut Vec<Event> = by_key.entry(key).or_default();
+        let is_committed = committed.contains(&(message.record.partition, message.record.offset));
+        if message.is_tombstone() {
+            let last = events.last_mut().filter(|e| e.is_committed == is_committed);
+            let last = last.unwrap_or_else(|| panic!("{topic}: {message:?} follows no event"));
+            last.tombstones += 1;
+        } else {
+            events.push(Event::new(&message, is_committed));
         }
     }
     by_key
+}
+
+/// At least once, a failure can part a delete from its tombstone, and both then come again.
+fn has_its_tombstones(events: &[&Event], delivery: Delivery) -> bool {
+    events.iter().enumerate().all(|(index, event)| {
+        let may_be_parted = delivery == Delivery::AtLeastOnce && index + 1 < events.len();
+        event.tombstones == usize::from(event.op == "d") || may_be_parted && event.tombstones == 0
+    })
 }
 
 fn count_repeats(events: &[&Event]) -> usize {

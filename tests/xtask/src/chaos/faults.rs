@@ -10,7 +10,8 @@ use rand::seq::IndexedRandom;
 use rowtide_rig::kafka::{self, ApiKey, On, ResponseError};
 use rowtide_rig::sql::Lsn;
 use rowtide_rig::standin::{self, FaultHandle, Trigger};
-use rowtide_rig::{APPLICATION, Signal};
+use rowtide_rig::wait::wait_for;
+use rowtide_rig::{APPLICATION, Checkpoint, Signal};
 
 use super::lane::{Lane, TRANSACTION_TIMEOUT};
 use super::workload::{TABLES, Table};
@@ -147,10 +148,10 @@ fn is_streaming(lane: &Lane) -> bool {
 }
 
 fn restart_broker(lane: &mut Lane) -> bool {
+    let mut broker = lane.campaign.broker.write().expect("a broker");
     let Some(held) = hold_anywhere(lane) else {
         return false;
     };
-    let mut broker = lane.campaign.broker.lock().expect("a broker");
     broker.kill();
     drop(held);
     broker.restart();
@@ -275,41 +276,49 @@ fn azure_error(lane: &mut Lane) -> bool {
     break_any_query(lane, error)
 }
 
-/// Runs a cleanup while a read of some table has passed its checks and is not yet over.
+/// Runs a cleanup while a read of some table has passed its checks and is not yet over. It returns
+/// that table, and its epoch until then.
 fn clean_up_during_read(
     lane: &mut Lane,
     is_fit: fn(&&Table) -> bool,
-    up_to: fn(&Lane, &Table) -> Lsn,
-) -> bool {
+    up_to: fn(&Lane, &Checkpoint) -> Lsn,
+) -> Option<(&'static Table, Option<u64>)> {
     let tables: Vec<_> = TABLES.iter().filter(is_fit).collect();
     let changes = tables.iter().map(|table| table.change_source());
     // Lookups read the change tables too, but give no second row.
     let rows = lane.pick(&[0, 2]);
-    let Some((first, held)) = strike_read(lane, changes, Some(rows), standin::Action::Hold) else {
-        return false;
-    };
+    let (first, held) = strike_read(lane, changes, Some(rows), standin::Action::Hold)?;
     let (sql, table) = (&lane.rig.sql, tables[first]);
+    let checkpoint = wait_for("a checkpoint", || lane.checkpoint(table));
     let commit = sql.value(format!(
         "SELECT MAX(start_lsn) FROM cdc.lsn_time_mapping WHERE start_lsn <= {}",
-        up_to(lane, table).literal()
+        up_to(lane, &checkpoint).literal()
     ));
     if let Some(commit) = commit.as_str() {
         sql.clean_up_to(&table.instance(), commit.parse().expect("an LSN"));
     }
     held.release();
-    true
+    Some((table, epoch(&checkpoint)))
+}
+
+fn epoch(checkpoint: &Checkpoint) -> Option<u64> {
+    checkpoint.0["epoch"].as_u64()
 }
 
 /// Removes only what was published, which must not be taken for a gap.
 fn clean_up_behind_a_read(lane: &mut Lane) -> bool {
-    let position = |lane: &Lane, table: &Table| {
-        let checkpoint = lane.checkpoint(table);
-        checkpoint.and_then(|c| c.lsn()).expect("a position")
-    };
-    clean_up_during_read(lane, |t| !t.is_tracked() && !t.may_be_overtaken, position)
+    let position = |_: &Lane, checkpoint: &Checkpoint| checkpoint.lsn().expect("a position");
+    clean_up_during_read(lane, |t| !t.is_tracked() && !t.may_be_overtaken, position).is_some()
 }
 
+/// It has struck once the connector starts the table again, in a new epoch.
 fn clean_up_under_a_read(lane: &mut Lane) -> bool {
-    let everything = |lane: &Lane, _: &Table| lane.rig.sql.max_lsn();
-    clean_up_during_read(lane, |table| table.may_be_overtaken, everything)
+    let everything = |lane: &Lane, _: &Checkpoint| lane.rig.sql.max_lsn();
+    let cleaned = clean_up_during_read(lane, |table| table.may_be_overtaken, everything);
+    cleaned.is_some_and(|(table, before)| {
+        lane.aim(|lane| {
+            lane.checkpoint(table)
+                .is_some_and(|now| epoch(&now) > before)
+        })
+    })
 }

@@ -52,9 +52,14 @@ pub struct Lane<'a> {
 pub fn run(campaign: &Campaign, delivery: Delivery, mut random: StdRng) -> Report {
     let _together = FailTogether;
     let rig = &Rig::start_with(Setup {
-        broker: Some(&campaign.broker.lock().expect("a broker")),
+        broker: Some(&campaign.broker.read().expect("a broker")),
         ..Setup::default()
     });
+    // Change Tracking is read in another way where it can have a snapshot.
+    if delivery == Delivery::ExactlyOnce {
+        rig.sql
+            .exec("ALTER DATABASE CURRENT SET ALLOW_SNAPSHOT_ISOLATION ON");
+    }
     let writer = Writer::new(rig.sql.session(), StdRng::seed_from_u64(random.random()));
     let log = campaign.logs.join(delivery.name()).with_extension("log");
     let mut lane = Lane {
@@ -81,11 +86,14 @@ pub fn run(campaign: &Campaign, delivery: Delivery, mut random: StdRng) -> Repor
         pace.is_over.store(true, Ordering::Relaxed);
         writer.join().expect("the writer")
     });
+    let _broker_stays_up = campaign.broker.read().expect("a broker");
     lane.catch_up();
     for (table, history) in TABLES.iter().zip(&histories) {
         let verdict = check::judge(rig, delivery, table, history);
         report.tables.push(verdict);
     }
+    let has_reloaded = report.tables.iter().any(|table| table.reloads > 0);
+    assert!(has_reloaded, "no cleanup led to a reload");
     report
 }
 

@@ -10,7 +10,7 @@ mod workload;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
-use std::sync::Mutex;
+use std::sync::RwLock;
 use std::time::Instant;
 use std::{env, fs, thread};
 
@@ -53,7 +53,8 @@ impl Options {
 
 /// What the lanes share.
 pub struct Campaign {
-    broker: Mutex<Broker>,
+    /// Whoever holds it for reading keeps the other lane from killing it.
+    broker: RwLock<Broker>,
     logs: PathBuf,
     faults_per_lane: u64,
     changes_per_lane: u64,
@@ -93,7 +94,7 @@ pub fn run(options: &Options) -> Result<()> {
     let started = Instant::now();
     let lanes = DELIVERIES.len() as u64;
     let campaign = &Campaign {
-        broker: Mutex::new(Broker::start_strict(&tools::kafka_jars()?)),
+        broker: RwLock::new(Broker::start_strict(&tools::kafka_jars()?)),
         faults_per_lane: options.faults.div_ceil(lanes),
         changes_per_lane: options.changes.div_ceil(lanes),
         logs,
