@@ -19,7 +19,7 @@ use rowtide_core::{Feed, Point, Result, Source, TableName};
 use rowtide_sqlserver::SqlServer;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
-use tracing::{debug, info, warn};
+use tracing::{info, warn};
 
 use crate::config::{Config, HealthConfig};
 use crate::http::{Metrics, Server, Subject};
@@ -27,7 +27,7 @@ use crate::pipeline::board::{self, Board, Phase};
 use crate::pipeline::feeds;
 use health::Health;
 use progress::Progress;
-use vitals::Vitals;
+use vitals::{CaptureHealth, Vitals};
 
 const ENQUIRY_INTERVAL: Duration = Duration::from_secs(15);
 /// Bounds an enquiry's statements. Further tables go by their lag.
@@ -107,21 +107,28 @@ impl Monitor {
         source: Arc<SqlServer>,
         feeds: Vec<Feed>,
     ) -> Infallible {
-        let mut was_stalled = false;
+        let mut said = None;
         loop {
-            let enquiry = self.enquire(&source, &feeds).await.unwrap_or_else(|error| {
-                // The pipeline reports a source that is down. Old news must not pass for new.
-                debug!("cannot ask how capture is doing: {error}");
-                Enquiry::default()
-            });
-            if let Some(job) = enquiry.vitals.capture {
-                match (
-                    job.trouble(),
-                    std::mem::replace(&mut was_stalled, job.is_stalled()),
-                ) {
-                    (Some(trouble), false) => warn!("{trouble}"),
-                    (None, true) => info!("the capture job is running again"),
-                    _ => {}
+            let (enquiry, complaint) = match self.enquire(&source, &feeds).await {
+                Ok(enquiry) => {
+                    let trouble = enquiry.vitals.capture.and_then(|job| job.trouble());
+                    (enquiry, trouble.map(|text| (CaptureHealth::Stalled, text)))
+                }
+                // Old news must not pass for new.
+                Err(error) => {
+                    let enquiry = Enquiry {
+                        vitals: Vitals::unknown(&feeds),
+                        ..Enquiry::default()
+                    };
+                    let text = format!("capture health and retention are unknown: {error}");
+                    (enquiry, Some((CaptureHealth::Unknown, text)))
+                }
+            };
+            let (kind, text) = complaint.unzip();
+            if std::mem::replace(&mut said, kind) != kind {
+                match text {
+                    Some(text) => warn!("{text}"),
+                    None => info!("no fault shows in capture any more"),
                 }
             }
             *lock(&self.enquiry) = enquiry;

@@ -74,6 +74,18 @@ pub struct Vitals {
 }
 
 impl Vitals {
+    /// For a source that does not answer.
+    pub fn unknown(feeds: &[Feed]) -> Self {
+        let job = CaptureJob {
+            health: CaptureHealth::Unknown,
+            ages: CaptureAges::default(),
+        };
+        Self {
+            capture: feeds.contains(&Feed::Cdc).then_some(job),
+            ..Self::default()
+        }
+    }
+
     pub async fn take(
         source: &SqlServer,
         database: &Database,

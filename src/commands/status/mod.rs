@@ -56,8 +56,13 @@ pub async fn status(config: &Config, StatusArgs { json }: StatusArgs) -> Result<
                         look,
                         vitals,
                     };
-                    if let Err(error) = judge.table(&table, &checkpoint, &mut row).await {
-                        row.stop(error.message);
+                    match judge.table(&table, &checkpoint, &mut row).await {
+                        Ok(()) => {}
+                        // Our own question failed, which says nothing of the table.
+                        Err(error) if error.is_retriable() => {
+                            row.error.get_or_insert(error.message);
+                        }
+                        Err(error) => row.stop(error.message),
                     }
                 }
             }

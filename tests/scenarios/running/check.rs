@@ -205,3 +205,25 @@ fn topic_settings_that_lose_data_are_found() {
     expect_line(&checked, &["error", "state", "cleanup.policy=compact"]);
     expect_line(&checked, &["warning", T, "cleanup.policy=compact"]);
 }
+
+mod standin {
+    use rowtide_rig::Rig;
+    use rowtide_rig::standin::Action;
+
+    use super::{T, expect_line};
+
+    #[test]
+    fn the_limit_on_large_objects_is_warned_of_where_the_login_may_read_it() {
+        let rig = Rig::start();
+        rig.sql.create_captured(T, "id int PRIMARY KEY, body nvarchar(max)");
+        let config = rig.config().table(T);
+
+        let seen = rig.exec(&config, &["check"]).expect_code(0);
+        rig.fail_read("sys.configurations", None, Action::Error(229));
+        let denied = rig.exec(&config, &["check"]).expect_code(0);
+
+        expect_line(&seen, &["warning", T, "65536 bytes", "body"]);
+        expect_line(&seen, &["sp_configure", "max text repl size"]);
+        expect_line(&denied, &["0 errors, 0 warnings"]);
+    }
+}

@@ -179,9 +179,22 @@ fn json_logs_are_one_object_a_line_with_the_table_as_a_field() {
 mod standin {
     use std::time::Instant;
 
+    use rowtide_rig::standin::Action;
     use rowtide_rig::{APPLICATION, Rig};
 
     use super::{Http, T, create};
+
+    #[test]
+    fn capture_health_is_unknown_while_it_cannot_be_asked() {
+        let rig = Rig::start();
+        let config = create(&rig, &[T]);
+        rig.fail_read("sys.dm_cdc_log_scan_sessions", None, Action::Error(1205));
+        let (mut connector, http) = Http::run(&rig, &config);
+
+        connector.wait_for_log(&["WARN", "capture health", "unknown", "1205"]);
+
+        http.wait_for_metric(&mut connector, "capture_health", &["unknown"], 1.0);
+    }
 
     #[test]
     fn scrapes_send_the_source_no_statement() {

@@ -130,3 +130,24 @@ fn positions_show_while_the_source_is_away() {
         rig.checkpoint(T).lsn().unwrap().to_string()
     );
 }
+
+mod standin {
+    use rowtide_rig::Rig;
+    use rowtide_rig::standin::Action;
+
+    use super::{T, begin, insert, row, status};
+
+    #[test]
+    fn a_question_that_fails_is_not_taken_for_a_stopped_table() {
+        let rig = Rig::start();
+        let config = begin(&rig, &[T]);
+        insert(&rig, T, 1..=1);
+        rig.sql.wait_for_capture();
+        rig.fail_read("cdc.dbo_t_CT", None, Action::Error(1205));
+
+        let status = status(&rig, &config, 1);
+
+        assert_eq!(row(&status, T)["phase"], "unknown");
+        assert!(row(&status, T)["error"].as_str().unwrap().contains("1205"));
+    }
+}

@@ -15,8 +15,10 @@ CAST(SERVERPROPERTY('ProductVersion') AS nvarchar(128)), \
 (SELECT COUNT(*) FROM sys.change_tracking_databases WHERE database_id = DB_ID()), \
 HAS_PERMS_BY_NAME(N'cdc', N'SCHEMA', N'SELECT'), \
 HAS_PERMS_BY_NAME(QUOTENAME(DB_NAME()), N'DATABASE', N'VIEW DATABASE STATE'), \
-IS_MEMBER(N'db_owner'), \
-(SELECT CAST(value_in_use AS int) FROM sys.configurations WHERE name = N'max text repl size (B)')";
+IS_MEMBER(N'db_owner')";
+
+const LARGE_OBJECT_LIMIT: &str = "\
+SELECT CAST(value_in_use AS bigint) FROM sys.configurations WHERE name = N'max text repl size (B)'";
 
 const TABLES: &str = "\
 SELECT s.name, t.name, t.object_id, t.is_tracked_by_cdc, c.object_id, i.index_id \
@@ -102,6 +104,7 @@ impl SqlServer {
         let mut row = self.pool.lookup_one(Statement::new(SETUP, [])).await?;
         let (user, engine, version) = (row.get()?, row.get::<i32>()?, row.get::<String>()?);
         let major = version.split('.').next().and_then(|part| part.parse().ok());
+        let limit = if_offered(self.number(LARGE_OBJECT_LIMIT).await)?.flatten();
         let mut flag = || row.maybe::<i32>().map(|flag| flag == Some(1));
         Ok(Setup {
             user,
@@ -114,7 +117,7 @@ impl SqlServer {
             reads_cdc: flag()?,
             views_state: flag()?,
             is_owner: flag()?,
-            large_object_limit: row.maybe::<i32>()?.and_then(|limit| limit.try_into().ok()),
+            large_object_limit: limit.and_then(|limit| limit.try_into().ok()),
         })
     }
 

@@ -120,7 +120,7 @@ impl SqlServer {
         Ok(None)
     }
 
-    async fn number(&self, text: &str) -> Result<Option<i64>> {
+    pub(super) async fn number(&self, text: &str) -> Result<Option<i64>> {
         let row = self.pool.lookup(Statement::new(text, [])).await?.pop();
         row.map_or(Ok(None), |mut row| row.maybe())
     }
