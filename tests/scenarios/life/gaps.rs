@@ -132,7 +132,9 @@ impl Gap {
         let stopped = rig.try_run_once(&config).expect_code(1);
         stopped.expect_log(&[T, "gap", self.cause, "rowtide resync", "rowtide state set"]);
         assert_eq!(news.brief(), json!([]));
-        assert_eq!(rig.checkpoint(T).0["stream"], saved.0["stream"]);
+        for part in ["origin", "position"] {
+            assert_eq!(rig.checkpoint(T).0["stream"][part], saved.0["stream"][part]);
+        }
         let state = shown(&rig, &config, T);
         assert_eq!(state["phase"], "stopped");
         assert_mentions(&state["error"], &[self.cause]);

@@ -1,5 +1,7 @@
 //! One contract for both state stores.
 
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
 use rowtide_rig::kafka::{Action, On, View};
 use rowtide_rig::sql::literal;
 use rowtide_rig::{Config, Rig};
@@ -191,6 +193,12 @@ fn a_running_connector_takes_requests_up(store: Store) {
     assert_exact(&rig, T);
 }
 
+/// A lost epoch is replaced by the seconds since 2020, so two losses must be seconds apart.
+fn wait_for_the_clock_to_pass(epoch: u64) {
+    let passed = UNIX_EPOCH + Duration::from_secs(1_577_836_800 + epoch);
+    rowtide_rig::wait::wait_until("the clock", || SystemTime::now() >= passed);
+}
+
 fn cut_short(intact: String) -> String {
     intact[..intact.len() / 2].into()
 }
@@ -206,6 +214,7 @@ fn a_damaged_checkpoint_stops_the_table_until_a_command_replaces_it(store: Store
     for (id, remedy) in (1..).zip(remedies) {
         rig.sql.exec(format!("DELETE FROM dbo.t WHERE id = {id}"));
         insert(&rig, T, id + 10..=id + 10);
+        wait_for_the_clock_to_pass(shown(&rig, &config, T)["epoch"].as_u64().expect("an epoch"));
         store.tamper(&rig, cut_short);
 
         let stopped = rig.try_run_once(&config).expect_code(1);
