@@ -3,6 +3,7 @@
 mod check;
 mod connector;
 mod enable;
+mod last_run;
 mod run;
 mod state;
 mod status;

@@ -12,6 +12,7 @@ use serde::Serialize;
 
 use crate::cli::ShowArgs;
 use crate::commands::connector::checkpoint_in;
+use crate::commands::last_run::RunReport;
 use crate::commands::print;
 use crate::config::Config;
 use crate::connect;
@@ -33,14 +34,6 @@ struct Report {
     pending_request: Option<String>,
     warnings: Vec<String>,
     notes: Vec<Note>,
-}
-
-#[derive(Serialize)]
-struct RunReport {
-    started: DateTime<Utc>,
-    updated: DateTime<Utc>,
-    rows: u64,
-    outcome: &'static str,
 }
 
 pub async fn show(config: &Config, ShowArgs { table, json }: ShowArgs) -> Result<()> {
@@ -127,21 +120,10 @@ impl Report {
             };
         }
         if let Some(run) = last_run {
-            let outcome = match run.outcome {
-                Outcome::Running => "running",
-                Outcome::Succeeded => "succeeded",
-                Outcome::Interrupted => "interrupted",
-                Outcome::Stopped(cause) => {
-                    (report.phase, report.error) = ("stopped", Some(cause));
-                    "stopped"
-                }
-            };
-            report.last_run = Some(RunReport {
-                started: run.started,
-                updated: run.updated,
-                rows: run.rows,
-                outcome,
-            });
+            report.last_run = Some(RunReport::from(&run));
+            if let Outcome::Stopped(cause) = run.outcome {
+                (report.phase, report.error) = ("stopped", Some(cause));
+            }
         }
         report
     }

@@ -3,11 +3,12 @@
 use std::fmt;
 use std::time::Duration;
 
-use chrono::{DateTime, SecondsFormat, Utc};
+use chrono::SecondsFormat;
 use rowtide_core::{Checkpoint, Error, Feed, Outcome, Point, TableName};
 use serde::Serialize;
 
 use crate::commands::check::look::Downstream;
+use crate::commands::last_run::RunReport;
 use crate::config::Config;
 use crate::monitor::vitals::{CaptureHealth, Vitals};
 use crate::terminal::{brief, one_line};
@@ -60,14 +61,6 @@ pub struct TableReport {
     last_run: Option<RunReport>,
     pub error: Option<String>,
     pub warnings: Vec<String>,
-}
-
-#[derive(Serialize)]
-struct RunReport {
-    started: DateTime<Utc>,
-    updated: DateTime<Utc>,
-    rows: u64,
-    outcome: &'static str,
 }
 
 impl Report {
@@ -138,21 +131,10 @@ impl TableReport {
         let Some(run) = &checkpoint.last_run else {
             return;
         };
-        let outcome = match &run.outcome {
-            Outcome::Running => "running",
-            Outcome::Succeeded => "succeeded",
-            Outcome::Interrupted => "interrupted",
-            Outcome::Stopped(cause) => {
-                self.stop(cause.clone());
-                "stopped"
-            }
-        };
-        self.last_run = Some(RunReport {
-            started: run.started,
-            updated: run.updated,
-            rows: run.rows,
-            outcome,
-        });
+        if let Outcome::Stopped(cause) = &run.outcome {
+            self.stop(cause.clone());
+        }
+        self.last_run = Some(run.into());
     }
 
     fn cells(&self) -> [String; 7] {
