@@ -30,7 +30,7 @@ kind: Deployment
 metadata:
   name: rowtide
 spec:
-  # Two copies with one name would fence each other in turn.
+  # For more, set workers.enabled. Without it, copies with one name fence each other in turn.
   replicas: 1
   strategy:
     type: Recreate

@@ -1,7 +1,7 @@
 //! `rowtide run`
 
-use rowtide_core::Result;
-use rowtide_kafka::Delivery;
+use rowtide_core::{Error, Result};
+use rowtide_kafka::{Delivery, Workers};
 use tokio_util::sync::CancellationToken;
 
 use crate::cli::RunArgs;
@@ -11,6 +11,12 @@ use crate::pipeline::board::Board;
 use crate::pipeline::{Pipeline, Settings};
 
 pub async fn run(config: &Config, arguments: RunArgs, shutdown: CancellationToken) -> Result<()> {
+    if config.workers.enabled && (arguments.once || !arguments.table.is_empty()) {
+        return Err(Error::config(
+            "--once and --table cannot be used with workers.enabled, since the group gives a \
+             worker its tables. Stop the workers, and run with ROWTIDE_WORKERS__ENABLED=false",
+        ));
+    }
     let settings = Settings {
         tables: config.required_tables()?,
         only: arguments.table,
@@ -31,13 +37,16 @@ pub async fn run(config: &Config, arguments: RunArgs, shutdown: CancellationToke
     let mut retry = settings.retry();
     let reached = retry.first_contact(|| kafka.check_registry());
     shutdown.run_until_cancelled(reached).await.transpose()?;
-    Pipeline {
+    let pipeline = Pipeline {
         source,
-        sink: kafka,
+        sink: kafka.clone(),
         store,
         settings,
         board,
+    };
+    if config.workers.enabled {
+        let group = Workers::new(kafka, config.workers.session_timeout);
+        return pipeline.share(group, shutdown).await;
     }
-    .run(shutdown)
-    .await
+    pipeline.run(shutdown).await
 }

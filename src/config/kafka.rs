@@ -26,7 +26,7 @@ pub struct KafkaConfig {
     pub replication_factor: Option<i32>,
     pub batch_bytes: usize,
     #[serde(with = "humantime_serde")]
-    pub transaction_timeout: Duration,
+    pub(super) transaction_timeout: Option<Duration>,
 }
 
 impl Default for KafkaConfig {
@@ -41,7 +41,7 @@ impl Default for KafkaConfig {
             partitions: None,
             replication_factor: None,
             batch_bytes: 4 << 20,
-            transaction_timeout: Duration::from_secs(60),
+            transaction_timeout: None,
         }
     }
 }
@@ -58,9 +58,13 @@ impl KafkaConfig {
         let timeouts = Duration::from_secs(1)..=Duration::from_secs(3600);
         within(
             "kafka.transaction_timeout",
-            self.transaction_timeout,
+            self.transaction_timeout(),
             timeouts,
         )
+    }
+
+    pub fn transaction_timeout(&self) -> Duration {
+        self.transaction_timeout.unwrap_or(Duration::from_secs(60))
     }
 
     pub fn options(&self, name: &str) -> Result<KafkaOptions> {
@@ -76,7 +80,7 @@ impl KafkaConfig {
             exact_time: self.exact_time,
             partitions: self.partitions,
             replication_factor: self.replication_factor,
-            transaction_timeout: self.transaction_timeout,
+            transaction_timeout: self.transaction_timeout(),
         })
     }
 }

@@ -14,6 +14,7 @@ mod state;
 mod table;
 #[cfg(test)]
 mod tests;
+mod workers;
 
 use std::sync::Arc;
 
@@ -27,6 +28,7 @@ pub use log::{LogConfig, LogFormat};
 pub use source::SourceConfig;
 pub use state::{StateConfig, Store};
 pub use table::{OnGap, TableConfig};
+pub use workers::WorkersConfig;
 
 use fields::required;
 
@@ -40,6 +42,7 @@ pub struct Config {
     pub source: SourceConfig,
     pub kafka: KafkaConfig,
     pub state: StateConfig,
+    pub workers: WorkersConfig,
     pub tables: Vec<TableConfig>,
     pub http: HttpConfig,
     pub health: HealthConfig,
@@ -47,6 +50,15 @@ pub struct Config {
 }
 
 impl Config {
+    /// Fills in the defaults that depend on another section.
+    fn complete(&mut self) {
+        if self.workers.enabled {
+            self.kafka
+                .transaction_timeout
+                .get_or_insert(workers::TRANSACTION_TIMEOUT);
+        }
+    }
+
     fn check(&self) -> Result<()> {
         required("name", &self.name)?;
         let is_legal = |c: char| c.is_ascii_alphanumeric() || matches!(c, '.' | '_' | '-');
@@ -60,6 +72,7 @@ impl Config {
         self.kafka.check()?;
         self.health.check()?;
         self.state.check(self.kafka.delivery)?;
+        self.workers.check(self.kafka.delivery)?;
         self.tables
             .iter()
             .try_for_each(|table| table.check(self.kafka.format))

@@ -94,6 +94,7 @@ fn merge(file: &toml::Table, variables: impl Iterator<Item = (String, String)>) 
         .tables
         .iter_mut()
         .try_for_each(super::TableConfig::read_hash_key)?;
+    config.complete();
     config.check()?;
     Ok(config)
 }

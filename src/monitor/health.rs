@@ -80,7 +80,7 @@ impl Health {
             }
         });
         let is_served = services.iter().all(|service| service.is_up);
-        if state.tables.is_empty() {
+        if !state.has_started {
             problems.push("the connector is starting".into());
         }
 
@@ -148,6 +148,7 @@ mod tests {
     /// Judges a table that was `before` at the start and is `after` once `elapsed` has passed.
     fn judge(before: &TableState, after: &TableState, elapsed: Duration) -> (Phase, bool) {
         let state = |table: &TableState| State {
+            has_started: true,
             tables: [(TableName::new("dbo", "t"), table.clone())].into(),
             ..State::default()
         };

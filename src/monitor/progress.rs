@@ -31,6 +31,7 @@ fn place(table: &TableState) -> Place {
 
 impl Progress {
     pub fn note(&mut self, state: &State, now: DateTime<Utc>) {
+        self.0.retain(|name, _| state.tables.contains_key(name));
         for (name, table) in &state.tables {
             let track = self.0.entry(name.clone()).or_default();
             if track.moved_at.is_none() || track.place != place(table) {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use chrono::{DateTime, Utc};
-use rowtide_core::{Error, Mode, Point, TableName};
+use rowtide_core::{Error, Mode, Point, Result, TableName};
 use tokio::sync::watch;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -51,7 +51,7 @@ impl Health {
     }
 }
 
-/// Counts start at zero with the process.
+/// Counts start at zero when the process takes the table up.
 #[derive(Clone, Debug, Default)]
 pub struct TableState {
     pub mode: Mode,
@@ -72,7 +72,8 @@ pub struct TableState {
 
 #[derive(Clone, Debug, Default)]
 pub struct State {
-    /// Empty until the pipeline has taken the connector over.
+    /// The pipeline has taken the connector over, or has its share of the tables.
+    pub has_started: bool,
     pub tables: BTreeMap<TableName, TableState>,
     pub services: BTreeMap<Service, Health>,
 }
@@ -93,6 +94,34 @@ impl Board {
         };
         gauge.update(|state| state.mode = mode);
         gauge
+    }
+
+    pub(super) fn mark_started(&self) {
+        self.0.send_modify(|state| state.has_started = true);
+    }
+
+    /// Forgets the tables, and any trouble that their services were still retrying.
+    pub(super) fn clear(&self) {
+        self.0.send_modify(|state| {
+            state.has_started = false;
+            state.tables.clear();
+            for service in state.services.values_mut() {
+                service.report(None);
+            }
+        });
+    }
+
+    /// Fails if any table has stopped.
+    pub(super) fn verdict(&self) -> Result<()> {
+        match (
+            self.count(|phase| phase == Phase::Stopped),
+            self.count(|_| true),
+        ) {
+            (0, _) => Ok(()),
+            (stopped, all) => Err(Error::permanent(format!(
+                "{stopped} of {all} tables stopped"
+            ))),
+        }
     }
 
     pub(super) fn report(&self, service: Service, error: Option<&Error>) {

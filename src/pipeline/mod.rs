@@ -10,7 +10,9 @@ mod producer;
 pub mod requests;
 pub mod retry;
 pub mod roster;
+mod running;
 pub mod shape;
+mod sharing;
 #[cfg(test)]
 mod simulation;
 pub mod splitter;
@@ -22,31 +24,30 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rowtide_core::{
-    Entries, Error, Feed, Reading, Result, Sink, Source, StateKey, StateStore, TableName,
-    TablePattern,
+    Database, Entries, Error, Feed, Reading, Result, Sink, Source, StateStore, TableName,
+    TablePattern, Target, Term,
 };
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
-use tokio::task::{JoinError, JoinSet};
-use tokio::time::{sleep, timeout};
+use tokio::task::JoinSet;
+use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
-use tracing::{Instrument, error_span, warn};
+use tracing::warn;
 
 use crate::config::TableConfig;
-use board::{Board, Phase, Service};
+use board::{Board, Service};
 use owner::Owner;
 use producer::{Producer, Queue};
 use retry::Retry;
 use roster::{Candidates, Roster, TopicOwners};
+use running::Running;
 use survey::{Catalog, Survey, Surveyor, Surveys};
-use worker::Worker;
 
-/// Inside the ten seconds that container engines allow.
-const DRAIN_TIMEOUT: Duration = Duration::from_secs(8);
 /// Without transactions, an earlier copy gets this long to land the batch that it had begun.
 const HANDOVER_WAIT: Duration = Duration::from_secs(1);
 /// A single run is a scheduled job, which must end.
 const ONCE_PATIENCE: Duration = Duration::from_secs(600);
 
+#[derive(Clone)]
 pub struct Settings {
     pub tables: Vec<Arc<TableConfig>>,
     /// Runs only these of the configured tables, unless it is empty.
@@ -67,6 +68,16 @@ impl Settings {
         Retry::new(self.once.then_some(ONCE_PATIENCE))
     }
 
+    /// Where a table that has not published yet would.
+    fn target(&self, table: &TableConfig, database: &Database) -> Target {
+        Target {
+            database: database.name.clone(),
+            topic: table.topic.as_ref().unwrap_or(&self.topic).clone(),
+            known: None,
+            omit_large_values: table.omits_large_values(),
+        }
+    }
+
     fn includes(&self, table: &TableName) -> bool {
         self.only.is_empty() || self.only.iter().any(|pattern| pattern.matches(table))
     }
@@ -77,6 +88,7 @@ pub fn feeds(tables: &[Arc<TableConfig>]) -> Vec<Feed> {
     feeds.into_iter().collect()
 }
 
+#[derive(Clone)]
 pub struct Pipeline {
     pub source: Arc<dyn Source>,
     pub sink: Arc<dyn Sink>,
@@ -101,6 +113,8 @@ struct Shared {
     /// One at a time, since such a load cannot give up its turn before its end.
     keyless_loads: Arc<Semaphore>,
     shutdown: CancellationToken,
+    /// `None` unless several processes share the tables.
+    term: Option<Arc<dyn Term>>,
 }
 
 impl Shared {
@@ -118,14 +132,10 @@ impl Shared {
     }
 }
 
-/// A pipeline that has taken the connector over.
-struct Running {
-    shared: Arc<Shared>,
-    /// Tasks that end only by failing.
-    services: JoinSet<Result<()>>,
-    workers: JoinSet<()>,
+/// The source, as a start finds it.
+struct Look {
+    survey: Survey,
     existing: Vec<TableName>,
-    stored: Entries,
 }
 
 impl Pipeline {
@@ -137,10 +147,7 @@ impl Pipeline {
             )),
             false => Ok(()),
         };
-        let Some(running) = shutdown
-            .run_until_cancelled(self.start(shutdown.child_token()))
-            .await
-        else {
+        let Some(running) = shutdown.run_until_cancelled(self.take_over()).await else {
             return interrupted;
         };
         let mut running = running?;
@@ -149,80 +156,99 @@ impl Pipeline {
             .await
             .transpose()?;
         running.drain().await?;
-        let board = &running.shared.board;
-        match (
-            board.count(|phase| phase == Phase::Stopped),
-            board.count(|_| true),
-        ) {
-            (0, _) => ended.map_or(interrupted, Ok),
-            (stopped, all) => Err(Error::permanent(format!(
-                "{stopped} of {all} tables stopped"
-            ))),
-        }
+        self.board.verdict()?;
+        ended.map_or(interrupted, Ok)
     }
 
-    async fn start(self, shutdown: CancellationToken) -> Result<Running> {
+    async fn take_over(&self) -> Result<Running> {
+        let (look, has_run) = self.check_usage().await?;
+        let (mut retry, owner) = (self.settings.retry(), Owner::new(self.store.clone()));
+        retry.first_contact(|| self.store.create()).await?;
+        retry.first_contact(|| owner.claim()).await?;
+        if !self.settings.exactly_once && has_run {
+            sleep(HANDOVER_WAIT).await;
+        }
+        self.start(owner, look, None).await
+    }
+
+    async fn look(&self, retry: &mut Retry) -> Result<Look> {
+        let (source, feeds) = (&*self.source, feeds(&self.settings.tables));
+        Ok(Look {
+            survey: retry.first_contact(|| Survey::take(source, &feeds)).await?,
+            existing: retry.first_contact(|| source.table_names()).await?,
+        })
+    }
+
+    /// Wrong usage must not fence a copy that is doing its job. Also tells if any has run before.
+    async fn check_usage(&self) -> Result<(Look, bool)> {
+        let mut retry = self.settings.retry();
+        let look = self.look(&mut retry).await?;
+        let glimpse = retry
+            .first_contact(|| self.store.checkpoints(Reading::Glance))
+            .await?;
+        let roster = select(
+            &self.settings,
+            &look.survey.catalog,
+            &look.existing,
+            &glimpse,
+        )?;
+        check_selection(&self.settings, &roster)?;
+        if look.survey.database.fork.is_none() {
+            warn!(
+                "the login cannot read sys.database_recovery_status, so a restore may go unnoticed"
+            );
+        }
+        Ok((look, !glimpse.is_empty()))
+    }
+
+    fn retry_of(&self, service: Service) -> Retry {
+        let board = self.board.clone();
+        let report = move |error: Option<&Error>| board.report(service, error);
+        self.settings.retry().reporting(report)
+    }
+
+    /// Runs the tables of `term`, or all without one.
+    async fn start(
+        &self,
+        owner: Owner,
+        Look { survey, existing }: Look,
+        term: Option<Arc<dyn Term>>,
+    ) -> Result<Running> {
         let Self {
             source,
             sink,
             store,
             settings,
             board,
-        } = self;
-        let retry_of = |service| {
-            let board = board.clone();
-            settings
-                .retry()
-                .reporting(move |error| board.report(service, error))
-        };
-        let (mut retry, feeds) = (settings.retry(), feeds(&settings.tables));
-        let survey = retry
-            .first_contact(|| Survey::take(&*source, &feeds))
-            .await?;
-        let existing = retry.first_contact(|| source.table_names()).await?;
-        // Wrong usage must not fence a copy that is doing its job.
-        let glimpse = retry
-            .first_contact(|| store.checkpoints(Reading::Glance))
-            .await?;
-        check_selection(
-            &settings,
-            &select(&settings, &survey.catalog, &existing, &glimpse)?,
-        )?;
-
-        if survey.database.fork.is_none() {
-            warn!(
-                "the login cannot read sys.database_recovery_status, so a restore may go unnoticed"
-            );
-        }
-        let owner = Owner::new(store.clone());
-        retry.first_contact(|| store.create()).await?;
-        retry.first_contact(|| owner.claim()).await?;
-        if !settings.exactly_once && !glimpse.is_empty() {
-            sleep(HANDOVER_WAIT).await;
-        }
+        } = self.clone();
         let (mut producer, queue) = Producer::new(
             sink.clone(),
             store,
             owner.clone(),
-            retry_of(Service::Producer),
+            self.retry_of(Service::Producer),
             &settings,
         );
         let stored = producer.open().await?;
+        let mut retry = self.retry_of(Service::StateStore);
+        // The store has just answered, so its silence is no wrong address.
+        retry.start_over();
         retry.first_contact(|| owner.deliver()).await?;
 
         let roster = select(&settings, &survey.catalog, &existing, &stored)?;
 
+        let feeds = feeds(&settings.tables);
         let (surveyor, surveys) = Surveyor::new(source.clone(), feeds, board.clone(), survey);
         let messages = owner.messages();
         let mut services = JoinSet::new();
         services.spawn(producer.run());
-        services.spawn(owner.listen(retry_of(Service::StateStore)));
-        services.spawn(surveyor.run(settings.poll_interval, retry_of(Service::Source)));
-        let shared = Arc::new(Shared {
+        services.spawn(owner.listen(retry));
+        services.spawn(surveyor.run(settings.poll_interval, self.retry_of(Service::Source)));
+        let shared = Shared {
             topics: TopicOwners::from_checkpoints(&roster, &stored),
             turns: Arc::new(Semaphore::new(settings.readers)),
             sweeps: Arc::new(Semaphore::new(1)),
             keyless_loads: Arc::new(Semaphore::new(1)),
+            shutdown: CancellationToken::new(),
             source,
             sink,
             settings,
@@ -230,17 +256,9 @@ impl Pipeline {
             surveys,
             messages,
             board,
-            shutdown,
-        });
-        let mut running = Running {
-            shared,
-            services,
-            workers: JoinSet::new(),
-            existing,
-            stored,
+            term,
         };
-        running.hire(roster, false);
-        Ok(running)
+        Ok(Running::new(shared, services, roster, existing, stored))
     }
 }
 
@@ -286,80 +304,4 @@ fn check_selection(settings: &Settings, roster: &Roster) -> Result<()> {
         warn!("{complaint}");
     }
     Ok(())
-}
-
-impl Running {
-    /// Starts a worker for each table that has none.
-    fn hire(&mut self, roster: Roster, is_new: bool) {
-        let mut workers = Vec::new();
-        for (table, config) in roster {
-            if self.shared.settings.includes(&table)
-                && !self.shared.board.read().tables.contains_key(&table)
-            {
-                let span = error_span!("table", name = %table);
-                let stored = self
-                    .stored
-                    .get(&StateKey::Checkpoint(table.clone()))
-                    .cloned();
-                workers.push(
-                    Worker::new(self.shared.clone(), table, config, stored, is_new)
-                        .run()
-                        .instrument(span),
-                );
-            }
-        }
-        // Only now, or the first to stop would seem to be the last one running.
-        for worker in workers {
-            self.workers.spawn(worker);
-        }
-    }
-
-    async fn supervise(&mut self) -> Result<()> {
-        let mut surveys = self.shared.surveys.clone();
-        let mut catalog = surveys.latest().catalog.clone();
-        loop {
-            tokio::select! {
-                biased;
-                Some(service) = self.services.join_next() => return service.map_err(crashed)?,
-                Some(worker) = self.workers.join_next() => worker.map_err(crashed)?,
-                () = self.shared.board.none_running() => return Ok(()),
-                () = surveys.changed(), if !self.shared.settings.once => {
-                    let known = std::mem::replace(&mut catalog, surveys.latest().catalog.clone());
-                    if !Arc::ptr_eq(&known, &catalog) {
-                        match select(&self.shared.settings, &catalog, &self.existing, &self.stored) {
-                            Ok(roster) => self.hire(roster, true),
-                            Err(error) => warn!("cannot look for new tables: {error}"),
-                        }
-                    }
-                }
-            }
-        }
-    }
-
-    /// Lets each table commit its batch in flight and record its run.
-    async fn drain(&mut self) -> Result<()> {
-        self.shared.shutdown.cancel();
-        let drained = async {
-            loop {
-                tokio::select! {
-                    biased;
-                    worker = self.workers.join_next() => match worker {
-                        Some(worker) => worker.map_err(crashed)?,
-                        None => return Ok(()),
-                    },
-                    Some(service) = self.services.join_next() => service.map_err(crashed)??,
-                }
-            }
-        };
-        timeout(DRAIN_TIMEOUT, drained).await.unwrap_or_else(|_| {
-            warn!("the last batch was not confirmed in time; the next run takes it up");
-            Ok(())
-        })
-    }
-}
-
-fn crashed(error: JoinError) -> Error {
-    Error::permanent(format!(
-        "internal error: {error}. Nothing is lost; please report it"
-    ))
 }

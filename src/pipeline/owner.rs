@@ -1,14 +1,16 @@
 //! Which process runs a connector, and the requests that reach it.
 //!
 //! Invariant: the process that posted the owner entry last is the owner. Any other exits as soon
-//! as it sees that, and never takes the connector back.
+//! as it sees that, and never takes the connector back. Workers that share the tables hold one
+//! entry together.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use chrono::{DateTime, Utc};
-use rowtide_core::{Entries, Error, Result, StateKey, StateStore, encode_state};
-use serde::Serialize;
+use rowtide_core::{Entries, Error, Result, StateKey, StateStore, decode_state, encode_state};
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
 use tokio::sync::watch;
 use tokio::time::sleep;
 
@@ -22,10 +24,18 @@ struct Claim {
     started: DateTime<Utc>,
 }
 
+/// Workers that start together make the same claim, and yet not one from before another owner.
+#[derive(Serialize, Deserialize)]
+struct SharedClaim {
+    /// A digest of the claim that this one replaced.
+    workers_after: String,
+}
+
 #[derive(Clone)]
 pub struct Owner {
     store: Arc<dyn StateStore>,
     claim: Vec<u8>,
+    is_shared: bool,
     messages: watch::Sender<Entries>,
 }
 
@@ -38,8 +48,30 @@ impl Owner {
         Self {
             store,
             claim: encode_state(&claim),
+            is_shared: false,
             messages: watch::Sender::default(),
         }
+    }
+
+    /// Takes up the workers' claim, or posts it if the connector is not theirs yet.
+    pub async fn join(store: Arc<dyn StateStore>) -> Result<Self> {
+        let found = store.messages().await?.remove(&StateKey::Owner);
+        let mut owner = Self {
+            store,
+            claim: found.unwrap_or_default(),
+            is_shared: true,
+            messages: watch::Sender::default(),
+        };
+        if decode_state::<SharedClaim>(&owner.claim).is_err() {
+            let workers_after = hex::encode(Sha256::digest(&owner.claim));
+            owner.claim = encode_state(&SharedClaim { workers_after });
+            owner.claim().await?;
+        }
+        Ok(owner)
+    }
+
+    pub fn is_shared(&self) -> bool {
+        self.is_shared
     }
 
     pub async fn claim(&self) -> Result<()> {
@@ -68,7 +100,7 @@ impl Owner {
         match messages.get(&StateKey::Owner) {
             Some(claim) if *claim != self.claim => Err(Error::permanent(
                 "fenced by another rowtide that started with the same name. Run one copy at a \
-                 time, or give each its own name",
+                 time, give each its own name, or set workers.enabled on all of them",
             )),
             _ => Ok(messages),
         }

@@ -192,6 +192,11 @@ impl Producer {
         }
         self.sink.send(records).await?;
         self.store.save(checkpoints).await?;
+        // A copy that runs alone cannot fence a worker's producer. If it claims the connector
+        // after this check, it finds these checkpoints written, and waits for their transaction.
+        if self.owner.is_shared() {
+            self.owner.check().await?;
+        }
         self.sink.commit().await
     }
 }

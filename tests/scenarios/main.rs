@@ -23,3 +23,4 @@ mod transactions;
 mod types;
 mod values;
 mod verify;
+mod workers;

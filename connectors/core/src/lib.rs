@@ -5,6 +5,7 @@
 mod change;
 mod checkpoint;
 mod error;
+mod group;
 mod name;
 mod position;
 mod sink;
@@ -18,6 +19,7 @@ pub use checkpoint::{
     Action, Checkpoint, Load, Note, Origin, Outcome, Range, Request, Resume, Run, Stream,
 };
 pub use error::{Error, ErrorKind, Result};
+pub use group::{Ending, Group, Term};
 pub use name::{TableName, TablePattern, find_by_name, quote};
 pub use position::{Lsn, Point, Position};
 pub use sink::{Layout, Output, Record, Records, Sink, Target};

@@ -20,7 +20,7 @@ pub type Entries = BTreeMap<StateKey, Vec<u8>>;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum StateKey {
-    /// The process that started last.
+    /// The process that started last, or the workers together.
     Owner,
     Checkpoint(TableName),
     Request(TableName),

@@ -36,6 +36,11 @@ fn explain(doing: impl Display, code: Code, detail: impl Display) -> Error {
             Permanent,
             ". Allow rowtide to write with its transactional id",
         ),
+        Code::GroupAuthorizationFailed => (Permanent, ". Allow rowtide to read with its group"),
+        Code::InvalidSessionTimeout => (
+            Permanent,
+            ". Choose a workers.session_timeout within the broker's limits",
+        ),
         Code::MessageSizeTooLarge | Code::MessageBatchTooLarge => {
             (Permanent, ". Raise the topic's max.message.bytes")
         }

@@ -7,6 +7,7 @@ mod avro;
 mod cluster;
 mod consume;
 mod errors;
+mod group;
 mod options;
 mod output;
 pub mod preflight;
@@ -28,6 +29,7 @@ use rowtide_core::{Output, Records, Result, Sink, StateStore, TableName, TableSc
 
 pub use audit::{Audit, Mismatch};
 use cluster::{Cluster, blocking};
+pub use group::Workers;
 pub use options::{Delivery, Format, KafkaOptions};
 use producer::Publisher;
 use registry::Registry;
@@ -45,7 +47,11 @@ impl Kafka {
         let registry = Arc::new(Registry::new(&options.schema_registry)?);
         let cluster = Arc::new(Cluster::new(options)?);
         Ok(Self {
-            publisher: Arc::new(Publisher::new(cluster.clone())),
+            publisher: Arc::new(Publisher::new(
+                cluster.clone(),
+                cluster.options.client_name(),
+                None,
+            )),
             cluster,
             registry,
         })

@@ -61,6 +61,11 @@ impl KafkaOptions {
         format!("{}-rowtide", self.name)
     }
 
+    /// The workers' group and topic, and the start of their transactional ids.
+    pub(crate) fn workers_name(&self) -> String {
+        format!("{}-rowtide-workers", self.name)
+    }
+
     pub(crate) fn state_topic(&self) -> String {
         format!("{}-rowtide-state", self.name)
     }

@@ -5,7 +5,7 @@
 //! its next transaction.
 
 use std::collections::HashSet;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
 use std::time::Duration;
 
 use rdkafka::config::RDKafkaLogLevel;
@@ -18,6 +18,7 @@ use rowtide_core::{Error, Records, Result};
 use crate::Delivery;
 use crate::cluster::{Cluster, QuietLogs, REQUEST_TIMEOUT};
 use crate::errors::{classify, classify_code};
+use crate::group::Membership;
 
 /// The broker applies a topic's size limit to whole batches, so they stay well below the usual one.
 pub const BATCH_BYTES: usize = 256 << 10;
@@ -31,13 +32,24 @@ pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 /// The connector's current producer.
 pub struct Publisher {
     cluster: Arc<Cluster>,
+    transactional_id: String,
+    /// A worker's, which every commit must present.
+    membership: Option<Arc<Membership>>,
     current: Mutex<Option<Sender>>,
 }
 
 impl Publisher {
-    pub fn new(cluster: Arc<Cluster>) -> Self {
-        let current = Mutex::new(None);
-        Self { cluster, current }
+    pub fn new(
+        cluster: Arc<Cluster>,
+        transactional_id: String,
+        membership: Option<Arc<Membership>>,
+    ) -> Self {
+        Self {
+            cluster,
+            transactional_id,
+            membership,
+            current: Mutex::new(None),
+        }
     }
 
     pub fn open(&self) -> Result<()> {
@@ -48,7 +60,7 @@ impl Publisher {
         config.set("enable.idempotence", "true");
         if self.is_transactional() {
             let timeout_ms = options.transaction_timeout.as_millis().to_string();
-            config.set("transactional.id", options.client_name());
+            config.set("transactional.id", &self.transactional_id);
             config.set("transaction.timeout.ms", timeout_ms);
         }
         let sender = Sender::new(config, options.transaction_timeout)?;
@@ -87,12 +99,17 @@ impl Publisher {
     }
 
     pub fn commit(&self) -> Result<()> {
-        self.with_sender(|sender| match self.is_transactional() {
-            true => sender
-                .producer
-                .commit_transaction(sender.timeout)
-                .map_err(|e| classify("Kafka did not confirm a commit", &e)),
-            false => Ok(()),
+        self.with_sender(|sender| {
+            if let Some(membership) = &self.membership {
+                sender.present(membership.clone())?;
+            }
+            match self.is_transactional() {
+                true => sender
+                    .producer
+                    .commit_transaction(sender.timeout)
+                    .map_err(|e| classify("Kafka did not confirm a commit", &e)),
+                false => Ok(()),
+            }
         })
     }
 
@@ -142,6 +159,23 @@ impl Sender {
     fn begin(&self) -> Result<()> {
         let begun = self.producer.begin_transaction();
         begun.map_err(|e| classify("the Kafka transaction failed", &e))
+    }
+
+    /// librdkafka can overrun this call's timeout while a coordinator is away, so a thread makes it.
+    fn present(&self, membership: Arc<Membership>) -> Result<()> {
+        const DOING: &str = "the group did not confirm this worker's tables";
+        let (producer, timeout) = (self.producer.clone(), self.timeout);
+        let (answer, answered) = mpsc::sync_channel(1);
+        std::thread::spawn(move || {
+            let Membership {
+                generation,
+                offsets,
+            } = &*membership;
+            let sent = producer.send_offsets_to_transaction(offsets, generation, timeout);
+            let _ = answer.send(sent.map_err(|e| classify(DOING, &e)));
+        });
+        let answer = answered.recv_timeout(timeout);
+        answer.unwrap_or_else(|_| Err(Error::transient(format!("{DOING} in {timeout:?}"))))
     }
 
     pub fn deliver(&mut self, batches: Vec<Records>) -> Result<()> {

@@ -25,6 +25,8 @@ pub enum Purpose {
     /// Rows without a key, which only one partition keeps in order.
     Keyless,
     State,
+    /// Stays empty: workers share its partitions.
+    Workers,
 }
 
 impl Purpose {
@@ -35,7 +37,7 @@ impl Purpose {
                 ("min.compaction.lag.ms", SEVEN_DAYS_MS),
                 ("delete.retention.ms", SEVEN_DAYS_MS),
             ],
-            Self::Operation | Self::Keyless => &[("cleanup.policy", "delete")],
+            Self::Operation | Self::Keyless | Self::Workers => &[("cleanup.policy", "delete")],
             // Small segments get compacted soon, which keeps starting quick.
             Self::State => &[
                 ("cleanup.policy", "compact"),
@@ -150,6 +152,7 @@ pub async fn try_create(
 ) -> Result<Option<i32>> {
     let count = match purpose {
         Purpose::Keyless | Purpose::State => 1,
+        Purpose::Workers => crate::group::SLOTS,
         _ => cluster.options.partitions.unwrap_or(BROKER_DEFAULT),
     };
     let replicas = cluster.options.replication_factor.unwrap_or(BROKER_DEFAULT);

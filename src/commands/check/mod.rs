@@ -83,6 +83,9 @@ async fn check_downstream(config: &Config, downstream: &Downstream, findings: &m
             return;
         }
         findings.take("state", downstream.kafka.check_state_topic().await);
+        if config.workers.enabled {
+            findings.take("workers", downstream.kafka.check_workers_topic().await);
+        }
     }
     findings.take("state", downstream.state.as_ref().map_err(Clone::clone));
 }

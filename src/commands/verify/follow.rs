@@ -63,7 +63,7 @@ impl<'a> Follower<'a> {
         let stall = match load {
             _ if !is_running(checkpoint) => Duration::ZERO,
             Some(Load::Sweeping { .. }) => SWEEP_PATIENCE,
-            _ => self.config.kafka.transaction_timeout + self.config.source.query_timeout,
+            _ => self.config.kafka.transaction_timeout() + self.config.source.query_timeout,
         };
         START_PATIENCE + self.config.source.poll_interval + stall
     }

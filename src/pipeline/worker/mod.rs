@@ -284,8 +284,13 @@ impl Worker {
         self.retry.succeeded();
         self.show(&Step::CaughtUp, survey);
         let run = self.ledger.checkpoint().last_run.as_ref();
-        let has_recovered = run.is_some_and(|run| matches!(run.outcome, Outcome::Stopped(_)));
-        match has_recovered.then(Instant::now).or(self.ledger.save_at()) {
+        // `status` must not go on showing a stop, or the end of another worker's term.
+        let is_outdated = run.is_some_and(|run| match run.outcome {
+            Outcome::Running => false,
+            Outcome::Stopped(_) => true,
+            Outcome::Succeeded | Outcome::Interrupted => self.shared.term.is_some(),
+        });
+        match is_outdated.then(Instant::now).or(self.ledger.save_at()) {
             Some(due) if due <= Instant::now() => {
                 self.ledger.save(self.ledger.checkpoint().clone()).await?
             }

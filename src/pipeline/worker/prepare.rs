@@ -116,15 +116,8 @@ impl Worker {
             &self.config,
         )?;
         let target = Target {
-            database: survey.database.name.clone(),
-            topic: self
-                .config
-                .topic
-                .as_ref()
-                .unwrap_or(&self.shared.settings.topic)
-                .clone(),
             known: self.ledger.checkpoint().layout.clone(),
-            omit_large_values: self.config.omits_large_values(),
+            ..self.shared.settings.target(&self.config, &survey.database)
         };
         self.shared
             .topics

@@ -147,6 +147,13 @@ impl Connector<'_> {
         rig.read(topic, view)
     }
 
+    /// How many tables a worker says that it has. `None` while they are being divided.
+    pub fn share(&self) -> Option<usize> {
+        let log = self.stderr();
+        let (_, news) = log.rsplit_once("this worker ")?;
+        news.strip_prefix("has ")?.split(' ').next()?.parse().ok()
+    }
+
     /// Sends SIGTERM and expects a clean exit.
     #[track_caller]
     pub fn stop(mut self) -> Finished {

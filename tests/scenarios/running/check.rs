@@ -215,7 +215,8 @@ mod standin {
     #[test]
     fn the_limit_on_large_objects_is_warned_of_where_the_login_may_read_it() {
         let rig = Rig::start();
-        rig.sql.create_captured(T, "id int PRIMARY KEY, body nvarchar(max)");
+        rig.sql
+            .create_captured(T, "id int PRIMARY KEY, body nvarchar(max)");
         let config = rig.config().table(T);
 
         let seen = rig.exec(&config, &["check"]).expect_code(0);

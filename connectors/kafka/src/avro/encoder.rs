@@ -218,6 +218,6 @@ pub fn is_placed(key: &[u8], key_id: u32, partition: i32, partitions: i32) -> bo
 }
 
 /// As Java's clients choose it.
-fn partition_of(key: &[u8], partitions: i32) -> i32 {
+pub fn partition_of(key: &[u8], partitions: i32) -> i32 {
     (murmur2::murmur2(key, murmur2::KAFKA_SEED) & 0x7fff_ffff).cast_signed() % partitions
 }

@@ -11,7 +11,7 @@ mod schema;
 mod tests;
 
 pub use digest::RowReader;
-pub use encoder::{Encoder, Route, is_placed};
+pub use encoder::{Encoder, Route, is_placed, partition_of};
 pub use plan::Plan;
 pub use read::{JsonReader, KeyReader, json_of, parse_schema, unframe};
 pub use schema::columns_of;

@@ -9,7 +9,7 @@ use rowtide_core::{Error, Result, TableSchema, Target};
 use crate::avro::Plan;
 use crate::registry::Registry;
 use crate::topics::{self, Purpose};
-use crate::{Kafka, KafkaOptions, output, state, subjects};
+use crate::{Kafka, KafkaOptions, group, output, state, subjects};
 
 /// Refuses what [`Kafka::new`] would, without reaching for a server.
 pub fn check_options(options: &KafkaOptions) -> Result<()> {
@@ -52,6 +52,13 @@ impl Kafka {
             Some(_) => state::check_settings(&self.cluster, &topic).await,
             None => Ok(()),
         }
+    }
+
+    /// Fails if the workers' topic exists and cannot serve them.
+    pub async fn check_workers_topic(&self) -> Result<()> {
+        let topic = self.cluster.options.workers_name();
+        let partitions = topics::partitions(&self.cluster, &topic).await?;
+        partitions.map_or(Ok(()), |count| group::check_slots(&topic, count))
     }
 
     pub async fn forecast_topics(&self, table: &TableSchema, target: &Target) -> Forecast {

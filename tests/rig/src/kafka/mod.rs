@@ -2,6 +2,7 @@
 
 mod broker;
 mod fault;
+mod group;
 mod mock;
 mod proxy;
 mod reader;

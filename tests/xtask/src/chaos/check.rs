@@ -93,11 +93,14 @@ pub fn judge(rig: &Rig, delivery: Delivery, table: &Table, history: &History) ->
             "ends with another value than the table's"
         } else if ends_wrong(newest.copied()) {
             "has another value than the table's at its highest position"
-        } else if ends_wrong(all.last()) && !table.may_be_overtaken {
+        } else if ends_wrong(all.last())
+            && !table.may_be_overtaken
+            && delivery != Delivery::ByWorkers
+        {
             "ends wrong for a consumer that reads aborted events"
         } else if !has_its_tombstones(&events, delivery) {
             "lacks a tombstone after a delete, or has one elsewhere"
-        } else if repeats > 0 && delivery == Delivery::ExactlyOnce {
+        } else if repeats > 0 && delivery.is_exactly_once() {
             "has a repeated event"
         } else if table.has_every_change() && !is_whole(&events, changes, delivery, table) {
             "does not have its history"
@@ -139,7 +142,7 @@ fn read(rig: &Rig, table: &Table) -> BTreeMap<i64, Vec<Event>> {
         let events: &mut Vec<Event> = by_key.entry(key).or_default();
         let is_committed = committed.contains(&(message.record.partition, message.record.offset));
         if message.is_tombstone() {
-            let last = events.last_mut().filter(|e| e.is_committed == is_committed);
+            let last = events.iter_mut().rfind(|e| e.is_committed == is_committed);
             let last = last.unwrap_or_else(|| panic!("{topic}: {message:?} follows no event"));
             last.tombstones += 1;
         } else {
@@ -175,7 +178,7 @@ fn is_whole(events: &[&Event], changes: &[Change], delivery: Delivery, table: &T
             return false;
         };
         let is_reloaded = epoch.replace(event.epoch()) != epoch && table.may_be_overtaken;
-        if index > owed && !is_reloaded || index < owed && delivery == Delivery::ExactlyOnce {
+        if index > owed && !is_reloaded || index < owed && delivery.is_exactly_once() {
             return false;
         }
         owed = owed.max(index + 1);

@@ -13,29 +13,34 @@ use rowtide_rig::standin::{self, FaultHandle, Trigger};
 use rowtide_rig::wait::wait_for;
 use rowtide_rig::{APPLICATION, Checkpoint, Signal};
 
-use super::lane::{Lane, TRANSACTION_TIMEOUT};
+use super::lane::{Delivery, Lane, TRANSACTION_TIMEOUT};
 use super::workload::{TABLES, Table};
 
 pub struct Fault {
     pub name: &'static str,
     /// How often it is chosen, beside the others.
     pub weight: u32,
-    pub needs_transactions: bool,
+    pub applies: fn(Delivery) -> bool,
     /// Says whether the connector met the fault.
     pub strike: fn(&mut Lane) -> bool,
 }
 
 pub const FAULTS: &[Fault] = &[
-    Fault::new("kill -9", 48, kill),
+    Fault::new("kill -9", 48, kill).only(|lane| lane != Delivery::ByWorkers),
+    // Rarer, since each costs a session's wait.
+    Fault::new("worker killed", 24, kill).only(|lane| lane == Delivery::ByWorkers),
+    Fault::new("worker paused past its session", 24, pause_worker)
+        .only(|lane| lane == Delivery::ByWorkers),
     Fault::new("SIGTERM", 6, terminate),
     // Without transactions nothing fences the old copy, and it may publish stale events.
-    Fault::new("paused copy wakes beside a new one", 20, wake_old_copy).with_transactions(),
+    Fault::new("paused copy wakes beside a new one", 20, wake_old_copy)
+        .only(|lane| lane == Delivery::ExactlyOnce),
     Fault::new("broker killed and restarted", 1, restart_broker),
     Fault::new("broker connections cut", 12, cut_broker_off),
     Fault::new("events lost or refused", 24, lose_events),
     Fault::new("acknowledgement lost", 24, lose_acknowledgement),
-    Fault::new("commit or its reply lost", 40, lose_commit).with_transactions(),
-    Fault::new("commit reply late", 24, delay_commit_reply).with_transactions(),
+    Fault::new("commit or its reply lost", 40, lose_commit).only(Delivery::is_exactly_once),
+    Fault::new("commit reply late", 24, delay_commit_reply).only(Delivery::is_exactly_once),
     Fault::new("registry outage", 12, take_registry_down),
     Fault::new("SQL connection cut in a result", 40, cut_result),
     Fault::new("SQL connection black-holed", 12, black_hole),
@@ -50,16 +55,13 @@ impl Fault {
         Self {
             name,
             weight,
-            needs_transactions: false,
+            applies: |_| true,
             strike,
         }
     }
 
-    const fn with_transactions(self) -> Self {
-        Self {
-            needs_transactions: true,
-            ..self
-        }
+    const fn only(self, applies: fn(Delivery) -> bool) -> Self {
+        Self { applies, ..self }
     }
 }
 
@@ -89,6 +91,7 @@ fn events(lane: &mut Lane) -> Vec<On> {
 fn hold_anywhere(lane: &mut Lane) -> Option<kafka::Fault> {
     let requests = match lane.random.random_range(0..5) {
         0 if lane.has_transactions() => vec![On::end_txn()],
+        2 if !lane.peers.is_empty() => vec![On::api(ApiKey::TxnOffsetCommit)],
         1 => vec![On::api(ApiKey::Produce).after(lane.random.random_range(0..8))],
         _ => events(lane),
     };
@@ -140,6 +143,28 @@ fn wake_old_copy(lane: &mut Lane) -> bool {
     old.signal(Signal::SIGCONT);
     old.finish().expect_code(1).expect_log(&["fenced"]);
     lane.retire(old);
+    true
+}
+
+fn pause_worker(lane: &mut Lane) -> bool {
+    if !lane.aim(|lane| lane.connector.share() > Some(0)) {
+        return false;
+    }
+    let Some(held) = hold_anywhere(lane) else {
+        return false;
+    };
+    lane.connector.signal(Signal::SIGSTOP);
+    // The request may be another worker's, which must get on.
+    held.release();
+    lane.wait_until("the other workers to have every table", |lane| {
+        lane.peers
+            .iter()
+            .map(|peer| peer.share())
+            .sum::<Option<usize>>()
+            == Some(TABLES.len())
+    });
+    linger(lane, Duration::from_millis(300));
+    lane.connector.signal(Signal::SIGCONT);
     true
 }
 

@@ -19,6 +19,8 @@ use super::workload::{Pace, TABLES, Table, Writer};
 use super::{Campaign, FailTogether, Report, check};
 
 pub const TRANSACTION_TIMEOUT: Duration = Duration::from_secs(3);
+const SESSION_TIMEOUT: Duration = Duration::from_secs(2);
+const WORKERS: usize = 3;
 /// How long a fault waits for its moment. One that misses it does not count.
 const AIM_TIMEOUT: Duration = Duration::from_secs(10);
 /// A connector that meets none of this many faults in a row has hung.
@@ -29,6 +31,8 @@ const REPORT_EVERY: u64 = 25;
 pub enum Delivery {
     ExactlyOnce,
     AtLeastOnce,
+    /// Exactly once, by workers that share the tables.
+    ByWorkers,
 }
 
 impl Delivery {
@@ -36,7 +40,12 @@ impl Delivery {
         match self {
             Self::ExactlyOnce => "exactly-once",
             Self::AtLeastOnce => "at-least-once",
+            Self::ByWorkers => "workers",
         }
+    }
+
+    pub fn is_exactly_once(self) -> bool {
+        self != Self::AtLeastOnce
     }
 }
 
@@ -44,7 +53,10 @@ pub struct Lane<'a> {
     pub campaign: &'a Campaign,
     pub rig: &'a Rig,
     pub random: StdRng,
+    /// The copy that faults strike.
     pub connector: Connector<'a>,
+    /// The other workers.
+    pub peers: Vec<Connector<'a>>,
     delivery: Delivery,
     log: File,
 }
@@ -62,7 +74,14 @@ pub fn run(campaign: &Campaign, delivery: Delivery, mut random: StdRng) -> Repor
     }
     let writer = Writer::new(rig.sql.session(), StdRng::seed_from_u64(random.random()));
     let log = campaign.logs.join(delivery.name()).with_extension("log");
+    let peers = match delivery {
+        Delivery::ByWorkers => WORKERS - 1,
+        _ => 0,
+    };
     let mut lane = Lane {
+        peers: (0..peers)
+            .map(|_| rig.run(&config(rig, delivery, &mut random)))
+            .collect(),
         connector: rig.run(&config(rig, delivery, &mut random)),
         log: File::create(log).expect("a log file"),
         campaign,
@@ -108,11 +127,16 @@ fn config(rig: &Rig, delivery: Delivery, random: &mut StdRng) -> Config {
         .set("source.range_changes", pick([300, 2000, 50_000]))
         .set("source.chunk_rows", pick([100, 500, 10_000]))
         .set("kafka.batch_bytes", pick([30_000, 200_000, 4 << 20]))
-        .set("kafka.delivery", delivery.name())
+        .set("workers.enabled", delivery == Delivery::ByWorkers)
+        .set("workers.session_timeout", format!("{SESSION_TIMEOUT:?}"))
         .set(
             "kafka.transaction_timeout",
             format!("{TRANSACTION_TIMEOUT:?}"),
         );
+    let config = match delivery {
+        Delivery::ByWorkers => config,
+        _ => config.set("kafka.delivery", delivery.name()),
+    };
     TABLES.iter().fold(config, |all, table| table.add_to(all))
 }
 
@@ -122,8 +146,7 @@ impl<'a> Lane<'a> {
             self.campaign.faults_per_lane.max(1),
             self.campaign.changes_per_lane,
         );
-        let applies =
-            |fault: &&Fault| !fault.needs_transactions || self.delivery == Delivery::ExactlyOnce;
+        let applies = |fault: &&Fault| (fault.applies)(self.delivery);
         let kinds: Vec<_> = FAULTS.iter().filter(applies).collect();
         let mut untried = kinds.clone();
         untried.shuffle(&mut self.random);
@@ -136,6 +159,7 @@ impl<'a> Lane<'a> {
             pace.wanted.store(wanted, Ordering::Relaxed);
             let any = kinds.choose_weighted(&mut self.random, |fault| fault.weight);
             let fault = *untried.last().unwrap_or(any.expect("a fault"));
+            self.turn_to_next_worker();
             let started = Instant::now();
             let has_struck = (fault.strike)(self);
             let (name, took) = (fault.name, started.elapsed());
@@ -178,10 +202,20 @@ impl<'a> Lane<'a> {
                 })
             });
         }
-        self.connector.terminate().expect_code(0);
+        for _ in 0..=self.peers.len() {
+            self.turn_to_next_worker();
+            assert_no_stop(&self.connector.terminate().expect_code(0).stderr);
+        }
         // Cleanup may have left a table with no change to wait for, and a gap still to find.
         let config = config(self.rig, self.delivery, &mut self.random);
-        self.rig.run_once(&config);
+        self.rig.run_once(&config.set("workers.enabled", false));
+    }
+
+    fn turn_to_next_worker(&mut self) {
+        if let Some(next) = self.peers.pop() {
+            self.peers
+                .insert(0, std::mem::replace(&mut self.connector, next));
+        }
     }
 
     /// Starts another copy, and returns the one that it replaces.
@@ -195,8 +229,7 @@ impl<'a> Lane<'a> {
         let log = copy.stderr();
         drop(copy);
         self.note(&log);
-        let stop = log.lines().find(|line| line.contains(" stopped: "));
-        assert!(stop.is_none(), "a table stopped: {stop:?}");
+        assert_no_stop(&log);
     }
 
     pub fn restart(&mut self) {
@@ -206,6 +239,13 @@ impl<'a> Lane<'a> {
 
     /// Restarts a copy that found a server down as it started. Any other exit is a failure.
     fn supervise(&mut self) {
+        for _ in 0..=self.peers.len() {
+            self.turn_to_next_worker();
+            self.supervise_one();
+        }
+    }
+
+    fn supervise_one(&mut self) {
         if !self.connector.is_running() {
             let exit = self.connector.finish();
             let last_line = exit.stderr.lines().last().unwrap_or_default();
@@ -253,7 +293,7 @@ impl<'a> Lane<'a> {
     }
 
     pub fn has_transactions(&self) -> bool {
-        self.delivery == Delivery::ExactlyOnce
+        self.delivery.is_exactly_once()
     }
 
     fn note(&mut self, text: &str) {
@@ -261,8 +301,14 @@ impl<'a> Lane<'a> {
     }
 }
 
+fn assert_no_stop(log: &str) {
+    let stop = log.lines().find(|line| line.contains(" stopped: "));
+    assert!(stop.is_none(), "a table stopped: {stop:?}");
+}
+
 impl Drop for Lane<'_> {
     fn drop(&mut self) {
-        self.note(&self.connector.stderr());
+        let copies = self.peers.iter().chain([&self.connector]);
+        self.note(&copies.map(|copy| copy.stderr()).collect::<String>());
     }
 }

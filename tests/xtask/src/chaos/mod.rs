@@ -1,6 +1,7 @@
 //! `cargo xtask chaos`: the real binary under random writes and faults.
 //!
-//! Two lanes, one for each delivery, share a broker. Each has its own stand-in, proxy, registry
+//! Three lanes share a broker: one for each delivery, and one of several workers.
+//! Each has its own stand-in, proxy, registry
 //! and connector. A seed decides what is written and broken, but real time decides when.
 
 mod check;
@@ -26,7 +27,11 @@ use crate::child::{self, cargo};
 use crate::tools;
 use lane::Delivery;
 
-const DELIVERIES: [Delivery; 2] = [Delivery::ExactlyOnce, Delivery::AtLeastOnce];
+const DELIVERIES: [Delivery; 3] = [
+    Delivery::ExactlyOnce,
+    Delivery::AtLeastOnce,
+    Delivery::ByWorkers,
+];
 
 #[derive(Args)]
 pub struct Options {
@@ -44,7 +49,7 @@ pub struct Options {
 impl Options {
     pub fn short() -> Self {
         Self {
-            faults: 40,
+            faults: 45,
             changes: 20_000,
             seed: None,
         }
@@ -53,7 +58,7 @@ impl Options {
 
 /// What the lanes share.
 pub struct Campaign {
-    /// Whoever holds it for reading keeps the other lane from killing it.
+    /// Whoever holds it for reading keeps the other lanes from killing it.
     broker: RwLock<Broker>,
     logs: PathBuf,
     faults_per_lane: u64,

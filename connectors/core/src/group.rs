@@ -1,0 +1,39 @@
+//! What workers that share a connector's tables need from Kafka.
+//!
+//! Invariant: terms that own the same table never both commit. Whatever an earlier one committed
+//! shows in a settled read of the later one's store.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+
+use crate::{Result, Sink, StateStore, TableName};
+
+#[async_trait]
+pub trait Group: Send {
+    /// Joins the group if need be, and waits a bounded time for a share of the tables. The first
+    /// call also fences a connector that ran alone.
+    async fn next_term(&mut self) -> Result<Arc<dyn Term>>;
+}
+
+/// A share of the tables, until the group divides them anew. Dropping it hands them back.
+#[async_trait]
+pub trait Term: Send + Sync {
+    fn owns(&self, table: &TableName) -> bool;
+
+    /// Its commits fail once the tables have been divided anew.
+    fn sink(&self) -> Arc<dyn Sink>;
+
+    /// Saves in the transactions of [`Term::sink`].
+    fn store(&self) -> Arc<dyn StateStore>;
+
+    async fn ending(&self) -> Ending;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ending {
+    /// The group waits a little for the last commits.
+    Recalled,
+    /// The group has gone on without this worker.
+    Lost,
+}

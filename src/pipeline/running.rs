@@ -1,0 +1,141 @@
+//! A pipeline that has started: it hires a worker for each table, and sees them to their end.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use rowtide_core::{Entries, Error, Result, StateKey, TableName};
+use tokio::task::{JoinError, JoinSet};
+use tokio::time::timeout;
+use tracing::{Instrument, error_span, warn};
+
+use super::roster::Roster;
+use super::worker::Worker;
+use super::{Shared, select};
+
+/// Inside the ten seconds that container engines allow.
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(8);
+
+pub(super) struct Running {
+    shared: Arc<Shared>,
+    /// Tasks that end only by failing.
+    services: JoinSet<Result<()>>,
+    workers: JoinSet<()>,
+    existing: Vec<TableName>,
+    stored: Entries,
+}
+
+impl Running {
+    pub fn new(
+        shared: Shared,
+        services: JoinSet<Result<()>>,
+        roster: Roster,
+        existing: Vec<TableName>,
+        stored: Entries,
+    ) -> Self {
+        let mut running = Self {
+            shared: Arc::new(shared),
+            workers: JoinSet::new(),
+            services,
+            existing,
+            stored,
+        };
+        running.hire(roster, false);
+        running.shared.board.mark_started();
+        running
+    }
+
+    /// Starts a worker for each table that has none.
+    fn hire(&mut self, roster: Roster, is_new: bool) {
+        if self.shared.term.is_some() {
+            self.allot_topics(&roster);
+        }
+        let mut workers = Vec::new();
+        for (table, config) in roster {
+            if self.shared.settings.includes(&table)
+                && self.shared.term.as_ref().is_none_or(|t| t.owns(&table))
+                && !self.shared.board.read().tables.contains_key(&table)
+            {
+                let span = error_span!("table", name = %table);
+                let stored = self
+                    .stored
+                    .get(&StateKey::Checkpoint(table.clone()))
+                    .cloned();
+                workers.push(
+                    Worker::new(self.shared.clone(), table, config, stored, is_new)
+                        .run()
+                        .instrument(span),
+                );
+            }
+        }
+        // Only now, or the first to stop would seem to be the last one running.
+        for worker in workers {
+            self.workers.spawn(worker);
+        }
+    }
+
+    /// Every worker of a group must give a topic that two new tables want to the same one.
+    fn allot_topics(&self, roster: &Roster) {
+        let database = self.shared.surveys.clone().latest().database.clone();
+        for (table, config) in roster {
+            let target = self.shared.settings.target(config, &database);
+            // The table that is refused says so itself.
+            let _ = (self.shared.topics).claim(table, &self.shared.sink.topics(table, &target));
+        }
+    }
+
+    /// Returns once no table is left running, unless the tables are shared.
+    pub async fn supervise(&mut self) -> Result<()> {
+        let mut surveys = self.shared.surveys.clone();
+        let mut catalog = surveys.latest().catalog.clone();
+        loop {
+            tokio::select! {
+                biased;
+                Some(service) = self.services.join_next() => return service.map_err(crashed)?,
+                Some(worker) = self.workers.join_next() => worker.map_err(crashed)?,
+                () = self.shared.board.none_running(), if self.shared.term.is_none() => return Ok(()),
+                () = surveys.changed(), if !self.shared.settings.once => {
+                    let known = std::mem::replace(&mut catalog, surveys.latest().catalog.clone());
+                    if !Arc::ptr_eq(&known, &catalog) {
+                        match select(&self.shared.settings, &catalog, &self.existing, &self.stored) {
+                            Ok(roster) => self.hire(roster, true),
+                            Err(error) => warn!("cannot look for new tables: {error}"),
+                        }
+                    }
+                }
+            }
+        }
+    }
+
+    /// Lets each table commit its batch in flight and record its run.
+    pub async fn drain(&mut self) -> Result<()> {
+        self.shared.shutdown.cancel();
+        let drained = async {
+            loop {
+                tokio::select! {
+                    biased;
+                    worker = self.workers.join_next() => match worker {
+                        Some(worker) => worker.map_err(crashed)?,
+                        None => return Ok(()),
+                    },
+                    Some(service) = self.services.join_next() => service.map_err(crashed)??,
+                }
+            }
+        };
+        timeout(DRAIN_TIMEOUT, drained).await.unwrap_or_else(|_| {
+            warn!("the last batch was not confirmed in time; the next run takes it up");
+            Ok(())
+        })
+    }
+
+    /// Ends every task where it stands, so that none touches the board again.
+    pub async fn end(mut self) {
+        self.workers.shutdown().await;
+        self.services.shutdown().await;
+    }
+}
+
+fn crashed(error: JoinError) -> Error {
+    Error::permanent(format!(
+        "internal error: {error}. Nothing is lost; please report it"
+    ))
+}
