@@ -9,6 +9,7 @@ mod json_log;
 mod monitor;
 mod pipeline;
 mod terminal;
+mod tokens;
 
 use std::process::ExitCode;
 

@@ -60,3 +60,17 @@ jobs:
           ROWTIDE_TEST_CHROMIUM: google-chrome
           ROWTIDE_TEST_PATIENCE: "300"
         run: cargo xtask test --test-threads 8
+
+  # It only compiles the feature: a login would need a domain.
+  windows-login:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 30
+    steps:
+      - uses: actions/checkout@v4
+      - name: Install Rust and GSSAPI
+        run: |
+          rustup toolchain install stable --profile minimal
+          sudo apt-get update
+          sudo apt-get install -y libclang-dev libkrb5-dev
+      - uses: Swatinem/rust-cache@v2
+      - run: cargo check --locked --features windows-login

@@ -31,6 +31,9 @@ pub async fn run(config: &Config, arguments: RunArgs, shutdown: CancellationToke
         batch_bytes: config.kafka.batch_bytes,
     };
     let (source, kafka) = (connect::source(config)?, connect::kafka(config)?);
+    for exposure in config.exposures() {
+        tracing::warn!("{exposure}");
+    }
     let store = connect::store(config, &kafka)?;
     let board = Board::default();
     let _monitor = crate::monitor::start(config, &board).await?;

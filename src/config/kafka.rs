@@ -1,13 +1,20 @@
 //! `[kafka]`
 
+use std::path::PathBuf;
 use std::time::Duration;
 
+use reqwest::Url;
 use rowtide_core::Result;
-use rowtide_kafka::{Delivery, Format, KafkaOptions};
+use rowtide_kafka::{Delivery, Format, Identity, KafkaOptions, Properties, Security, Tls};
 use secrecy::{ExposeSecret, SecretString};
-use serde::Deserialize;
+use serde::de::Error as _;
+use serde::{Deserialize, Deserializer};
 
-use super::fields::{choice, missing, required, secret, within};
+use super::credentials::{certificates, not_both, private_key};
+use super::exposure::is_loopback;
+use super::fields::{choice, missing, required, secret, secret_or_file, within};
+use super::registry::RegistryConfig;
+use super::sasl::SaslConfig;
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -27,6 +34,17 @@ pub struct KafkaConfig {
     pub batch_bytes: usize,
     #[serde(with = "humantime_serde")]
     pub(super) transaction_timeout: Option<Duration>,
+    encrypt: Option<bool>,
+    ca_file: Option<PathBuf>,
+    client_certificate_file: Option<PathBuf>,
+    client_key_file: Option<PathBuf>,
+    #[serde(deserialize_with = "secret")]
+    client_key_password: Option<SecretString>,
+    client_key_password_file: Option<PathBuf>,
+    sasl: SaslConfig,
+    registry: RegistryConfig,
+    #[serde(deserialize_with = "properties")]
+    properties: Vec<(String, SecretString)>,
 }
 
 impl Default for KafkaConfig {
@@ -42,6 +60,15 @@ impl Default for KafkaConfig {
             replication_factor: None,
             batch_bytes: 4 << 20,
             transaction_timeout: None,
+            encrypt: None,
+            ca_file: None,
+            client_certificate_file: None,
+            client_key_file: None,
+            client_key_password: None,
+            client_key_password_file: None,
+            sasl: SaslConfig::default(),
+            registry: RegistryConfig::default(),
+            properties: Vec::new(),
         }
     }
 }
@@ -74,7 +101,9 @@ impl KafkaConfig {
         Ok(KafkaOptions {
             name: name.to_owned(),
             brokers: self.brokers.clone(),
-            schema_registry: registry.expose_secret().to_owned(),
+            security: self.security()?,
+            properties: Properties::new(self.properties.clone())?,
+            schema_registry: self.registry.options(registry.clone())?,
             delivery: self.delivery,
             format: self.format,
             exact_time: self.exact_time,
@@ -83,4 +112,130 @@ impl KafkaConfig {
             transaction_timeout: self.transaction_timeout(),
         })
     }
+
+    pub(super) fn exposures(&self) -> Vec<&'static str> {
+        let is_set = |wanted: &str, values: &[&str]| {
+            let last = self.properties.iter().rfind(|(name, _)| name == wanted);
+            last.is_some_and(|(_, value)| values.contains(&&*value.expose_secret().to_lowercase()))
+        };
+        let mut hosts = self.brokers.split(',').map(str::trim);
+        let is_local = hosts.all(|b| is_loopback(b.rsplit_once(':').map_or(b, |(host, _)| host)));
+        let url = self.schema_registry.as_ref();
+        let url = url.and_then(|url| Url::parse(url.expose_secret()).ok());
+        let registry_login_is_clear = url.is_some_and(|url| {
+            let has_login = self.registry.has_login() || url.password().is_some();
+            has_login && url.scheme() == "http" && !url.host_str().is_some_and(is_loopback)
+        });
+        let causes = [
+            (
+                self.sasl.is_on() && self.encrypt == Some(false) && !is_local,
+                "kafka.encrypt is off",
+            ),
+            (
+                is_set("enable.ssl.certificate.verification", &["false", "f", "0"]),
+                "kafka.properties turns off the check of certificates",
+            ),
+            (
+                is_set("ssl.endpoint.identification.algorithm", &["none"]),
+                "kafka.properties turns off the check of host names",
+            ),
+            (
+                registry_login_is_clear,
+                "kafka.schema_registry is not https",
+            ),
+        ];
+        let causes = causes.into_iter();
+        causes
+            .filter_map(|(holds, cause)| holds.then_some(cause))
+            .collect()
+    }
+
+    fn security(&self) -> Result<Security> {
+        let sasl = self.sasl.sasl()?;
+        let tls = Tls {
+            ca: certificates("kafka.ca_file", &self.ca_file)?,
+            identity: self.identity()?,
+        };
+        let mut names = self.properties.iter().map(|(name, _)| name);
+        let expects_tls =
+            tls.ca.is_some() || tls.identity.is_some() || names.any(|n| n.starts_with("ssl."));
+        // A password goes out in the clear only where the config says so.
+        let encrypt = self.encrypt.unwrap_or(expects_tls || sasl.is_some());
+        not_both(
+            ("kafka.encrypt = false", !encrypt),
+            ("a CA, a certificate or an ssl property", expects_tls),
+        )?;
+        Ok(Security {
+            tls: encrypt.then_some(tls),
+            sasl,
+        })
+    }
+
+    fn identity(&self) -> Result<Option<Identity>> {
+        let certificate = certificates(
+            "kafka.client_certificate_file",
+            &self.client_certificate_file,
+        )?;
+        let key = private_key("kafka.client_key_file", &self.client_key_file)?;
+        let key_password = secret_or_file(
+            "kafka.client_key_password",
+            self.client_key_password.as_ref(),
+            self.client_key_password_file.as_deref(),
+        )?;
+        match (certificate, key) {
+            (None, None) if key_password.is_none() => Ok(None),
+            (_, None) => Err(missing("kafka.client_key_file")),
+            (None, _) => Err(missing("kafka.client_certificate_file")),
+            (_, Some(key)) if key_password.is_none() && is_encrypted(&key) => {
+                Err(missing("kafka.client_key_password"))
+            }
+            (Some(certificate), Some(key)) => Ok(Some(Identity {
+                certificate,
+                key,
+                key_password,
+            })),
+        }
+    }
+}
+
+/// Both PEM forms of an encrypted key say so in their first lines.
+fn is_encrypted(key: &SecretString) -> bool {
+    let text = key.expose_secret();
+    text.contains("BEGIN ENCRYPTED") || text.contains(",ENCRYPTED")
+}
+
+/// Reads `"linger.ms"`, `linger.ms` and a variable's `linger_ms` as one name. The last of these
+/// sorts last, so that the environment overrides the file.
+fn properties<'de, D: Deserializer<'de>>(
+    deserializer: D,
+) -> Result<Vec<(String, SecretString)>, D::Error> {
+    let mut found = Vec::new();
+    toml::Table::deserialize(deserializer)
+        .ok()
+        .and_then(|table| flatten("", table, &mut found))
+        .ok_or_else(|| D::Error::custom("each property must be text, a number or a boolean"))?;
+    found.sort_by(|(one, _), (other, _)| one.cmp(other));
+    let dotted = |(name, value): (String, _)| match &*name {
+        // The one name that has an underscore of its own.
+        "log_level" => (name, value),
+        _ => (name.replace('_', "."), value),
+    };
+    Ok(found.into_iter().map(dotted).collect())
+}
+
+fn flatten(
+    prefix: &str,
+    table: toml::Table,
+    found: &mut Vec<(String, SecretString)>,
+) -> Option<()> {
+    for (key, value) in table {
+        let name = format!("{prefix}{key}");
+        match value {
+            toml::Value::Table(table) => flatten(&format!("{name}."), table, found)?,
+            toml::Value::Array(_) => return None,
+            toml::Value::String(text) => found.push((name, text.into())),
+            other => found.push((name, other.to_string().into())),
+        }
+    }
+    Some(())
 }

@@ -3,12 +3,17 @@
 //! Every key has a default, so that a file and the environment can each give a part. What a
 //! command cannot do without is checked when it asks for that section.
 
+mod credentials;
+mod entra;
+mod exposure;
 mod fields;
 mod health;
 mod http;
 mod kafka;
 mod log;
 mod read;
+mod registry;
+mod sasl;
 mod source;
 mod state;
 mod table;
@@ -21,6 +26,7 @@ use std::sync::Arc;
 use rowtide_core::{Error, Result};
 use serde::Deserialize;
 
+pub use exposure::is_loopback;
 pub use health::HealthConfig;
 pub use http::HttpConfig;
 pub use kafka::KafkaConfig;

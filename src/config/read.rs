@@ -128,7 +128,8 @@ fn key_path(variable: &str) -> Result<Option<String>> {
 #[cfg(test)]
 mod tests {
     use rowtide_core::Mode;
-    use secrecy::ExposeSecret;
+    use rowtide_sqlserver::{Login, Port};
+    use secrecy::{ExposeSecret, SecretString};
 
     use super::*;
 
@@ -167,10 +168,9 @@ mod tests {
         ];
         let config = read(file, &variables).unwrap();
         let options = config.source.connect_options().unwrap();
-        assert_eq!(
-            (options.password.expose_secret(), options.port),
-            ("007", 14330)
-        );
+        let is_given = |password: &SecretString| password.expose_secret() == "007";
+        assert!(matches!(options.login, Login::Sql { password, .. } if is_given(&password)));
+        assert_eq!(options.port, Port::Fixed(14330));
         assert_eq!(config.tables[0].exclude_columns, ["a,b"]);
         assert_eq!(config.tables[1].pattern().to_string(), "b");
     }

@@ -1,29 +1,51 @@
 //! `[source]`
 
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
-use rowtide_core::Result;
-use rowtide_sqlserver::ConnectOptions;
+use rowtide_core::{Error, Result};
+use rowtide_sqlserver::{ConnectOptions, Encryption, Login, Port, Trust};
 use secrecy::SecretString;
 use serde::Deserialize;
 
-use super::fields::{missing, required, secret, secret_or_file, within};
+use super::credentials::{certificates, not_both};
+use super::entra::EntraConfig;
+use super::exposure::is_loopback;
+use super::fields::{choice, missing, required, secret, secret_or_file, within};
 
 const HOUR: Duration = Duration::from_secs(3600);
+const DEFAULT_PORT: u16 = 1433;
+
+#[derive(Clone, Copy, Debug, PartialEq, strum::EnumString, strum::VariantNames)]
+#[strum(serialize_all = "kebab-case", ascii_case_insensitive)]
+enum Auth {
+    Sql,
+    Windows,
+    ServicePrincipal,
+    ManagedIdentity,
+}
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct SourceConfig {
     pub host: String,
-    pub port: u16,
+    port: Option<u16>,
+    browser_port: u16,
     pub database: String,
+    read_only_intent: bool,
+    #[serde(deserialize_with = "choice")]
+    auth: Auth,
     pub user: String,
     #[serde(deserialize_with = "secret")]
     password: Option<SecretString>,
     password_file: Option<PathBuf>,
-    pub encrypt: bool,
-    pub trust_server_certificate: bool,
+    entra: EntraConfig,
+    encrypt: bool,
+    strict_tls: bool,
+    ca_file: Option<PathBuf>,
+    certificate_name: Option<String>,
+    trust_server_certificate: bool,
     pub connections: usize,
     #[serde(with = "humantime_serde")]
     pub poll_interval: Duration,
@@ -37,12 +59,19 @@ impl Default for SourceConfig {
     fn default() -> Self {
         Self {
             host: String::new(),
-            port: 1433,
+            port: None,
+            browser_port: 1434,
             database: String::new(),
+            read_only_intent: false,
+            auth: Auth::Sql,
             user: String::new(),
             password: None,
             password_file: None,
+            entra: EntraConfig::default(),
             encrypt: true,
+            strict_tls: false,
+            ca_file: None,
+            certificate_name: None,
             trust_server_certificate: false,
             connections: 4,
             poll_interval: Duration::from_millis(250),
@@ -79,19 +108,122 @@ impl SourceConfig {
     pub fn connect_options(&self) -> Result<ConnectOptions> {
         required("source.host", &self.host)?;
         required("source.database", &self.database)?;
+        let (host, port) = self.address()?;
+        Ok(ConnectOptions {
+            host: host.to_owned(),
+            port,
+            database: self.database.clone(),
+            login: self.login()?,
+            encryption: self.encryption()?,
+            trust: self.trust()?,
+            read_only: self.read_only_intent,
+            connections: self.connections,
+            query_timeout: self.query_timeout,
+        })
+    }
+
+    pub(super) fn exposure(&self) -> Option<&'static str> {
+        match self.address() {
+            Ok((host, _)) if is_loopback(host) => None,
+            _ if !self.encrypt => Some("source.encrypt is off"),
+            _ if self.trust_server_certificate => Some("source.trust_server_certificate is on"),
+            _ => None,
+        }
+    }
+
+    /// As with Microsoft's drivers, a port makes an instance's name needless.
+    fn address(&self) -> Result<(&str, Port)> {
+        let text = self.host.trim();
+        let Some((host, name)) = text.split_once('\\') else {
+            return Ok((text, Port::Fixed(self.port.unwrap_or(DEFAULT_PORT))));
+        };
+        if host.is_empty() || name.is_empty() || name.contains('\\') {
+            return Err(Error::config(
+                "source.host must be a host, or host\\instance with one backslash",
+            ));
+        }
+        let by_name = || Port::OfInstance {
+            name: name.to_owned(),
+            browser: self.browser_port,
+        };
+        Ok((host, self.port.map_or_else(by_name, Port::Fixed)))
+    }
+
+    fn login(&self) -> Result<Login> {
+        if matches!(self.auth, Auth::Sql | Auth::Windows) && self.entra.is_given() {
+            return Err(Error::config(
+                "[source.entra] needs source.auth = \"service-principal\" or \"managed-identity\"",
+            ));
+        }
+        let login = match self.auth {
+            Auth::Sql => return self.sql_login(),
+            #[cfg(feature = "windows-login")]
+            Auth::Windows => Login::Windows,
+            #[cfg(not(feature = "windows-login"))]
+            Auth::Windows => {
+                return Err(Error::config(
+                    "source.auth = \"windows\" needs a rowtide that was built with --features \
+                     windows-login",
+                ));
+            }
+            Auth::ServicePrincipal => Login::Entra(Arc::new(self.entra.service_principal()?)),
+            Auth::ManagedIdentity => Login::Entra(Arc::new(self.entra.managed_identity()?)),
+        };
+        let has_password = self.password.is_some() || self.password_file.is_some();
+        not_both(
+            (
+                "source.user or password",
+                has_password || !self.user.is_empty(),
+            ),
+            ("a source.auth other than sql", true),
+        )?;
+        not_both(
+            ("an Entra login", matches!(login, Login::Entra(_))),
+            ("source.encrypt = false", !self.encrypt),
+        )?;
+        Ok(login)
+    }
+
+    fn sql_login(&self) -> Result<Login> {
         required("source.user", &self.user)?;
         let key = "source.password";
         let password = secret_or_file(key, self.password.as_ref(), self.password_file.as_deref())?;
-        Ok(ConnectOptions {
-            host: self.host.trim().to_owned(),
-            port: self.port,
-            database: self.database.clone(),
+        Ok(Login::Sql {
             user: self.user.clone(),
             password: password.ok_or_else(|| missing(key))?,
-            encrypt: self.encrypt,
-            trust_server_certificate: self.trust_server_certificate,
-            connections: self.connections,
-            query_timeout: self.query_timeout,
+        })
+    }
+
+    fn encryption(&self) -> Result<Encryption> {
+        let off = ("source.encrypt = false", !self.encrypt);
+        not_both(("source.strict_tls", self.strict_tls), off)?;
+        not_both(("source.ca_file", self.ca_file.is_some()), off)?;
+        Ok(match (self.strict_tls, self.encrypt) {
+            (true, _) => Encryption::Strict,
+            (false, true) => Encryption::Required,
+            (false, false) => Encryption::Off,
+        })
+    }
+
+    fn trust(&self) -> Result<Trust> {
+        let any = self.trust_server_certificate;
+        for verifying in [
+            ("source.strict_tls", self.strict_tls),
+            ("source.ca_file", self.ca_file.is_some()),
+            ("source.certificate_name", self.certificate_name.is_some()),
+        ] {
+            not_both(verifying, ("source.trust_server_certificate", any))?;
+        }
+        if any {
+            return Ok(Trust::Any);
+        }
+        // OpenSSL checks no name at all when it is given an empty one.
+        if let Some(name) = &self.certificate_name {
+            required("source.certificate_name", name)?;
+        }
+        Ok(Trust::Verified {
+            ca: certificates("source.ca_file", &self.ca_file)?,
+            name: self.certificate_name.clone(),
         })
     }
 }

@@ -11,6 +11,7 @@ mod names;
 mod oversize;
 mod retention;
 mod running;
+mod security;
 mod shutdown;
 mod sql_faults;
 mod startup;

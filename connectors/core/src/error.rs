@@ -56,3 +56,8 @@ impl Error {
         !matches!(self.kind, ErrorKind::Permanent | ErrorKind::Config)
     }
 }
+
+/// The innermost of a chain of errors, which says what the outer ones only wrap.
+pub fn root_cause(error: &dyn std::error::Error) -> String {
+    error.source().map_or_else(|| error.to_string(), root_cause)
+}

@@ -12,13 +12,14 @@ mod sink;
 mod source;
 mod store;
 mod table;
+mod token;
 mod value;
 
 pub use change::{ChangeRow, Cursor, Event, Feed, Mode, Op, RowBatch, RowKind};
 pub use checkpoint::{
     Action, Checkpoint, Load, Note, Origin, Outcome, Range, Request, Resume, Run, Stream,
 };
-pub use error::{Error, ErrorKind, Result};
+pub use error::{Error, ErrorKind, Result, root_cause};
 pub use group::{Ending, Group, Term};
 pub use name::{TableName, TablePattern, find_by_name, quote};
 pub use position::{Lsn, Point, Position};
@@ -29,4 +30,5 @@ pub use source::{
 };
 pub use store::{Entries, Reading, StateKey, StateStore, decode_state, encode_state};
 pub use table::{Column, ColumnType, SqlType, TableSchema};
+pub use token::{Token, TokenSource};
 pub use value::{TICKS_PER_DAY, TICKS_PER_SECOND, Value};

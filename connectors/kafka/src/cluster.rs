@@ -12,7 +12,7 @@ use rowtide_core::{Error, Result};
 use tokio::sync::mpsc;
 
 use crate::KafkaOptions;
-use crate::errors::classify;
+use crate::clients::{Clients, Supplied};
 
 /// For one metadata, offset or admin request.
 pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
@@ -21,29 +21,35 @@ pub type Consumer = BaseConsumer<QuietLogs>;
 
 pub struct Cluster {
     pub options: KafkaOptions,
-    pub admin: AdminClient<QuietLogs>,
+    pub clients: Clients,
+    pub admin: Supplied<AdminClient<QuietLogs>>,
     /// Sees past open transactions, so its end offsets are the true ones.
-    pub uncommitted: Consumer,
+    pub uncommitted: Supplied<Consumer>,
 }
 
 impl Cluster {
     pub fn new(options: KafkaOptions) -> Result<Self> {
-        let admin = options.client_config().create_with_context(QuietLogs);
+        let clients = Clients::new(&options);
         Ok(Self {
-            admin: admin.map_err(|e| classify("cannot make a Kafka client", &e))?,
-            uncommitted: consumer(&options, "read_uncommitted")?,
+            admin: clients.make(&mut options.client_config(), QuietLogs)?,
+            uncommitted: consumer(&clients, &options, "read_uncommitted")?,
+            clients,
             options,
         })
     }
 
-    pub fn committed_reader(&self) -> Result<Consumer> {
-        consumer(&self.options, "read_committed")
+    pub fn committed_reader(&self) -> Result<Supplied<Consumer>> {
+        consumer(&self.clients, &self.options, "read_committed")
     }
 }
 
-fn consumer(options: &KafkaOptions, isolation: &str) -> Result<Consumer> {
-    options
-        .client_config()
+fn consumer(
+    clients: &Clients,
+    options: &KafkaOptions,
+    isolation: &str,
+) -> Result<Supplied<Consumer>> {
+    let mut config = options.client_config();
+    config
         .set("group.id", options.client_name())
         .set("isolation.level", isolation)
         .set("enable.auto.commit", "false")
@@ -55,9 +61,8 @@ fn consumer(options: &KafkaOptions, isolation: &str) -> Result<Consumer> {
         .set("fetch.max.bytes", "1048576")
         .set("queued.min.messages", "10000")
         .set("queued.max.messages.kbytes", "2048")
-        .set("fetch.queue.backoff.ms", "5")
-        .create_with_context(QuietLogs)
-        .map_err(|e| classify("cannot make a Kafka consumer", &e))
+        .set("fetch.queue.backoff.ms", "5");
+    clients.make(&mut config, QuietLogs)
 }
 
 /// librdkafka reports every reconnect as an error. The calls that fail say what matters.

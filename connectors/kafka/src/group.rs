@@ -22,6 +22,7 @@ use rowtide_core::{Ending, Error, Group, Result, Sink, StateStore, TableName, Te
 use tokio::sync::{mpsc as channel, watch};
 use tokio::time::timeout;
 
+use crate::clients::Supplied;
 use crate::cluster::{Cluster, QuietLogs, REQUEST_TIMEOUT};
 use crate::errors::classify;
 use crate::producer::{Publisher, lock};
@@ -100,8 +101,8 @@ impl Workers {
             grants: sender.clone(),
             recall: Mutex::default(),
         };
-        let consumer: BaseConsumer<_> = options
-            .client_config()
+        let mut config = options.client_config();
+        config
             .set("group.id", &name)
             .set("group.protocol", "classic")
             // An eager strategy, which takes every partition back before it divides them again.
@@ -113,9 +114,9 @@ impl Workers {
                 millis(self.session_timeout + HANDOVER_TIMEOUT),
             )
             .set("enable.auto.commit", "false")
-            .set("fetch.wait.max.ms", "5000")
-            .create_with_context(context)
-            .map_err(|e| classify("cannot make a Kafka consumer", &e))?;
+            .set("fetch.wait.max.ms", "5000");
+        let clients = &self.kafka.cluster.clients;
+        let consumer: Supplied<BaseConsumer<_>> = clients.make(&mut config, context)?;
         let failed = move |error| classify(format_args!("cannot join group {name}"), &error);
         consumer
             .subscribe(&[&consumer.context().topic])

@@ -4,16 +4,21 @@
 
 mod audit;
 mod avro;
+mod bearer;
+mod clients;
 mod cluster;
 mod consume;
+mod diagnose;
 mod errors;
 mod group;
 mod options;
 mod output;
 pub mod preflight;
 mod producer;
+mod properties;
 mod registry;
 mod replay;
+mod security;
 mod state;
 mod subjects;
 mod sweep;
@@ -32,7 +37,10 @@ use cluster::{Cluster, blocking};
 pub use group::Workers;
 pub use options::{Delivery, Format, KafkaOptions};
 use producer::Publisher;
+pub use properties::Properties;
 use registry::Registry;
+pub use registry::{RegistryLogin, RegistryOptions};
+pub use security::{Bearer, Identity, Sasl, Security, Tls};
 pub use template::check_topic_template;
 
 /// A Kafka cluster and its Schema Registry.
@@ -44,6 +52,7 @@ pub struct Kafka {
 
 impl Kafka {
     pub fn new(options: KafkaOptions) -> Result<Self> {
+        producer::try_settings(&options)?;
         let registry = Arc::new(Registry::new(&options.schema_registry)?);
         let cluster = Arc::new(Cluster::new(options)?);
         Ok(Self {

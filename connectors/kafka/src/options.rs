@@ -2,6 +2,10 @@ use std::time::Duration;
 
 use rdkafka::ClientConfig;
 
+use crate::properties::Properties;
+use crate::registry::RegistryOptions;
+use crate::security::Security;
+
 #[derive(
     Clone,
     Copy,
@@ -43,8 +47,9 @@ pub struct KafkaOptions {
     /// The connector's name.
     pub name: String,
     pub brokers: String,
-    /// May hold credentials.
-    pub schema_registry: String,
+    pub security: Security,
+    pub properties: Properties,
+    pub schema_registry: RegistryOptions,
     pub delivery: Delivery,
     pub format: Format,
     /// Publish seven-digit times as strings, and not as microseconds.
@@ -81,6 +86,7 @@ impl KafkaOptions {
             .set("socket.nagle.disable", "true")
             .set("reconnect.backoff.max.ms", "2000")
             .set("enable.metrics.push", "false");
+        self.security.apply(&mut config);
         config
     }
 }

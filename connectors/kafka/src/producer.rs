@@ -11,14 +11,15 @@ use std::time::Duration;
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::message::{DeliveryResult, Message};
-use rdkafka::producer::{BaseRecord, Producer, ProducerContext, ThreadedProducer};
+use rdkafka::producer::{BaseProducer, BaseRecord, Producer, ProducerContext, ThreadedProducer};
 use rdkafka::{ClientConfig, ClientContext};
 use rowtide_core::{Error, Records, Result};
 
-use crate::Delivery;
+use crate::clients::{Clients, Supplied};
 use crate::cluster::{Cluster, QuietLogs, REQUEST_TIMEOUT};
 use crate::errors::{classify, classify_code};
 use crate::group::Membership;
+use crate::{Delivery, KafkaOptions};
 
 /// The broker applies a topic's size limit to whole batches, so they stay well below the usual one.
 pub const BATCH_BYTES: usize = 256 << 10;
@@ -56,14 +57,8 @@ impl Publisher {
         let options = &self.cluster.options;
         let mut current = lock(&self.current);
         *current = None;
-        let mut config = options.client_config();
-        config.set("enable.idempotence", "true");
-        if self.is_transactional() {
-            let timeout_ms = options.transaction_timeout.as_millis().to_string();
-            config.set("transactional.id", &self.transactional_id);
-            config.set("transaction.timeout.ms", timeout_ms);
-        }
-        let sender = Sender::new(config, options.transaction_timeout)?;
+        let config = events_config(options, &self.transactional_id);
+        let sender = Sender::new(&self.cluster.clients, config, options.transaction_timeout)?;
         if self.is_transactional() {
             let fenced = sender
                 .producer
@@ -126,31 +121,60 @@ impl Publisher {
     }
 }
 
+fn events_config(options: &KafkaOptions, transactional_id: &str) -> ClientConfig {
+    let mut config = options.client_config();
+    config.set("enable.idempotence", "true");
+    if options.delivery == Delivery::ExactlyOnce {
+        let timeout_ms = options.transaction_timeout.as_millis().to_string();
+        config.set("transactional.id", transactional_id);
+        config.set("transaction.timeout.ms", timeout_ms);
+    }
+    config
+}
+
+fn tune(config: &mut ClientConfig, timeout: Duration) {
+    config
+        .set("acks", "all")
+        .set("compression.type", "lz4")
+        .set("batch.size", BATCH_BYTES.to_string())
+        .set("message.max.bytes", MESSAGE_BYTES_MAX.to_string())
+        .set("message.timeout.ms", timeout.as_millis().to_string())
+        // Every delivery ends in a flush, which cuts this short.
+        .set("linger.ms", "20")
+        // The pipeline bounds a transaction by bytes, and sends one at a time.
+        .set("queue.buffering.max.messages", "10000000")
+        .set("delivery.report.only.error", "true")
+        .set("retry.backoff.ms", "10");
+}
+
+/// Makes a producer that has no brokers. Only that shows whether the properties suit each other,
+/// and whether a key suits its certificate.
+pub fn try_settings(options: &KafkaOptions) -> Result<()> {
+    if options.properties.is_empty() && !options.security.is_on() {
+        return Ok(());
+    }
+    let mut config = events_config(options, &options.client_name());
+    tune(&mut config, options.transaction_timeout);
+    options.properties.apply(&mut config);
+    config
+        .remove("bootstrap.servers")
+        .create_with_context::<_, BaseProducer<_>>(FirstFailure::default())
+        .map(drop)
+        .map_err(|e| classify("cannot make a Kafka client from [kafka]", &e))
+}
+
 /// One librdkafka producer.
 pub struct Sender {
-    producer: ThreadedProducer<FirstFailure>,
+    producer: Supplied<ThreadedProducer<FirstFailure>>,
     timeout: Duration,
     known_topics: HashSet<String>,
 }
 
 impl Sender {
-    pub fn new(mut config: ClientConfig, timeout: Duration) -> Result<Self> {
-        let producer = config
-            .set("acks", "all")
-            .set("compression.type", "lz4")
-            .set("batch.size", BATCH_BYTES.to_string())
-            .set("message.max.bytes", MESSAGE_BYTES_MAX.to_string())
-            .set("message.timeout.ms", timeout.as_millis().to_string())
-            // Every delivery ends in a flush, which cuts this short.
-            .set("linger.ms", "20")
-            // The pipeline bounds a transaction by bytes, and sends one at a time.
-            .set("queue.buffering.max.messages", "10000000")
-            .set("delivery.report.only.error", "true")
-            .set("retry.backoff.ms", "10")
-            .create_with_context(FirstFailure::default())
-            .map_err(|e| classify("cannot make a Kafka producer", &e))?;
+    pub fn new(clients: &Clients, mut config: ClientConfig, timeout: Duration) -> Result<Self> {
+        tune(&mut config, timeout);
         Ok(Self {
-            producer,
+            producer: clients.make(&mut config, FirstFailure::default())?,
             timeout,
             known_topics: HashSet::new(),
         })

@@ -1,10 +1,12 @@
 //! A client for the Confluent Schema Registry API.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use reqwest::header::{ACCEPT, CONTENT_TYPE};
-use reqwest::{Client, RequestBuilder, StatusCode, Url};
-use rowtide_core::{Error, ErrorKind, Result};
+use reqwest::{Certificate, Client, RequestBuilder, Response, StatusCode, Url};
+use rowtide_core::{Error, ErrorKind, Result, root_cause};
+use secrecy::{ExposeSecret, SecretString};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
@@ -14,9 +16,29 @@ const MEDIA_TYPE: &str = "application/vnd.schemaregistry.v1+json";
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const DETAIL_CHARS_MAX: usize = 500;
 
+#[derive(Clone)]
+pub struct RegistryOptions {
+    /// May hold credentials.
+    pub url: SecretString,
+    pub login: Option<RegistryLogin>,
+    /// PEM certificates, trusted beside the system's.
+    pub ca: Option<String>,
+}
+
+#[derive(Clone)]
+pub enum RegistryLogin {
+    Basic {
+        user: String,
+        password: SecretString,
+    },
+    /// Asked for each request, since a token in a file is replaced before it expires.
+    Bearer(Arc<dyn Fn() -> Result<SecretString> + Send + Sync>),
+}
+
 pub struct Registry {
     client: Client,
     base: Url,
+    login: Option<RegistryLogin>,
 }
 
 #[derive(Deserialize)]
@@ -35,26 +57,44 @@ struct Compatibility {
 }
 
 impl Registry {
-    pub fn new(url: &str) -> Result<Self> {
-        let base = Url::parse(url)
+    pub fn new(options: &RegistryOptions) -> Result<Self> {
+        let base = Url::parse(options.url.expose_secret())
             .ok()
             .filter(|url| matches!(url.scheme(), "http" | "https"));
         let base = base.ok_or_else(|| {
             Error::config("kafka.schema_registry must be a URL, such as http://registry:8081")
         })?;
+        if options.login.is_some() && (!base.username().is_empty() || base.password().is_some()) {
+            return Err(Error::config(
+                "give a login in kafka.schema_registry or in [kafka.registry], not both",
+            ));
+        }
+        if options.ca.is_some() && base.scheme() == "http" {
+            return Err(Error::config(
+                "kafka.registry.ca_file needs an https URL in kafka.schema_registry",
+            ));
+        }
+        let ca = options.ca.as_deref().unwrap_or_default();
+        let roots = Certificate::from_pem_bundle(ca.as_bytes())
+            .map_err(|_| Error::config("kafka.registry.ca_file cannot be read as PEM"))?;
         let client = Client::builder()
+            .tls_certs_merge(roots)
             .connect_timeout(CONNECT_TIMEOUT)
             .timeout(REQUEST_TIMEOUT);
         let client = client
             .build()
             .map_err(|e| Error::permanent(e.to_string()))?;
-        Ok(Self { client, base })
+        Ok(Self {
+            client,
+            base,
+            login: options.login.clone(),
+        })
     }
 
-    /// Any answer will do: a login may be allowed nothing but its own subjects.
+    /// Any answer to a known login will do: it may be allowed nothing but its own subjects.
     pub async fn check(&self) -> Result<()> {
-        let response = self.client.get(self.url(&["config"])).send().await;
-        response.map(drop).map_err(|e| self.unreachable(e))
+        let request = self.client.get(self.url(&["config"]));
+        self.send(request).await.map(drop)
     }
 
     /// The id of this schema, if the subject has it.
@@ -105,13 +145,42 @@ impl Registry {
         request.json(&serde_json::json!({ "schema": schema }))
     }
 
+    async fn send(&self, request: RequestBuilder) -> Result<Response> {
+        let request = match &self.login {
+            Some(RegistryLogin::Basic { user, password }) => {
+                request.basic_auth(user, Some(password.expose_secret()))
+            }
+            Some(RegistryLogin::Bearer(token)) => {
+                let token = token().map_err(|error| Error::transient(error.message))?;
+                request.bearer_auth(token.expose_secret())
+            }
+            None => request,
+        };
+        let response = request.send().await.map_err(|e| self.unreachable(e))?;
+        match response.status() {
+            // The body is left out, since a gateway may quote the credentials in it.
+            status @ StatusCode::UNAUTHORIZED => Err(Error::permanent(format!(
+                "the Schema Registry at {} answered {status}. Check the login in [kafka.registry]",
+                self.address()
+            ))),
+            _ => Ok(response),
+        }
+    }
+
     /// `None` for what the registry does not have.
     async fn call<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<Option<T>> {
-        let response = request.header(ACCEPT, MEDIA_TYPE).send().await;
-        let response = response.map_err(|e| self.unreachable(e))?;
+        let response = self.send(request.header(ACCEPT, MEDIA_TYPE)).await?;
         let status = response.status();
         let body = response.text().await.map_err(|e| self.unreachable(e))?;
         let kind = match status {
+            // As with a refused login, the body may quote the credentials.
+            StatusCode::FORBIDDEN => {
+                return Err(Error::permanent(format!(
+                    "the Schema Registry at {} answered {status}. Allow the login in \
+                     [kafka.registry] to read and write the table's subjects",
+                    self.address()
+                )));
+            }
             // A proxy in front of a registry that is restarting says 404 too, in other words.
             StatusCode::NOT_FOUND if body.contains("\"error_code\"") => return Ok(None),
             StatusCode::NOT_FOUND | StatusCode::REQUEST_TIMEOUT | StatusCode::TOO_MANY_REQUESTS => {
@@ -146,12 +215,16 @@ impl Registry {
 
     fn unreachable(&self, error: reqwest::Error) -> Error {
         let error = error.without_url();
-        let first: &dyn std::error::Error = &error;
-        let cause = std::iter::successors(Some(first), |e| e.source())
-            .last()
-            .unwrap_or(first);
+        let cause = root_cause(&error);
+        let fix = match format!("{error:?}").contains("certificate verify failed") {
+            true => {
+                "Put the CA that signed its certificate in kafka.registry.ca_file, and check that \
+                 the certificate bears the name in kafka.schema_registry"
+            }
+            false => "Check kafka.schema_registry",
+        };
         let message = format!(
-            "cannot reach the Schema Registry at {}: {cause}. Check kafka.schema_registry",
+            "cannot reach the Schema Registry at {}: {cause}. {fix}",
             self.address()
         );
         Error::new(ErrorKind::Unreachable, message)

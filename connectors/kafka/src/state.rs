@@ -154,10 +154,10 @@ impl StateStore for StateTopic {
     }
 
     async fn post(&self, key: StateKey, value: Vec<u8>) -> Result<()> {
-        let config = self.cluster.options.client_config();
+        let (cluster, config) = (self.cluster.clone(), self.cluster.options.client_config());
         let records = self.records([(key, value)].into());
         blocking(move || {
-            let mut sender = Sender::new(config, REQUEST_TIMEOUT)?;
+            let mut sender = Sender::new(&cluster.clients, config, REQUEST_TIMEOUT)?;
             let delivered = sender.deliver(records);
             std::thread::spawn(move || drop(sender));
             delivered

@@ -7,9 +7,10 @@ use std::time::{Duration, Instant};
 use rdkafka::admin::{AdminOptions, NewTopic, ResourceSpecifier, TopicReplication};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::metadata::Metadata;
-use rowtide_core::{Error, ErrorKind, Result};
+use rowtide_core::{Error, Result};
 
 use crate::cluster::{Cluster, REQUEST_TIMEOUT, blocking};
+use crate::diagnose;
 use crate::errors::{classify, classify_code};
 
 const SEVEN_DAYS_MS: &str = "604800000";
@@ -72,17 +73,15 @@ impl Settings {
 }
 
 async fn metadata(cluster: &Arc<Cluster>, topic: &str) -> Result<Metadata> {
+    let ready = cluster.clients.ready().await;
+    ready.map_err(|error| diagnose::no_token(cluster, error))?;
     let (cluster, topic) = (cluster.clone(), topic.to_owned());
     blocking(move || {
         let metadata = cluster
             .admin
             .inner()
             .fetch_metadata(Some(&topic), REQUEST_TIMEOUT);
-        metadata.map_err(|error| {
-            let brokers = &cluster.options.brokers;
-            let message = format!("cannot reach Kafka at {brokers}: {error}. Check kafka.brokers");
-            Error::new(ErrorKind::Unreachable, message)
-        })
+        metadata.map_err(|error| diagnose::unreachable(&cluster, &topic, &error))
     })
     .await
 }

@@ -65,6 +65,7 @@ pub async fn heads(pool: &Pool, feeds: &[Feed]) -> Result<Heads> {
             Feed::Tracking => heads.version = row.maybe()?,
         }
     }
+    pool.note_head(heads.lsn);
     Ok(heads)
 }
 

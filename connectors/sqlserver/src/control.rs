@@ -32,6 +32,7 @@ impl ControlTable {
         // One connection for checkpoints and one for requests.
         let pool = Pool::new(ConnectOptions {
             connections: 2,
+            read_only: false,
             ..options
         });
         Self {

@@ -8,13 +8,16 @@ mod cdc;
 mod control;
 mod decode;
 mod describe;
+mod dial;
 mod errors;
 pub mod inspect;
 mod keys;
 mod load;
+mod options;
 mod pool;
 mod positions;
 mod probe;
+mod replicas;
 mod statement;
 mod tracking;
 mod types;
@@ -28,7 +31,7 @@ use rowtide_core::{
 };
 
 pub use control::ControlTable;
-pub use pool::ConnectOptions;
+pub use options::{ConnectOptions, Encryption, Login, Port, Trust};
 use pool::Pool;
 
 /// A database to read from. It connects on first use.

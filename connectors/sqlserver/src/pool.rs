@@ -3,125 +3,31 @@
 //! Invariant: a connection is reused only after its last response was read to a clean end. After
 //! an error, a timeout or a dropped read, the driver could pair a query with an older answer.
 
-use std::time::Duration;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
 
 use deadpool::managed::{self, Metrics, PoolError, RecycleError, RecycleResult};
-use rowtide_core::{Error, ErrorKind, Result};
-use secrecy::{ExposeSecret, SecretString};
-use socket2::{SockRef, TcpKeepalive};
-use tiberius::{AuthMethod, Client, Config, EncryptionLevel};
-use tokio::net::TcpStream;
+use rowtide_core::{Error, ErrorKind, Lsn, Result};
 use tokio::time::timeout;
-use tokio_util::compat::{Compat, TokioAsyncWriteCompatExt};
 
 use crate::decode::Cells;
+use crate::dial::Connection;
 use crate::errors::classify;
+use crate::options::ConnectOptions;
+use crate::replicas::NewestHead;
 use crate::statement::Statement;
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
 /// For catalog and position queries, which should be quick whatever the backlog.
 const LOOKUP_TIMEOUT: Duration = Duration::from_secs(60);
-const KEEPALIVE_AFTER: Duration = Duration::from_secs(30);
-/// The largest size that works over TLS.
-const PACKET_BYTES: u32 = 16_383;
-/// In a deadlock the application's write should win, and large objects are never cut short.
-const SESSION_OPTIONS: &str = "SET DEADLOCK_PRIORITY LOW; SET TEXTSIZE 2147483647";
-
-#[derive(Clone, Debug)]
-pub struct ConnectOptions {
-    pub host: String,
-    pub port: u16,
-    pub database: String,
-    pub user: String,
-    pub password: SecretString,
-    pub encrypt: bool,
-    pub trust_server_certificate: bool,
-    pub connections: usize,
-    /// How long a read may wait for its next row.
-    pub query_timeout: Duration,
-}
-
-impl ConnectOptions {
-    fn driver_config(&self, host: &str, port: u16) -> Config {
-        let mut config = Config::new();
-        config.host(host);
-        config.port(port);
-        config.database(&self.database);
-        config.application_name("rowtide");
-        config.authentication(AuthMethod::sql_server(
-            &self.user,
-            self.password.expose_secret(),
-        ));
-        config.encryption(match self.encrypt {
-            true => EncryptionLevel::Required,
-            false => EncryptionLevel::NotSupported,
-        });
-        if self.trust_server_certificate {
-            config.trust_cert();
-        }
-        config.packet_size(PACKET_BYTES);
-        config.command_timeout(Some(self.query_timeout));
-        config.lossy_utf16_decoding(true);
-        config
-    }
-
-    /// Azure SQL's gateway, and a listener with read-only routing, send a client on once.
-    async fn connect(&self) -> tiberius::Result<Session> {
-        match self.connect_to(&self.host, self.port).await {
-            Err(tiberius::error::Error::Routing { host, port }) => {
-                // The name may have an instance after it, which the port makes needless.
-                self.connect_to(host.split('\\').next().unwrap_or(&host), port)
-                    .await
-            }
-            result => result,
-        }
-    }
-
-    async fn connect_to(&self, host: &str, port: u16) -> tiberius::Result<Session> {
-        let socket = TcpStream::connect((host, port)).await?;
-        socket.set_nodelay(true)?;
-        SockRef::from(&socket)
-            .set_tcp_keepalive(&TcpKeepalive::new().with_time(KEEPALIVE_AFTER))?;
-        let mut client =
-            Client::connect(self.driver_config(host, port), socket.compat_write()).await?;
-        client
-            .simple_query(SESSION_OPTIONS)
-            .await?
-            .into_results()
-            .await?;
-        Ok(Session {
-            client,
-            reusable: false,
-        })
-    }
-
-    fn explain(&self, error: tiberius::error::Error) -> Error {
-        use tiberius::error::Error::{Io, Protocol, Tls};
-        let Self { host, port, .. } = self;
-        match error {
-            Io { message, .. } => Error::new(
-                ErrorKind::Unreachable,
-                format!(
-                    "cannot reach SQL Server at {host}:{port}: {message}. Check source.host and \
-                     source.port"
-                ),
-            ),
-            Tls(_) | Protocol(_) => Error::new(
-                ErrorKind::Unreachable,
-                format!(
-                    "cannot connect to SQL Server at {host}:{port}: {error} Check source.encrypt, \
-                     and that the server's certificate is trusted and names this host"
-                ),
-            ),
-            error => classify(error),
-        }
-    }
-}
 
 pub struct Session {
-    pub client: Client<Compat<TcpStream>>,
+    pub client: Connection,
     /// Set by whoever read the last response to its end.
     pub reusable: bool,
+    /// When its token expires, after which the server may end it at any time.
+    expires: Option<SystemTime>,
+    /// How far its server is known to have come.
+    pub head: Option<Lsn>,
 }
 
 impl Session {
@@ -137,14 +43,19 @@ impl managed::Manager for ConnectOptions {
     type Error = Error;
 
     async fn create(&self) -> Result<Session> {
-        let timed_out = |_| Err(std::io::Error::from(std::io::ErrorKind::TimedOut).into());
-        let session = timeout(CONNECT_TIMEOUT, self.connect()).await;
-        session
-            .unwrap_or_else(timed_out)
-            .map_err(|e| self.explain(e))
+        let (client, expires) = self.dial().await?;
+        Ok(Session {
+            client,
+            reusable: false,
+            expires,
+            head: None,
+        })
     }
 
     async fn recycle(&self, session: &mut Session, _: &Metrics) -> RecycleResult<Error> {
+        if session.expires.is_some_and(|at| at <= SystemTime::now()) {
+            return Err(RecycleError::message("its token has expired"));
+        }
         match session.reusable {
             true => Ok(()),
             false => Err(RecycleError::message(
@@ -173,13 +84,21 @@ impl Drop for Lease {
 }
 
 #[derive(Clone)]
-pub struct Pool(managed::Pool<ConnectOptions>);
+pub struct Pool(managed::Pool<ConnectOptions>, Arc<NewestHead>);
 
 impl Pool {
     pub fn new(options: ConnectOptions) -> Self {
         let size = options.connections;
         let pool = managed::Pool::builder(options).max_size(size).build();
-        Self(pool.expect("only pool timeouts can fail a build, and none is set"))
+        let pool = pool.expect("only pool timeouts can fail a build, and none is set");
+        Self(pool, Arc::default())
+    }
+
+    /// With read-only intent, later leases are of servers that have reached `head`.
+    pub fn note_head(&self, head: Option<Lsn>) {
+        if self.0.manager().read_only {
+            self.1.raise(head);
+        }
     }
 
     pub fn query_timeout(&self) -> Duration {
@@ -192,7 +111,9 @@ impl Pool {
             other => Error::transient(other.to_string()),
         })?;
         session.reusable = false;
-        Ok(Lease(Some(session)))
+        let mut lease = Lease(Some(session));
+        self.1.check_reached(lease.session()).await?;
+        Ok(lease)
     }
 
     /// Runs a statement whose result is small.

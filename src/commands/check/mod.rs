@@ -59,6 +59,9 @@ fn check_config(config: &Config, findings: &mut Findings) {
     for outcome in outcomes {
         findings.take("config", outcome);
     }
+    for exposure in config.exposures() {
+        findings.add(Level::Warning, "config", exposure);
+    }
     if !findings.has_error("config") {
         findings.add(
             Level::Ok,

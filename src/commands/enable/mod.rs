@@ -4,7 +4,7 @@ mod capture;
 pub mod needs;
 
 use rowtide_core::{Error, ErrorKind, Result, Source, quote};
-use rowtide_sqlserver::SqlServer;
+use rowtide_sqlserver::{ConnectOptions, Login, SqlServer};
 use tracing::{error, info};
 
 use super::print;
@@ -29,10 +29,12 @@ pub async fn enable(config: &Config, arguments: EnableArgs) -> Result<()> {
         )),
         None => error,
     })?;
+    // Only a SQL login is named in the config.
+    let can_make_user = admin.is_some() && !config.source.user.is_empty();
     let reader = match own.setup().await {
         Ok(setup) => Reader::User(&own, setup),
         // The administrator got in, so the server is there and the login has no user.
-        Err(error) if admin.is_some() && error.kind == ErrorKind::Unreachable => {
+        Err(error) if can_make_user && error.kind == ErrorKind::Unreachable => {
             Reader::Login(config.source.user.clone())
         }
         Err(error) => return Err(error),
@@ -77,9 +79,12 @@ fn as_admin(config: &Config, user: String) -> Result<SqlServer> {
             "--admin-user needs its password in {ADMIN_PASSWORD}"
         ))
     })?;
-    let mut options = config.source.connect_options()?;
-    (options.user, options.password) = (user, password.into());
-    Ok(SqlServer::new(options))
+    let password = password.into();
+    Ok(SqlServer::new(ConnectOptions {
+        login: Login::Sql { user, password },
+        read_only: false,
+        ..config.source.connect_options()?
+    }))
 }
 
 fn refused(need: &Need, error: Error) -> Error {

@@ -56,9 +56,20 @@ impl Config {
 
     /// The same settings as `ROWTIDE_…` variables.
     pub fn to_environment(&self) -> Vec<(String, String)> {
-        let top = self.0.iter();
+        let top = self.vetted().iter();
         top.flat_map(|(key, value)| variables(format!("ROWTIDE_{}", key.to_uppercase()), value))
             .collect()
+    }
+
+    /// A tenant without an authority would send the product to Microsoft's.
+    fn vetted(&self) -> &Table {
+        let entra = self.0.get("source").and_then(|source| source.get("entra"));
+        let has = |key| entra.is_some_and(|entra| entra.get(key).is_some());
+        assert!(
+            has("authority") || !has("tenant_id"),
+            "name the rig's issuer"
+        );
+        &self.0
     }
 
     fn section<'a>(&mut self, path: &'a str) -> (&mut Table, &'a str) {
@@ -102,6 +113,6 @@ fn variables(name: String, value: &Value) -> Vec<(String, String)> {
 /// The text of the file.
 impl fmt::Display for Config {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&toml::to_string(&self.0).map_err(|_| fmt::Error)?)
+        f.write_str(&toml::to_string(self.vetted()).map_err(|_| fmt::Error)?)
     }
 }

@@ -5,6 +5,7 @@ use std::io::Write;
 use std::ops::{Deref, DerefMut};
 use std::path::PathBuf;
 use std::process::Command;
+use std::sync::LazyLock;
 
 use tempfile::NamedTempFile;
 
@@ -12,7 +13,7 @@ use crate::kafka::View;
 use crate::message::Message;
 use crate::process::{Finished, Process};
 use crate::state::Checkpoint;
-use crate::{Config, Rig};
+use crate::{ClosedPort, Config, Rig};
 
 /// A running `rowtide`. Its waits fail at once if it exits.
 pub struct Connector<'rig> {
@@ -33,6 +34,14 @@ impl Rig {
             .current_dir(self.folder.path())
             .env_remove("RUST_LOG")
             .env_remove("RUST_BACKTRACE");
+        // Nothing may leave loopback: not through a proxy, nor for a managed identity's default.
+        static NOWHERE: LazyLock<ClosedPort> = LazyLock::new(ClosedPort::reserve);
+        for proxy in ["HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY"] {
+            command.env_remove(proxy).env_remove(proxy.to_lowercase());
+        }
+        command
+            .env("IDENTITY_ENDPOINT", format!("http://{}", NOWHERE.address()))
+            .env_remove("IDENTITY_HEADER");
         if let Some(filter) = env::var_os("ROWTIDE_TEST_LOG") {
             command.env("RUST_LOG", filter);
         }

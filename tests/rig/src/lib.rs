@@ -5,8 +5,10 @@
 //! product, which it knows only as a binary. `docs/testing.md` has an example.
 
 mod avro;
+mod browser;
 mod config;
 mod connector;
+pub mod issuer;
 pub mod kafka;
 mod message;
 mod name;
@@ -17,7 +19,9 @@ mod replay;
 pub mod sql;
 mod state;
 mod text;
+pub mod tls;
 pub mod wait;
+mod web;
 
 use std::env;
 
@@ -25,6 +29,7 @@ pub use rowtide_standin as standin;
 use tempfile::TempDir;
 
 use self::avro::Codecs;
+pub use self::browser::Browser;
 pub use self::config::Config;
 pub use self::connector::Connector;
 use self::kafka::{BROKER_VARIABLE, Broker, Kafka, Record, View};
@@ -37,6 +42,7 @@ pub use self::replay::Replay;
 use self::sql::{Server, Sql};
 use self::standin::{FaultHandle, Standin};
 pub use self::state::Checkpoint;
+pub use self::web::basic_authorization;
 
 /// The name under which the product logs in.
 pub const APPLICATION: &str = "rowtide";

@@ -8,6 +8,7 @@ mod error;
 #[macro_use]
 mod types;
 
+mod access;
 mod catalog;
 mod compile;
 mod context;
@@ -28,6 +29,7 @@ use std::net::{Ipv4Addr, TcpListener, TcpStream};
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 
+pub use access::{Access, Arrival, Certificate, Encryption, Redirect, TokenJudge};
 pub use faults::{Action, Fault, FaultHandle, Trigger};
 pub use journal::{Reads, Statement};
 pub use options::Options;
@@ -63,6 +65,18 @@ impl Standin {
 
     pub fn port(&self) -> u16 {
         self.port
+    }
+
+    /// Applies to new connections only.
+    pub fn set_access(&self, access: Access) {
+        *self.server.access.lock() = access;
+    }
+
+    /// The logins that one application has sent so far.
+    pub fn arrivals(&self, application: &str) -> Vec<Arrival> {
+        let mut arrivals = self.server.arrivals.lock().clone();
+        arrivals.retain(|arrival| arrival.application == application);
+        arrivals
     }
 
     /// Every distinct text received so far.

@@ -9,10 +9,11 @@ use rowtide_core::{Error, Result, TableSchema, Target};
 use crate::avro::Plan;
 use crate::registry::Registry;
 use crate::topics::{self, Purpose};
-use crate::{Kafka, KafkaOptions, group, output, state, subjects};
+use crate::{Kafka, KafkaOptions, group, output, producer, state, subjects};
 
 /// Refuses what [`Kafka::new`] would, without reaching for a server.
 pub fn check_options(options: &KafkaOptions) -> Result<()> {
+    producer::try_settings(options)?;
     Registry::new(&options.schema_registry).map(drop)
 }
 

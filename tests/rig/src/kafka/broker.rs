@@ -26,13 +26,26 @@ pub struct Broker {
     _controller_port: ClosedPort,
 }
 
+/// What a broker has beyond one plain listener.
+#[derive(Default)]
+pub(super) struct Extras<'a> {
+    pub listeners: &'a [(&'a str, SocketAddr)],
+    pub format_arguments: &'a [String],
+}
+
+/// The jars that `cargo xtask test` fetched.
+#[track_caller]
+pub(super) fn jars_for_test() -> PathBuf {
+    env::var_os(JARS_VARIABLE)
+        .expect("this scenario needs Apache Kafka: run it with `cargo xtask test`")
+        .into()
+}
+
 impl Broker {
     /// Starts a broker from the jars that `cargo xtask test` fetched.
     #[track_caller]
     pub fn start_for_test() -> Self {
-        let jars = env::var_os(JARS_VARIABLE)
-            .expect("this scenario needs Apache Kafka: run it with `cargo xtask test`");
-        Self::start_strict(Path::new(&jars))
+        Self::start_strict(&jars_for_test())
     }
 
     /// Starts a broker that creates no topic unless asked to.
@@ -42,6 +55,13 @@ impl Broker {
 
     /// Starts a broker; `settings` are further lines of `server.properties`.
     pub fn start(jars: &Path, settings: &str) -> Self {
+        Self::start_with(jars, settings, &Extras::default())
+    }
+
+    pub(super) fn start_with(jars: &Path, settings: &str, extras: &Extras) -> Self {
+        let listeners = extras.listeners.iter();
+        let listeners = listeners.map(|(name, address)| format!(",{name}://{address}"));
+        let listeners: String = listeners.collect();
         let home = TempDir::new().expect("a temporary directory");
         let (client_port, controller_port) = (ClosedPort::reserve(), ClosedPort::reserve());
         let (client, controller) = (client_port.address(), controller_port.address());
@@ -50,7 +70,7 @@ impl Broker {
 node.id=1
 controller.quorum.voters=1@{controller}
 controller.listener.names=CONTROLLER
-listeners=PLAINTEXT://{client},CONTROLLER://{controller}
+listeners=PLAINTEXT://{client},CONTROLLER://{controller}{listeners}
 log.dirs={data}
 num.partitions={DEFAULT_PARTITIONS}
 offsets.topic.num.partitions=1
@@ -85,6 +105,7 @@ log.index.size.max.bytes=262144
             "--config",
             "server.properties",
         ]);
+        format.args(extras.format_arguments);
         Process::spawn("kafka-storage format", &mut format)
             .finish()
             .expect_code(0);

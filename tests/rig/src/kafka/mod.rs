@@ -6,6 +6,7 @@ mod group;
 mod mock;
 mod proxy;
 mod reader;
+mod secured;
 mod wire;
 
 use std::collections::BTreeMap;
@@ -25,6 +26,7 @@ use self::mock::Mock;
 pub use self::proxy::Proxy;
 use self::reader::Reader;
 pub use self::reader::{Record, View};
+pub use self::secured::{Operation, Resource, SecuredBroker};
 use crate::net::runtime;
 use crate::wait::{patience, wait_until};
 

@@ -41,7 +41,7 @@ pub(super) fn routes(shared: Shared) -> Router {
         .route("/config", get(level).put(set_level))
         .route("/config/{subject}", get(level).put(set_level))
         .fallback(async || refuse(404, "HTTP 404 Not Found"))
-        .layer(middleware::from_fn_with_state(shared.clone(), unless_down))
+        .layer(middleware::from_fn_with_state(shared.clone(), admit))
         .with_state(shared)
 }
 
@@ -61,16 +61,18 @@ impl IntoResponse for Refusal {
     }
 }
 
-async fn unless_down(
-    State(shared): State<Shared>,
-    request: Request,
-    next: Next,
-) -> Answer<Response> {
+async fn admit(State(shared): State<Shared>, request: Request, next: Next) -> Answer<Response> {
     {
         let mut state = shared.lock();
         if state.down {
             state.turned_away += 1;
             return Err(refuse(503, "Service Unavailable"));
+        }
+        let given = request.headers().get("authorization");
+        let given = given.and_then(|header| header.to_str().ok());
+        if state.authorization.is_some() && given != state.authorization.as_deref() {
+            // Awkward on purpose: it quotes the credentials, which a client must not pass on.
+            return Err(refuse(401, format!("Unauthorized: {given:?}")));
         }
     }
     Ok(next.run(request).await)

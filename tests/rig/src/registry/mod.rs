@@ -3,21 +3,18 @@
 mod api;
 mod store;
 
-use std::net::SocketAddr;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use serde_json::Value;
-use tokio::sync::oneshot;
 
 pub use self::store::Level;
 use self::store::Store;
-use crate::net::{listen, runtime};
+use crate::tls::Identity;
+use crate::web::WebServer;
 
 pub struct Registry {
-    address: SocketAddr,
+    server: WebServer,
     shared: Shared,
-    /// The server stops when this is dropped.
-    _running: oneshot::Sender<()>,
 }
 
 #[derive(Clone, Default)]
@@ -26,6 +23,7 @@ struct Shared(Arc<Mutex<State>>);
 #[derive(Default)]
 struct State {
     store: Store,
+    authorization: Option<String>,
     down: bool,
     turned_away: usize,
 }
@@ -38,29 +36,23 @@ impl Shared {
 
 impl Registry {
     pub fn start() -> Self {
-        let listener = listen();
-        listener
-            .set_nonblocking(true)
-            .expect("a non-blocking listener");
-        let address = listener.local_addr().expect("a bound listener");
+        Self::start_with(None)
+    }
+
+    /// With an identity, it serves HTTPS.
+    pub fn start_with(identity: Option<&Identity>) -> Self {
         let shared = Shared::default();
-        let routes = api::routes(shared.clone());
-        let (running, dropped) = oneshot::channel();
-        runtime().spawn(async move {
-            let listener = tokio::net::TcpListener::from_std(listener)?;
-            axum::serve(listener, routes)
-                .with_graceful_shutdown(async { dropped.await.unwrap_or(()) })
-                .await
-        });
-        Self {
-            address,
-            shared,
-            _running: running,
-        }
+        let server = WebServer::start(api::routes(shared.clone()), identity);
+        Self { server, shared }
     }
 
     pub fn url(&self) -> String {
-        format!("http://{}", self.address)
+        self.server.url.clone()
+    }
+
+    /// Answers 401 to any request without exactly this `Authorization` header.
+    pub fn require(&self, authorization: &str) {
+        self.shared.lock().authorization = Some(authorization.to_owned());
     }
 
     pub fn subjects(&self) -> Vec<String> {

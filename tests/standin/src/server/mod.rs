@@ -13,6 +13,7 @@ use parking_lot::{Condvar, Mutex};
 use tempfile::TempDir;
 
 use crate::Options;
+use crate::access::{Access, Arrival};
 use crate::catalog::security::Account;
 use crate::error::Result;
 use crate::faults::Faults;
@@ -27,6 +28,8 @@ pub const MASTER: &str = "master";
 
 pub struct Server {
     pub options: Options,
+    pub access: Mutex<Access>,
+    pub arrivals: Mutex<Vec<Arrival>>,
     pub faults: Faults,
     pub journal: Journal,
     pub connections: Arc<Connections>,
@@ -52,6 +55,8 @@ impl Server {
             views_server_state: true,
         };
         let server = Self {
+            access: Mutex::default(),
+            arrivals: Mutex::default(),
             faults: Faults::default(),
             journal: Journal::default(),
             connections: Arc::default(),

@@ -210,7 +210,7 @@ impl Session {
     /// Sends what has piled up, and notices a client that has given up.
     pub(super) fn keep_in_touch(&mut self) -> Result<()> {
         self.reply.wire.send_full_packets()?;
-        watch_client(&self.reply)
+        watch_client(&mut self.reply)
     }
 
     fn try_catch(&mut self, body: &[Statement], handler: &[Statement]) -> Run {
@@ -303,7 +303,7 @@ impl Session {
         let end = Instant::now() + Duration::from_nanos(ticks as u64 * 100);
         while let Some(left) = end.checked_duration_since(Instant::now()) {
             std::thread::sleep(left.min(Duration::from_millis(20)));
-            watch_client(&self.reply)?;
+            watch_client(&mut self.reply)?;
         }
         Ok(())
     }

@@ -3,12 +3,14 @@
 use std::sync::Arc;
 
 use super::strikes;
+use crate::access::{Access, Arrival, Encryption};
 use crate::context::State;
 use crate::error::{Result, SqlError};
 use crate::server::connections::Connection;
 use crate::server::{MASTER, Server};
 use crate::storage::{Database, Store};
-use crate::tds::packet::{LOGIN7, PRELOGIN};
+use crate::tds::packet::{LOGIN7, PRELOGIN, Wire};
+use crate::tds::prelogin::Prelogin;
 use crate::tds::request::Login;
 use crate::tds::token::{Change, Ended, Reply};
 
@@ -19,26 +21,70 @@ pub struct Admitted {
 }
 
 fn refusal(login: &Login) -> SqlError {
-    error!(18456, "Login failed for user '{}'.", login.user)
+    let user = match login.token {
+        Some(_) => "<token-identified principal>",
+        None => &login.user,
+    };
+    error!(18456, "Login failed for user '{user}'.")
 }
 
-pub fn admit(server: &Server, reply: &mut Reply, connection: &Connection) -> Result<Admitted> {
-    let mut message = reply.wire.receive()?;
+/// Everything up to the LOGIN7 message.
+fn greet(access: &Access, wire: &mut Wire) -> Result<(Login, Encryption)> {
+    let mut encryption = Encryption::None;
+    match (wire.transport.opens_with_tls()?, &access.certificate) {
+        (true, Some(certificate)) => {
+            encryption = Encryption::Strict;
+            wire.transport.encrypt(certificate, encryption)?;
+        }
+        (false, _) if !access.strict_only => {}
+        _ => return Err(SqlError::disconnected()),
+    }
+    let mut message = wire.receive()?;
     if message.kind == PRELOGIN {
-        reply.prelogin()?;
-        message = reply.wire.receive()?;
+        let prelogin = Prelogin::decode(&message.body)?;
+        let is_due = encryption == Encryption::None && prelogin.can_encrypt();
+        let certificate = access.certificate.as_ref().filter(|_| is_due);
+        wire.pending = prelogin.answer(certificate.is_some(), access.tokens.is_some());
+        wire.end_reply()?;
+        if let Some(certificate) = certificate {
+            encryption = Encryption::Negotiated;
+            wire.transport.encrypt(certificate, encryption)?;
+        }
+        message = wire.receive()?;
     }
     if message.kind != LOGIN7 {
         return Err(SqlError::disconnected());
     }
-    let login = Login::decode(&message.body)?;
-    let outcome = check(server, reply, connection, &login);
+    Ok((Login::decode(&message.body)?, encryption))
+}
+
+pub fn admit(server: &Server, reply: &mut Reply, connection: &Connection) -> Result<Admitted> {
+    let access = server.access.lock().clone();
+    let (login, encryption) = greet(&access, &mut reply.wire)?;
+    server.arrivals.lock().push(Arrival {
+        application: login.application.clone(),
+        server: login.server.clone(),
+        encryption,
+        is_read_only: login.is_read_only,
+        token: login.token.clone(),
+    });
+    let outcome = check(server, &access, reply, connection, &login);
     match &outcome {
         Ok(admitted) => {
             announce(reply, &admitted.database);
             reply.change(Change::Language("us_english"));
             reply.login_ack();
+            if login.token.is_some() {
+                reply.token_ack();
+            }
             reply.change(Change::PacketSize(login.packet_size));
+            if let Some(to) = &access.redirect
+                && (login.is_read_only || !to.only_if_read_only)
+            {
+                reply.change(Change::Route(&to.server, to.port));
+                reply.finish()?;
+                return Err(SqlError::disconnected());
+            }
         }
         Err(error) if error.is_reportable() => {
             if error.number == 4060 {
@@ -57,14 +103,21 @@ pub fn admit(server: &Server, reply: &mut Reply, connection: &Connection) -> Res
 
 fn check(
     server: &Server,
+    access: &Access,
     reply: &mut Reply,
     connection: &Connection,
     login: &Login,
 ) -> Result<Admitted> {
     strikes::strike(&server.faults.on_login(), reply)?;
-    let account = server
-        .account(&login.user)
-        .filter(|account| account.password == login.password);
+    let account = match &login.token {
+        Some(token) => access
+            .tokens
+            .as_ref()
+            .and_then(|judge| server.account(&judge(token)?)),
+        None => server
+            .account(&login.user)
+            .filter(|account| account.password == login.password),
+    };
     let account = account.ok_or_else(|| refusal(login))?;
     let name = if login.database.is_empty() {
         MASTER

@@ -80,7 +80,7 @@ pub fn serve(server: &Arc<Server>, socket: TcpStream, ticket: Ticket) {
 }
 
 /// Fails if the client has cancelled its request or gone.
-fn watch_client(reply: &Reply) -> Result<()> {
+fn watch_client(reply: &mut Reply) -> Result<()> {
     match reply.wire.interruption() {
         Some(Interruption::Attention) => Err(SqlError::cancelled()),
         Some(Interruption::Closed) => Err(SqlError::disconnected()),

@@ -200,7 +200,7 @@ impl Session {
             if deadline.is_some_and(|deadline| Instant::now() >= deadline) {
                 bail!(1222, "Lock request time out period exceeded.");
             }
-            watch_client(&self.reply)?;
+            watch_client(&mut self.reply)?;
         };
         if self.database.settings.lock().read_only {
             bail!(

@@ -1,11 +1,13 @@
-//! TDS 7.4, as far as a server needs it.
+//! TDS 7.4 and 8, as far as a server needs it.
 //!
 //! Invariant: nothing here knows SQL. Requests become values, and values become tokens.
 
 pub mod packet;
+pub mod prelogin;
 mod reader;
 pub mod request;
 pub mod token;
+pub mod transport;
 mod value_in;
 mod value_out;
 

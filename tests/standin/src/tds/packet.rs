@@ -3,8 +3,10 @@
 //! Invariant: every packet of a reply but the last has exactly the negotiated size, so tokens
 //! straddle packets as they do on a real server, and only the last ends the message.
 
-use std::io::{self, Read, Write};
+use std::io;
 use std::net::TcpStream;
+
+use super::transport::Transport;
 
 pub const SQL_BATCH: u8 = 1;
 pub const RPC: u8 = 3;
@@ -15,8 +17,8 @@ pub const LOGIN7: u8 = 16;
 pub const PRELOGIN: u8 = 18;
 const REPLY: u8 = 4;
 
-const HEADER: usize = 8;
-const END_OF_MESSAGE: u8 = 0x01;
+pub const HEADER: usize = 8;
+pub const END_OF_MESSAGE: u8 = 0x01;
 const IGNORE: u8 = 0x02;
 const RESET_CONNECTION: u8 = 0x08;
 pub const DEFAULT_SIZE: usize = 4096;
@@ -33,7 +35,7 @@ pub struct Message {
 }
 
 pub struct Wire {
-    socket: TcpStream,
+    pub transport: Transport,
     spid: u16,
     pub packet_size: usize,
     packet_id: u8,
@@ -52,7 +54,7 @@ impl Wire {
     pub fn new(socket: TcpStream, spid: u16) -> io::Result<Self> {
         socket.set_nodelay(true)?;
         Ok(Self {
-            socket,
+            transport: Transport::new(socket),
             spid,
             packet_size: DEFAULT_SIZE,
             packet_id: 1,
@@ -64,14 +66,14 @@ impl Wire {
         let (mut body, mut flags) = (Vec::new(), 0);
         loop {
             let mut header = [0; HEADER];
-            self.socket.read_exact(&mut header)?;
+            self.transport.read_exact(&mut header)?;
             let length = usize::from(u16::from_be_bytes([header[2], header[3]]));
             if length < HEADER || (length > self.packet_size && header[0] != LOGIN7) {
                 return Err(io::ErrorKind::InvalidData.into());
             }
             let start = body.len();
             body.resize(start + length - HEADER, 0);
-            self.socket.read_exact(&mut body[start..])?;
+            self.transport.read_exact(&mut body[start..])?;
             flags |= header[1];
             if flags & END_OF_MESSAGE != 0 {
                 return Ok(Message {
@@ -85,16 +87,10 @@ impl Wire {
     }
 
     /// Looks at the socket without waiting, and leaves an attention there to be received.
-    pub fn interruption(&self) -> Option<Interruption> {
-        let mut kind = [0];
-        let peeked = self
-            .socket
-            .set_nonblocking(true)
-            .and_then(|()| self.socket.peek(&mut kind));
-        match (peeked, self.socket.set_nonblocking(false)) {
-            (Err(error), Ok(())) if error.kind() == io::ErrorKind::WouldBlock => None,
-            (Ok(1), Ok(())) => (kind[0] == ATTENTION).then_some(Interruption::Attention),
-            _ => Some(Interruption::Closed),
+    pub fn interruption(&mut self) -> Option<Interruption> {
+        match self.transport.peek() {
+            Ok(kind) => (kind == Some(ATTENTION)).then_some(Interruption::Attention),
+            Err(_) => Some(Interruption::Closed),
         }
     }
 
@@ -134,6 +130,6 @@ impl Wire {
             self.packet_id = self.packet_id.wrapping_add(1);
         }
         self.pending.drain(..length);
-        self.socket.write_all(&framed)
+        self.transport.write_all(&framed)
     }
 }

@@ -9,12 +9,18 @@ use super::value_in::Described;
 use crate::error::Result;
 use crate::types::{Collation, Size, Type, Value, text};
 
+/// FEDAUTH, among the features that extend a login.
+pub const TOKEN_FEATURE: u8 = 2;
+
 pub struct Login {
     pub packet_size: usize,
     pub user: String,
     pub password: String,
     pub application: String,
+    pub server: String,
     pub database: String,
+    pub is_read_only: bool,
+    pub token: Option<String>,
 }
 
 pub enum Request {
@@ -62,6 +68,13 @@ impl Login {
             .iter()
             .map(|byte| (byte ^ 0xA5).rotate_left(4))
             .collect();
+        let mut extension = at(56)?;
+        let (pointer, length) = (extension.u16()?, extension.u16()?);
+        let is_extended = at(27)?.u8()? & 0x10 != 0 && length >= 4;
+        let features = match is_extended {
+            true => at(pointer.into())?.number(4)? as usize,
+            false => 0,
+        };
         Ok(Self {
             packet_size: match at(8)?.number(4)? {
                 0 => packet::DEFAULT_SIZE,
@@ -71,7 +84,32 @@ impl Login {
             password: text::from_utf16le(&password),
             application: text::from_utf16le(field(48)?),
             database: text::from_utf16le(field(68)?),
+            server: text::from_utf16le(field(52)?),
+            is_read_only: at(26)?.u8()? & 0x20 != 0,
+            token: match features {
+                0 => None,
+                offset => find_token(at(offset)?)?,
+            },
         })
+    }
+}
+
+fn find_token(mut features: Reader) -> Result<Option<String>> {
+    const GIVEN_BY_CLIENT: u8 = 1;
+    loop {
+        let id = features.u8()?;
+        if id == 0xFF {
+            return Ok(None);
+        }
+        let length = features.number(4)? as usize;
+        let mut data = Reader(features.bytes(length)?);
+        if id == TOKEN_FEATURE {
+            if data.u8()? >> 1 != GIVEN_BY_CLIENT {
+                unsupported!("a login that asks the server where to get a token");
+            }
+            let length = data.number(4)? as usize;
+            return Ok(Some(text::from_utf16le(data.bytes(length)?)));
+        }
     }
 }
 

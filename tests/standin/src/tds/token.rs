@@ -7,6 +7,7 @@ use std::io;
 
 use super::Field;
 use super::packet::Wire;
+use super::request::TOKEN_FEATURE;
 use super::value_out::{Framing, put_type_info, put_value};
 use crate::error::SqlError;
 use crate::types::{Collation, Payload, Type, Value, text};
@@ -16,7 +17,7 @@ const FAILED: u16 = 0x02;
 const HAS_COUNT: u16 = 0x10;
 const ATTENTION: u16 = 0x20;
 /// 17.0.1000: SQL Server 2025.
-const VERSION: [u8; 4] = [17, 0, 0x03, 0xE8];
+pub const VERSION: [u8; 4] = [17, 0, 0x03, 0xE8];
 
 /// What a DONE token ends.
 #[derive(Clone, Copy, PartialEq)]
@@ -47,6 +48,7 @@ pub enum Change<'a> {
     Committed(u64),
     RolledBack(u64),
     Reset,
+    Route(&'a str, u16),
 }
 
 struct Done {
@@ -79,23 +81,6 @@ impl Reply {
         Self { wire, held: None }
     }
 
-    /// Answers PRELOGIN: the version, no encryption, no MARS.
-    pub fn prelogin(&mut self) -> io::Result<()> {
-        const NOT_SUPPORTED: u8 = 2;
-        let version = [&VERSION[..], &[0, 0]].concat();
-        let options: [&[u8]; 5] = [&version, &[NOT_SUPPORTED], &[0], &[], &[0]];
-        let mut offset = options.len() * 5 + 1;
-        for (id, option) in options.iter().enumerate() {
-            self.wire
-                .pending
-                .extend([id as u8, 0, offset as u8, 0, option.len() as u8]);
-            offset += option.len();
-        }
-        self.wire.pending.push(0xFF);
-        self.wire.pending.extend(options.concat());
-        self.wire.end_reply()
-    }
-
     fn start(&mut self, token: u8) -> &mut Vec<u8> {
         self.release_done(MORE);
         self.wire.pending.push(token);
@@ -125,6 +110,11 @@ impl Reply {
         self.sized(0xAD, &body);
     }
 
+    /// FEATUREEXTACK, for the one feature that is known here.
+    pub fn token_ack(&mut self) {
+        self.start(0xAE).extend([TOKEN_FEATURE, 0, 0, 0, 0, 0xFF]);
+    }
+
     pub fn change(&mut self, change: Change) {
         let texts = |kind, new: &str, old: &str| {
             let mut body = vec![kind];
@@ -144,6 +134,12 @@ impl Reply {
             Change::Committed(id) => bytes(9, &[], &id.to_le_bytes()),
             Change::RolledBack(id) => bytes(10, &[], &id.to_le_bytes()),
             Change::Reset => bytes(18, &[], &[]),
+            Change::Route(server, port) => {
+                let mut route = [&[0][..], &port.to_le_bytes()].concat();
+                put_long_text(&mut route, server);
+                let length = (route.len() as u16).to_le_bytes();
+                [&[20][..], &length, &route, &[0, 0]].concat()
+            }
         };
         self.sized(0xE3, &body);
     }

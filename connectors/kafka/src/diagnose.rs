@@ -1,0 +1,95 @@
+//! Finds out why no broker answered.
+//!
+//! A request only times out, whatever the cause. A refused certificate or password is reported as
+//! an event, so a client is made to meet the same refusal and be polled for it.
+
+use std::sync::Mutex;
+use std::time::Duration;
+
+use rdkafka::ClientContext;
+use rdkafka::config::RDKafkaLogLevel;
+use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
+use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
+use rowtide_core::{Error, ErrorKind};
+
+use crate::clients::Supplied;
+use crate::cluster::{Cluster, QuietLogs};
+use crate::producer::lock;
+
+const PROBE_TIMEOUT: Duration = Duration::from_secs(3);
+const EVENT_WAIT: Duration = Duration::from_millis(10);
+const EVENTS_MAX: usize = 100;
+const CHECK_LOGIN: &str = "Check [kafka.sasl]";
+const CHECK_LISTENER: &str =
+    "Check kafka.brokers, and that kafka.encrypt and [kafka.sasl] suit that listener";
+
+/// The error for a metadata request about `topic` that failed. It blocks for a few seconds.
+pub fn unreachable(cluster: &Cluster, topic: &str, error: &KafkaError) -> Error {
+    let brokers = &cluster.options.brokers;
+    let message = match cluster.clients.token_trouble() {
+        Some(trouble) => no_token(cluster, trouble).message,
+        None => {
+            let (cause, fix) = probe(cluster, topic).unwrap_or((error.to_string(), CHECK_LISTENER));
+            if fix == CHECK_LOGIN {
+                cluster.clients.note_refused_login();
+            }
+            format!("cannot reach Kafka at {brokers}: {cause}. {fix}")
+        }
+    };
+    // A broker that has answered before may only be in the middle of a change of certificates.
+    Error::new(ErrorKind::Unreachable, message)
+}
+
+pub fn no_token(cluster: &Cluster, cause: Error) -> Error {
+    let brokers = &cluster.options.brokers;
+    cause.context(format_args!("cannot log in to Kafka at {brokers}"))
+}
+
+fn probe(cluster: &Cluster, topic: &str) -> Option<(String, &'static str)> {
+    if !cluster.options.security.is_on() {
+        return None;
+    }
+    let mut config = cluster.options.client_config();
+    let client: Supplied<BaseConsumer<Witness>> =
+        cluster.clients.make(&mut config, Witness::default()).ok()?;
+    client.fetch_metadata(Some(topic), PROBE_TIMEOUT).err()?;
+    for _ in 0..EVENTS_MAX {
+        if client.poll(EVENT_WAIT).is_none() {
+            break;
+        }
+    }
+    lock(&client.client().context().0).take()
+}
+
+/// Keeps the most telling failure, with its fix.
+#[derive(Default)]
+struct Witness(Mutex<Option<(String, &'static str)>>);
+
+impl ClientContext for Witness {
+    fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
+        QuietLogs.log(level, facility, message);
+    }
+
+    fn error(&self, error: KafkaError, reason: &str) {
+        let fix = match error.rdkafka_error_code() {
+            Some(Code::AllBrokersDown) => return,
+            Some(Code::Authentication) => CHECK_LOGIN,
+            _ if reason.contains("certificate verify failed") => {
+                "Put the CA that signed the broker's certificate in kafka.ca_file, and check that \
+                 the certificate bears the name in kafka.brokers"
+            }
+            _ if reason.contains("alert") => {
+                "Check kafka.client_certificate_file and kafka.client_key_file"
+            }
+            _ => CHECK_LISTENER,
+        };
+        let mut kept = lock(&self.0);
+        if kept.as_ref().is_none_or(|(_, fix)| *fix == CHECK_LISTENER) {
+            // The timings that follow would make every report of one outage look new.
+            let cause = reason.split(" (after ").next().unwrap_or(reason);
+            *kept = Some((cause.to_owned(), fix));
+        }
+    }
+}
+
+impl ConsumerContext for Witness {}

@@ -1,0 +1,65 @@
+//! Where a server is, and how to be let in.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use rowtide_core::TokenSource;
+use secrecy::SecretString;
+
+#[derive(Clone, Debug)]
+pub struct ConnectOptions {
+    pub host: String,
+    pub port: Port,
+    pub database: String,
+    pub login: Login,
+    pub encryption: Encryption,
+    pub trust: Trust,
+    /// Declares read-only intent, which a listener may answer with a redirect to a replica.
+    pub read_only: bool,
+    pub connections: usize,
+    /// How long a read may wait for its next row.
+    pub query_timeout: Duration,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Port {
+    Fixed(u16),
+    /// SQL Server Browser is asked at each connection, since a restart can change the port.
+    OfInstance {
+        name: String,
+        browser: u16,
+    },
+}
+
+#[derive(Clone, Debug)]
+pub enum Login {
+    Sql {
+        user: String,
+        password: SecretString,
+    },
+    /// With the process's Kerberos ticket.
+    #[cfg(feature = "windows-login")]
+    Windows,
+    Entra(Arc<dyn TokenSource>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Encryption {
+    /// None, unless the server insists.
+    Off,
+    Required,
+    /// TDS 8: TLS comes before the first byte of the protocol.
+    Strict,
+}
+
+/// Which certificates are accepted.
+#[derive(Clone, Debug)]
+pub enum Trust {
+    Any,
+    Verified {
+        /// PEM certificates, trusted beside the system's.
+        ca: Option<String>,
+        /// The name that the certificate bears, if not the host's.
+        name: Option<String>,
+    },
+}

@@ -1,0 +1,167 @@
+//! Apache Kafka with a listener for each way of securing a connection.
+
+use std::net::TcpStream;
+use std::sync::{Arc, Mutex, PoisonError, Weak};
+
+use anyhow::{Result, ensure};
+use bytes::BytesMut;
+use kafka_protocol::messages::create_acls_request::AclCreation;
+use kafka_protocol::messages::{
+    ApiKey, CreateAclsRequest, CreateAclsResponse, RequestHeader, ResponseHeader,
+};
+use kafka_protocol::protocol::{Decodable, Encodable};
+
+use super::Broker;
+use super::broker::{Extras, jars_for_test};
+use super::wire::{read_frame, write_frame};
+use crate::net::ClosedPort;
+use crate::tls::{Authority, Identity, LOOPBACK, OTHER_NAME};
+use crate::wait::patience;
+
+const MODULES: &str = "org.apache.kafka.common.security";
+
+/// With Kafka's codes.
+#[derive(Clone, Copy)]
+pub enum Resource {
+    Topic = 2,
+    Group = 3,
+    TransactionalId = 5,
+}
+
+#[derive(Clone, Copy)]
+pub enum Operation {
+    Read = 3,
+    Write = 4,
+    Create = 5,
+    DescribeConfigs = 10,
+}
+
+/// A client that has not logged in may do anything, and one that has only what it is allowed.
+pub struct SecuredBroker {
+    /// Its own address stays plain, for the rig to read from.
+    pub broker: Broker,
+    /// Signed the broker's certificates, and is trusted for clients' too.
+    pub authority: Authority,
+    pub tls: ClosedPort,
+    /// TLS with a certificate for another host.
+    pub misnamed: ClosedPort,
+    /// TLS that demands a client's certificate.
+    pub mutual: ClosedPort,
+    /// TLS, then PLAIN, SCRAM or OAUTHBEARER. A session ends when its token does.
+    pub sasl: ClosedPort,
+}
+
+impl SecuredBroker {
+    pub const USER: &str = "rowtide";
+    pub const PASSWORD: &str = "Kafka-passw0rd-of-the-rig";
+
+    /// Scenarios that overlap share one broker, which ends with the last of them.
+    #[track_caller]
+    pub fn shared() -> Arc<Self> {
+        static RUNNING: Mutex<Weak<SecuredBroker>> = Mutex::new(Weak::new());
+        let mut running = RUNNING.lock().unwrap_or_else(PoisonError::into_inner);
+        let broker = running.upgrade().unwrap_or_else(|| Arc::new(Self::start()));
+        *running = Arc::downgrade(&broker);
+        broker
+    }
+
+    /// Allows every login these operations on the names that begin with `prefix`.
+    #[track_caller]
+    pub fn allow(&self, resource: Resource, prefix: &str, operations: &[Operation]) {
+        const PREFIXED: i8 = 4;
+        const ALLOW: i8 = 3;
+        let acls = operations.iter().map(|operation| {
+            AclCreation::default()
+                .with_resource_type(resource as i8)
+                .with_resource_name(prefix.to_owned().into())
+                .with_resource_pattern_type(PREFIXED)
+                .with_principal("User:*".into())
+                .with_host("*".into())
+                .with_operation(*operation as i8)
+                .with_permission_type(ALLOW)
+        });
+        let request = CreateAclsRequest::default().with_creations(acls.collect());
+        self.create_acls(&request).expect("new ACLs");
+    }
+
+    /// The Kafka client has no call for this.
+    fn create_acls(&self, request: &CreateAclsRequest) -> Result<()> {
+        let (api, version) = (ApiKey::CreateAcls, 2);
+        let mut frame = BytesMut::new();
+        RequestHeader::default()
+            .with_request_api_key(api as i16)
+            .with_request_api_version(version)
+            .encode(&mut frame, api.request_header_version(version))?;
+        request.encode(&mut frame, version)?;
+        let socket = TcpStream::connect(self.broker.address())?;
+        socket.set_read_timeout(Some(patience()))?;
+        write_frame(&socket, &frame)?;
+        let mut reply = read_frame(&socket)?;
+        ResponseHeader::decode(&mut reply, api.response_header_version(version))?;
+        let results = CreateAclsResponse::decode(&mut reply, version)?.results;
+        ensure!(results.iter().all(|r| r.error_code == 0), "{results:?}");
+        Ok(())
+    }
+
+    fn start() -> Self {
+        let (user, password) = (Self::USER, Self::PASSWORD);
+        let authority = Authority::create();
+        let [tls, misnamed, mutual, sasl] = [(); 4].map(|()| ClosedPort::reserve());
+        let settings = format!(
+            "auto.create.topics.enable=false
+authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer
+super.users=User:ANONYMOUS
+inter.broker.listener.name=PLAINTEXT
+listener.security.protocol.map=PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT,\
+TLS:SSL,MISNAMED:SSL,MUTUAL:SSL,SASL:SASL_SSL
+{usual_key}
+{misnamed_key}
+ssl.truststore.type=PEM
+ssl.truststore.certificates={ca}
+listener.name.mutual.ssl.client.auth=required
+connections.max.reauth.ms=3600000
+sasl.enabled.mechanisms=PLAIN,SCRAM-SHA-256,SCRAM-SHA-512,OAUTHBEARER
+listener.name.sasl.plain.sasl.jaas.config={MODULES}.plain.PlainLoginModule required \
+user_{user}=\"{password}\";
+listener.name.sasl.scram-sha-256.sasl.jaas.config={MODULES}.scram.ScramLoginModule required;
+listener.name.sasl.scram-sha-512.sasl.jaas.config={MODULES}.scram.ScramLoginModule required;
+listener.name.sasl.oauthbearer.sasl.jaas.config={MODULES}.oauthbearer.OAuthBearerLoginModule \
+required unsecuredLoginStringClaim_sub=\"broker\";",
+            usual_key = keystore("", &authority.issue(LOOPBACK)),
+            misnamed_key = keystore("listener.name.misnamed.", &authority.issue(OTHER_NAME)),
+            ca = one_line(&authority.pem()),
+        );
+        let scram =
+            |bits| format!("--add-scram=SCRAM-SHA-{bits}=[name={user},password={password}]");
+        let extras = Extras {
+            listeners: &[
+                ("TLS", tls.address()),
+                ("MISNAMED", misnamed.address()),
+                ("MUTUAL", mutual.address()),
+                ("SASL", sasl.address()),
+            ],
+            format_arguments: &[scram(256), scram(512)],
+        };
+        Self {
+            broker: Broker::start_with(&jars_for_test(), &settings, &extras),
+            authority,
+            tls,
+            misnamed,
+            mutual,
+            sasl,
+        }
+    }
+}
+
+fn keystore(prefix: &str, identity: &Identity) -> String {
+    let (key, certificate) = (one_line(&identity.key), one_line(&identity.certificate));
+    format!(
+        "{prefix}ssl.keystore.type=PEM
+{prefix}ssl.keystore.key={key}
+{prefix}ssl.keystore.certificate.chain={certificate}"
+    )
+}
+
+fn one_line(pem: &str) -> String {
+    pem.replace('\n', "\\n")
+}

@@ -1,0 +1,83 @@
+//! Serves routes on a loopback port, over HTTP or HTTPS.
+
+use std::io;
+use std::net::SocketAddr;
+
+use axum::Router;
+use axum::serve::Listener;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::oneshot;
+use tokio::time::timeout;
+use tokio_native_tls::{TlsAcceptor, TlsStream, native_tls};
+
+use crate::net::{listen, runtime};
+use crate::tls::Identity;
+use crate::wait::patience;
+
+pub(crate) struct WebServer {
+    pub url: String,
+    /// The server stops when this is dropped.
+    _running: oneshot::Sender<()>,
+}
+
+impl WebServer {
+    pub fn start(routes: Router, identity: Option<&Identity>) -> Self {
+        let listener = listen();
+        listener
+            .set_nonblocking(true)
+            .expect("a non-blocking listener");
+        let address = listener.local_addr().expect("a bound listener");
+        let acceptor = identity.map(|Identity { certificate, key }| {
+            let identity = native_tls::Identity::from_pkcs8(certificate.as_bytes(), key.as_bytes());
+            let acceptor = native_tls::TlsAcceptor::new(identity.expect("an identity"));
+            TlsAcceptor::from(acceptor.expect("an acceptor"))
+        });
+        let (running, dropped) = oneshot::channel();
+        runtime().spawn(async move {
+            let listener = TcpListener::from_std(listener)?;
+            let stop = async { dropped.await.unwrap_or(()) };
+            match acceptor {
+                Some(acceptor) => {
+                    let server = axum::serve(TlsListener(listener, acceptor), routes);
+                    server.with_graceful_shutdown(stop).await
+                }
+                None => {
+                    let server = axum::serve(listener, routes);
+                    server.with_graceful_shutdown(stop).await
+                }
+            }
+        });
+        let scheme = identity.map_or("http", |_| "https");
+        Self {
+            url: format!("{scheme}://{address}"),
+            _running: running,
+        }
+    }
+}
+
+struct TlsListener(TcpListener, TlsAcceptor);
+
+impl Listener for TlsListener {
+    type Io = TlsStream<TcpStream>;
+    type Addr = SocketAddr;
+
+    async fn accept(&mut self) -> (Self::Io, SocketAddr) {
+        loop {
+            let (socket, peer) = Listener::accept(&mut self.0).await;
+            // A client that refuses the certificate ends its handshake.
+            if let Ok(Ok(stream)) = timeout(patience(), self.1.accept(socket)).await {
+                return (stream, peer);
+            }
+        }
+    }
+
+    fn local_addr(&self) -> io::Result<SocketAddr> {
+        self.0.local_addr()
+    }
+}
+
+/// The `Authorization` header of basic authentication.
+pub fn basic_authorization(user: &str, password: &str) -> String {
+    let pair = format!("{user}:{password}");
+    format!("Basic {}", openssl::base64::encode_block(pair.as_bytes()))
+}

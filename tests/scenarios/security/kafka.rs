@@ -1,0 +1,207 @@
+//! TLS and SASL to the brokers. The mock cluster has neither.
+
+use std::time::Duration;
+
+use rowtide_rig::issuer::{CLIENT_ID, CLIENT_SECRET, Issuer, KAFKA_SCOPE};
+use rowtide_rig::kafka::Operation::{Create, DescribeConfigs, Read, Write};
+use rowtide_rig::kafka::{Resource, SecuredBroker};
+use rowtide_rig::tls::{Authority, LOOPBACK};
+use rowtide_rig::{ClosedPort, Config, Rig, Setup};
+
+use super::secrets::{assert_hidden, basic_secrets};
+use super::{HOUR, assert_refused, file, run_once_with, traced};
+use crate::common::{T, assert_inserted_once, create, insert};
+
+const KEY_PASSWORD: &str = "Passw0rd-of-the-key";
+const WRONG: &str = "Not-the-passw0rd";
+
+/// Logins are allowed what `docs/security.md` lists, and no more.
+fn start(secured: &SecuredBroker) -> (Rig, Config) {
+    let rig = Rig::start_with(Setup {
+        broker: Some(&secured.broker),
+        ..Setup::default()
+    });
+    let own = format!("{}-rowtide", rig.name);
+    for topics in [&format!("{}.", rig.name), &own] {
+        secured.allow(
+            Resource::Topic,
+            topics,
+            &[Create, DescribeConfigs, Read, Write],
+        );
+    }
+    secured.allow(Resource::TransactionalId, &own, &[Write]);
+    secured.allow(Resource::Group, &own, &[Read]);
+    let config = create(&rig, &[T]).set("kafka.ca_file", file(&rig, &secured.authority.pem()));
+    (rig, config)
+}
+
+fn at(listener: &ClosedPort, config: &Config) -> Config {
+    let address = listener.address().to_string();
+    config.clone().set("kafka.brokers", address)
+}
+
+fn with_password(config: Config, mechanism: &str, password: &str) -> Config {
+    config
+        .set("kafka.sasl.mechanism", mechanism)
+        .set("kafka.sasl.user", SecuredBroker::USER)
+        .set("kafka.sasl.password", password)
+}
+
+fn with_token(config: Config, issuer: &Issuer) -> Config {
+    config
+        .set("kafka.sasl.mechanism", "oauthbearer")
+        .set("kafka.sasl.token_url", issuer.token_url())
+        .set("kafka.sasl.client_id", CLIENT_ID)
+        .set("kafka.sasl.client_secret", CLIENT_SECRET)
+        .set("kafka.sasl.scope", KAFKA_SCOPE)
+}
+
+#[test]
+#[ignore = "needs Apache Kafka: run `cargo xtask test`"]
+fn every_kind_of_login_streams_and_shows_no_secret() {
+    let secured = SecuredBroker::shared();
+    let (rig, config) = start(&secured);
+    let issuer = Issuer::start(HOUR, Some(&secured.authority.issue(LOOPBACK)));
+    let client = secured.authority.issue("client.invalid");
+    let key = client.encrypted_key(KEY_PASSWORD);
+    let sasl = || at(&secured.sasl, &config);
+    let kinds = [
+        at(&secured.tls, &config),
+        at(&secured.mutual, &config)
+            .set(
+                "kafka.client_certificate_file",
+                file(&rig, &client.certificate),
+            )
+            .set("kafka.client_key_file", file(&rig, &key))
+            .set("kafka.client_key_password", KEY_PASSWORD),
+        with_password(sasl(), "plain", SecuredBroker::PASSWORD),
+        with_password(sasl(), "scram-sha-256", SecuredBroker::PASSWORD),
+        with_password(sasl(), "SCRAM-SHA-512", SecuredBroker::PASSWORD),
+        with_token(sasl(), &issuer)
+            .set("kafka.sasl.extensions", "logicalCluster=one")
+            .set(
+                "kafka.sasl.token_ca_file",
+                file(&rig, &secured.authority.pem()),
+            ),
+    ];
+    let mut secrets = vec![SecuredBroker::PASSWORD.into(), KEY_PASSWORD.into()];
+    secrets.extend(key.lines().nth(2).map(String::from));
+    secrets.extend(basic_secrets(CLIENT_ID, CLIENT_SECRET));
+    // This one creates the topics.
+    rig.run_once(&kinds[2]);
+
+    for (id, config) in (1..).zip(&kinds) {
+        insert(&rig, T, id..=id);
+        rig.sql.wait_for_capture();
+        let run = traced(&rig, config, &["run", "--once"]).finish();
+
+        assert_hidden(&run, &secrets);
+        assert_hidden(&run, &issuer.tokens());
+        run.expect_code(0).expect_log(&["TRACE", "librdkafka"]);
+        assert_inserted_once(&rig, T, 1..=id);
+    }
+    for command in ["check", "verify"] {
+        rig.exec(&kinds[3], &[command]).expect_code(0);
+    }
+    let other_name = kinds[3].clone().set("name", "other");
+    assert_refused(&rig, &other_name, &["other-rowtide-state", "Allow rowtide"]);
+
+    let system_cas = kinds[3].clone().unset("kafka.ca_file");
+    let ca = file(&rig, &secured.authority.pem());
+    run_once_with(&rig, &system_cas, "SSL_CERT_FILE", &ca);
+}
+
+#[test]
+#[ignore = "needs Apache Kafka: run `cargo xtask test`"]
+fn a_wrong_ca_host_name_password_or_certificate_is_named() {
+    let secured = SecuredBroker::shared();
+    let (rig, config) = start(&secured);
+    let other_ca = file(&rig, &Authority::create().pem());
+    let cases = [
+        (
+            at(&secured.tls, &config).set("kafka.ca_file", other_ca),
+            ["verify failed", "kafka.ca_file"],
+        ),
+        (
+            at(&secured.misnamed, &config),
+            ["verify failed", "the name in kafka.brokers"],
+        ),
+        (
+            with_password(at(&secured.sasl, &config), "scram-sha-512", WRONG),
+            ["Authentication failed", "Check [kafka.sasl]"],
+        ),
+        (
+            at(&secured.mutual, &config),
+            ["alert", "kafka.client_certificate_file"],
+        ),
+        (
+            at(&secured.tls, &config).unset("kafka.ca_file"),
+            ["cannot reach Kafka", "kafka.encrypt"],
+        ),
+    ];
+
+    // Each waits out a request's timeout, so they run side by side.
+    let runs = cases.map(|(config, words)| (traced(&rig, &config, &["run"]), words));
+
+    for (mut run, words) in runs {
+        let refused = run.finish().expect_code(1);
+        refused.expect_log(&words);
+        assert_hidden(&refused, &[WRONG.into()]);
+    }
+}
+
+#[test]
+#[ignore = "needs Apache Kafka: run `cargo xtask test`"]
+fn every_client_outlives_its_first_token() {
+    let secured = SecuredBroker::shared();
+    let (rig, config) = start(&secured);
+    let issuer = Issuer::start(Duration::from_secs(6), None);
+    let config = with_token(at(&secured.sasl, &config), &issuer).stream("dbo.late*");
+    // A worker has every kind of client, and needs every ACL.
+    let mut connector = rig.run(&config.set("workers.enabled", true));
+    connector.wait_started(T);
+    let held = issuer.tokens();
+    connector.wait_until("the tokens so far to expire", || {
+        !held.iter().any(|token| issuer.is_valid(token))
+    });
+
+    insert(&rig, T, 1..=3);
+    // A new table needs a topic, and so the admin client.
+    create(&rig, &["dbo.later"]);
+    connector.wait_started("dbo.later");
+    connector.wait_caught_up(T);
+
+    connector.stop();
+    assert_inserted_once(&rig, T, 1..=3);
+}
+
+#[test]
+#[ignore = "needs Apache Kafka: run `cargo xtask test`"]
+fn a_refused_token_is_replaced() {
+    let secured = SecuredBroker::shared();
+    let (rig, config) = start(&secured);
+    let issuer = Issuer::start(Duration::from_secs(3), None);
+    let mut connector = rig.run(&with_token(at(&secured.sasl, &config), &issuer));
+    connector.wait_started(T);
+
+    issuer.spoil_next();
+    connector.wait_for_log(&["Check [kafka.sasl]"]);
+    insert(&rig, T, 1..=3);
+    connector.wait_caught_up(T);
+
+    connector.stop();
+    assert_inserted_once(&rig, T, 1..=3);
+}
+
+#[test]
+fn a_wrong_client_secret_is_named_and_not_shown() {
+    let (rig, closed) = (Rig::start(), ClosedPort::reserve());
+    let issuer = Issuer::start(HOUR, None);
+    let config = with_token(at(&closed, &create(&rig, &[T])), &issuer)
+        .set("kafka.sasl.client_secret", WRONG);
+
+    let refused = traced(&rig, &config, &["run"]).finish().expect_code(1);
+
+    refused.expect_log(&["cannot log in to Kafka", "401", "[kafka.sasl]"]);
+    assert_hidden(&refused, &basic_secrets(CLIENT_ID, WRONG));
+}
