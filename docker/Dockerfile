@@ -1,15 +1,18 @@
 # From the repository's root: docker build --file docker/Dockerfile --tag rowtide .
 
-# The builder needs Rust, a C compiler, make, perl and CA certificates. The runtime needs a glibc
-# that is no older than the builder's, and libgcc.
+# The builder needs cargo on its PATH, and Debian's build-essential, perl and ca-certificates. Its
+# CA bundle goes into the image. The runtime needs a glibc that is no older, and libgcc.
 ARG BUILD_IMAGE=docker.io/library/rust:1.95-bookworm
 ARG RUNTIME_IMAGE=docker.io/library/debian:bookworm-slim
 
 FROM ${BUILD_IMAGE} AS build
 WORKDIR /build
 COPY . .
+# Cargo goes by the files' times, and the cache may hold the build of a newer checkout.
 RUN --mount=type=cache,target=/build/target \
-    cargo build --release --locked --package rowtide \
+    --mount=type=cache,target=/usr/local/cargo/registry \
+    find src connectors -type f -exec touch {} + \
+    && cargo build --release --locked --package rowtide \
     && install --strip target/release/rowtide /usr/local/bin/rowtide
 
 FROM ${RUNTIME_IMAGE}

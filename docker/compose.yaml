@@ -21,6 +21,7 @@ x-settings: &settings
   ROWTIDE_SOURCE__TRUST_SERVER_CERTIFICATE: "true"
   ROWTIDE_KAFKA__BROKERS: kafka:19092
   ROWTIDE_KAFKA__SCHEMA_REGISTRY: http://registry:8081
+  ROWTIDE_HEALTH__CDC_RETENTION: 3d
   ROWTIDE_TABLES__0__NAME: dbo.Emp
   ROWTIDE_TABLES__1__NAME: dbo.Dept
   ROWTIDE_TABLES__1__MODE: change-tracking
@@ -58,7 +59,8 @@ services:
         - -Q
         - >-
           IF NOT EXISTS (SELECT 1 FROM sys.dm_exec_sessions WHERE program_name LIKE N'SQLAgent%')
-          THROW 50000, N'The Agent has not started', 1
+          THROW 50000, N'The Agent has not started', 1;
+          EXEC msdb.dbo.sp_is_sqlagent_starting
       interval: 5s
       retries: 60
 
@@ -75,6 +77,7 @@ services:
   enable:
     <<: *rowtide
     command: [enable, --admin-user, sa, --apply]
+    restart: "on-failure:5"
     environment:
       <<: *settings
       ROWTIDE_ADMIN_PASSWORD: *admin-password

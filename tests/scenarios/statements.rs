@@ -8,8 +8,6 @@ mod standin {
 
     use crate::common::{T, assert_inserted_once, create, insert};
 
-    const IDLE_TABLES: usize = 20;
-
     fn statements(rig: &Rig) -> Vec<Statement> {
         let mut statements = rig.standin().statements();
         statements.retain(|statement| statement.application == APPLICATION);
@@ -24,8 +22,9 @@ mod standin {
     }
 
     fn idle_tables() -> Vec<String> {
-        (0..IDLE_TABLES)
-            .map(|number| format!("dbo.idle{number}"))
+        let count = std::env::var("ROWTIDE_TEST_TABLES").map_or(20, |n| n.parse().unwrap());
+        (0..count)
+            .map(|number: usize| format!("dbo.idle{number}"))
             .collect()
     }
 
@@ -111,7 +110,7 @@ mod standin {
                 .filter(|statement| mentions(statement) == 1)
                 .map(|statement| statement.count)
                 .sum();
-            let of_its_function: u64 = (0..IDLE_TABLES)
+            let of_its_function: u64 = (0..names.len())
                 .map(|number| {
                     rig.standin()
                         .reads(

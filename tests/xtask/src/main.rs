@@ -4,6 +4,7 @@ mod chaos;
 mod child;
 mod demo;
 mod full;
+mod image;
 mod stack;
 mod tools;
 
@@ -24,6 +25,8 @@ enum Task {
     Chaos(chaos::Options),
     /// Runs the real binary against stand-in servers and prints what it publishes.
     Demo,
+    /// Builds the container image with buildah, and runs it against the test servers. Needs root.
+    Image(image::Options),
     /// Starts the test servers on loopback, prints their addresses, and waits for SIGTERM.
     Stack {
         /// Apache Kafka in place of the mock cluster. Needs Java and Maven.
@@ -62,6 +65,7 @@ fn main() -> Result<ExitCode> {
     let outcome = panic::catch_unwind(|| match &task {
         Task::Chaos(options) => chaos::run(options),
         Task::Demo => demo::run(),
+        Task::Image(options) => image::run(options),
         Task::Stack { real_kafka } => stack::run(*real_kafka),
         Task::Test { arguments } => full::run(arguments),
         Task::Tools => tools::print(),
