@@ -18,6 +18,57 @@ tests:
             exp_annotations:
               summary: "rowtide does not answer, so changes may be waiting"
 
+  - name: one of two connectors whose target vanishes
+    interval: 1m
+    input_series:
+      - series: 'up{job="rowtide",instance="b"}'
+        values: 1x20
+      - series: 'rowtide_build_info{job="rowtide",instance="a",connector="hr"}'
+        values: 1 1 stale
+      - series: 'rowtide_build_info{job="rowtide",instance="b",connector="sales"}'
+        values: 1x20
+    alert_rule_test:
+      - eval_time: 8m
+        alertname: RowtideDown
+      - eval_time: 8m
+        alertname: RowtideConnectorGone
+        exp_alerts:
+          - exp_labels: { severity: critical, connector: hr }
+            exp_annotations:
+              summary: "hr: no process of this connector answers any more"
+
+  - name: a fault that no other rule names
+    interval: 1m
+    input_series:
+      - series: 'rowtide_ready{job="rowtide",instance="a",connector="hr"}'
+        values: 1 0x20
+    alert_rule_test:
+      - eval_time: 10m
+        alertname: RowtideNotReady
+      - eval_time: 17m
+        alertname: RowtideNotReady
+        exp_alerts:
+          - exp_labels: { severity: critical, job: rowtide, instance: a, connector: hr }
+            exp_annotations:
+              summary: "hr: /readyz has failed for 15 minutes"
+
+  - name: a source that is away for most of its retention
+    interval: 1m
+    input_series:
+      - series: 'rowtide_dependency_up{job="rowtide",instance="a",connector="hr",dependency="source"}'
+        values: 0x20
+      - series: 'rowtide_lag_seconds{job="rowtide",instance="a",connector="hr",table="dbo.t"}'
+        values: 0x20
+      - series: 'rowtide_retention_left_seconds{job="rowtide",instance="a",connector="hr",table="dbo.t"}'
+        values: 3600x20
+    alert_rule_test:
+      - eval_time: 6m
+        alertname: RowtideRetentionRunningOut
+        exp_alerts:
+          - exp_labels: { severity: critical, job: rowtide, instance: a, connector: hr, table: dbo.t }
+            exp_annotations:
+              summary: "hr: cleanup may overtake dbo.t in 1h 0m 0s"
+
   - name: a gap
     interval: 1m
     input_series:
@@ -67,11 +118,11 @@ tests:
   - name: an unreachable broker
     interval: 1m
     input_series:
-      - series: 'rowtide_service_up{job="rowtide",instance="a",connector="hr",service="source"}'
+      - series: 'rowtide_dependency_up{job="rowtide",instance="a",connector="hr",dependency="source"}'
         values: 1x21
-      - series: 'rowtide_service_up{job="rowtide",instance="a",connector="hr",service="producer"}'
+      - series: 'rowtide_dependency_up{job="rowtide",instance="a",connector="hr",dependency="producer"}'
         values: 1x21
-      - series: 'rowtide_service_up{job="rowtide",instance="a",connector="hr",service="state"}'
+      - series: 'rowtide_dependency_up{job="rowtide",instance="a",connector="hr",dependency="state"}'
         values: 1 0x20
       - series: 'rowtide_table_phase{job="rowtide",instance="a",connector="hr",table="dbo.t",phase="stalled"}'
         values: 0 1x20
@@ -90,13 +141,13 @@ tests:
   - name: an unreachable source
     interval: 1m
     input_series:
-      - series: 'rowtide_service_up{job="rowtide",instance="a",connector="hr",service="source"}'
+      - series: 'rowtide_dependency_up{job="rowtide",instance="a",connector="hr",dependency="source"}'
         values: 1 0x20
     alert_rule_test:
       - eval_time: 4m
         alertname: RowtideSourceUnreachable
         exp_alerts:
-          - exp_labels: { severity: critical, job: rowtide, instance: a, connector: hr, service: source }
+          - exp_labels: { severity: critical, job: rowtide, instance: a, connector: hr, dependency: source }
             exp_annotations:
               summary: "hr: calls to SQL Server keep failing"
       - eval_time: 4m
@@ -105,7 +156,7 @@ tests:
   - name: one table that keeps failing
     interval: 1m
     input_series:
-      - series: 'rowtide_service_up{job="rowtide",instance="a",connector="hr",service="source"}'
+      - series: 'rowtide_dependency_up{job="rowtide",instance="a",connector="hr",dependency="source"}'
         values: 1x21
       - series: 'rowtide_table_phase{job="rowtide",instance="a",connector="hr",table="dbo.t",phase="stalled"}'
         values: 0 1x20

@@ -11,6 +11,17 @@ groups:
         annotations:
           summary: rowtide does not answer, so changes may be waiting
 
+      # A pod that is evicted takes its `up` with it, and another connector's hides that.
+      - alert: RowtideConnectorGone
+        expr: |
+          group by (connector) (max_over_time(rowtide_build_info[1d]))
+          unless on (connector) rowtide_build_info
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.connector }}: no process of this connector answers any more"
+
       - alert: RowtideTableStopped
         expr: rowtide_table_phase{phase="stopped"} == 1
         labels:
@@ -27,7 +38,7 @@ groups:
           summary: "{{ $labels.connector }}: SQL Server's capture job has stalled"
 
       - alert: RowtideSourceUnreachable
-        expr: rowtide_service_up{service="source"} == 0
+        expr: rowtide_dependency_up{dependency="source"} == 0
         for: 2m
         labels:
           severity: critical
@@ -35,7 +46,7 @@ groups:
           summary: "{{ $labels.connector }}: calls to SQL Server keep failing"
 
       - alert: RowtideKafkaUnreachable
-        expr: min without (service) (rowtide_service_up{service=~"producer|state"}) == 0
+        expr: min without (dependency) (rowtide_dependency_up{dependency=~"producer|state"}) == 0
         for: 2m
         labels:
           severity: critical
@@ -47,7 +58,7 @@ groups:
         expr: |
           rowtide_table_phase{phase="stalled"} == 1
           unless on (job, instance)
-          (rowtide_service_up == 0 or rowtide_capture_health{state="stalled"} == 1)
+          (rowtide_dependency_up == 0 or rowtide_capture_health{state="stalled"} == 1)
         for: 5m
         labels:
           severity: critical
@@ -62,9 +73,21 @@ groups:
         annotations:
           summary: "{{ $labels.connector }}: the connector cannot finish starting"
 
+      # Catches what no other rule names.
+      - alert: RowtideNotReady
+        expr: rowtide_ready == 0
+        for: 15m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.connector }}: /readyz has failed for 15 minutes"
+
       # A table that keeps up has its whole retention left, however short that is.
       - alert: RowtideRetentionRunningOut
-        expr: rowtide_retention_left_seconds < 6 * 3600 and rowtide_lag_seconds > 300
+        expr: |
+          (rowtide_retention_left_seconds < 6 * 3600 and rowtide_lag_seconds > 300)
+          or
+          (rowtide_retention_left_seconds < 6 * 3600 and on (job, instance) rowtide_dependency_up == 0)
         for: 5m
         labels:
           severity: critical

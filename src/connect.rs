@@ -20,11 +20,15 @@ pub fn store(config: &Config, kafka: &Kafka) -> Result<Arc<dyn StateStore>> {
     if config.state.store == Store::Kafka {
         return Ok(kafka.state_topic());
     }
+    Ok(Arc::new(control_table(config)?))
+}
+
+pub fn control_table(config: &Config) -> Result<ControlTable> {
     let mut options = config.source.connect_options()?;
     options.database = config.state.database.clone().unwrap_or(options.database);
-    Ok(Arc::new(ControlTable::new(
+    Ok(ControlTable::new(
         options,
         config.state.table.clone(),
         config.name.clone(),
-    )))
+    ))
 }

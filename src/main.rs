@@ -25,7 +25,11 @@ fn main() -> ExitCode {
     if let Command::Completions { shell } = cli.command {
         return commands::completions(shell).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
     }
-    let config = Config::read(cli.config.as_deref());
+    let config = match cli.command {
+        // An image's health check does not know the file that `run` was given.
+        Command::Health { .. } => Config::read_part(cli.config.as_deref()),
+        _ => Config::read(cli.config.as_deref()),
+    };
     terminal::start_logs(match &config {
         Ok(config) => config.log.format,
         Err(_) => LogFormat::from_environment(),

@@ -8,7 +8,7 @@ use serde::Serialize;
 pub struct RunReport {
     pub started: DateTime<Utc>,
     pub updated: DateTime<Utc>,
-    pub rows: u64,
+    pub events: u64,
     pub outcome: &'static str,
 }
 
@@ -17,7 +17,7 @@ impl From<&Run> for RunReport {
         Self {
             started: run.started,
             updated: run.updated,
-            rows: run.rows,
+            events: run.rows,
             outcome: match run.outcome {
                 Outcome::Running => "running",
                 Outcome::Succeeded => "succeeded",

@@ -21,6 +21,7 @@ pub async fn run(config: &Config, arguments: RunArgs, shutdown: CancellationToke
         tables: config.required_tables()?,
         only: arguments.table,
         once: arguments.once,
+        is_watched: config.http.listen.is_some() && !arguments.once,
         topic: config.kafka.topic.clone(),
         exactly_once: config.kafka.delivery == Delivery::ExactlyOnce,
         poll_interval: config.source.poll_interval,

@@ -12,31 +12,40 @@ const DAY: Duration = Duration::from_secs(86_400);
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct HealthConfig {
-    /// How long capture or a table may make no progress before that counts as a stall.
+    /// How long a table may have work and make no progress before that counts as a stall.
     #[serde(with = "humantime_serde")]
     pub stall_after: Duration,
+    #[serde(with = "humantime_serde")]
+    pub capture_stall_after: Duration,
     /// Stands in for the cleanup job's setting, which only an owner of the database may read.
     #[serde(with = "humantime_serde")]
-    pub cdc_retention: Duration,
+    pub cdc_retention: Option<Duration>,
 }
 
 impl Default for HealthConfig {
     fn default() -> Self {
         Self {
             stall_after: Duration::from_secs(120),
-            cdc_retention: 3 * DAY,
+            capture_stall_after: Duration::from_secs(120),
+            cdc_retention: None,
         }
     }
 }
 
 impl HealthConfig {
+    /// SQL Server's default, unless the config knows better.
+    pub fn assumed_retention(&self) -> Duration {
+        self.cdc_retention.unwrap_or(3 * DAY)
+    }
+
     pub(super) fn check(&self) -> Result<()> {
-        let second = Duration::from_secs(1);
-        within("health.stall_after", self.stall_after, second..=366 * DAY)?;
-        within(
-            "health.cdc_retention",
-            self.cdc_retention,
-            second..=36_525 * DAY,
-        )
+        let limits = [
+            ("health.stall_after", self.stall_after, 366),
+            ("health.capture_stall_after", self.capture_stall_after, 366),
+            ("health.cdc_retention", self.assumed_retention(), 36_525),
+        ];
+        limits.into_iter().try_for_each(|(key, value, days)| {
+            within(key, value, Duration::from_secs(1)..=days * DAY)
+        })
     }
 }

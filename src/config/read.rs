@@ -19,6 +19,11 @@ const COLUMN_MAP: &str = "replace_columns";
 
 impl Config {
     pub fn read(file: Option<&Path>) -> Result<Self> {
+        Self::read_part(file).and_then(complete)
+    }
+
+    /// Whatever keys are given, however few.
+    pub fn read_part(file: Option<&Path>) -> Result<Self> {
         let table = match file {
             Some(path) => parse(&read_text(path)?).map_err(|e| e.context(path.display()))?,
             None => toml::Table::new(),
@@ -86,10 +91,13 @@ fn merge(file: &toml::Table, variables: impl Iterator<Item = (String, String)>) 
             builder = builder.set_override(path, value).map_err(unusable)?;
         }
     }
-    let mut config: Config = builder
+    builder
         .build()
         .and_then(config::Config::try_deserialize)
-        .map_err(|e| Error::config(format!("in the {PREFIX} environment variables: {e}")))?;
+        .map_err(|e| Error::config(format!("in the {PREFIX} environment variables: {e}")))
+}
+
+fn complete(mut config: Config) -> Result<Config> {
     config
         .tables
         .iter_mut()
@@ -137,7 +145,7 @@ mod tests {
         let variables = variables
             .iter()
             .map(|(name, value)| (name.to_string(), value.to_string()));
-        merge(&parse(text)?, variables)
+        merge(&parse(text)?, variables).and_then(complete)
     }
 
     #[test]

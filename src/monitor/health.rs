@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use chrono::{DateTime, Utc};
-use rowtide_core::TableName;
+use rowtide_core::{Feed, TableName};
 
-use super::Enquiry;
+use super::enquiry::Enquiry;
 use super::progress::Progress;
-use super::vitals::CaptureJob;
+use super::vitals::{CaptureJob, Retention};
 use crate::pipeline::board::{self, Service, State, TableState};
 use crate::terminal::brief;
 
@@ -35,6 +35,7 @@ pub struct Health {
     /// Why the connector is not ready.
     pub problems: Vec<String>,
     pub capture: Option<CaptureJob>,
+    pub cdc_retention: Option<Retention>,
     pub services: Vec<ServiceHealth>,
     pub tables: Vec<TableHealth>,
 }
@@ -80,14 +81,19 @@ impl Health {
             }
         });
         let is_served = services.iter().all(|service| service.is_up);
-        if !state.has_started {
-            problems.push("the connector is starting".into());
+        let troubles = state.services.values().filter_map(|s| s.trouble.as_ref());
+        let away_for = troubles.map(|(_, began)| since(*began)).max();
+        if let Some((error, began)) = &enquiry.health.trouble
+            && is_served
+            && since(*began) > stall_after
+        {
+            problems.push(blind(error));
         }
+        let has_started = state.has_started && enquiry.is_made;
 
         let tables = state.tables.into_iter().map(|(name, state)| {
             let feed = state.mode.feed();
-            let unread_since = enquiry.unread_since.get(&name).copied();
-            let unread_since = unread_since.filter(|_| state.phase == board::Phase::Stopped);
+            let unread_since = enquiry.unread_since(&name, &state);
             let lag = state.behind_since.map(since).unwrap_or_default();
             let still_for = progress.moved_at(&name).map(since).unwrap_or_default();
             let usual = phase(state.phase);
@@ -98,6 +104,10 @@ impl Health {
                 (_, Some(trouble)) => (Phase::Stalled, Some(trouble)),
                 // The cause is listed once, and not for each table.
                 _ if !is_served || enquiry.vitals.is_stalled(feed) => (Phase::Stalled, None),
+                (Phase::Waiting, _) if still_for > stall_after => {
+                    let text = format!("capture has not reached it in {}", brief(still_for));
+                    (Phase::Stalled, Some(text))
+                }
                 _ if has_work && still_for > stall_after => {
                     let text = format!("it has work, and has not moved for {}", brief(still_for));
                     (Phase::Stalled, Some(text))
@@ -107,7 +117,7 @@ impl Health {
             let word: &str = phase.into();
             problems.extend(trouble.map(|text| format!("{name} is {word}: {text}")));
             // While a server is away the position ages, whether or not a change is known to wait.
-            let age = if is_served { lag } else { lag.max(still_for) };
+            let age = lag.max(away_for.unwrap_or_default());
             TableHealth {
                 retention_left: enquiry
                     .vitals
@@ -118,13 +128,23 @@ impl Health {
                 state,
             }
         });
+        let tables: Vec<_> = tables.collect();
+        if !has_started || tables.iter().any(|table| table.phase == Phase::Starting) {
+            problems.push("the connector is starting".into());
+        }
         Self {
-            tables: tables.collect(),
+            tables,
+            cdc_retention: enquiry.vitals.retention(Feed::Cdc),
             services: services.into(),
             capture,
             problems,
         }
     }
+}
+
+/// What to say while the monitor's own questions fail.
+pub(super) fn blind(error: &str) -> String {
+    format!("capture health is unknown, and retention may be out of date: {error}")
 }
 
 fn phase(on_board: board::Phase) -> Phase {
@@ -155,13 +175,11 @@ mod tests {
         let (mut progress, now) = (Progress::default(), START + elapsed);
         progress.note(&state(before), START);
         progress.note(&state(after), now);
-        let health = Health::judge(
-            state(after),
-            &progress,
-            &Enquiry::default(),
-            2 * MINUTE,
-            now,
-        );
+        let enquiry = Enquiry {
+            is_made: true,
+            ..Enquiry::default()
+        };
+        let health = Health::judge(state(after), &progress, &enquiry, 2 * MINUTE, now);
         (health.tables[0].phase, health.problems.is_empty())
     }
 
@@ -189,6 +207,24 @@ mod tests {
         assert_eq!(judge(&behind, &moved, 9 * MINUTE), (Phase::Streaming, true));
         assert_eq!(judge(&behind, &behind, MINUTE), (Phase::Streaming, true));
         assert_eq!(judge(&behind, &behind, 3 * MINUTE), (Phase::Stalled, false));
+    }
+
+    #[test]
+    fn a_table_that_starts_or_waits_too_long_is_not_ready() {
+        let starting = TableState::default();
+        let waiting = TableState {
+            phase: board::Phase::Waiting,
+            ..streaming()
+        };
+        assert_eq!(
+            judge(&starting, &starting, MINUTE),
+            (Phase::Starting, false)
+        );
+        assert_eq!(judge(&waiting, &waiting, MINUTE), (Phase::Waiting, true));
+        assert_eq!(
+            judge(&waiting, &waiting, 3 * MINUTE),
+            (Phase::Stalled, false)
+        );
     }
 
     #[test]

@@ -40,12 +40,12 @@ const OF_EACH_TABLE: [(&str, &str, Reading); 8] = [
         |t| t.retention_left.map(seconds),
     ),
     (
-        "load_rows",
+        "initial_load_rows",
         "Rows that the current load has published.",
         |t| t.state.load.map(|(rows, _)| rows as f64),
     ),
     (
-        "load_estimated_rows",
+        "initial_load_estimated_rows",
         "The server's estimate of the rows to load.",
         |t| {
             t.state
@@ -71,16 +71,17 @@ pub fn measure(health: &Health, metrics: &mut Metrics) {
     let mut ready = metrics.family("ready", "1 if /readyz answers 200.");
     ready.sample(&[], flag(health.problems.is_empty()));
 
-    let mut up = metrics.family("service_up", "0 while calls to a server keep failing.");
+    // The Prometheus Operator has a label `service` of its own, and would rename ours.
+    let mut up = metrics.family("dependency_up", "0 while calls to a server keep failing.");
     for service in &health.services {
-        up.sample(&[("service", service.name)], flag(service.is_up));
+        up.sample(&[("dependency", service.name)], flag(service.is_up));
     }
     let mut errors = metrics.family(
-        "service_errors_total",
+        "dependency_errors_total",
         "Failed calls that all tables share.",
     );
     for service in &health.services {
-        errors.sample(&[("service", service.name)], Some(service.errors));
+        errors.sample(&[("dependency", service.name)], Some(service.errors));
     }
 
     if let Some(job) = health.capture {
@@ -101,6 +102,13 @@ pub fn measure(health: &Health, metrics: &mut Metrics) {
             )
             .sample(&[], job.ages.scan.map(seconds));
     }
+
+    metrics
+        .family(
+            "retention_assumed",
+            "1 if CDC's retention is not read from the server.",
+        )
+        .sample(&[], health.cdc_retention.and_then(|r| flag(r.is_assumed)));
 
     let tables: Vec<_> = health
         .tables

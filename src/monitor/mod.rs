@@ -3,19 +3,19 @@
 //! Invariant: watching never holds the pipeline up. It copies the board, and asks the source its
 //! own few questions, rarely, on a connection of its own.
 
+mod enquiry;
 mod health;
 mod metrics;
 mod page;
 mod progress;
 pub mod vitals;
 
-use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use chrono::{DateTime, Utc};
-use rowtide_core::{Feed, Point, Result, Source, TableName};
+use chrono::Utc;
+use rowtide_core::{Feed, Result};
 use rowtide_sqlserver::SqlServer;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
@@ -23,15 +23,14 @@ use tracing::{info, warn};
 
 use crate::config::{Config, HealthConfig};
 use crate::http::{Metrics, Server, Subject};
-use crate::pipeline::board::{self, Board, Phase};
+use crate::pipeline::board::{self, Board};
 use crate::pipeline::feeds;
+use enquiry::Enquiry;
 use health::Health;
 use progress::Progress;
-use vitals::{CaptureHealth, Vitals};
+use vitals::CaptureHealth;
 
 const ENQUIRY_INTERVAL: Duration = Duration::from_secs(15);
-/// Bounds an enquiry's statements. Further tables go by their lag.
-const POSITIONS_PER_ENQUIRY: usize = 20;
 
 pub struct Monitor {
     name: String,
@@ -39,14 +38,6 @@ pub struct Monitor {
     board: Board,
     progress: Mutex<Progress>,
     enquiry: Mutex<Enquiry>,
-}
-
-/// What the source said last.
-#[derive(Clone, Default)]
-struct Enquiry {
-    vitals: Vitals,
-    /// For stopped tables, when the first commit after their position was made.
-    unread_since: BTreeMap<TableName, DateTime<Utc>>,
 }
 
 /// Serves `[http]`, if it is configured, until the tasks are dropped.
@@ -107,22 +98,16 @@ impl Monitor {
         source: Arc<SqlServer>,
         feeds: Vec<Feed>,
     ) -> Infallible {
-        let mut said = None;
+        let config = &self.config;
+        let pause = ENQUIRY_INTERVAL.min(config.stall_after.min(config.capture_stall_after) / 2);
+        let (mut enquiry, mut said) = (Enquiry::default(), None);
         loop {
-            let (enquiry, complaint) = match self.enquire(&source, &feeds).await {
-                Ok(enquiry) => {
-                    let trouble = enquiry.vitals.capture.and_then(|job| job.trouble());
-                    (enquiry, trouble.map(|text| (CaptureHealth::Stalled, text)))
-                }
-                // Old news must not pass for new.
-                Err(error) => {
-                    let enquiry = Enquiry {
-                        vitals: Vitals::unknown(&feeds),
-                        ..Enquiry::default()
-                    };
-                    let text = format!("capture health and retention are unknown: {error}");
-                    (enquiry, Some((CaptureHealth::Unknown, text)))
-                }
+            enquiry.renew(&source, &feeds, config, &self.state()).await;
+            let stall = enquiry.vitals.capture.and_then(|job| job.trouble());
+            let complaint = match (stall, &enquiry.health.trouble) {
+                (Some(text), _) => Some((CaptureHealth::Stalled, text)),
+                (None, Some((error, _))) => Some((CaptureHealth::Unknown, health::blind(error))),
+                (None, None) => None,
             };
             let (kind, text) = complaint.unzip();
             if std::mem::replace(&mut said, kind) != kind {
@@ -131,56 +116,9 @@ impl Monitor {
                     None => info!("no fault shows in capture any more"),
                 }
             }
-            *lock(&self.enquiry) = enquiry;
-            sleep(ENQUIRY_INTERVAL.min(self.config.stall_after / 2)).await;
+            *lock(&self.enquiry) = enquiry.clone();
+            sleep(pause).await;
         }
-    }
-
-    async fn enquire(&self, source: &SqlServer, feeds: &[Feed]) -> Result<Enquiry> {
-        let database = source.database().await?;
-        let mut enquiry = Enquiry {
-            vitals: Vitals::take(source, &database, feeds, &self.config).await?,
-            ..Enquiry::default()
-        };
-        let stopped = self
-            .state()
-            .tables
-            .into_iter()
-            .filter_map(|(table, state)| {
-                Some((
-                    table,
-                    state.position.filter(|_| state.phase == Phase::Stopped)?,
-                ))
-            });
-        let stopped: Vec<_> = stopped.collect();
-        let mut allowance = 0..POSITIONS_PER_ENQUIRY;
-        for &feed in feeds {
-            let of_feed: Vec<_> = stopped.iter().filter(|(_, at)| at.feed() == feed).collect();
-            if of_feed.is_empty() || (feed == Feed::Cdc && !database.cdc_enabled) {
-                continue;
-            }
-            let catalog = source.catalog(feed, None).await?;
-            for (table, position) in of_feed {
-                let captures = catalog
-                    .iter()
-                    .filter(|t| t.name == *table)
-                    .flat_map(|t| &t.captures);
-                let is_kept = captures
-                    .filter_map(|c| c.floor)
-                    .any(|floor| floor <= *position);
-                let since = match position {
-                    _ if !is_kept => Some(DateTime::UNIX_EPOCH),
-                    Point::Lsn(lsn) if allowance.next().is_some() => {
-                        source.age_after(*lsn).await?.map(|age| Utc::now() - age)
-                    }
-                    _ => None,
-                };
-                enquiry
-                    .unread_since
-                    .extend(since.map(|since| (table.clone(), since)));
-            }
-        }
-        Ok(enquiry)
     }
 }
 

@@ -1,8 +1,8 @@
 //! Judges the capture job, and knows how long the server keeps changes.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use rowtide_core::{Database, Feed, Result};
+use rowtide_core::{Database, Feed, Lsn, Result};
 use rowtide_sqlserver::SqlServer;
 use rowtide_sqlserver::inspect::CaptureAges;
 use serde::Serialize;
@@ -19,7 +19,7 @@ const IDLE_COMMIT_AGE_MAX: Duration = Duration::from_secs(600);
 pub enum CaptureHealth {
     Running,
     Stalled,
-    /// The login cannot see the job's scans, and its newest commit is not old enough to tell.
+    /// No scan shows, and the job's newest commit is not old enough to tell.
     Unknown,
 }
 
@@ -35,11 +35,11 @@ impl CaptureJob {
         let health = match ages.scan {
             // A job can scan and get nowhere, as when it waits for a replica.
             _ if commit_is_older(IDLE_COMMIT_AGE_MAX.max(stall_after)) => CaptureHealth::Stalled,
-            Some(scan) if scan > stall_after && commit_is_older(stall_after) => {
-                CaptureHealth::Stalled
-            }
-            Some(_) => CaptureHealth::Running,
-            None => CaptureHealth::Unknown,
+            Some(scan) if scan <= stall_after => CaptureHealth::Running,
+            // A restart or a failover empties the list of scans.
+            _ if ages.sees_scans && commit_is_older(stall_after) => CaptureHealth::Stalled,
+            Some(_) if ages.commit.is_some() => CaptureHealth::Running,
+            _ => CaptureHealth::Unknown,
         };
         Self { health, ages }
     }
@@ -48,8 +48,9 @@ impl CaptureJob {
     pub fn trouble(&self) -> Option<String> {
         let age = brief(self.ages.commit.filter(|_| self.is_stalled())?);
         Some(format!(
-            "the capture job is stalled: its newest commit is {age} old. Check that SQL Server \
-             Agent runs, and start the job with EXEC sys.sp_cdc_start_job"
+            "the capture job is stalled: its newest commit is {age} old. Read sys.dm_cdc_errors. \
+             Except on Azure SQL Database, check that SQL Server Agent runs, and start the job \
+             with EXEC sys.sp_cdc_start_job"
         ))
     }
 
@@ -71,21 +72,11 @@ pub struct Vitals {
     pub capture: Option<CaptureJob>,
     cdc: Option<Retention>,
     tracking: Option<Retention>,
+    /// The newest captured commit, and when it was first seen.
+    newest: Option<(Lsn, Instant)>,
 }
 
 impl Vitals {
-    /// For a source that does not answer.
-    pub fn unknown(feeds: &[Feed]) -> Self {
-        let job = CaptureJob {
-            health: CaptureHealth::Unknown,
-            ages: CaptureAges::default(),
-        };
-        Self {
-            capture: feeds.contains(&Feed::Cdc).then_some(job),
-            ..Self::default()
-        }
-    }
-
     pub async fn take(
         source: &SqlServer,
         database: &Database,
@@ -93,23 +84,57 @@ impl Vitals {
         config: &HealthConfig,
     ) -> Result<Self> {
         let mut vitals = Self::default();
+        vitals.renew(source, database, feeds, config).await?;
+        Ok(vitals)
+    }
+
+    /// Takes each answer as it comes, so that a failure leaves the rest as they were.
+    pub async fn renew(
+        &mut self,
+        source: &SqlServer,
+        database: &Database,
+        feeds: &[Feed],
+        config: &HealthConfig,
+    ) -> Result<()> {
         if feeds.contains(&Feed::Cdc) && database.cdc_enabled {
-            let ages = source.capture_ages().await?;
-            vitals.capture = Some(CaptureJob::judge(ages, config.stall_after));
+            let mut ages = source.capture_ages(database).await?;
+            // Our own clock goes on while the server's repeats an hour.
+            ages.commit = ages.commit.max(self.time_standing(ages.newest));
+            self.capture = Some(CaptureJob::judge(ages, config.capture_stall_after));
             let period = source.retention(Feed::Cdc).await?;
-            vitals.cdc = Some(Retention {
-                period: period.unwrap_or(config.cdc_retention),
+            self.cdc = Some(Retention {
+                period: period.unwrap_or(config.assumed_retention()),
                 is_assumed: period.is_none(),
             });
+        } else {
+            (self.capture, self.cdc) = (None, None);
         }
         if feeds.contains(&Feed::Tracking) {
             let period = source.retention(Feed::Tracking).await?;
-            vitals.tracking = period.map(|period| Retention {
+            self.tracking = period.map(|period| Retention {
                 period,
                 is_assumed: false,
             });
         }
-        Ok(vitals)
+        Ok(())
+    }
+
+    /// For how long this has been the newest commit, if it was seen before.
+    fn time_standing(&mut self, newest: Option<Lsn>) -> Option<Duration> {
+        let known = self.newest.filter(|(lsn, _)| Some(*lsn) == newest);
+        self.newest = known.or(newest.map(|lsn| (lsn, Instant::now())));
+        known.map(|(_, seen)| Duration::from_secs(seen.elapsed().as_secs()))
+    }
+
+    /// After a failed question, good news of capture is old news. A stall stands until an answer
+    /// ends it.
+    pub fn doubt(&mut self, feeds: &[Feed]) {
+        if feeds.contains(&Feed::Cdc) && !self.is_stalled(Feed::Cdc) {
+            self.capture = Some(CaptureJob {
+                health: CaptureHealth::Unknown,
+                ages: CaptureAges::default(),
+            });
+        }
     }
 
     pub fn retention(&self, feed: Feed) -> Option<Retention> {
@@ -137,22 +162,26 @@ mod tests {
     #[test]
     fn capture_is_judged_by_what_the_login_can_see() {
         let cases = [
-            ("idle", Some(290), Some(4), Running),
-            ("stopped", Some(130), Some(125), Stalled),
-            ("scanning without progress", Some(700), Some(4), Stalled),
-            (
-                "one long scan that has committed",
-                Some(10),
-                Some(125),
-                Running,
-            ),
-            ("idle, scans hidden", Some(290), None, Unknown),
-            ("stopped, scans hidden", Some(601), None, Stalled),
-            ("no instance yet", None, None, Unknown),
+            ("idle", Some(290), Some(4), true, Running),
+            ("stopped", Some(130), Some(125), true, Stalled),
+            ("scanning in vain", Some(700), Some(4), true, Stalled),
+            ("one long scan", Some(10), Some(125), true, Running),
+            ("just restarted", Some(10), None, true, Unknown),
+            ("dead since a restart", Some(130), None, true, Stalled),
+            ("the clock went back", None, Some(125), true, Unknown),
+            ("idle, scans hidden", Some(290), None, false, Unknown),
+            ("stopped, scans hidden", Some(601), None, false, Stalled),
+            ("no instance yet", None, None, true, Unknown),
         ];
-        for (case, commit, scan, expected) in cases {
+        for (case, commit, scan, sees_scans, expected) in cases {
             let [commit, scan] = [commit, scan].map(|age| age.map(Duration::from_secs));
-            let job = CaptureJob::judge(CaptureAges { commit, scan }, Duration::from_secs(120));
+            let ages = CaptureAges {
+                commit,
+                scan,
+                sees_scans,
+                newest: None,
+            };
+            let job = CaptureJob::judge(ages, Duration::from_secs(120));
             assert_eq!(job.health, expected, "{case}");
         }
     }

@@ -151,6 +151,10 @@ pub struct Gauge {
 }
 
 impl Gauge {
+    pub fn behind_since(&self) -> Option<DateTime<Utc>> {
+        self.board.read().tables.get(&self.table)?.behind_since
+    }
+
     pub fn update(&self, change: impl FnOnce(&mut TableState)) {
         // Only the end of a table's work is worth waking the supervisor for.
         self.board.0.send_if_modified(|state| {

@@ -101,7 +101,8 @@ impl Ledger {
 
     /// Submits events with the checkpoint that follows them, and does not wait for their commit.
     pub async fn publish(&mut self, records: Records, checkpoint: Checkpoint) -> Result<()> {
-        self.submit(records, checkpoint, Outcome::Running).await
+        self.submit(records, checkpoint, Outcome::Running, None)
+            .await
     }
 
     pub async fn save(&mut self, checkpoint: Checkpoint) -> Result<()> {
@@ -109,11 +110,16 @@ impl Ledger {
         self.settle().await
     }
 
-    /// Records how the run ended. A table that never started is left without a checkpoint.
-    pub async fn close(&mut self, outcome: Outcome) -> Result<()> {
+    /// Records how the run ended, unless that would overwrite a damaged checkpoint.
+    pub async fn close(
+        &mut self,
+        outcome: Outcome,
+        behind_since: Option<DateTime<Utc>>,
+    ) -> Result<()> {
         self.settle().await?;
-        if self.checkpoint.stream.is_some() {
-            self.submit(Records::default(), self.checkpoint.clone(), outcome)
+        if self.damage.is_none() {
+            let checkpoint = self.checkpoint.clone();
+            self.submit(Records::default(), checkpoint, outcome, behind_since)
                 .await?;
         }
         self.settle().await
@@ -124,6 +130,7 @@ impl Ledger {
         records: Records,
         mut checkpoint: Checkpoint,
         outcome: Outcome,
+        behind_since: Option<DateTime<Utc>>,
     ) -> Result<()> {
         self.settle().await?;
         let (events, bytes) = (records.events(), records.bytes.len());
@@ -138,6 +145,7 @@ impl Ledger {
             updated: Utc::now(),
             rows: this_run.map_or(0, |run| run.rows) + events,
             outcome,
+            behind_since,
         });
         let receipt = self
             .queue

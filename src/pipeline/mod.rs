@@ -53,6 +53,8 @@ pub struct Settings {
     /// Runs only these of the configured tables, unless it is empty.
     pub only: Vec<TablePattern>,
     pub once: bool,
+    /// Goes on when every table has stopped, so that its health can be seen.
+    pub is_watched: bool,
     pub topic: String,
     pub exactly_once: bool,
     pub poll_interval: Duration,
@@ -139,7 +141,8 @@ struct Look {
 }
 
 impl Pipeline {
-    /// Runs until `shutdown`, or until no table is left running. It fails if any table stopped.
+    /// Runs until `shutdown`, or, unless it is watched, until no table is left running. It fails
+    /// if any table stopped.
     pub async fn run(self, shutdown: CancellationToken) -> Result<()> {
         let interrupted = match self.settings.once {
             true => Err(Error::permanent(

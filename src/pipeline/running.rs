@@ -83,16 +83,17 @@ impl Running {
         }
     }
 
-    /// Returns once no table is left running, unless the tables are shared.
+    /// Returns once no table is left running, unless the tables are shared or watched.
     pub async fn supervise(&mut self) -> Result<()> {
         let mut surveys = self.shared.surveys.clone();
         let mut catalog = surveys.latest().catalog.clone();
+        let ends_with_tables = self.shared.term.is_none() && !self.shared.settings.is_watched;
         loop {
             tokio::select! {
                 biased;
                 Some(service) = self.services.join_next() => return service.map_err(crashed)?,
                 Some(worker) = self.workers.join_next() => worker.map_err(crashed)?,
-                () = self.shared.board.none_running(), if self.shared.term.is_none() => return Ok(()),
+                () = self.shared.board.none_running(), if ends_with_tables => return Ok(()),
                 () = surveys.changed(), if !self.shared.settings.once => {
                     let known = std::mem::replace(&mut catalog, surveys.latest().catalog.clone());
                     if !Arc::ptr_eq(&known, &catalog) {

@@ -159,7 +159,7 @@ fn a_login_without_access_is_told_so_and_gets_no_position() {
     let refused = rig.try_run_once(&config.login(&login)).expect_code(1);
 
     refused.expect_log(&[T, "SELECT"]);
-    assert_eq!(rig.checkpoints(T, View::Uncommitted), []);
+    assert!(!rig.checkpoint(T).has_position());
 }
 
 #[test]

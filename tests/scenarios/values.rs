@@ -1,6 +1,5 @@
 //! Values that other connectors changed, and those that cannot be carried.
 
-use rowtide_rig::kafka::View;
 use rowtide_rig::{Replay, Rig, Setup, brief};
 use serde_json::{Value, json};
 
@@ -97,7 +96,7 @@ fn sql_variant_is_refused_at_the_start_until_it_is_excluded() {
         "sql_variant",
         "exclude_columns",
     ]);
-    assert_eq!(rig.checkpoints(T, View::Uncommitted), []);
+    assert!(!rig.checkpoint(T).has_position());
 
     let config = config.with("exclude_columns", vec!["anything"]);
     rig.run_once(&config);

@@ -180,6 +180,16 @@ pub struct Run {
     /// Events published, tombstones aside.
     pub rows: u64,
     pub outcome: Outcome,
+    /// For a run that ended with changes waiting, when the oldest began to wait.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub behind_since: Option<DateTime<Utc>>,
+}
+
+impl Run {
+    /// As far as is known, every change from before this time is published.
+    pub fn caught_up_at(&self) -> DateTime<Utc> {
+        self.behind_since.unwrap_or(self.updated)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -18,6 +18,9 @@ connector varchar(64) COLLATE Latin1_General_BIN2 NOT NULL, \
 entry nvarchar(400) COLLATE Latin1_General_BIN2 NOT NULL, \
 state nvarchar(max) NOT NULL, updated_at datetime2(3) NOT NULL, PRIMARY KEY (connector, entry)";
 const OWN_ROWS: &str = "connector = CAST(@P1 AS varchar(64))";
+const RIGHTS: &str = "\
+SELECT HAS_PERMS_BY_NAME(@P1, N'OBJECT', N'INSERT'), HAS_PERMS_BY_NAME(@P1, N'OBJECT', N'UPDATE'), \
+HAS_PERMS_BY_NAME(QUOTENAME(DB_NAME()), N'DATABASE', N'CREATE TABLE')";
 
 pub struct ControlTable {
     pool: Pool,
@@ -41,6 +44,25 @@ impl ControlTable {
             connector,
             was_created: AtomicBool::new(false),
         }
+    }
+
+    /// Fails, without writing, if the login could not write the table or make it.
+    pub async fn check_rights(&self) -> Result<()> {
+        let table = self.table.quoted();
+        let rights = Statement::new(RIGHTS, [Param::Text(table.clone())]);
+        let mut row = self.pool.lookup_one(rights).await?;
+        let mut has = || row.maybe::<i32>().map(|flag| flag == Some(1));
+        let (inserts, updates, creates) = (has()?, has()?, has()?);
+        let grant = "grant it SELECT, INSERT and UPDATE on the table";
+        let fault = match self.exists().await? {
+            true if !(inserts && updates) => format!("the login cannot write to it; {grant}"),
+            false if !creates => format!(
+                "the login can neither see nor create it. Run `CREATE TABLE {table} \
+                 ({DEFINITION})`, and {grant}"
+            ),
+            _ => return Ok(()),
+        };
+        Err(self.explain(Error::permanent(fault)))
     }
 
     async fn exists(&self) -> Result<bool> {

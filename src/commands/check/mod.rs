@@ -108,7 +108,8 @@ async fn check_source(
     );
     findings.add(Level::Ok, "source", who);
     let reader = Reader::User(source, setup.clone());
-    for need in needs::find(config, source, &database, &reader).await? {
+    let needs = needs::find(config, source, &database, &reader).await;
+    for need in findings.take("source", needs).unwrap_or_default() {
         let level = if need.is_required {
             Level::Error
         } else {
@@ -123,15 +124,31 @@ async fn check_source(
 
     let mut readable = feeds(&config.required_tables()?);
     readable.retain(|feed| *feed != Feed::Cdc || setup.reads_cdc);
-    let vitals = Vitals::take(source, &database, &readable, &config.health).await?;
-    check_vitals(&vitals, &database.name, findings);
+    let vitals = Vitals::take(source, &database, &readable, &config.health).await;
+    if let Some(vitals) = findings.take("capture", vitals) {
+        check_vitals(&vitals, config, &database.name, findings);
+    }
+    if readable.contains(&Feed::Tracking) && !database.snapshot_allowed {
+        let text = "without snapshot isolation, large reads of tracked changes take locks";
+        let name = rowtide_core::quote(&database.name);
+        let fix = format!("ALTER DATABASE {name} SET ALLOW_SNAPSHOT_ISOLATION ON;");
+        findings.add_with_fix(Level::Warning, "source", text, Some(fix));
+    }
+    if config.state.store == Store::SqlServer {
+        findings.take(
+            "state",
+            connect::control_table(config)?.check_rights().await,
+        );
+    }
 
     let look = Look::take(config, source, downstream, &readable).await?;
     if look.roster.is_empty() && !findings.has_error("source") {
         let text = "no captured table fits the config. `rowtide enable` turns capture on";
         findings.add(Level::Error, "source", text);
     }
-    let tables = source.table_setups().await?;
+    let tables = findings
+        .take("source", source.table_setups().await)
+        .unwrap_or_default();
     for (table, entry) in &look.roster {
         let checkpoint = downstream
             .state
@@ -188,7 +205,7 @@ async fn check_position(
     findings.add(Level::Warning, table, warning);
 }
 
-fn check_vitals(vitals: &Vitals, database: &str, findings: &mut Findings) {
+fn check_vitals(vitals: &Vitals, config: &Config, database: &str, findings: &mut Findings) {
     if let Some(job) = vitals.capture {
         match job.trouble() {
             Some(trouble) => findings.add(Level::Error, "capture", trouble),
@@ -207,7 +224,13 @@ fn check_vitals(vitals: &Vitals, database: &str, findings: &mut Findings) {
             continue;
         };
         let kept = format!("{feed} keeps changes for {}", brief(retention.period));
-        if retention.is_assumed {
+        if retention.is_assumed && config.health.cdc_retention.is_none() {
+            let text = format!(
+                "the login cannot read the cleanup job, so rowtide assumes that {kept}. Set \
+                 health.cdc_retention; `rowtide enable --admin-user` prints the value"
+            );
+            findings.add(Level::Warning, "retention", text);
+        } else if retention.is_assumed {
             let text = format!("{kept}, says health.cdc_retention; the login cannot read the job");
             findings.add(Level::Ok, "retention", text);
         } else if retention.period < RETENTION_MIN {

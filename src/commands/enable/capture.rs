@@ -1,13 +1,14 @@
 //! Whether a table needs a first or a second capture instance.
 //!
 //! Invariant: a new instance keeps the gating role of the one before it, and captures no column
-//! that the config leaves out. No instance is ever dropped, since a reader may still need it.
+//! that the config leaves out, or that the one before it withheld and the config does not ask for.
+//! No instance is ever dropped, since a reader may still need it.
 
 use std::collections::BTreeSet;
 
 use rowtide_core::{Database, Description, Mode, Result, TableName, find_by_name};
 use rowtide_sqlserver::SqlServer;
-use rowtide_sqlserver::inspect::{Instance, NewInstance, Remedy, Setup, TableSetup};
+use rowtide_sqlserver::inspect::{Instance, NewInstance, Remedy, Setup, TableSetup, Uncaptured};
 
 use super::needs::Need;
 use crate::config::TableConfig;
@@ -76,8 +77,14 @@ impl<'a> Captures<'a> {
         }
         let instances = self.of(table);
         let columns = wanted_columns(&self.server.describe_table(name, table).await?, entry);
-        let Some(need) = self.shortfall(name, &instances, entry, &columns).await? else {
-            return Ok(None);
+        let Uncaptured { added, withheld } = self.uncaptured(&instances, entry, &columns).await?;
+        let Some(need) = shortfall(name, &instances, entry, &added)? else {
+            let reason = format!(
+                "its capture instance leaves out {}, perhaps on purpose. To publish them, list \
+                 them in include_columns and run `rowtide enable`; or else in exclude_columns",
+                withheld.join(", ")
+            );
+            return Ok((!withheld.is_empty()).then(|| Need::note(name, reason)));
         };
 
         let previous = instances.last();
@@ -92,9 +99,10 @@ impl<'a> Captures<'a> {
                  sys.sp_cdc_disable_table, and run `rowtide enable` again",
                 instances[0].name
             ),
-            Ok(columns) => {
+            Ok(mut columns) => {
                 let mut instance = self.new_instance(name, entry, previous);
-                if leaves_columns_out(entry) {
+                if leaves_columns_out(entry) || !withheld.is_empty() {
+                    columns.retain(|column| !withheld.contains(column));
                     instance.columns = columns;
                 }
                 return Ok(Some(need.met_by(Remedy::AddInstance(instance))));
@@ -104,44 +112,26 @@ impl<'a> Captures<'a> {
         Ok(Some(Need { reason, ..need }))
     }
 
-    /// Why these instances will not do.
-    async fn shortfall(
+    /// The wanted columns that the instance in use lacks. Those that the config asks for by name
+    /// count as added.
+    async fn uncaptured(
         &self,
-        name: &TableName,
         instances: &[Instance],
         entry: &TableConfig,
-        columns: &Result<Vec<String>>,
-    ) -> Result<Option<Need>> {
-        let need = |reason: String| Ok(Some(Need::new(Some(name), reason)));
-        let Some(newest) = instances.last() else {
-            return need("CDC is off for this table".into());
+        wanted: &Result<Vec<String>>,
+    ) -> Result<Uncaptured> {
+        let used = chosen(instances, entry)?.or(instances.last());
+        let Some(used) = used else {
+            return Ok(Uncaptured::default());
         };
-        let serves = |instance: &&Instance| instance.supports_net || !entry.mode.is_net();
-        if let Some(typed) = &entry.capture_instance {
-            // The config has chosen, and `check` says whether the choice serves.
-            return match find_by_name(typed, instances.iter().map(|i| i.name.as_str()))? {
-                Some(_) => Ok(None),
-                None => need(format!("it has no capture instance {typed}")),
-            };
+        let mut columns = self.server.uncaptured_columns(used).await?;
+        if !entry.include_columns.is_empty() {
+            columns.added.append(&mut columns.withheld);
         }
-        let Some(used) = instances.iter().rfind(serves) else {
-            let name = &newest.name;
-            return need(format!(
-                "capture instance {name} does not support net changes"
-            ));
-        };
-        let mut missing = self.server.uncaptured_columns(used).await?;
-        missing.retain(|column| columns.as_ref().map_or(true, |all| all.contains(column)));
-        if missing.is_empty() {
-            return Ok(None);
+        for list in [&mut columns.added, &mut columns.withheld] {
+            list.retain(|column| wanted.as_ref().map_or(true, |all| all.contains(column)));
         }
-        let reason = format!(
-            "capture instance {} leaves out {}, which a second instance would publish unless \
-             exclude_columns names it",
-            used.name,
-            missing.join(", ")
-        );
-        Ok(Some(Need::new(Some(name), reason).required_if(false)))
+        Ok(columns)
     }
 
     fn new_instance(
@@ -163,6 +153,49 @@ impl<'a> Captures<'a> {
             if_off: false,
         }
     }
+}
+
+/// The instance that `run` would read.
+fn chosen<'a>(instances: &'a [Instance], entry: &TableConfig) -> Result<Option<&'a Instance>> {
+    let Some(typed) = &entry.capture_instance else {
+        return Ok(instances
+            .iter()
+            .rfind(|i| i.supports_net || !entry.mode.is_net()));
+    };
+    let index = find_by_name(typed, instances.iter().map(|i| i.name.as_str()))?;
+    Ok(index.map(|index| &instances[index]))
+}
+
+/// Why these instances will not do.
+fn shortfall(
+    name: &TableName,
+    instances: &[Instance],
+    entry: &TableConfig,
+    added: &[String],
+) -> Result<Option<Need>> {
+    let need = |reason: String| Need::new(Some(name), reason);
+    let Some(newest) = instances.last() else {
+        return Ok(Some(need("CDC is off for this table".into())));
+    };
+    Ok(match (chosen(instances, entry)?, &entry.capture_instance) {
+        // The config has chosen, and `check` says whether the choice serves.
+        (Some(_), Some(_)) => None,
+        (None, Some(typed)) => Some(need(format!("it has no capture instance {typed}"))),
+        (None, None) => Some(need(format!(
+            "capture instance {} does not support net changes",
+            newest.name
+        ))),
+        (Some(_), None) if added.is_empty() => None,
+        (Some(used), None) => {
+            let reason = format!(
+                "capture instance {} leaves out {}, which a second instance would publish unless \
+                 exclude_columns names it",
+                used.name,
+                added.join(", ")
+            );
+            Some(need(reason).required_if(false))
+        }
+    })
 }
 
 fn leaves_columns_out(entry: &TableConfig) -> bool {

@@ -3,21 +3,22 @@
 mod capture;
 pub mod needs;
 
-use rowtide_core::{Error, ErrorKind, Result, Source, quote};
+use rowtide_core::{Error, ErrorKind, Feed, Result, Source, quote};
 use rowtide_sqlserver::{ConnectOptions, Login, SqlServer};
-use tracing::{error, info};
+use tracing::{error, info, warn};
 
 use super::print;
 use crate::cli::EnableArgs;
 use crate::config::Config;
 use crate::connect;
+use crate::pipeline::feeds;
 use crate::terminal::one_line;
 use needs::{Need, Reader};
 
 const ADMIN_PASSWORD: &str = "ROWTIDE_ADMIN_PASSWORD";
 
 pub async fn enable(config: &Config, arguments: EnableArgs) -> Result<()> {
-    config.required_tables()?;
+    let tables = config.required_tables()?;
     let own = connect::source(config)?;
     let admin = arguments.admin_user.map(|user| as_admin(config, user));
     let admin = admin.transpose()?;
@@ -40,7 +41,11 @@ pub async fn enable(config: &Config, arguments: EnableArgs) -> Result<()> {
         Err(error) => return Err(error),
     };
     let needs = needs::find(config, server, &database, &reader).await?;
+    let (notes, needs): (Vec<_>, Vec<_>) = needs.into_iter().partition(|need| need.is_note);
     let (fixable, others): (Vec<_>, Vec<_>) = needs.iter().partition(|n| n.remedy.is_some());
+    // First, since one of these can be why a statement fails.
+    others.iter().for_each(|need| error!("{need}"));
+    notes.iter().for_each(|note| warn!("{note}"));
 
     if !fixable.is_empty() {
         print(format_args!("USE {};", quote(&database.name)))?;
@@ -56,8 +61,8 @@ pub async fn enable(config: &Config, arguments: EnableArgs) -> Result<()> {
                 .map_err(|error| refused(need, error))?;
         }
     }
-    for need in &others {
-        error!("{need}");
+    if admin.is_some() && feeds(&tables).contains(&Feed::Cdc) {
+        tell_retention(config, server).await?;
     }
     match (fixable.len(), arguments.apply.apply) {
         (0, _) if others.is_empty() => info!("capture is on, and the login can read it"),
@@ -71,6 +76,16 @@ pub async fn enable(config: &Config, arguments: EnableArgs) -> Result<()> {
             "no statement can settle {count} of the prerequisites"
         ))),
     }
+}
+
+/// The administrator can read the cleanup job's setting, and the connector's login seldom can.
+async fn tell_retention(config: &Config, admin: &SqlServer) -> Result<()> {
+    let period = admin.retention(Feed::Cdc).await?;
+    if let Some(period) = period.filter(|period| Some(*period) != config.health.cdc_retention) {
+        let minutes = period.as_secs() / 60;
+        info!("set health.cdc_retention = \"{minutes}m\", which is what the cleanup job keeps");
+    }
+    Ok(())
 }
 
 fn as_admin(config: &Config, user: String) -> Result<SqlServer> {

@@ -19,6 +19,8 @@ pub struct Need {
     pub remedy: Option<Remedy>,
     /// Whether `run` fails without it.
     pub is_required: bool,
+    /// It may be as its owner wants it.
+    pub is_note: bool,
 }
 
 impl Need {
@@ -28,6 +30,14 @@ impl Need {
             reason: reason.into(),
             remedy: None,
             is_required: true,
+            is_note: false,
+        }
+    }
+
+    pub(super) fn note(table: &TableName, reason: String) -> Self {
+        Self {
+            is_note: true,
+            ..Self::new(Some(table), reason).required_if(false)
         }
     }
 
@@ -134,6 +144,7 @@ pub async fn find(
             continue;
         }
         let capture = match entry.mode.feed() {
+            Feed::Cdc if setup.lacks_cdc => continue,
             Feed::Cdc => captures.need(name, table, entry).await?,
             Feed::Tracking => tracking(name, table),
         };
@@ -190,18 +201,18 @@ fn of_database(feeds: &[Feed], database: &Database, setup: &Setup, reader: &Read
         );
         needs.push(need(reason).met_by(Remedy::CreateUser { login }));
     }
-    if feeds.contains(&Feed::Cdc) {
+    if feeds.contains(&Feed::Cdc) && setup.lacks_cdc {
+        let reason = "the Express and Web editions have no CDC. Set mode = \"change-tracking\"";
+        needs.push(need(reason.into()));
+    } else if feeds.contains(&Feed::Cdc) {
         if !database.cdc_enabled {
             let off = need(format!("CDC is off for database {name}"));
-            needs.push(match setup {
-                Setup {
-                    is_express: true, ..
-                } => need("SQL Server Express has no CDC. Set mode = \"change-tracking\"".into()),
-                Setup { is_rds: true, .. } => off.met_by(Remedy::EnableCdcOnRds {
+            needs.push(off.met_by(match setup.is_rds {
+                true => Remedy::EnableCdcOnRds {
                     database: name.clone(),
-                }),
-                _ => off.met_by(Remedy::EnableCdc),
-            });
+                },
+                false => Remedy::EnableCdc,
+            }));
         }
         if !reader.has(|setup| setup.reads_cdc) {
             let reason = format!("{user} cannot read schema cdc");
@@ -277,4 +288,34 @@ async fn grants(
         }
     }
     Ok(needs)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_edition_without_cdc_gets_no_statement_that_would_fail() {
+        let database = Database {
+            name: "HR".into(),
+            fork: None,
+            cdc_enabled: false,
+            snapshot_allowed: false,
+            read_only: false,
+            utc_offset_minutes: 0,
+        };
+        let setup = Setup {
+            lacks_cdc: true,
+            ..Setup::default()
+        };
+
+        let needs = of_database(&[Feed::Cdc], &database, &setup, &Reader::Login("r".into()));
+
+        let remedies: Vec<_> = needs.iter().map(|need| need.remedy.clone()).collect();
+        assert_eq!(
+            remedies,
+            [Some(Remedy::CreateUser { login: "r".into() }), None]
+        );
+        assert!(needs[1].reason.contains("change-tracking"));
+    }
 }

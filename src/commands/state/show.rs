@@ -140,11 +140,11 @@ impl fmt::Display for Report {
             |RunReport {
                  started,
                  updated,
-                 rows,
+                 events,
                  outcome,
              }| {
                 format!(
-                    "{outcome}, {rows} events, {} to {}",
+                    "{outcome}, {events} events, {} to {}",
                     time(*started),
                     time(*updated)
                 )

@@ -7,6 +7,7 @@ use std::time::Duration;
 use chrono::{DateTime, Utc};
 use rowtide_core::{Checkpoint, Error, Load, Outcome, Point, Result, Source, TableName, Watch};
 use rowtide_sqlserver::SqlServer;
+use tokio::time::sleep;
 
 use super::check::look::{Downstream, Look};
 use super::print;
@@ -19,7 +20,29 @@ use crate::pipeline::{feeds, roster};
 use crate::terminal::brief;
 use report::{Phase, Report, TableReport};
 
+/// For a running connector to see a change, publish it and save.
+const SECOND_LOOK_AFTER: Duration = Duration::from_secs(2);
+
 pub async fn status(config: &Config, StatusArgs { json }: StatusArgs) -> Result<()> {
+    let mut report = look(config).await?;
+    if report.may_be_hasty() {
+        sleep(SECOND_LOOK_AFTER).await;
+        report = look(config).await?;
+    }
+    match json {
+        true => print(serde_json::json!(report))?,
+        false => print(&report)?,
+    };
+    match report.is_healthy() {
+        true => Ok(()),
+        false => Err(Error::permanent(format!(
+            "connector {} is not healthy",
+            config.name
+        ))),
+    }
+}
+
+async fn look(config: &Config) -> Result<Report> {
     let feeds = feeds(&config.required_tables()?);
     let source = connect::source(config)?;
     let as_of = Utc::now();
@@ -69,17 +92,7 @@ pub async fn status(config: &Config, StatusArgs { json }: StatusArgs) -> Result<
         }
         report.add(row);
     }
-    match json {
-        true => print(serde_json::json!(report))?,
-        false => print(&report)?,
-    };
-    match report.is_healthy() {
-        true => Ok(()),
-        false => Err(Error::permanent(format!(
-            "connector {} is not healthy",
-            config.name
-        ))),
-    }
+    Ok(report)
 }
 
 struct Judge<'a> {
@@ -101,25 +114,26 @@ impl Judge<'_> {
     ) -> Result<()> {
         let step = self.look.step(table, checkpoint).await?;
         let Some(stream) = &checkpoint.stream else {
-            // A table that stops before it starts leaves no checkpoint to say why.
+            // What would stop it now comes before what stopped it last.
             if let Some(columns) = self.look.describe(table).await {
                 let forecast = self.look.forecast(columns?, checkpoint).await;
                 forecast.errors.into_iter().next().map_or(Ok(()), Err)?;
             }
-            row.phase = if step == Step::Wait {
-                Phase::Waiting
-            } else {
-                Phase::New
-            };
+            if step == Step::Wait {
+                (row.phase, row.error) = (Phase::Waiting, None);
+            } else if row.phase != Phase::Stopped {
+                row.phase = Phase::New;
+            }
             return Ok(());
         };
         let (feed, run) = (stream.position.feed(), checkpoint.last_run.as_ref());
-        let unsaved_for = run.and_then(|run| (self.as_of - run.updated).to_std().ok());
-        let unsaved_for = unsaved_for.unwrap_or_default();
+        let since = |time: DateTime<Utc>| (self.as_of - time).to_std().unwrap_or_default();
+        let unsaved_for = run.map(|run| since(run.updated)).unwrap_or_default();
+        let behind_for = run.map(|run| since(run.caught_up_at())).unwrap_or_default();
         let (lag, age) = match (&step, self.look.survey.heads.of(feed)) {
             (Step::Restart { gap, .. }, _) => {
                 row.warnings.push(format!("{gap}. It will be loaded again"));
-                (unsaved_for, Duration::MAX)
+                (behind_for, Duration::MAX)
             }
             (_, Some(head)) if stream.position < head => {
                 let span = Watch {
@@ -128,7 +142,7 @@ impl Judge<'_> {
                     after: stream.position,
                     to: head,
                 };
-                self.ages(span, unsaved_for).await?
+                self.ages(span, behind_for).await?
             }
             _ => Default::default(),
         };
@@ -158,17 +172,13 @@ impl Judge<'_> {
     }
 
     /// The ages of the table's first change in a span, and of the span's start.
-    async fn ages(&self, mut span: Watch, unsaved_for: Duration) -> Result<(Duration, Duration)> {
+    async fn ages(&self, mut span: Watch, behind_for: Duration) -> Result<(Duration, Duration)> {
         let Point::Lsn(position) = span.after else {
             // Change Tracking shows no times, so the last save is the nearest that is known.
             let is_quiet = self.source.probe(&[span]).await? == [true];
             return Ok((
-                if is_quiet {
-                    Duration::ZERO
-                } else {
-                    unsaved_for
-                },
-                unsaved_for,
+                if is_quiet { Duration::ZERO } else { behind_for },
+                behind_for,
             ));
         };
         // The saved instance may have been dropped since another took over.

@@ -101,6 +101,18 @@ impl Report {
         self.tables.push(table);
     }
 
+    /// A tracked table saves nothing while its database is quiet, so its first change in an hour
+    /// seems to have waited for that hour.
+    pub fn may_be_hasty(&self) -> bool {
+        self.tables.iter().any(|table| {
+            let runs = table
+                .last_run
+                .as_ref()
+                .is_some_and(|run| run.outcome == "running");
+            table.phase == Phase::Stalled && table.version.is_some() && runs
+        })
+    }
+
     pub fn is_healthy(&self) -> bool {
         self.healthy
     }
@@ -150,7 +162,7 @@ impl TableReport {
             age(self.lag_seconds),
             age(self.retention_left_seconds),
             run.map(|run| run.updated.to_rfc3339_opts(SecondsFormat::Secs, true)),
-            run.map(|run| format!("{}, {} events", run.outcome, run.rows)),
+            run.map(|run| format!("{}, {} events", run.outcome, run.events)),
         ];
         cells.map(|cell| cell.unwrap_or_else(|| "-".into()))
     }

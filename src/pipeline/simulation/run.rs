@@ -180,6 +180,7 @@ impl Run {
             store: client,
             board: Board::default(),
             settings: Settings {
+                is_watched: false,
                 tables: tables.collect(),
                 only: Vec::new(),
                 once,

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use chrono::Utc;
-use rowtide_core::Outcome;
+use rowtide_core::{Outcome, Result};
 use tokio::time::Instant;
 use tracing::{error, warn};
 
@@ -32,9 +32,10 @@ impl Worker {
             };
             error!("stopped: {trouble}");
             (self.prepared, self.load_progress) = (None, None);
+            let since = self.caught_up_at.take().unwrap_or_else(Utc::now);
             self.gauge.update(|state| {
                 state.health.report(Some(&trouble));
-                state.behind_since.get_or_insert_with(Utc::now);
+                state.behind_since.get_or_insert(since);
                 state.position = self.ledger.stream().map(|stream| stream.position);
             });
             self.close(Outcome::Stopped(trouble.message)).await;
@@ -54,9 +55,21 @@ impl Worker {
     }
 
     async fn close(&mut self, outcome: Outcome) {
-        if let Err(error) = self.ledger.close(outcome).await {
+        if let Err(error) = self.record(outcome).await {
             warn!("the last batch was not committed, and will be read again: {error}");
         }
+    }
+
+    /// A table with no position gets a checkpoint only for a stop that `status` could not foresee.
+    /// A mistyped name leaves nothing behind.
+    async fn record(&mut self, outcome: Outcome) -> Result<()> {
+        self.ledger.settle().await?;
+        let was_refused = self.has_tried_to_begin && matches!(outcome, Outcome::Stopped(_));
+        if self.ledger.stream().is_none() && !was_refused {
+            return Ok(());
+        }
+        let behind_since = self.gauge.behind_since().or(self.caught_up_at);
+        self.ledger.close(outcome, behind_since).await
     }
 
     /// Waits for a reason to try a stopped table again: a request, another capture, or time.

@@ -12,8 +12,10 @@ mod reader;
 
 use std::sync::Arc;
 
-use chrono::Utc;
-use rowtide_core::{Checkpoint, Entries, Error, Feed, Outcome, Request, Result, Stream, TableName};
+use chrono::{DateTime, Utc};
+use rowtide_core::{
+    Checkpoint, Entries, Error, Feed, Outcome, Request, Result, Run, Stream, TableName,
+};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
 use tracing::{info, warn};
@@ -47,6 +49,9 @@ pub struct Worker {
     load_progress: Option<Progress>,
     gauge: Gauge,
     is_waiting: bool,
+    /// When the last run was last caught up, until this one has shown whether the table is behind.
+    caught_up_at: Option<DateTime<Utc>>,
+    has_tried_to_begin: bool,
 }
 
 enum Flow {
@@ -69,8 +74,12 @@ impl Worker {
             move |error: Option<&Error>| troubled.update(|state| state.health.report(error));
         let mut messages = shared.messages.clone();
         messages.mark_changed();
+        let ledger = Ledger::new(table.clone(), shared.queue.clone(), gauge.clone(), stored);
+        let last_run = ledger.stream().and(ledger.checkpoint().last_run.as_ref());
         Self {
-            ledger: Ledger::new(table.clone(), shared.queue.clone(), gauge.clone(), stored),
+            caught_up_at: last_run.map(Run::caught_up_at),
+            has_tried_to_begin: false,
+            ledger,
             surveys: shared.surveys.clone(),
             messages,
             posted: Ok(None),
@@ -198,7 +207,8 @@ impl Worker {
         Ok(())
     }
 
-    fn show(&self, step: &Step, survey: &Survey) {
+    fn show(&mut self, step: &Step, survey: &Survey) {
+        let since = self.caught_up_at.take().unwrap_or(survey.at);
         let stream = self.ledger.stream();
         let position = stream.map(|stream| stream.position);
         let is_loading = stream.is_some_and(|stream| stream.load.is_some());
@@ -213,7 +223,7 @@ impl Worker {
             };
             state.position = position;
             state.load = state.load.filter(|_| is_loading);
-            state.behind_since = is_behind.then(|| state.behind_since.unwrap_or(survey.at));
+            state.behind_since = is_behind.then(|| state.behind_since.unwrap_or(since));
         });
     }
 
@@ -238,7 +248,8 @@ impl Worker {
         new_epoch: bool,
         note: Option<String>,
     ) -> Result<()> {
-        // Nothing is saved for a stream that could not publish.
+        self.has_tried_to_begin = true;
+        // No position is saved for a stream that could not publish.
         let prepared = self.prepare_for(survey, &stream, false).await?;
         let mut next = prepared.describe_in(self.ledger.checkpoint().clone());
         let has_lost_state = next.epoch == 0 && prepared.output.topic_ends().await?.is_some();
@@ -275,7 +286,7 @@ impl Worker {
     async fn rest(&mut self, survey: &Survey) -> Result<Flow> {
         self.prepare(survey, false).await?;
         if self.shared.settings.once {
-            self.ledger.close(Outcome::Succeeded).await?;
+            self.ledger.close(Outcome::Succeeded, None).await?;
             let run = self.ledger.checkpoint().last_run.as_ref();
             info!("caught up after {} events", run.map_or(0, |run| run.rows));
             return Ok(Flow::Finished);

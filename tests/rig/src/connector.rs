@@ -109,10 +109,10 @@ impl Rig {
 }
 
 impl Connector<'_> {
-    /// Waits until the table has a committed checkpoint: changes from then on are published.
+    /// Waits until the table has a committed position: changes from then on are published.
     #[track_caller]
     pub fn wait_started(&mut self, table: &str) -> Checkpoint {
-        self.wait_for_checkpoint(table, |_| true)
+        self.wait_for_checkpoint(table, Checkpoint::has_position)
     }
 
     #[track_caller]
@@ -141,7 +141,10 @@ impl Connector<'_> {
             (sql.last_change(table), None)
         };
         self.wait_for_checkpoint(table, |saved| {
-            !saved.is_loading() && saved.lsn() >= lsn && saved.version() >= version
+            saved.has_position()
+                && !saved.is_loading()
+                && saved.lsn() >= lsn
+                && saved.version() >= version
         })
     }
 

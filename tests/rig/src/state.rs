@@ -29,6 +29,10 @@ impl Checkpoint {
             .collect()
     }
 
+    pub fn has_position(&self) -> bool {
+        !self.0["stream"].is_null()
+    }
+
     /// The commit up to which changes are published. `None` under Change Tracking.
     pub fn lsn(&self) -> Option<Lsn> {
         let text = self.0["stream"]["position"]["lsn"].as_str()?;

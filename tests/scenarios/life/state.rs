@@ -23,7 +23,7 @@ fn show_gives_the_position_and_the_last_run_without_a_source_login() {
     let rig = Rig::start();
     let config = loaded(&rig, "net", 1..=5);
     let first = shown(&rig, &config, T);
-    assert_eq!(first["last_run"]["rows"], 5);
+    assert_eq!(first["last_run"]["events"], 5);
     rig.sql.exec("DELETE FROM dbo.t WHERE id <= 2");
     rig.run_once(&config);
 
@@ -34,7 +34,7 @@ fn show_gives_the_position_and_the_last_run_without_a_source_login() {
     assert_eq!(state["topics"], json!([rig.topic(T)]));
     let run = &state["last_run"];
     assert_eq!(
-        (&run["rows"], &run["outcome"]),
+        (&run["events"], &run["outcome"]),
         (&json!(2), &json!("succeeded"))
     );
     assert!(run["started"].as_str() > first["last_run"]["updated"].as_str());

@@ -112,7 +112,7 @@ fn each_table_resumes_from_its_own_position(store: Store) {
         assert_eq!(rig.messages(table).len(), 5);
         assert_exact(&rig, table);
         let run = &shown(&rig, &config, table)["last_run"];
-        assert!(run["rows"] == 2 && run["outcome"] == "succeeded", "{run}");
+        assert!(run["events"] == 2 && run["outcome"] == "succeeded", "{run}");
     }
     let has_topic = rig.kafka.partitions(&rig.state_topic()) > 0;
     let has_table = !rig
@@ -130,7 +130,7 @@ fn connectors_do_not_share_positions(store: Store) {
 
     let second = first.clone().set("name", format!("{}-2", rig.name));
     rig.run_once(&second);
-    assert_eq!(shown(&rig, &second, T)["last_run"]["rows"], 4);
+    assert_eq!(shown(&rig, &second, T)["last_run"]["events"], 4);
     rig.run_once(&first);
 
     assert_exact(&rig, T);

@@ -59,7 +59,7 @@ fn every_problem_is_listed_in_one_run() {
 
     let checked = rig.exec(&config, &["check"]).expect_code(1);
 
-    let expected: [&[&str]; 13] = [
+    let expected: [&[&str]; 14] = [
         &["error", "registry", "kafka.schema_registry"],
         &["error", "dbo.off_", "CDC is off"],
         &["error", "dbo.off_", "column a", "exclude_columns"],
@@ -74,6 +74,7 @@ fn every_problem_is_listed_in_one_run() {
         &["error", "dbo.missing", "no such table"],
         &["ALTER DATABASE", "CHANGE_TRACKING = ON"],
         &["ALTER TABLE [dbo].[tracked] ENABLE CHANGE_TRACKING;"],
+        &["SET ALLOW_SNAPSHOT_ISOLATION ON;"],
         &["warning", "dbo.t:", "late"],
         &["warning", "CDC keeps changes for 1h 30m"],
         &["sp_cdc_change_job", "@retention = 4320"],
@@ -93,6 +94,34 @@ fn missing_rights_come_with_their_grants() {
     expect_line(&checked, &["GRANT SELECT ON SCHEMA::cdc TO [reader];"]);
     expect_line(&checked, &["GRANT SELECT ON [dbo].[t] TO [reader];"]);
     expect_line(&checked, &["warning", "capture health is unknown"]);
+}
+
+#[test]
+fn an_assumed_retention_and_a_control_table_that_cannot_be_written_are_found() {
+    let rig = Rig::start();
+    let config = create(&rig, &[T])
+        .set("state.store", "sqlserver")
+        .set("kafka.delivery", "at-least-once");
+    let reader = config.clone().login(&rig.server.create_login("reader"));
+    rig.sql
+        .exec("GRANT SELECT ON dbo.t TO reader; GRANT SELECT ON SCHEMA::cdc TO reader");
+
+    let missing = rig.exec(&reader, &["check"]).expect_code(1);
+    rig.exec(&config, &["check"]).expect_code(0);
+    rig.run_once(&config);
+    rig.sql.exec("GRANT SELECT ON dbo.rowtide_state TO reader");
+    let read_only = rig.exec(&reader, &["check"]).expect_code(1);
+    rig.sql
+        .exec("GRANT INSERT, UPDATE ON dbo.rowtide_state TO reader");
+    let told = rig.exec(&reader.set("health.cdc_retention", "2d"), &["check"]);
+
+    expect_line(
+        &missing,
+        &["warning", "retention", "Set health.cdc_retention"],
+    );
+    expect_line(&missing, &["error", "state", "CREATE TABLE"]);
+    expect_line(&read_only, &["error", "state", "INSERT and UPDATE"]);
+    expect_line(&told.expect_code(0), &["ok", "retention", "2d"]);
 }
 
 #[test]
@@ -210,7 +239,19 @@ mod standin {
     use rowtide_rig::Rig;
     use rowtide_rig::standin::Action;
 
-    use super::{T, expect_line};
+    use super::{T, create, expect_line};
+
+    #[test]
+    fn a_question_that_fails_hides_no_table() {
+        let rig = Rig::start();
+        let config = create(&rig, &[T]);
+        rig.fail_read("sys.dm_cdc_log_scan_sessions", None, Action::Error(1205));
+
+        let checked = rig.exec(&config, &["check"]).expect_code(1);
+
+        expect_line(&checked, &["error", "capture", "1205"]);
+        expect_line(&checked, &["ok", T]);
+    }
 
     #[test]
     fn the_limit_on_large_objects_is_warned_of_where_the_login_may_read_it() {

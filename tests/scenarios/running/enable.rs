@@ -99,6 +99,7 @@ fn a_new_column_gets_a_second_instance_behind_the_same_role() {
     rig.run_once(&config);
     rig.sql
         .exec("ALTER TABLE dbo.t ADD added int NULL, secret int NULL");
+    rig.sql.wait_for_capture();
     let config = config.with("exclude_columns", vec!["secret"]);
 
     let applied = as_admin(&rig, &config, &["--apply"]).expect_code(0);
@@ -118,11 +119,39 @@ fn a_new_column_gets_a_second_instance_behind_the_same_role() {
 }
 
 #[test]
+fn a_column_that_an_instance_withholds_is_captured_only_when_the_config_names_it() {
+    let rig = Rig::start();
+    rig.sql
+        .exec("CREATE TABLE dbo.t (id int PRIMARY KEY, v int NULL, ssn int NULL)");
+    rig.sql.enable_capture(
+        T,
+        "@supports_net_changes = 0, @captured_column_list = N'id, v'",
+    );
+    let net = rig.config().table(T);
+    let all = net.clone().with("mode", "all");
+    let script = |config: &Config| rig.exec(config, &["enable"]).expect_code(0);
+
+    let untouched = as_admin(&rig, &all, &["--apply"]).expect_code(0);
+    assert_eq!(instances(&rig), ["dbo_t"]);
+    untouched.expect_log(&["WARN", "leaves out ssn", "include_columns"]);
+    untouched.expect_log(&["health.cdc_retention = \"4320m\""]);
+    expect_line(&script(&net), &["N'dbo_t_v2'", "N'[id], [v]';"]);
+
+    rig.sql.exec("ALTER TABLE dbo.t ADD added int NULL");
+    rig.sql.wait_for_capture();
+    expect_line(&script(&all), &["N'[id], [v], [added]';"]);
+    let asking = all.with("include_columns", vec!["ssn"]);
+    expect_line(&script(&asking), &["N'[id], [ssn]';"]);
+}
+
+#[test]
 fn a_third_instance_is_left_to_the_operator() {
     let rig = Rig::start();
     let config = begin(&rig, &[T]);
     rig.sql.enable_capture(T, "@capture_instance = N'second'");
+    rig.sql.wait_for_capture();
     rig.sql.exec("ALTER TABLE dbo.t ADD added int NULL");
+    rig.sql.wait_for_capture();
 
     let refused = rig.exec(&config, &["enable", "--apply"]).expect_code(1);
 

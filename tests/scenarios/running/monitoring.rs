@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::io::Write;
 use std::net::{TcpListener, TcpStream};
 
-use rowtide_rig::Rig;
 use rowtide_rig::kafka::{Action, On};
+use rowtide_rig::{Config, Rig};
 use serde_json::Value;
 
 use super::Http;
@@ -30,8 +30,8 @@ fn lag_and_progress_make_sense_during_a_load_and_when_idle() {
         .inject(On::produce(&rig.topic(T)).once(), Action::HoldRequest);
     let (mut connector, http) = Http::run(&rig, &config);
 
-    http.wait_for_metric(&mut connector, "load_rows", &[T], 10.0);
-    assert_eq!(http.metric("load_estimated_rows", &[T]), Some(30.0));
+    http.wait_for_metric(&mut connector, "initial_load_rows", &[T], 10.0);
+    assert_eq!(http.metric("initial_load_estimated_rows", &[T]), Some(30.0));
     assert_eq!(http.metric("table_phase", &[T, "loading"]), Some(1.0));
     assert_eq!(http.metric("events_total", &[T]), Some(0.0));
     assert!(
@@ -49,7 +49,7 @@ fn lag_and_progress_make_sense_during_a_load_and_when_idle() {
         &[T],
         3.0 * 86_400.0,
     );
-    assert_eq!(http.metric("load_rows", &[T]), None);
+    assert_eq!(http.metric("initial_load_rows", &[T]), None);
     assert!(http.metric("bytes_total", &[T]) > Some(30.0 * 10.0));
 }
 
@@ -115,7 +115,8 @@ fn the_server_only_reads_and_outlasts_bad_requests() {
     assert_eq!(http.request("POST", "/").0, 405);
     assert_eq!(http.get("/config").0, 404);
     assert_eq!(http.request("HEAD", "/healthz"), (200, String::new()));
-    let asking = config.set("http.listen", &*http.0);
+    // As in an image's health check, which knows no other key.
+    let asking = Config::default().set("http.listen", &*http.0);
     rig.exec(&asking, &["health", "--ready"]).expect_code(0);
     connector.stop();
     rig.exec(&asking, &["health"])
@@ -179,21 +180,67 @@ fn json_logs_are_one_object_a_line_with_the_table_as_a_field() {
 mod standin {
     use std::time::Instant;
 
-    use rowtide_rig::standin::Action;
+    use rowtide_rig::standin::{Action, Fault, FaultHandle, Trigger};
     use rowtide_rig::{APPLICATION, Rig};
 
     use super::{Http, T, create};
 
+    fn fail_scans(rig: &Rig) -> FaultHandle {
+        rig.standin().inject(Fault {
+            on: Trigger::Read {
+                object: "sys.dm_cdc_log_scan_sessions".into(),
+                application: Some(APPLICATION.into()),
+            },
+            after_rows: None,
+            action: Action::Error(1205),
+            times: u32::MAX,
+        })
+    }
+
     #[test]
-    fn capture_health_is_unknown_while_it_cannot_be_asked() {
+    fn questions_that_keep_failing_end_readiness_and_keep_the_retention() {
         let rig = Rig::start();
-        let config = create(&rig, &[T]);
-        rig.fail_read("sys.dm_cdc_log_scan_sessions", None, Action::Error(1205));
+        let config = create(&rig, &[T]).set("health.stall_after", "1s");
+        let (mut connector, http) = Http::run(&rig, &config);
+        http.wait_ready(&mut connector);
+
+        let failing = fail_scans(&rig);
+
+        http.wait_unready(&mut connector, &["capture health is unknown", "1205"]);
+        assert_eq!(http.metric("capture_health", &["unknown"]), Some(1.0));
+        assert!(http.metric("retention_left_seconds", &[T]) > Some(86_400.0));
+        connector.wait_for_log(&["WARN", "capture health", "unknown", "1205"]);
+        failing.release();
+        http.wait_ready(&mut connector);
+    }
+
+    #[test]
+    fn a_failed_question_does_not_end_a_stall() {
+        let rig = Rig::start();
+        let config = create(&rig, &[T]).set("health.capture_stall_after", "1s");
+        rig.sql.stop_capture();
+        let (mut connector, http) = Http::run(&rig, &config);
+        http.wait_unready(&mut connector, &["capture job is stalled"]);
+
+        let failing = fail_scans(&rig);
+        connector.wait_until("two failed questions", || failing.hits() >= 2);
+
+        assert!(http.get("/readyz").1.contains("capture job is stalled"));
+        assert_eq!(http.metric("capture_health", &["stalled"]), Some(1.0));
+    }
+
+    #[test]
+    fn capture_that_stops_as_the_clocks_go_back_is_stalled() {
+        let rig = Rig::start();
+        let config = create(&rig, &[T]).set("health.capture_stall_after", "1s");
+        rig.sql.stop_capture();
+        rig.standin().set_utc_offset(-60);
+
         let (mut connector, http) = Http::run(&rig, &config);
 
-        connector.wait_for_log(&["WARN", "capture health", "unknown", "1205"]);
-
-        http.wait_for_metric(&mut connector, "capture_health", &["unknown"], 1.0);
+        http.wait_unready(&mut connector, &["capture job is stalled"]);
+        rig.sql.start_capture();
+        http.wait_for_metric(&mut connector, "capture_health", &["running"], 1.0);
     }
 
     #[test]

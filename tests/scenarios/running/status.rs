@@ -29,7 +29,7 @@ fn a_table_goes_from_new_to_streaming_to_idle() {
         (&true.into(), &"streaming".into())
     );
     assert_eq!(
-        (&table["lag_seconds"], &table["last_run"]["rows"]),
+        (&table["lag_seconds"], &table["last_run"]["events"]),
         (&0.into(), &3.into())
     );
     let left = table["retention_left_seconds"].as_u64().unwrap();
@@ -132,10 +132,58 @@ fn positions_show_while_the_source_is_away() {
 }
 
 mod standin {
-    use rowtide_rig::Rig;
-    use rowtide_rig::standin::Action;
+    use std::time::{Duration, Instant};
 
-    use super::{T, begin, insert, row, status};
+    use rowtide_rig::standin::Action;
+    use rowtide_rig::wait::wait_until;
+    use rowtide_rig::{Rig, Signal};
+
+    use super::{COLUMNS, T, begin, create, expect_line, insert, row, status};
+
+    #[test]
+    fn a_job_that_has_not_scanned_since_a_restart_is_stalled() {
+        let rig = Rig::start();
+        let config = create(&rig, &[T]).set("health.capture_stall_after", "1s");
+        rig.sql.stop_capture();
+        // As a restart does, this empties the list of scans.
+        rig.sql.back_up();
+        rig.sql.restore();
+        assert_eq!(
+            rig.sql
+                .value("SELECT COUNT(*) FROM sys.dm_cdc_log_scan_sessions"),
+            0
+        );
+
+        wait_until("a stall", || {
+            let shown = rig.exec(&config, &["status"]);
+            shown.code == Some(1) && shown.stdout.contains("capture health: stalled")
+        });
+    }
+
+    #[test]
+    fn the_first_tracked_change_after_a_quiet_spell_is_no_stall() {
+        let rig = Rig::start();
+        rig.sql.exec(format!("CREATE TABLE {T} ({COLUMNS})"));
+        rig.sql.enable_tracking(T);
+        let config = rig.config().stream(T).with("mode", "change-tracking");
+        let mut connector = rig.run(&config);
+        connector.wait_started(T);
+        connector.signal(Signal::SIGSTOP);
+        let saved = Instant::now();
+        wait_until("the save to age", || {
+            saved.elapsed() > Duration::from_millis(1100)
+        });
+        insert(&rig, T, 1..=1);
+
+        let looking = rig.fail_read("sys.change_tracking_databases", None, Action::Hold);
+        let mut asking = rig.spawn(&config.set("health.stall_after", "1s"), &["status"]);
+        asking.wait_until("the checkpoint to be read", || looking.hits() > 0);
+        connector.signal(Signal::SIGCONT);
+        connector.wait_caught_up(T);
+        looking.release();
+
+        expect_line(&asking.finish().expect_code(0), &[T, "streaming"]);
+    }
 
     #[test]
     fn a_question_that_fails_is_not_taken_for_a_stopped_table() {

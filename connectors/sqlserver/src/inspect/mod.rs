@@ -2,6 +2,7 @@
 //!
 //! Invariant: only [`SqlServer::apply`] writes. What a login may not see is `None`, not an error.
 
+mod ddl;
 mod remedy;
 mod setup;
 mod vitals;
@@ -9,7 +10,7 @@ mod vitals;
 use rowtide_core::{ErrorKind, Result};
 
 pub use remedy::{NewInstance, Remedy};
-pub use setup::{Instance, Setup, TableRights, TableSetup};
+pub use setup::{Instance, Setup, TableRights, TableSetup, Uncaptured};
 pub use vitals::CaptureAges;
 
 #[cfg(doc)]

@@ -4,13 +4,14 @@ use std::collections::BTreeMap;
 
 use rowtide_core::{CaptureId, Description, Result, TableFacts, TableName};
 
-use super::if_offered;
+use super::{ddl, if_offered};
 use crate::SqlServer;
 use crate::statement::{Param, Statement};
 
 const SETUP: &str = "\
 SELECT USER_NAME(), CAST(SERVERPROPERTY('EngineEdition') AS int), \
 CAST(SERVERPROPERTY('ProductVersion') AS nvarchar(128)), \
+CAST(SERVERPROPERTY('Edition') AS nvarchar(128)), \
 (SELECT COUNT(*) FROM sys.databases WHERE name = N'rdsadmin'), \
 (SELECT COUNT(*) FROM sys.change_tracking_databases WHERE database_id = DB_ID()), \
 HAS_PERMS_BY_NAME(N'cdc', N'SCHEMA', N'SELECT'), \
@@ -38,6 +39,8 @@ WHERE c.object_id = @P1 AND c.is_computed = 0 AND c.is_column_set = 0 AND NOT EX
 (SELECT 1 FROM cdc.captured_columns AS cc WHERE cc.object_id = @P2 AND cc.column_id = c.column_id) \
 ORDER BY c.column_id";
 
+const DDL_HISTORY: &str = "SELECT ddl_command FROM cdc.ddl_history WHERE object_id = @P1";
+
 const TABLE_RIGHTS: &str = "\
 SELECT HAS_PERMS_BY_NAME(@P1, N'OBJECT', N'SELECT'), \
 HAS_PERMS_BY_NAME(@P1, N'OBJECT', N'VIEW CHANGE TRACKING')";
@@ -45,15 +48,16 @@ HAS_PERMS_BY_NAME(@P1, N'OBJECT', N'VIEW CHANGE TRACKING')";
 const ENGINE_EXPRESS: i32 = 4;
 /// Editions from here up are hosted, and their version numbers say nothing of their features.
 const ENGINE_HOSTED: i32 = 5;
-const MAJOR_VERSION_OF_2016: u32 = 13;
+const VERSION_OF_2016_SP1: [u32; 3] = [13, 0, 4001];
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Setup {
     /// The login's user in this database.
     pub user: String,
     pub version: String,
     pub is_too_old: bool,
-    pub is_express: bool,
+    /// Express and Web.
+    pub lacks_cdc: bool,
     pub is_rds: bool,
     pub tracking_enabled: bool,
     pub reads_cdc: bool,
@@ -99,19 +103,33 @@ pub struct TableRights {
     pub views_tracking: bool,
 }
 
+/// The table's columns that an instance does not capture.
+#[derive(Clone, Debug, Default)]
+pub struct Uncaptured {
+    /// The instance's history shows the statement that added each.
+    pub added: Vec<String>,
+    /// Whoever made the instance may have left these out on purpose.
+    pub withheld: Vec<String>,
+}
+
+fn is_too_old(version: &str) -> bool {
+    let parts = version.split('.').map(str::parse);
+    let parts: std::result::Result<Vec<u32>, _> = parts.collect();
+    parts.is_ok_and(|parts| parts[..] < VERSION_OF_2016_SP1[..])
+}
+
 impl SqlServer {
     pub async fn setup(&self) -> Result<Setup> {
         let mut row = self.pool.lookup_one(Statement::new(SETUP, [])).await?;
         let (user, engine, version) = (row.get()?, row.get::<i32>()?, row.get::<String>()?);
-        let major = version.split('.').next().and_then(|part| part.parse().ok());
+        let edition: String = row.get()?;
         let limit = if_offered(self.number(LARGE_OBJECT_LIMIT).await)?.flatten();
         let mut flag = || row.maybe::<i32>().map(|flag| flag == Some(1));
         Ok(Setup {
             user,
-            is_too_old: engine < ENGINE_HOSTED
-                && major.is_some_and(|major: u32| major < MAJOR_VERSION_OF_2016),
+            is_too_old: engine < ENGINE_HOSTED && is_too_old(&version),
             version,
-            is_express: engine == ENGINE_EXPRESS,
+            lacks_cdc: engine == ENGINE_EXPRESS || edition.starts_with("Web"),
             is_rds: flag()?,
             tracking_enabled: flag()?,
             reads_cdc: flag()?,
@@ -165,10 +183,22 @@ impl SqlServer {
             .transpose()
     }
 
-    pub async fn uncaptured_columns(&self, instance: &Instance) -> Result<Vec<String>> {
+    pub async fn uncaptured_columns(&self, instance: &Instance) -> Result<Uncaptured> {
         let ids = [instance.source_object_id, instance.change_table].map(Param::Int);
         let rows = self.pool.lookup(Statement::new(UNCAPTURED_COLUMNS, ids));
-        rows.await?.into_iter().map(|mut row| row.get()).collect()
+        let names = rows.await?.into_iter().map(|mut row| row.get());
+        let names: Vec<String> = names.collect::<Result<_>>()?;
+        let mut added = Vec::new();
+        if !names.is_empty() {
+            let history = Statement::new(DDL_HISTORY, [Param::Int(instance.change_table)]);
+            for mut row in self.pool.lookup(history).await? {
+                added.extend(ddl::added_columns(
+                    &row.maybe::<String>()?.unwrap_or_default(),
+                ));
+            }
+        }
+        let (added, withheld) = names.into_iter().partition(|name| added.contains(name));
+        Ok(Uncaptured { added, withheld })
     }
 
     pub async fn table_rights(&self, table: &TableName) -> Result<TableRights> {
@@ -183,5 +213,16 @@ impl SqlServer {
     pub async fn is_member(&self, role: &str) -> Result<bool> {
         let statement = Statement::new("SELECT IS_MEMBER(@P1)", [Param::Text(role.into())]);
         Ok(self.pool.lookup_one(statement).await?.maybe()? == Some(1))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::is_too_old;
+
+    #[test]
+    fn the_first_release_of_2016_is_too_old() {
+        let versions = ["12.0.6024.0", "13.0.1601.5", "13.0.4001.0", "14.0.1000.169"];
+        assert_eq!(versions.map(is_too_old), [true, true, false, false]);
     }
 }

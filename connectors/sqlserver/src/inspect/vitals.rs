@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use rowtide_core::{Feed, Lsn, Point, Result, Watch};
+use rowtide_core::{Database, Feed, Lsn, Point, Result, Watch};
 
 use super::if_offered;
 use crate::SqlServer;
@@ -12,12 +12,13 @@ use crate::statement::Statement;
 const NEWEST_COMMIT: &str = "\
 SELECT DATEDIFF(second, COALESCE(\
 (SELECT TOP (1) tran_end_time FROM cdc.lsn_time_mapping ORDER BY start_lsn DESC), \
-(SELECT MIN(create_date) FROM cdc.change_tables)), GETDATE())";
+(SELECT MIN(create_date) FROM cdc.change_tables)), GETDATE()), sys.fn_cdc_get_max_lsn()";
 
 /// Session 0 is a total. A job that only fails is as good as stopped.
 const NEWEST_SCAN: &str = "\
-SELECT DATEDIFF(second, MAX(COALESCE(end_time, start_time)), GETDATE()) \
-FROM sys.dm_cdc_log_scan_sessions WHERE session_id > 0 AND error_count = 0";
+SELECT TOP (1) DATEDIFF(second, COALESCE(end_time, start_time), GETDATE()) \
+FROM sys.dm_cdc_log_scan_sessions WHERE session_id > 0 AND error_count = 0 \
+ORDER BY session_id DESC";
 
 /// Asked first, so that a login without these rights leaves no denials in the server's audit.
 const RIGHTS: &str = "\
@@ -39,6 +40,9 @@ pub struct CaptureAges {
     pub commit: Option<Duration>,
     /// Of the job's last scan of the log. It takes VIEW DATABASE STATE, and a primary.
     pub scan: Option<Duration>,
+    /// A scan would show if there had been one since the server started.
+    pub sees_scans: bool,
+    pub newest: Option<Lsn>,
 }
 
 struct Rights {
@@ -48,13 +52,17 @@ struct Rights {
 }
 
 impl SqlServer {
-    pub async fn capture_ages(&self) -> Result<CaptureAges> {
+    pub async fn capture_ages(&self, database: &Database) -> Result<CaptureAges> {
+        let newest = Statement::new(NEWEST_COMMIT, []);
+        let mut row = self.pool.lookup_one(newest).await?;
         let mut ages = CaptureAges {
-            commit: self.age(Statement::new(NEWEST_COMMIT, [])).await?,
-            scan: None,
+            commit: row.maybe()?.and_then(past),
+            newest: row.maybe()?.filter(|lsn| *lsn != Lsn::ZERO),
+            ..CaptureAges::default()
         };
-        if self.rights().await?.views_state {
-            ages.scan = if_offered(self.age(Statement::new(NEWEST_SCAN, [])).await)?.flatten();
+        if !database.read_only && self.rights().await?.views_state {
+            let scan = if_offered(self.seconds(Statement::new(NEWEST_SCAN, [])).await)?;
+            (ages.sees_scans, ages.scan) = (scan.is_some(), scan.flatten().and_then(past));
         }
         Ok(ages)
     }
@@ -125,10 +133,18 @@ impl SqlServer {
         row.map_or(Ok(None), |mut row| row.maybe())
     }
 
-    /// The server's clock is local, and so can step back.
-    async fn age(&self, statement: Statement) -> Result<Option<Duration>> {
+    async fn seconds(&self, statement: Statement) -> Result<Option<i32>> {
         let row = self.pool.lookup(statement).await?.pop();
-        let seconds = row.map_or(Ok(None), |mut row| row.maybe::<i32>())?;
-        Ok(seconds.map(|seconds| Duration::from_secs(seconds.try_into().unwrap_or(0))))
+        row.map_or(Ok(None), |mut row| row.maybe())
     }
+
+    async fn age(&self, statement: Statement) -> Result<Option<Duration>> {
+        let seconds = self.seconds(statement).await?;
+        Ok(seconds.map(|seconds| past(seconds).unwrap_or_default()))
+    }
+}
+
+/// `None` for a time well in the future: the server's clock is local, and has gone back.
+fn past(seconds: i32) -> Option<Duration> {
+    (seconds > -5).then(|| Duration::from_secs(seconds.try_into().unwrap_or(0)))
 }
