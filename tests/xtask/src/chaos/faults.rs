@@ -35,7 +35,9 @@ pub const FAULTS: &[Fault] = &[
     // Without transactions nothing fences the old copy, and it may publish stale events.
     Fault::new("paused copy wakes beside a new one", 20, wake_old_copy)
         .only(|lane| lane == Delivery::ExactlyOnce),
-    Fault::new("broker killed and restarted", 1, restart_broker),
+    // Every lane meets it, and it takes the longest.
+    Fault::new("broker killed and restarted", 4, restart_broker)
+        .only(|lane| lane == Delivery::ExactlyOnce),
     Fault::new("broker connections cut", 12, cut_broker_off),
     Fault::new("events lost or refused", 24, lose_events),
     Fault::new("acknowledgement lost", 24, lose_acknowledgement),

@@ -165,6 +165,8 @@ impl<'a> Lane<'a> {
             let (name, took) = (fault.name, started.elapsed());
             self.note(&format!("==== {name}: {has_struck} in {took:.1?}\n"));
             if !has_struck {
+                // An outage that another lane began costs one miss.
+                drop(self.campaign.broker.read());
                 misses += 1;
                 assert!(misses < MISSES_MAX, "the connector has hung");
                 continue;
