@@ -100,11 +100,14 @@ impl Board {
         self.0.send_modify(|state| state.has_started = true);
     }
 
-    /// Forgets the tables, and any trouble that their services were still retrying.
     pub(super) fn clear(&self) {
+        self.0.send_modify(|state| state.tables.clear());
+    }
+
+    /// Ends a term. Its tables stay, since their positions go on ageing while nobody has them.
+    pub(super) fn pause(&self) {
         self.0.send_modify(|state| {
             state.has_started = false;
-            state.tables.clear();
             for service in state.services.values_mut() {
                 service.report(None);
             }

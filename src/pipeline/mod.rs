@@ -138,6 +138,8 @@ impl Shared {
 struct Look {
     survey: Survey,
     existing: Vec<TableName>,
+    /// The catalog as this process first saw it. Capture that it lacks began under its eyes.
+    first_catalog: Arc<Catalog>,
 }
 
 impl Pipeline {
@@ -174,18 +176,19 @@ impl Pipeline {
         self.start(owner, look, None).await
     }
 
-    async fn look(&self, retry: &mut Retry) -> Result<Look> {
-        let (source, feeds) = (&*self.source, feeds(&self.settings.tables));
+    async fn look(&self) -> Result<Look> {
+        let survey = Survey::take(&*self.source, &feeds(&self.settings.tables)).await?;
         Ok(Look {
-            survey: retry.first_contact(|| Survey::take(source, &feeds)).await?,
-            existing: retry.first_contact(|| source.table_names()).await?,
+            existing: self.source.table_names().await?,
+            first_catalog: survey.catalog.clone(),
+            survey,
         })
     }
 
     /// Wrong usage must not fence a copy that is doing its job. Also tells if any has run before.
     async fn check_usage(&self) -> Result<(Look, bool)> {
         let mut retry = self.settings.retry();
-        let look = self.look(&mut retry).await?;
+        let look = retry.first_contact(|| self.look()).await?;
         let glimpse = retry
             .first_contact(|| self.store.checkpoints(Reading::Glance))
             .await?;
@@ -214,7 +217,11 @@ impl Pipeline {
     async fn start(
         &self,
         owner: Owner,
-        Look { survey, existing }: Look,
+        Look {
+            survey,
+            existing,
+            first_catalog,
+        }: Look,
         term: Option<Arc<dyn Term>>,
     ) -> Result<Running> {
         let Self {
@@ -233,9 +240,7 @@ impl Pipeline {
         );
         let stored = producer.open().await?;
         let mut retry = self.retry_of(Service::StateStore);
-        // The store has just answered, so its silence is no wrong address.
-        retry.start_over();
-        retry.first_contact(|| owner.deliver()).await?;
+        retry.persist(|| owner.deliver()).await?;
 
         let roster = select(&settings, &survey.catalog, &existing, &stored)?;
 
@@ -261,7 +266,14 @@ impl Pipeline {
             board,
             term,
         };
-        Ok(Running::new(shared, services, roster, existing, stored))
+        Ok(Running::new(
+            shared,
+            services,
+            roster,
+            existing,
+            first_catalog,
+            stored,
+        ))
     }
 }
 

@@ -122,7 +122,10 @@ impl Producer {
 
     async fn try_open(&self) -> Result<Entries> {
         // The first check keeps us from fencing a newer copy; the second, from working beside one.
-        self.owner.check().await?;
+        // A worker fences only itself, which ends a transaction that would hold the newer copy up.
+        if !self.owner.is_shared() {
+            self.owner.check().await?;
+        }
         self.sink.open().await?;
         self.owner.check().await?;
         self.store.checkpoints(Reading::Settled).await

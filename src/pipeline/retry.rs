@@ -101,6 +101,15 @@ impl Retry {
         }
     }
 
+    /// Repeats a call to a server that has answered before.
+    pub async fn persist<T, F>(&mut self, call: impl FnMut() -> F) -> Result<T>
+    where
+        F: Future<Output = Result<T>>,
+    {
+        self.start_over();
+        self.first_contact(call).await
+    }
+
     /// Repeats a first call to a server. No answer at all means a wrong address, and is final.
     pub async fn first_contact<T, F>(&mut self, mut call: impl FnMut() -> F) -> Result<T>
     where

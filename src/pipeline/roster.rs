@@ -127,7 +127,11 @@ pub async fn explain_uncaptured(
 
 /// Keeps two tables out of one topic, where each one's load would delete the other's keys.
 #[derive(Default)]
-pub struct TopicOwners(Mutex<BTreeMap<String, TableName>>);
+pub struct TopicOwners {
+    owners: Mutex<BTreeMap<String, TableName>>,
+    /// The tables that want each topic, where another process may be running them.
+    wanted_by: Mutex<BTreeMap<String, BTreeSet<TableName>>>,
+}
 
 impl TopicOwners {
     /// The tables that have published before keep their topics.
@@ -139,19 +143,46 @@ impl TopicOwners {
             let topics = layout.into_iter().flat_map(|layout| layout.topics);
             owners.extend(topics.map(|topic| (topic, table.clone())));
         }
-        Self(Mutex::new(owners))
+        Self {
+            owners: Mutex::new(owners),
+            wanted_by: Mutex::default(),
+        }
+    }
+
+    pub fn announce(&self, table: &TableName, topics: Vec<String>) {
+        let mut wanted_by = self
+            .wanted_by
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner);
+        for topic in topics {
+            wanted_by.entry(topic).or_default().insert(table.clone());
+        }
     }
 
     pub fn claim(&self, table: &TableName, topics: &[String]) -> Result<()> {
-        let mut owners = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut owners = self.owners.lock().unwrap_or_else(PoisonError::into_inner);
+        let wanted_by = self
+            .wanted_by
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner);
         for topic in topics {
-            let owner = owners.entry(topic.clone()).or_insert_with(|| table.clone());
-            if owner != table {
-                return Err(Error::permanent(format!(
-                    "topic {topic} already belongs to {owner}. Give each table a topic of its own, \
-                     with {{schema}} and {{table}} in the template"
-                )));
-            }
+            let rival = wanted_by
+                .get(topic)
+                .into_iter()
+                .flatten()
+                .find(|t| *t != table);
+            let clash = match (owners.get(topic), rival) {
+                (Some(owner), _) if owner != table => format!("already belongs to {owner}"),
+                (None, Some(rival)) => format!("is also wanted by {rival}"),
+                _ => {
+                    owners.insert(topic.clone(), table.clone());
+                    continue;
+                }
+            };
+            return Err(Error::permanent(format!(
+                "topic {topic} {clash}. Give each table a topic of its own, with {{schema}} and \
+                 {{table}} in the template"
+            )));
         }
         Ok(())
     }

@@ -9,6 +9,7 @@ use tokio::time::timeout;
 use tracing::{Instrument, error_span, warn};
 
 use super::roster::Roster;
+use super::survey::Catalog;
 use super::worker::Worker;
 use super::{Shared, select};
 
@@ -21,6 +22,7 @@ pub(super) struct Running {
     services: JoinSet<Result<()>>,
     workers: JoinSet<()>,
     existing: Vec<TableName>,
+    first_catalog: Arc<Catalog>,
     stored: Entries,
 }
 
@@ -30,6 +32,7 @@ impl Running {
         services: JoinSet<Result<()>>,
         roster: Roster,
         existing: Vec<TableName>,
+        first_catalog: Arc<Catalog>,
         stored: Entries,
     ) -> Self {
         let mut running = Self {
@@ -37,17 +40,19 @@ impl Running {
             workers: JoinSet::new(),
             services,
             existing,
+            first_catalog,
             stored,
         };
-        running.hire(roster, false);
+        running.shared.board.clear();
+        running.hire(roster);
         running.shared.board.mark_started();
         running
     }
 
     /// Starts a worker for each table that has none.
-    fn hire(&mut self, roster: Roster, is_new: bool) {
+    fn hire(&mut self, roster: Roster) {
         if self.shared.term.is_some() {
-            self.allot_topics(&roster);
+            self.announce_topics(&roster);
         }
         let mut workers = Vec::new();
         for (table, config) in roster {
@@ -55,6 +60,9 @@ impl Running {
                 && self.shared.term.as_ref().is_none_or(|t| t.owns(&table))
                 && !self.shared.board.read().tables.contains_key(&table)
             {
+                let first = self.first_catalog.get(&config.mode.feed());
+                let first = first.and_then(|tables| tables.get(&table));
+                let is_new = first.is_none_or(|t| t.captures.iter().all(|c| c.floor.is_none()));
                 let span = error_span!("table", name = %table);
                 let stored = self
                     .stored
@@ -73,13 +81,14 @@ impl Running {
         }
     }
 
-    /// Every worker of a group must give a topic that two new tables want to the same one.
-    fn allot_topics(&self, roster: &Roster) {
+    /// Workers cannot agree on which of two new tables came first, so neither gets a topic that both want.
+    fn announce_topics(&self, roster: &Roster) {
         let database = self.shared.surveys.clone().latest().database.clone();
         for (table, config) in roster {
             let target = self.shared.settings.target(config, &database);
-            // The table that is refused says so itself.
-            let _ = (self.shared.topics).claim(table, &self.shared.sink.topics(table, &target));
+            self.shared
+                .topics
+                .announce(table, self.shared.sink.topics(table, &target));
         }
     }
 
@@ -98,7 +107,7 @@ impl Running {
                     let known = std::mem::replace(&mut catalog, surveys.latest().catalog.clone());
                     if !Arc::ptr_eq(&known, &catalog) {
                         match select(&self.shared.settings, &catalog, &self.existing, &self.stored) {
-                            Ok(roster) => self.hire(roster, true),
+                            Ok(roster) => self.hire(roster),
                             Err(error) => warn!("cannot look for new tables: {error}"),
                         }
                     }

@@ -9,48 +9,65 @@ use rowtide_core::{Ending, Group, Result, Term};
 use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
-use super::Pipeline;
 use super::board::Service;
 use super::owner::Owner;
 use super::running::Running;
+use super::survey::Catalog;
+use super::{Look, Pipeline};
+
+/// What a worker keeps through all its terms.
+struct Entry {
+    owner: Owner,
+    catalog: Arc<Catalog>,
+}
 
 impl Pipeline {
     /// Runs until `shutdown`. A worker whose tables have all stopped stays, or they would only
     /// stop again on the next one.
     pub async fn share(self, mut group: impl Group, shutdown: CancellationToken) -> Result<()> {
-        let Some(owner) = shutdown.run_until_cancelled(self.enter()).await else {
+        let Some(entered) = shutdown.run_until_cancelled(self.enter(&mut group)).await else {
             return Ok(());
         };
-        let owner = owner?;
-        while let Some(term) = shutdown
-            .run_until_cancelled(self.next_term(&mut group, &owner))
-            .await
-        {
-            let outcome = self.serve(term?, &owner, &shutdown).await;
+        let (entry, mut term) = entered?;
+        loop {
+            self.serve(term, &entry, &shutdown).await?;
             if shutdown.is_cancelled() {
-                return outcome.and_then(|()| self.board.verdict());
+                return self.board.verdict();
             }
-            outcome?;
             info!("this worker waits for its next share of the tables");
-            self.board.clear();
+            self.board.pause();
+            let next = self.next_term(&mut group, Some(&entry.owner));
+            match shutdown.run_until_cancelled(next).await {
+                Some(next) => term = next?,
+                None => return Ok(()),
+            }
         }
-        Ok(())
     }
 
-    async fn enter(&self) -> Result<Owner> {
-        self.check_usage().await?;
-        let mut retry = self.settings.retry();
-        retry.first_contact(|| self.store.create()).await?;
-        retry
-            .first_contact(|| Owner::join(self.store.clone()))
-            .await
+    /// A lone copy is fenced only once the group has proved to work.
+    async fn enter(&self, group: &mut impl Group) -> Result<(Entry, Arc<dyn Term>)> {
+        let (look, _) = self.check_usage().await?;
+        let term = self.next_term(group, None).await?;
+        let mut retry = self.retry_of(Service::StateStore);
+        retry.persist(|| self.store.create()).await?;
+        let owner = retry.persist(|| Owner::join(self.store.clone())).await?;
+        let lone_sink = group.lone_sink();
+        retry.persist(|| lone_sink.open()).await?;
+        let catalog = look.first_catalog;
+        Ok((Entry { owner, catalog }, term))
     }
 
-    async fn next_term(&self, group: &mut impl Group, owner: &Owner) -> Result<Arc<dyn Term>> {
+    async fn next_term(
+        &self,
+        group: &mut impl Group,
+        owner: Option<&Owner>,
+    ) -> Result<Arc<dyn Term>> {
         let mut retry = self.retry_of(Service::Producer);
         loop {
             let term = async {
-                owner.check().await?;
+                if let Some(owner) = owner {
+                    owner.check().await?;
+                }
                 group.next_term().await
             };
             match term.await {
@@ -66,7 +83,7 @@ impl Pipeline {
     async fn serve(
         &self,
         term: Arc<dyn Term>,
-        owner: &Owner,
+        entry: &Entry,
         shutdown: &CancellationToken,
     ) -> Result<()> {
         let ending = async {
@@ -77,7 +94,7 @@ impl Pipeline {
         let mut running = tokio::select! {
             biased;
             _ = &mut ending => return Ok(()),
-            running = self.begin(term.clone(), owner) => running?,
+            running = self.begin(term.clone(), entry) => running?,
         };
         info!("this worker has {} tables", self.board.count(|_| true));
         let outcome = tokio::select! {
@@ -97,16 +114,19 @@ impl Pipeline {
         outcome
     }
 
-    async fn begin(&self, term: Arc<dyn Term>, owner: &Owner) -> Result<Running> {
-        let mut retry = self.retry_of(Service::Source);
-        // The server has answered before, so its silence is no wrong address.
-        retry.start_over();
-        let look = self.look(&mut retry).await?;
+    async fn begin(&self, term: Arc<dyn Term>, entry: &Entry) -> Result<Running> {
+        let look = Look {
+            first_catalog: entry.catalog.clone(),
+            ..self
+                .retry_of(Service::Source)
+                .persist(|| self.look())
+                .await?
+        };
         let pipeline = Self {
             sink: term.sink(),
             store: term.store(),
             ..self.clone()
         };
-        pipeline.start(owner.clone(), look, Some(term)).await
+        pipeline.start(entry.owner.clone(), look, Some(term)).await
     }
 }

@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use rowtide_rig::kafka::{Action, ApiKey, On};
+use rowtide_rig::kafka::{Action, ApiKey, On, View};
 use rowtide_rig::wait::wait_until;
 use rowtide_rig::{Config, Connector, Rig, Signal};
 
@@ -163,15 +163,22 @@ fn going_from_one_copy_to_workers_and_back_keeps_the_positions() {
         first.wait_for_checkpoint(table, |saved| saved.0["last_run"]["outcome"] == "running");
     }
 
-    // The worker is in the middle of a batch, and its session is alive, when a lone copy starts.
+    // A lone copy starts while the worker is in a batch, and is late to read the new claim.
+    let news = On::api(ApiKey::ListOffsets).once();
+    let news = rig.kafka.proxy.inject(news, Action::HoldRequest);
+    first.wait_until("a look at the state topic", || news.hits() > 0);
     let events = On::api(ApiKey::AddPartitionsToTxn).once();
     let held = rig.kafka.proxy.inject(events, Action::HoldRequest);
     insert(&rig, T, 21..=30);
     first.wait_until("a transaction", || held.hits() > 0);
-    first.signal(Signal::SIGSTOP);
     rig.run_once(&config);
+    let saved = |view| rig.checkpoints(T, view).len();
+    let before = saved(View::Uncommitted);
     held.release();
-    first.signal(Signal::SIGCONT);
+    wait_until("the worker's checkpoint", || {
+        saved(View::Uncommitted) > before || !first.is_running()
+    });
+    news.release();
     first.finish().expect_code(1).expect_log(&["fenced"]);
 
     assert_inserted_once(&rig, T, 1..=30);
@@ -189,7 +196,7 @@ fn a_group_coordinator_that_falls_silent_is_reported_and_outlasted() {
     let offsets = On::api(ApiKey::TxnOffsetCommit);
     let silence = rig.kafka.proxy.inject(offsets, Action::HoldRequest);
     insert(&rig, T, 1..=10);
-    worker.wait_for_log(&["WARN", "the group did not confirm", "next try"]);
+    worker.wait_for_log(&["WARN", "did not confirm this worker's tables in 3s"]);
     drop(silence);
 
     worker.wait_caught_up(T);
@@ -199,7 +206,7 @@ fn a_group_coordinator_that_falls_silent_is_reported_and_outlasted() {
 
 #[test]
 #[ignore = "needs Apache Kafka: run `cargo xtask test`"]
-fn workers_agree_on_which_of_several_tables_gets_a_topic() {
+fn new_tables_on_different_workers_cannot_share_a_topic() {
     let rig = Rig::start_on_real_kafka();
     let tables: Vec<_> = (0..6).map(|n| format!("s{n}.t")).collect();
     let config = tables.iter().fold(rig.config(), |config, table| {
@@ -214,20 +221,44 @@ fn workers_agree_on_which_of_several_tables_gets_a_topic() {
     let shares = wait_for_shares(&mut [&mut first, &mut second], 6);
     assert!(!shares.contains(&0), "{shares:?}");
     rig.sql.wait_for_capture();
-    for table in &tables[1..] {
+    for table in &tables {
         wait_until(format_args!("{table} to be refused"), || {
             let logs = first.stderr() + &second.stderr();
             let mut lines = logs.lines();
-            lines.any(|line| line.contains(table) && line.contains("already belongs to s0.t"))
+            lines.any(|line| {
+                line.contains(&format!("name={table}")) && line.contains("also wanted by")
+            })
         });
     }
-    first.wait_started("s0.t");
+    assert_eq!(rig.kafka.partitions(&format!("{}.t", rig.name)), 0);
+}
+
+#[test]
+#[ignore = "needs Apache Kafka: run `cargo xtask test`"]
+fn a_table_that_is_captured_while_it_has_no_owner_loses_no_rows() {
+    let rig = Rig::start_on_real_kafka();
+    create(&rig, &[T]);
+    let config = shared(&rig.config().stream("dbo.*")).set("workers.session_timeout", "2s");
+    let mut worker = rig.run(&config);
+    worker.wait_started(T);
+    rig.kafka.proxy.down();
+    worker.wait_for_log(&["waits for its next share"]);
+    create(&rig, &[OTHER]);
+    insert(&rig, OTHER, 1..=3);
+    rig.sql.wait_for_capture();
+    rig.kafka.proxy.up();
+
+    worker.wait_caught_up(OTHER);
+    assert_inserted_once(&rig, OTHER, 1..=3);
 }
 
 #[test]
 fn settings_that_cannot_be_shared_are_refused() {
     let rig = Rig::start();
-    let config = shared(&create(&rig, &[T]));
+    let alone = create(&rig, &[T]);
+    let mut running = rig.run(&alone);
+    running.wait_started(T);
+    let config = shared(&alone);
     let unfenced = config.clone().set("kafka.delivery", "at-least-once");
     let refusal = rig.exec(&unfenced, &["run"]).expect_code(2);
     refusal.expect_log(&["workers.enabled", "exactly-once"]);
@@ -241,4 +272,8 @@ fn settings_that_cannot_be_shared_are_refused() {
     refusal.expect_log(&[&group(&rig), "3 partitions", "24"]);
     let check = rig.exec(&config, &["check"]).expect_code(1);
     assert!(check.stdout.contains("3 partitions"), "{check}");
+
+    insert(&rig, T, 1..=1);
+    running.wait_caught_up(T);
+    running.stop();
 }

@@ -11,9 +11,11 @@ use crate::{Result, Sink, StateStore, TableName};
 
 #[async_trait]
 pub trait Group: Send {
-    /// Joins the group if need be, and waits a bounded time for a share of the tables. The first
-    /// call also fences a connector that ran alone.
+    /// Joins the group if need be, and waits a bounded time for a share of the tables.
     async fn next_term(&mut self) -> Result<Arc<dyn Term>>;
+
+    /// A sink whose opening fences a connector that runs alone.
+    fn lone_sink(&self) -> Arc<dyn Sink>;
 }
 
 /// A share of the tables, until the group divides them anew. Dropping it hands them back.

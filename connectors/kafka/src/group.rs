@@ -70,7 +70,6 @@ pub struct Workers {
     /// A producer fences only earlier ones of its own process.
     transactional_id: String,
     member: Option<Member>,
-    has_fenced: bool,
 }
 
 /// The thread that answers the group.
@@ -85,7 +84,7 @@ impl Workers {
         Self {
             transactional_id: format!("{group}-{}", uuid::Uuid::new_v4()),
             member: None,
-            has_fenced: false,
+
             kafka,
             session_timeout,
         }
@@ -164,11 +163,6 @@ pub fn check_slots(topic: &str, partitions: i32) -> Result<()> {
 #[async_trait]
 impl Group for Workers {
     async fn next_term(&mut self) -> Result<Arc<dyn Term>> {
-        if !self.has_fenced {
-            let id = self.kafka.cluster.options.client_name();
-            self.kafka.publishing_as(id, None).open().await?;
-            self.has_fenced = true;
-        }
         find_or_create_topic(&self.kafka.cluster).await?;
         let member = match self.member.take() {
             Some(member) => member,
@@ -195,6 +189,11 @@ impl Group for Workers {
         let (id, membership) = (self.transactional_id.clone(), grant.membership.clone());
         let kafka = Arc::new(self.kafka.publishing_as(id, Some(membership)));
         Ok(Arc::new(Share { kafka, grant }))
+    }
+
+    fn lone_sink(&self) -> Arc<dyn Sink> {
+        let id = self.kafka.cluster.options.client_name();
+        Arc::new(self.kafka.publishing_as(id, None))
     }
 }
 

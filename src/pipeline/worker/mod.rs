@@ -127,6 +127,7 @@ impl Worker {
 
     async fn step(&mut self) -> Result<Flow> {
         self.obey_request().await?;
+        self.record_handover().await?;
         let mut survey = self.surveys.latest();
         let mut step = self.plan(&survey);
         // Bad news must come from a survey that is newer than the checkpoint.
@@ -191,6 +192,15 @@ impl Worker {
             Step::CaughtUp => return self.rest(&survey).await,
         }
         Ok(Flow::Continue)
+    }
+
+    /// Other commands must not take the end of a worker's term for the end of the run.
+    async fn record_handover(&mut self) -> Result<()> {
+        let run = self.ledger.checkpoint().last_run.as_ref();
+        if self.shared.term.is_some() && run.is_some_and(|run| run.outcome == Outcome::Succeeded) {
+            self.ledger.save(self.ledger.checkpoint().clone()).await?;
+        }
+        Ok(())
     }
 
     /// Of all gaps, only this one would seem to close by itself, as the server's new history grows.
@@ -295,13 +305,8 @@ impl Worker {
         self.retry.succeeded();
         self.show(&Step::CaughtUp, survey);
         let run = self.ledger.checkpoint().last_run.as_ref();
-        // `status` must not go on showing a stop, or the end of another worker's term.
-        let is_outdated = run.is_some_and(|run| match run.outcome {
-            Outcome::Running => false,
-            Outcome::Stopped(_) => true,
-            Outcome::Succeeded | Outcome::Interrupted => self.shared.term.is_some(),
-        });
-        match is_outdated.then(Instant::now).or(self.ledger.save_at()) {
+        let has_recovered = run.is_some_and(|run| matches!(run.outcome, Outcome::Stopped(_)));
+        match has_recovered.then(Instant::now).or(self.ledger.save_at()) {
             Some(due) if due <= Instant::now() => {
                 self.ledger.save(self.ledger.checkpoint().clone()).await?
             }
