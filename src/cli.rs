@@ -88,6 +88,12 @@ Examples:
   rowtide state import --ssis dbo.cdc_states"
     )]
     State(StateCommand),
+    /// Merge topics into warehouse tables
+    #[command(after_help = "\
+Examples:
+  rowtide load --config warehouse.toml
+  rowtide load --once --table dw.dim_emp")]
+    Load(crate::commands::load::LoadArgs),
     /// Ask the running connector's HTTP server whether it is alive
     #[command(after_help = "\
 Examples:

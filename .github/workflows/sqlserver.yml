@@ -52,7 +52,7 @@ jobs:
         run: |
           rustup toolchain install stable --profile minimal
           sudo apt-get update
-          sudo apt-get install -y freetds-bin prometheus
+          sudo apt-get install -y freetds-bin postgresql prometheus
       - uses: Swatinem/rust-cache@v2
       - name: Run the scenarios
         env:

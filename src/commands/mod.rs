@@ -4,6 +4,7 @@ mod check;
 mod connector;
 mod enable;
 mod last_run;
+pub mod load;
 mod run;
 mod state;
 mod status;
@@ -29,6 +30,7 @@ pub async fn dispatch(
 ) -> Result<()> {
     let task = match command {
         Command::Run(arguments) => return run::run(config, arguments, shutdown).await,
+        Command::Load(arguments) => return load::load(config, arguments, shutdown).await,
         Command::Tail(arguments) => {
             let tail = shutdown.run_until_cancelled(tail::tail(config, arguments));
             return tail.await.unwrap_or(Ok(()));

@@ -19,6 +19,8 @@ mod state;
 mod table;
 #[cfg(test)]
 mod tests;
+mod tls;
+pub mod warehouse;
 mod workers;
 
 use std::sync::Arc;
@@ -53,6 +55,7 @@ pub struct Config {
     pub http: HttpConfig,
     pub health: HealthConfig,
     pub log: LogConfig,
+    pub warehouse: warehouse::WarehouseConfig,
 }
 
 impl Config {
@@ -77,6 +80,7 @@ impl Config {
         self.source.check()?;
         self.kafka.check()?;
         self.health.check()?;
+        self.warehouse.check()?;
         self.state.check(self.kafka.delivery)?;
         self.workers.check(self.kafka.delivery)?;
         self.tables

@@ -5,14 +5,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rowtide_core::{Error, Result};
-use rowtide_sqlserver::{ConnectOptions, Encryption, Login, Port, Trust};
+use rowtide_sqlserver::{ConnectOptions, Login, Port};
 use secrecy::SecretString;
 use serde::Deserialize;
 
-use super::credentials::{certificates, not_both};
+use super::credentials::not_both;
 use super::entra::EntraConfig;
-use super::exposure::is_loopback;
 use super::fields::{choice, missing, required, secret, secret_or_file, within};
+use super::tls::Tls;
 
 const HOUR: Duration = Duration::from_secs(3600);
 const DEFAULT_PORT: u16 = 1433;
@@ -114,21 +114,17 @@ impl SourceConfig {
             port,
             database: self.database.clone(),
             login: self.login()?,
-            encryption: self.encryption()?,
-            trust: self.trust()?,
+            encryption: self.tls().encryption()?,
+            trust: self.tls().trust()?,
             read_only: self.read_only_intent,
             connections: self.connections,
             query_timeout: self.query_timeout,
         })
     }
 
-    pub(super) fn exposure(&self) -> Option<&'static str> {
-        match self.address() {
-            Ok((host, _)) if is_loopback(host) => None,
-            _ if !self.encrypt => Some("source.encrypt is off"),
-            _ if self.trust_server_certificate => Some("source.trust_server_certificate is on"),
-            _ => None,
-        }
+    pub(super) fn exposure(&self) -> Option<String> {
+        let host = self.address().map_or("", |(host, _)| host);
+        self.tls().exposure(host)
     }
 
     /// As with Microsoft's drivers, a port makes an instance's name needless.
@@ -194,36 +190,14 @@ impl SourceConfig {
         })
     }
 
-    fn encryption(&self) -> Result<Encryption> {
-        let off = ("source.encrypt = false", !self.encrypt);
-        not_both(("source.strict_tls", self.strict_tls), off)?;
-        not_both(("source.ca_file", self.ca_file.is_some()), off)?;
-        Ok(match (self.strict_tls, self.encrypt) {
-            (true, _) => Encryption::Strict,
-            (false, true) => Encryption::Required,
-            (false, false) => Encryption::Off,
-        })
-    }
-
-    fn trust(&self) -> Result<Trust> {
-        let any = self.trust_server_certificate;
-        for verifying in [
-            ("source.strict_tls", self.strict_tls),
-            ("source.ca_file", self.ca_file.is_some()),
-            ("source.certificate_name", self.certificate_name.is_some()),
-        ] {
-            not_both(verifying, ("source.trust_server_certificate", any))?;
+    fn tls(&self) -> Tls<'_> {
+        Tls {
+            section: "source",
+            encrypt: self.encrypt,
+            strict_tls: self.strict_tls,
+            ca_file: &self.ca_file,
+            certificate_name: &self.certificate_name,
+            trust_server_certificate: self.trust_server_certificate,
         }
-        if any {
-            return Ok(Trust::Any);
-        }
-        // OpenSSL checks no name at all when it is given an empty one.
-        if let Some(name) = &self.certificate_name {
-            required("source.certificate_name", name)?;
-        }
-        Ok(Trust::Verified {
-            ca: certificates("source.ca_file", &self.ca_file)?,
-            name: self.certificate_name.clone(),
-        })
     }
 }

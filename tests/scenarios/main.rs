@@ -24,4 +24,5 @@ mod transactions;
 mod types;
 mod values;
 mod verify;
+mod warehouse;
 mod workers;

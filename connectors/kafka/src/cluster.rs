@@ -32,14 +32,25 @@ impl Cluster {
         let clients = Clients::new(&options);
         Ok(Self {
             admin: clients.make(&mut options.client_config(), QuietLogs)?,
-            uncommitted: consumer(&clients, &options, "read_uncommitted")?,
+            uncommitted: consumer(&clients, &options, "read_uncommitted", &[])?,
             clients,
             options,
         })
     }
 
     pub fn committed_reader(&self) -> Result<Supplied<Consumer>> {
-        consumer(&self.clients, &self.options, "read_committed")
+        consumer(&self.clients, &self.options, "read_committed", &[])
+    }
+
+    /// For the loader, which has several at once and reads only what is known to be there.
+    pub fn span_reader(&self) -> Result<Supplied<Consumer>> {
+        let tuning = [
+            // A fetch is compressed, and takes many times its size in the queue.
+            ("fetch.max.bytes", "262144"),
+            ("message.max.bytes", "262144"),
+            ("fetch.wait.max.ms", "5"),
+        ];
+        consumer(&self.clients, &self.options, "read_committed", &tuning)
     }
 }
 
@@ -47,6 +58,7 @@ fn consumer(
     clients: &Clients,
     options: &KafkaOptions,
     isolation: &str,
+    tuning: &[(&str, &str)],
 ) -> Result<Supplied<Consumer>> {
     let mut config = options.client_config();
     config
@@ -62,6 +74,9 @@ fn consumer(
         .set("queued.min.messages", "10000")
         .set("queued.max.messages.kbytes", "2048")
         .set("fetch.queue.backoff.ms", "5");
+    for (key, value) in tuning {
+        config.set(*key, *value);
+    }
     clients.make(&mut config, QuietLogs)
 }
 

@@ -10,6 +10,7 @@ mod cluster;
 mod consume;
 mod diagnose;
 mod errors;
+pub mod events;
 mod group;
 mod options;
 mod output;

@@ -6,7 +6,7 @@
 use rowtide_core::{Error, Result, TableName};
 
 const PLACEHOLDERS: [&str; 5] = ["{name}", "{database}", "{schema}", "{table}", "{op}"];
-const OPERATIONS: [&str; 3] = ["insert", "update", "delete"];
+pub const OPERATIONS: [&str; 3] = ["insert", "update", "delete"];
 const TOPIC_CHARS_MAX: usize = 249;
 const CHECKSUM_CHARS: usize = "-00000000".len();
 

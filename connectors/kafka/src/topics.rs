@@ -67,6 +67,23 @@ impl Settings {
         self.has_policy("delete") && (limited("retention.ms") || limited("retention.bytes"))
     }
 
+    pub fn tombstone_life(&self) -> Option<Duration> {
+        self.duration("delete.retention.ms")
+    }
+
+    pub fn compaction_lag(&self) -> Duration {
+        self.duration("min.compaction.lag.ms").unwrap_or_default()
+    }
+
+    fn duration(&self, key: &str) -> Option<Duration> {
+        self.0.get(key)?.parse().ok().map(Duration::from_millis)
+    }
+
+    pub fn of_keyed_topic() -> Self {
+        let own = Purpose::Keyed.config().iter();
+        Self(own.map(|&(k, v)| (k.into(), v.into())).collect())
+    }
+
     pub fn message_bytes_max(&self) -> Option<usize> {
         self.0.get("max.message.bytes")?.parse().ok()
     }

@@ -21,6 +21,7 @@ mod replicas;
 mod statement;
 mod tracking;
 mod types;
+pub mod writer;
 
 use std::sync::Arc;
 

@@ -3,6 +3,7 @@
 //! Invariant: it only reads, and one problem never hides another that can still be looked for.
 
 mod findings;
+mod loader;
 pub mod look;
 
 use std::time::Duration;
@@ -32,15 +33,30 @@ pub async fn check(config: &Config, CheckArgs { offline }: CheckArgs) -> Result<
     if offline || findings.has_error("config") {
         return findings.conclude(ErrorKind::Config);
     }
+    if is_for_run(config) {
+        check_connector(config, &mut findings).await?;
+    }
+    if config.warehouse.is_given() {
+        loader::check(config, &mut findings).await?;
+    }
+    findings.conclude(ErrorKind::Permanent)
+}
+
+/// A config with a warehouse and no `[[tables]]` is for `load` alone.
+fn is_for_run(config: &Config) -> bool {
+    !config.tables.is_empty() || !config.warehouse.is_given()
+}
+
+async fn check_connector(config: &Config, findings: &mut Findings) -> Result<()> {
     let source = connect::source(config)?;
     let (downstream, setup) = tokio::join!(Downstream::reach(config), source.setup());
     let downstream = downstream?;
-    check_downstream(config, &downstream, &mut findings).await;
+    check_downstream(config, &downstream, findings).await;
     if let Some(setup) = findings.take("source", setup) {
-        let checked = check_source(config, &source, setup, &downstream, &mut findings).await;
+        let checked = check_source(config, &source, setup, &downstream, findings).await;
         findings.take("source", checked);
     }
-    findings.conclude(ErrorKind::Permanent)
+    Ok(())
 }
 
 fn check_config(config: &Config, findings: &mut Findings) {
@@ -49,15 +65,17 @@ fn check_config(config: &Config, findings: &mut Findings) {
         existing: &[],
         started: &[],
     };
-    let tables = config.required_tables();
     let kafka = config.kafka.options(&config.name);
-    let outcomes = [
-        config.source.connect_options().map(drop),
-        kafka.and_then(|options| rowtide_kafka::preflight::check_options(&options)),
-        tables.and_then(|tables| roster::select(&tables, &nothing).map(drop)),
-    ];
-    for outcome in outcomes {
-        findings.take("config", outcome);
+    let kafka = kafka.and_then(|options| rowtide_kafka::preflight::check_options(&options));
+    if is_for_run(config) {
+        findings.take("config", config.source.connect_options());
+        let tables = config.required_tables();
+        let roster = tables.and_then(|tables| roster::select(&tables, &nothing));
+        findings.take("config", roster);
+    }
+    findings.take("config", kafka);
+    if config.warehouse.is_given() {
+        loader::check_config(config, findings);
     }
     for exposure in config.exposures() {
         findings.add(Level::Warning, "config", exposure);
@@ -71,16 +89,22 @@ fn check_config(config: &Config, findings: &mut Findings) {
     }
 }
 
-async fn check_downstream(config: &Config, downstream: &Downstream, findings: &mut Findings) {
-    if findings.take("kafka", downstream.brokers.clone()).is_some() {
+fn note_kafka(
+    config: &Config,
+    brokers: &Result<()>,
+    registry: &Result<()>,
+    findings: &mut Findings,
+) {
+    if findings.take("kafka", brokers.clone()).is_some() {
         findings.add(Level::Ok, "kafka", &config.kafka.brokers);
     }
-    if findings
-        .take("registry", downstream.registry.clone())
-        .is_some()
-    {
+    if findings.take("registry", registry.clone()).is_some() {
         findings.add(Level::Ok, "registry", "it answers");
     }
+}
+
+async fn check_downstream(config: &Config, downstream: &Downstream, findings: &mut Findings) {
+    note_kafka(config, &downstream.brokers, &downstream.registry, findings);
     if config.state.store == Store::Kafka {
         if downstream.brokers.is_err() {
             return;

@@ -13,6 +13,7 @@ pub mod kafka;
 mod message;
 mod name;
 mod net;
+pub mod postgres;
 mod process;
 pub mod registry;
 mod replay;

@@ -81,10 +81,15 @@ impl Process {
     /// The most memory that the running process has had resident, in bytes. Linux only.
     #[track_caller]
     pub fn peak_memory(&self) -> u64 {
-        let status = fs::read_to_string(format!("/proc/{}/status", self.id())).expect("a status");
-        let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:"));
-        let kibibytes = peak.and_then(|peak| peak.split_whitespace().next()?.parse::<u64>().ok());
-        kibibytes.expect("a running process") << 10
+        self.try_peak_memory().expect("a running process")
+    }
+
+    pub fn try_peak_memory(&self) -> Option<u64> {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.id())).ok()?;
+        let peak = status
+            .lines()
+            .find_map(|line| line.strip_prefix("VmHWM:"))?;
+        Some(peak.split_whitespace().next()?.parse::<u64>().ok()? << 10)
     }
 
     pub fn is_running(&mut self) -> bool {

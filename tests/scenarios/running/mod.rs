@@ -39,7 +39,7 @@ fn row<'a>(status: &'a Value, table: &str) -> &'a Value {
 }
 
 /// A connector's HTTP server.
-struct Http(String);
+pub struct Http(pub String);
 
 impl Http {
     /// Starts `rowtide run` with a server on a free port.
@@ -71,13 +71,13 @@ impl Http {
     }
 
     #[track_caller]
-    fn get(&self, path: &str) -> (u16, String) {
+    pub fn get(&self, path: &str) -> (u16, String) {
         self.request("GET", path)
     }
 
     /// The sample of `rowtide_<name>` whose labels hold all of `labels`.
     #[track_caller]
-    fn metric(&self, name: &str, labels: &[&str]) -> Option<f64> {
+    pub fn metric(&self, name: &str, labels: &[&str]) -> Option<f64> {
         let (_, text) = self.get("/metrics");
         let start = format!("rowtide_{name}{{");
         let mut samples = text.lines().filter(|line| line.starts_with(&start));
@@ -86,19 +86,25 @@ impl Http {
     }
 
     #[track_caller]
-    fn wait_for_metric(&self, connector: &mut Connector, name: &str, labels: &[&str], value: f64) {
+    pub fn wait_for_metric(
+        &self,
+        connector: &mut Connector,
+        name: &str,
+        labels: &[&str],
+        value: f64,
+    ) {
         connector.wait_until(format_args!("{name} {labels:?} to be {value}"), || {
             self.metric(name, labels) == Some(value)
         });
     }
 
     #[track_caller]
-    fn wait_ready(&self, connector: &mut Connector) {
+    pub fn wait_ready(&self, connector: &mut Connector) {
         connector.wait_until("readiness", || self.get("/readyz").0 == 200);
     }
 
     #[track_caller]
-    fn wait_unready(&self, connector: &mut Connector, words: &[&str]) {
+    pub fn wait_unready(&self, connector: &mut Connector, words: &[&str]) {
         connector.wait_until(format_args!("/readyz to fail with {words:?}"), || {
             let (code, body) = self.get("/readyz");
             code == 503 && words.iter().all(|word| body.contains(word))

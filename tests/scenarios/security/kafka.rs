@@ -1,5 +1,6 @@
 //! TLS and SASL to the brokers. The mock cluster has neither.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use rowtide_rig::issuer::{CLIENT_ID, CLIENT_SECRET, Issuer, KAFKA_SCOPE};
@@ -103,6 +104,20 @@ fn every_kind_of_login_streams_and_shows_no_secret() {
     for command in ["check", "verify"] {
         rig.exec(&kinds[3], &[command]).expect_code(0);
     }
+    let login = &rig.server.login;
+    let url = format!(
+        "sqlserver://{}@{}:{}/{}",
+        login.user, login.host, login.port, login.database
+    );
+    let entry = BTreeMap::from([("source", T), ("target", "mirror")]);
+    let loader = (kinds[5].clone().set("warehouse.url", url))
+        .set("warehouse.password", &*login.password)
+        .set("warehouse.encrypt", false)
+        .set("warehouse.tables", vec![entry]);
+    let load = traced(&rig, &loader, &["load", "--once"]).finish();
+    assert_hidden(&load, &secrets);
+    assert_hidden(&load, std::slice::from_ref(&login.password));
+    load.expect_code(0).expect_log(&["ended", "rows=6"]);
     let other_name = kinds[3].clone().set("name", "other");
     assert_refused(&rig, &other_name, &["other-rowtide-state", "Allow rowtide"]);
 

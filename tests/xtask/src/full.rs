@@ -5,6 +5,7 @@ use std::process::Command;
 
 use anyhow::Result;
 use rowtide_rig::kafka::{BROKER_VARIABLE, Broker, JARS_VARIABLE};
+use rowtide_rig::postgres::{self, Postgres};
 use rowtide_rig::sql::{SERVER_VARIABLE, STATEMENTS_VARIABLE};
 use tempfile::TempDir;
 
@@ -22,13 +23,17 @@ pub fn run(arguments: &[String]) -> Result<()> {
     };
     child::run(scenarios().arg("--no-run"))?;
 
-    eprintln!("Starting Apache Kafka");
-    let broker = Broker::start_strict(&jars);
+    eprintln!("Starting Apache Kafka and PostgreSQL");
+    let (broker, warehouse) = (Broker::start_strict(&jars), Postgres::start());
     let statements = TempDir::new()?;
     let mut test = scenarios();
     test.args(["--", "--include-ignored"])
         .args(arguments)
         .env(BROKER_VARIABLE, broker.address().to_string())
+        .env(
+            postgres::SHARED_VARIABLE,
+            warehouse.database.address.to_string(),
+        )
         .env(JARS_VARIABLE, &jars)
         .env(PYTHON_VARIABLE, &python)
         .env(STATEMENTS_VARIABLE, statements.path());
@@ -47,7 +52,7 @@ pub fn run(arguments: &[String]) -> Result<()> {
         // A filtered run may never start the product.
         child::run(judge.args(arguments.is_empty().then_some("--expect-product")))?;
     }
-    drop(broker);
+    drop((broker, warehouse));
 
     if on_standin && arguments.is_empty() {
         chaos::run(&chaos::Options::short())?;

@@ -4,10 +4,10 @@ use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
+use apache_avro::Schema;
 use apache_avro::reader::datum::GenericDatumReader;
 use apache_avro::schema::{NamesRef, ResolvedSchema};
 use apache_avro::types::Value as Avro;
-use apache_avro::{Decimal, Schema};
 use rowtide_core::{ColumnType, Error, Result, Value};
 use serde_json::{Value as Json, json};
 
@@ -52,7 +52,9 @@ pub fn scalar(avro: Avro) -> Result<Value> {
         Avro::Long(value) => Value::Long(value),
         Avro::Float(value) => Value::Float(value),
         Avro::Double(value) => Value::Double(value),
-        Avro::Decimal(decimal) => Value::Decimal(unscaled(&decimal)?),
+        Avro::Decimal(decimal) => {
+            Value::Decimal(unscaled(&Vec::try_from(&decimal).map_err(not_avro)?)?)
+        }
         Avro::String(text) => Value::Text(text),
         Avro::Uuid(uuid) => Value::Uuid(uuid),
         Avro::Bytes(bytes) => Value::Bytes(bytes),
@@ -63,8 +65,7 @@ pub fn scalar(avro: Avro) -> Result<Value> {
     })
 }
 
-fn unscaled(decimal: &Decimal) -> Result<i128> {
-    let bytes = Vec::try_from(decimal).map_err(not_avro)?;
+pub fn unscaled(bytes: &[u8]) -> Result<i128> {
     if bytes.len() > size_of::<i128>() {
         return Err(not_avro("a decimal has more than 38 digits"));
     }

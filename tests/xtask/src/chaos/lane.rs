@@ -15,6 +15,7 @@ use rowtide_rig::{Checkpoint, Config, Connector, Rig, Setup};
 use serde_json::Value;
 
 use super::faults::{FAULTS, Fault};
+use super::loader::Loader;
 use super::workload::{Pace, TABLES, Table, Writer};
 use super::{Campaign, FailTogether, Report, check};
 
@@ -95,8 +96,12 @@ pub fn run(campaign: &Campaign, delivery: Delivery, mut random: StdRng) -> Repor
     });
 
     let (pace, mut report) = (Pace::default(), Report::default());
+    let mut loader = (delivery == Delivery::ExactlyOnce).then(|| Loader::start(&mut lane));
     let histories = thread::scope(|scope| {
         let _together = FailTogether;
+        if let Some(loader) = &mut loader {
+            scope.spawn(|| loader.attack(&pace.is_over));
+        }
         let writer = scope.spawn(|| {
             let _together = FailTogether;
             writer.run(&pace)
@@ -110,6 +115,9 @@ pub fn run(campaign: &Campaign, delivery: Delivery, mut random: StdRng) -> Repor
     for (table, history) in TABLES.iter().zip(&histories) {
         let verdict = check::judge(rig, delivery, table, history);
         report.tables.push(verdict);
+    }
+    if let Some(loader) = loader {
+        loader.judge(&mut report);
     }
     let has_reloaded = report.tables.iter().any(|table| table.reloads > 0);
     assert!(has_reloaded, "no cleanup led to a reload");

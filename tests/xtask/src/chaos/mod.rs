@@ -7,6 +7,7 @@
 mod check;
 mod faults;
 mod lane;
+mod loader;
 mod workload;
 
 use std::collections::BTreeMap;

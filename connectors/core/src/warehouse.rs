@@ -1,0 +1,154 @@
+//! What the loader reads from a topic, and the warehouse that it writes to.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use chrono::{DateTime, Utc};
+use serde::{Deserialize, Serialize};
+
+use crate::{ColumnType, Op, Result, TableName, Value};
+
+/// How a topic's events become rows.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    Serialize,
+    Deserialize,
+    strum::Display,
+    strum::EnumString,
+    strum::VariantNames,
+)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase", ascii_case_insensitive)]
+pub enum Apply {
+    /// Overwrites changed rows, and marks deleted ones inactive.
+    #[default]
+    Dimension,
+    Mirror,
+    /// Appends every event.
+    Staging,
+}
+
+/// A source column, as an event's schema describes it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Field {
+    pub name: String,
+    /// A time's scale is that of the events, which may have a digit less than the source.
+    pub kind: ColumnType,
+    /// The source's type, such as `nvarchar(50)`. It comes from the registry, so it is never
+    /// placed in a statement.
+    pub declared: String,
+}
+
+impl Field {
+    /// The type's name without its arguments.
+    pub fn base(&self) -> &str {
+        self.declared.split('(').next().unwrap_or_default()
+    }
+
+    /// The 50 of `nvarchar(50)`, or the 3 of `time(3)`.
+    pub fn size(&self) -> Option<u32> {
+        let (_, size) = self.declared.split_once('(')?;
+        size.strip_suffix(')')?.parse().ok()
+    }
+}
+
+/// One version of a source table.
+#[derive(Debug, PartialEq)]
+pub struct Shape {
+    pub fields: Vec<Field>,
+    /// Empty for a table without a key.
+    pub key: Vec<usize>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Change {
+    pub op: Op,
+    /// The record's key. Equal bytes are the same row, and nothing else is.
+    pub key: Vec<u8>,
+    /// `None` for a tombstone whose delete event has been compacted away.
+    pub position: Option<String>,
+    /// The new row, or what is known of a deleted one.
+    pub values: Vec<Value>,
+}
+
+/// Events of one shape, with each partition's in offset order.
+#[derive(Debug)]
+pub struct Batch {
+    pub shape: Arc<Shape>,
+    pub changes: Vec<Change>,
+    /// Each partition's next offset, once the batch is applied.
+    pub offsets: Vec<i64>,
+}
+
+/// A warehouse table, and how it is kept.
+#[derive(Clone, Debug)]
+pub struct Destination {
+    pub source: TableName,
+    pub target: TableName,
+    pub apply: Apply,
+    pub active_column: String,
+    pub updated_column: String,
+}
+
+/// How much of a topic a table holds. This is a stored format: see `store::FORMAT`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Progress {
+    pub topic: String,
+    /// `None` until the first batch, and where the broker has no ids.
+    pub topic_id: Option<String>,
+    pub apply: Apply,
+    /// Each partition's next offset; empty until the first batch.
+    pub offsets: Vec<i64>,
+    /// The table lacks no delete that was published before this time.
+    pub complete_at: DateTime<Utc>,
+}
+
+/// The right to write a table, which lasts until another run begins.
+#[derive(Clone, Debug)]
+pub struct Claim {
+    pub run: i64,
+    /// How many batches the run has committed.
+    pub batches: i64,
+    pub progress: Progress,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ending<'a> {
+    Done,
+    Interrupted,
+    Failed(&'a str),
+}
+
+#[async_trait]
+pub trait Warehouse: Send + Sync {
+    /// Fails unless the server answers and accepts the login.
+    async fn check(&self) -> Result<()>;
+
+    /// Fails if the table could not take rows of this shape. It only reads.
+    async fn check_table(&self, table: &Destination, shape: &Shape) -> Result<()>;
+
+    /// Starts a run where the last one left off, and ends any other run's claim.
+    async fn begin(&self, table: &Destination, topic: &str) -> Result<Claim>;
+
+    /// What a run has committed, which an error may have left in doubt.
+    async fn reread(&self, table: &Destination, run: i64) -> Result<Claim>;
+
+    /// Commits the changes and `next` together, if `claim` still describes the table. Returns how
+    /// many rows were written.
+    async fn apply(
+        &self,
+        table: &Destination,
+        claim: &Claim,
+        shape: &Shape,
+        changes: Vec<Change>,
+        next: &Progress,
+    ) -> Result<u64>;
+
+    async fn end(&self, table: &Destination, run: i64, ending: Ending<'_>) -> Result<()>;
+}

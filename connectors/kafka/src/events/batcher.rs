@@ -1,0 +1,191 @@
+//! Gathers records into batches.
+//!
+//! Invariant: a batch's offsets cover exactly the records in it and in the batches before it, and
+//! never pass over records that retention has removed.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+
+use rdkafka::Message;
+use rdkafka::message::BorrowedMessage;
+use rowtide_core::warehouse::{Batch, Change};
+use rowtide_core::{Error, Op, Result, Value};
+use tokio::runtime::Handle;
+
+use super::Read;
+use super::envelope::Decoder;
+use crate::avro::split_header;
+use crate::cluster::Outlet;
+use crate::producer::lock;
+use crate::registry::Registry;
+
+/// A transaction's marker leaves a hole of one offset, and a delete with its tombstone one of two.
+const HOLE_OF_A_DELETE: i64 = 2;
+/// A change's key, position and allocations.
+const CHANGE_BYTES: usize = 256;
+
+/// The schema ids of a record's key and value.
+type Ids = (Option<u32>, u32);
+
+pub struct Schemas {
+    registry: Arc<Registry>,
+    by_id: Mutex<HashMap<Ids, Arc<Decoder>>>,
+}
+
+impl Schemas {
+    pub fn new(registry: Arc<Registry>) -> Self {
+        let by_id = Mutex::default();
+        Self { registry, by_id }
+    }
+
+    fn decoder(&self, ids: Ids) -> Result<Arc<Decoder>> {
+        if let Some(known) = lock(&self.by_id).get(&ids) {
+            return Ok(known.clone());
+        }
+        let fetch = |id| Handle::current().block_on(self.registry.schema(id));
+        let key = ids.0.map(fetch).transpose()?;
+        let decoder = Arc::new(Decoder::new(key.as_deref(), &fetch(ids.1)?)?);
+        lock(&self.by_id).insert(ids, decoder.clone());
+        Ok(decoder)
+    }
+
+    pub fn latest(&self, topic: &str) -> Result<Arc<Decoder>> {
+        let fetch =
+            |part| Handle::current().block_on(self.registry.latest(&format!("{topic}-{part}")));
+        let value = fetch("value")?
+            .ok_or_else(|| Error::stale(format!("the registry has no subject {topic}-value")))?;
+        Decoder::new(fetch("key")?.as_deref(), &value).map(Arc::new)
+    }
+}
+
+pub struct Batcher<'a> {
+    read: &'a Read,
+    schemas: &'a Schemas,
+    outlet: &'a Outlet<Batch>,
+    starts: &'a dyn Fn() -> Result<Vec<i64>>,
+    /// The ids are unknown while the decoder is the subject's latest.
+    current: Option<(Option<Ids>, Arc<Decoder>)>,
+    changes: Vec<Change>,
+    bytes: usize,
+    offsets: Vec<i64>,
+    follows_delete: Vec<bool>,
+    /// Where each partition's first hole in this batch begins.
+    holes: HashMap<usize, i64>,
+}
+
+impl<'a> Batcher<'a> {
+    pub fn new(
+        read: &'a Read,
+        schemas: &'a Schemas,
+        outlet: &'a Outlet<Batch>,
+        starts: &'a dyn Fn() -> Result<Vec<i64>>,
+    ) -> Self {
+        Self {
+            read,
+            schemas,
+            outlet,
+            starts,
+            current: None,
+            changes: Vec::new(),
+            bytes: 0,
+            offsets: read.from.clone(),
+            follows_delete: vec![read.skips_first_tombstone; read.from.len()],
+            holes: HashMap::new(),
+        }
+    }
+
+    pub fn add(&mut self, record: &BorrowedMessage) -> Result<()> {
+        let (partition, offset) = (record.partition() as usize, record.offset());
+        let unreadable = || {
+            Error::permanent(format!(
+                "the record at offset {offset} in partition {partition} of topic {} is not one of \
+                 rowtide's events. Give the table a topic that nothing else writes to",
+                self.read.topic
+            ))
+        };
+        let unframed = |bytes: Option<_>| bytes.map(|b| split_header(b).ok_or_else(unreadable));
+        let key = unframed(record.key()).transpose()?;
+        let key_bytes = key.map_or(&[][..], |(_, bytes)| bytes);
+        let change = match unframed(record.payload()).transpose()? {
+            Some((id, value)) => {
+                let decoder = self.switch_to((key.map(|(id, _)| id), id))?;
+                Some(decoder.event(key_bytes, value))
+            }
+            // A tombstone stands alone if compaction has removed its delete, or someone sent it.
+            None if self.follows_delete[partition] && offset == self.offsets[partition] => None,
+            None => Some(self.decoder()?.tombstone(key_bytes)),
+        };
+        self.follows_delete[partition] = false;
+        if let Some(change) = change {
+            let change = change.ok_or_else(unreadable)?;
+            self.follows_delete[partition] = change.op == Op::Delete && change.position.is_some();
+            self.bytes += CHANGE_BYTES + change.values.iter().map(Value::weight).sum::<usize>();
+            self.changes.push(change);
+        }
+        self.pass_to(partition, offset)?;
+        self.offsets[partition] += 1;
+        if self.bytes >= self.read.batch_bytes {
+            self.send()?;
+        }
+        Ok(())
+    }
+
+    pub fn finish(mut self) -> Result<()> {
+        for (partition, &end) in self.read.to.iter().enumerate() {
+            self.pass_to(partition, end)?;
+        }
+        self.send()
+    }
+
+    fn pass_to(&mut self, partition: usize, offset: i64) -> Result<()> {
+        let expected = std::mem::replace(&mut self.offsets[partition], offset);
+        if offset > expected {
+            self.holes.entry(partition).or_insert(expected);
+        }
+        match &self.read.on_hole {
+            Some(error) if offset - expected >= HOLE_OF_A_DELETE => Err(error.clone()),
+            _ => Ok(()),
+        }
+    }
+
+    fn switch_to(&mut self, ids: Ids) -> Result<&Decoder> {
+        if self
+            .current
+            .as_ref()
+            .is_none_or(|(known, _)| *known != Some(ids))
+        {
+            if !self.changes.is_empty() {
+                self.send()?;
+            }
+            self.current = Some((Some(ids), self.schemas.decoder(ids)?));
+        }
+        self.decoder()
+    }
+
+    fn decoder(&mut self) -> Result<&Decoder> {
+        let current = match self.current.take() {
+            Some(current) => current,
+            None => (None, self.schemas.latest(&self.read.topic)?),
+        };
+        Ok(&self.current.insert(current).1)
+    }
+
+    fn send(&mut self) -> Result<()> {
+        if !self.holes.is_empty() {
+            let starts = (self.starts)()?;
+            if self.holes.drain().any(|(i, hole)| hole < starts[i]) {
+                return Err(Error::stale(format!(
+                    "retention removed records of topic {} while it was read",
+                    self.read.topic
+                )));
+            }
+        }
+        self.bytes = 0;
+        let batch = Batch {
+            shape: self.decoder()?.shape.clone(),
+            changes: std::mem::take(&mut self.changes),
+            offsets: self.offsets.clone(),
+        };
+        self.outlet.send(batch)
+    }
+}

@@ -1,0 +1,245 @@
+//! Transactions for the loader, in no type of the driver's.
+//!
+//! Invariant: a connection is reused only after a commit. Any other end closes it, and the server
+//! rolls back.
+
+use std::borrow::Cow;
+
+use rowtide_core::{Error, ErrorKind, Result, Value};
+use tiberius::error::Error as DriverError;
+use tiberius::{ColumnData, Query, TokenRow};
+
+use crate::ConnectOptions;
+use crate::errors::classify;
+use crate::pool::{Lease, Pool};
+
+/// The driver's bulk load refuses a longer value, even for a `max` column.
+const BULK_VALUE_BYTES_MAX: usize = 0xffff;
+const BEGIN: &str = "SET XACT_ABORT ON; BEGIN TRANSACTION";
+
+/// The type of a bulk-loaded column. A length of `None` is `max`.
+#[derive(Clone, Copy)]
+pub enum Wire {
+    Bool,
+    Long,
+    Double,
+    Text(Option<u32>),
+    Bytes(Option<u32>),
+}
+
+impl Wire {
+    fn declared(self) -> String {
+        match self {
+            Self::Bool => "bit".into(),
+            Self::Long => "bigint".into(),
+            Self::Double => "float".into(),
+            Self::Text(Some(units)) => format!("nvarchar({units})"),
+            Self::Text(None) => "nvarchar(max)".into(),
+            Self::Bytes(Some(bytes)) => format!("varbinary({bytes})"),
+            Self::Bytes(None) => "varbinary(max)".into(),
+        }
+    }
+
+    fn cell(self, value: Value) -> Result<ColumnData<'static>> {
+        Ok(match (self, value) {
+            (Self::Bool, Value::Null) => ColumnData::Bit(None),
+            (Self::Long, Value::Null) => ColumnData::I64(None),
+            (Self::Double, Value::Null) => ColumnData::F64(None),
+            (Self::Text(_), Value::Null) => ColumnData::String(None),
+            (Self::Bytes(_), Value::Null) => ColumnData::Binary(None),
+            (_, value) => cell(value)?,
+        })
+    }
+}
+
+fn cell(value: Value) -> Result<ColumnData<'static>> {
+    Ok(match value {
+        Value::Bool(value) => ColumnData::Bit(Some(value)),
+        Value::Long(value) => ColumnData::I64(Some(value)),
+        Value::Double(value) => ColumnData::F64(Some(value)),
+        Value::Text(text) => ColumnData::String(Some(Cow::Owned(text))),
+        Value::Bytes(bytes) => ColumnData::Binary(Some(Cow::Owned(bytes))),
+        _ => return Err(Error::permanent("a value has a type that cannot be sent")),
+    })
+}
+
+pub struct Writer(Pool);
+
+impl Writer {
+    pub fn new(options: ConnectOptions) -> Self {
+        Self(Pool::new(options))
+    }
+
+    pub async fn begin(&self) -> Result<Transaction> {
+        let lease = self.0.lease().await.map_err(name_warehouse_keys)?;
+        let mut transaction = Transaction(lease);
+        transaction.run(BEGIN).await?;
+        Ok(transaction)
+    }
+}
+
+/// No call has a deadline of its own: the caller bounds the whole transaction.
+pub struct Transaction(Lease);
+
+impl Transaction {
+    /// Runs a plain batch, which a temporary table needs to outlast it.
+    pub async fn run(&mut self, batch: &str) -> Result<()> {
+        let response = self.0.session().client.simple_query(batch).await;
+        let results = response.map_err(explain)?.into_results().await;
+        results.map(drop).map_err(explain)
+    }
+
+    /// Returns how many rows the statement wrote, without those of its triggers.
+    pub async fn execute(&mut self, statement: &str, parameters: &[Value]) -> Result<u64> {
+        let cells = parameters.iter().cloned().map(cell);
+        self.send(statement, cells.collect::<Result<_>>()?).await
+    }
+
+    /// For small results. A cell that is neither text nor `bigint` reads as NULL.
+    pub async fn query(
+        &mut self,
+        statement: &str,
+        parameters: &[Value],
+    ) -> Result<Vec<Vec<Value>>> {
+        let cells = parameters.iter().cloned().map(cell);
+        let query = bind(statement, cells.collect::<Result<_>>()?);
+        let response = query.query(&mut self.0.session().client).await;
+        let rows = response.map_err(explain)?.into_first_result().await;
+        let value = |cell| match cell {
+            ColumnData::I64(Some(number)) => Value::Long(number),
+            ColumnData::String(Some(text)) => Value::Text(Cow::into_owned(text)),
+            _ => Value::Null,
+        };
+        let rows = rows.map_err(explain)?.into_iter();
+        Ok(rows
+            .map(|row| row.into_iter().map(value).collect())
+            .collect())
+    }
+
+    /// Creates a temporary table and bulk-loads it. The names are the caller's own, and not quoted.
+    pub async fn fill(
+        &mut self,
+        table: &str,
+        columns: &[(String, Wire)],
+        rows: impl Iterator<Item = Vec<Value>>,
+    ) -> Result<()> {
+        let define = |(name, wire): &(String, Wire)| format!("{name} {} NULL", wire.declared());
+        let definitions: Vec<_> = columns.iter().map(define).collect();
+        self.run(&format!(
+            "CREATE TABLE {table} ({})",
+            definitions.join(", ")
+        ))
+        .await?;
+
+        let mut large_rows = Vec::new();
+        let bulk = self.0.session().client.bulk_insert(table).await;
+        let mut bulk = bulk.map_err(explain)?;
+        for row in rows {
+            let is_large = row.iter().any(|value| match value {
+                Value::Text(text) => text.len() * 2 > BULK_VALUE_BYTES_MAX,
+                Value::Bytes(bytes) => bytes.len() > BULK_VALUE_BYTES_MAX,
+                _ => false,
+            });
+            let cells = columns
+                .iter()
+                .zip(row)
+                .map(|((_, wire), value)| wire.cell(value));
+            let cells = cells.collect::<Result<Vec<_>>>()?;
+            if is_large {
+                large_rows.push(cells);
+            } else {
+                let mut row = TokenRow::with_capacity(cells.len());
+                cells.into_iter().for_each(|cell| row.push(cell));
+                bulk.send(row).await.map_err(explain)?;
+            }
+        }
+        bulk.finalize().await.map_err(explain)?;
+
+        let parameters: Vec<_> = (1..=columns.len()).map(|i| format!("@P{i}")).collect();
+        let insert = format!("INSERT INTO {table} VALUES ({})", parameters.join(", "));
+        for cells in large_rows {
+            self.send(&insert, cells).await?;
+        }
+        Ok(())
+    }
+
+    pub async fn commit(mut self) -> Result<()> {
+        self.run("COMMIT TRANSACTION").await?;
+        self.0.session().reusable = true;
+        Ok(())
+    }
+
+    async fn send(&mut self, statement: &str, cells: Vec<ColumnData<'static>>) -> Result<u64> {
+        let text = format!(
+            "{}; SELECT CAST(@@ROWCOUNT AS bigint)",
+            statement.trim_end_matches(';')
+        );
+        let response = bind(&text, cells).query(&mut self.0.session().client).await;
+        let results = response.map_err(explain)?.into_results().await;
+        let last = results.map_err(explain)?.into_iter().flatten().last();
+        let count = last.and_then(|row| row.try_get::<i64, _>(0).ok().flatten());
+        let count = count.ok_or_else(|| Error::transient("SQL Server gave no row count"))?;
+        Ok(count.unsigned_abs())
+    }
+}
+
+struct Parameter(ColumnData<'static>);
+
+impl<'a> tiberius::IntoSql<'a> for Parameter {
+    fn into_sql(self) -> ColumnData<'a> {
+        self.0
+    }
+}
+
+fn bind<'a>(statement: &'a str, cells: Vec<ColumnData<'static>>) -> Query<'a> {
+    let mut query = Query::new(statement);
+    cells
+        .into_iter()
+        .for_each(|cell| query.bind(Parameter(cell)));
+    query
+}
+
+/// As the source's errors, but with the fixes that a warehouse needs.
+fn explain(error: DriverError) -> Error {
+    let DriverError::Server(cause) = &error else {
+        return classify(error);
+    };
+    let (kind, fix) = match cause.code() {
+        229 | 230 | 262 | 1088 | 2760 => (
+            ErrorKind::Permanent,
+            "Grant the login CREATE TABLE, and ALTER, SELECT, INSERT, UPDATE and DELETE on the schema",
+        ),
+        2601 | 2627 => (
+            ErrorKind::Permanent,
+            "If the keys differ only in letter case or trailing spaces, give the column a binary \
+             collation or an index that is not unique",
+        ),
+        1946 => (
+            ErrorKind::Permanent,
+            "Make the primary key NONCLUSTERED, which holds 1,700 bytes, or its columns varchar",
+        ),
+        // Another loader has just made the table or the column.
+        2705 | 2714 => (ErrorKind::Stale, ""),
+        _ => return classify(error),
+    };
+    let message = format!(
+        "SQL Server error {}: {} {fix}",
+        cause.code(),
+        cause.message()
+    );
+    Error::new(kind, message.trim_end())
+}
+
+/// The pool's advice names the source's keys.
+fn name_warehouse_keys(error: Error) -> Error {
+    let parts = [
+        "source.host, source.port",
+        "source.host",
+        "source.user",
+        "source.database",
+    ];
+    let message = parts.iter().fold(error.message, |message, key| {
+        message.replace(key, "warehouse.url")
+    });
+    Error::new(error.kind, message.replace(" source.", " warehouse."))
+}

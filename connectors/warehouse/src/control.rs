@@ -1,0 +1,258 @@
+//! The control table: one row for each run of each table, of which the newest has the offsets.
+//!
+//! Invariant: a batch commits only if its run is still the newest and has committed exactly the
+//! batches that the caller knows of. So no batch applies twice, whether a second loader sends it or
+//! a retry does after a commit whose answer was lost.
+
+use chrono::Utc;
+use rowtide_core::warehouse::{Apply, Claim, Destination, Ending, Progress};
+use rowtide_core::{Error, ErrorKind, Result, TableName, Value, decode_state, encode_state};
+use tracing::warn;
+
+use crate::layout::text_field;
+use crate::server::{Dialect, Session};
+
+/// In the schema of each target, so that a backup of the schema has both rows and offsets.
+pub const TABLE: &str = "rowtide_loads";
+const RUNS_KEPT: i64 = 1000;
+const OWN_RUN: &str = "target = ?1 AND run = ?2 AND outcome = 'running'";
+
+pub struct Control<'a> {
+    dialect: &'a dyn Dialect,
+    table: &'a Destination,
+    name: TableName,
+}
+
+impl<'a> Control<'a> {
+    pub fn new(dialect: &'a dyn Dialect, table: &'a Destination) -> Self {
+        let name = TableName::new(&table.target.schema, TABLE);
+        Self {
+            dialect,
+            table,
+            name,
+        }
+    }
+
+    pub async fn create(&self, session: &mut dyn Session) -> Result<()> {
+        self.dialect.check_name(&self.table.target.schema)?;
+        self.dialect.check_name(&self.table.target.table)?;
+        if session.columns(&self.name).await?.is_some() {
+            return Ok(());
+        }
+        session.ensure_schema(&self.name.schema).await?;
+        // In the database's own collation, by which two spellings may be one table.
+        let name = self
+            .dialect
+            .declare(&text_field("", "nvarchar(128)"), false);
+        let text = self
+            .dialect
+            .declare(&text_field("", "nvarchar(max)"), false);
+        let instant = self.dialect.words().instant;
+        let create = self.statement(&format!(
+            "CREATE TABLE {{table}} (target {name} NOT NULL, run bigint NOT NULL, \
+             source {text} NOT NULL, started_at {instant} NOT NULL, updated_at {instant} NOT NULL, \
+             ended_at {instant} NULL, outcome varchar(20) NOT NULL, message {text} NULL, \
+             batches bigint NOT NULL, events_read bigint NOT NULL, rows_written bigint NOT NULL, \
+             progress {text} NOT NULL, PRIMARY KEY (target, run))"
+        ));
+        session.execute(&create, &[]).await.map(drop)
+    }
+
+    pub async fn begin(&self, session: &mut dyn Session, topic: &str) -> Result<Claim> {
+        let last = self.newest(session).await?;
+        let run = last.as_ref().map_or(1, |last| last.run + 1);
+        let last = last.filter(|last| !last.progress.offsets.is_empty());
+        let last = self.vet(session, last).await?;
+        let fresh = || Progress {
+            topic: topic.to_owned(),
+            topic_id: None,
+            apply: self.table.apply,
+            offsets: Vec::new(),
+            complete_at: Utc::now(),
+        };
+        let progress = last.map_or_else(fresh, |last| last.progress);
+        if (progress.topic.as_str(), progress.apply) != (topic, self.table.apply) {
+            return Err(Error::permanent(format!(
+                "it was loaded from topic {} with apply = \"{}\". Restore those settings, choose \
+                 another target, or drop this one to load it afresh",
+                progress.topic, progress.apply
+            )));
+        }
+
+        let end_others = "UPDATE {table} SET outcome = 'interrupted', ended_at = updated_at \
+                          WHERE target = ?1 AND run < ?2 AND outcome = 'running'";
+        self.write(session, end_others, run, []).await?;
+        let forget = "DELETE FROM {table} WHERE target = ?1 AND run <= ?2";
+        self.write(session, forget, run - RUNS_KEPT, []).await?;
+        let insert = "INSERT INTO {table} (target, run, source, started_at, updated_at, outcome, \
+                      batches, events_read, rows_written, progress) \
+                      VALUES (?1, ?2, ?3, {now}, {now}, 'running', 0, 0, 0, ?4)";
+        let values = [
+            Value::Text(self.table.source.to_string()),
+            stored(&progress),
+        ];
+        let inserted = self.write(session, insert, run, values).await;
+        // Two loaders that start together choose the same number.
+        inserted.map_err(|error| match error.kind {
+            ErrorKind::Permanent => Error::stale(error.message),
+            _ => error,
+        })?;
+        Ok(Claim {
+            run,
+            batches: 0,
+            progress,
+        })
+    }
+
+    /// The last run, if its offsets still describe the table's rows.
+    async fn vet(&self, session: &mut dyn Session, last: Option<Claim>) -> Result<Option<Claim>> {
+        if session.columns(&self.table.target).await?.is_none() {
+            return Ok(None);
+        }
+        let target = self.dialect.table(&self.table.target);
+        let any_row = format!("SELECT 1 WHERE EXISTS (SELECT 1 FROM {target})");
+        let has_rows = !session.query(&any_row, &[]).await?.is_empty();
+        match (self.table.apply, has_rows, &last) {
+            (Apply::Staging, true, None) => Err(Error::permanent(format!(
+                "it has rows but no offsets in {}, so events could be appended twice. Empty it, \
+                 or choose another target",
+                self.name
+            ))),
+            // Its readers may empty a staging table as they go.
+            (Apply::Staging, ..) | (_, true, Some(_)) => Ok(last),
+            (_, true, None) => {
+                warn!(
+                    "it has rows already, and those that the topic lacks stay as they are. See \
+                     \"Reloading a table\" in docs/warehouse.md"
+                );
+                Ok(None)
+            }
+            (_, false, _) => Ok(None),
+        }
+    }
+
+    pub async fn reread(&self, session: &mut dyn Session, run: i64) -> Result<Claim> {
+        let own = self.newest(session).await?.filter(|claim| claim.run == run);
+        own.ok_or_else(|| {
+            Error::permanent(format!(
+                "another `rowtide load` has taken it over, or its rows in {} were deleted",
+                self.name
+            ))
+        })
+    }
+
+    pub async fn advance(
+        &self,
+        session: &mut dyn Session,
+        claim: &Claim,
+        next: &Progress,
+    ) -> Result<()> {
+        let update = format!(
+            "UPDATE {{table}} SET progress = ?3, batches = batches + 1, updated_at = {{now}} \
+             WHERE {OWN_RUN} AND batches = ?4"
+        );
+        let values = [stored(next), Value::Long(claim.batches)];
+        match self.write(session, &update, claim.run, values).await? {
+            0 => Err(Error::stale(format!(
+                "its row in {} has changed",
+                self.name
+            ))),
+            _ => Ok(()),
+        }
+    }
+
+    pub async fn count(
+        &self,
+        session: &mut dyn Session,
+        claim: &Claim,
+        events: u64,
+        rows: u64,
+    ) -> Result<()> {
+        let update = format!(
+            "UPDATE {{table}} SET events_read = events_read + ?3, \
+             rows_written = rows_written + ?4 WHERE {OWN_RUN}"
+        );
+        let values = [events, rows].map(|count| Value::Long(count.cast_signed()));
+        self.write(session, &update, claim.run, values)
+            .await
+            .map(drop)
+    }
+
+    pub async fn end(&self, session: &mut dyn Session, run: i64, ending: Ending<'_>) -> Result<()> {
+        let (outcome, message) = match ending {
+            Ending::Done => ("done", ""),
+            Ending::Interrupted => ("interrupted", ""),
+            Ending::Failed(message) => ("failed", message),
+        };
+        let update = format!(
+            "UPDATE {{table}} SET outcome = ?3, message = NULLIF(?4, ''), ended_at = {{now}} \
+             WHERE {OWN_RUN}"
+        );
+        let values = [outcome.into(), message.replace('\0', " ")].map(Value::Text);
+        self.write(session, &update, run, values).await.map(drop)
+    }
+
+    /// Locks the row, and so waits for a batch that is still committing.
+    async fn newest(&self, session: &mut dyn Session) -> Result<Option<Claim>> {
+        let (hint, suffix) = self.dialect.words().lock;
+        let select = self.statement(&format!(
+            "SELECT run, batches, progress FROM {{table}}{hint} WHERE target = ?1 \
+             ORDER BY run DESC OFFSET 0 ROWS FETCH FIRST 1 ROWS ONLY{suffix}"
+        ));
+        let rows = session.query(&select, &[self.target()]).await?;
+        let damaged = || {
+            Error::permanent(format!(
+                "its offsets in {} are damaged. Restore them, or delete its rows there to read \
+                 the topic from its start",
+                self.name
+            ))
+        };
+        match rows.first().map(Vec::as_slice) {
+            None => Ok(None),
+            Some([Value::Long(run), Value::Long(batches), Value::Text(offsets)]) => {
+                Ok(Some(Claim {
+                    run: *run,
+                    batches: *batches,
+                    progress: decode_state(offsets.as_bytes()).map_err(|error| {
+                        match error.kind {
+                            ErrorKind::Config => error,
+                            _ => damaged(),
+                        }
+                    })?,
+                }))
+            }
+            Some(_) => Err(damaged()),
+        }
+    }
+
+    /// `?1` is the target, `?2` the run, and `values` follow.
+    async fn write<const N: usize>(
+        &self,
+        session: &mut dyn Session,
+        template: &str,
+        run: i64,
+        values: [Value; N],
+    ) -> Result<u64> {
+        let mut parameters = vec![self.target(), Value::Long(run)];
+        parameters.extend(values);
+        session
+            .execute(&self.statement(template), &parameters)
+            .await
+    }
+
+    fn target(&self) -> Value {
+        Value::Text(self.table.target.table.clone())
+    }
+
+    /// The table's name goes in last, so nothing in it is taken for a placeholder.
+    fn statement(&self, template: &str) -> String {
+        let words = self.dialect.words();
+        let text = template.replace('?', words.parameter);
+        text.replace("{now}", words.now)
+            .replace("{table}", &self.dialect.table(&self.name))
+    }
+}
+
+fn stored(progress: &Progress) -> Value {
+    Value::Text(String::from_utf8_lossy(&encode_state(progress)).into_owned())
+}

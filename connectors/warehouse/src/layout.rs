@@ -1,0 +1,247 @@
+//! Matches a table's columns with the events', and creates what is missing.
+//!
+//! Invariant: a column is only ever added. None is dropped or retyped, and one that the events lack
+//! is never written.
+
+use rowtide_core::warehouse::{Apply, Destination, Field, Shape};
+use rowtide_core::{ColumnType, Error, Result};
+use tracing::info;
+
+use crate::control;
+use crate::server::{Column, Dialect, Session};
+
+const STATUS: &str = "__status";
+const POSITION: &str = "__position";
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Role {
+    Key,
+    Value,
+    /// Whether the key is live.
+    Live,
+    /// Whether the staged row has values to write.
+    Known,
+    /// Not staged.
+    UpdatedAt,
+}
+
+impl Role {
+    fn is_stored(self, apply: Apply) -> bool {
+        match self {
+            Self::Known => false,
+            Self::Live => apply == Apply::Dimension,
+            _ => true,
+        }
+    }
+}
+
+/// A value of the staged rows, and the column that it goes to.
+pub struct Bound {
+    pub field: Field,
+    pub column: Column,
+    pub role: Role,
+}
+
+/// The staged rows' columns in order, and then a dimension's time of update.
+pub async fn prepare(
+    session: &mut dyn Session,
+    dialect: &dyn Dialect,
+    table: &Destination,
+    shape: &Shape,
+    is_first: bool,
+) -> Result<Vec<Bound>> {
+    let wanted = wanted(table, shape)?;
+    let is_stored = |role: Role| role.is_stored(table.apply);
+    let stored: Vec<_> = wanted.iter().filter(|(_, role)| is_stored(*role)).collect();
+    let names: Vec<_> = stored.iter().map(|(field, _)| &*field.name).collect();
+    let name = dialect.table(&table.target);
+
+    let mut existing = match session.columns(&table.target).await? {
+        Some(existing) => existing,
+        None if is_first => {
+            let definitions = stored.iter().map(|column| define(dialect, column));
+            let mut parts = definitions.collect::<Result<Vec<_>>>()?;
+            if table.apply != Apply::Staging {
+                let key: Vec<_> = shape.key.iter().map(|&i| dialect.quote(names[i])).collect();
+                parts.push(format!("PRIMARY KEY ({})", key.join(", ")));
+            }
+            let create = format!("CREATE TABLE {name} ({})", parts.join(", "));
+            session.execute(&create, &[]).await?;
+            info!("creating the table");
+            session.columns(&table.target).await?.unwrap_or_default()
+        }
+        None => {
+            return Err(Error::permanent(
+                "it has been dropped. Start `rowtide load` again to load it afresh",
+            ));
+        }
+    };
+    for column @ (field, role) in stored {
+        if find(&existing, &field.name, &names).is_some() {
+            continue;
+        }
+        if *role == Role::Key {
+            return Err(lacks_key(field));
+        }
+        let add = format!("ALTER TABLE {name} ADD {}", define(dialect, column)?);
+        session.execute(&add, &[]).await?;
+        info!(column = field.name, "adding a column");
+        existing = session.columns(&table.target).await?.unwrap_or_default();
+    }
+
+    let bind = |(field, role): &(Field, Role)| {
+        let column = match is_stored(*role) {
+            true => find(&existing, &field.name, &names).cloned(),
+            false => Some(Column {
+                name: String::new(),
+                declared: dialect.declare(field, false),
+                holds: crate::fit::Holds::Bool,
+                collation: None,
+            }),
+        };
+        let column = column.ok_or_else(|| Error::stale("its columns changed during a batch"))?;
+        let (field, role) = (field.clone(), *role);
+        let bound = Bound {
+            field,
+            column,
+            role,
+        };
+        crate::fit::check_type(dialect, &bound).map(|()| bound)
+    };
+    wanted.iter().map(bind).collect()
+}
+
+/// Refuses what [`prepare`] would, and changes nothing.
+pub async fn check(
+    session: &mut dyn Session,
+    dialect: &dyn Dialect,
+    table: &Destination,
+    shape: &Shape,
+) -> Result<()> {
+    dialect.check_name(&table.target.schema)?;
+    dialect.check_name(&table.target.table)?;
+    let mut stored = wanted(table, shape)?;
+    stored.retain(|(_, role)| role.is_stored(table.apply));
+    let names: Vec<_> = stored.iter().map(|(field, _)| &*field.name).collect();
+    let existing = session.columns(&table.target).await?;
+    stored.iter().try_for_each(|(field, role)| {
+        let found = (existing.as_ref()).map(|existing| find(existing, &field.name, &names));
+        match found {
+            Some(Some(column)) => {
+                let bound = Bound {
+                    field: field.clone(),
+                    column: column.clone(),
+                    role: *role,
+                };
+                crate::fit::check_type(dialect, &bound)
+            }
+            Some(None) if *role == Role::Key => Err(lacks_key(field)),
+            _ => dialect.check_name(&field.name),
+        }
+    })
+}
+
+fn lacks_key(field: &Field) -> Error {
+    Error::permanent(format!(
+        "it lacks key column {}. Add the column, or choose another target",
+        field.name
+    ))
+}
+
+fn wanted(table: &Destination, shape: &Shape) -> Result<Vec<(Field, Role)>> {
+    if table.target.table.eq_ignore_ascii_case(control::TABLE) {
+        return Err(Error::permanent(
+            "that is the control table. Choose another target",
+        ));
+    }
+    if shape.key.is_empty() && table.apply != Apply::Staging {
+        return Err(Error::permanent(format!(
+            "{} has no key, so its events cannot be merged. Set apply = \"staging\", or publish it \
+             with key_columns",
+            table.source
+        )));
+    }
+    let flag = |name| field(name, ColumnType::Bool, "bit");
+    let (own, fix) = match table.apply {
+        Apply::Staging => (
+            vec![
+                (field(STATUS, ColumnType::Int, "tinyint"), Role::Value),
+                (text_field(POSITION, "varchar(42)"), Role::Value),
+            ],
+            "Add it to the source table's exclude_columns",
+        ),
+        Apply::Mirror => (vec![(flag(""), Role::Live), (flag(""), Role::Known)], ""),
+        Apply::Dimension => {
+            let instant = ColumnType::Timestamp { scale: 6 };
+            let updated_at = field(&table.updated_column, instant, "datetime2(6)");
+            (
+                vec![
+                    (flag(&table.active_column), Role::Live),
+                    (flag(""), Role::Known),
+                    (updated_at, Role::UpdatedAt),
+                ],
+                "Set active_column or updated_at_column to another name",
+            )
+        }
+    };
+    let clashes = |field: &&Field| {
+        own.iter()
+            .any(|(own, _)| same_letters(&own.name, &field.name))
+    };
+    if let Some(field) = shape.fields.iter().find(clashes) {
+        return Err(Error::permanent(format!(
+            "the source has a column {}, and the loader needs that name for its own. {fix}",
+            field.name
+        )));
+    }
+    let role = |i| match shape.key.contains(&i) && table.apply != Apply::Staging {
+        true => Role::Key,
+        false => Role::Value,
+    };
+    let fields = shape.fields.iter().cloned().zip((0..).map(role));
+    Ok(fields.chain(own).collect())
+}
+
+fn define(dialect: &dyn Dialect, (field, role): &(Field, Role)) -> Result<String> {
+    dialect.check_name(&field.name)?;
+    let (name, words) = (dialect.quote(&field.name), dialect.words());
+    let declared = dialect.declare(field, *role == Role::Key);
+    Ok(match role {
+        Role::Key => format!("{name} {declared} NOT NULL"),
+        Role::Live => format!("{name} {declared} NOT NULL DEFAULT {}", words.yes),
+        Role::UpdatedAt => format!("{name} {} NOT NULL DEFAULT {}", words.instant, words.now),
+        Role::Value | Role::Known => format!("{name} {declared} NULL"),
+    })
+}
+
+/// The column of that exact name, or else one in another letter case that no other name wants.
+fn find<'a>(existing: &'a [Column], name: &str, names: &[&str]) -> Option<&'a Column> {
+    let exact = existing.iter().find(|column| column.name == name);
+    exact.or_else(|| {
+        let is_alone = names.iter().filter(|n| same_letters(n, name)).count() == 1;
+        let similar = existing.iter().find(|c| same_letters(&c.name, name));
+        similar.filter(|_| is_alone)
+    })
+}
+
+fn same_letters(a: &str, b: &str) -> bool {
+    a.to_lowercase() == b.to_lowercase()
+}
+
+pub fn text_field(name: &str, declared: &str) -> Field {
+    field(name, ColumnType::Text, declared)
+}
+
+fn field(name: &str, kind: ColumnType, declared: &str) -> Field {
+    Field {
+        name: name.into(),
+        kind,
+        declared: declared.into(),
+    }
+}
+
+/// The columns that the staged rows have values for.
+pub fn staged(columns: &[Bound]) -> impl Iterator<Item = (usize, &Bound)> + Clone {
+    let columns = columns.iter().enumerate();
+    columns.filter(|(_, bound)| bound.role != Role::UpdatedAt)
+}

@@ -1,0 +1,143 @@
+//! The targets of `rowtide load`: PostgreSQL and SQL Server.
+//!
+//! Invariant: a batch's rows, its changes to the table's columns and its offsets commit in one
+//! transaction, which starts by locking the run's row of the control table.
+//!
+//! This crate is an internal part of the `rowtide` binary, and its API may change in any release.
+
+mod control;
+mod fit;
+mod fold;
+mod layout;
+mod merge;
+mod options;
+mod postgres;
+mod server;
+mod sqlserver;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use rowtide_core::warehouse::{Change, Claim, Destination, Ending, Progress, Shape, Warehouse};
+use rowtide_core::{Error, Result};
+use tokio::sync::Mutex;
+
+use control::Control;
+pub use options::{Engine, Options};
+use server::{Server, Session};
+
+/// A warehouse that connects on first use.
+pub fn open(options: Options) -> Result<Arc<dyn Warehouse>> {
+    let timeout = options.transaction_timeout;
+    let server: Box<dyn Server> = match options.engine {
+        Engine::Postgres => Box::new(postgres::Postgres::new(options)?),
+        Engine::SqlServer => Box::new(sqlserver::SqlServer::new(options)),
+    };
+    Ok(Arc::new(Target {
+        server,
+        timeout,
+        creating: Mutex::new(()),
+    }))
+}
+
+struct Target {
+    server: Box<dyn Server>,
+    timeout: Duration,
+    /// Tables of one schema share a control table, which only one of them may create.
+    creating: Mutex<()>,
+}
+
+/// Runs `$work` in a transaction. An error or a timeout closes the connection, which rolls it back.
+/// A function that took an async closure could not promise that its future is `Send`.
+macro_rules! transaction {
+    ($target:ident, $session:ident => $work:expr) => {
+        within($target.timeout, async {
+            let mut open = $target.server.begin().await?;
+            let $session = &mut *open;
+            let result = $work.await?;
+            open.commit().await.map(|()| result)
+        })
+        .await
+    };
+}
+
+async fn within<T>(limit: Duration, work: impl Future<Output = Result<T>>) -> Result<T> {
+    tokio::time::timeout(limit, work).await.unwrap_or_else(|_| {
+        Err(Error::transient(format!(
+            "the warehouse did not finish a transaction within {limit:?}"
+        )))
+    })
+}
+
+impl Target {
+    fn control<'a>(&'a self, table: &'a Destination) -> Control<'a> {
+        Control::new(self.server.dialect(), table)
+    }
+
+    async fn write(
+        &self,
+        session: &mut dyn Session,
+        table: &Destination,
+        claim: &Claim,
+        shape: &Shape,
+        changes: Vec<Change>,
+        next: &Progress,
+    ) -> Result<u64> {
+        let (dialect, control) = (self.server.dialect(), self.control(table));
+        control.advance(session, claim, next).await?;
+        let is_first = claim.progress.offsets.is_empty();
+        let columns = layout::prepare(session, dialect, table, shape, is_first).await?;
+        if changes.is_empty() {
+            return Ok(0);
+        }
+        let events = changes.len() as u64;
+        let rows = fold::rows(table.apply, shape, changes);
+        fit::check(dialect, table, &columns, &rows)?;
+        let staged = session.stage(&columns, rows).await?;
+        let statement = merge::statement(dialect, table, &columns, &staged);
+        let written = session.execute(&statement, &[]).await?;
+        control.count(session, claim, events, written).await?;
+        Ok(written)
+    }
+}
+
+#[async_trait]
+impl Warehouse for Target {
+    async fn check(&self) -> Result<()> {
+        within(self.timeout, async {
+            self.server.begin().await?.commit().await
+        })
+        .await
+    }
+
+    async fn check_table(&self, table: &Destination, shape: &Shape) -> Result<()> {
+        transaction!(self, session => layout::check(session, self.server.dialect(), table, shape))
+    }
+
+    async fn begin(&self, table: &Destination, topic: &str) -> Result<Claim> {
+        let creating = self.creating.lock().await;
+        transaction!(self, session => self.control(table).create(session))?;
+        drop(creating);
+        transaction!(self, session => self.control(table).begin(session, topic))
+    }
+
+    async fn reread(&self, table: &Destination, run: i64) -> Result<Claim> {
+        transaction!(self, session => self.control(table).reread(session, run))
+    }
+
+    async fn apply(
+        &self,
+        table: &Destination,
+        claim: &Claim,
+        shape: &Shape,
+        changes: Vec<Change>,
+        next: &Progress,
+    ) -> Result<u64> {
+        transaction!(self, session => self.write(session, table, claim, shape, changes, next))
+    }
+
+    async fn end(&self, table: &Destination, run: i64, ending: Ending<'_>) -> Result<()> {
+        transaction!(self, session => self.control(table).end(session, run, ending))
+    }
+}

@@ -1,0 +1,109 @@
+//! The temporary table, and the way from its columns to the target's types.
+//!
+//! Invariant: values travel in the few types that the driver writes exactly, and otherwise as ISO
+//! text, which the server reads alike under every language setting.
+
+use rowtide_core::{ColumnType, Value};
+use rowtide_sqlserver::writer::Wire;
+
+use super::dialect::{BINARY_COLLATION, SqlServerDialect};
+use crate::fit::Holds;
+use crate::layout::{Bound, staged};
+use crate::server::Dialect;
+
+pub const TABLE: &str = "#rowtide_batch";
+/// The driver declares a longer `nvarchar` as `max`, and then does not send it as one.
+const BULK_UNITS_MAX: u32 = 2000;
+/// Enough for any decimal, time or GUID.
+const SCALAR_UNITS: u32 = 50;
+
+/// The temporary table's columns: one for each value, and a second for a shape's SRID.
+pub fn wires(columns: &[Bound]) -> Vec<(String, Wire)> {
+    let mut wires = Vec::new();
+    for (i, bound) in staged(columns) {
+        wires.push((format!("c{i}"), wire(bound)));
+        if bound.field.kind == ColumnType::Spatial {
+            wires.push((format!("srid{i}"), Wire::Long));
+        }
+    }
+    wires
+}
+
+fn wire(bound: &Bound) -> Wire {
+    match (bound.column.holds, bound.field.kind) {
+        (Holds::Units(units), _) => Wire::Text(units.filter(|units| *units <= BULK_UNITS_MAX)),
+        (Holds::Bytes(bytes), _) => Wire::Bytes(bytes),
+        (_, ColumnType::Text) => Wire::Text(None),
+        (_, ColumnType::Spatial) => Wire::Bytes(None),
+        (_, ColumnType::Bool) => Wire::Bool,
+        (_, ColumnType::Int | ColumnType::Long) => Wire::Long,
+        (_, ColumnType::Float | ColumnType::Double) => Wire::Double,
+        _ => Wire::Text(Some(SCALAR_UNITS)),
+    }
+}
+
+/// A row as [`wires`] describes it.
+pub fn row(columns: &[Bound], row: Vec<Value>) -> Vec<Value> {
+    let mut cells = Vec::with_capacity(row.len());
+    for (bound, value) in columns.iter().zip(row) {
+        match (value, wire(bound)) {
+            (Value::Spatial { wkb, srid }, _) => {
+                cells.extend([Value::Bytes(wkb.into()), Value::Long(srid.into())]);
+            }
+            (Value::Null, _) if bound.field.kind == ColumnType::Spatial => {
+                cells.extend([Value::Null, Value::Null]);
+            }
+            (value @ (Value::Null | Value::Text(_)), _) => cells.push(value),
+            (value, Wire::Text(_)) => cells.push(Value::Text(value.text(bound.field.kind))),
+            (Value::Int(value), _) => cells.push(Value::Long(value.into())),
+            (Value::Float(value), _) => cells.push(Value::Double(value.into())),
+            (value, _) => cells.push(value),
+        }
+    }
+    cells
+}
+
+pub fn select(columns: &[Bound]) -> String {
+    let list = staged(columns).map(|(i, bound)| format!("{} AS c{i}", convert(i, bound)));
+    format!(
+        "SELECT {} FROM {TABLE}",
+        list.collect::<Vec<_>>().join(", ")
+    )
+}
+
+fn convert(i: usize, Bound { field, column, .. }: &Bound) -> String {
+    let declared = &column.declared;
+    match (column.holds, &column.collation, field.kind) {
+        (Holds::Spatial, ..) => format!(
+            "CASE WHEN c{i} IS NOT NULL \
+             THEN {declared}::STGeomFromWKB(c{i}, CAST(srid{i} AS int)) END"
+        ),
+        // The collation chooses a varchar's code page, and lets a key seek.
+        (_, Some(collation), _) => format!("CAST(c{i} COLLATE {collation} AS {declared})"),
+        // Text with more decimals than the column's type reads would be refused.
+        (_, _, ColumnType::Timestamp { .. }) => {
+            format!("CAST(CAST(c{i} AS datetime2(7)) AS {declared})")
+        }
+        (_, _, ColumnType::Decimal { .. }) => {
+            let own = SqlServerDialect.declare(field, false);
+            format!("CAST(CAST(c{i} AS {own}) AS {declared})")
+        }
+        _ => format!("CAST(c{i} AS {declared})"),
+    }
+}
+
+/// For a column that is not Unicode, a query for the values that its code page would change.
+pub fn unrepresentable(i: usize, bound: &Bound) -> Option<String> {
+    let narrow = ["char(", "varchar("]
+        .iter()
+        .any(|base| bound.column.declared.starts_with(base));
+    narrow.then(|| {
+        // An expression may have only one COLLATE, so the conversion has a query of its own.
+        format!(
+            "SELECT TOP (1) 1 FROM (SELECT c{i} AS sent, {} AS kept FROM {TABLE}) AS s \
+             WHERE CAST(kept AS nvarchar(max)) COLLATE {BINARY_COLLATION} \
+             <> sent COLLATE {BINARY_COLLATION}",
+            convert(i, bound)
+        )
+    })
+}

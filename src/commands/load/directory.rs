@@ -1,0 +1,86 @@
+//! Finds a table's topic in the connector's state, which knows the names that Kafka accepted.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use rowtide_core::{
+    Checkpoint, Entries, Error, Layout, Reading, Result, StateStore, TableName, TablePattern,
+    decode_state,
+};
+use rowtide_kafka::events::Events;
+use tokio::sync::Mutex;
+use tokio::time::Instant;
+
+use crate::config::warehouse::WarehouseTable;
+
+pub struct Directory {
+    connector: String,
+    store: Arc<dyn StateStore>,
+    seen: Mutex<Option<(Instant, Layouts)>>,
+}
+
+type Layouts = BTreeMap<TableName, Result<Option<Layout>>>;
+
+impl Directory {
+    pub fn new(connector: String, store: Arc<dyn StateStore>) -> Self {
+        let seen = Mutex::default();
+        Self {
+            connector,
+            store,
+            seen,
+        }
+    }
+
+    /// Tables share one look at the state, for as long as `age_max`.
+    pub async fn refresh(&self, age_max: Duration) -> Result<()> {
+        let mut seen = self.seen.lock().await;
+        if seen.as_ref().is_none_or(|(at, _)| at.elapsed() >= age_max) {
+            let stored = self.store.checkpoints(Reading::Glance).await?;
+            *seen = Some((Instant::now(), layouts(&stored)));
+        }
+        Ok(())
+    }
+
+    /// A table that has no topic yet is a transient error.
+    pub async fn topic(&self, table: &WarehouseTable, events: &Events) -> Result<String> {
+        let (source, layout) = (&table.destination.source, self.layout(table).await?);
+        match (
+            layout.as_ref().map(|layout| &layout.topics[..]),
+            &table.topic,
+        ) {
+            (Some([topic]), _) => Ok(topic.clone()),
+            (None, Some(topic)) if !events.is_operation_topic(topic).await? => Ok(topic.clone()),
+            (None, None) => Err(Error::transient(format!(
+                "connector {} has no topic for {source}. Check the name and start `rowtide run`, \
+                 or set the entry's topic if the connector's state is not in Kafka",
+                self.connector
+            ))),
+            _ => Err(Error::permanent(format!(
+                "{source} is published to {{op}} topics, between which a key's events have no \
+                 order. Publish it to one topic"
+            ))),
+        }
+    }
+
+    async fn layout(&self, table: &WarehouseTable) -> Result<Option<Layout>> {
+        let Some((_, layouts)) = &*self.seen.lock().await else {
+            return Ok(None);
+        };
+        if let Some(topic) = &table.topic {
+            let mut known = layouts.values().flatten().flatten();
+            return Ok(known.find(|layout| layout.topics.contains(topic)).cloned());
+        }
+        let pattern: TablePattern = table.destination.source.quoted().parse()?;
+        let found = pattern.select(layouts.keys())?.pop();
+        found.map_or(Ok(None), |name| layouts[name].clone())
+    }
+}
+
+fn layouts(stored: &Entries) -> Layouts {
+    let layouts = stored.iter().filter_map(|(key, bytes)| {
+        let layout = decode_state(bytes).map(|checkpoint: Checkpoint| checkpoint.layout);
+        Some((key.table()?.clone(), layout))
+    });
+    layouts.collect()
+}

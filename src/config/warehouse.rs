@@ -1,0 +1,213 @@
+//! `[warehouse]` and `[[warehouse.tables]]`
+
+use std::collections::HashSet;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use rowtide_core::warehouse::{Apply, Destination};
+use rowtide_core::{Error, Result, TableName};
+use rowtide_warehouse::{Engine, Options};
+use secrecy::{ExposeSecret, SecretString};
+use serde::Deserialize;
+
+use super::fields::{choice, missing, required, secret, secret_or_file, within};
+use super::tls::Tls;
+
+const HOUR: Duration = Duration::from_secs(3600);
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct WarehouseConfig {
+    /// A URL may hold a password.
+    #[serde(deserialize_with = "secret")]
+    url: Option<SecretString>,
+    #[serde(deserialize_with = "secret")]
+    password: Option<SecretString>,
+    password_file: Option<PathBuf>,
+    encrypt: bool,
+    strict_tls: bool,
+    ca_file: Option<PathBuf>,
+    certificate_name: Option<String>,
+    trust_server_certificate: bool,
+    pub connections: usize,
+    #[serde(with = "humantime_serde")]
+    pub poll_interval: Duration,
+    #[serde(with = "humantime_serde")]
+    transaction_timeout: Duration,
+    pub batch_bytes: usize,
+    tables: Vec<Entry>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Entry {
+    source: String,
+    target: String,
+    #[serde(deserialize_with = "choice")]
+    apply: Apply,
+    topic: Option<String>,
+    active_column: String,
+    updated_at_column: String,
+}
+
+/// A `[[warehouse.tables]]` entry, with its names read.
+pub struct WarehouseTable {
+    pub destination: Destination,
+    /// Without it, the connector's state names the topic.
+    pub topic: Option<String>,
+}
+
+impl Default for WarehouseConfig {
+    fn default() -> Self {
+        Self {
+            url: None,
+            password: None,
+            password_file: None,
+            encrypt: true,
+            strict_tls: false,
+            ca_file: None,
+            certificate_name: None,
+            trust_server_certificate: false,
+            connections: 3,
+            poll_interval: Duration::from_millis(250),
+            transaction_timeout: Duration::from_secs(300),
+            batch_bytes: 4 << 20,
+            tables: Vec::new(),
+        }
+    }
+}
+
+impl Default for Entry {
+    fn default() -> Self {
+        Self {
+            source: String::new(),
+            target: String::new(),
+            apply: Apply::default(),
+            topic: None,
+            active_column: "active".into(),
+            updated_at_column: "updated_at".into(),
+        }
+    }
+}
+
+impl WarehouseConfig {
+    pub(super) fn check(&self) -> Result<()> {
+        within("warehouse.connections", self.connections, 1..=64)?;
+        within("warehouse.batch_bytes", self.batch_bytes, 1..=256 << 20)?;
+        let intervals = Duration::from_millis(1)..=HOUR;
+        within("warehouse.poll_interval", self.poll_interval, intervals)?;
+        let timeouts = Duration::from_millis(100)..=24 * HOUR;
+        within(
+            "warehouse.transaction_timeout",
+            self.transaction_timeout,
+            timeouts,
+        )?;
+        self.read_tables("").map(drop)
+    }
+
+    pub fn is_given(&self) -> bool {
+        self.url.is_some() || !self.tables.is_empty()
+    }
+
+    pub fn options(&self) -> Result<Options> {
+        let url = self.url.as_ref().ok_or_else(|| missing("warehouse.url"))?;
+        let mut options = Options::from_url(
+            url.expose_secret(),
+            self.connections,
+            self.transaction_timeout,
+        )?;
+        let key = "warehouse.password";
+        let password = secret_or_file(key, self.password.as_ref(), self.password_file.as_deref())?;
+        options.password = password.or(options.password);
+        if options.engine == Engine::SqlServer && options.password.is_none() {
+            return Err(missing(key));
+        }
+        if options.engine == Engine::Postgres && self.strict_tls {
+            return Err(Error::config("warehouse.strict_tls is for SQL Server only"));
+        }
+        options.encryption = self.tls().encryption()?;
+        options.trust = self.tls().trust()?;
+        Ok(options)
+    }
+
+    pub(super) fn exposure(&self) -> Option<String> {
+        self.tls().exposure(&self.options().ok()?.host)
+    }
+
+    fn tls(&self) -> Tls<'_> {
+        Tls {
+            section: "warehouse",
+            encrypt: self.encrypt,
+            strict_tls: self.strict_tls,
+            ca_file: &self.ca_file,
+            certificate_name: &self.certificate_name,
+            trust_server_certificate: self.trust_server_certificate,
+        }
+    }
+
+    /// The entries, for a command that needs some.
+    pub fn required_tables(&self, engine: Engine) -> Result<Vec<WarehouseTable>> {
+        if self.tables.is_empty() {
+            return Err(Error::config(
+                "no warehouse table is configured. Add a [[warehouse.tables]] entry, or set \
+                 ROWTIDE_WAREHOUSE__TABLES__0__SOURCE and ROWTIDE_WAREHOUSE__TABLES__0__TARGET",
+            ));
+        }
+        self.read_tables(engine.default_schema())
+    }
+
+    fn read_tables(&self, default_schema: &str) -> Result<Vec<WarehouseTable>> {
+        let mut targets = HashSet::new();
+        let read = |(i, entry): (usize, &Entry)| {
+            let table = entry.read(&format!("warehouse.tables.{i}"), default_schema)?;
+            match targets.insert(table.destination.target.quoted().to_lowercase()) {
+                true => Ok(table),
+                false => Err(Error::config(format!(
+                    "two [[warehouse.tables]] entries have the target {}. Give each its own",
+                    entry.target
+                ))),
+            }
+        };
+        self.tables.iter().enumerate().map(read).collect()
+    }
+}
+
+impl Entry {
+    fn read(&self, key: &str, default_schema: &str) -> Result<WarehouseTable> {
+        let name = |part: &str, typed: &str| {
+            let key = format!("{key}.{part}");
+            required(&key, typed)?;
+            typed.parse::<TableName>().map_err(|e| e.context(key))
+        };
+        let (source, mut target) = (name("source", &self.source)?, name("target", &self.target)?);
+        // Only a name without a schema can be given one.
+        if format!("s.{}", self.target).parse::<TableName>().is_ok() {
+            target.schema = default_schema.into();
+        }
+        required(&format!("{key}.active_column"), &self.active_column)?;
+        required(&format!("{key}.updated_at_column"), &self.updated_at_column)?;
+        if self.active_column.to_lowercase() == self.updated_at_column.to_lowercase() {
+            return Err(Error::config(format!(
+                "{key}: active_column and updated_at_column must differ"
+            )));
+        }
+        let is_legal = |c: char| c.is_ascii_alphanumeric() || matches!(c, '.' | '_' | '-');
+        if (self.topic.as_ref())
+            .is_some_and(|topic| topic.is_empty() || !topic.chars().all(is_legal))
+        {
+            return Err(Error::config(format!(
+                "{key}.topic must be one topic's full name, without {{op}} or any other placeholder"
+            )));
+        }
+        Ok(WarehouseTable {
+            destination: Destination {
+                source,
+                target,
+                apply: self.apply,
+                active_column: self.active_column.clone(),
+                updated_column: self.updated_at_column.clone(),
+            },
+            topic: self.topic.clone(),
+        })
+    }
+}
