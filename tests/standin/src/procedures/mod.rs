@@ -2,6 +2,7 @@
 
 mod capture;
 mod jobs;
+mod odbc;
 mod reports;
 mod system;
 
@@ -31,6 +32,7 @@ pub fn find(name: &str, collation: Collation) -> Option<&'static Procedure> {
     let families = [
         &capture::PROCEDURES[..],
         &jobs::PROCEDURES,
+        &odbc::PROCEDURES,
         &reports::PROCEDURES,
         &system::PROCEDURES,
     ];

@@ -1,9 +1,10 @@
-//! Bulk loads: an INSERT BULK statement, and then a message that carries the rows.
+//! Inserts whose rows arrive whole: in the message after INSERT BULK, or from `INSERT ... EXEC`.
 
 use super::Session;
+use super::flow::Run;
 use crate::error::Result;
 use crate::storage::layout::{joined, placeholders};
-use crate::syntax::ast::{BulkInsert, InsertSource, Modification};
+use crate::syntax::ast::{BulkInsert, InsertSource, Modification, Name, Statement};
 use crate::tds::request::BulkRows;
 
 const LOADED: &str = "temp.loaded";
@@ -37,17 +38,7 @@ impl Session {
                 );
             }
         }
-        let columns = joined((0..data.types.len()).map(|at| format!("c{at}")));
-        self.store.run(&format!(
-            "DROP TABLE IF EXISTS {LOADED}; CREATE TABLE {LOADED} ({columns})"
-        ))?;
-        let insert = format!(
-            "INSERT INTO {LOADED} VALUES ({})",
-            placeholders(data.types.len())
-        );
-        data.rows
-            .iter()
-            .try_for_each(|row| self.store.execute(&insert, row))?;
+        let source = self.stage_rows(data, statement.keeps_nulls)?;
 
         // Naming the identity column is how a client asks to keep its values.
         let identity_insert = self
@@ -64,14 +55,54 @@ impl Session {
                     .into_iter()
                     .map(|(name, _)| name)
                     .collect(),
-                source: InsertSource::Loaded {
-                    table: LOADED,
-                    types: data.types,
-                    keeps_nulls: statement.keeps_nulls,
-                },
+                source,
             },
         );
         self.state.options.identity_insert = identity_insert;
         outcome
+    }
+
+    pub(super) fn insert_results(
+        &mut self,
+        target: &Name,
+        columns: &[String],
+        call: &Statement,
+    ) -> Run {
+        if self.diverted.is_some() {
+            return self.step(|_| bail!(8164, "An INSERT EXEC statement cannot be nested."));
+        }
+        self.diverted = Some(Vec::new());
+        let outcome = self.run(call);
+        let results = self.diverted.take().unwrap_or_default();
+        outcome?;
+        self.step(|session| {
+            results.into_iter().try_for_each(|result| {
+                let insert = Modification::Insert {
+                    target: target.clone(),
+                    columns: columns.into(),
+                    source: session.stage_rows(result, true)?,
+                };
+                session.modify(&[], &insert)
+            })
+        })
+    }
+
+    fn stage_rows(&mut self, data: BulkRows, keeps_nulls: bool) -> Result<InsertSource> {
+        let columns = joined((0..data.types.len()).map(|at| format!("c{at}")));
+        self.store.run(&format!(
+            "DROP TABLE IF EXISTS {LOADED}; CREATE TABLE {LOADED} ({columns})"
+        ))?;
+        let insert = format!(
+            "INSERT INTO {LOADED} VALUES ({})",
+            placeholders(data.types.len())
+        );
+        data.rows
+            .iter()
+            .try_for_each(|row| self.store.execute(&insert, row))?;
+        Ok(InsertSource::Loaded {
+            table: LOADED,
+            types: data.types,
+            keeps_nulls,
+        })
     }
 }

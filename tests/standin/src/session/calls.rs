@@ -106,8 +106,10 @@ impl Session {
         {
             self.attempt(|session| session.store_variable(&variable, value, ty))?;
         }
-        self.reply.return_status(returned);
-        self.reply.done(Ended::Procedure, Command::Execute, None);
+        if self.diverted.is_none() {
+            self.reply.return_status(returned);
+            self.reply.done(Ended::Procedure, Command::Execute, None);
+        }
         Ok(())
     }
 
@@ -138,6 +140,11 @@ impl Session {
         self.nested(|session| {
             if is_system && catalog.collation.same_name(name.object(), EXECUTE_SQL) {
                 return session.execute_sql(arguments, is_remote);
+            }
+            if is_system
+                && let Some(outcome) = session.call_prepared(name.object(), arguments, is_remote)
+            {
+                return outcome;
             }
             let done = session.attempt(|session| {
                 let procedure =
@@ -189,7 +196,7 @@ impl Session {
         outcome
     }
 
-    fn execute_sql(&mut self, arguments: &mut [Argument], is_remote: bool) -> Run<i32> {
+    pub(super) fn execute_sql(&mut self, arguments: &mut [Argument], is_remote: bool) -> Run<i32> {
         let Some(dynamic) = self.attempt(|session| session.prepare(arguments, is_remote))? else {
             return Ok(1);
         };

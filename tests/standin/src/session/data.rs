@@ -148,20 +148,17 @@ impl Session {
     pub(super) fn modify(&mut self, common: &[Cte], modification: &Modification) -> Result<()> {
         let compile = |compiler: &mut Compiler| compiler.modification(common, modification);
         self.strike_before(compile)?;
-        let count = self.write(
-            !modification.target().is_temporary(),
-            |session, work, context| {
-                let (plan, _footprint) = session.compile(context, compile)?;
-                let stage = Stage::fill(&session.store, &plan)?;
-                let count = stage.count as u64;
-                let identity = stage.advance_identity(&session.database)?;
-                work.recorded.add(&stage, &work.snapshot)?;
-                work.rows += count;
-                stage.apply()?;
-                session.state.last_identity = identity.or(session.state.last_identity);
-                Ok(count)
-            },
-        )?;
+        let count = self.write(modification.target().sharing(), |session, work, context| {
+            let (plan, _footprint) = session.compile(context, compile)?;
+            let stage = Stage::fill(&session.store, &plan)?;
+            let count = stage.count as u64;
+            let identity = stage.advance_identity(&session.database)?;
+            work.recorded.add(&stage, &work.snapshot)?;
+            work.rows += count;
+            stage.apply()?;
+            session.state.last_identity = identity.or(session.state.last_identity);
+            Ok(count)
+        })?;
         let command = match modification {
             Modification::Insert { .. } => Command::Insert,
             Modification::Update(..) => Command::Update,

@@ -115,7 +115,7 @@ impl Session {
             .try_for_each(|statement| self.run(statement))
     }
 
-    fn run(&mut self, statement: &Statement) -> Run {
+    pub(super) fn run(&mut self, statement: &Statement) -> Run {
         match statement {
             Statement::Block(statements) => self.run_all(statements),
             Statement::If(condition, then, otherwise) => match (self.test(condition)?, otherwise) {
@@ -142,6 +142,11 @@ impl Session {
             Statement::InsertBulk(statement) => {
                 self.command(|session| session.announce_bulk(statement))
             }
+            Statement::InsertResults {
+                target,
+                columns,
+                call,
+            } => self.insert_results(target, columns, call),
             Statement::Declare(variables) => self.step(|session| {
                 variables
                     .iter()
@@ -157,10 +162,13 @@ impl Session {
                 Ok(())
             }),
             Statement::Commit => self.command(Self::commit),
-            Statement::Rollback => self.command(Self::require_rollback),
+            Statement::Rollback(name) => {
+                self.command(|session| session.roll_back_to(name.as_deref()))
+            }
+            Statement::Save(name) => self.command(|session| session.save(name)),
             Statement::Use(name) => self.command(|session| session.use_database(name)),
             Statement::Define(definition, text) => self.command(|session| {
-                session.edit_with(!definition.is_temporary(), |editor| {
+                session.edit_with(definition.sharing(), |editor| {
                     editor.define(definition, text)
                 })
             }),

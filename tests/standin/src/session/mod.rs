@@ -6,6 +6,7 @@ mod calls;
 mod data;
 mod flow;
 mod login;
+mod prepared;
 mod results;
 mod settings;
 mod strikes;
@@ -26,9 +27,10 @@ use crate::server::connections::Ticket;
 use crate::storage::{Database, Store};
 use crate::syntax::ast::{BulkInsert, Statement};
 use crate::tds::packet::{Interruption, Message, Wire};
-use crate::tds::request::Request;
+use crate::tds::request::{BulkRows, Request};
 use crate::tds::token::{Change, Ended, Reply};
 use flow::{Run, Stop};
+use prepared::Prepared;
 use transaction::Transaction;
 
 /// Fields drop in this order: the work is undone, then the lock freed, then the socket closed.
@@ -42,6 +44,9 @@ pub struct Session {
     reply: Reply,
     /// The texts of `sp_executesql`, which clients send again and again.
     parsed: HashMap<String, Rc<[Statement]>>,
+    prepared: Prepared,
+    /// Set during `INSERT ... EXEC`, whose results come here and not to the client.
+    diverted: Option<Vec<BulkRows>>,
     /// The statement whose rows the next message carries.
     bulk: Option<BulkInsert>,
     /// How many procedures are running.
@@ -70,6 +75,8 @@ pub fn serve(server: &Arc<Server>, socket: TcpStream, ticket: Ticket) {
         temporaries: Temporaries::new(),
         reply,
         parsed: HashMap::new(),
+        prepared: Prepared::default(),
+        diverted: None,
         bulk: None,
         depth: 0,
         tries: 0,

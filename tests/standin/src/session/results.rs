@@ -10,6 +10,7 @@ use crate::context::Context;
 use crate::error::Result;
 use crate::faults::{ObjectPath, Planted};
 use crate::journal::Reads;
+use crate::tds::request::BulkRows;
 use crate::tds::token::{Command, Layout};
 use crate::tds::{Field, Origin};
 use crate::types::Value;
@@ -48,10 +49,17 @@ impl Session {
             nullable: column.nullable,
             origin: column.origin,
         };
-        let mut result = self.start_result(
-            &relation.columns.iter().map(field).collect::<Vec<_>>(),
-            reads,
-        );
+        let fields: Vec<_> = relation.columns.iter().map(field).collect();
+        if self.diverted.is_some() {
+            let mut rows = Rows::new();
+            self.store.query(relation.statement(), &[], |row| {
+                rows.push(row);
+                Ok(())
+            })?;
+            self.divert(&fields, rows);
+            return Ok(());
+        }
+        let mut result = self.start_result(&fields, reads);
         if self.strike_within(&mut result)? {
             self.look_again(context)?;
         }
@@ -78,6 +86,10 @@ impl Session {
                 origin: Origin::Plain,
             })
             .collect();
+        if self.diverted.is_some() {
+            self.divert(&fields, rows);
+            return Ok(());
+        }
         let reads = [ObjectPath::new(&self.database.name, "sys", procedure)];
         let mut result = self.start_result(&fields, &reads);
         self.strike_within(&mut result)?;
@@ -85,6 +97,13 @@ impl Session {
             .iter()
             .try_for_each(|row| self.send_row(&mut result, row));
         self.end_result(result, outcome)
+    }
+
+    fn divert(&mut self, fields: &[Field], rows: Rows) {
+        let types = fields.iter().map(|field| field.ty).collect();
+        self.diverted
+            .get_or_insert_default()
+            .push(BulkRows { types, rows });
     }
 
     fn start_result<'a>(&mut self, fields: &[Field], reads: &'a [ObjectPath]) -> Outgoing<'a> {

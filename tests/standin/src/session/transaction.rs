@@ -14,7 +14,7 @@ use crate::error::Result;
 use crate::schema::Editor;
 use crate::storage::record::Recorded;
 use crate::storage::{Snapshot, WriteLock, capture};
-use crate::syntax::ast::Isolation;
+use crate::syntax::ast::{Isolation, Sharing};
 use crate::tds::request::TransactionRequest;
 use crate::tds::token::Change;
 
@@ -24,6 +24,8 @@ pub struct Transaction {
     descriptor: u64,
     /// Set while the SQLite transaction outlasts statements.
     held: Option<Held>,
+    /// Each was set before the transaction's first write.
+    savepoints: Vec<String>,
 }
 
 struct Held {
@@ -110,10 +112,10 @@ impl Session {
         }
     }
 
-    /// Runs one statement's changes, all or nothing. `is_shared` is false for temporary tables.
+    /// Runs one statement's changes, all or nothing.
     pub(super) fn write<T>(
         &mut self,
-        is_shared: bool,
+        sharing: Sharing,
         change: impl FnOnce(&mut Self, &mut Work, Rc<Context>) -> Result<T>,
     ) -> Result<T> {
         self.begin_implicitly();
@@ -121,7 +123,9 @@ impl Session {
             return Err(uncommittable());
         }
         // A change to a temporary table can be undone only if SQLite's transaction stays open.
-        if is_shared || (self.state.transaction_count > 0 && !self.holds_snapshot()) {
+        let is_shared = sharing == Sharing::Database;
+        let may_be_undone = sharing == Sharing::Session && self.state.transaction_count > 0;
+        if is_shared || (may_be_undone && !self.holds_snapshot()) {
             self.take_lock()?;
         }
         let context = self.context()?;
@@ -165,10 +169,10 @@ impl Session {
 
     pub(super) fn edit_with<T>(
         &mut self,
-        is_shared: bool,
+        sharing: Sharing,
         change: impl FnOnce(&mut Editor) -> Result<T>,
     ) -> Result<T> {
-        self.write(is_shared, |session, work, context| {
+        self.write(sharing, |session, work, context| {
             let mut editor = Editor::new(context, &session.state, &session.store);
             let result = change(&mut editor)?;
             work.recorded.is_captured |= editor.is_captured;
@@ -179,7 +183,7 @@ impl Session {
 
     /// Changes the catalog.
     pub fn edit<T>(&mut self, change: impl FnOnce(&mut Editor) -> Result<T>) -> Result<T> {
-        self.edit_with(true, change)
+        self.edit_with(Sharing::Database, change)
     }
 
     pub(super) fn take_lock(&mut self) -> Result<()> {
@@ -279,8 +283,36 @@ impl Session {
         }
     }
 
-    /// The ROLLBACK statement.
-    pub(super) fn require_rollback(&mut self) -> Result<()> {
+    pub(super) fn save(&mut self, name: &str) -> Result<()> {
+        if self.state.transaction_count == 0 {
+            bail!(
+                628,
+                "Cannot issue SAVE TRANSACTION when there is no active transaction."
+            );
+        }
+        if self.holds_snapshot() {
+            unsupported!("a savepoint in a transaction that has written, or read a snapshot");
+        }
+        self.transaction.savepoints.push(name.into());
+        Ok(())
+    }
+
+    /// The ROLLBACK statement. A name that is no savepoint's is taken for the transaction's.
+    pub(super) fn roll_back_to(&mut self, name: Option<&str>) -> Result<()> {
+        let mut savepoints = self.transaction.savepoints.iter();
+        if !savepoints.any(|saved| Some(saved.as_str()) == name) {
+            return self.require_rollback();
+        }
+        if self.state.is_doomed {
+            bail!(
+                3931,
+                "The current transaction cannot be committed and cannot be rolled back to a savepoint. Roll back the entire transaction."
+            );
+        }
+        self.undo()
+    }
+
+    fn require_rollback(&mut self) -> Result<()> {
         if self.state.transaction_count == 0 {
             bail!(
                 3903,
@@ -294,6 +326,10 @@ impl Session {
         if self.state.transaction_count > 0 {
             self.end_transaction(Change::RolledBack(self.transaction.descriptor));
         }
+        self.undo()
+    }
+
+    fn undo(&mut self) -> Result<()> {
         // The lock is freed only once the work is undone.
         let Some(held) = self.transaction.held.take() else {
             return Ok(());
@@ -308,6 +344,7 @@ impl Session {
         self.state.transaction_count = 0;
         self.state.began_without_snapshot = false;
         self.state.is_doomed = false;
+        self.transaction.savepoints.clear();
         self.reply.change(change);
     }
 

@@ -35,6 +35,22 @@ impl Name {
     pub fn is_temporary(&self) -> bool {
         self.object().starts_with(['#', '@'])
     }
+
+    pub fn sharing(&self) -> Sharing {
+        match self.object().chars().next() {
+            Some('#') => Sharing::Session,
+            Some('@') => Sharing::Batch,
+            _ => Sharing::Database,
+        }
+    }
+}
+
+/// Who can see a table: everyone, one session (a `#table`), or one batch (a table variable).
+#[derive(Clone, Copy, PartialEq)]
+pub enum Sharing {
+    Database,
+    Session,
+    Batch,
 }
 
 impl From<&ObjectName> for Name {
@@ -58,6 +74,12 @@ pub enum Statement {
     Select(Box<Query>),
     Modify(Vec<Cte>, Box<Modification>),
     InsertBulk(BulkInsert),
+    /// `INSERT ... EXEC`.
+    InsertResults {
+        target: Name,
+        columns: Vec<String>,
+        call: Box<Statement>,
+    },
     Declare(Vec<Variable>),
     Assign(String, Box<Expr>),
     Set(Setting),
@@ -76,7 +98,9 @@ pub enum Statement {
     WaitFor(Box<Expr>),
     Begin,
     Commit,
-    Rollback,
+    /// With the name of a savepoint or of the transaction.
+    Rollback(Option<String>),
+    Save(String),
     Execute {
         status: Option<String>,
         procedure: Name,
@@ -215,16 +239,19 @@ pub enum Definition {
 }
 
 impl Definition {
-    /// Whether it touches only the session's own tables.
-    pub fn is_temporary(&self) -> bool {
+    pub fn sharing(&self) -> Sharing {
         match self {
-            Definition::CreateSchema(_) | Definition::CreateType(..) => false,
-            Definition::DropTables { names, .. } => names.iter().all(Name::is_temporary),
+            Definition::DropTables { names, .. } if names.iter().all(Name::is_temporary) => {
+                Sharing::Session
+            }
+            Definition::CreateSchema(_)
+            | Definition::CreateType(..)
+            | Definition::DropTables { .. } => Sharing::Database,
             Definition::CreateTable(table, _)
             | Definition::AlterTable(table, _)
             | Definition::Truncate(table)
             | Definition::CreateIndex(table, _)
-            | Definition::DropIndex { table, .. } => table.is_temporary(),
+            | Definition::DropIndex { table, .. } => table.sharing(),
         }
     }
 }

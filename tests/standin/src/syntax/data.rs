@@ -37,7 +37,17 @@ impl Cursor<'_> {
             })?
             .unwrap_or_default();
         let modification = if self.take("INSERT") {
-            self.insert()?
+            self.take("INTO");
+            let (target, columns) = (self.target()?, self.column_list()?);
+            if common.is_empty() && (self.take("EXEC") || self.take("EXECUTE")) {
+                let call = Box::new(self.execute()?);
+                return Ok(Some(Statement::InsertResults {
+                    target,
+                    columns,
+                    call,
+                }));
+            }
+            self.insert(target, columns)?
         } else if self.take("UPDATE") {
             let (top, target) = (self.top()?, self.target()?);
             self.expect("SET")?;
@@ -96,9 +106,7 @@ impl Cursor<'_> {
         }
     }
 
-    fn insert(&mut self) -> Result<Modification> {
-        self.take("INTO");
-        let (target, columns) = (self.target()?, self.column_list()?);
+    fn insert(&mut self, target: Name, columns: Vec<String>) -> Result<Modification> {
         let source = if self.take("DEFAULT VALUES") {
             InsertSource::Defaults
         } else if self.take("VALUES") {

@@ -63,28 +63,28 @@ impl Cursor<'_> {
         Ok(statements)
     }
 
+    fn transaction_name(&mut self) -> Result<Option<String>> {
+        let has_keyword = self.take("TRAN") || self.take("TRANSACTION") || self.take("WORK");
+        (has_keyword && self.sees_identifier())
+            .then(|| self.identifier())
+            .transpose()
+    }
+
     fn control_flow(&mut self) -> Result<Option<Statement>> {
-        let transaction = |cursor: &mut Self, statement| {
-            if cursor.take("TRAN") || cursor.take("TRANSACTION") || cursor.take("WORK") {
-                // The transaction's name, which changes nothing.
-                if cursor.sees_identifier() {
-                    cursor.identifier()?;
-                }
-            }
-            Ok(Some(statement))
-        };
         Ok(Some(if self.take("BEGIN") {
             if self.sees("TRAN") || self.sees("TRANSACTION") {
-                return transaction(self, Statement::Begin);
+                self.transaction_name().map(|_| Statement::Begin)?
             } else if self.take("TRY") {
                 Statement::Try(self.block("END TRY BEGIN CATCH")?, self.block("END CATCH")?)
             } else {
                 Statement::Block(self.block("END")?)
             }
         } else if self.take("COMMIT") {
-            return transaction(self, Statement::Commit);
+            self.transaction_name().map(|_| Statement::Commit)?
         } else if self.take("ROLLBACK") {
-            return transaction(self, Statement::Rollback);
+            Statement::Rollback(self.transaction_name()?)
+        } else if self.take("SAVE") {
+            Statement::Save(self.transaction_name()?.ok_or_else(|| self.unexpected())?)
         } else if self.take("IF") {
             let (condition, then) = (self.boxed_expr()?, self.statement()?);
             while self.take_token(Token::SemiColon) {}
@@ -223,7 +223,7 @@ impl Cursor<'_> {
         ))
     }
 
-    fn execute(&mut self) -> Result<Statement> {
+    pub fn execute(&mut self) -> Result<Statement> {
         if *self.peek(0) == Token::LParen {
             return Ok(Statement::ExecuteText(self.boxed_expr()?));
         }

@@ -145,6 +145,9 @@ fn call(input: &mut Reader, collation: Collation) -> Result<Call> {
     let procedure = match input.u16()? {
         0xFFFF => match input.u16()? {
             10 => "sp_executesql".into(),
+            12 => "sp_execute".into(),
+            13 => "sp_prepexec".into(),
+            15 => "sp_unprepare".into(),
             id => unsupported!("the procedure with id {id}"),
         },
         units => input.text(units.into())?,

@@ -4,6 +4,7 @@ mod bulk;
 mod capture;
 mod client;
 mod databases;
+mod drivers;
 mod faults;
 mod language;
 mod permissions;

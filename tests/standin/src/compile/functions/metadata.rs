@@ -63,6 +63,13 @@ impl Compiler<'_> {
                         .map(|table| context.schema_name(table).to_owned())
                 })
             }
+            ("OBJECT_NAME" | "OBJECT_SCHEMA_NAME", [_, database]) => {
+                let here = Value::from(self.context.database.id);
+                if self.evaluate(database.clone(), int)? != here {
+                    unsupported!("{name} in another database");
+                }
+                return self.metadata_function(name, &arguments[..1]);
+            }
             ("SCHEMA_ID", [_]) => self.look_up(arguments, &[text], int, |context, values| {
                 context.catalog().schema_id(values[0].str())
             }),
