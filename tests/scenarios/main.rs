@@ -4,6 +4,7 @@ mod backlog;
 mod broker_faults;
 mod common;
 mod crashes;
+mod debezium;
 mod judges;
 mod key_schema;
 mod life;

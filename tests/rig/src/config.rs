@@ -10,6 +10,11 @@ use crate::sql::Login;
 pub struct Config(Table);
 
 impl Config {
+    #[track_caller]
+    pub fn parse(text: &str) -> Self {
+        Self(text.parse().expect("TOML"))
+    }
+
     /// Sets `name`, `source.host` or the like.
     pub fn set(mut self, path: &str, value: impl Into<Value>) -> Self {
         let (section, key) = self.section(path);

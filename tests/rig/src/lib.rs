@@ -8,6 +8,7 @@ mod avro;
 mod browser;
 mod config;
 mod connector;
+pub mod debezium;
 pub mod issuer;
 pub mod kafka;
 mod message;

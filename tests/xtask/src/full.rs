@@ -4,6 +4,7 @@ use std::env;
 use std::process::Command;
 
 use anyhow::Result;
+use rowtide_rig::debezium::DEBEZIUM_VARIABLE;
 use rowtide_rig::kafka::{BROKER_VARIABLE, Broker, JARS_VARIABLE};
 use rowtide_rig::postgres::{self, Postgres};
 use rowtide_rig::sql::{SERVER_VARIABLE, STATEMENTS_VARIABLE};
@@ -15,6 +16,7 @@ use crate::tools::{self, PYTHON_VARIABLE};
 
 pub fn run(arguments: &[String]) -> Result<()> {
     let (jars, python) = (tools::kafka_jars()?, tools::python()?);
+    let debezium = tools::debezium()?;
     let on_standin = env::var_os(SERVER_VARIABLE).is_none();
     let scenarios = || {
         let mut test = cargo("test");
@@ -36,6 +38,7 @@ pub fn run(arguments: &[String]) -> Result<()> {
         )
         .env(JARS_VARIABLE, &jars)
         .env(PYTHON_VARIABLE, &python)
+        .env(DEBEZIUM_VARIABLE, debezium)
         .env(STATEMENTS_VARIABLE, statements.path());
     if !on_standin {
         eprintln!("SQL Server is real: leaving out the scenarios whose path contains `standin`");

@@ -42,7 +42,7 @@ enum Task {
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
         arguments: Vec<String>,
     },
-    /// Fetches the broker and the judges, and prints the variables that name them.
+    /// Fetches the broker, the judges and Debezium, and prints the variables that name them.
     Tools,
 }
 

@@ -1,10 +1,11 @@
-//! Fetches the full tier's broker and judges into the target directory, once per pinned version.
+//! Fetches the full tier's broker, judges and Debezium into the target directory, once per pinned version.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs, io};
 
 use anyhow::{Context, Result};
+use rowtide_rig::debezium::DEBEZIUM_VARIABLE;
 use rowtide_rig::kafka::JARS_VARIABLE;
 
 use crate::child::{self, workspace};
@@ -15,6 +16,7 @@ pub const PYTHON_VARIABLE: &str = "ROWTIDE_TEST_PYTHON";
 pub fn print() -> Result<()> {
     println!("{JARS_VARIABLE}={}", kafka_jars()?.display());
     println!("{PYTHON_VARIABLE}={}", python()?.display());
+    println!("{DEBEZIUM_VARIABLE}={}", debezium()?.display());
     Ok(())
 }
 
@@ -54,6 +56,25 @@ pub fn python() -> Result<PathBuf> {
         },
     )?;
     Ok(environment.join("bin/python"))
+}
+
+/// A folder with Debezium's jars, and the classes of `tests/debezium` in `classes`.
+pub fn debezium() -> Result<PathBuf> {
+    let folder = cached("debezium", "tests/debezium/jars.toml", |pins, folder| {
+        let mut fetch = Command::new(python()?);
+        fetch.arg(workspace().join("tests/judges/fetch_debezium.py"));
+        child::run(fetch.arg(pins).arg(folder).stdout(io::stderr()))
+    })?;
+    let mut javac = Command::new("javac");
+    javac
+        .current_dir(workspace().join("tests/debezium"))
+        .args(["-Xlint:all", "-Werror", "-proc:none", "-cp"])
+        .arg(folder.join("*"))
+        .arg("-d")
+        .arg(folder.join("classes"))
+        .args(["Worker.java", "ReadTopics.java"]);
+    child::run(&mut javac)?;
+    Ok(folder)
 }
 
 /// `target/xtask`, made if it is missing.

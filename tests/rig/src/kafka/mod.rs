@@ -73,6 +73,11 @@ impl Kafka {
         self.proxy.address().to_string()
     }
 
+    /// The broker's own address, past the proxy.
+    pub fn broker(&self) -> SocketAddr {
+        self.broker
+    }
+
     /// Every topic's name. A real broker is shared, so it lists other scenarios' too.
     pub fn topics(&self) -> Vec<String> {
         self.reader().topics()

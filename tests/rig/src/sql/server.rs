@@ -140,7 +140,9 @@ fn parse_url(url: &str) -> Login {
 
 /// One file a text, named by its hash, so that scenarios need not coordinate.
 fn save_statements(standin: &Standin, folder: &Path) {
-    let statements = standin.statements().into_iter().map(|statement| {
+    let mut statements = standin.statements();
+    statements.retain(|statement| statement.application != crate::debezium::APPLICATION);
+    let statements = statements.into_iter().map(|statement| {
         let sender = if statement.application == crate::APPLICATION {
             "product"
         } else {

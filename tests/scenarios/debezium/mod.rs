@@ -1,0 +1,49 @@
+//! Unmodified Debezium on the rig's servers, and the product in its place.
+
+use rowtide_rig::kafka::View;
+use rowtide_rig::{Process, Rig, brief};
+use serde_json::json;
+
+/// Waits until Debezium has put `count` records in a table's topic, tombstones included.
+#[track_caller]
+fn wait_for_records(rig: &Rig, debezium: &mut Process, table: &str, count: usize) {
+    debezium.wait_until(format_args!("{count} records of {table}"), || {
+        rig.kafka.records(&rig.topic(table), View::Committed).len() >= count
+    });
+}
+
+#[test]
+#[ignore = "needs Debezium and Apache Kafka"]
+fn debezium_snapshots_and_streams() {
+    let rig = Rig::start_on_real_kafka();
+    rig.sql
+        .create_captured("dbo.t", "id int PRIMARY KEY, v varchar(9) NULL");
+    rig.sql.exec("INSERT INTO dbo.t VALUES (1, 'a')");
+    rig.sql.wait_for_capture();
+
+    let mut debezium = rig.debezium("dbo.t").start();
+    wait_for_records(&rig, &mut debezium, "dbo.t", 1);
+    // One round each, since the driver prepares a statement only when it meets it again.
+    for (change, records) in [
+        ("INSERT INTO dbo.t VALUES (2, 'b')", 2),
+        ("UPDATE dbo.t SET v = 'c' WHERE id = 2", 3),
+        ("DELETE FROM dbo.t WHERE id = 1", 5),
+    ] {
+        rig.sql.exec(change);
+        wait_for_records(&rig, &mut debezium, "dbo.t", records);
+    }
+    let stopped = debezium.terminate().expect_code(0);
+
+    assert_eq!(
+        brief(&rig.messages("dbo.t")),
+        json!([
+            ["r", { "id": 1, "v": "a" }],
+            ["d", { "id": 1 }],
+            ["tombstone", { "id": 1 }],
+            ["c", { "id": 2, "v": "b" }],
+            ["u", { "id": 2, "v": "c" }],
+        ])
+    );
+    // Debezium survives many a failed statement, and only logs it.
+    assert_eq!(stopped.log_lines(&["SQLServerException"]), [""; 0]);
+}
