@@ -1,6 +1,6 @@
 //! Users, roles and permissions.
 
-use super::{Catalog, Instance, Table, TableKind};
+use super::{Catalog, Column, Instance, Table, TableKind};
 
 /// The permissions that can be granted. Longer names come before those that they start with.
 pub const PERMISSIONS: [&str; 15] = [
@@ -179,6 +179,12 @@ impl Rights {
                 permission,
                 &[Securable::Schema(table.schema), Securable::Object(table.id)],
             )
+    }
+
+    /// A login that may only read a table sees that it has defaults, but not what they are.
+    pub fn default_text(&self, table: &Table, column: &Column) -> Option<String> {
+        let is_shown = self.has_on("VIEW DEFINITION", table) || self.has_on("ALTER", table);
+        column.default_text().filter(|_| is_shown)
     }
 
     pub fn views_database_state(&self) -> bool {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use sqlparser::ast::Expr;
+use sqlparser::ast::{Expr, Value as Literal};
 
 use crate::error::Result;
 use crate::syntax::ast::IndexKind;
@@ -96,6 +96,22 @@ impl Column {
         format!("c{}", self.id)
     }
 
+    /// Its default as the server stores it: in parentheses, and a number in two pairs.
+    pub fn default_text(&self) -> Option<String> {
+        let mut default = self.default.as_deref()?;
+        while let Expr::Nested(inner) = default {
+            default = inner;
+        }
+        Some(match default {
+            Expr::UnaryOp { .. } => format!("(({default}))"),
+            Expr::Value(value) if matches!(value.value, Literal::Number(..)) => {
+                format!("(({default}))")
+            }
+            Expr::Function(_) => format!("({})", default.to_string().to_lowercase()),
+            _ => format!("({default})"),
+        })
+    }
+
     /// Whether a statement may give it a value.
     pub fn is_writable(&self) -> bool {
         self.computed.is_none() && self.ty != Type::RowVersion
@@ -180,6 +196,12 @@ impl Table {
 
     pub fn position_of_id(&self, id: i32) -> Option<usize> {
         self.columns.iter().position(|column| column.id == id)
+    }
+
+    /// The object id of a column's default constraint, or 0.
+    pub fn default_id(&self, column: &Column) -> i32 {
+        let default = column.default.as_ref();
+        default.map_or(0, |_| self.id + 1056 - column.id)
     }
 
     pub fn primary_key(&self) -> Option<&Index> {

@@ -2,8 +2,6 @@
 
 use std::sync::Arc;
 
-use sqlparser::ast::{Expr, Value as Literal};
-
 use super::{Arguments, Procedure};
 use crate::catalog::{Column, Table};
 use crate::context::Context;
@@ -161,7 +159,7 @@ fn columns(session: &mut Session, arguments: &Arguments) -> Result<()> {
                 rows.push(described(
                     &context,
                     table,
-                    column_row(&context, column, ordinal),
+                    column_row(&context, table, column, ordinal),
                 ));
             }
         }
@@ -170,7 +168,7 @@ fn columns(session: &mut Session, arguments: &Arguments) -> Result<()> {
 }
 
 /// The radix, the subtypes and the `SS_` names, which no test's client reads, are left NULL.
-fn column_row(context: &Context, column: &Column, ordinal: i32) -> Vec<Value> {
+fn column_row(context: &Context, table: &Table, column: &Column, ordinal: i32) -> Vec<Value> {
     let (ty, facts) = (column.ty, column.ty.facts());
     let precision = match ty.size() {
         Some(Size::Fixed(length) | Size::Var(length)) => length.into(),
@@ -182,7 +180,7 @@ fn column_row(context: &Context, column: &Column, ordinal: i32) -> Vec<Value> {
     };
     let has_scale = ty.is_temporal() || (ty.is_number() && ty != Type::Bit && !ty.is_float());
     let (code, length) = (type_code(facts.name), facts.max_length.max(0));
-    let default = column.default.as_deref().map(definition);
+    let default = context.rights.default_text(table, column);
     let is_nullable = if column.nullable { "YES" } else { "NO" };
     [
         row![
@@ -248,18 +246,5 @@ fn type_code(name: &str) -> i32 {
         "time" => -154,
         "datetimeoffset" => -155,
         _ => -151,
-    }
-}
-
-/// A default as the server stores it: in parentheses, and a number in two pairs.
-fn definition(default: &Expr) -> String {
-    match default {
-        Expr::Nested(inner) => definition(inner),
-        Expr::UnaryOp { .. } => format!("(({default}))"),
-        Expr::Value(value) if matches!(value.value, Literal::Number(..)) => {
-            format!("(({default}))")
-        }
-        Expr::Function(_) => format!("({})", default.to_string().to_lowercase()),
-        _ => format!("({default})"),
     }
 }

@@ -17,7 +17,7 @@ const SYSTEM_TYPES: &str = "image text uniqueidentifier date time datetime2 date
     numeric(38,38) smallmoney bigint hierarchyid geometry geography varbinary varchar binary char \
     timestamp nvarchar(4000) nchar(4000) xml json";
 
-pub static VIEWS: [View; 11] = [
+pub static VIEWS: [View; 12] = [
     View {
         name: "objects",
         columns: "name sysname, object_id int, principal_id int?, schema_id int, \
@@ -76,6 +76,12 @@ pub static VIEWS: [View; 11] = [
         columns: "name sysname, object_id int, schema_id int, parent_object_id int, \
             type char(2)?, unique_index_id int?",
         source: Source::Catalog(key_constraints),
+    },
+    View {
+        name: "default_constraints",
+        columns: "name sysname, object_id int, parent_object_id int, parent_column_id int, \
+            definition nvarchar(max)?",
+        source: Source::Catalog(default_constraints),
     },
     View {
         name: "partitions",
@@ -225,10 +231,7 @@ fn columns(context: &Context) -> Rows {
                 .ty
                 .size()
                 .is_some_and(|size| size != crate::types::Size::Legacy);
-            let default = column
-                .default
-                .as_ref()
-                .map_or(0, |_| table.id + 1056 - column.id);
+            let default = table.default_id(column);
             let (is_identity, is_computed) = (column.identity.is_some(), column.computed.is_some());
             let ty = row![
                 facts.system_id,
@@ -410,6 +413,31 @@ fn key_constraints(context: &Context) -> Rows {
             .map(|(index, id, code)| row![&index.name, id, table.schema, table.id, code, index.id])
     });
     rows.collect()
+}
+
+fn default_constraints(context: &Context) -> Rows {
+    let mut rows = Rows::new();
+    for table in context.visible_tables() {
+        for column in table
+            .columns
+            .iter()
+            .filter(|column| column.default.is_some())
+        {
+            let id = table.default_id(column);
+            let name = column
+                .default_name
+                .clone()
+                .unwrap_or(format!("DF__{id:08X}"));
+            rows.push(row![
+                name,
+                id,
+                table.id,
+                column.id,
+                context.rights.default_text(table, column)
+            ]);
+        }
+    }
+    rows
 }
 
 fn partitions(context: &Context, store: &Store) -> Result<Rows> {

@@ -65,6 +65,10 @@ fn catalog_procedures_describe_tables_in_odbcs_terms() {
     );
     assert!(columns[1].contains("price|3|money|19|"), "{columns:?}");
     assert!(columns[1].contains("|((5))|"), "{columns:?}");
+    assert_eq!(
+        sql.row("SELECT parent_column_id, definition FROM sys.default_constraints"),
+        "2|((5))"
+    );
     let indexes = sql.rows("EXEC sp_statistics_100 a_b, @is_unique = 'Y'");
     assert!(indexes[1].contains("|0|a_b|u|3|1|price|A|"), "{indexes:?}");
 }
