@@ -4,13 +4,14 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use reqwest::Url;
-use rowtide_core::Result;
+use rowtide_core::{Error, Result};
 use rowtide_kafka::{Delivery, Format, Identity, KafkaOptions, Properties, Security, Tls};
 use secrecy::{ExposeSecret, SecretString};
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer};
 
 use super::credentials::{certificates, not_both, private_key};
+use super::debezium::DebeziumConfig;
 use super::exposure::is_loopback;
 use super::fields::{choice, missing, required, secret, secret_or_file, within};
 use super::registry::RegistryConfig;
@@ -41,6 +42,7 @@ pub struct KafkaConfig {
     #[serde(deserialize_with = "secret")]
     client_key_password: Option<SecretString>,
     client_key_password_file: Option<PathBuf>,
+    pub debezium: DebeziumConfig,
     sasl: SaslConfig,
     registry: RegistryConfig,
     #[serde(deserialize_with = "properties")]
@@ -66,6 +68,7 @@ impl Default for KafkaConfig {
             client_key_file: None,
             client_key_password: None,
             client_key_password_file: None,
+            debezium: DebeziumConfig::default(),
             sasl: SaslConfig::default(),
             registry: RegistryConfig::default(),
             properties: Vec::new(),
@@ -75,6 +78,17 @@ impl Default for KafkaConfig {
 
 impl KafkaConfig {
     pub(super) fn check(&self) -> Result<()> {
+        let is_debezium = self.format == Format::Debezium;
+        not_both(
+            ("kafka.exact_time", self.exact_time),
+            ("format = \"debezium\"", is_debezium),
+        )?;
+        if !is_debezium && self.debezium != DebeziumConfig::default() {
+            return Err(Error::config(
+                "[kafka.debezium] needs format = \"debezium\"",
+            ));
+        }
+        self.debezium.check()?;
         within("kafka.partitions", self.partitions.unwrap_or(1), 1..=10_000)?;
         within(
             "kafka.replication_factor",
@@ -106,6 +120,7 @@ impl KafkaConfig {
             schema_registry: self.registry.options(registry.clone())?,
             delivery: self.delivery,
             format: self.format,
+            debezium: self.debezium.options(name),
             exact_time: self.exact_time,
             partitions: self.partitions,
             replication_factor: self.replication_factor,

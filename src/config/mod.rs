@@ -4,6 +4,7 @@
 //! command cannot do without is checked when it asks for that section.
 
 mod credentials;
+mod debezium;
 mod entra;
 mod exposure;
 mod fields;

@@ -76,7 +76,7 @@ impl Shape {
         let mut published = read.clone();
         for (index, rewrite) in &rewrites {
             let column = &mut published.columns[*index];
-            column.kind = ColumnType::Text;
+            (column.kind, column.default) = (ColumnType::Text, None);
             column.sql.declared = match rewrite {
                 Rewrite::Hash(_) => "char(64)".into(),
                 Rewrite::Replace(_) => "nvarchar(max)".into(),

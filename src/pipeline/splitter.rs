@@ -3,7 +3,9 @@
 //! Invariant: a mode's events look the same whether its rows came from the net function or, in an
 //! overlap, from all changes. No update moves a row to another key: that is a delete and an insert.
 
-use rowtide_core::{ChangeRow, Error, Event, Mode, Op, Point, Position, Result, RowKind, Value};
+use rowtide_core::{
+    ChangeRow, Error, Event, Mode, Op, Point, Position, Result, RowKind, Serial, Value,
+};
 
 pub struct Splitter<'a> {
     mode: Mode,
@@ -11,6 +13,7 @@ pub struct Splitter<'a> {
     reprocessing: bool,
     /// The position that the next event takes, if it is of the same commit.
     next: Position,
+    serial: Option<Serial>,
 }
 
 impl<'a> Splitter<'a> {
@@ -20,18 +23,26 @@ impl<'a> Splitter<'a> {
             key,
             reprocessing,
             next,
+            serial: None,
         }
     }
 
-    /// The last commit, and the ordinal of its next event.
-    pub fn place(&self) -> (Point, u64) {
-        (self.next.point, self.next.ordinal)
+    /// Continues a commit whose last published rows were these.
+    #[must_use]
+    pub fn resuming(self, serial: Option<Serial>) -> Self {
+        Self { serial, ..self }
+    }
+
+    /// The last commit, the ordinal of its next event, and its last rows.
+    pub fn place(&self) -> (Point, u64, Option<Serial>) {
+        (self.next.point, self.next.ordinal, self.serial)
     }
 
     pub fn split(&mut self, rows: Vec<ChangeRow>) -> Result<Vec<Event>> {
         let mut events = Vec::with_capacity(rows.len());
         let mut rows = rows.into_iter().peekable();
         while let Some(row) = rows.next() {
+            self.count(&row);
             match row.kind {
                 RowKind::Load => events.push(self.event(Op::Load, row, None)),
                 RowKind::Insert if self.mode != Mode::NetWithMerge => {
@@ -39,7 +50,10 @@ impl<'a> Splitter<'a> {
                 }
                 RowKind::Insert | RowKind::Upsert => events.push(self.event(Op::Update, row, None)),
                 RowKind::Delete => match rows.next_if(|next| self.is_deferred_update(&row, next)) {
-                    Some(new) => events.push(self.event(Op::Update, new, None)),
+                    Some(new) => {
+                        self.count(&new);
+                        events.push(self.event(Op::Update, new, None));
+                    }
                     None => events.push(self.event(Op::Delete, row, None)),
                 },
                 RowKind::Before => {
@@ -62,6 +76,20 @@ impl<'a> Splitter<'a> {
             }
         }
         Ok(events)
+    }
+
+    /// An update is two rows of the change table, whether or not its old image was read.
+    fn count(&mut self, row: &ChangeRow) {
+        let is_update = matches!(row.kind, RowKind::Before | RowKind::Upsert);
+        let last = self.serial.filter(|last| {
+            row.change_lsn == Some(last.change_lsn) && row.commit == Some(self.next.point)
+        });
+        self.serial = row.change_lsn.map(|change_lsn| Serial {
+            change_lsn,
+            rows: last
+                .map_or(0, |last| last.rows)
+                .saturating_add(1 + u32::from(is_update)),
+        });
     }
 
     /// The server records some updates as a delete and an insert. Net modes promise one upsert.
@@ -87,6 +115,7 @@ impl<'a> Splitter<'a> {
             commit: row.commit,
             commit_ms: row.commit_ms,
             change_lsn: row.change_lsn,
+            serial: self.serial.map(|serial| serial.rows),
             reprocessing: self.reprocessing,
             position: self.take_position(row.commit),
         }

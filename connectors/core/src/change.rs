@@ -120,6 +120,18 @@ pub enum Op {
     Delete,
 }
 
+impl Op {
+    /// An envelope's `op`.
+    pub fn code(self) -> &'static str {
+        match self {
+            Self::Load => "r",
+            Self::Insert => "c",
+            Self::Update => "u",
+            Self::Delete => "d",
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Event {
     pub op: Op,
@@ -129,6 +141,8 @@ pub struct Event {
     pub commit: Option<Point>,
     pub commit_ms: Option<i64>,
     pub change_lsn: Option<Lsn>,
+    /// How many change rows in succession have had this `change_lsn`, up to the event's last.
+    pub serial: Option<u32>,
     /// A consumer may have seen this change, or a later state of its row, before.
     pub reprocessing: bool,
     pub position: Position,

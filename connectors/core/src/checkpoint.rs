@@ -6,7 +6,7 @@
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
-use crate::{CaptureId, Cursor, Feed, Layout, Mode, Point};
+use crate::{CaptureId, Cursor, Feed, Layout, Lsn, Mode, Point};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -153,6 +153,16 @@ pub struct Resume {
     pub commit: Point,
     /// The ordinal that the next event of `commit` takes.
     pub ordinal: u64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub serial: Option<Serial>,
+}
+
+/// The last change rows of a commit that share a sequence number.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Serial {
+    pub change_lsn: Lsn,
+    pub rows: u32,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -18,13 +18,13 @@ pub mod warehouse;
 
 pub use change::{ChangeRow, Cursor, Event, Feed, Mode, Op, RowBatch, RowKind};
 pub use checkpoint::{
-    Action, Checkpoint, Load, Note, Origin, Outcome, Range, Request, Resume, Run, Stream,
+    Action, Checkpoint, Load, Note, Origin, Outcome, Range, Request, Resume, Run, Serial, Stream,
 };
 pub use error::{Error, ErrorKind, Result, root_cause};
 pub use group::{Ending, Group, Term};
 pub use name::{TableName, TablePattern, find_by_name, quote};
 pub use position::{Lsn, Point, Position};
-pub use sink::{Layout, Output, Record, Records, Sink, Target};
+pub use sink::{Header, Layout, Output, Record, Records, Sink, Target};
 pub use source::{
     Capture, CaptureId, ChangeQuery, Database, Description, Heads, LoadEnd, RangeRead, RowStream,
     Source, Span, TableFacts, Watch,

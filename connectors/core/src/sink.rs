@@ -96,6 +96,13 @@ pub struct Record {
     pub key: Option<Range<usize>>,
     /// `None` for a tombstone.
     pub value: Option<Range<usize>>,
+    pub header: Option<Box<Header>>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Header {
+    pub name: &'static str,
+    pub value: String,
 }
 
 impl Records {

@@ -24,6 +24,8 @@ pub struct Column {
     pub kind: ColumnType,
     pub sql: SqlType,
     pub nullable: bool,
+    /// As the catalog has it, such as `((5))`, if the login may see that.
+    pub default: Option<String>,
     /// The column's bit in an update mask, from 1.
     pub mask_ordinal: Option<u32>,
     /// The change table still has the type from before an `ALTER COLUMN`.

@@ -19,7 +19,7 @@ use crate::avro::{self, Plan, RowReader};
 use crate::cluster::{Cluster, blocking, blocking_stream};
 use crate::registry::Registry;
 use crate::replay::{LastValues, foreign_records};
-use crate::{consume, topics};
+use crate::{consume, takeover, topics};
 
 const BATCH_RECORDS: usize = 1024;
 const BATCH_BYTES: usize = 1 << 20;
@@ -88,25 +88,24 @@ impl Kafka {
         allows_omitted: bool,
     ) -> Result<Audit> {
         let options = &self.cluster.options;
-        let plan = Plan::new(
-            table,
-            database,
-            layout.format.parse().unwrap_or(options.format),
-            options.exact_time,
-        )?;
+        let format = layout.format.parse().unwrap_or(options.format);
+        let plan = Plan::of(options, format, table, database)?;
         let (topic, partitions) = (layout.topics[0].clone(), layout.partitions[0]);
         crate::output::check_unchanged(&self.cluster, &topic, partitions).await?;
-        let key_schema = plan
-            .key_schema
-            .as_deref()
-            .ok_or_else(|| foreign_records(&topic))?;
-        let known = layout.key_schema_ids.first().copied();
+        let key = takeover::key_schema(
+            &self.cluster,
+            &self.registry,
+            &plan,
+            (&topic, 0),
+            Some(layout),
+        );
+        let (key_schema, known) = key.await?.ok_or_else(|| foreign_records(&topic))?;
         let key_id =
-            crate::subjects::register_key(&self.registry, &topic, key_schema, known).await?;
+            crate::subjects::register_key(&self.registry, &topic, &key_schema, known).await?;
         Ok(Audit {
             cluster: self.cluster.clone(),
             registry: self.registry.clone(),
-            key_schema: avro::parse_schema(key_schema)?,
+            key_schema: avro::parse_schema(&key_schema)?,
             value_schemas: HashMap::new(),
             read_to: vec![0; partitions.unsigned_abs() as usize],
             facts: LastValues::default(),

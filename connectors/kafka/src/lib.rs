@@ -24,6 +24,7 @@ mod state;
 mod subjects;
 mod sweep;
 mod tail;
+mod takeover;
 mod template;
 mod topics;
 
@@ -34,6 +35,7 @@ use futures_util::stream::BoxStream;
 use rowtide_core::{Output, Records, Result, Sink, StateStore, TableName, TableSchema, Target};
 
 pub use audit::{Audit, Mismatch};
+pub use avro::debezium::{DebeziumOptions, DecimalMode, NameMode, OnOverflow, TimeMode};
 use cluster::{Cluster, blocking};
 pub use group::Workers;
 pub use options::{Delivery, Format, KafkaOptions};
@@ -93,12 +95,7 @@ impl Kafka {
 #[async_trait]
 impl Sink for Kafka {
     fn topics(&self, table: &TableName, target: &Target) -> Vec<String> {
-        template::topic_names(
-            &target.topic,
-            &self.cluster.options.name,
-            &target.database,
-            table,
-        )
+        template::topics_of(&self.cluster.options, target, table)
     }
 
     async fn prepare(&self, table: Arc<TableSchema>, target: Target) -> Result<Arc<dyn Output>> {

@@ -2,6 +2,7 @@ use std::time::Duration;
 
 use rdkafka::ClientConfig;
 
+use crate::DebeziumOptions;
 use crate::properties::Properties;
 use crate::registry::RegistryOptions;
 use crate::security::Security;
@@ -40,6 +41,7 @@ pub enum Format {
     #[default]
     Envelope,
     Flat,
+    Debezium,
 }
 
 #[derive(Clone)]
@@ -52,6 +54,7 @@ pub struct KafkaOptions {
     pub schema_registry: RegistryOptions,
     pub delivery: Delivery,
     pub format: Format,
+    pub debezium: DebeziumOptions,
     /// Publish seven-digit times as strings, and not as microseconds.
     pub exact_time: bool,
     /// For new topics; `None` leaves it to the broker.

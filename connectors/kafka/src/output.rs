@@ -17,7 +17,7 @@ use crate::cluster::{Cluster, blocking};
 use crate::producer::{BATCH_BYTES, MESSAGE_BYTES_MAX};
 use crate::registry::Registry;
 use crate::topics::{self, Purpose, Settings};
-use crate::{KafkaOptions, consume, subjects, sweep, template};
+use crate::{KafkaOptions, consume, subjects, sweep, takeover, template};
 
 /// Kafka's default, for brokers that do not tell.
 const MESSAGE_BYTES_DEFAULT: usize = 1_048_588;
@@ -42,7 +42,7 @@ pub async fn prepare(
 ) -> Result<TableOutput> {
     let options = &cluster.options;
     let (names, purpose) = destination(options, &table, &target)?;
-    let plan = Plan::new(table, &target.database, options.format, options.exact_time)?;
+    let plan = Plan::of(options, options.format, table, &target.database)?;
     let mut layout = Layout {
         format: options.format.to_string(),
         topics: Vec::new(),
@@ -66,9 +66,9 @@ pub async fn prepare(
             warnings.extend(check_settings(&topic, settings, purpose)?);
         }
         let mut key_id = None;
-        if let Some(schema) = &plan.key_schema {
-            let known_id = known.and_then(|known| known.key_schema_ids.get(i).copied());
-            key_id = Some(subjects::register_key(registry, &topic, schema, known_id).await?);
+        let key = takeover::key_schema(&cluster, registry, &plan, (&topic, i), known).await?;
+        if let Some((schema, known_id)) = key {
+            key_id = Some(subjects::register_key(registry, &topic, &schema, known_id).await?);
         }
         let (value_id, changes) =
             subjects::register_value(registry, &topic, &plan.value_schema).await?;
@@ -105,7 +105,7 @@ pub fn destination(
     table: &TableSchema,
     target: &Target,
 ) -> Result<(Vec<String>, Purpose)> {
-    let names = template::topic_names(&target.topic, &options.name, &target.database, &table.name);
+    let names = template::topics_of(options, target, &table.name);
     let purpose = match (table.key.is_empty(), names.len()) {
         (true, _) => Purpose::Keyless,
         (false, 1) => Purpose::Keyed,

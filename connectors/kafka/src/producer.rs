@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
-use rdkafka::message::{DeliveryResult, Message};
+use rdkafka::message::{DeliveryResult, Header, Message, OwnedHeaders};
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer, ProducerContext, ThreadedProducer};
 use rdkafka::{ClientConfig, ClientContext};
 use rowtide_core::{Error, Records, Result};
@@ -213,6 +213,12 @@ impl Sender {
                 let mut record = BaseRecord::<[u8], [u8]>::to(topic).partition(entry.partition);
                 record.key = entry.key.clone().map(|range| &batch.bytes[range]);
                 record.payload = entry.value.clone().map(|range| &batch.bytes[range]);
+                record.headers = entry.header.as_ref().map(|header| {
+                    OwnedHeaders::new().insert(Header {
+                        key: header.name,
+                        value: Some(&header.value),
+                    })
+                });
                 if let Err((error, _)) = self.producer.send(record) {
                     return Err(self
                         .first_failure()

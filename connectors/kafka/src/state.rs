@@ -58,6 +58,7 @@ impl StateTopic {
                 partition: 0,
                 key: append(key.to_string().as_bytes()),
                 value: append(&value),
+                header: None,
             };
             records.index.push(record);
         }

@@ -91,6 +91,7 @@ fn delete(row: Vec<Value>, position: Position) -> Event {
         commit: None,
         commit_ms: None,
         change_lsn: None,
+        serial: None,
         reprocessing: false,
         position,
     }

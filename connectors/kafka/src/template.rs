@@ -2,12 +2,16 @@
 //!
 //! Invariant: a table's topic name depends on nothing but the template and the table's own name,
 //! and a part that had to be altered carries a checksum of its original, so names stay distinct.
+//! Debezium's names have no checksum.
 
-use rowtide_core::{Error, Result, TableName};
+use rowtide_core::{Error, Result, TableName, Target};
+
+use crate::avro::debezium;
+use crate::{Format, KafkaOptions};
 
 const PLACEHOLDERS: [&str; 5] = ["{name}", "{database}", "{schema}", "{table}", "{op}"];
 pub const OPERATIONS: [&str; 3] = ["insert", "update", "delete"];
-const TOPIC_CHARS_MAX: usize = 249;
+pub const TOPIC_CHARS_MAX: usize = 249;
 const CHECKSUM_CHARS: usize = "-00000000".len();
 
 fn is_legal(c: char) -> bool {
@@ -39,17 +43,40 @@ pub fn check_topic_template(template: &str, serves_many: bool) -> Result<()> {
 }
 
 /// One name, or with `{op}` the insert, update and delete names.
-pub fn topic_names(template: &str, name: &str, database: &str, table: &TableName) -> Vec<String> {
+pub fn topics_of(options: &KafkaOptions, target: &Target, table: &TableName) -> Vec<String> {
+    let (template, database) = (&target.topic, &target.database);
+    if options.format != Format::Debezium {
+        return topic_names(template, &options.name, database, table);
+    }
+    let prefix = &options.debezium.topic_prefix;
+    let names = fill(template, prefix, database, table, debezium::topic_name);
+    names
+        .iter()
+        .map(|name| debezium::topic_name(name))
+        .collect()
+}
+
+fn fill(
+    template: &str,
+    name: &str,
+    database: &str,
+    table: &TableName,
+    legal_part: fn(&str) -> String,
+) -> Vec<String> {
     // No part has braces by the time it is inserted, so none is taken for a placeholder.
     let topic = template
         .replace("{name}", name)
         .replace("{database}", &legal_part(database))
         .replace("{schema}", &legal_part(&table.schema))
         .replace("{table}", &legal_part(&table.table));
-    let names = match topic.contains("{op}") {
+    match topic.contains("{op}") {
         true => OPERATIONS.map(|op| topic.replace("{op}", op)).to_vec(),
         false => vec![topic],
-    };
+    }
+}
+
+fn topic_names(template: &str, name: &str, database: &str, table: &TableName) -> Vec<String> {
+    let names = fill(template, name, database, table, legal_part);
     let fit = |name: String| {
         if name.len() > TOPIC_CHARS_MAX {
             alternate(&name)

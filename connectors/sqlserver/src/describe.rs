@@ -17,12 +17,17 @@ SELECT c.name, c.column_id, \
 CASE WHEN c.user_type_id < 256 THEN TYPE_NAME(c.user_type_id) ELSE TYPE_NAME(c.system_type_id) END, \
 CAST(c.max_length AS int), CAST(c.[precision] AS int), CAST(c.scale AS int), c.collation_name, \
 c.is_nullable, c.is_computed, c.is_column_set, c.is_masked, c.encryption_type, \
-CAST(k.key_ordinal AS int), CAST(DATABASEPROPERTYEX(DB_NAME(), N'Collation') AS nvarchar(128)) \
+CAST(k.key_ordinal AS int), CAST(DATABASEPROPERTYEX(DB_NAME(), N'Collation') AS nvarchar(128)), \
+c.default_object_id \
 FROM sys.columns AS c \
 LEFT JOIN sys.indexes AS i ON i.object_id = c.object_id AND i.is_primary_key = 1 \
 LEFT JOIN sys.index_columns AS k \
 ON k.object_id = c.object_id AND k.index_id = i.index_id AND k.column_id = c.column_id \
 WHERE c.object_id = @P1 ORDER BY c.column_id";
+
+/// A login without VIEW DEFINITION sees NULL for the definition.
+const DEFAULTS: &str = "\
+SELECT parent_column_id, definition FROM sys.default_constraints WHERE parent_object_id = @P1";
 
 const CAPTURED_COLUMNS: &str = "\
 SELECT cc.column_id, cc.column_name, cc.column_ordinal, CAST(ic.index_ordinal AS int) \
@@ -51,6 +56,7 @@ struct CatalogColumn {
     /// Computed columns and column sets, which hold nothing of their own.
     derived: bool,
     masked: bool,
+    has_default: bool,
     /// Single-byte text in a collation other than the database's.
     foreign_code_page: bool,
     key_ordinal: Option<i32>,
@@ -65,6 +71,9 @@ struct CapturedColumn {
 
 pub async fn describe(pool: &Pool, table: &TableFacts, capture: &CaptureId) -> Result<Description> {
     let mut columns = columns(pool, table.object_id).await?;
+    if columns.iter().any(|c| c.has_default) {
+        add_defaults(pool, table.object_id, &mut columns).await?;
+    }
     let (mut omitted, mut warnings) = (Vec::new(), Vec::new());
     if let Some(instance) = capture.instance_name() {
         omitted = keep_captured(pool, instance, &mut columns).await?;
@@ -117,6 +126,17 @@ pub async fn describe(pool: &Pool, table: &TableFacts, capture: &CaptureId) -> R
         warnings,
         unique_keys: unique_keys(pool, table.object_id).await?,
     })
+}
+
+async fn add_defaults(pool: &Pool, object_id: i32, columns: &mut [CatalogColumn]) -> Result<()> {
+    let statement = Statement::new(DEFAULTS, [Param::Int(object_id)]);
+    for mut row in pool.lookup(statement).await? {
+        let id: i32 = row.get()?;
+        if let Some(found) = columns.iter_mut().find(|c| c.id == id) {
+            found.column.default = row.maybe()?;
+        }
+    }
+    Ok(())
 }
 
 async fn unique_keys(pool: &Pool, object_id: i32) -> Result<Vec<Vec<String>>> {
@@ -249,6 +269,7 @@ fn catalog_column(mut row: Cells) -> Result<CatalogColumn> {
         id,
         derived: computed || column_set,
         masked,
+        has_default: row.get::<i32>()? != 0,
         foreign_code_page: matches!(base.as_str(), "char" | "varchar" | "text")
             && sql.collation != database_collation,
         key_ordinal,
@@ -257,6 +278,7 @@ fn catalog_column(mut row: Cells) -> Result<CatalogColumn> {
             kind,
             sql,
             nullable,
+            default: None,
             mask_ordinal: None,
             retyping: false,
         },

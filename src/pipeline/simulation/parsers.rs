@@ -4,7 +4,7 @@ use rand::rngs::Xoshiro256PlusPlus as Random;
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 use rowtide_core::{
-    CaptureId, Checkpoint, Load, Lsn, Mode, Origin, Point, Range, Resume, StateKey, Stream,
+    CaptureId, Checkpoint, Load, Lsn, Mode, Origin, Point, Range, Resume, Serial, StateKey, Stream,
     TableName, TablePattern, decode_state, encode_state,
 };
 
@@ -68,6 +68,11 @@ fn any_checkpoint(random: &mut Random) -> Checkpoint {
         cursor: vec![text(random), text(random)],
         commit: any_point(random),
         ordinal: random.random(),
+        serial: Some(Serial {
+            change_lsn: Lsn(random.random()),
+            rows: random.random(),
+        })
+        .filter(|_| random.random()),
     };
     let load = Load::Copying {
         after: Some(vec![text(random)]),

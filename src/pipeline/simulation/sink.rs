@@ -241,6 +241,7 @@ impl Output for Topic {
                 partition: 0,
                 key: append(&message.key.to_be_bytes()),
                 value: append(&world.encoded.len().to_be_bytes()),
+                header: None,
             });
             world.encoded.push(message);
         }
@@ -269,6 +270,7 @@ impl Output for Topic {
             commit: None,
             commit_ms: None,
             change_lsn: None,
+            serial: None,
             reprocessing: false,
             position,
         };

@@ -163,6 +163,7 @@ fn column(name: &str, kind: ColumnType, sql: &str) -> Column {
             max_bytes: Some(8),
         },
         nullable: false,
+        default: None,
         mask_ordinal: None,
         retyping: false,
     }

@@ -120,7 +120,8 @@ impl Worker {
             ordinal,
         };
         let reprocessing = stream.overlaps() || !self.range_is_clean;
-        let mut splitter = Splitter::new(stream.mode, &prepared.shape.read.key, next, reprocessing);
+        let mut splitter = Splitter::new(stream.mode, &prepared.shape.read.key, next, reprocessing)
+            .resuming(resume.as_ref().and_then(|resume| resume.serial));
         let query = match stream.mode {
             Mode::ChangeTracking => ChangeQuery::Tracked {
                 snapshot: survey.database.snapshot_allowed,
@@ -183,7 +184,7 @@ impl Worker {
             self.gauge
                 .update(|state| state.behind_since = reached.or(state.behind_since));
             let records = self.encode(prepared, splitter.split(batch.rows)?)?;
-            let (commit, ordinal) = splitter.place();
+            let (commit, ordinal, serial) = splitter.place();
             let to = to.max(commit);
             if batch.last {
                 let next = self.with_stream(|stream| stream.advance(to));
@@ -197,6 +198,7 @@ impl Worker {
                 cursor: batch.cursor,
                 commit,
                 ordinal,
+                serial,
             });
             let next = self.with_stream(|stream| stream.range = Some(Range { to, resume }));
             self.ledger.publish(records, next).await?;

@@ -70,7 +70,7 @@ impl<'a> RowReader<'a> {
         let (mut image, unavailable) = match self.plan.format {
             Format::Flat if take(&mut event, "__status") == Avro::Int(2) => return Ok(None),
             Format::Flat => (event, Avro::Null),
-            Format::Envelope => match take(&mut event, "after") {
+            Format::Envelope | Format::Debezium => match take(&mut event, "after") {
                 Avro::Null => return Ok(None),
                 after => (fields_of(after)?, take(&mut event, "unavailable")),
             },
@@ -81,6 +81,12 @@ impl<'a> RowReader<'a> {
                 && matches!(&unavailable, Avro::Array(names) if names.iter().any(is_listed))
         };
         let values = self.plan.fields.iter().map(|field| {
+            let default = field.debezium.as_ref().and_then(|form| form.default());
+            if let Some(default) =
+                default.filter(|_| image.iter().all(|(name, _)| *name != field.name))
+            {
+                return Ok(default.clone());
+            }
             Ok(match (take(&mut image, &field.name), field.kind) {
                 (Avro::Null, _) if is_omitted(&field.name) => Value::Unavailable,
                 (Avro::Float(narrow), ColumnType::Double) => Value::Double(narrow.into()),

@@ -1,7 +1,7 @@
 //! Writes a batch of events straight to bytes.
 //!
 //! Invariant: a batch is encoded whole or not at all, every record in it fits its topic, and on a
-//! compacted topic each delete is followed by its tombstone.
+//! compacted topic each delete is followed by its tombstone, unless the config turns those off.
 
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -9,6 +9,7 @@ use std::sync::Arc;
 use rowtide_core::{Error, Event, Op, Point, Record, Records, Result, Value};
 
 use super::binary::{self, optional};
+use super::debezium::Envelope;
 use super::{Plan, header};
 use crate::Format;
 
@@ -54,7 +55,9 @@ impl Encoder {
 
     pub fn encode(&self, events: &[Event], now_ms: i64) -> Result<Records> {
         let (mut out, mut index) = (Vec::new(), Vec::with_capacity(events.len()));
-        for event in events {
+        let debezium = self.plan.debezium.as_ref();
+        let has_tombstones = self.routes.len() == 1 && debezium.is_none_or(|d| d.has_tombstones);
+        for (at, event) in events.iter().enumerate() {
             let topic = match (self.routes.len(), event.op) {
                 (1, _) | (_, Op::Load | Op::Insert) => 0,
                 (_, Op::Update) => 1,
@@ -70,15 +73,25 @@ impl Encoder {
                 key = Some(start..out.len());
             }
 
+            let partner = debezium.and_then(|_| Envelope::partner(events, at));
+            let key_header = partner.map(|partner| Envelope::header(&self.plan, partner));
+            let key_header = key_header.transpose()?.map(Box::new);
+            let header_bytes = key_header
+                .as_ref()
+                .map_or(0, |h| h.name.len() + h.value.len());
+
             let value_start = out.len();
             let mut fitted = Cow::Borrowed(event);
             loop {
                 out.extend_from_slice(&header(route.value_id));
-                match self.plan.format {
-                    Format::Envelope => self.write_envelope(&mut out, &fitted, now_ms)?,
-                    Format::Flat => self.write_flat(&mut out, &fitted, now_ms)?,
+                match (debezium, self.plan.format) {
+                    (Some(envelope), _) => {
+                        envelope.write(&self.plan, &mut out, (event, partner), now_ms)?
+                    }
+                    (_, Format::Flat) => self.write_flat(&mut out, &fitted, now_ms)?,
+                    _ => self.write_envelope(&mut out, &fitted, now_ms)?,
                 }
-                let size = out.len() - start + FRAMING_BYTES;
+                let size = out.len() - start + header_bytes + FRAMING_BYTES;
                 if size <= route.message_bytes_max {
                     break;
                 }
@@ -93,9 +106,10 @@ impl Encoder {
                 partition,
                 key: key.clone(),
                 value,
+                header: key_header.clone(),
             };
             index.push(record(Some(value_start..out.len())));
-            if event.op == Op::Delete && key.is_some() && self.routes.len() == 1 {
+            if event.op == Op::Delete && key.is_some() && has_tombstones {
                 index.push(record(None));
             }
         }
@@ -117,13 +131,7 @@ impl Encoder {
                 .iter()
                 .try_for_each(|row| self.plan.write_row(out, row))?;
         }
-        let op = match event.op {
-            Op::Load => b"r",
-            Op::Insert => b"c",
-            Op::Update => b"u",
-            Op::Delete => b"d",
-        };
-        binary::bytes(out, op);
+        binary::bytes(out, event.op.code().as_bytes());
         binary::long(out, now_ms);
 
         let name = |i: usize| self.plan.fields[i].name.as_str();

@@ -1,6 +1,7 @@
 //! Events as Avro in the Confluent wire format: a zero byte, a schema id, then the datum.
 
 mod binary;
+pub mod debezium;
 mod digest;
 mod encoder;
 mod names;

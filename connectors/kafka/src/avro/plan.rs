@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use rowtide_core::{ColumnType, Error, Result, TableSchema, Value};
 
-use super::{binary, names, schema};
-use crate::Format;
+use super::{binary, debezium, names, schema};
+use crate::{Format, KafkaOptions};
 
 const TICKS_PER_MICRO: i64 = 10;
 
@@ -21,6 +21,7 @@ pub struct Plan {
     pub value_schema: String,
     /// The start of an envelope's `source`, which is the same in every event.
     pub source_prefix: Vec<u8>,
+    pub debezium: Option<debezium::Envelope>,
 }
 
 pub struct Field {
@@ -29,9 +30,23 @@ pub struct Field {
     pub nullable: bool,
     /// A time that microseconds cannot hold, written as ISO 8601.
     pub as_text: bool,
+    pub debezium: Option<Box<debezium::Form>>,
 }
 
 impl Plan {
+    pub fn of(
+        options: &KafkaOptions,
+        format: Format,
+        table: Arc<TableSchema>,
+        database: &str,
+    ) -> Result<Self> {
+        match format {
+            Format::Debezium => debezium::plan(table, database, &options.debezium),
+            _ => Self::new(table, database, format, options.exact_time),
+        }
+    }
+
+    /// For rowtide's own formats.
     pub fn new(
         table: Arc<TableSchema>,
         database: &str,
@@ -39,8 +54,8 @@ impl Plan {
         exact_time: bool,
     ) -> Result<Self> {
         let reserved: &[&str] = match format {
-            Format::Envelope => &[],
             Format::Flat => &schema::FLAT_FIELDS,
+            _ => &[],
         };
         let names = names::field_names(table.columns.iter().map(|c| c.name.as_str()), reserved);
         let field = |(i, name): (usize, String)| {
@@ -57,6 +72,7 @@ impl Plan {
                 kind,
                 nullable: !is_key,
                 as_text,
+                debezium: None,
             }
         };
         let fields: Vec<_> = names.into_iter().enumerate().map(field).collect();
@@ -74,6 +90,7 @@ impl Plan {
             format,
             fields,
             source_prefix,
+            debezium: None,
         })
     }
 
@@ -94,6 +111,12 @@ impl Plan {
 
 impl Field {
     pub fn write(&self, out: &mut Vec<u8>, value: &Value) -> Result<()> {
+        if let Some(form) = &self.debezium {
+            if let Some(primitive) = form.begin(out, value)? {
+                self.write_present(out, &primitive);
+            }
+            return Ok(());
+        }
         match (value, self.nullable) {
             (Value::Null | Value::Unavailable, true) => out.push(binary::NULL),
             (Value::Null | Value::Unavailable, false) => {
@@ -106,6 +129,11 @@ impl Field {
             (_, true) => out.push(binary::PRESENT),
             (_, false) => {}
         }
+        self.write_present(out, value);
+        Ok(())
+    }
+
+    fn write_present(&self, out: &mut Vec<u8>, value: &Value) {
         match value {
             Value::Null | Value::Unavailable => {}
             Value::Bool(value) => out.push(u8::from(*value)),
@@ -131,6 +159,5 @@ impl Field {
                 binary::bytes(out, value.text(self.kind).as_bytes());
             }
         }
-        Ok(())
     }
 }

@@ -19,7 +19,26 @@ pub fn not_avro(cause: impl std::fmt::Display) -> Error {
 }
 
 pub fn parse_schema(text: &str) -> Result<Schema> {
-    Schema::parse_str(text).map_err(not_avro)
+    Schema::parse_str(text).or_else(|error| {
+        let mut schema = serde_json::from_str(text).map_err(|_| not_avro(error))?;
+        make_strict(&mut schema);
+        Schema::parse(schema).map_err(not_avro)
+    })
+}
+
+/// Java lets through namespaces and defaults that apache-avro refuses. Decoding needs neither.
+fn make_strict(schema: &mut Json) {
+    match schema {
+        Json::Array(items) => items.iter_mut().for_each(make_strict),
+        Json::Object(attributes) => {
+            attributes.remove("default");
+            if let Some(Json::String(namespace)) = attributes.get_mut("namespace") {
+                *namespace = super::debezium::legal_namespace(namespace);
+            }
+            attributes.values_mut().for_each(make_strict);
+        }
+        _ => {}
+    }
 }
 
 pub fn unframe(bytes: &[u8]) -> Result<(u32, &[u8])> {
@@ -59,6 +78,8 @@ pub fn scalar(avro: Avro) -> Result<Value> {
         Avro::Uuid(uuid) => Value::Uuid(uuid),
         Avro::Bytes(bytes) => Value::Bytes(bytes),
         Avro::Date(days) => Value::Date(days),
+        Avro::TimeMillis(millis) => Value::Time(ticks(i64::from(millis) * 1000)?),
+        Avro::TimestampMillis(millis) => Value::Timestamp(ticks(millis.saturating_mul(1000))?),
         Avro::TimeMicros(micros) => Value::Time(ticks(micros)?),
         Avro::LocalTimestampMicros(micros) => Value::Timestamp(ticks(micros)?),
         _ => return Err(not_avro("it has a type that rowtide does not write")),

@@ -36,7 +36,6 @@ pub fn value(table: &TableSchema, fields: &[Field], format: Format) -> Result<St
         row.push(entry);
     }
     let schema = match format {
-        Format::Envelope => envelope(record("Value", row)),
         Format::Flat => {
             let types = ["int", "string", "long"];
             row.extend(
@@ -47,13 +46,17 @@ pub fn value(table: &TableSchema, fields: &[Field], format: Format) -> Result<St
             );
             record("Row", row)
         }
+        _ => envelope(record("Value", row)),
     };
     finish(table, schema)
 }
 
-/// Each column's SQL type, from a value schema of either format.
+/// Each column's type, from a value schema of any format.
 pub fn columns_of(schema: &str) -> BTreeMap<String, String> {
     let schema: Json = serde_json::from_str(schema).unwrap_or_default();
+    if let Some(columns) = super::debezium::columns_of(&schema) {
+        return columns;
+    }
     let fields = schema
         .pointer("/fields/0/type/1/fields")
         .filter(|_| schema["name"] == "Envelope");
@@ -128,11 +131,11 @@ fn record(name: &str, fields: Vec<Json>) -> Json {
     json!({"type": "record", "name": name, "fields": fields})
 }
 
-fn required(name: &str, avro_type: Json) -> Json {
+pub fn required(name: &str, avro_type: Json) -> Json {
     json!({"name": name, "type": avro_type})
 }
 
-fn optional(name: &str, avro_type: Json) -> Json {
+pub fn optional(name: &str, avro_type: Json) -> Json {
     json!({"name": name, "type": ["null", avro_type], "default": null})
 }
 

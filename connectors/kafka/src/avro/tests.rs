@@ -31,6 +31,7 @@ fn table(columns: &[(&str, ColumnType)], key: Vec<usize>) -> Arc<TableSchema> {
             max_bytes: None,
         },
         nullable: true,
+        default: None,
         mask_ordinal: None,
         retyping: false,
     };
@@ -165,6 +166,7 @@ fn random_event(rng: &mut StdRng, table: &TableSchema) -> Event {
         commit: (op != Op::Load).then_some(point),
         commit_ms: rng.random::<bool>().then_some(rng.random()),
         change_lsn: rng.random::<bool>().then_some(Lsn(rng.random())),
+        serial: None,
         reprocessing: rng.random(),
         position: Position::after(rng.random(), point),
     }
@@ -394,4 +396,13 @@ fn an_event_over_the_limit_names_its_key_and_column() {
     for part in ["id = \"7\"", "column is file", "accepts 1048576"] {
         assert!(error.message.contains(part), "{error}");
     }
+}
+
+#[test]
+fn a_schema_that_only_java_accepts_is_still_read() {
+    let schema = r#"{"type": "record", "name": "Key", "namespace": "my-server.1db",
+                     "fields": [{"name": "id", "type": "int", "default": "x"}]}"#;
+    let schema = super::parse_schema(schema).unwrap();
+    let key = super::json_of(&schema, &[0, 0, 0, 0, 1, 14]).unwrap();
+    assert_eq!(key, serde_json::json!({"id": 7}));
 }

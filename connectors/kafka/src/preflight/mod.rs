@@ -9,7 +9,7 @@ use rowtide_core::{Error, Result, TableSchema, Target};
 use crate::avro::Plan;
 use crate::registry::Registry;
 use crate::topics::{self, Purpose};
-use crate::{Kafka, KafkaOptions, group, output, producer, state, subjects};
+use crate::{Kafka, KafkaOptions, group, output, producer, state, subjects, takeover};
 
 /// Refuses what [`Kafka::new`] would, without reaching for a server.
 pub fn check_options(options: &KafkaOptions) -> Result<()> {
@@ -83,16 +83,12 @@ impl Kafka {
         let Ok((names, _)) = self.topics_of(&table, target) else {
             return forecast;
         };
-        match Plan::new(table, &target.database, options.format, options.exact_time) {
+        match Plan::of(options, options.format, table, &target.database) {
             Err(error) => forecast.errors.push(error),
             Ok(plan) => {
                 for (i, topic) in names.iter().enumerate() {
-                    if let Some(schema) = &plan.key_schema {
-                        let known = target.known.as_ref();
-                        let id = known.and_then(|known| known.key_schema_ids.get(i).copied());
-                        let vetted = self.vet_key(topic, schema, id).await;
-                        forecast.errors.extend(vetted.err());
-                    }
+                    let vetted = self.vet_key(&plan, (topic, i), target).await;
+                    forecast.errors.extend(vetted.err());
                     forecast.add(self.vet_value(topic, &plan.value_schema).await);
                 }
             }
@@ -123,9 +119,14 @@ impl Kafka {
         }
     }
 
-    async fn vet_key(&self, topic: &str, schema: &str, known_id: Option<u32>) -> Result<()> {
+    async fn vet_key(&self, plan: &Plan, route: (&str, usize), target: &Target) -> Result<()> {
+        let (topic, known) = (route.0, target.known.as_ref());
+        let key = takeover::key_schema(&self.cluster, &self.registry, plan, route, known).await?;
+        let Some((schema, known_id)) = &key else {
+            return Ok(());
+        };
         let subject = format!("{topic}-key");
-        let id = subjects::find_key(&self.registry, topic, schema, known_id).await?;
+        let id = subjects::find_key(&self.registry, topic, schema, *known_id).await?;
         if id.is_none() && !self.registry.is_compatible(&subject, schema).await? {
             return Err(Error::permanent(format!(
                 "the registry finds its key incompatible with subject {subject}. Give the table \

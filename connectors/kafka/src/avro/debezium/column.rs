@@ -1,0 +1,271 @@
+//! One column's Avro type and encoding.
+//!
+//! Invariant: a value that is already one of Avro's primitives is written as it is, so a key or a
+//! row that was read back from a topic gets its bytes again.
+
+use std::borrow::Cow;
+
+use rowtide_core::{Column, ColumnType, Error, Result, Value};
+use serde_json::{Value as Json, json};
+
+use super::{DebeziumOptions, DecimalMode, OnOverflow, TimeMode, defaults};
+use crate::avro::binary;
+
+const TICKS_PER_MICRO: i64 = 10;
+const TICKS_PER_MILLI: i64 = 10_000;
+const NANOS_PER_TICK: i64 = 100;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Unit {
+    Milli,
+    Micro,
+    Nano,
+}
+
+pub struct Form {
+    column: Column,
+    is_key: bool,
+    clamps: bool,
+    decimals: DecimalMode,
+    times: TimeMode,
+    /// As a primitive.
+    default: Option<Value>,
+}
+
+impl Form {
+    pub fn new(column: &Column, is_key: bool, options: &DebeziumOptions) -> Result<Self> {
+        let declared = &column.sql.declared;
+        if column.kind == ColumnType::Spatial || declared == "hierarchyid" {
+            return Err(Error::permanent(format!(
+                "column {0} has type {declared}, which Debezium publishes in the server's own \
+                 binary form, and rowtide does not. Leave it out with exclude_columns = [{0:?}], \
+                 or use the envelope format",
+                column.name
+            )));
+        }
+        let mut form = Self {
+            column: column.clone(),
+            is_key,
+            clamps: false,
+            decimals: options.decimals,
+            times: options.times,
+            default: None,
+        };
+        let default = defaults::constant(column);
+        form.default = default.and_then(|value| Some(form.primitive(&value).ok()?.into_owned()));
+        // Clamped keys would merge rows.
+        form.clamps = options.on_overflow == OnOverflow::Clamp && !is_key;
+        Ok(form)
+    }
+
+    pub fn is_optional(&self) -> bool {
+        self.column.nullable && !self.is_key
+    }
+
+    pub fn default(&self) -> Option<&Value> {
+        self.default.as_ref()
+    }
+
+    fn unit(&self) -> Unit {
+        use ColumnType::{Time, Timestamp};
+        match (self.times, self.column.kind) {
+            (TimeMode::Adaptive, Time { scale: 7.. } | Timestamp { scale: 7.. }) => Unit::Nano,
+            (TimeMode::Adaptive, Time { scale: 4.. } | Timestamp { scale: 4.. }) => Unit::Micro,
+            _ => Unit::Milli,
+        }
+    }
+
+    /// The record's entry for this column, with its attributes in the converter's order.
+    pub fn schema(&self, field: &str) -> Json {
+        let (base, name, logical) = self.avro_type();
+        let default = self.default.as_ref().map(default_json);
+        let mut avro = json!({"type": base});
+        if let (ColumnType::Decimal { precision, scale }, Some(_)) = (self.column.kind, &name) {
+            avro = json!({
+                "type": base, "scale": scale, "precision": precision, "connect.version": 1,
+                "connect.parameters": {
+                    "scale": scale.to_string(),
+                    "connect.decimal.precision": precision.to_string(),
+                },
+            });
+        }
+        let is_short = base == "int" && matches!(&*self.column.sql.base, "tinyint" | "smallint");
+        let attributes = [
+            ("connect.version", name.as_ref().map(|_| json!(1))),
+            ("connect.default", default.clone()),
+            ("connect.name", name.map(Json::from)),
+            ("connect.type", is_short.then(|| json!("int16"))),
+            ("logicalType", logical.map(Json::from)),
+        ];
+        if attributes.iter().all(|(_, value)| value.is_none()) {
+            avro = json!(base);
+        }
+        for (attribute, value) in attributes {
+            if let Some(value) = value {
+                avro[attribute] = value;
+            }
+        }
+        match (self.is_optional(), default) {
+            (false, None) => json!({"name": field, "type": avro}),
+            (false, Some(default)) => json!({"name": field, "type": avro, "default": default}),
+            (true, None) => json!({"name": field, "type": ["null", avro], "default": null}),
+            (true, Some(default)) => {
+                json!({"name": field, "type": [avro, "null"], "default": default})
+            }
+        }
+    }
+
+    /// The primitive type, Connect's name for its meaning, and Avro's.
+    fn avro_type(&self) -> (&'static str, Option<String>, Option<&'static str>) {
+        use ColumnType as T;
+        let plain = |base| (base, None, None);
+        let own = |base, name| (base, Some(format!("io.debezium.time.{name}")), None);
+        let connect = |base, name, logical| {
+            let name = format!("org.apache.kafka.connect.data.{name}");
+            (base, Some(name), Some(logical))
+        };
+        let is_connect = self.times == TimeMode::Connect;
+        match (self.column.kind, self.unit()) {
+            (T::Bool, _) => plain("boolean"),
+            (T::Int, _) => plain("int"),
+            (T::Long, _) => plain("long"),
+            (T::Float, _) => plain("float"),
+            (T::Double, _) => plain("double"),
+            (T::Text | T::Uuid, _) => plain("string"),
+            (T::Bytes | T::Spatial | T::Unsupported, _) => plain("bytes"),
+            (T::Decimal { .. }, _) => match self.decimals {
+                DecimalMode::Precise => connect("bytes", "Decimal", "decimal"),
+                DecimalMode::Double => plain("double"),
+                DecimalMode::String => plain("string"),
+            },
+            (T::Date, _) if is_connect => connect("int", "Date", "date"),
+            (T::Time { .. }, _) if is_connect => connect("int", "Time", "time-millis"),
+            (T::Timestamp { .. }, _) if is_connect => {
+                connect("long", "Timestamp", "timestamp-millis")
+            }
+            (T::Date, _) => own("int", "Date"),
+            (T::Time { .. }, Unit::Milli) => own("int", "Time"),
+            (T::Time { .. }, Unit::Micro) => own("long", "MicroTime"),
+            (T::Time { .. }, Unit::Nano) => own("long", "NanoTime"),
+            (T::Timestamp { .. }, Unit::Milli) => own("long", "Timestamp"),
+            (T::Timestamp { .. }, Unit::Micro) => own("long", "MicroTimestamp"),
+            (T::Timestamp { .. }, Unit::Nano) => own("long", "NanoTimestamp"),
+            (T::TimestampOffset { .. }, _) => own("string", "ZonedTimestamp"),
+        }
+    }
+
+    /// Writes the union's branch, if there is one, and gives the primitive that follows it.
+    pub fn begin<'a>(
+        &'a self,
+        out: &mut Vec<u8>,
+        value: &'a Value,
+    ) -> Result<Option<Cow<'a, Value>>> {
+        let is_missing = matches!(value, Value::Null | Value::Unavailable);
+        if self.is_optional() {
+            // A default's type comes first in its union.
+            let is_first = is_missing == self.default.is_none();
+            binary::long(out, (!is_first).into());
+            return (!is_missing).then(|| self.primitive(value)).transpose();
+        }
+        if !is_missing {
+            return self.primitive(value).map(Some);
+        }
+        if self.is_key || (*value == Value::Null && !self.clamps) {
+            return Err(self.unfit("is NOT NULL now, and was NULL in a change"));
+        }
+        Ok(Some(match &self.default {
+            Some(default) => Cow::Borrowed(default),
+            None => Cow::Owned(self.primitive(&zero(self.column.kind))?.into_owned()),
+        }))
+    }
+
+    pub fn primitive<'a>(&self, value: &'a Value) -> Result<Cow<'a, Value>> {
+        let text = || value.text(self.column.kind);
+        Ok(Cow::Owned(match (value, self.decimals) {
+            (Value::Uuid(uuid), _) => Value::Text(format!("{uuid:X}")),
+            (Value::Decimal(_), DecimalMode::String) => Value::Text(text()),
+            (Value::Decimal(_), DecimalMode::Double) => {
+                Value::Double(text().parse().map_err(|_| self.unfit("is no number"))?)
+            }
+            (Value::TimestampOffset { .. }, _) => Value::Text(shortest_zoned(&text())),
+            (Value::Time(ticks) | Value::Timestamp(ticks), _) => Value::Long(match self.unit() {
+                Unit::Milli => ticks.div_euclid(TICKS_PER_MILLI),
+                Unit::Micro => ticks.div_euclid(TICKS_PER_MICRO),
+                Unit::Nano if self.clamps => ticks.saturating_mul(NANOS_PER_TICK),
+                Unit::Nano => ticks.checked_mul(NANOS_PER_TICK).ok_or_else(|| {
+                    self.unfit(&format!(
+                        "holds {}, and Debezium's nanoseconds reach only from 1677 to 2262",
+                        text()
+                    ))
+                })?,
+            }),
+            _ => return Ok(Cow::Borrowed(value)),
+        }))
+    }
+
+    /// The value as Connect prints it in a header.
+    pub fn header_text(&self, value: &Value) -> Result<String> {
+        use base64::Engine;
+        Ok(match &*self.primitive(value)? {
+            Value::Decimal(_) => value.text(self.column.kind),
+            Value::Bytes(bytes) => {
+                json!(base64::engine::general_purpose::STANDARD.encode(bytes)).to_string()
+            }
+            primitive => default_json(primitive).to_string(),
+        })
+    }
+
+    fn unfit(&self, problem: &str) -> Error {
+        let fix = match self.is_key {
+            true => "A key cannot be clamped: use the envelope format for this table",
+            false => {
+                "Set kafka.debezium.on_overflow = \"clamp\" to publish a value that fits, or \
+                 exclude the column"
+            }
+        };
+        Error::permanent(format!("column {} {problem}. {fix}", self.column.name))
+    }
+}
+
+/// Stands in a field that can hold no null, where there is neither a value nor a default.
+fn zero(kind: ColumnType) -> Value {
+    match kind {
+        ColumnType::Bool => Value::Bool(false),
+        ColumnType::Float => Value::Float(0.0),
+        ColumnType::Double => Value::Double(0.0),
+        ColumnType::Decimal { .. } => Value::Decimal(0),
+        ColumnType::Text | ColumnType::Uuid | ColumnType::Bytes => Value::Text(String::new()),
+        ColumnType::TimestampOffset { .. } => Value::Text("1970-01-01T00:00:00Z".into()),
+        _ => Value::Long(0),
+    }
+}
+
+/// ISO 8601 without the fraction's trailing zeros, and with `Z` for UTC.
+fn shortest_zoned(exact: &str) -> String {
+    let (mut time, offset) = exact.split_at(exact.len() - "+00:00".len());
+    if time.contains('.') {
+        time = time.trim_end_matches('0').trim_end_matches('.');
+    }
+    format!("{time}{}", if offset == "+00:00" { "Z" } else { offset })
+}
+
+/// A primitive as a schema gives a default. There, each byte is one character.
+fn default_json(primitive: &Value) -> Json {
+    let characters = |bytes: &[u8]| json!(String::from_iter(bytes.iter().map(|b| char::from(*b))));
+    match primitive {
+        Value::Bool(value) => json!(value),
+        Value::Int(value) | Value::Date(value) => json!(value),
+        Value::Long(value) => json!(value),
+        // By way of text, or 0.1 would show the error of widening it.
+        Value::Float(value) => json!(value.to_string().parse::<f64>().ok()),
+        Value::Double(value) => json!(value),
+        Value::Text(text) => json!(text),
+        Value::Bytes(bytes) => characters(bytes),
+        Value::Decimal(unscaled) => {
+            let mut encoded = Vec::new();
+            binary::decimal(&mut encoded, *unscaled);
+            characters(&encoded[1..])
+        }
+        _ => Json::Null,
+    }
+}

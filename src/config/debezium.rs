@@ -1,0 +1,50 @@
+//! `[kafka.debezium]`
+
+use rowtide_core::{Error, Result};
+use rowtide_kafka::{DebeziumOptions, DecimalMode, NameMode, OnOverflow, TimeMode};
+use serde::Deserialize;
+
+use super::fields::choice;
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct DebeziumConfig {
+    topic_prefix: Option<String>,
+    #[serde(deserialize_with = "choice")]
+    on_overflow: OnOverflow,
+    tombstones_on_delete: Option<bool>,
+    #[serde(deserialize_with = "choice")]
+    decimal_handling_mode: DecimalMode,
+    #[serde(deserialize_with = "choice")]
+    time_precision_mode: TimeMode,
+    #[serde(deserialize_with = "choice")]
+    schema_name_adjustment_mode: NameMode,
+    #[serde(deserialize_with = "choice")]
+    field_name_adjustment_mode: NameMode,
+}
+
+impl DebeziumConfig {
+    pub(super) fn check(&self) -> Result<()> {
+        let is_legal = |c: char| c.is_ascii_alphanumeric() || matches!(c, '.' | '_' | '-');
+        match &self.topic_prefix {
+            Some(prefix) if prefix.is_empty() || !prefix.chars().all(is_legal) => {
+                Err(Error::config(
+                    "kafka.debezium.topic_prefix must be of ASCII letters, digits, `.`, `_` and `-`",
+                ))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub fn options(&self, name: &str) -> DebeziumOptions {
+        DebeziumOptions {
+            topic_prefix: self.topic_prefix.as_deref().unwrap_or(name).to_owned(),
+            on_overflow: self.on_overflow,
+            tombstones: self.tombstones_on_delete.unwrap_or(true),
+            decimals: self.decimal_handling_mode,
+            times: self.time_precision_mode,
+            schema_names: self.schema_name_adjustment_mode,
+            field_names: self.field_name_adjustment_mode,
+        }
+    }
+}
