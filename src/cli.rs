@@ -85,7 +85,8 @@ Examples:
 Examples:
   rowtide state show --json
   rowtide state set dbo.Emp --time 2026-01-31T18:00:00 --apply
-  rowtide state import --ssis dbo.cdc_states"
+  rowtide state import --ssis dbo.cdc_states
+  rowtide state import --debezium-topic connect-offsets"
     )]
     State(StateCommand),
     /// Merge topics into warehouse tables
@@ -94,6 +95,12 @@ Examples:
   rowtide load --config warehouse.toml
   rowtide load --once --table dw.dim_emp")]
     Load(crate::commands::load::LoadArgs),
+    /// Print the config that replaces a Debezium connector, and list what it cannot carry over
+    #[command(after_help = "\
+Examples:
+  rowtide migrate connector.json > rowtide.toml
+  rowtide migrate connector.json --brokers kafka:9092 --database HR")]
+    Migrate(MigrateArgs),
     /// Ask the running connector's HTTP server whether it is alive
     #[command(after_help = "\
 Examples:
@@ -162,6 +169,24 @@ pub struct ResyncArgs {
     pub table: TableName,
 }
 
+#[derive(Args)]
+pub struct MigrateArgs {
+    /// The connector's JSON config, or - for standard input
+    pub file: PathBuf,
+
+    /// The brokers, if the config does not name them for its schema history
+    #[arg(long)]
+    pub brokers: Option<String>,
+
+    /// The Schema Registry, if the config's converters do not name it
+    #[arg(long, value_name = "URL")]
+    pub schema_registry: Option<String>,
+
+    /// One of the connector's databases, if it has several
+    #[arg(long)]
+    pub database: Option<String>,
+}
+
 #[derive(Subcommand)]
 pub enum StateCommand {
     /// Print each table's position and last run
@@ -170,7 +195,7 @@ pub enum StateCommand {
     Set(SetArgs),
     /// Forget a table's position, so that it starts as a new table does
     Reset(ResetArgs),
-    /// Take positions over from SSIS, or from a Change Tracking job
+    /// Take positions over from Debezium, SSIS or a Change Tracking job
     Import(ImportArgs),
 }
 
@@ -250,7 +275,11 @@ pub struct ImportArgs {
     #[command(flatten)]
     pub from: ImportFrom,
 
-    /// The database that holds that table, if it is not the source's
+    /// The connector whose offset to take, if the topic has several for this source
+    #[arg(long, value_name = "NAME", conflicts_with_all = ["ssis", "versions", "debezium_offset"])]
+    pub debezium_connector: Option<String>,
+
+    /// The database that holds the table of --ssis or --versions, if it is not the source's
     #[arg(long)]
     pub database: Option<String>,
 
@@ -271,6 +300,9 @@ pub struct ImportArgs {
     pub apply: Apply,
 }
 
+/// The flags that describe another tool's table.
+const OF_TABLES: [&str; 4] = ["database", "row", "name_column", "value_column"];
+
 #[derive(Args)]
 #[group(required = true, multiple = false)]
 pub struct ImportFrom {
@@ -281,4 +313,12 @@ pub struct ImportFrom {
     /// A table with the last Change Tracking version that was read for each table
     #[arg(long, value_name = "TABLE")]
     pub versions: Option<TableName>,
+
+    /// Kafka Connect's offsets topic, which holds Debezium's offset
+    #[arg(long, value_name = "TOPIC", conflicts_with_all = OF_TABLES)]
+    pub debezium_topic: Option<String>,
+
+    /// Debezium's offset as JSON, or - for standard input
+    #[arg(long, value_name = "FILE", conflicts_with_all = OF_TABLES)]
+    pub debezium_offset: Option<PathBuf>,
 }

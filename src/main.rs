@@ -28,6 +28,7 @@ fn main() -> ExitCode {
     let config = match cli.command {
         // An image's health check does not know the file that `run` was given.
         Command::Health { .. } => Config::read_part(cli.config.as_deref()),
+        Command::Migrate(_) => Ok(Config::default()),
         _ => Config::read(cli.config.as_deref()),
     };
     terminal::start_logs(match &config {

@@ -5,6 +5,7 @@ mod connector;
 mod enable;
 mod last_run;
 pub mod load;
+mod migrate;
 mod run;
 mod state;
 mod status;
@@ -12,7 +13,9 @@ mod tail;
 pub mod verify;
 
 use std::fmt::Display;
-use std::io::Write;
+use std::fs::File;
+use std::io::{Read, Write};
+use std::path::Path;
 
 use clap::CommandFactory;
 use clap_complete::Shell;
@@ -36,6 +39,7 @@ pub async fn dispatch(
             return tail.await.unwrap_or(Ok(()));
         }
         Command::Completions { shell } => return completions(shell),
+        Command::Migrate(arguments) => return migrate::migrate(&arguments),
         Command::Check(arguments) => check::check(config, arguments).boxed_local(),
         Command::Enable(arguments) => enable::enable(config, arguments).boxed_local(),
         Command::Status(arguments) => status::status(config, arguments).boxed_local(),
@@ -60,6 +64,18 @@ async fn health(config: &Config, ready: bool) -> Result<()> {
     let address = config.http.listen.ok_or_else(unset)?;
     crate::http::probe(address, if ready { "/readyz" } else { "/healthz" }).await?;
     print("ok").map(drop)
+}
+
+/// A small text file, or standard input for `-`.
+fn read_input(path: &Path) -> Result<String> {
+    const BYTES_MAX: u64 = 4 << 20;
+    let mut text = String::new();
+    let read = match path == "-" {
+        true => std::io::stdin().take(BYTES_MAX).read_to_string(&mut text),
+        false => File::open(path).and_then(|file| file.take(BYTES_MAX).read_to_string(&mut text)),
+    };
+    read.map_err(|error| Error::config(format!("cannot read {}: {error}", path.display())))?;
+    Ok(text.trim_start_matches('\u{feff}').to_owned())
 }
 
 /// Prints a line of a command's result. `false` if the reader has gone, as `head` does.

@@ -5,6 +5,7 @@ mod broker_faults;
 mod common;
 mod crashes;
 mod debezium;
+mod drop_in;
 mod judges;
 mod key_schema;
 mod life;

@@ -6,8 +6,8 @@
 //! `__$command_id`, without which a key's insert can sort before its delete (KB3030352).
 
 use rowtide_core::{
-    CaptureId, ChangeQuery, ChangeRow, Cursor, Error, Lsn, Mode, Point, RangeRead, Result, RowKind,
-    Span, TableSchema, Value, Watch, quote,
+    CaptureId, ChangeQuery, ChangeRow, Cursor, Error, Lsn, Mode, Point, RangeRead, Result, Resume,
+    RowKind, Serial, Span, TableSchema, Value, Watch, quote,
 };
 
 use crate::batches::OrderedRead;
@@ -57,6 +57,60 @@ pub async fn bound(pool: &Pool, watch: &Watch, changes_max: u32) -> Result<Span>
         to: full.map_or(watch.to, Point::Lsn),
         empty: count == 0,
     })
+}
+
+/// Where a read of all changes continues in a commit that was published up to `last`, by a reader
+/// that took the tables' rows in the order of their sequence numbers. `None` if no row is left.
+///
+/// Those numbers need not rise in the change table's order. So the place is before the first
+/// larger number, or after the rows that `last` counts, whichever comes first.
+pub async fn place_in(
+    pool: &Pool,
+    capture: &CaptureId,
+    commit: Lsn,
+    last: Serial,
+) -> Result<Option<Resume>> {
+    let mut statement = Statement::default();
+    let top = statement.bind(Param::Long(last.rows.max(1).into()));
+    let at = statement.bind_point(Point::Lsn(commit));
+    let from = statement.bind_point(Point::Lsn(last.change_lsn));
+    statement.text = format!(
+        "SELECT TOP ({top}) {COMMAND}, {SEQUENCE}, {OPERATION} FROM {} AS c \
+         WHERE {COMMIT} = {at} AND {SEQUENCE} >= {from} ORDER BY {COMMAND}, {SEQUENCE}, {OPERATION}",
+        cdc_object("", capture, "_CT"),
+    );
+    let (mut cursor, mut rows) = (None, 0);
+    for mut row in pool.lookup(statement).await? {
+        let command = row.maybe()?.unwrap_or(NO_COMMAND);
+        let (sequence, operation) = (row.get::<Lsn>()?, row.get::<i32>()?);
+        let is_published = sequence == last.change_lsn && rows < last.rows;
+        // An update's old image stays with its new one.
+        let after = match (is_published, operation) {
+            (_, 3) | (false, 4) => 2,
+            (true, _) => operation,
+            (false, _) => operation - 1,
+        };
+        cursor = Some(vec![
+            commit.to_string(),
+            command.to_string(),
+            sequence.to_string(),
+            after.to_string(),
+        ]);
+        if !is_published {
+            break;
+        }
+        rows += match operation {
+            3 => 0,
+            4 => 2,
+            _ => 1,
+        };
+    }
+    Ok(cursor.map(|cursor| Resume {
+        cursor,
+        commit: Point::Lsn(commit),
+        ordinal: 0,
+        serial: Some(Serial { rows, ..last }),
+    }))
 }
 
 pub struct CdcRead(pub RangeRead);

@@ -1,7 +1,7 @@
 //! Positions that operators give by a time, or keep in another tool's table.
 
 use chrono::NaiveDateTime;
-use rowtide_core::{Lsn, Result, TableName, quote};
+use rowtide_core::{CaptureId, Lsn, Result, Resume, Serial, TableName, quote};
 
 use crate::SqlServer;
 use crate::statement::{Param, Statement};
@@ -19,6 +19,16 @@ impl SqlServer {
             )],
         );
         self.pool.lookup_one(statement).await?.maybe()
+    }
+
+    /// Where to continue inside a commit that was published up to `last`, if any of it may be left.
+    pub async fn place_in(
+        &self,
+        capture: &CaptureId,
+        commit: Lsn,
+        last: Serial,
+    ) -> Result<Option<Resume>> {
+        crate::cdc::place_in(&self.pool, capture, commit, last).await
     }
 
     /// Two columns of a table, as text.

@@ -3,12 +3,18 @@
 use rowtide_core::{Action, Error, Feed, Point, Result, TableName, TablePattern, find_by_name};
 use rowtide_sqlserver::SqlServer;
 
+use super::debezium::Offset;
 use super::set::History;
 use super::{Connector, Order, ssis};
 use crate::cli::{ImportArgs, ImportFrom};
 use crate::config::{Config, TableConfig};
 
 const NAMES_SHOWN: usize = 10;
+
+enum Predecessor {
+    Debezium(Offset),
+    Table(Foreign),
+}
 
 /// Another tool's table of names and positions.
 struct Foreign {
@@ -19,9 +25,25 @@ struct Foreign {
 
 pub async fn import(config: &Config, arguments: ImportArgs) -> Result<()> {
     let connector = Connector::look_at(config).await?;
-    let foreign = Foreign::read(config, &arguments).await?;
+    let ImportFrom {
+        debezium_offset,
+        debezium_topic,
+        ..
+    } = &arguments.from;
+    let from = match (debezium_offset, debezium_topic) {
+        (Some(file), _) => Predecessor::Debezium(Offset::from_file(config, file)?),
+        (_, Some(topic)) => {
+            let chosen = arguments.debezium_connector.clone();
+            Predecessor::Debezium(Offset::from_topic(config, &connector, topic, chosen).await?)
+        }
+        _ => Predecessor::Table(Foreign::read(config, &arguments).await?),
+    };
+    let feed = match &from {
+        Predecessor::Debezium(_) => Feed::Cdc,
+        Predecessor::Table(foreign) => foreign.feed,
+    };
     let mut tables: Vec<_> = connector.roster.keys().collect();
-    tables.retain(|table| connector.roster[*table].mode.feed() == foreign.feed);
+    tables.retain(|table| connector.roster[*table].mode.feed() == feed);
     if let Some(pattern) = &arguments.table {
         tables = pattern.select(tables)?;
     }
@@ -31,21 +53,17 @@ pub async fn import(config: &Config, arguments: ImportArgs) -> Result<()> {
             .map(|pattern| format!(" matches {pattern} and"))
             .unwrap_or_default();
         return Err(Error::config(format!(
-            "no configured table{among} is read with {}",
-            foreign.feed
+            "no configured table{among} is read with {feed}"
         )));
     }
 
     let mut orders = Vec::new();
     for table in tables {
-        let order = foreign
-            .order(
-                &connector,
-                table,
-                &connector.roster[table],
-                arguments.row.as_deref(),
-            )
-            .await;
+        let (entry, row) = (&connector.roster[table], arguments.row.as_deref());
+        let order = match &from {
+            Predecessor::Debezium(offset) => offset.order(&connector, table, entry).await,
+            Predecessor::Table(foreign) => foreign.order(&connector, table, entry, row).await,
+        };
         orders.push(order.map_err(|error| error.context(format_args!("table {table}")))?);
     }
     connector.order(orders, arguments.apply.apply).await

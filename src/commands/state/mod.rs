@@ -1,5 +1,6 @@
 //! `rowtide state` and `rowtide resync`.
 
+mod debezium;
 mod import;
 mod set;
 mod show;

@@ -42,6 +42,17 @@ fn flat_events_are_refused() {
 }
 
 #[test]
+fn debeziums_events_are_refused() {
+    let site = Site::sqlserver();
+    site.rig
+        .run_once(&create(&site.rig, &[T]).set("kafka.format", "debezium"));
+
+    let run = site.try_load(&site.loader_of_t(&["mirror"])).expect_code(1);
+
+    run.expect_log(&["dw.mirror", "kafka.format = \"envelope\""]);
+}
+
+#[test]
 fn a_foreign_record_stops_the_table_and_is_never_skipped() {
     let site = Site::sqlserver();
     site.source();

@@ -55,6 +55,7 @@ fn plan(format: Format) -> Plan {
             max_bytes: None,
         },
         nullable: true,
+        default: None,
         mask_ordinal: None,
         retyping: false,
     };
@@ -85,6 +86,7 @@ fn update() -> (Decoder, Vec<u8>, Vec<u8>) {
         commit: Some(Point::Version(9)),
         commit_ms: Some(1),
         change_lsn: None,
+        serial: None,
         reprocessing: false,
         position: Position::after(1, Point::Version(9)),
     };

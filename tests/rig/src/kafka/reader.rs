@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::KafkaError;
+use rdkafka::message::{Header, Headers};
 use rdkafka::types::RDKafkaRespErr;
 use rdkafka::{Message, Offset, TopicPartitionList};
 
@@ -36,6 +37,12 @@ pub struct Record {
     pub offset: i64,
     pub key: Option<Vec<u8>>,
     pub value: Option<Vec<u8>>,
+    pub headers: Vec<(String, String)>,
+}
+
+fn as_text(header: Header<&[u8]>) -> (String, String) {
+    let value = String::from_utf8_lossy(header.value.unwrap_or_default());
+    (header.key.into(), value.into())
 }
 
 pub(super) struct Reader {
@@ -209,6 +216,12 @@ impl Log {
                         offset: message.offset(),
                         key: message.key().map(<[u8]>::to_vec),
                         value: message.payload().map(<[u8]>::to_vec),
+                        headers: message
+                            .headers()
+                            .into_iter()
+                            .flat_map(Headers::iter)
+                            .map(as_text)
+                            .collect(),
                     });
                 }
                 Err(ended) => drop(unfinished.remove(&ended)),

@@ -1,0 +1,171 @@
+//! The name, `[source]`, `[kafka]` and `[kafka.debezium]`.
+
+use reqwest::Url;
+use rowtide_core::{Error, Result};
+
+use super::Section;
+use super::options::{Options, Weight};
+use crate::cli::MigrateArgs;
+
+const AVRO_CONVERTER: &str = "io.confluent.connect.avro.AvroConverter";
+
+pub fn translate(options: &mut Options, arguments: &MigrateArgs) -> Result<Vec<Section>> {
+    let prefix = options.take("topic.prefix").ok_or_else(|| {
+        Error::config("it has no topic.prefix. Only configs of Debezium 2.0 and later are read")
+    })?;
+    let names = options.carry("database.names", "source.database");
+    let names: Vec<_> = names
+        .iter()
+        .flat_map(|n| n.split(','))
+        .map(str::trim)
+        .collect();
+    let database = match (&arguments.database, &names[..]) {
+        (None, [] | [_]) => names.first().copied(),
+        (Some(chosen), []) => Some(chosen.as_str()),
+        (chosen, _) => {
+            let is_chosen = |name: &&str| chosen.iter().any(|c| c.eq_ignore_ascii_case(name));
+            Some(names.iter().copied().find(is_chosen).ok_or_else(|| {
+                Error::config(format!(
+                    "a rowtide connector reads one database. Choose among {} with --database",
+                    names.join(", ")
+                ))
+            })?)
+        }
+    };
+
+    // Connectors of one name would take over from each other.
+    let (mut top, mut debezium) = (Section::new(""), Section::new("[kafka.debezium]"));
+    match database.filter(|_| names.len() > 1) {
+        Some(database) => {
+            let database = database.replace(|c: char| !c.is_ascii_alphanumeric(), "_");
+            top.set("name", Some(format!("{prefix}-{database}")));
+            debezium.set("topic_prefix", Some(prefix));
+        }
+        None => top.set("name", Some(prefix)),
+    }
+    encodings(options, &mut debezium);
+    let source = source(options, database);
+    Ok(vec![top, source, kafka(options, arguments), debezium])
+}
+
+fn source(options: &mut Options, database: Option<&str>) -> Section {
+    let mut source = Section::new("[source]");
+    let host = options.carry("database.hostname", "source.host");
+    let host = match (host, options.carry("database.instance", "source.host")) {
+        (Some(host), Some(instance)) => Some(format!("{host}\\{instance}")),
+        (host, _) => host,
+    };
+    source.set("host", host);
+    source.set("port", number(options, "database.port", "source.port"));
+    source.set("database", database);
+    source.set("user", options.carry("database.user", "source.user"));
+    if options.take("database.password").is_some() {
+        let advice = "set ROWTIDE_SOURCE__PASSWORD, or source.password_file";
+        options.note(Weight::ToDo, "database.password", advice);
+    }
+
+    // Debezium hands the driver its properties under either prefix.
+    let mut property = |name: &str, ours: &str| {
+        let values = ["driver", "database"].map(|p| options.carry(&format!("{p}.{name}"), ours));
+        values.into_iter().flatten().next()
+    };
+    let is = |value: &Option<String>, word: &str| {
+        value.iter().any(|value| value.eq_ignore_ascii_case(word))
+    };
+    let encrypt = property("encrypt", "source.encrypt");
+    source.set("encrypt", is(&encrypt, "false").then_some(false));
+    source.set("strict_tls", is(&encrypt, "strict").then_some(true));
+    let trust = property("trustServerCertificate", "source.trust_server_certificate");
+    let name = property("hostNameInCertificate", "source.certificate_name");
+    if !is(&encrypt, "false") {
+        let trusts = is(&trust, "true") && !is(&encrypt, "strict");
+        source.set("trust_server_certificate", trusts.then_some(true));
+        source.set("certificate_name", name.filter(|_| !trusts));
+    }
+    let intent = property("applicationIntent", "source.read_only_intent");
+    source.set("read_only_intent", is(&intent, "ReadOnly").then_some(true));
+
+    let poll_ms = number(options, "poll.interval.ms", "source.poll_interval");
+    source.set("poll_interval", poll_ms.map(|ms| format!("{ms}ms")));
+    source
+}
+
+fn kafka(options: &mut Options, arguments: &MigrateArgs) -> Section {
+    let mut kafka = Section::new("[kafka]");
+    let history = "schema.history.internal.kafka.bootstrap.servers";
+    let brokers = options.carry(history, "kafka.brokers");
+    let brokers = arguments.brokers.clone().or(brokers);
+    if brokers.is_none() {
+        let advice = "it is the worker's. Set kafka.brokers";
+        options.note(Weight::ToDo, "bootstrap.servers", advice);
+    }
+    kafka.set("brokers", brokers);
+
+    let mut urls = Vec::new();
+    for converter in ["value.converter", "key.converter"] {
+        match options.take(converter) {
+            Some(class) if class == AVRO_CONVERTER => {}
+            Some(_) => options.note(Weight::Lost, converter, "rowtide writes Confluent's Avro"),
+            None => {
+                let advice = "it is the worker's. Make sure that it is Confluent's AvroConverter";
+                options.note(Weight::ToDo, converter, advice);
+            }
+        }
+        let key = format!("{converter}.schema.registry.url");
+        let url = options.carry(&key, "kafka.schema_registry");
+        urls.extend(url.and_then(|url| without_login(options, &key, &url)));
+    }
+    let registry = arguments.schema_registry.as_ref().or(urls.first());
+    if registry.is_none() {
+        let advice = "none was found. Set kafka.schema_registry";
+        options.note(Weight::ToDo, "schema.registry.url", advice);
+    }
+    kafka.set("schema_registry", registry.cloned());
+    kafka.set("format", Some("debezium"));
+    for (theirs, ours) in [
+        ("partitions", "partitions"),
+        ("replication.factor", "replication_factor"),
+    ] {
+        let key = format!("topic.creation.default.{theirs}");
+        kafka.set(ours, number(options, &key, &format!("kafka.{ours}")));
+    }
+    kafka
+}
+
+/// The first URL of a list.
+fn without_login(options: &mut Options, key: &str, urls: &str) -> Option<String> {
+    let mut url = Url::parse(urls.split(',').next()?)
+        .ok()
+        .filter(Url::has_host)?;
+    if !url.username().is_empty() || url.password().is_some() {
+        options.note(Weight::ToDo, key, "put its login in [kafka.registry]");
+        url.set_password(None).and(url.set_username("")).ok()?;
+    }
+    Some(url.as_str().trim_end_matches('/').into())
+}
+
+fn encodings(options: &mut Options, debezium: &mut Section) {
+    let tombstones = options.choice("tombstones.on.delete", &["true", "false"]);
+    debezium.set("tombstones_on_delete", tombstones.map(|on| on == "true"));
+    let names = &["none", "avro", "avro_unicode"][..];
+    for (key, known) in [
+        (
+            "decimal_handling_mode",
+            &["precise", "double", "string"][..],
+        ),
+        ("time_precision_mode", &["adaptive", "connect"]),
+        ("schema_name_adjustment_mode", names),
+        ("field_name_adjustment_mode", names),
+    ] {
+        debezium.set(key, options.choice(&key.replace('_', "."), known));
+    }
+}
+
+/// `None` also for -1, which leaves the choice to the broker.
+fn number(options: &mut Options, key: &str, ours: &str) -> Option<i64> {
+    let number = options.carry(key, ours)?.parse().ok();
+    if number.is_none() {
+        options.note(Weight::ToDo, key, &format!("is no number. Set {ours}"));
+    }
+    number.filter(|number| *number > 0)
+}
