@@ -2,6 +2,7 @@
 
 use rowtide_rig::Rig;
 use rowtide_rig::kafka::View;
+use rowtide_rig::registry::Level;
 use serde_json::{Value, json};
 
 use super::{as_debezium, command, create, outline};
@@ -37,7 +38,13 @@ fn every_type_has_debeziums_schema_and_value_in_load_and_stream() {
         assert_eq!(fields[i + 1]["type"].to_string(), avro.to_string());
         for (row, message) in messages.iter().enumerate() {
             let value = &message.after()[format!("c{i}")];
-            assert_eq!(value, &recorded["values"][row % 4][1], "{recorded}");
+            let expected = &recorded["values"][row % 4][1];
+            // Reading a widened float from JSON can cost its last digit.
+            let narrow = |number: &Value| number.as_f64().map(|wide| wide as f32);
+            match recorded["avro"] == "float" {
+                true => assert_eq!(narrow(value), narrow(expected)),
+                false => assert_eq!(value, expected, "{recorded}"),
+            }
         }
     }
     command(&rig, &config, "verify");
@@ -183,6 +190,24 @@ fn a_time_beyond_nanoseconds_stops_the_table_unless_it_is_clamped() {
         {"id": 2, "at": i64::MIN, "zoned": "1582-10-10T12:00:00+01:00"},
     ]);
     assert_eq!(json!(rows), expected);
+}
+
+#[test]
+fn a_null_from_before_not_null_stops_the_table_unless_it_is_clamped() {
+    let rig = Rig::start();
+    let config = create(&rig, "id int PRIMARY KEY, v int NULL", "(1, NULL)");
+    rig.run_once(&config);
+    rig.sql.exec("UPDATE dbo.t SET v = 5");
+    rig.sql
+        .exec("ALTER TABLE dbo.t ALTER COLUMN v int NOT NULL");
+    let subject = format!("{}-value", rig.topic(T));
+    rig.registry.set_level(&subject, Level::None);
+
+    let stopped = rig.try_run_once(&config).expect_code(1);
+    stopped.expect_log(&["dbo.t", "column v is NOT NULL", "on_overflow"]);
+
+    rig.run_once(&config.set("kafka.debezium.on_overflow", "clamp"));
+    assert_eq!(rig.messages(T)[1].before()["v"], 0);
 }
 
 #[test]
