@@ -196,7 +196,7 @@ pub enum StateCommand {
     /// Forget a table's position, so that it starts as a new table does
     Reset(ResetArgs),
     /// Take positions over from Debezium, SSIS or a Change Tracking job
-    Import(ImportArgs),
+    Import(Box<ImportArgs>),
 }
 
 #[derive(Args)]

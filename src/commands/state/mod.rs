@@ -17,7 +17,7 @@ pub async fn dispatch(config: &Config, command: StateCommand) -> Result<()> {
         StateCommand::Show(arguments) => show::show(config, arguments).await,
         StateCommand::Set(arguments) => set::set(config, arguments).await,
         StateCommand::Reset(arguments) => reset(config, arguments).await,
-        StateCommand::Import(arguments) => import::import(config, arguments).await,
+        StateCommand::Import(arguments) => import::import(config, *arguments).await,
     }
 }
 

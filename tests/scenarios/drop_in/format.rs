@@ -193,6 +193,37 @@ fn a_time_beyond_nanoseconds_stops_the_table_unless_it_is_clamped() {
 }
 
 #[test]
+fn constant_defaults_are_in_the_schema_and_never_replace_null() {
+    let rig = Rig::start();
+    let columns = "id int PRIMARY KEY DEFAULT 0, qty int NULL DEFAULT 5, \
+                   made datetime NULL DEFAULT GETDATE()";
+    let config = create(&rig, columns, "(1, NULL, NULL), (2, 7, NULL)");
+    rig.run_once(&config);
+    // Only its default makes a new required field compatible.
+    rig.sql
+        .exec("ALTER TABLE dbo.t ADD tag varchar(9) NOT NULL DEFAULT 'none'");
+    rig.sql.enable_capture(
+        T,
+        "@capture_instance = N'second', @supports_net_changes = 0",
+    );
+    rig.sql.exec("INSERT INTO dbo.t (id) VALUES (3)");
+    rig.run_once(&config);
+
+    let fields = row_fields(&rig, &rig.topic(T));
+    let with = |base, default: Value| json!({"type": base, "connect.default": default});
+    let expected = json!([
+        {"name": "id", "type": with("int", json!(0)), "default": 0},
+        {"name": "qty", "type": [with("int", json!(5)), "null"], "default": 5},
+        {"name": "tag", "type": with("string", json!("none")), "default": "none"},
+    ]);
+    assert_eq!(json!([fields[0], fields[1], fields[3]]), expected);
+    assert_eq!(fields[2]["default"], Value::Null);
+    let quantities = Vec::from_iter(rig.messages(T).iter().map(|m| m.after()["qty"].as_i64()));
+    assert_eq!(quantities, [None, Some(7), Some(5)]);
+    command(&rig, &config, "verify");
+}
+
+#[test]
 fn a_null_from_before_not_null_stops_the_table_unless_it_is_clamped() {
     let rig = Rig::start();
     let config = create(&rig, "id int PRIMARY KEY, v int NULL", "(1, NULL)");
