@@ -9,6 +9,7 @@ use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::consumer::{BaseConsumer, ConsumerContext};
 use rdkafka::error::KafkaError;
 use rowtide_core::{Error, Result};
+use tokio::runtime::Handle;
 use tokio::sync::mpsc;
 
 use crate::KafkaOptions;
@@ -45,9 +46,10 @@ impl Cluster {
     /// For the loader, which has several at once and reads only what is known to be there.
     pub fn span_reader(&self) -> Result<Supplied<Consumer>> {
         let tuning = [
-            // A fetch is compressed, and takes many times its size in the queue.
-            ("fetch.max.bytes", "262144"),
-            ("message.max.bytes", "262144"),
+            // A fetch is compressed, and can take 250 times its size in the queue.
+            ("fetch.max.bytes", "65536"),
+            ("message.max.bytes", "65536"),
+            ("queued.min.messages", "4000"),
             ("fetch.wait.max.ms", "5"),
         ];
         consumer(&self.clients, &self.options, "read_committed", &tuning)
@@ -109,6 +111,12 @@ pub struct Outlet<T>(mpsc::Sender<Result<T>>);
 impl<T> Outlet<T> {
     pub fn send(&self, item: T) -> Result<()> {
         self.0.blocking_send(Ok(item)).map_err(|_| abandoned())
+    }
+
+    /// Waits until a `send` would not, so that no item is built only to wait.
+    pub fn wait_for_room(&self) -> Result<()> {
+        let room = Handle::current().block_on(self.0.reserve());
+        room.map(drop).map_err(|_| abandoned())
     }
 
     /// Fails once the stream is dropped, so that the work can end early.

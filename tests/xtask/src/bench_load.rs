@@ -26,6 +26,9 @@ pub struct Options {
     /// In each table.
     #[arg(long, default_value_t = 100_000, value_parser = clap::value_parser!(u32).range(100..))]
     rows: u32,
+    /// Adds a column with so many copies of one letter, which compress well.
+    #[arg(long)]
+    padding: Option<u32>,
     /// How often all but the first full run is repeated. The median counts.
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..100))]
     passes: u32,
@@ -102,10 +105,15 @@ impl Bench<'_> {
 
     fn fill_source(&self) {
         let (sql, rows) = (&self.rig.sql, self.options.rows);
+        let (mut columns, mut values) = (COLUMNS.to_owned(), VALUES.to_owned());
+        if let Some(bytes) = self.options.padding {
+            columns += ", padding varchar(max)";
+            values += &format!(", REPLICATE(CAST('a' AS varchar(max)), {bytes})");
+        }
         for name in self.each("dbo.{}") {
-            sql.exec(format!("CREATE TABLE {name} ({COLUMNS})"));
+            sql.exec(format!("CREATE TABLE {name} ({columns})"));
             sql.exec(format!(
-                "INSERT INTO {name} SELECT {VALUES} FROM GENERATE_SERIES(1, {rows})"
+                "INSERT INTO {name} SELECT {values} FROM GENERATE_SERIES(1, {rows})"
             ));
             sql.enable_capture(&name, "@supports_net_changes = 1");
         }

@@ -126,6 +126,7 @@ impl<'a> Batcher<'a> {
         self.offsets[partition] += 1;
         if self.bytes >= self.read.batch_bytes {
             self.send()?;
+            self.outlet.wait_for_room()?;
         }
         Ok(())
     }
