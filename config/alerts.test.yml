@@ -208,3 +208,18 @@ tests:
     alert_rule_test:
       - eval_time: 11m
         alertname: RowtideRetentionRunningOut
+
+  - name: a warehouse table that stops
+    interval: 1m
+    input_series:
+      - series: 'rowtide_warehouse_ready{job="rowtide",instance="c",connector="hr"}'
+        values: 1 0x20
+    alert_rule_test:
+      - eval_time: 3m
+        alertname: RowtideLoaderNotReady
+      - eval_time: 7m
+        alertname: RowtideLoaderNotReady
+        exp_alerts:
+          - exp_labels: { severity: critical, job: rowtide, instance: c, connector: hr }
+            exp_annotations:
+              summary: "hr: a warehouse table has stopped, or keeps failing"

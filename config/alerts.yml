@@ -101,3 +101,11 @@ groups:
           severity: warning
         annotations:
           summary: "{{ $labels.connector }}: {{ $labels.table }} is {{ $value | humanizeDuration }} behind"
+
+      - alert: RowtideLoaderNotReady
+        expr: rowtide_warehouse_ready == 0
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.connector }}: a warehouse table has stopped, or keeps failing"

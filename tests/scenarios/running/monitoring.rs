@@ -59,12 +59,14 @@ fn the_docs_the_alerts_and_the_dashboard_name_only_metrics_that_exist() {
     let (mut connector, http) = Http::run(&rig, &create(&rig, &[T]));
     http.wait_for_metric(&mut connector, "capture_health", &["running"], 1.0);
     let (_, scraped) = http.get("/metrics");
-    let served = metric_names(&scraped);
+    let mut served = metric_names(&scraped);
 
     assert_eq!(
         metric_names(include_str!("../../../docs/operations.md")),
         served
     );
+    // The loader's own scenario holds its page to what it serves.
+    served.extend(metric_names(include_str!("../../../docs/warehouse.md")));
     let alerts = include_str!("../../../config/alerts.yml");
     for text in [
         alerts,
