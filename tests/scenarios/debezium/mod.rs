@@ -1,7 +1,12 @@
 //! Unmodified Debezium on the rig's servers, and the product in its place.
 
+mod cut_over;
+mod differential;
+mod workload;
+
+use rowtide_rig::debezium::Debezium;
 use rowtide_rig::kafka::View;
-use rowtide_rig::{Process, Rig, brief};
+use rowtide_rig::{Config, Message, Process, Rig, brief};
 use serde_json::json;
 
 /// Waits until Debezium has put `count` records in a table's topic, tombstones included.
@@ -10,6 +15,30 @@ fn wait_for_records(rig: &Rig, debezium: &mut Process, table: &str, count: usize
     debezium.wait_until(format_args!("{count} records of {table}"), || {
         rig.kafka.records(&rig.topic(table), View::Committed).len() >= count
     });
+}
+
+/// The migrated config, and the password that the migration leaves out.
+fn migrate(rig: &Rig, debezium: &Debezium) -> Config {
+    let connector = rig.file(debezium.connector_json().to_string());
+    let mut migration = rig.spawn_command(rig.command().arg("migrate").arg(connector));
+    let migrated = Config::parse(&migration.finish().expect_code(0).stdout);
+    migrated.set("source.password", &*rig.server.login.password)
+}
+
+fn is_debeziums(message: &Message) -> bool {
+    message.source()["version"] == "3.6.3.Final"
+}
+
+/// The registry gives a second version to a schema that differs in any way.
+#[track_caller]
+fn assert_one_schema(rig: &Rig, table: &str) {
+    for part in ["key", "value"] {
+        let versions = rig
+            .registry
+            .versions(&format!("{}-{part}", rig.topic(table)));
+        assert_eq!(versions.first(), versions.last(), "the {part} of {table}");
+        assert_eq!(versions.len(), 1, "the {part} of {table}");
+    }
 }
 
 #[test]

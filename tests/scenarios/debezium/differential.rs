@@ -1,0 +1,217 @@
+//! One random workload through both connectors, into the same topics and subjects.
+
+use std::collections::{BTreeMap, HashMap};
+
+use rowtide_rig::debezium::Debezium;
+use rowtide_rig::kafka::{Record, View};
+use rowtide_rig::{Config, Message, Rig};
+use serde_json::{Value, json};
+
+use super::workload::Workload;
+use super::{assert_one_schema, is_debeziums, migrate, wait_for_records};
+
+const LOADED_ROWS: usize = 12;
+const TRANSACTIONS: usize = 60;
+
+/// What may differ in any event. `docs/debezium.md` has the same lists.
+const EXCUSED: [&str; 4] = ["/ts_ms", "/ts_us", "/ts_ns", "/source/version"];
+const EXCUSED_IN_LOADS: [&str; 5] = [
+    "/source/ts_ms",
+    "/source/ts_us",
+    "/source/ts_ns",
+    "/source/commit_lsn",
+    "/source/snapshot",
+];
+const EXCUSED_HEADERS: [&str; 2] = ["__debezium.context.runId", "__rowtide.position"];
+
+/// A topic, a partition and an offset.
+type Place = (String, i64, i64);
+
+/// Which connector wrote each record, since a tombstone does not say.
+#[derive(Default)]
+struct Ledger {
+    theirs: BTreeMap<Place, Message>,
+    ours: BTreeMap<Place, Message>,
+}
+
+impl Ledger {
+    /// Credits one connector with the records that have come since the last call.
+    fn credit(&mut self, rig: &Rig, topics: &[String], to_debezium: bool) {
+        let (credited, other) = match to_debezium {
+            true => (&mut self.theirs, &self.ours),
+            false => (&mut self.ours, &self.theirs),
+        };
+        for topic in topics {
+            for message in rig.read(topic, View::Settled) {
+                let place = (
+                    topic.clone(),
+                    message.record.partition.into(),
+                    message.record.offset,
+                );
+                if !other.contains_key(&place) {
+                    assert!(message.is_tombstone() || is_debeziums(&message) == to_debezium);
+                    credited.insert(place, message);
+                }
+            }
+        }
+    }
+}
+
+/// Each key's events in order, as the rig and as Confluent's converter read them.
+fn histories(
+    messages: &BTreeMap<Place, Message>,
+    converted: &HashMap<Place, Value>,
+) -> BTreeMap<String, Vec<Value>> {
+    let mut histories: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    for (place, message) in messages {
+        let mut event = json!({
+            "partition": message.record.partition,
+            "key bytes": format!("{:02x?}", message.record.key),
+            "value": message.value,
+            "converted key": converted[place]["key"],
+            "converted": converted[place]["value"],
+            "headers": converted[place]["headers"],
+        });
+        let in_loads = EXCUSED_IN_LOADS.iter().filter(|_| message.op() == "r");
+        for field in EXCUSED.iter().chain(in_loads) {
+            for envelope in ["/value", "/converted/payload"] {
+                event
+                    .pointer_mut(&format!("{envelope}{field}"))
+                    .map(Value::take);
+            }
+        }
+        let headers = event["headers"].as_object_mut().expect("headers");
+        headers.retain(|name, _| !EXCUSED_HEADERS.contains(&name.as_str()));
+        let key = format!("{} {}", place.0, message.key);
+        histories.entry(key).or_default().push(event);
+    }
+    histories
+}
+
+/// Keeps the first example of a difference at each path.
+fn compare(path: &str, theirs: &Value, ours: &Value, found: &mut BTreeMap<String, String>) {
+    match (theirs, ours) {
+        _ if theirs == ours => {}
+        (Value::Object(left), Value::Object(right)) if left.keys().eq(right.keys()) => {
+            for (name, value) in left {
+                compare(&format!("{path}/{name}"), value, &right[name], found);
+            }
+        }
+        (Value::Array(left), Value::Array(right)) if left.len() == right.len() => {
+            for (at, (left, right)) in left.iter().zip(right).enumerate() {
+                compare(&format!("{path}/{at}"), left, right, found);
+            }
+        }
+        _ => {
+            let [theirs, ours] = [theirs, ours].map(Value::to_string);
+            found
+                .entry(path.into())
+                .or_insert(format!("Debezium {theirs:.300}, rowtide {ours:.300}"));
+        }
+    }
+}
+
+/// Debezium goes first at each step, so that rowtide meets subjects and topics that it filled.
+fn publish_with_both(
+    rig: &Rig,
+    debezium: &Debezium,
+    config: &Config,
+    workload: &mut Workload,
+) -> Ledger {
+    let topics: Vec<_> = workload
+        .tables
+        .iter()
+        .map(|table| rig.topic(table.name))
+        .collect();
+    let (mut ledger, mut running) = (Ledger::default(), debezium.start());
+    for table in &workload.tables {
+        wait_for_records(rig, &mut running, table.name, LOADED_ROWS);
+    }
+    ledger.credit(rig, &topics, true);
+    rig.run_once(config);
+    ledger.credit(rig, &topics, false);
+
+    workload.change(&rig.sql, TRANSACTIONS);
+    let last = workload.mark_the_end(&rig.sql);
+    running.wait_until("the last change", || {
+        let records = rig.kafka.records(&topics[0], View::Committed);
+        let mut keys = records.into_iter().map(|record| {
+            rig.decode(Record {
+                value: None,
+                ..record
+            })
+            .key
+        });
+        keys.any(|key| key["id"] == last)
+    });
+    // Debezium survives many a failed statement, and only logs it.
+    let stopped = running.terminate().expect_code(0);
+    assert_eq!(stopped.log_lines(&["SQLServerException"]), [""; 0]);
+    ledger.credit(rig, &topics, true);
+    rig.run_once(config);
+    ledger.credit(rig, &topics, false);
+    ledger
+}
+
+fn assert_same_events(settings: &[(&str, &str)]) {
+    let rig = Rig::start_on_real_kafka();
+    let mut workload = Workload::create(&rig.sql, LOADED_ROWS);
+    let tables: Vec<_> = workload.tables.iter().map(|table| table.name).collect();
+    let debezium = settings
+        .iter()
+        .fold(rig.debezium(&tables.join(",")), |debezium, (key, value)| {
+            debezium.set(key, value)
+        });
+    let ledger = publish_with_both(&rig, &debezium, &migrate(&rig, &debezium), &mut workload);
+
+    let topics: Vec<_> = tables.iter().map(|table| rig.topic(table)).collect();
+    let converted = debezium.convert(&topics).into_iter().map(|record| {
+        let number = |name| record[name].as_i64().expect("a number");
+        let topic = record["topic"].as_str().expect("a topic").to_owned();
+        ((topic, number("partition"), number("offset")), record)
+    });
+    let converted: HashMap<_, _> = converted.collect();
+    let [theirs, ours] =
+        [&ledger.theirs, &ledger.ours].map(|messages| histories(messages, &converted));
+
+    let ops = |events: &[Value]| -> Value {
+        events
+            .iter()
+            .map(|event| event["value"]["op"].clone())
+            .collect()
+    };
+    let mut found = BTreeMap::new();
+    assert_eq!(Vec::from_iter(theirs.keys()), Vec::from_iter(ours.keys()));
+    for ((key, theirs), ours) in theirs.iter().zip(ours.values()) {
+        assert_eq!(ops(theirs), ops(ours), "the events of {key}");
+        for (theirs, ours) in theirs.iter().zip(ours) {
+            let [table, op] = ["/value/source/table", "/value/op"].map(|field| {
+                theirs
+                    .pointer(field)
+                    .and_then(Value::as_str)
+                    .unwrap_or("tombstone")
+            });
+            compare(&format!("{table} {op} "), theirs, ours, &mut found);
+        }
+    }
+    let found: Vec<_> = found
+        .iter()
+        .map(|(path, example)| format!("{path}: {example}"))
+        .collect();
+    assert!(found.is_empty(), "the events differ:\n{}", found.join("\n"));
+    tables
+        .iter()
+        .for_each(|table| assert_one_schema(&rig, table));
+    for op in ["r", "c", "u", "d", "tombstone"] {
+        assert!(
+            ledger.ours.values().any(|message| message.op() == op),
+            "the workload has no {op}"
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs Debezium and Apache Kafka"]
+fn schemas_and_events_are_debeziums() {
+    assert_same_events(&[]);
+}
