@@ -1,7 +1,7 @@
 //! `[kafka.debezium]`
 
 use rowtide_core::{Error, Result};
-use rowtide_kafka::{DebeziumOptions, DecimalMode, NameMode, OnOverflow, TimeMode};
+use rowtide_kafka::{DebeziumOptions, DecimalMode, NameMode, OnUnfitValue, TimeMode};
 use serde::Deserialize;
 
 use super::fields::choice;
@@ -11,7 +11,7 @@ use super::fields::choice;
 pub struct DebeziumConfig {
     topic_prefix: Option<String>,
     #[serde(deserialize_with = "choice")]
-    on_overflow: OnOverflow,
+    on_unfit_value: OnUnfitValue,
     tombstones_on_delete: Option<bool>,
     #[serde(deserialize_with = "choice")]
     decimal_handling_mode: DecimalMode,
@@ -39,7 +39,7 @@ impl DebeziumConfig {
     pub fn options(&self, name: &str) -> DebeziumOptions {
         DebeziumOptions {
             topic_prefix: self.topic_prefix.as_deref().unwrap_or(name).to_owned(),
-            on_overflow: self.on_overflow,
+            on_unfit_value: self.on_unfit_value,
             tombstones: self.tombstones_on_delete.unwrap_or(true),
             decimals: self.decimal_handling_mode,
             times: self.time_precision_mode,

@@ -35,7 +35,7 @@ use futures_util::stream::BoxStream;
 use rowtide_core::{Output, Records, Result, Sink, StateStore, TableName, TableSchema, Target};
 
 pub use audit::{Audit, Mismatch};
-pub use avro::debezium::{DebeziumOptions, DecimalMode, NameMode, OnOverflow, TimeMode};
+pub use avro::debezium::{DebeziumOptions, DecimalMode, NameMode, OnUnfitValue, TimeMode};
 use cluster::{Cluster, blocking};
 pub use group::Workers;
 pub use options::{Delivery, Format, KafkaOptions};

@@ -86,11 +86,13 @@ async fn newest_record(cluster: &Arc<Cluster>, topic: &str) -> Result<Option<Sam
             return Ok(None);
         }
         let (consumer, mut newest) = (cluster.committed_reader()?, None::<Sample>);
+        let mut has_strays = false;
         let spans = ends.iter().map(|&end| (end - OFFSETS_SAMPLED).max(0)..end);
         consume::read_spans(&consumer, &topic, spans, |record| {
             let (key, at_ms) = (record.key(), record.timestamp().to_millis());
+            let partition = key.map(|key| avro::partition_of(key, partitions));
+            has_strays |= partition.is_some_and(|partition| partition != record.partition());
             if newest.as_ref().is_none_or(|newest| newest.at_ms <= at_ms) {
-                let partition = key.map(|key| avro::partition_of(key, partitions));
                 newest = Some(Sample {
                     key: key.map(<[u8]>::to_vec),
                     is_placed: partition == Some(record.partition()),
@@ -99,6 +101,12 @@ async fn newest_record(cluster: &Arc<Cluster>, topic: &str) -> Result<Option<Sam
             }
             Ok(())
         })?;
+        if has_strays && newest.as_ref().is_some_and(|newest| newest.is_placed) {
+            tracing::warn!(
+                "topic {topic} has keys in other partitions than they get now: it has grown, or \
+                 had another partitioner. `verify` and `resync` will need a new topic"
+            );
+        }
         // Closing a consumer takes a tenth of a second.
         std::thread::spawn(move || drop(consumer));
         Ok(newest)

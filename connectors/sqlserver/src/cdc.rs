@@ -63,9 +63,11 @@ pub async fn bound(pool: &Pool, watch: &Watch, changes_max: u32) -> Result<Span>
 /// that took the tables' rows in the order of their sequence numbers. `None` if no row is left.
 ///
 /// Those numbers need not rise in the change table's order. So the place is before the first
-/// larger number, or after the rows that `last` counts, whichever comes first.
+/// larger number, or after the rows that `last` counts, whichever comes first. An update of the
+/// key was a delete and an insert with one number, of which the insert may be missing.
 pub async fn place_in(
     pool: &Pool,
+    table: &TableSchema,
     capture: &CaptureId,
     commit: Lsn,
     last: Serial,
@@ -75,7 +77,7 @@ pub async fn place_in(
     let at = statement.bind_point(Point::Lsn(commit));
     let from = statement.bind_point(Point::Lsn(last.change_lsn));
     statement.text = format!(
-        "SELECT TOP ({top}) {COMMAND}, {SEQUENCE}, {OPERATION} FROM {} AS c \
+        "SELECT TOP ({top}) {COMMAND}, {SEQUENCE}, {OPERATION}, c.[__$update_mask] FROM {} AS c \
          WHERE {COMMIT} = {at} AND {SEQUENCE} >= {from} ORDER BY {COMMAND}, {SEQUENCE}, {OPERATION}",
         cdc_object("", capture, "_CT"),
     );
@@ -83,7 +85,9 @@ pub async fn place_in(
     for mut row in pool.lookup(statement).await? {
         let command = row.maybe()?.unwrap_or(NO_COMMAND);
         let (sequence, operation) = (row.get::<Lsn>()?, row.get::<i32>()?);
-        let is_published = sequence == last.change_lsn && rows < last.rows;
+        let changed = changed_columns(table, &row.maybe::<Vec<u8>>()?.unwrap_or_default());
+        let moves_key = operation >= 3 && changed.iter().any(|i| table.key.contains(i));
+        let is_published = sequence == last.change_lsn && rows < last.rows && !moves_key;
         // An update's old image stays with its new one.
         let after = match (is_published, operation) {
             (_, 3) | (false, 4) => 2,

@@ -1,7 +1,7 @@
 //! Positions that operators give by a time, or keep in another tool's table.
 
 use chrono::NaiveDateTime;
-use rowtide_core::{CaptureId, Lsn, Result, Resume, Serial, TableName, quote};
+use rowtide_core::{CaptureId, Lsn, Result, Resume, Serial, TableName, TableSchema, quote};
 
 use crate::SqlServer;
 use crate::statement::{Param, Statement};
@@ -24,11 +24,12 @@ impl SqlServer {
     /// Where to continue inside a commit that was published up to `last`, if any of it may be left.
     pub async fn place_in(
         &self,
+        table: &TableSchema,
         capture: &CaptureId,
         commit: Lsn,
         last: Serial,
     ) -> Result<Option<Resume>> {
-        crate::cdc::place_in(&self.pool, capture, commit, last).await
+        crate::cdc::place_in(&self.pool, table, capture, commit, last).await
     }
 
     /// Two columns of a table, as text.

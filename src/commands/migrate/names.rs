@@ -44,10 +44,10 @@ fn alternatives(rest: &mut std::iter::Peekable<std::str::Chars>, depth: u8) -> O
                 rest.next().and(Some(inside))?
             }
             '.' if rest.next_if(|c| matches!(c, '*' | '+')).is_some() => {
-                // In `dbo.*` one dot is both the separator and the wildcard's.
+                // `sales.*` has no dot of its own, so it also matches `sales_eu.orders`.
                 let is_schema = |text: &String| !text.is_empty() && !text.contains(['.', '*']);
                 let separates = rest.peek().is_none() && current.iter().all(is_schema);
-                vec![if separates { ".*" } else { "*" }.into()]
+                vec![if separates { "*.*" } else { "*" }.into()]
             }
             '\\' => vec![rest.next().filter(|c| ".$-_ ()".contains(*c))?.into()],
             '*' | '+' | '?' | '[' | ']' | '{' | '}' | '^' | '$' => return None,
@@ -97,7 +97,7 @@ mod tests {
         for (expression, expected) in [
             ("dbo.Emp", "dbo.Emp"),
             (r"^dbo\.Emp$", "dbo.Emp"),
-            ("dbo.*", "dbo.*"),
+            ("dbo.*", "dbo*.*"),
             (r"dbo\..*", "dbo.*"),
             ("dbo.(.*)", "dbo.*"),
             (r"dbo\.log_.*", "dbo.log_*"),

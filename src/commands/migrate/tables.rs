@@ -22,6 +22,8 @@ struct Entry {
 struct Tables<'a> {
     options: &'a mut Options,
     entries: Vec<Entry>,
+    /// Some tables are left to be added by hand, so a column of any table may still matter.
+    is_incomplete: bool,
 }
 
 pub fn translate(options: &mut Options) -> Vec<Section> {
@@ -34,8 +36,11 @@ pub fn translate(options: &mut Options) -> Vec<Section> {
     ];
     let snapshot = options.choice("snapshot.mode", &known);
     let snapshot = snapshot.as_deref().unwrap_or("initial");
-    let entries = Vec::new();
-    let mut tables = Tables { options, entries };
+    let mut tables = Tables {
+        options,
+        entries: Vec::new(),
+        is_incomplete: false,
+    };
     tables.select();
     tables.choose_keys();
     tables.hide_columns();
@@ -86,7 +91,10 @@ impl Tables<'_> {
                 .and_then(|found| found.iter().map(|name| names::table(name)).collect());
             match tables {
                 Some(tables) => tables.into_iter().for_each(|name| _ = self.entry(name)),
-                None => self.lose(KEY, &item, "[[tables]]"),
+                None => {
+                    self.lose(KEY, &item, "[[tables]]");
+                    self.is_incomplete = true;
+                }
             }
         }
     }
@@ -111,6 +119,9 @@ impl Tables<'_> {
                 };
                 if self.entries.iter().any(selects) {
                     columns.push((self.entry(table.to_string()), column));
+                } else if self.is_incomplete {
+                    let advice = format!("if you add {table}, put {column} in its {ours}");
+                    self.options.note(Weight::Lost, key, &advice);
                 }
             }
         }
@@ -176,8 +187,9 @@ impl Tables<'_> {
                 entry.included.clear();
                 continue;
             }
-            let excluded = &entry.excluded;
-            entry.included.retain(|column| !excluded.contains(column));
+            let excluded = Vec::from_iter(entry.excluded.iter().map(|name| name.to_lowercase()));
+            let is_shown = |column: &String| !excluded.contains(&column.to_lowercase());
+            entry.included.retain(is_shown);
             if entry.included.is_empty() {
                 let advice = format!("names no column of {}, so all are published", entry.name);
                 self.options.note(Weight::Lost, KEY, &advice);

@@ -5,13 +5,14 @@
 
 use std::path::Path;
 
-use rowtide_core::{Action, Error, Lsn, Point, Range, Result, Serial, TableName};
+use rowtide_core::{Action, Error, Lsn, Point, Range, Result, Serial, Source, TableName};
 use serde_json::Value as Json;
 
-use super::set::History;
+use super::set::{History, import_effect};
 use super::{Connector, Order};
 use crate::commands::read_input;
 use crate::config::{Config, TableConfig};
+use crate::pipeline::shape::Shape;
 
 #[derive(Debug, PartialEq)]
 pub enum Offset {
@@ -166,7 +167,9 @@ impl Offset {
             // The server must still have the commit itself, or its rest could be gone unseen.
             let earlier = history.stream_after(Point::Lsn(commit.previous()))?;
             let capture = &earlier.origin.capture;
-            if let Some(resume) = connector.source.place_in(capture, commit, last).await? {
+            let source = &connector.source;
+            let shape = Shape::new(&source.describe(history.facts.table, capture).await?, entry)?;
+            if let Some(resume) = source.place_in(&shape.read, capture, commit, last).await? {
                 stream = earlier;
                 stream.range = Some(Range {
                     to: Point::Lsn(commit),
@@ -178,9 +181,9 @@ impl Offset {
         // Debezium stores its offset some time after it publishes.
         stream.replay_through(history.newest);
         let summary = format!(
-            "state import: move from {} to {place}, as Debezium's offset has it. The table is not \
-             loaded",
-            connector.position_text(table)
+            "state import: move from {} to {place}, as Debezium's offset has it. {}",
+            connector.position_text(table),
+            import_effect(connector, table, &stream),
         );
         Ok(order(summary, Action::Move(Box::new(stream))))
     }

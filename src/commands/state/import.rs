@@ -4,7 +4,7 @@ use rowtide_core::{Action, Error, Feed, Point, Result, TableName, TablePattern, 
 use rowtide_sqlserver::SqlServer;
 
 use super::debezium::Offset;
-use super::set::History;
+use super::set::{History, import_effect};
 use super::{Connector, Order, ssis};
 use crate::cli::{ImportArgs, ImportFrom};
 use crate::config::{Config, TableConfig};
@@ -126,8 +126,9 @@ impl Foreign {
         // The other tool may have delivered a part of what follows.
         stream.replay_through(history.newest);
         let summary = format!(
-            "state import: move from {} to {position}, as {origin} has it. The table is not loaded",
-            connector.position_text(table)
+            "state import: move from {} to {position}, as {origin} has it. {}",
+            connector.position_text(table),
+            import_effect(connector, table, &stream),
         );
         Ok(Order {
             table: table.clone(),

@@ -98,9 +98,20 @@ async fn order(
     })
 }
 
+/// An import that is run again, after the connector has moved on, goes back.
+pub fn import_effect(connector: &Connector, table: &TableName, to: &Stream) -> &'static str {
+    let checkpoint = connector.checkpoint(table);
+    match checkpoint.and_then(|checkpoint| checkpoint.stream) {
+        Some(from) if from.shares_history_with(to) && from.position > to.position => {
+            "The connector is already past it, so the changes in between are published again"
+        }
+        _ => "The table is not loaded",
+    }
+}
+
 /// The positions that a table can continue from.
 pub struct History<'a> {
-    facts: Facts<'a>,
+    pub facts: Facts<'a>,
     entry: &'a TableConfig,
     oldest: Point,
     pub newest: Point,

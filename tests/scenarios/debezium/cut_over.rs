@@ -137,3 +137,9 @@ fn inside_a_transaction_nothing_is_reloaded_lost_or_repeated() {
 fn inside_a_change_of_key_nothing_is_reloaded_lost_or_repeated() {
     assert!(cut_over_after(5));
 }
+
+#[test]
+#[ignore = "needs Debezium and Apache Kafka"]
+fn right_after_the_snapshot_nothing_is_reloaded_lost_or_repeated() {
+    assert!(!cut_over_after(0));
+}

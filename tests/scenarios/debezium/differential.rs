@@ -22,7 +22,14 @@ const EXCUSED_IN_LOADS: [&str; 5] = [
     "/source/commit_lsn",
     "/source/snapshot",
 ];
-const EXCUSED_HEADERS: [&str; 2] = ["__debezium.context.runId", "__rowtide.position"];
+const EXCUSED_HEADERS: &str = "__debezium.context.";
+/// Where an update of one has null for a large value, the other's may have this placeholder: as
+/// text, in hex or in Base64.
+const PLACEHOLDERS: [&str; 3] = [
+    "__debezium_unavailable_value",
+    "0x5f5f646562657a69756d5f756e617661696c61626c655f76616c7565",
+    "X19kZWJleml1bV91bmF2YWlsYWJsZV92YWx1ZQ==",
+];
 
 /// A topic, a partition and an offset.
 type Place = (String, i64, i64);
@@ -81,7 +88,7 @@ fn histories(
             }
         }
         let headers = event["headers"].as_object_mut().expect("headers");
-        headers.retain(|name, _| !EXCUSED_HEADERS.contains(&name.as_str()));
+        headers.retain(|name, _| !name.starts_with(EXCUSED_HEADERS));
         let key = format!("{} {}", place.0, message.key);
         histories.entry(key).or_default().push(event);
     }
@@ -92,6 +99,8 @@ fn histories(
 fn compare(path: &str, theirs: &Value, ours: &Value, found: &mut BTreeMap<String, String>) {
     match (theirs, ours) {
         _ if theirs == ours => {}
+        (Value::String(text), Value::Null) | (Value::Null, Value::String(text))
+            if path.contains(" u /") && PLACEHOLDERS.contains(&text.as_str()) => {}
         (Value::Object(left), Value::Object(right)) if left.keys().eq(right.keys()) => {
             for (name, value) in left {
                 compare(&format!("{path}/{name}"), value, &right[name], found);
@@ -214,4 +223,14 @@ fn assert_same_events(settings: &[(&str, &str)]) {
 #[ignore = "needs Debezium and Apache Kafka"]
 fn schemas_and_events_are_debeziums() {
     assert_same_events(&[]);
+}
+
+#[test]
+#[ignore = "needs Debezium and Apache Kafka"]
+fn so_they_are_with_its_other_encodings_and_a_chosen_key() {
+    assert_same_events(&[
+        ("decimal.handling.mode", "string"),
+        ("time.precision.mode", "connect"),
+        ("message.key.columns", "dbo.generated:id"),
+    ]);
 }

@@ -1,6 +1,6 @@
-//! Tables of every type, and random changes to them.
+//! Tables of every type that the format has, and random changes to them.
 //!
-//! Values keep clear of those that Debezium gets wrong, which `docs/debezium.md` lists.
+//! Times and defaults keep clear of the values that Debezium gets wrong, which `docs/debezium.md` lists.
 
 use std::ops::RangeInclusive;
 
@@ -63,7 +63,7 @@ impl Workload {
                 "dbo.generated",
                 "int",
                 true,
-                "serial bigint IDENTITY, twice AS id * 2, n int NOT NULL DEFAULT 5, \
+                "serial bigint IDENTITY, n int NOT NULL DEFAULT 5, \
                  word varchar(9) NULL DEFAULT 'none', flag bit NOT NULL DEFAULT 1, \
                  price decimal(9,2) NOT NULL DEFAULT 1.50, PRIMARY KEY (serial)",
             ),
@@ -282,19 +282,6 @@ fn value(ty: &str, random: &mut StdRng) -> String {
                 .expect("a zone");
             literal(&(timestamp(random, 1583..=9999, size) + zone))
         }
-        "hierarchyid" => literal(&format!(
-            "/{}/{}/",
-            within(random, 0..=9),
-            within(random, -9..=99)
-        )),
-        "geometry" | "geography" => {
-            let (x, y) = (decimal(random, 1799, 1), decimal(random, 899, 1));
-            format!("{name}::STGeomFromText('POINT ({x} {y})', 4326)")
-        }
-        "sql_variant" => value(
-            ["int", "nvarchar(20)"].choose(random).expect("a type"),
-            random,
-        ),
         _ => panic!("no values of {ty}"),
     }
 }

@@ -101,6 +101,22 @@ fn what_consumers_would_notice_is_listed_and_fails_the_command() {
 }
 
 #[test]
+fn a_hidden_column_stays_hidden_or_is_listed() {
+    let rig = Rig::start();
+    let options = json!({
+        "table.include.list": "dbo.t,dbo.log_\\d+",
+        "column.include.list": "dbo.t.(id|Name)",
+        "column.truncate.to.1.chars": "dbo.t.name,dbo.log_1.ssn",
+    });
+
+    let migrated = migrate(&rig, options, &[]).expect_code(1);
+
+    migrated.expect_log(&["dbo.log_1", "ssn", "exclude_columns"]);
+    let config: toml::Table = migrated.stdout.parse().unwrap();
+    assert_eq!(config["tables"][0]["include_columns"], vec!["id"].into());
+}
+
+#[test]
 fn each_of_several_databases_gets_a_connector_with_the_same_prefix() {
     let rig = Rig::start();
     let options = json!({

@@ -180,10 +180,10 @@ fn a_time_beyond_nanoseconds_stops_the_table_unless_it_is_clamped() {
     let config = create(&rig, columns, rows);
 
     let stopped = rig.try_run_once(&config).expect_code(1);
-    stopped.expect_log(&["dbo.t", "column at", "9999-12-31", "on_overflow"]);
+    stopped.expect_log(&["dbo.t", "column at", "9999-12-31", "on_unfit_value"]);
     assert!(rig.messages(T).is_empty());
 
-    rig.run_once(&config.set("kafka.debezium.on_overflow", "clamp"));
+    rig.run_once(&config.set("kafka.debezium.on_unfit_value", "clamp"));
     let rows = Vec::from_iter(rig.messages(T).iter().map(|m| m.after().clone()));
     let expected = json!([
         {"id": 1, "at": i64::MAX, "zoned": "0001-01-01T00:00:00Z"},
@@ -235,9 +235,9 @@ fn a_null_from_before_not_null_stops_the_table_unless_it_is_clamped() {
     rig.registry.set_level(&subject, Level::None);
 
     let stopped = rig.try_run_once(&config).expect_code(1);
-    stopped.expect_log(&["dbo.t", "column v is NOT NULL", "on_overflow"]);
+    stopped.expect_log(&["dbo.t", "column v is NOT NULL", "on_unfit_value"]);
 
-    rig.run_once(&config.set("kafka.debezium.on_overflow", "clamp"));
+    rig.run_once(&config.set("kafka.debezium.on_unfit_value", "clamp"));
     assert_eq!(rig.messages(T)[1].before()["v"], 0);
 }
 
@@ -249,7 +249,7 @@ fn a_key_is_never_clamped_and_a_type_without_a_match_is_refused() {
         .create_captured("dbo.tree", "id int PRIMARY KEY, node hierarchyid NULL");
     let config = config.table("dbo.tree");
 
-    let stopped = rig.try_run_once(&config.set("kafka.debezium.on_overflow", "clamp"));
+    let stopped = rig.try_run_once(&config.set("kafka.debezium.on_unfit_value", "clamp"));
 
     let stopped = stopped.expect_code(1);
     stopped.expect_log(&["dbo.t", "column id", "cannot be clamped"]);

@@ -82,6 +82,22 @@ fn an_offset_that_fits_two_places_loses_nothing() {
 }
 
 #[test]
+fn an_offset_on_an_update_of_the_key_repeats_both_halves() {
+    let rig = Rig::start();
+    let config = create(&rig, "id int NOT NULL, n int PRIMARY KEY", "(1, 1)");
+    let config = config.with("key_columns", vec!["id"]);
+    rig.sql.exec("UPDATE dbo.t SET id = 2");
+    let offset = offset_at(&rig, "dbo_t", "id = 2", 2);
+
+    take_over(&rig, &config, &offset);
+
+    let both = json!([["d", 1, 2], ["tombstone", 1, null], ["c", 2, 2]]);
+    assert_eq!(outline(&rig.messages(T)), both);
+    let again = command(&rig, &config, &import_line(&rig, &offset));
+    assert!(again.contains("published again"), "{again}");
+}
+
+#[test]
 fn a_snapshot_is_done_again_only_if_it_did_not_finish() {
     let rig = Rig::start();
     let config = create(&rig, COLUMNS, "(1, 'a')");

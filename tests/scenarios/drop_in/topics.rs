@@ -120,6 +120,22 @@ fn a_topic_whose_keys_would_change_is_refused() {
 }
 
 #[test]
+fn older_keys_in_other_partitions_get_a_warning() {
+    let rig = Rig::start();
+    let (config, topic) = (streaming(&rig), format!("{}.grown", rig.name));
+    rig.kafka.create_topic(&topic, 2, &COMPACT);
+    for partition in [1, 0] {
+        let mut keys = (0..).map(|id| framed(1, &[id]));
+        let key = keys.find(|key| murmur2::murmur2(key, murmur2::KAFKA_SEED) % 2 == partition);
+        rig.kafka.produce(&topic, &key.unwrap(), b"");
+    }
+
+    let ended = rig.try_run_once(&config.with("topic", &*topic));
+
+    ended.expect_log(&["WARN", &topic, "keys in other partitions"]);
+}
+
+#[test]
 fn verify_repairs_and_resync_sweeps() {
     let rig = Rig::start();
     let columns = "id int, g uniqueidentifier, at datetime2(7), v decimal(5,1) NOT NULL, \

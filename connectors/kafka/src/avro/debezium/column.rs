@@ -8,7 +8,7 @@ use std::borrow::Cow;
 use rowtide_core::{Column, ColumnType, Error, Result, Value};
 use serde_json::{Value as Json, json};
 
-use super::{DebeziumOptions, DecimalMode, OnOverflow, TimeMode, defaults};
+use super::{DebeziumOptions, DecimalMode, OnUnfitValue, TimeMode, defaults};
 use crate::avro::binary;
 
 const TICKS_PER_MICRO: i64 = 10;
@@ -54,7 +54,7 @@ impl Form {
         let default = defaults::constant(column);
         form.default = default.and_then(|value| Some(form.primitive(&value).ok()?.into_owned()));
         // Clamped keys would merge rows.
-        form.clamps = options.on_overflow == OnOverflow::Clamp && !is_key;
+        form.clamps = options.on_unfit_value == OnUnfitValue::Clamp && !is_key;
         Ok(form)
     }
 
@@ -219,7 +219,7 @@ impl Form {
         let fix = match self.is_key {
             true => "A key cannot be clamped: use the envelope format for this table",
             false => {
-                "Set kafka.debezium.on_overflow = \"clamp\" to publish a value that fits, or \
+                "Set kafka.debezium.on_unfit_value = \"clamp\" to publish a value that fits, or \
                  exclude the column"
             }
         };

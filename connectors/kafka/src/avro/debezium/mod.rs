@@ -37,7 +37,7 @@ macro_rules! choices {
 
 choices! {
     /// What becomes of a value that its field cannot hold.
-    OnOverflow { Stop, Clamp }
+    OnUnfitValue { Stop, Clamp }
     DecimalMode { Precise, Double, String }
     TimeMode { Adaptive, Connect }
     /// How a name that Avro refuses is spelt.
@@ -48,7 +48,7 @@ choices! {
 pub struct DebeziumOptions {
     /// Begins the names of topics and schemas.
     pub topic_prefix: String,
-    pub on_overflow: OnOverflow,
+    pub on_unfit_value: OnUnfitValue,
     pub tombstones: bool,
     pub decimals: DecimalMode,
     pub times: TimeMode,
