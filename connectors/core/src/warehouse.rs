@@ -107,6 +107,22 @@ pub struct Progress {
     pub offsets: Vec<i64>,
     /// The table lacks no delete that was published before this time.
     pub complete_at: DateTime<Utc>,
+    /// `None` until the first batch.
+    pub footprint: Option<Footprint>,
+}
+
+/// The table as the last batch left it. The offsets describe no other.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Footprint {
+    /// The server's id for the table.
+    pub table_id: i64,
+    /// And for the control table, which changes with the table's when both are restored.
+    pub control_id: i64,
+    /// Those that were written.
+    pub columns: Vec<String>,
+    /// Always false for a staging table, whose readers may empty it.
+    pub has_rows: bool,
 }
 
 /// The right to write a table, which lasts until another run begins.
@@ -139,16 +155,28 @@ pub trait Warehouse: Send + Sync {
     /// What a run has committed, which an error may have left in doubt.
     async fn reread(&self, table: &Destination, run: i64) -> Result<Claim>;
 
-    /// Commits the changes and `next` together, if `claim` still describes the table. Returns how
-    /// many rows were written.
+    /// Commits the changes and `next` together, if `claim` still describes the table. Sets the
+    /// footprint in `next`, and returns how many rows were written.
     async fn apply(
         &self,
         table: &Destination,
         claim: &Claim,
         shape: &Shape,
         changes: Vec<Change>,
-        next: &Progress,
+        next: &mut Progress,
     ) -> Result<u64>;
 
     async fn end(&self, table: &Destination, run: i64, ending: Ending<'_>) -> Result<()>;
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn progress_of_format_1_is_read_and_written_unchanged() {
+        let stored = include_str!("../fixtures/format-1-progress.json").trim_end();
+        let progress: Progress = serde_json::from_str(stored).unwrap();
+        assert_eq!(serde_json::to_string(&progress).unwrap(), stored);
+    }
 }

@@ -5,10 +5,10 @@
 //! a retry does after a commit whose answer was lost.
 
 use chrono::Utc;
-use rowtide_core::warehouse::{Apply, Claim, Destination, Ending, Progress};
+use rowtide_core::warehouse::{Claim, Destination, Ending, Progress};
 use rowtide_core::{Error, ErrorKind, Result, TableName, Value, decode_state, encode_state};
-use tracing::warn;
 
+use crate::footprint::Witness;
 use crate::layout::text_field;
 use crate::server::{Dialect, Session};
 
@@ -61,16 +61,18 @@ impl<'a> Control<'a> {
     pub async fn begin(&self, session: &mut dyn Session, topic: &str) -> Result<Claim> {
         let last = self.newest(session).await?;
         let run = last.as_ref().map_or(1, |last| last.run + 1);
-        let last = last.filter(|last| !last.progress.offsets.is_empty());
-        let last = self.vet(session, last).await?;
+        let (dialect, table) = (self.dialect, self.table);
+        let last = last.map(|last| last.progress);
+        let last = Witness { dialect, table }.vet(session, last).await?;
         let fresh = || Progress {
             topic: topic.to_owned(),
             topic_id: None,
             apply: self.table.apply,
             offsets: Vec::new(),
             complete_at: Utc::now(),
+            footprint: None,
         };
-        let progress = last.map_or_else(fresh, |last| last.progress);
+        let progress = last.unwrap_or_else(fresh);
         if (progress.topic.as_str(), progress.apply) != (topic, self.table.apply) {
             return Err(Error::permanent(format!(
                 "it was loaded from topic {} with apply = \"{}\". Restore those settings, choose \
@@ -104,33 +106,6 @@ impl<'a> Control<'a> {
         })
     }
 
-    /// The last run, if its offsets still describe the table's rows.
-    async fn vet(&self, session: &mut dyn Session, last: Option<Claim>) -> Result<Option<Claim>> {
-        if session.columns(&self.table.target).await?.is_none() {
-            return Ok(None);
-        }
-        let target = self.dialect.table(&self.table.target);
-        let any_row = format!("SELECT 1 WHERE EXISTS (SELECT 1 FROM {target})");
-        let has_rows = !session.query(&any_row, &[]).await?.is_empty();
-        match (self.table.apply, has_rows, &last) {
-            (Apply::Staging, true, None) => Err(Error::permanent(format!(
-                "it has rows but no offsets in {}, so events could be appended twice. Empty it, \
-                 or choose another target",
-                self.name
-            ))),
-            // Its readers may empty a staging table as they go.
-            (Apply::Staging, ..) | (_, true, Some(_)) => Ok(last),
-            (_, true, None) => {
-                warn!(
-                    "it has rows already, and those that the topic lacks stay as they are. See \
-                     \"Reloading a table\" in docs/warehouse.md"
-                );
-                Ok(None)
-            }
-            (_, false, _) => Ok(None),
-        }
-    }
-
     pub async fn reread(&self, session: &mut dyn Session, run: i64) -> Result<Claim> {
         let own = self.newest(session).await?.filter(|claim| claim.run == run);
         own.ok_or_else(|| {
@@ -141,17 +116,13 @@ impl<'a> Control<'a> {
         })
     }
 
-    pub async fn advance(
-        &self,
-        session: &mut dyn Session,
-        claim: &Claim,
-        next: &Progress,
-    ) -> Result<()> {
+    /// A batch's first statement.
+    pub async fn advance(&self, session: &mut dyn Session, claim: &Claim) -> Result<()> {
         let update = format!(
-            "UPDATE {{table}} SET progress = ?3, batches = batches + 1, updated_at = {{now}} \
-             WHERE {OWN_RUN} AND batches = ?4"
+            "UPDATE {{table}} SET batches = batches + 1, updated_at = {{now}} \
+             WHERE {OWN_RUN} AND batches = ?3"
         );
-        let values = [stored(next), Value::Long(claim.batches)];
+        let values = [Value::Long(claim.batches)];
         match self.write(session, &update, claim.run, values).await? {
             0 => Err(Error::stale(format!(
                 "its row in {} has changed",
@@ -161,19 +132,21 @@ impl<'a> Control<'a> {
         }
     }
 
-    pub async fn count(
+    /// And its last.
+    pub async fn record(
         &self,
         session: &mut dyn Session,
         claim: &Claim,
+        next: &Progress,
         events: u64,
         rows: u64,
     ) -> Result<()> {
         let update = format!(
             "UPDATE {{table}} SET events_read = events_read + ?3, \
-             rows_written = rows_written + ?4 WHERE {OWN_RUN}"
+             rows_written = rows_written + ?4, progress = ?5 WHERE {OWN_RUN}"
         );
-        let values = [events, rows].map(|count| Value::Long(count.cast_signed()));
-        self.write(session, &update, claim.run, values)
+        let [events, rows] = [events, rows].map(|count| Value::Long(count.cast_signed()));
+        self.write(session, &update, claim.run, [events, rows, stored(next)])
             .await
             .map(drop)
     }

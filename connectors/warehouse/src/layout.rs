@@ -3,9 +3,9 @@
 //! Invariant: a column is only ever added. None is dropped or retyped, and one that the events lack
 //! is never written.
 
-use rowtide_core::warehouse::{Apply, Destination, Field, Shape};
+use rowtide_core::warehouse::{Apply, Destination, Field, Footprint, Shape};
 use rowtide_core::{ColumnType, Error, Result};
-use tracing::info;
+use tracing::{info, warn};
 
 use crate::control;
 use crate::server::{Column, Dialect, Session};
@@ -26,7 +26,7 @@ pub enum Role {
 }
 
 impl Role {
-    fn is_stored(self, apply: Apply) -> bool {
+    pub fn is_stored(self, apply: Apply) -> bool {
         match self {
             Self::Known => false,
             Self::Live => apply == Apply::Dimension,
@@ -48,7 +48,7 @@ pub async fn prepare(
     dialect: &dyn Dialect,
     table: &Destination,
     shape: &Shape,
-    is_first: bool,
+    known: Option<&Footprint>,
 ) -> Result<Vec<Bound>> {
     let wanted = wanted(table, shape)?;
     let is_stored = |role: Role| role.is_stored(table.apply);
@@ -58,7 +58,7 @@ pub async fn prepare(
 
     let mut existing = match session.columns(&table.target).await? {
         Some(existing) => existing,
-        None if is_first => {
+        None if known.is_none() => {
             let definitions = stored.iter().map(|column| define(dialect, column));
             let mut parts = definitions.collect::<Result<Vec<_>>>()?;
             if table.apply != Apply::Staging {
@@ -70,18 +70,30 @@ pub async fn prepare(
             info!("creating the table");
             session.columns(&table.target).await?.unwrap_or_default()
         }
-        None => {
-            return Err(Error::permanent(
-                "it has been dropped. Start `rowtide load` again to load it afresh",
-            ));
-        }
+        None => return Err(Error::stale("it was dropped during a batch")),
     };
     for column @ (field, role) in stored {
+        let is_new =
+            *role == Role::Value && known.is_some_and(|known| !known.columns.contains(&field.name));
         if find(&existing, &field.name, &names).is_some() {
+            if is_new {
+                warn!(
+                    "the source's new column {} is written to the table's column of that name",
+                    field.name
+                );
+            }
             continue;
         }
         if *role == Role::Key {
             return Err(lacks_key(field));
+        }
+        // Added now, it would be empty in every row, or make each inactive one active.
+        if known.is_some() && !is_new {
+            return Err(Error::permanent(format!(
+                "it lacks column {}, though it has been loaded. Give the old column that name, or \
+                 reload the table, as docs/warehouse.md describes",
+                field.name
+            )));
         }
         let add = format!("ALTER TABLE {name} ADD {}", define(dialect, column)?);
         session.execute(&add, &[]).await?;

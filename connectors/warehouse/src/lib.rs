@@ -8,6 +8,7 @@
 mod control;
 mod fit;
 mod fold;
+mod footprint;
 mod layout;
 mod merge;
 mod options;
@@ -24,6 +25,7 @@ use rowtide_core::{Error, Result};
 use tokio::sync::Mutex;
 
 use control::Control;
+use footprint::Witness;
 pub use options::{Engine, Options};
 use server::{Server, Session};
 
@@ -82,22 +84,30 @@ impl Target {
         claim: &Claim,
         shape: &Shape,
         changes: Vec<Change>,
-        next: &Progress,
+        next: &mut Progress,
     ) -> Result<u64> {
         let (dialect, control) = (self.server.dialect(), self.control(table));
-        control.advance(session, claim, next).await?;
-        let is_first = claim.progress.offsets.is_empty();
-        let columns = layout::prepare(session, dialect, table, shape, is_first).await?;
-        if changes.is_empty() {
-            return Ok(0);
+        let (witness, known) = (
+            Witness { dialect, table },
+            claim.progress.footprint.as_ref(),
+        );
+        control.advance(session, claim).await?;
+        if let Some(known) = known {
+            witness.confirm(session, known).await?;
         }
-        let events = changes.len() as u64;
-        let rows = fold::rows(table.apply, shape, changes);
-        fit::check(dialect, table, &columns, &rows)?;
-        let staged = session.stage(&columns, rows).await?;
-        let statement = merge::statement(dialect, table, &columns, &staged);
-        let written = session.execute(&statement, &[]).await?;
-        control.count(session, claim, events, written).await?;
+        let columns = layout::prepare(session, dialect, table, shape, known).await?;
+        let (events, mut written) = (changes.len() as u64, 0);
+        if events > 0 {
+            let rows = fold::rows(table.apply, shape, changes);
+            fit::check(dialect, table, &columns, &rows)?;
+            let staged = session.stage(&columns, rows).await?;
+            let statement = merge::statement(dialect, table, &columns, &staged);
+            written = session.execute(&statement, &[]).await?;
+        }
+        next.footprint = Some(witness.take(session, known, &columns).await?);
+        control
+            .record(session, claim, next, events, written)
+            .await?;
         Ok(written)
     }
 }
@@ -132,7 +142,7 @@ impl Warehouse for Target {
         claim: &Claim,
         shape: &Shape,
         changes: Vec<Change>,
-        next: &Progress,
+        next: &mut Progress,
     ) -> Result<u64> {
         transaction!(self, session => self.write(session, table, claim, shape, changes, next))
     }

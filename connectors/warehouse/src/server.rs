@@ -36,6 +36,9 @@ pub trait Session: Send {
     /// `None` if there is no such table.
     async fn columns(&mut self, table: &TableName) -> Result<Option<Vec<Column>>>;
 
+    /// `None` if there is no such table. One that is made anew gets another id.
+    async fn table_id(&mut self, table: &TableName) -> Result<Option<i64>>;
+
     async fn ensure_schema(&mut self, schema: &str) -> Result<()>;
 
     /// Copies rows to a temporary table. Returns a query that gives them in the columns' own types,
@@ -79,5 +82,13 @@ pub trait Dialect: Send + Sync {
 
     fn table(&self, name: &TableName) -> String {
         format!("{}.{}", self.quote(&name.schema), self.quote(&name.table))
+    }
+}
+
+/// The result of a query for one `bigint`.
+pub fn number(rows: &[Vec<Value>]) -> Option<i64> {
+    match rows.first()?.first()? {
+        Value::Long(number) => Some(*number),
+        _ => None,
     }
 }

@@ -275,7 +275,7 @@ impl TableLoader {
         let Progress { topic, offsets, .. } = progress;
         continuity::check_retention(progress, &starts)?;
         let (from, to) = if offsets.is_empty() {
-            if facts.can_expire && starts.iter().any(|start| *start > 0) {
+            if starts.iter().any(|start| *start > 0) {
                 warn!(
                     "topic {topic} has lost its oldest events; `rowtide resync` publishes every \
                      row again"
@@ -318,9 +318,10 @@ impl TableLoader {
             next.offsets = batch.offsets;
             next.topic_id = next.topic_id.or(topic_id.clone());
             let (table, events) = (&self.table.destination, batch.changes.len() as u64);
-            let applied = shared
-                .warehouse
-                .apply(table, &claim, &batch.shape, batch.changes, &next);
+            let applied =
+                shared
+                    .warehouse
+                    .apply(table, &claim, &batch.shape, batch.changes, &mut next);
             let rows = applied.await?;
             debug!(events, rows, "applied a batch");
             (claim.batches, claim.progress) = (claim.batches + 1, next);

@@ -16,6 +16,8 @@ on_both!(
     keys_that_a_collation_calls_equal_stay_apart,
     a_table_of_only_keys_and_an_empty_one_are_loaded,
     a_table_without_a_key_can_only_be_staged,
+    null_does_not_become_the_targets_default,
+    a_load_that_overlaps_the_stream_is_no_duplicate,
 );
 
 fn a_dimension_follows_cdc(site: &Site) {
@@ -134,8 +136,9 @@ fn a_replayed_topic_and_a_resync_change_only_what_differs(site: &Site) {
     assert_eq!(site.runs("dimension"), json!([["done", 7, 0]]));
     assert_eq!(dimension(), before);
 
-    // The resync starts after this delete, and finds only that the key is gone.
+    // Cleanup takes this delete, so the resync finds only that the key is gone.
     site.rig.sql.exec("DELETE FROM dbo.t WHERE id = 3");
+    site.rig.sql.clean_up("dbo_t");
     site.rig.exec(&connector, &["resync", T]).expect_code(0);
     site.rig.run_once(&connector);
     site.load(&loader);
@@ -282,4 +285,38 @@ fn a_table_without_a_key_can_only_be_staged(site: &Site) {
     run.expect_log(&["dw.mirror", "dbo.t has no key", "staging"]);
     let staged = site.grid("SELECT v, __status FROM dw.staging ORDER BY __position");
     assert_eq!(staged, json!([[1, 0], [1, 0], [1, 2]]));
+}
+
+fn null_does_not_become_the_targets_default(site: &Site) {
+    let columns = "id int PRIMARY KEY, n int NULL DEFAULT 7";
+    let connector = site.source_with(columns);
+    site.exec(&format!("CREATE TABLE m ({columns})"));
+    let changes = [
+        "INSERT INTO dbo.t VALUES (1, NULL), (2, 7)",
+        "UPDATE dbo.t SET n = NULL",
+    ];
+
+    for change in changes {
+        site.publish(&connector, change);
+        site.load(&site.loader([entry(T, "m", "mirror")]));
+    }
+
+    assert_eq!(site.count("m WHERE n IS NULL"), 2);
+}
+
+fn a_load_that_overlaps_the_stream_is_no_duplicate(site: &Site) {
+    let sql = &site.rig.sql;
+    sql.create_captured(T, COLUMNS);
+    sql.stop_capture();
+    insert(&site.rig, T, 1..=3);
+    let mut connector = site.rig.run(&site.rig.config().table(T));
+    connector.wait_for_checkpoint(T, |saved| saved.has_position() && !saved.is_loading());
+    sql.start_capture();
+    connector.wait_caught_up(T);
+    assert_eq!(site.rig.messages(T).len(), 6);
+
+    let loader = site.loader_of_t(&["mirror"]);
+    site.load(&loader.set("warehouse.batch_bytes", 1));
+
+    site.assert_mirrored();
 }

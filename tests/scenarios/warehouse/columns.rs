@@ -4,7 +4,7 @@ use rowtide_rig::sql::literal;
 use serde_json::json;
 
 use super::site::{Site, entry};
-use crate::common::{COLUMNS, OTHER, T, insert};
+use crate::common::{COLUMNS, OTHER, T};
 
 on_both!(
     a_new_column_is_added_and_a_dropped_one_keeps_its_values,
@@ -13,7 +13,6 @@ on_both!(
     a_source_column_cannot_take_a_name_of_the_loaders,
     hostile_names_and_values_stay_text,
     a_hashed_column_has_room_for_its_hash,
-    a_dropped_or_emptied_target_is_loaded_afresh,
 );
 
 fn a_new_column_is_added_and_a_dropped_one_keeps_its_values(site: &Site) {
@@ -163,42 +162,6 @@ fn a_hashed_column_has_room_for_its_hash(site: &Site) {
         &json!(site.rows("SELECT * FROM dw.mirror")[0]),
         published.after()
     );
-}
-
-fn a_dropped_or_emptied_target_is_loaded_afresh(site: &Site) {
-    let (connector, loader) = (site.source(), site.loader_of_t(&["mirror"]));
-    insert(&site.rig, T, 1..=3);
-    site.rig.run_once(&connector);
-    site.load(&loader);
-    let restyled = site.loader([entry(T, "dw.mirror", "dimension")]);
-    site.try_load(&restyled).expect_code(1).expect_log(&[
-        "dw.mirror",
-        "apply = \"mirror\"",
-        "drop",
-    ]);
-
-    site.exec("DROP TABLE dw.mirror");
-    site.load(&restyled);
-
-    assert_eq!(site.count("dw.mirror WHERE active = '1'"), 3);
-    site.exec("TRUNCATE TABLE dw.mirror");
-    site.load(&restyled);
-    assert_eq!(site.count("dw.mirror"), 3);
-}
-
-#[test]
-fn a_staging_table_never_gets_its_events_twice() {
-    let site = Site::sqlserver();
-    site.publish(&site.source(), "INSERT INTO dbo.t VALUES (1, 'a')");
-    let loader = site.loader_of_t(&["staging"]);
-    site.load(&loader);
-
-    site.load(&site.loader([entry(T, "dw.STAGING", "staging")]));
-    site.exec("DELETE FROM dw.rowtide_loads");
-    let run = site.try_load(&loader).expect_code(1);
-
-    run.expect_log(&["dw.staging", "rows but no offsets"]);
-    assert_eq!(site.count("dw.staging"), 1);
 }
 
 #[test]

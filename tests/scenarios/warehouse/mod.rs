@@ -30,6 +30,7 @@ mod faults;
 mod manual;
 mod monitoring;
 mod site;
+mod tampering;
 mod topics;
 mod types;
 mod usage;

@@ -44,7 +44,6 @@ pub struct TopicFacts {
     pub partitions: i32,
     /// How long compaction keeps a tombstone at least; `None` if it removes none.
     pub tombstone_life: Option<Duration>,
-    pub can_expire: bool,
     /// The broker would not give the settings, so they are taken to be rowtide's own.
     pub is_assumed: bool,
 }
@@ -99,7 +98,6 @@ impl Events {
             partitions,
             // A tombstone's time starts to run at its first compaction.
             tombstone_life: life.map(|life| life.saturating_add(settings.compaction_lag())),
-            can_expire: settings.can_expire(),
             is_assumed,
         }))
     }

@@ -225,6 +225,12 @@ impl Session for Transaction<'_> {
         Ok((!rows.is_empty()).then(|| rows.iter().filter_map(column).collect()))
     }
 
+    async fn table_id(&mut self, table: &TableName) -> Result<Option<i64>> {
+        let name = [Value::Text(PostgresDialect.table(table))];
+        let find = "SELECT pg_catalog.to_regclass($1)::oid::bigint";
+        Ok(crate::server::number(&self.query(find, &name).await?))
+    }
+
     /// `IF NOT EXISTS` would need the right to create schemas even where this one exists.
     async fn ensure_schema(&mut self, schema: &str) -> Result<()> {
         let find = "SELECT 1 FROM pg_catalog.pg_namespace WHERE nspname = $1::name";

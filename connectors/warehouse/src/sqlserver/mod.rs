@@ -102,6 +102,12 @@ impl Session for Transaction {
         Ok((!rows.is_empty()).then(|| rows.iter().filter_map(column).collect()))
     }
 
+    async fn table_id(&mut self, table: &TableName) -> Result<Option<i64>> {
+        let name = [Value::Text(table.quoted())];
+        let find = "SELECT CAST(OBJECT_ID(@P1) AS bigint)";
+        Ok(crate::server::number(&self.query(find, &name).await?))
+    }
+
     async fn ensure_schema(&mut self, schema: &str) -> Result<()> {
         let find = "SELECT 1 FROM sys.schemas WHERE name = @P1";
         if self
