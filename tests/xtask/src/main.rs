@@ -1,6 +1,6 @@
 //! `cargo xtask`: the commands that need more than Cargo.
 
-mod bench_load;
+mod bench;
 mod chaos;
 mod child;
 mod demo;
@@ -22,8 +22,10 @@ use tokio::signal::unix::{SignalKind, signal};
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
+    /// Measures rowtide beside Debezium, on the stand-in and Apache Kafka.
+    Bench(bench::Options),
     /// Measures `rowtide load` on PostgreSQL and Apache Kafka.
-    BenchLoad(bench_load::Options),
+    BenchLoad(bench::loader::Options),
     /// Runs the real binary against Apache Kafka and the stand-in, under random writes and faults.
     Chaos(chaos::Options),
     /// Runs the real binary against stand-in servers and prints what it publishes.
@@ -66,7 +68,8 @@ fn main() -> Result<ExitCode> {
 
     // A signal unwinds the task, whose destructors stop all that it started.
     let outcome = panic::catch_unwind(|| match &task {
-        Task::BenchLoad(options) => bench_load::run(options),
+        Task::Bench(options) => bench::run(options),
+        Task::BenchLoad(options) => bench::loader::run(options),
         Task::Chaos(options) => chaos::run(options),
         Task::Demo => demo::run(),
         Task::Image(options) => image::run(options),

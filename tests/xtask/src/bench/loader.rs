@@ -1,10 +1,10 @@
 //! `cargo xtask bench-load`: the loader's speed and memory, on PostgreSQL and Apache Kafka.
 
 use std::collections::BTreeMap;
+use std::thread;
 use std::time::{Duration, Instant};
-use std::{env, thread};
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use clap::Args;
 use rowtide_rig::kafka::Broker;
 use rowtide_rig::postgres::{Database, PASSWORD, Postgres};
@@ -12,6 +12,7 @@ use rowtide_rig::wait::unwind_if_interrupted;
 use rowtide_rig::{Config, Rig, Setup};
 use tempfile::TempDir;
 
+use super::report::percentile;
 use crate::tools;
 
 const COLUMNS: &str = "id int PRIMARY KEY, name nvarchar(50), email varchar(80), grade int, \
@@ -44,10 +45,7 @@ struct Bench<'a> {
 }
 
 pub fn run(options: &Options) -> Result<()> {
-    ensure!(
-        env::var_os("ROWTIDE_TEST_BINARY").is_some(),
-        "run `cargo build --release`, and set ROWTIDE_TEST_BINARY=target/release/rowtide"
-    );
+    super::continue_optimised()?;
     let broker = Broker::start_strict(&tools::kafka_jars()?);
     let rig = &Rig::start_with(Setup {
         broker: Some(&broker),
@@ -198,9 +196,5 @@ impl Bench<'_> {
 }
 
 fn medians<const N: usize>(passes: &[[f64; N]]) -> [f64; N] {
-    std::array::from_fn(|i| {
-        let mut seconds = Vec::from_iter(passes.iter().map(|pass| pass[i]));
-        seconds.sort_by(f64::total_cmp);
-        seconds[seconds.len() / 2]
-    })
+    std::array::from_fn(|i| percentile(passes.iter().map(|pass| pass[i]).collect(), 50))
 }

@@ -1,0 +1,146 @@
+//! What it costs to publish changes that are already captured, and to load a table.
+
+use std::ops::RangeInclusive;
+use std::time::{Duration, Instant};
+use std::{process, thread};
+
+use rowtide_rig::wait::{patience, unwind_if_interrupted};
+
+use super::report::Figures;
+use super::stage::Contender::{AllChanges, Debezium, DebeziumFormat, NetChanges};
+use super::stage::{Entrant, Job, Stage, TABLE, cpu_seconds, insert, peak_mib};
+
+pub const RATE: &str = "thousand events per CPU second";
+pub const PEAK: &str = "peak memory, MiB";
+pub const FIRST_EVENT: &str = "start to first event, s";
+
+const ROWS_PER_TRANSACTION: u32 = 100;
+const TRANSACTIONS_PER_BATCH: usize = 100;
+
+const STREAM: Job = Job {
+    loads: false,
+    poll_ms: Some(25),
+};
+const LOAD: Job = Job {
+    loads: true,
+    ..STREAM
+};
+
+pub fn compare(stage: &Stage) -> Figures {
+    let (mut figures, rows) = (Figures::default(), stage.options.changes);
+    let mut race = |phase, entrants: &[Entrant]| {
+        for entrant in entrants {
+            drain(stage, entrant, rows, phase, &mut figures);
+        }
+    };
+
+    let entrants = stage.entrants(&[Debezium, AllChanges, NetChanges, DebeziumFormat], STREAM);
+    make_backlog(stage, &entrants, rows, |ids| insert(TABLE, ids));
+    race("Inserts", &entrants);
+
+    race(
+        "Initial load",
+        &stage.entrants(&[Debezium, AllChanges], LOAD),
+    );
+
+    let entrants = stage.entrants(&[Debezium, AllChanges], STREAM);
+    make_backlog(stage, &entrants, rows, |ids| {
+        let (first, last) = ids.into_inner();
+        format!("UPDATE {TABLE} SET amount = amount + 1 WHERE id BETWEEN {first} AND {last};")
+    });
+    race("Updates", &entrants);
+    figures
+}
+
+pub fn memory(stage: &Stage) -> Figures {
+    let (mut figures, rows) = (Figures::default(), stage.options.changes * 10);
+    let entrants = stage.entrants(&[AllChanges], STREAM);
+    make_backlog(stage, &entrants, rows, |ids| insert(TABLE, ids));
+    for entrant in &entrants {
+        drain(stage, entrant, rows, "Ten times the inserts", &mut figures);
+    }
+    figures
+}
+
+fn make_backlog(
+    stage: &Stage,
+    entrants: &[Entrant],
+    rows: u32,
+    change: impl Fn(RangeInclusive<u32>) -> String,
+) {
+    eprintln!("Making a backlog of {rows} changes");
+    entrants.iter().for_each(Entrant::take_position);
+    let firsts = Vec::from_iter((1..=rows).step_by(ROWS_PER_TRANSACTION as usize));
+    let transaction = |&first: &u32| change(first..=rows.min(first + ROWS_PER_TRANSACTION - 1));
+    for batch in firsts.chunks(TRANSACTIONS_PER_BATCH) {
+        let sql = &stage.rig.sql;
+        sql.exec(String::from_iter(batch.iter().map(transaction)));
+        sql.wait_for_capture();
+    }
+}
+
+/// The clocks at the time when a topic was seen to have reached an offset.
+struct Reading {
+    offset: f64,
+    seconds: f64,
+    connector_cpu: f64,
+    /// This process's, nearly all of which is the stand-in's.
+    own_cpu: f64,
+}
+
+fn drain(stage: &Stage, entrant: &Entrant, rows: u32, phase: &str, figures: &mut Figures) {
+    let topic = entrant.topic(TABLE);
+    let started = Instant::now();
+    let mut connector = entrant.start();
+    let mut reach = |wanted: u32, pause_ms| {
+        let (mut offset, mut moved) = (0, Instant::now());
+        while offset < wanted.into() {
+            unwind_if_interrupted();
+            assert!(connector.is_running() && moved.elapsed() < patience());
+            thread::sleep(Duration::from_millis(pause_ms));
+            let end = topic.end();
+            if end > offset {
+                (offset, moved) = (end, Instant::now());
+            }
+        }
+        Reading {
+            offset: offset as f64,
+            seconds: started.elapsed().as_secs_f64(),
+            connector_cpu: cpu_seconds(connector.id()),
+            own_cpu: cpu_seconds(process::id()),
+        }
+    };
+    let (first, half, end) = (reach(1, 10), reach(rows / 2, 50), reach(rows, 50));
+
+    let mut records = 0;
+    connector.wait_until("the last events", || {
+        records = 0;
+        stage.rig.kafka.scan(&topic.name, |_| records += 1);
+        records >= rows
+    });
+    assert_eq!(records, rows, "the records in {}", topic.name);
+    let peak = peak_mib(&connector);
+    connector.terminate().expect_code(0);
+    stage.rig.kafka.delete_topic(&topic.name);
+
+    // The second half, by which a JVM has compiled what it runs.
+    let thousands = (end.offset - half.offset) / 1e3;
+    let cpu = end.connector_cpu - half.connector_cpu;
+    let own_cpu = end.own_cpu - half.own_cpu;
+    for (what, value) in [
+        (RATE, thousands / cpu),
+        ("CPU seconds from the start", end.connector_cpu),
+        (
+            "thousand events a second",
+            thousands / (end.seconds - half.seconds),
+        ),
+        (
+            "the stand-in's share of CPU, %",
+            100.0 * own_cpu / (own_cpu + cpu),
+        ),
+        (PEAK, peak),
+        (FIRST_EVENT, first.seconds),
+    ] {
+        figures.add(format!("{phase}: {what}"), entrant.contender, value);
+    }
+}

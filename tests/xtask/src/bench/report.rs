@@ -1,0 +1,62 @@
+//! Measurements, and their medians and ratios.
+
+use super::stage::Contender;
+
+/// One measurement in one pass.
+pub struct Figure {
+    pub what: String,
+    pub contender: Contender,
+    pub value: f64,
+}
+
+#[derive(Default)]
+pub struct Figures(Vec<Figure>);
+
+impl Figures {
+    pub fn add(&mut self, what: impl Into<String>, contender: Contender, value: f64) {
+        let what = what.into();
+        eprintln!("  {what}: {} {value:.2}", contender.label());
+        self.0.push(Figure {
+            what,
+            contender,
+            value,
+        });
+    }
+
+    pub fn median(&self, what: &str, contender: Contender) -> Option<f64> {
+        let passes = self.passes(what, contender);
+        (!passes.is_empty()).then(|| percentile(passes, 50))
+    }
+
+    fn passes(&self, what: &str, contender: Contender) -> Vec<f64> {
+        let wanted = |figure: &&Figure| figure.what == what && figure.contender == contender;
+        self.0.iter().filter(wanted).map(|f| f.value).collect()
+    }
+}
+
+/// By nearest rank.
+pub fn percentile(mut values: Vec<f64>, percent: usize) -> f64 {
+    values.sort_by(f64::total_cmp);
+    values[(values.len() * percent).div_ceil(100).max(1) - 1]
+}
+
+pub fn print(figures: &Figures) {
+    let mut rows = Vec::new();
+    for figure in &figures.0 {
+        let row = (&figure.what, figure.contender);
+        if !rows.contains(&row) {
+            let last_of_kind = rows.iter().rposition(|(what, _)| *what == row.0);
+            rows.insert(last_of_kind.map_or(rows.len(), |at| at + 1), row);
+        }
+    }
+    println!("\n| Measure | Connector | Median | Least | Most | Ratio to Debezium |");
+    println!("|---|---|---|---|---|---|");
+    for (what, contender) in rows {
+        let [median, least, most] =
+            [50, 0, 100].map(|percent| percentile(figures.passes(what, contender), percent));
+        let theirs = figures.median(what, Contender::Debezium);
+        let ratio = theirs.map_or(String::new(), |theirs| format!("{:.2}", median / theirs));
+        let label = contender.label();
+        println!("| {what} | {label} | {median:.2} | {least:.2} | {most:.2} | {ratio} |");
+    }
+}

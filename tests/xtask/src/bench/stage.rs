@@ -1,0 +1,236 @@
+//! The servers of one case, the table that it uses, and the connectors that take turns on them.
+
+use std::cell::Cell;
+use std::fs;
+use std::ops::RangeInclusive;
+use std::path::Path;
+use std::time::Duration;
+
+use nix::unistd::{SysconfVar, sysconf};
+use rowtide_rig::debezium::{self, Debezium};
+use rowtide_rig::kafka::Broker;
+use rowtide_rig::{Config, Process, Rig, Setup, standin};
+use tempfile::TempDir;
+
+use super::Options;
+use super::topic::Topic;
+
+pub const TABLE: &str = "dbo.busy";
+
+/// Ten columns, of 150 bytes as SQL Server stores them.
+const COLUMNS: &str = "id int PRIMARY KEY, account bigint, name nvarchar(40), \
+                       email nvarchar(60), street nvarchar(60), amount decimal(18, 2), \
+                       placed datetime2, paid bit, token uniqueidentifier, score float";
+const VALUES: &str = "value, CAST(value AS bigint) * 7919, CONCAT(N'Name', 10000000 + value), \
+                      CONCAT(N'u', 10000000 + value, N'@example.com'), \
+                      CONCAT(N'Street ', 10000000 + value), value * 1.25, \
+                      DATEADD(second, value, '2020-01-01'), value % 2, NEWID(), value / 7e0";
+
+pub fn insert(table: &str, ids: RangeInclusive<u32>) -> String {
+    let (first, last) = ids.into_inner();
+    format!("INSERT INTO {table} SELECT {VALUES} FROM GENERATE_SERIES({first}, {last});")
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Contender {
+    Debezium,
+    /// With old images, as Debezium has them.
+    AllChanges,
+    NetChanges,
+    DebeziumFormat,
+}
+
+impl Contender {
+    pub fn label(self) -> &'static str {
+        match self {
+            Self::Debezium => "Debezium",
+            Self::AllChanges => "rowtide",
+            Self::NetChanges => "rowtide, net mode",
+            Self::DebeziumFormat => "rowtide, Debezium's format",
+        }
+    }
+
+    /// The name under which it logs in.
+    pub fn application(self) -> &'static str {
+        match self {
+            Self::Debezium => debezium::APPLICATION,
+            _ => rowtide_rig::APPLICATION,
+        }
+    }
+}
+
+/// What both connectors are told alike.
+#[derive(Clone, Copy)]
+pub struct Job {
+    pub loads: bool,
+    /// `None` leaves each its default.
+    pub poll_ms: Option<u32>,
+}
+
+pub struct Stage<'a> {
+    pub options: &'a Options,
+    pub rig: Rig,
+    debezium_jars: &'a Path,
+    entrants: Cell<u32>,
+}
+
+/// A connector with a name, and so topics and a position, of its own.
+pub struct Entrant<'a> {
+    pub contender: Contender,
+    stage: &'a Stage<'a>,
+    name: String,
+    job: Job,
+    home: TempDir,
+}
+
+impl<'a> Stage<'a> {
+    pub fn new(options: &'a Options, broker: &Broker, debezium_jars: &'a Path) -> Self {
+        let rig = Rig::start_with(Setup {
+            broker: Some(broker),
+            standin: standin::Options {
+                // So that a commit's time stands for that of its capture.
+                capture_interval: Duration::from_millis(2),
+                idle_interval: Duration::from_mins(5),
+                ..standin::Options::default()
+            },
+            ..Setup::default()
+        });
+        rig.sql.create_captured(TABLE, COLUMNS);
+        Self {
+            options,
+            rig,
+            debezium_jars,
+            entrants: Cell::new(0),
+        }
+    }
+
+    pub fn add_tables(&self, count: u32) -> Vec<String> {
+        let tables = Vec::from_iter((0..count).map(|i| format!("dbo.other{i}")));
+        let sql = &self.rig.sql;
+        for table in &tables {
+            sql.exec(format!("CREATE TABLE {table} ({COLUMNS})"));
+            sql.enable_capture(table, "@supports_net_changes = 1");
+        }
+        sql.wait_for_capture();
+        tables
+    }
+
+    /// One entrant for each contender in each pass, in the order of their turns.
+    pub fn entrants(&self, contenders: &[Contender], job: Job) -> Vec<Entrant<'_>> {
+        let turns = (0..self.options.passes).flat_map(|_| contenders);
+        turns
+            .filter(|contender| !self.options.alone || **contender != Contender::Debezium)
+            .map(|&contender| self.entrant(contender, job))
+            .collect()
+    }
+
+    pub fn entrant(&self, contender: Contender, job: Job) -> Entrant<'_> {
+        Entrant {
+            contender,
+            stage: self,
+            name: format!("bench{}", self.entrants.replace(self.entrants.get() + 1)),
+            job,
+            home: TempDir::new().expect("a temporary directory"),
+        }
+    }
+}
+
+impl Entrant<'_> {
+    pub fn topic(&self, table: &str) -> Topic {
+        self.topic_named(self.topic_name(table))
+    }
+
+    pub fn topic_name(&self, table: &str) -> String {
+        let database = &self.stage.rig.server.login.database;
+        format!("{}.{database}.{table}", self.name)
+    }
+
+    fn topic_named(&self, name: String) -> Topic {
+        Topic::new(self.stage.rig.kafka.broker(), name)
+    }
+
+    /// Has it store the current position, so that later changes are its backlog.
+    pub fn take_position(&self) {
+        if self.contender == Contender::Debezium {
+            // The first heartbeat carries the offset that follows the snapshot of the schema.
+            let mut process = self.debezium().set("heartbeat.interval.ms", 100).start();
+            let heartbeats = self.topic_named(format!("__debezium-heartbeat.{}", self.name));
+            process.wait_until("a heartbeat", || heartbeats.end() > 0);
+            process.terminate().expect_code(0);
+        } else {
+            self.stage.rig.run_once(&self.config());
+        }
+    }
+
+    pub fn start(&self) -> Process {
+        match self.contender {
+            Contender::Debezium => self.debezium().start(),
+            _ => self.start_with(&self.config()),
+        }
+    }
+
+    pub fn start_with(&self, config: &Config) -> Process {
+        let rig = &self.stage.rig;
+        let file = rig.file(config.to_string());
+        Process::spawn("rowtide", rig.command().args(["run", "--config"]).arg(file))
+    }
+
+    pub fn config(&self) -> Config {
+        let rig = &self.stage.rig;
+        let (mode, format) = match self.contender {
+            Contender::NetChanges => ("net", "envelope"),
+            Contender::DebeziumFormat => ("all-with-old", "debezium"),
+            _ => ("all-with-old", "envelope"),
+        };
+        let config = (rig.config().table("dbo.*"))
+            .with("mode", mode)
+            .with("initial_load", self.job.loads)
+            .set("name", &*self.name)
+            .set("kafka.format", format)
+            // Past the rig's proxy.
+            .set("kafka.brokers", rig.kafka.broker().to_string());
+        match self.job.poll_ms {
+            Some(ms) => config.set("source.poll_interval", format!("{ms}ms")),
+            None => config.unset("source.poll_interval"),
+        }
+    }
+
+    fn debezium(&self) -> Debezium {
+        let Stage { rig, options, .. } = self.stage;
+        let mut debezium = Debezium::new(
+            self.stage.debezium_jars,
+            self.home.path(),
+            &self.name,
+            &rig.server.login,
+            rig.kafka.broker(),
+            &rig.registry.url(),
+        );
+        debezium.jvm_options = options.jvm.split_whitespace().map(String::from).collect();
+        let snapshot = if self.job.loads { "initial" } else { "no_data" };
+        let debezium = debezium
+            .set("table.include.list", r"dbo\..*")
+            .set("snapshot.mode", snapshot)
+            .set("extended.headers.enabled", false)
+            .set_worker("producer.compression.type", "lz4")
+            .set_worker("producer.batch.size", 256 << 10)
+            .set_worker("producer.linger.ms", 5);
+        match self.job.poll_ms {
+            Some(ms) => debezium.set("poll.interval.ms", ms),
+            None => debezium,
+        }
+    }
+}
+
+/// The user and system time of all of a process's threads so far.
+pub fn cpu_seconds(process_id: u32) -> f64 {
+    let stat = fs::read_to_string(format!("/proc/{process_id}/stat")).expect("a Linux process");
+    let (_, after_name) = stat.rsplit_once(") ").expect("a process's name");
+    let times = after_name.split(' ').skip(11).take(2);
+    let ticks: f64 = times.map(|time| time.parse::<f64>().expect("ticks")).sum();
+    let per_second = sysconf(SysconfVar::CLK_TCK).ok().flatten();
+    ticks / per_second.expect("the clock's rate") as f64
+}
+
+pub fn peak_mib(process: &Process) -> f64 {
+    process.peak_memory() as f64 / f64::from(1 << 20)
+}
