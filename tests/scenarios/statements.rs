@@ -6,7 +6,7 @@ mod standin {
     use rowtide_rig::standin::{Options, Statement};
     use rowtide_rig::{APPLICATION, Rig, Setup};
 
-    use crate::common::{T, assert_inserted_once, create, insert};
+    use crate::common::{COLUMNS, T, assert_inserted_once, create, insert};
 
     fn statements(rig: &Rig) -> Vec<Statement> {
         let mut statements = rig.standin().statements();
@@ -132,5 +132,26 @@ mod standin {
         assert_eq!(about_one_idle_table(), before);
         connector.stop();
         assert_inserted_once(&rig, T, 1..=10);
+    }
+
+    /// A wrong answer for a table would pass over its changes.
+    #[test]
+    fn more_tables_than_one_probe_holds_each_get_their_changes() {
+        let rig = Rig::start();
+        let names = Vec::from_iter((0..260).map(|number| format!("dbo.t{number:03}")));
+        for name in &names {
+            rig.sql.exec(format!("CREATE TABLE {name} ({COLUMNS})"));
+            rig.sql.enable_capture(name, "@supports_net_changes = 1");
+        }
+        let config = rig.config().stream("dbo.*").set("kafka.partitions", 1);
+        rig.run_once(&config);
+        let busy = [0, 249, 250, 259].map(|number| &*names[number]);
+        busy.iter().for_each(|table| insert(&rig, table, 1..=1));
+
+        rig.run_once(&config);
+
+        for table in busy {
+            assert_inserted_once(&rig, table, 1..=1);
+        }
     }
 }

@@ -108,17 +108,17 @@ fn sql_variant_is_refused_at_the_start_until_it_is_excluded() {
 #[test]
 fn a_computed_column_is_left_out_rather_than_published_as_null() {
     let rig = Rig::start();
-    let config = begin_with(
-        &rig,
-        "id int PRIMARY KEY, a int, b int, total AS a * b PERSISTED",
-    );
-    rig.sql
-        .exec("INSERT INTO dbo.t (id, a, b) VALUES (1, 2, 3)");
-    rig.run_once(&config);
+    let columns = "id int PRIMARY KEY, a int, b int, total AS a * b PERSISTED";
+    rig.sql.create_captured(T, columns);
+    for id in [1, 2] {
+        rig.sql
+            .exec(format!("INSERT INTO dbo.t (id, a, b) VALUES ({id}, 2, 3)"));
+        rig.run_once(&rig.config().table(T));
+    }
 
     assert_eq!(
         brief(&rig.messages(T)),
-        json!([["c", { "id": 1, "a": 2, "b": 3 }]])
+        json!([["r", { "id": 1, "a": 2, "b": 3 }], ["c", { "id": 2, "a": 2, "b": 3 }]])
     );
 }
 

@@ -301,3 +301,17 @@ fn a_topic_that_expires_by_time_cannot_be_verified() {
 
     assert!(refused.stdout.contains("retention"), "{refused}");
 }
+
+#[test]
+fn text_that_cdc_damaged_is_a_difference() {
+    let rig = Rig::start();
+    let columns = "id int PRIMARY KEY, v varchar(20) COLLATE Chinese_PRC_CI_AS";
+    let config = create(&rig, columns, "net");
+    rig.run_once(&config);
+    rig.sql.exec("INSERT INTO dbo.t VALUES (1, N'潮汐')");
+    rig.run_once(&config);
+
+    let (found, _) = findings(&rig.exec(&config, &["verify", "--json"]).expect_code(1));
+
+    assert_eq!(found, json!([["different", {"id": 1}, ["v"]]]));
+}

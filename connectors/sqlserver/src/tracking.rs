@@ -93,19 +93,15 @@ impl OrderedRead for TrackedRead {
         let tracked_key = tracked_key.collect::<Result<Vec<_>>>()?;
         let mut values = cells.row(table)?;
         let exists = table.identity.iter().any(|&i| values[i] != Value::Null);
-        let kind = match (exists, operation.as_str()) {
-            (true, "I") => RowKind::Insert,
-            (true, _) => RowKind::Upsert,
-            (false, "D") => {
-                values.fill(Value::Unavailable);
-                for (&i, value) in table.identity.iter().zip(tracked_key) {
-                    values[i] = value;
-                }
-                RowKind::Delete
-            }
-            // Deleted during this read; the delete has a later version.
-            (false, _) => return Ok(None),
+        let Some(kind) = kind_of(&operation, exists) else {
+            return Ok(None);
         };
+        if kind == RowKind::Delete {
+            values.fill(Value::Unavailable);
+            for (&i, value) in table.identity.iter().zip(tracked_key) {
+                values[i] = value;
+            }
+        }
         let row = ChangeRow {
             kind,
             commit: Some(Point::Version(version)),
@@ -125,5 +121,27 @@ impl OrderedRead for TrackedRead {
 
     fn wants_snapshot(&self) -> bool {
         self.0.query == ChangeQuery::Tracked { snapshot: true }
+    }
+}
+
+/// The row decides, since the server can record an update of a unique column as a delete.
+fn kind_of(operation: &str, row_exists: bool) -> Option<RowKind> {
+    match (operation, row_exists) {
+        ("I", true) => Some(RowKind::Insert),
+        (_, true) => Some(RowKind::Upsert),
+        ("D", false) => Some(RowKind::Delete),
+        // Deleted during this read; the delete has a later version.
+        (_, false) => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_row_that_exists_is_never_deleted() {
+        assert_eq!(kind_of("D", true), Some(RowKind::Upsert));
+        assert_eq!(kind_of("D", false), Some(RowKind::Delete));
     }
 }

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use chrono::SecondsFormat;
+use chrono::{SecondsFormat, TimeDelta, Utc};
 use rowtide_core::{Checkpoint, Error, Feed, Outcome, Point, TableName};
 use serde::Serialize;
 
@@ -61,6 +61,8 @@ pub struct TableReport {
     last_run: Option<RunReport>,
     pub error: Option<String>,
     pub warnings: Vec<String>,
+    /// Those of the last day. `state show` has older ones.
+    notes: Vec<String>,
 }
 
 impl Report {
@@ -133,6 +135,9 @@ impl TableReport {
     /// Takes what the checkpoint alone tells.
     pub fn show(&mut self, checkpoint: &Checkpoint) {
         self.warnings = checkpoint.warnings.clone();
+        let since = Utc::now() - TimeDelta::days(1);
+        let recent = checkpoint.notes.iter().filter(|note| note.at > since);
+        self.notes = recent.map(|note| note.text.clone()).collect();
         if let Some(stream) = &checkpoint.stream {
             self.mode = Some(stream.mode.to_string());
             match stream.position {
@@ -207,23 +212,16 @@ impl fmt::Display for Report {
                 .iter()
                 .map(|text| one_line(format_args!("error: {text}"))),
         );
-        for TableReport {
-            table,
-            error,
-            warnings,
-            ..
-        } in &self.tables
-        {
-            lines.extend(
-                error
-                    .iter()
-                    .map(|text| one_line(format_args!("error: {table}: {text}"))),
-            );
-            lines.extend(
-                warnings
-                    .iter()
-                    .map(|text| one_line(format_args!("warning: {table}: {text}"))),
-            );
+        for report in &self.tables {
+            let remarks = [
+                ("error", report.error.as_slice()),
+                ("warning", &report.warnings),
+                ("note", &report.notes),
+            ];
+            for (kind, texts) in remarks {
+                let line = |text| one_line(format_args!("{kind}: {}: {text}", report.table));
+                lines.extend(texts.iter().map(line));
+            }
         }
         f.write_str(lines.join("\n").trim_end())
     }

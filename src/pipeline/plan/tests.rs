@@ -116,6 +116,16 @@ fn another_history_is_a_gap_whatever_the_floor() {
 }
 
 #[test]
+fn a_position_above_the_maximum_is_explained() {
+    let mut case = Case::with_floors(&[("a", Some(0))]);
+    case.stream.position = at(51);
+    let message = case.step().unwrap_err().message;
+    for words in ["wanted", "available", "rowtide resync"] {
+        assert!(message.to_lowercase().contains(words), "{message}");
+    }
+}
+
+#[test]
 fn a_second_instance_takes_over_exactly_at_its_floor() {
     assert_eq!(
         Case::with_floors(&[("a", Some(0)), ("b", None)]).step(),

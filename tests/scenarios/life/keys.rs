@@ -267,3 +267,24 @@ mod standin {
         assert_exact(&rig, T);
     }
 }
+
+#[test]
+fn a_load_pages_past_lone_surrogates() {
+    let rig = Rig::start();
+    let keys = [
+        "NCHAR(0xD800)",
+        "NCHAR(0xD801)",
+        "NCHAR(0xFFFD)",
+        "NCHAR(0xFFFD) + N'D800'",
+    ];
+    create_keyed(&rig, T, "nvarchar(10) COLLATE Latin1_General_BIN2", &keys);
+    capture(&rig, T, "net");
+
+    rig.run_once(&a_row_at_a_time(rig.config().table(T)));
+
+    let mut published = Vec::from_iter(rig.messages(T).into_iter().map(|m| m.record.key));
+    assert_eq!(published.len(), keys.len());
+    published.sort();
+    published.dedup();
+    assert_eq!(published.len(), keys.len());
+}

@@ -189,6 +189,7 @@ fn a_dropped_column_is_announced_and_never_published_as_null(mode: &str) {
 
     assert_eq!(news.brief(), json!([["c", { "id": 2 }]]));
     assert_mentions(command(&rig, &config, "state show"), &["column v"]);
+    assert_mentions(rig.exec(&config, &["status"]).stdout, &["column v"]);
 }
 
 #[test]
