@@ -25,9 +25,10 @@ pub struct DebeziumConfig {
 
 impl DebeziumConfig {
     pub(super) fn check(&self) -> Result<()> {
-        let is_legal = |c: char| c.is_ascii_alphanumeric() || matches!(c, '.' | '_' | '-');
         match &self.topic_prefix {
-            Some(prefix) if prefix.is_empty() || !prefix.chars().all(is_legal) => {
+            Some(prefix)
+                if prefix.is_empty() || !prefix.chars().all(rowtide_kafka::is_topic_char) =>
+            {
                 Err(Error::config(
                     "kafka.debezium.topic_prefix must be of ASCII letters, digits, `.`, `_` and `-`",
                 ))

@@ -71,8 +71,8 @@ impl Config {
 
     fn check(&self) -> Result<()> {
         required("name", &self.name)?;
-        let is_legal = |c: char| c.is_ascii_alphanumeric() || matches!(c, '.' | '_' | '-');
-        if self.name.len() > NAME_CHARS_MAX || !self.name.chars().all(is_legal) {
+        if self.name.len() > NAME_CHARS_MAX || !self.name.chars().all(rowtide_kafka::is_topic_char)
+        {
             return Err(Error::config(format!(
                 "name becomes part of topic names, so it may have up to {NAME_CHARS_MAX} ASCII \
                  letters, digits, `.`, `_` and `-`"

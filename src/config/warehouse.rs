@@ -191,10 +191,9 @@ impl Entry {
                 "{key}: active_column and updated_at_column must differ"
             )));
         }
-        let is_legal = |c: char| c.is_ascii_alphanumeric() || matches!(c, '.' | '_' | '-');
-        if (self.topic.as_ref())
-            .is_some_and(|topic| topic.is_empty() || !topic.chars().all(is_legal))
-        {
+        if (self.topic.as_ref()).is_some_and(|topic| {
+            topic.is_empty() || !topic.chars().all(rowtide_kafka::is_topic_char)
+        }) {
             return Err(Error::config(format!(
                 "{key}.topic must be one topic's full name, without {{op}} or any other placeholder"
             )));

@@ -45,7 +45,7 @@ use survey::{Catalog, Survey, Surveyor, Surveys};
 /// Without transactions, an earlier copy gets this long to land the batch that it had begun.
 const HANDOVER_WAIT: Duration = Duration::from_secs(1);
 /// A single run is a scheduled job, which must end.
-const ONCE_PATIENCE: Duration = Duration::from_secs(600);
+pub const ONCE_PATIENCE: Duration = Duration::from_secs(600);
 
 #[derive(Clone)]
 pub struct Settings {

@@ -32,4 +32,4 @@ pub use source::{
 pub use store::{Entries, Reading, StateKey, StateStore, decode_state, encode_state};
 pub use table::{Column, ColumnType, SqlType, TableSchema};
 pub use token::{Token, TokenSource};
-pub use value::{TICKS_PER_DAY, TICKS_PER_SECOND, Value};
+pub use value::{TICKS_PER_DAY, TICKS_PER_MICRO, TICKS_PER_MILLI, TICKS_PER_SECOND, Value};

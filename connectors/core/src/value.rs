@@ -7,6 +7,8 @@ use crate::ColumnType;
 
 /// A tick is 100 ns, SQL Server's finest unit of time.
 pub const TICKS_PER_SECOND: i64 = 10_000_000;
+pub const TICKS_PER_MILLI: i64 = TICKS_PER_SECOND / 1000;
+pub const TICKS_PER_MICRO: i64 = TICKS_PER_MILLI / 1000;
 pub const TICKS_PER_DAY: i64 = 86_400 * TICKS_PER_SECOND;
 
 #[derive(Clone, Debug, PartialEq)]

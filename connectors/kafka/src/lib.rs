@@ -44,7 +44,7 @@ pub use properties::Properties;
 use registry::Registry;
 pub use registry::{RegistryLogin, RegistryOptions};
 pub use security::{Bearer, Identity, Sasl, Security, Tls};
-pub use template::check_topic_template;
+pub use template::{check_topic_template, is_topic_char};
 
 /// A Kafka cluster and its Schema Registry.
 pub struct Kafka {

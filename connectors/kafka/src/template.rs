@@ -18,6 +18,10 @@ fn is_legal(c: char) -> bool {
     c.is_ascii_alphanumeric() || matches!(c, '_' | '-')
 }
 
+pub fn is_topic_char(c: char) -> bool {
+    is_legal(c) || c == '.'
+}
+
 /// Refuses a template that cannot give legal names. One that serves many tables needs `{table}`.
 pub fn check_topic_template(template: &str, serves_many: bool) -> Result<()> {
     let literal = PLACEHOLDERS

@@ -4,7 +4,8 @@
 //! than the expected one means that the table was altered since it was described.
 
 use rowtide_core::{
-    Column, ColumnType, Error, Lsn, Result, TICKS_PER_DAY, TICKS_PER_SECOND, TableSchema, Value,
+    Column, ColumnType, Error, Lsn, Result, TICKS_PER_DAY, TICKS_PER_MILLI, TICKS_PER_SECOND,
+    TableSchema, Value,
 };
 use tiberius::time::{DateTime2, Time};
 use tiberius::{ColumnData, Row};
@@ -13,7 +14,6 @@ use crate::keys::escape_key_text;
 
 const DAYS_FROM_YEAR_1_TO_1970: i32 = 719_162;
 const DAYS_FROM_1900_TO_1970: i64 = 25_567;
-const TICKS_PER_MS: i64 = TICKS_PER_SECOND / 1000;
 
 /// One row, consumed from left to right.
 pub struct Cells(std::vec::IntoIter<ColumnData<'static>>);
@@ -115,7 +115,7 @@ impl Cells {
             // Three-hundredths of a second, which the server shows as .000, .003 and .007.
             Data::DateTime(cell) => cell.map(|at| {
                 let ms = (i64::from(at.seconds_fragments()) * 10 + 1) / 3;
-                since_1900(at.days().into(), ms * TICKS_PER_MS)
+                since_1900(at.days().into(), ms * TICKS_PER_MILLI)
             }),
             Data::SmallDateTime(cell) => cell.map(|at| {
                 let minutes = i64::from(at.seconds_fragments());
@@ -160,7 +160,7 @@ impl ServerTime {
     }
 
     pub fn unix_ms(&self, utc_offset_minutes: i32) -> i64 {
-        self.0.div_euclid(TICKS_PER_MS) - i64::from(utc_offset_minutes) * 60_000
+        self.0.div_euclid(TICKS_PER_MILLI) - i64::from(utc_offset_minutes) * 60_000
     }
 }
 

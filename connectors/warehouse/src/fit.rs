@@ -4,13 +4,12 @@
 //! judged by the values that arrive, so a source may widen a type long before its target has to.
 
 use rowtide_core::warehouse::Destination;
-use rowtide_core::{ColumnType, Error, Result, TICKS_PER_SECOND, Value};
+use rowtide_core::{ColumnType, Error, Result, TICKS_PER_MILLI, Value};
 
 use crate::layout::{Bound, Role, staged};
 use crate::server::Dialect;
 
 const KEY_CHARS_SHOWN: usize = 100;
-const TICKS_PER_MS: i64 = TICKS_PER_SECOND / 1000;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Holds {
@@ -133,8 +132,9 @@ impl Holds {
                 },
             ) => (ticks % step != 0).then_some(DIGITS),
             (Self::CoarseTimestamp, Value::Timestamp(ticks)) => {
-                let last_digits = ticks.rem_euclid(10 * TICKS_PER_MS);
-                (![0, 3 * TICKS_PER_MS, 7 * TICKS_PER_MS].contains(&last_digits)).then_some(DIGITS)
+                let last_digits = ticks.rem_euclid(10 * TICKS_PER_MILLI);
+                (![0, 3 * TICKS_PER_MILLI, 7 * TICKS_PER_MILLI].contains(&last_digits))
+                    .then_some(DIGITS)
             }
             _ => None,
         }
@@ -253,7 +253,7 @@ mod tests {
             holds.objection(&Value::Timestamp(ticks), kind).is_none()
         };
         assert!(fits(Holds::Timestamp(step(6)), -10) && !fits(Holds::Timestamp(step(6)), -1));
-        assert!(fits(Holds::CoarseTimestamp, -3 * TICKS_PER_MS));
-        assert!(!fits(Holds::CoarseTimestamp, 5 * TICKS_PER_MS));
+        assert!(fits(Holds::CoarseTimestamp, -3 * TICKS_PER_MILLI));
+        assert!(!fits(Holds::CoarseTimestamp, 5 * TICKS_PER_MILLI));
     }
 }

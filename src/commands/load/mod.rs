@@ -24,10 +24,8 @@ use crate::config::Config;
 use crate::config::warehouse::WarehouseTable;
 use crate::connect;
 use crate::http::Server;
+use crate::pipeline::ONCE_PATIENCE;
 use crate::pipeline::retry::Retry;
-
-/// A single run is a scheduled job, which must end.
-const ONCE_PATIENCE: Duration = Duration::from_secs(600);
 
 #[derive(Args)]
 pub struct LoadArgs {

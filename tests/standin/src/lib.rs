@@ -48,7 +48,7 @@ pub struct Standin {
 impl Standin {
     /// Starts a server on loopback, on threads of its own.
     pub fn start(options: Options) -> io::Result<Self> {
-        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, options.port))?;
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
         let port = listener.local_addr()?.port();
         let server = Arc::new(Server::new(options)?);
         let (accepting, capturing) = (server.clone(), server.clone());

@@ -10,8 +10,6 @@ pub struct Options {
     pub password: String,
     /// An empty database that exists from the start, beside `master`.
     pub database: String,
-    /// The loopback port; 0 picks a free one.
-    pub port: u16,
     /// The capture job's pause between rounds (5 s on a real server).
     pub capture_interval: Duration,
     /// How long capture idles before it maps a dummy LSN (5 min on a real server).
@@ -20,8 +18,6 @@ pub struct Options {
     pub old_net_bodies: bool,
     /// The server's time zone.
     pub utc_offset_minutes: i16,
-    /// Decides how unordered results are shuffled.
-    pub seed: u64,
 }
 
 impl Default for Options {
@@ -30,12 +26,10 @@ impl Default for Options {
             user: "sa".into(),
             password: "Standin-Passw0rd".into(),
             database: "rowtide".into(),
-            port: 0,
             capture_interval: Duration::from_millis(20),
             idle_interval: Duration::from_millis(250),
             old_net_bodies: false,
             utc_offset_minutes: 0,
-            seed: 0,
         }
     }
 }

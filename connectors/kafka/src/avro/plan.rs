@@ -4,12 +4,10 @@
 
 use std::sync::Arc;
 
-use rowtide_core::{ColumnType, Error, Result, TableSchema, Value};
+use rowtide_core::{ColumnType, Error, Result, TICKS_PER_MICRO, TableSchema, Value};
 
 use super::{binary, debezium, names, schema};
 use crate::{Format, KafkaOptions};
-
-const TICKS_PER_MICRO: i64 = 10;
 
 pub struct Plan {
     pub table: Arc<TableSchema>,

@@ -145,6 +145,10 @@ fn finish(table: &TableSchema, mut schema: Json) -> Result<String> {
         legal_name(&table.name.table),
     );
     schema["namespace"] = json!(format!("rowtide.{schema_name}.{table_name}"));
+    validated(schema)
+}
+
+pub fn validated(schema: Json) -> Result<String> {
     let valid = apache_avro::Schema::parse_str(&schema.to_string());
     valid.map_err(|e| Error::permanent(format!("its columns give no valid Avro schema: {e}")))?;
     Ok(schema.to_string())

@@ -7,13 +7,12 @@ use std::sync::Arc;
 
 use chrono::{DateTime, NaiveDateTime, NaiveTime};
 use rowtide_core::warehouse::{Change, Field, Shape};
-use rowtide_core::{ColumnType, Error, Op, Result, TICKS_PER_SECOND, Value};
+use rowtide_core::{ColumnType, Error, Op, Result, TICKS_PER_MICRO, TICKS_PER_SECOND, Value};
 use serde_json::Value as Json;
 
 use super::datum::{Envelope, Reader, Row};
 use crate::avro::unscaled;
 
-const TICKS_PER_MICRO: i64 = 10;
 /// 0001-01-01 to 9999-12-31, in days since 1970.
 const DAYS: std::ops::RangeInclusive<i32> = -719_162..=2_932_896;
 

@@ -3,12 +3,11 @@
 use std::io::Write;
 
 use chrono::DateTime;
-use rowtide_core::Value;
+use rowtide_core::{TICKS_PER_MICRO, Value};
 
 use crate::fit::Holds;
 use crate::layout::Bound;
 
-const TICKS_PER_MICRO: i64 = 10;
 /// Marks a geometry type that an SRID follows.
 const EWKB_SRID: u32 = 0x2000_0000;
 

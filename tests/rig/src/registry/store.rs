@@ -28,11 +28,6 @@ pub enum Level {
     None,
     #[default]
     Backward,
-    BackwardTransitive,
-    Forward,
-    ForwardTransitive,
-    Full,
-    FullTransitive,
 }
 
 #[derive(Debug, Serialize)]
@@ -153,10 +148,6 @@ impl Store {
         version: Option<&str>,
         text: &str,
     ) -> Answer<Vec<String>> {
-        use Level::{
-            Backward, BackwardTransitive, Forward, ForwardTransitive, Full, FullTransitive,
-        };
-
         let new = Stored::parse(text)?.parsed;
         let level = self
             .levels
@@ -164,18 +155,14 @@ impl Store {
             .copied()
             .unwrap_or(self.default_level);
         let all = self.ids(subject).unwrap_or_default();
-        let ids = match (version, level) {
-            (Some(version), _) => &[self.version(subject, version)?.id],
-            (None, BackwardTransitive | ForwardTransitive | FullTransitive) => all,
-            (None, _) => &all[all.len().saturating_sub(1)..],
+        let ids = match version {
+            Some(version) => &[self.version(subject, version)?.id],
+            None => &all[all.len().saturating_sub(1)..],
         };
         let mut conflicts = Vec::new();
-        for old in ids.iter().map(|id| &self.schemas[id - 1].parsed) {
-            if matches!(level, Backward | BackwardTransitive | Full | FullTransitive) {
-                conflicts.extend(unreadable(old, &new));
-            }
-            if matches!(level, Forward | ForwardTransitive | Full | FullTransitive) {
-                conflicts.extend(unreadable(&new, old));
+        if matches!(level, Level::Backward) {
+            for id in ids {
+                conflicts.extend(unreadable(&self.schemas[id - 1].parsed, &new));
             }
         }
         Ok(conflicts)

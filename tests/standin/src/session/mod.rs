@@ -80,7 +80,7 @@ pub fn serve(server: &Arc<Server>, socket: TcpStream, ticket: Ticket) {
         bulk: None,
         depth: 0,
         tries: 0,
-        shuffler: SmallRng::seed_from_u64(server.options.seed ^ u64::from(ticket.connection.spid)),
+        shuffler: SmallRng::seed_from_u64(ticket.connection.spid.into()),
         ticket,
     };
     while session.answer_next().is_ok() {}

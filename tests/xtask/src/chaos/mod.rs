@@ -1,8 +1,8 @@
 //! `cargo xtask chaos`: the real binary under random writes and faults.
 //!
-//! Three lanes share a broker: one for each delivery, and one of several workers.
-//! Each has its own stand-in, proxy, registry
-//! and connector. A seed decides what is written and broken, but real time decides when.
+//! Three lanes share a broker: one for each delivery, and one of several workers. Each has its own
+//! stand-in, proxy, registry and connector. A seed decides what is written and broken, but real
+//! time decides when.
 
 mod check;
 mod faults;

@@ -5,14 +5,12 @@
 
 use std::borrow::Cow;
 
-use rowtide_core::{Column, ColumnType, Error, Result, Value};
+use rowtide_core::{Column, ColumnType, Error, Result, TICKS_PER_MICRO, TICKS_PER_MILLI, Value};
 use serde_json::{Value as Json, json};
 
 use super::{DebeziumOptions, DecimalMode, OnUnfitValue, TimeMode, defaults};
 use crate::avro::binary;
 
-const TICKS_PER_MICRO: i64 = 10;
-const TICKS_PER_MILLI: i64 = 10_000;
 const NANOS_PER_TICK: i64 = 100;
 
 #[derive(Clone, Copy, PartialEq)]

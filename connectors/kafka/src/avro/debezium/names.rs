@@ -10,7 +10,7 @@ fn units(name: &str) -> impl Iterator<Item = (u16, Option<char>)> {
 }
 
 pub fn topic_name(name: &str) -> String {
-    let is_legal = |c: &char| c.is_ascii_alphanumeric() || matches!(c, '.' | '_' | '-');
+    let is_legal = |c: &char| crate::is_topic_char(*c);
     let legal = units(name).map(|(_, c)| c.filter(is_legal).unwrap_or('_'));
     legal.take(TOPIC_CHARS_MAX).collect()
 }

@@ -5,11 +5,12 @@
 
 use std::collections::BTreeMap;
 
-use rowtide_core::{Error, Result};
+use rowtide_core::Result;
 use serde_json::{Value as Json, json};
 
 use super::legal_namespace;
 use crate::avro::plan::Field;
+use crate::avro::schema::validated;
 use crate::avro::schema::{optional, required};
 
 const SNAPSHOT_STATES: &str =
@@ -17,7 +18,7 @@ const SNAPSHOT_STATES: &str =
 
 pub fn key(prefix: &str, fields: &[&Field]) -> Result<String> {
     let fields = columns(fields.iter().copied());
-    finish(record(prefix, "Key", fields, None))
+    validated(record(prefix, "Key", fields, None))
 }
 
 pub fn value(prefix: &str, fields: &[Field]) -> Result<String> {
@@ -43,7 +44,7 @@ pub fn value(prefix: &str, fields: &[Field]) -> Result<String> {
         optional("ts_us", json!("long")),
         optional("ts_ns", json!("long")),
     ];
-    finish(record(prefix, "Envelope", fields, Some(2)))
+    validated(record(prefix, "Envelope", fields, Some(2)))
 }
 
 fn source() -> Json {
@@ -84,12 +85,6 @@ fn record(prefix: &str, name: &str, fields: Vec<Json>, version: Option<u8>) -> J
     }
     record["connect.name"] = json!(format!("{prefix}.{name}"));
     record
-}
-
-fn finish(schema: Json) -> Result<String> {
-    let valid = apache_avro::Schema::parse_str(&schema.to_string());
-    valid.map_err(|e| Error::permanent(format!("its columns give no valid Avro schema: {e}")))?;
-    Ok(schema.to_string())
 }
 
 /// Each field's name and type, without what has no bearing on its bytes or their meaning.
