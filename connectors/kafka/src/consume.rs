@@ -171,5 +171,10 @@ pub fn check_consumer_error(topic: &str, error: &KafkaError) -> Result<()> {
 }
 
 pub fn cannot_read(topic: &str, error: &KafkaError) -> Error {
-    classify(format_args!("cannot read topic {topic}"), error)
+    let failure = classify(format_args!("cannot read topic {topic}"), error);
+    // librdkafka also says this while it can reach no broker.
+    match error.rdkafka_error_code() {
+        Some(RDKafkaErrorCode::UnknownPartition) => Error::transient(failure.message),
+        _ => failure,
+    }
 }

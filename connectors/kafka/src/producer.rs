@@ -4,7 +4,7 @@
 //! producer that has failed once is never used again. A late request from it could otherwise end
 //! its next transaction.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
 use std::time::Duration;
 
@@ -13,7 +13,7 @@ use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::message::{DeliveryResult, Header, Message, OwnedHeaders};
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer, ProducerContext, ThreadedProducer};
 use rdkafka::{ClientConfig, ClientContext};
-use rowtide_core::{Error, Records, Result};
+use rowtide_core::{Error, Record, Records, Result};
 
 use crate::clients::{Clients, Supplied};
 use crate::cluster::{Cluster, QuietLogs, REQUEST_TIMEOUT};
@@ -23,6 +23,8 @@ use crate::{Delivery, KafkaOptions};
 
 /// The broker applies a topic's size limit to whole batches, so they stay well below the usual one.
 pub const BATCH_BYTES: usize = 256 << 10;
+/// The most that a batch adds to a record's key and value.
+const RECORD_FRAMING_BYTES: usize = 36;
 /// Below the broker's default limit on a request.
 pub const MESSAGE_BYTES_MAX: usize = 96 << 20;
 
@@ -202,30 +204,43 @@ impl Sender {
         answer.unwrap_or_else(|_| Err(Error::transient(format!("{DOING} in {timeout:?}"))))
     }
 
+    /// Sends in rounds of at most one request for each partition. librdkafka keeps no more than that
+    /// in flight, and its thread spins for as long as another is due.
     pub fn deliver(&mut self, batches: Vec<Records>) -> Result<()> {
-        for batch in batches {
-            batch
-                .topics
-                .iter()
-                .try_for_each(|topic| self.find_leaders(topic))?;
-            for entry in &batch.index {
-                let topic = &batch.topics[entry.topic];
-                let mut record = BaseRecord::<[u8], [u8]>::to(topic).partition(entry.partition);
-                record.key = entry.key.clone().map(|range| &batch.bytes[range]);
-                record.payload = entry.value.clone().map(|range| &batch.bytes[range]);
-                record.headers = entry.header.as_ref().map(|header| {
-                    OwnedHeaders::new().insert(Header {
-                        key: header.name,
-                        value: Some(&header.value),
-                    })
-                });
-                if let Err((error, _)) = self.producer.send(record) {
-                    return Err(self
-                        .first_failure()
-                        .unwrap_or_else(|| refused(topic, &error)));
-                }
-            }
+        for topic in batches.iter().flat_map(|batch| batch.topics.iter()) {
+            self.find_leaders(topic)?;
         }
+        let mut unsent = Vec::from_iter(batches.iter().map(|batch| (batch, &batch.index[..])));
+        while unsent.iter().any(|(_, rest)| !rest.is_empty()) {
+            for (batch, rest) in &mut unsent {
+                let (round, later) = rest.split_at(round_length(rest));
+                round.iter().try_for_each(|entry| self.send(batch, entry))?;
+                *rest = later;
+            }
+            self.await_acknowledgements()?;
+        }
+        Ok(())
+    }
+
+    fn send(&self, batch: &Records, entry: &Record) -> Result<()> {
+        let topic = &batch.topics[entry.topic];
+        let mut record = BaseRecord::<[u8], [u8]>::to(topic).partition(entry.partition);
+        record.key = entry.key.clone().map(|range| &batch.bytes[range]);
+        record.payload = entry.value.clone().map(|range| &batch.bytes[range]);
+        record.headers = entry.header.as_ref().map(|header| {
+            OwnedHeaders::new().insert(Header {
+                key: header.name,
+                value: Some(&header.value),
+            })
+        });
+        let sent = self.producer.send(record);
+        sent.map_err(|(error, _)| {
+            self.first_failure()
+                .unwrap_or_else(|| refused(topic, &error))
+        })
+    }
+
+    fn await_acknowledgements(&self) -> Result<()> {
         let flushed = self.flush();
         match self.first_failure() {
             Some(failure) => Err(failure),
@@ -267,6 +282,19 @@ impl Sender {
     }
 }
 
+/// How many of the records fit one request for each partition. A lone record always does.
+fn round_length(records: &[Record]) -> usize {
+    let mut filled = BTreeMap::new();
+    let overflows = |record: &Record| {
+        let parts = [&record.key, &record.value].into_iter().flatten();
+        let size = RECORD_FRAMING_BYTES + parts.map(|part| part.len()).sum::<usize>();
+        let bytes = filled.entry((record.topic, record.partition)).or_insert(0);
+        *bytes += size;
+        *bytes > BATCH_BYTES && *bytes > size
+    };
+    records.iter().position(overflows).unwrap_or(records.len())
+}
+
 fn refused(topic: &str, error: &KafkaError) -> Error {
     classify(format_args!("cannot publish to topic {topic}"), error)
 }
@@ -299,5 +327,31 @@ impl ProducerContext for FirstFailure {
                 *first = Some(failure);
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_round_ends_where_one_partition_would_need_a_second_request() {
+        let length = |records: &[(i32, usize)]| {
+            let record = |&(partition, bytes)| Record {
+                topic: 0,
+                partition,
+                key: None,
+                value: Some(0..bytes),
+                header: None,
+            };
+            round_length(&Vec::from_iter(records.iter().map(record)))
+        };
+        let most = BATCH_BYTES * 2 / 3;
+        assert_eq!(
+            length(&[(0, most), (1, most), (0, 9), (1, most), (0, 9)]),
+            3
+        );
+        assert_eq!(length(&[(0, BATCH_BYTES * 2), (0, 9)]), 1);
+        assert_eq!(length(&[]), 0);
     }
 }

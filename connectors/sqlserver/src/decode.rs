@@ -48,6 +48,7 @@ impl Cells {
     }
 
     /// The cells of `types::select_column`.
+    #[inline(always)]
     pub fn column(&mut self, column: &Column) -> Result<Value> {
         use {ColumnType as Type, Value as V};
         let decimal_scale = match column.kind {
@@ -82,6 +83,8 @@ impl Cells {
         }
     }
 
+    // Returning a value through memory costs more than making it.
+    #[inline(always)]
     fn next(&mut self, decimal_scale: Option<u8>) -> Result<Value> {
         use ColumnData as Data;
         let cell = self

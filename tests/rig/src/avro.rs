@@ -123,6 +123,7 @@ impl Codec {
             (Avro::Bytes(bytes) | Avro::Fixed(_, bytes), _) => json!(text::bytes(&bytes)),
             (Avro::Uuid(uuid), _) => json!(uuid.to_string()),
             (Avro::Date(days), _) => json!(text::date(days.into())),
+            (Avro::TimeMillis(millis), _) => json!(text::time(i128::from(millis) * 1_000_000, 3)),
             (Avro::TimeMicros(micros), _) => json!(text::time(i128::from(micros) * 1000, 6)),
             (Avro::LocalTimestampMicros(micros), _) => {
                 json!(text::timestamp(i128::from(micros) * 1000, 6))

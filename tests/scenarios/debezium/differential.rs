@@ -23,8 +23,8 @@ const EXCUSED_IN_LOADS: [&str; 5] = [
     "/source/snapshot",
 ];
 const EXCUSED_HEADERS: &str = "__debezium.context.";
-/// Where an update of one has null for a large value, the other's may have this placeholder: as
-/// text, in hex or in Base64.
+/// Where an update of one has null for a large value, or an empty one in a NOT NULL column, the
+/// other's may have this placeholder: as text, in hex or in Base64.
 const PLACEHOLDERS: [&str; 3] = [
     "__debezium_unavailable_value",
     "0x5f5f646562657a69756d5f756e617661696c61626c655f76616c7565",
@@ -95,12 +95,16 @@ fn histories(
     histories
 }
 
+fn stands_for(placeholder: &Value, nothing: &Value) -> bool {
+    PLACEHOLDERS.iter().any(|text| placeholder == text)
+        && (nothing.is_null() || nothing == "" || nothing == "0x")
+}
+
 /// Keeps the first example of a difference at each path.
 fn compare(path: &str, theirs: &Value, ours: &Value, found: &mut BTreeMap<String, String>) {
     match (theirs, ours) {
         _ if theirs == ours => {}
-        (Value::String(text), Value::Null) | (Value::Null, Value::String(text))
-            if path.contains(" u /") && PLACEHOLDERS.contains(&text.as_str()) => {}
+        _ if path.contains(" u /") && (stands_for(theirs, ours) || stands_for(ours, theirs)) => {}
         (Value::Object(left), Value::Object(right)) if left.keys().eq(right.keys()) => {
             for (name, value) in left {
                 compare(&format!("{path}/{name}"), value, &right[name], found);

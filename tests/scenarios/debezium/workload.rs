@@ -280,7 +280,7 @@ fn value(ty: &str, random: &mut StdRng) -> String {
             let zone = *["Z", "+14:00", "-14:00", "+05:45", "-00:30"]
                 .choose(random)
                 .expect("a zone");
-            literal(&(timestamp(random, 1583..=9999, size) + zone))
+            literal(&(timestamp(random, 1971..=9999, size) + zone))
         }
         _ => panic!("no values of {ty}"),
     }

@@ -269,6 +269,10 @@ fn a_withheld_old_value_is_the_placeholder_and_null_stays_null() {
     let before = json!({"id": 1, "v": 1, "big": gone, "old": gone, "blank": null});
     let after = json!({"id": 1, "v": 2, "big": "x", "old": "y", "blank": null});
     assert_eq!((update.before(), update.after()), (&before, &after));
+
+    rig.sql.exec("UPDATE dbo.t SET old = NULL");
+    rig.run_once(&config);
+    assert_eq!(rig.messages(T)[2].before()["old"], gone);
 }
 
 #[test]

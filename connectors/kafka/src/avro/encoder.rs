@@ -15,6 +15,7 @@ use crate::Format;
 
 /// What Kafka's batch and record headers add to a lone record, rounded up.
 const FRAMING_BYTES: usize = 128;
+const EVENT_BYTES_GUESS: usize = 256;
 const KEY_CHARS_SHOWN: usize = 100;
 
 /// Where events go: one route, or one each for inserts, updates and deletes.
@@ -54,7 +55,8 @@ impl Encoder {
     }
 
     pub fn encode(&self, events: &[Event], now_ms: i64) -> Result<Records> {
-        let (mut out, mut index) = (Vec::new(), Vec::with_capacity(events.len()));
+        let mut out = Vec::with_capacity(events.len() * EVENT_BYTES_GUESS);
+        let mut index = Vec::with_capacity(events.len());
         let debezium = self.plan.debezium.as_ref();
         let has_tombstones = self.routes.len() == 1 && debezium.is_none_or(|d| d.has_tombstones);
         for (at, event) in events.iter().enumerate() {

@@ -46,13 +46,11 @@ impl Envelope {
         let after = partner.unwrap_or(event).after.as_deref();
         for (i, value) in event.before.iter().flatten().enumerate() {
             let field = &plan.fields[i];
-            // A large value that the update left alone is withheld. If it is NULL now, so it was.
-            let is_kept = || {
-                after.is_some_and(|after| after[i] != Value::Null)
-                    && event.changed.as_ref().is_none_or(|set| !set.contains(&i))
-            };
+            // A withheld value that the update left alone, and that is NULL now, was NULL before.
+            let is_changed = || event.changed.as_ref().is_some_and(|set| set.contains(&i));
+            let is_unknown = || after.is_some_and(|after| after[i] != Value::Null || is_changed());
             match value {
-                Value::Unavailable if is_kept() => {
+                Value::Unavailable if is_unknown() => {
                     field.write(out, &Value::Text(UNAVAILABLE.into()))?;
                 }
                 _ => field.write(out, value)?,
