@@ -13,6 +13,7 @@ use secrecy::ExposeSecret;
 use socket2::{SockRef, TcpKeepalive};
 use tiberius::error::Error as DriverError;
 use tiberius::{AuthMethod, Client, Config, EncryptionLevel, SqlBrowser};
+use tokio::io::BufReader;
 use tokio::net::{TcpStream, lookup_host};
 use tokio::time::{sleep, timeout};
 use tokio_util::compat::{Compat, TokioAsyncWriteCompatExt};
@@ -28,11 +29,13 @@ const REDIRECTS_MAX: usize = 3;
 const KEEPALIVE_AFTER: Duration = Duration::from_secs(30);
 /// The largest size that works over TLS.
 const PACKET_BYTES: u32 = 16_383;
+/// The driver alone would ask the socket for 8 KiB at a time.
+const READ_BYTES: usize = 128 << 10;
 /// In a deadlock the application's write should win, and large objects are never cut short.
 const SESSION_OPTIONS: &str = "SET DEADLOCK_PRIORITY LOW; SET TEXTSIZE 2147483647";
 const LOGIN_FAILED: u32 = 18456;
 
-pub type Connection = Client<Compat<TcpStream>>;
+pub type Connection = Client<Compat<BufReader<TcpStream>>>;
 
 /// One server on the way.
 struct Hop {
@@ -176,6 +179,7 @@ impl ConnectOptions {
         let mut config = self.driver_config(hop);
         config.port(socket.peer_addr()?.port());
         config.authentication(proof);
+        let socket = BufReader::with_capacity(READ_BYTES, socket);
         let mut connection = Client::connect(config, socket.compat_write()).await?;
         let response = connection.simple_query(SESSION_OPTIONS).await?;
         response.into_results().await?;

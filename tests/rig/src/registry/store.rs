@@ -1,6 +1,6 @@
 //! Subjects, versions and compatibility, with the error codes of Confluent's registry.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
 use apache_avro::Schema;
 use apache_avro::schema_compatibility::{Compatibility, SchemaCompatibility};
@@ -62,6 +62,7 @@ impl Stored {
 pub(super) struct Store {
     /// A schema's id is its index plus one.
     schemas: Vec<Stored>,
+    id_of: HashMap<Value, usize>,
     /// The ids of each subject's versions, oldest first.
     subjects: BTreeMap<String, Vec<usize>>,
     pub(super) default_level: Level,
@@ -110,7 +111,7 @@ impl Store {
 
     pub(super) fn look_up(&self, subject: &str, text: &str) -> Answer<Version> {
         let ids = self.ids(subject)?;
-        let id = self.id_of(&Stored::parse(text)?);
+        let id = self.id_of.get(&Stored::parse(text)?.json).copied();
         let index = ids
             .iter()
             .position(|&known| Some(known) == id)
@@ -130,7 +131,7 @@ impl Store {
             return Err(refuse(409, message));
         }
         let new = Stored::parse(text)?;
-        let id = self.id_of(&new).unwrap_or_else(|| {
+        let id = *self.id_of.entry(new.json.clone()).or_insert_with(|| {
             self.schemas.push(new);
             self.schemas.len()
         });
@@ -166,13 +167,6 @@ impl Store {
             }
         }
         Ok(conflicts)
-    }
-
-    fn id_of(&self, schema: &Stored) -> Option<usize> {
-        self.schemas
-            .iter()
-            .position(|known| known.json == schema.json)
-            .map(|index| index + 1)
     }
 }
 

@@ -7,7 +7,7 @@ use std::{process, thread};
 use rowtide_rig::wait::{patience, unwind_if_interrupted};
 
 use super::report::Figures;
-use super::stage::Contender::{AllChanges, Debezium, DebeziumFormat, NetChanges};
+use super::stage::Contender::{AllChanges, Debezium, DebeziumFormat, NetChanges, SmallDebezium};
 use super::stage::{Entrant, Job, Stage, TABLE, cpu_seconds, insert, peak_mib};
 
 pub const RATE: &str = "thousand events per CPU second";
@@ -34,7 +34,14 @@ pub fn compare(stage: &Stage) -> Figures {
         }
     };
 
-    let entrants = stage.entrants(&[Debezium, AllChanges, NetChanges, DebeziumFormat], STREAM);
+    let everyone = [
+        Debezium,
+        AllChanges,
+        NetChanges,
+        DebeziumFormat,
+        SmallDebezium,
+    ];
+    let entrants = stage.entrants(&everyone, STREAM);
     make_backlog(stage, &entrants, rows, |ids| insert(TABLE, ids));
     race("Inserts", &entrants);
 

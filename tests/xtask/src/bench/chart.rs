@@ -8,19 +8,17 @@ use anyhow::{Context, Result};
 
 use super::backlog::{FIRST_EVENT, PEAK, RATE};
 use super::report::Figures;
-use super::stage::Contender;
+use super::stage::Contender::{self, AllChanges, Debezium, SmallDebezium};
 
-const PANELS: [(&str, &str, usize); 5] = [
-    ("Inserts", RATE, 0),
-    ("Updates", RATE, 0),
-    ("Initial load", RATE, 0),
-    ("Inserts", PEAK, 0),
-    ("Inserts", FIRST_EVENT, 2),
+/// The phase, the measure, its decimals, and the Debezium that does best by it.
+const PANELS: [(&str, &str, usize, Contender); 5] = [
+    ("Inserts", RATE, 0, Debezium),
+    ("Updates", RATE, 0, Debezium),
+    ("Initial load", RATE, 0, Debezium),
+    ("Inserts", PEAK, 0, SmallDebezium),
+    ("Inserts", FIRST_EVENT, 2, Debezium),
 ];
-const BARS: [(Contender, &str); 2] = [
-    (Contender::AllChanges, "#0b6e99"),
-    (Contender::Debezium, "#9aa5ad"),
-];
+const BARS: [(&str, &str); 2] = [("rowtide", "#0b6e99"), ("Debezium", "#9aa5ad")];
 const PANEL_HEIGHT: usize = 68;
 const BAR_HEIGHT: usize = 19;
 const BARS_LEFT: f64 = 90.0;
@@ -33,18 +31,18 @@ pub fn draw(figures: &Figures, path: &Path) -> Result<()> {
 <rect width="100%" height="100%" fill="white"/>
 "#
     );
-    for (panel, (phase, measure, digits)) in PANELS.into_iter().enumerate() {
+    for (panel, (phase, measure, digits, rival)) in PANELS.into_iter().enumerate() {
         let what = format!("{phase}: {measure}");
-        let median = |(contender, _)| figures.median(&what, contender).context(what.clone());
-        let values = [median(BARS[0])?, median(BARS[1])?];
+        let median = |contender| figures.median(&what, contender).context(what.clone());
+        let values = [median(AllChanges)?, median(rival)?];
         let better = if measure == RATE { "more" } else { "less" };
         let top = panel * PANEL_HEIGHT + 24;
         writeln!(
             svg,
             r#"<text x="12" y="{top}"><tspan font-weight="bold">{what}</tspan> ({better} is better)</text>"#
         )?;
-        for (bar, ((contender, colour), value)) in BARS.into_iter().zip(values).enumerate() {
-            let (label, y) = (contender.label(), top + 7 + bar * BAR_HEIGHT);
+        for (bar, ((label, colour), value)) in BARS.into_iter().zip(values).enumerate() {
+            let y = top + 7 + bar * BAR_HEIGHT;
             let width = LONGEST_BAR * value / values[0].max(values[1]);
             let (baseline, right) = (y + 13, BARS_LEFT + width + 6.0);
             writeln!(

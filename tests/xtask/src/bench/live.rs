@@ -79,23 +79,26 @@ impl<'a> Writer<'a> {
 pub fn statements(stage: &Stage) -> Figures {
     let (mut figures, mut writer) = (Figures::default(), Writer::new(stage));
     stage.add_tables(100);
-    let job = Job {
-        loads: false,
-        poll_ms: None,
-    };
-    for entrant in stage.entrants(&[Debezium, NetChanges], job) {
-        let sent = || -> u64 {
-            let all = stage.rig.standin().statements().into_iter();
-            let own = all.filter(|s| s.application == entrant.contender.application());
-            own.map(|statement| statement.count).sum()
+    for (poll_ms, polling) in [(None, "as by default"), (Some(250), "every 250 ms")] {
+        let job = Job {
+            loads: false,
+            poll_ms,
         };
-        let mut connector = writer.start(&entrant);
-        writer.write(TRICKLE, Duration::from_secs(2));
-        let before = sent();
-        writer.write(TRICKLE, MEASURED);
-        let rate = (sent() - before) as f64 / MEASURED.as_secs_f64();
-        connector.terminate().expect_code(0);
-        figures.add("Statements a second", entrant.contender, rate);
+        for entrant in stage.entrants(&[Debezium, NetChanges], job) {
+            let sent = || -> u64 {
+                let all = stage.rig.standin().statements().into_iter();
+                let own = all.filter(|s| s.application == entrant.contender.application());
+                own.map(|statement| statement.count).sum()
+            };
+            let mut connector = writer.start(&entrant);
+            writer.write(TRICKLE, Duration::from_secs(2));
+            let before = sent();
+            writer.write(TRICKLE, MEASURED);
+            let rate = (sent() - before) as f64 / MEASURED.as_secs_f64();
+            connector.terminate().expect_code(0);
+            let what = format!("Statements a second, polling {polling}");
+            figures.add(what, entrant.contender, rate);
+        }
     }
     figures
 }

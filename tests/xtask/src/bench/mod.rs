@@ -50,10 +50,10 @@ pub struct Options {
     /// Leaves Debezium out.
     #[arg(long)]
     alone: bool,
-    /// Options for Debezium's JVM.
+    /// Options for Debezium's JVM, where it is not given a small heap.
     #[arg(
         long,
-        default_value = "-Xmx256m -XX:+UseSerialGC",
+        default_value = "-Xmx3g -Xmn1g -XX:+UseSerialGC",
         allow_hyphen_values = true
     )]
     jvm: String,

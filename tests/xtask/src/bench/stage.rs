@@ -33,7 +33,10 @@ pub fn insert(table: &str, ids: RangeInclusive<u32>) -> String {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Contender {
+    /// Set up to spend the least CPU.
     Debezium,
+    /// And to take little memory.
+    SmallDebezium,
     /// With old images, as Debezium has them.
     AllChanges,
     NetChanges,
@@ -44,6 +47,7 @@ impl Contender {
     pub fn label(self) -> &'static str {
         match self {
             Self::Debezium => "Debezium",
+            Self::SmallDebezium => "Debezium, small heap",
             Self::AllChanges => "rowtide",
             Self::NetChanges => "rowtide, net mode",
             Self::DebeziumFormat => "rowtide, Debezium's format",
@@ -52,10 +56,14 @@ impl Contender {
 
     /// The name under which it logs in.
     pub fn application(self) -> &'static str {
-        match self {
-            Self::Debezium => debezium::APPLICATION,
-            _ => rowtide_rig::APPLICATION,
+        match self.is_debezium() {
+            true => debezium::APPLICATION,
+            false => rowtide_rig::APPLICATION,
         }
+    }
+
+    fn is_debezium(self) -> bool {
+        matches!(self, Self::Debezium | Self::SmallDebezium)
     }
 }
 
@@ -119,7 +127,7 @@ impl<'a> Stage<'a> {
     pub fn entrants(&self, contenders: &[Contender], job: Job) -> Vec<Entrant<'_>> {
         let turns = (0..self.options.passes).flat_map(|_| contenders);
         turns
-            .filter(|contender| !self.options.alone || **contender != Contender::Debezium)
+            .filter(|contender| !(self.options.alone && contender.is_debezium()))
             .map(|&contender| self.entrant(contender, job))
             .collect()
     }
@@ -151,7 +159,7 @@ impl Entrant<'_> {
 
     /// Has it store the current position, so that later changes are its backlog.
     pub fn take_position(&self) {
-        if self.contender == Contender::Debezium {
+        if self.contender.is_debezium() {
             // The first heartbeat carries the offset that follows the snapshot of the schema.
             let mut process = self.debezium().set("heartbeat.interval.ms", 100).start();
             let heartbeats = self.topic_named(format!("__debezium-heartbeat.{}", self.name));
@@ -163,9 +171,9 @@ impl Entrant<'_> {
     }
 
     pub fn start(&self) -> Process {
-        match self.contender {
-            Contender::Debezium => self.debezium().start(),
-            _ => self.start_with(&self.config()),
+        match self.contender.is_debezium() {
+            true => self.debezium().start(),
+            false => self.start_with(&self.config()),
         }
     }
 
@@ -205,7 +213,11 @@ impl Entrant<'_> {
             rig.kafka.broker(),
             &rig.registry.url(),
         );
-        debezium.jvm_options = options.jvm.split_whitespace().map(String::from).collect();
+        let jvm = match self.contender {
+            Contender::SmallDebezium => "-Xmx128m -XX:+UseSerialGC",
+            _ => &options.jvm,
+        };
+        debezium.jvm_options = jvm.split_whitespace().map(String::from).collect();
         let snapshot = if self.job.loads { "initial" } else { "no_data" };
         let debezium = debezium
             .set("table.include.list", r"dbo\..*")
