@@ -46,7 +46,6 @@ impl Cluster {
     /// For the loader, which has several at once and reads only what is known to be there.
     pub fn span_reader(&self) -> Result<Supplied<Consumer>> {
         let tuning = [
-            // A fetch is compressed, and can take 250 times its size in the queue.
             ("fetch.max.bytes", "65536"),
             ("message.max.bytes", "65536"),
             ("queued.min.messages", "4000"),
@@ -72,7 +71,9 @@ fn consumer(
         // Reads stop at the end of a partition, and learn of it from an empty fetch.
         .set("fetch.wait.max.ms", "20")
         .set("fetch.error.backoff.ms", "50")
-        .set("fetch.max.bytes", "1048576")
+        // A fetch is compressed, and its records take many times its size in the queue.
+        .set("fetch.max.bytes", "262144")
+        .set("message.max.bytes", "262144")
         .set("queued.min.messages", "10000")
         .set("queued.max.messages.kbytes", "2048")
         .set("fetch.queue.backoff.ms", "5");

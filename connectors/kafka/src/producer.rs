@@ -27,6 +27,7 @@ pub const BATCH_BYTES: usize = 256 << 10;
 const RECORD_FRAMING_BYTES: usize = 36;
 /// Below the broker's default limit on a request.
 pub const MESSAGE_BYTES_MAX: usize = 96 << 20;
+const CONNECT_WAIT: Duration = Duration::from_millis(500);
 
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
@@ -62,6 +63,7 @@ impl Publisher {
         let config = events_config(options, &self.transactional_id);
         let sender = Sender::new(&self.cluster.clients, config, options.transaction_timeout)?;
         if self.is_transactional() {
+            sender.connect(&options.state_topic());
             let fenced = sender
                 .producer
                 .init_transactions(options.transaction_timeout);
@@ -180,6 +182,17 @@ impl Sender {
             timeout,
             known_topics: HashSet::new(),
         })
+    }
+
+    /// With no broker connected, starting transactions sleeps for half a second. The first answer
+    /// only names the brokers. If none comes, the start itself says why.
+    fn connect(&self, topic: &str) {
+        let ask = || {
+            self.producer
+                .client()
+                .fetch_metadata(Some(topic), CONNECT_WAIT)
+        };
+        let _ = ask().and_then(|_| ask());
     }
 
     fn begin(&self) -> Result<()> {
