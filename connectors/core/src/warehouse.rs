@@ -119,7 +119,7 @@ pub struct Footprint {
     pub table_id: i64,
     /// And for the control table, which changes with the table's when both are restored.
     pub control_id: i64,
-    /// Those that were written.
+    /// Those that have been written.
     pub columns: Vec<String>,
     /// Always false for a staging table, whose readers may empty it.
     pub has_rows: bool,

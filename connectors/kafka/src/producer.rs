@@ -6,7 +6,7 @@
 
 use std::collections::{BTreeMap, HashSet};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
@@ -224,7 +224,13 @@ impl Sender {
             self.find_leaders(topic)?;
         }
         let mut unsent = Vec::from_iter(batches.iter().map(|batch| (batch, &batch.index[..])));
+        let started = Instant::now();
         while unsent.iter().any(|(_, rest)| !rest.is_empty()) {
+            if started.elapsed() > self.timeout {
+                return Err(Error::transient(
+                    "Kafka did not acknowledge a batch in time",
+                ));
+            }
             for (batch, rest) in &mut unsent {
                 let (round, later) = rest.split_at(round_length(rest));
                 round.iter().try_for_each(|entry| self.send(batch, entry))?;

@@ -36,8 +36,8 @@ impl Witness<'_> {
             let is_replaced = known.table_id != table_id && known.control_id == control_id;
             let is_emptied = known.has_rows && !has_rows;
             (known.table_id, known.control_id) = (table_id, control_id);
-            // Reading again would append a copied staging table's events twice.
-            let is_valid = !is_emptied && (!is_replaced || (is_staging && has_rows));
+            // A staging table's readers may empty or rotate it.
+            let is_valid = is_staging || !(is_emptied || is_replaced);
             is_valid.then_some(progress)
         });
         if kept.is_none() && has_rows {
@@ -56,10 +56,11 @@ impl Witness<'_> {
         Ok(kept)
     }
 
-    /// Before a batch.
+    /// Before a batch, and again just before its rows are merged.
     pub async fn confirm(&self, session: &mut dyn Session, known: &Footprint) -> Result<()> {
         let fate = match session.table_id(&self.table.target).await? {
             None => "dropped",
+            Some(_) if self.table.apply == Apply::Staging => return Ok(()),
             Some(id) if id != known.table_id => "replaced",
             _ if known.has_rows && !self.has_rows(session).await? => "emptied",
             _ => return Ok(()),
@@ -86,13 +87,16 @@ impl Witness<'_> {
                 )
             }
         };
-        let stored = columns
-            .iter()
-            .filter(|c| c.role.is_stored(self.table.apply));
+        let mut written = known.map_or_else(Vec::new, |known| known.columns.clone());
+        for Bound { field, role, .. } in columns {
+            if role.is_stored(self.table.apply) && !written.contains(&field.name) {
+                written.push(field.name.clone());
+            }
+        }
         Ok(Footprint {
             table_id,
             control_id,
-            columns: stored.map(|bound| bound.field.name.clone()).collect(),
+            columns: written,
             has_rows: self.table.apply != Apply::Staging && self.has_rows(session).await?,
         })
     }

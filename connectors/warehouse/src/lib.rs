@@ -101,10 +101,16 @@ impl Target {
             let rows = fold::rows(table.apply, shape, changes);
             fit::check(dialect, table, &columns, &rows)?;
             let staged = session.stage(&columns, rows).await?;
+            if let Some(known) = known {
+                witness.confirm(session, known).await?;
+            }
             let statement = merge::statement(dialect, table, &columns, &staged);
             written = session.execute(&statement, &[]).await?;
         }
-        next.footprint = Some(witness.take(session, known, &columns).await?);
+        let mut footprint = witness.take(session, known, &columns).await?;
+        // Only a merge may be what emptied the table.
+        footprint.has_rows |= events == 0 && known.is_some_and(|known| known.has_rows);
+        next.footprint = Some(footprint);
         control
             .record(session, claim, next, events, written)
             .await?;

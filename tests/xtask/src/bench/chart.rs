@@ -10,7 +10,7 @@ use super::backlog::{FIRST_EVENT, PEAK, RATE};
 use super::report::Figures;
 use super::stage::Contender::{self, AllChanges, Debezium, SmallDebezium};
 
-/// The phase, the measure, its decimals, and the Debezium that does best by it.
+/// The phase, the measure, its decimals, and the Debezium to compare with.
 const PANELS: [(&str, &str, usize, Contender); 5] = [
     ("Inserts", RATE, 0, Debezium),
     ("Updates", RATE, 0, Debezium),

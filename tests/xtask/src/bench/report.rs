@@ -1,5 +1,6 @@
 //! Measurements, and their medians and ratios.
 
+use super::backlog::PEAK;
 use super::stage::Contender;
 
 /// One measurement in one pass.
@@ -54,7 +55,11 @@ pub fn print(figures: &Figures) {
     for (what, contender) in rows {
         let [median, least, most] =
             [50, 0, 100].map(|percent| percentile(figures.passes(what, contender), percent));
-        let theirs = figures.median(what, Contender::Debezium);
+        let rival = match what.ends_with(PEAK) {
+            true => Contender::SmallDebezium,
+            false => Contender::Debezium,
+        };
+        let theirs = figures.median(what, rival);
         let ratio = theirs.map_or(String::new(), |theirs| format!("{:.2}", median / theirs));
         let label = contender.label();
         println!("| {what} | {label} | {median:.2} | {least:.2} | {most:.2} | {ratio} |");
