@@ -1,5 +1,8 @@
 //! `rowtide run`
 
+use std::sync::Arc;
+
+use chrono::Utc;
 use rowtide_core::{Error, Result};
 use rowtide_kafka::{Delivery, Workers};
 use tokio_util::sync::CancellationToken;
@@ -47,6 +50,7 @@ pub async fn run(config: &Config, arguments: RunArgs, shutdown: CancellationToke
         store,
         settings,
         board,
+        calendar: Arc::new(Utc::now),
     };
     if config.workers.enabled {
         let group = Workers::new(kafka, config.workers.session_timeout);

@@ -1,8 +1,9 @@
 //! The pipeline: one surveyor, a worker for each table, and one producer.
 //!
-//! It sees only the connectors' traits, and tells time by tokio's clock alone.
+//! It sees only the connectors' traits, and decides by tokio's clock and its [`Calendar`] alone.
 
 pub mod board;
+mod bulletin;
 mod ledger;
 mod owner;
 pub mod plan;
@@ -23,11 +24,12 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use chrono::{DateTime, Utc};
 use rowtide_core::{
     Database, Entries, Error, Feed, Reading, Result, Sink, Source, StateStore, TableName,
     TablePattern, Target, Term,
 };
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
@@ -35,6 +37,7 @@ use tracing::warn;
 
 use crate::config::TableConfig;
 use board::{Board, Service};
+use bulletin::Follower;
 use owner::Owner;
 use producer::{Producer, Queue};
 use retry::Retry;
@@ -90,6 +93,9 @@ pub fn feeds(tables: &[Arc<TableConfig>]) -> Vec<Feed> {
     feeds.into_iter().collect()
 }
 
+/// Tells the date and time.
+pub type Calendar = Arc<dyn Fn() -> DateTime<Utc> + Send + Sync>;
+
 #[derive(Clone)]
 pub struct Pipeline {
     pub source: Arc<dyn Source>,
@@ -97,6 +103,7 @@ pub struct Pipeline {
     pub store: Arc<dyn StateStore>,
     pub settings: Settings,
     pub board: Board,
+    pub calendar: Calendar,
 }
 
 /// What every worker uses.
@@ -106,8 +113,9 @@ struct Shared {
     settings: Settings,
     queue: Queue,
     surveys: Surveys,
-    messages: watch::Receiver<Entries>,
+    messages: Follower<Entries>,
     board: Board,
+    calendar: Calendar,
     topics: TopicOwners,
     turns: Arc<Semaphore>,
     /// One at a time, for the memory that a sweep's sort takes.
@@ -127,6 +135,10 @@ impl Shared {
             .acquire_owned()
             .await
             .expect("the semaphore is never closed")
+    }
+
+    fn clock_epoch(&self) -> u32 {
+        requests::clock_epoch((self.calendar)())
     }
 
     fn is_turn_wanted(&self) -> bool {
@@ -230,6 +242,7 @@ impl Pipeline {
             store,
             settings,
             board,
+            calendar,
         } = self.clone();
         let (mut producer, queue) = Producer::new(
             sink.clone(),
@@ -264,6 +277,7 @@ impl Pipeline {
             surveys,
             messages,
             board,
+            calendar,
             term,
         };
         Ok(Running::new(

@@ -11,9 +11,9 @@ use chrono::{DateTime, Utc};
 use rowtide_core::{Entries, Error, Result, StateKey, StateStore, decode_state, encode_state};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
-use tokio::sync::watch;
 use tokio::time::sleep;
 
+use super::bulletin::{Bulletin, Follower};
 use super::retry::Retry;
 
 const MESSAGE_INTERVAL: Duration = Duration::from_millis(500);
@@ -36,7 +36,7 @@ pub struct Owner {
     store: Arc<dyn StateStore>,
     claim: Vec<u8>,
     is_shared: bool,
-    messages: watch::Sender<Entries>,
+    messages: Bulletin<Entries>,
 }
 
 impl Owner {
@@ -49,7 +49,7 @@ impl Owner {
             store,
             claim: encode_state(&claim),
             is_shared: false,
-            messages: watch::Sender::default(),
+            messages: Bulletin::default(),
         }
     }
 
@@ -60,7 +60,7 @@ impl Owner {
             store,
             claim: found.unwrap_or_default(),
             is_shared: true,
-            messages: watch::Sender::default(),
+            messages: Bulletin::default(),
         };
         if decode_state::<SharedClaim>(&owner.claim).is_err() {
             let workers_after = hex::encode(Sha256::digest(&owner.claim));
@@ -78,8 +78,8 @@ impl Owner {
         self.store.post(StateKey::Owner, self.claim.clone()).await
     }
 
-    pub fn messages(&self) -> watch::Receiver<Entries> {
-        self.messages.subscribe()
+    pub fn messages(&self) -> Follower<Entries> {
+        self.messages.follow()
     }
 
     /// Reads the messages, and fails if another process has claimed the connector.
@@ -90,8 +90,9 @@ impl Owner {
     /// Passes the messages on to the workers. One task alone does, so none sees an older one again.
     pub async fn deliver(&self) -> Result<()> {
         let messages = self.read_messages().await?;
-        self.messages
-            .send_if_modified(|known| std::mem::replace(known, messages) != *known);
+        if messages != *self.messages.latest() {
+            self.messages.publish(messages);
+        }
         Ok(())
     }
 

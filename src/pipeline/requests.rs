@@ -3,7 +3,7 @@
 //! Invariant: a request is carried out once, since its id is saved with its effect, and it always
 //! raises the epoch, so that later events sort after all that consumers hold.
 
-use chrono::Utc;
+use chrono::{DateTime, Utc};
 use rowtide_core::{Action, Checkpoint, Error, ErrorKind, Feed, Load, Request, Result, Stream};
 use sha2::{Digest, Sha256};
 
@@ -11,8 +11,8 @@ use sha2::{Digest, Sha256};
 const EPOCH_ORIGIN: i64 = 1_577_836_800;
 
 /// An epoch above any that may have been lost. Epochs count rare events, and this counts seconds.
-pub fn clock_epoch() -> u32 {
-    u32::try_from(Utc::now().timestamp() - EPOCH_ORIGIN).unwrap_or(0)
+pub fn clock_epoch(now: DateTime<Utc>) -> u32 {
+    u32::try_from(now.timestamp() - EPOCH_ORIGIN).unwrap_or(0)
 }
 
 /// A stored checkpoint that cannot be read.
@@ -38,13 +38,13 @@ impl Damage {
     }
 
     /// The checkpoint that `request` starts from.
-    pub fn replacement(&self, request: Option<&Request>) -> Result<Checkpoint> {
+    pub fn replacement(&self, request: Option<&Request>, epoch: u32) -> Result<Checkpoint> {
         let named = request.and_then(|request| request.replaces_damaged.as_ref());
         if named != Some(&self.digest) || !self.is_replaceable() {
             return Err(self.error.clone());
         }
         Ok(Checkpoint {
-            epoch: clock_epoch(),
+            epoch,
             ..Checkpoint::default()
         })
     }

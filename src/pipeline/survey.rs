@@ -15,6 +15,7 @@ use tokio::sync::watch;
 use tokio::time::{Instant, MissedTickBehavior, interval};
 
 use super::board::Board;
+use super::bulletin::{Bulletin, Follower};
 use super::plan::Facts;
 use super::retry::Retry;
 
@@ -88,19 +89,17 @@ async fn read_catalog(source: &dyn Source, feeds: &[Feed]) -> Result<Catalog> {
 /// A worker's view of the surveys.
 #[derive(Clone)]
 pub struct Surveys {
-    latest: watch::Receiver<Arc<Survey>>,
+    bulletin: Follower<Survey>,
     refreshes: watch::Sender<u64>,
 }
 
 impl Surveys {
     pub fn latest(&mut self) -> Arc<Survey> {
-        self.latest.borrow_and_update().clone()
+        self.bulletin.latest()
     }
 
-    pub async fn changed(&mut self) {
-        if self.latest.changed().await.is_err() {
-            std::future::pending().await
-        }
+    pub async fn changed(&self) {
+        self.bulletin.changed().await;
     }
 
     /// Waits for a whole survey that began after this call.
@@ -117,7 +116,7 @@ pub struct Surveyor {
     source: Arc<dyn Source>,
     feeds: Vec<Feed>,
     board: Board,
-    latest: watch::Sender<Arc<Survey>>,
+    bulletin: Bulletin<Survey>,
     refreshes: watch::Receiver<u64>,
 }
 
@@ -128,22 +127,20 @@ impl Surveyor {
         board: Board,
         first: Survey,
     ) -> (Self, Surveys) {
-        let (latest, latest_receiver) = watch::channel(Arc::new(first));
+        let bulletin = Bulletin::new(first);
         let (refreshes, refreshes_receiver) = watch::channel(0);
+        let surveys = Surveys {
+            bulletin: bulletin.follow(),
+            refreshes,
+        };
         let surveyor = Self {
             source,
             feeds,
             board,
-            latest,
+            bulletin,
             refreshes: refreshes_receiver,
         };
-        (
-            surveyor,
-            Surveys {
-                latest: latest_receiver,
-                refreshes,
-            },
-        )
+        (surveyor, surveys)
     }
 
     /// Ends only with an error that retries cannot mend.
@@ -158,7 +155,7 @@ impl Surveyor {
                 _ = ticks.tick() => {}
             }
             let refreshes = *self.refreshes.borrow_and_update();
-            let previous = self.latest.borrow().clone();
+            let previous = self.bulletin.latest();
             let is_whole = refreshes > previous.refreshes || Instant::now() >= refresh_at;
             match self.poll(&previous, is_whole).await {
                 Ok(survey) => {
@@ -167,10 +164,10 @@ impl Surveyor {
                         refresh_at = Instant::now() + REFRESH_INTERVAL;
                     }
                     if let Some(survey) = survey {
-                        self.latest.send_replace(Arc::new(Survey {
+                        self.bulletin.publish(Survey {
                             refreshes,
                             ..survey
-                        }));
+                        });
                     }
                 }
                 Err(error) => {

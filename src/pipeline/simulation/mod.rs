@@ -14,7 +14,6 @@ mod source;
 
 use std::num::NonZero;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::Duration;
 use std::{env, panic, thread};
 
 use rowtide_core::TableName;
@@ -33,11 +32,6 @@ fn table_name(index: usize) -> TableName {
 fn table_index(name: &TableName) -> usize {
     let digits = name.table.strip_prefix('t');
     digits.and_then(|digits| digits.parse().ok()).unwrap_or(0)
-}
-
-/// Puts workers in the order of their tables. A `watch` channel wakes them in a random one.
-pub async fn line_up(table: &TableName) {
-    tokio::time::sleep(Duration::from_millis(1 + table_index(table) as u64)).await;
 }
 
 fn play(seed: u64) -> Run {

@@ -3,6 +3,7 @@
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
+use chrono::DateTime;
 use futures_util::FutureExt;
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::seq::IndexedRandom;
@@ -30,6 +31,8 @@ pub const CDC_MODES: [Mode; 5] = [
     Mode::All,
     Mode::AllWithOld,
 ];
+/// When every run begins, in seconds since 1970.
+const FIRST_SECOND: u64 = 1_800_000_000;
 const CALM_STEP: Duration = Duration::from_millis(100);
 /// Longer than any back-off or pause.
 const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(15);
@@ -174,11 +177,14 @@ impl Run {
         let process = Arc::new(Process::new(self.copies_started, self.world.clone()));
         let client = Arc::new(Client::new(process.clone(), self.exactly_once));
         let tables = self.subjects.iter().map(|s| Arc::new(s.config.clone()));
+        let started = self.world().started;
+        let since_1970 = move || Duration::from_secs(FIRST_SECOND) + started.elapsed();
         let pipeline = Pipeline {
             source: Arc::new(Server(process.clone())),
             sink: client.clone(),
             store: client,
             board: Board::default(),
+            calendar: Arc::new(move || DateTime::UNIX_EPOCH + since_1970()),
             settings: Settings {
                 is_watched: false,
                 tables: tables.collect(),

@@ -12,8 +12,7 @@ use crate::pipeline::requests;
 impl Worker {
     /// The request that has yet to be carried out.
     pub(super) fn request(&mut self) -> Result<Option<Arc<Request>>> {
-        let messages = self.messages.borrow_and_update();
-        if messages.has_changed() {
+        if let Some(messages) = self.messages.unseen() {
             let bytes = messages.get(&StateKey::Request(self.table.clone()));
             let decoded = bytes
                 .map(|bytes| decode_state(bytes).map(Arc::new))
@@ -30,7 +29,7 @@ impl Worker {
     pub(super) async fn obey_request(&mut self) -> Result<()> {
         let request = self.request()?;
         if let Some(damage) = self.ledger.damage() {
-            let replacement = damage.replacement(request.as_deref())?;
+            let replacement = damage.replacement(request.as_deref(), self.shared.clock_epoch())?;
             self.ledger.save_later(replacement);
         }
         let Some(request) = request else {
@@ -52,7 +51,7 @@ impl Worker {
         let survey = self.surveys.latest();
         // With no checkpoint, nothing tells which epochs the topic already holds.
         if self.was_restored(&survey) || self.ledger.checkpoint().epoch == 0 {
-            next.epoch = next.epoch.max(requests::clock_epoch());
+            next.epoch = next.epoch.max(self.shared.clock_epoch());
         }
         self.memory = Memory {
             load_is_due: true,

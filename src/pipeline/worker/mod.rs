@@ -16,17 +16,17 @@ use chrono::{DateTime, Utc};
 use rowtide_core::{
     Checkpoint, Entries, Error, Feed, Outcome, Request, Result, Run, Stream, TableName,
 };
-use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
 use tracing::{info, warn};
 
+use super::Shared;
 use super::board::{Gauge, Phase};
+use super::bulletin::Follower;
 use super::ledger::Ledger;
 use super::plan::{Memory, Step, is_ahead, plan};
 use super::retry::Retry;
 use super::roster::explain_uncaptured;
 use super::survey::{Survey, Surveys};
-use super::{Shared, requests};
 use crate::config::TableConfig;
 use crate::terminal::Progress;
 use prepare::Prepared;
@@ -37,7 +37,7 @@ pub struct Worker {
     config: Arc<TableConfig>,
     ledger: Ledger,
     surveys: Surveys,
-    messages: watch::Receiver<Entries>,
+    messages: Follower<Entries>,
     /// The table's newest request, carried out or not.
     posted: Result<Option<Arc<Request>>>,
     retry: Retry,
@@ -72,8 +72,6 @@ impl Worker {
         let troubled = gauge.clone();
         let report =
             move |error: Option<&Error>| troubled.update(|state| state.health.report(error));
-        let mut messages = shared.messages.clone();
-        messages.mark_changed();
         let ledger = Ledger::new(table.clone(), shared.queue.clone(), gauge.clone(), stored);
         let last_run = ledger.stream().and(ledger.checkpoint().last_run.as_ref());
         Self {
@@ -81,7 +79,7 @@ impl Worker {
             has_tried_to_begin: false,
             ledger,
             surveys: shared.surveys.clone(),
-            messages,
+            messages: shared.messages.clone(),
             posted: Ok(None),
             retry: shared.settings.retry().reporting(report),
             memory: Memory {
@@ -136,8 +134,6 @@ impl Worker {
             survey = self.surveys.latest();
             step = self.plan(&survey);
         }
-        #[cfg(test)]
-        super::simulation::line_up(&self.table).await;
         let Some(step) = step else {
             let source = &*self.shared.source;
             return Err(
@@ -264,7 +260,7 @@ impl Worker {
         let mut next = prepared.describe_in(self.ledger.checkpoint().clone());
         let has_lost_state = next.epoch == 0 && prepared.output.topic_ends().await?.is_some();
         if has_lost_state || self.was_restored(survey) {
-            next.epoch = next.epoch.max(requests::clock_epoch());
+            next.epoch = next.epoch.max(self.shared.clock_epoch());
         }
         next.epoch += u32::from(new_epoch);
         next.stream = Some(stream);
@@ -318,7 +314,7 @@ impl Worker {
     async fn news(&mut self, deadline: Option<Instant>) {
         tokio::select! {
             biased;
-            Ok(()) = self.messages.changed() => self.messages.mark_changed(),
+            () = self.messages.changed() => {}
             () = self.surveys.changed() => {}
             () = sleep_until(deadline.unwrap_or_else(Instant::now)), if deadline.is_some() => {}
         }
