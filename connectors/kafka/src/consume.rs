@@ -171,10 +171,5 @@ pub fn check_consumer_error(topic: &str, error: &KafkaError) -> Result<()> {
 }
 
 pub fn cannot_read(topic: &str, error: &KafkaError) -> Error {
-    let failure = classify(format_args!("cannot read topic {topic}"), error);
-    // librdkafka also says this while it can reach no broker.
-    match error.rdkafka_error_code() {
-        Some(RDKafkaErrorCode::UnknownPartition) => Error::transient(failure.message),
-        _ => failure,
-    }
+    classify(format_args!("cannot read topic {topic}"), error)
 }

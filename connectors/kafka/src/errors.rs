@@ -52,7 +52,8 @@ fn explain(doing: impl Display, code: Code, detail: impl Display) -> Error {
         Code::InvalidRecord | Code::InvalidTopic | Code::InvalidConfig | Code::InvalidTimestamp => {
             (Permanent, "")
         }
-        Code::UnknownTopic | Code::UnknownPartition | Code::UnknownTopicOrPartition => (Stale, ""),
+        // Not `UnknownPartition`, which librdkafka also says while it can reach no broker.
+        Code::UnknownTopic | Code::UnknownTopicOrPartition => (Stale, ""),
         _ => (Transient, ""),
     };
     Error::new(kind, format!("{doing}: {detail}{fix}"))
