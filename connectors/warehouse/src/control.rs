@@ -33,6 +33,14 @@ impl<'a> Control<'a> {
         }
     }
 
+    pub fn witness(&self) -> Witness<'_> {
+        Witness {
+            dialect: self.dialect,
+            table: self.table,
+            control: &self.name,
+        }
+    }
+
     pub async fn create(&self, session: &mut dyn Session) -> Result<()> {
         self.dialect.check_name(&self.table.target.schema)?;
         self.dialect.check_name(&self.table.target.table)?;
@@ -61,9 +69,8 @@ impl<'a> Control<'a> {
     pub async fn begin(&self, session: &mut dyn Session, topic: &str) -> Result<Claim> {
         let last = self.newest(session).await?;
         let run = last.as_ref().map_or(1, |last| last.run + 1);
-        let (dialect, table) = (self.dialect, self.table);
         let last = last.map(|last| last.progress);
-        let last = Witness { dialect, table }.vet(session, last).await?;
+        let last = self.witness().vet(session, last).await?;
         let fresh = || Progress {
             topic: topic.to_owned(),
             topic_id: None,

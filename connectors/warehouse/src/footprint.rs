@@ -1,19 +1,20 @@
 //! Whether a target is still the table that its offsets describe.
 //!
 //! Invariant: offsets are never used with a table that was dropped, replaced or emptied behind the
-//! loader's back. A run that meets one stops, and the next reads the topic from its start.
+//! loader's back. A run that meets one stops, and the next reads the topic from its start. A
+//! staging table only has to exist, since its readers may empty or rotate it.
 
 use rowtide_core::warehouse::{Apply, Destination, Footprint, Progress};
 use rowtide_core::{Error, Result, TableName};
 use tracing::warn;
 
-use crate::control;
 use crate::layout::Bound;
 use crate::server::{Dialect, Session};
 
 pub struct Witness<'a> {
     pub dialect: &'a dyn Dialect,
     pub table: &'a Destination,
+    pub control: &'a TableName,
 }
 
 impl Witness<'_> {
@@ -36,7 +37,6 @@ impl Witness<'_> {
             let is_replaced = known.table_id != table_id && known.control_id == control_id;
             let is_emptied = known.has_rows && !has_rows;
             (known.table_id, known.control_id) = (table_id, control_id);
-            // A staging table's readers may empty or rotate it.
             let is_valid = is_staging || !(is_emptied || is_replaced);
             is_valid.then_some(progress)
         });
@@ -45,7 +45,7 @@ impl Witness<'_> {
                 return Err(Error::permanent(format!(
                     "it has rows but no offsets in {}, so events could be appended twice. Empty \
                      it, or choose another target",
-                    self.control()
+                    self.control
                 )));
             }
             warn!(
@@ -76,6 +76,7 @@ impl Witness<'_> {
         session: &mut dyn Session,
         known: Option<&Footprint>,
         columns: &[Bound],
+        has_merged: bool,
     ) -> Result<Footprint> {
         let (table_id, control_id) = match known {
             Some(known) => (known.table_id, known.control_id),
@@ -93,20 +94,22 @@ impl Witness<'_> {
                 written.push(field.name.clone());
             }
         }
+        let has_rows = match known {
+            _ if self.table.apply == Apply::Staging => false,
+            // Only a merge may be what emptied the table.
+            Some(known) if known.has_rows && !has_merged => true,
+            _ => self.has_rows(session).await?,
+        };
         Ok(Footprint {
             table_id,
             control_id,
             columns: written,
-            has_rows: self.table.apply != Apply::Staging && self.has_rows(session).await?,
+            has_rows,
         })
     }
 
-    fn control(&self) -> TableName {
-        TableName::new(&self.table.target.schema, control::TABLE)
-    }
-
     async fn control_id(&self, session: &mut dyn Session) -> Result<i64> {
-        Ok(session.table_id(&self.control()).await?.unwrap_or_default())
+        Ok(session.table_id(self.control).await?.unwrap_or_default())
     }
 
     async fn has_rows(&self, session: &mut dyn Session) -> Result<bool> {

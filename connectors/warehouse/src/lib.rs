@@ -25,7 +25,6 @@ use rowtide_core::{Error, Result};
 use tokio::sync::Mutex;
 
 use control::Control;
-use footprint::Witness;
 pub use options::{Engine, Options};
 use server::{Server, Session};
 
@@ -87,10 +86,7 @@ impl Target {
         next: &mut Progress,
     ) -> Result<u64> {
         let (dialect, control) = (self.server.dialect(), self.control(table));
-        let (witness, known) = (
-            Witness { dialect, table },
-            claim.progress.footprint.as_ref(),
-        );
+        let (witness, known) = (control.witness(), claim.progress.footprint.as_ref());
         control.advance(session, claim).await?;
         if let Some(known) = known {
             witness.confirm(session, known).await?;
@@ -107,10 +103,7 @@ impl Target {
             let statement = merge::statement(dialect, table, &columns, &staged);
             written = session.execute(&statement, &[]).await?;
         }
-        let mut footprint = witness.take(session, known, &columns).await?;
-        // Only a merge may be what emptied the table.
-        footprint.has_rows |= events == 0 && known.is_some_and(|known| known.has_rows);
-        next.footprint = Some(footprint);
+        next.footprint = Some(witness.take(session, known, &columns, events > 0).await?);
         control
             .record(session, claim, next, events, written)
             .await?;
