@@ -8,7 +8,7 @@ use std::path::Path;
 use rowtide_core::{Action, Error, Lsn, Point, Range, Result, Serial, Source, TableName};
 use serde_json::Value as Json;
 
-use super::set::{History, import_effect};
+use super::set::{History, effect};
 use super::{Connector, Order};
 use crate::commands::read_input;
 use crate::config::{Config, TableConfig};
@@ -183,7 +183,10 @@ impl Offset {
         let summary = format!(
             "state import: move from {} to {place}, as Debezium's offset has it. {}",
             connector.position_text(table),
-            import_effect(connector, table, &stream),
+            effect(
+                history.published(connector, table, &stream),
+                stream.position
+            ),
         );
         Ok(order(summary, Action::Move(Box::new(stream))))
     }

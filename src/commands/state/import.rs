@@ -4,7 +4,7 @@ use rowtide_core::{Action, Error, Feed, Point, Result, TableName, TablePattern, 
 use rowtide_sqlserver::SqlServer;
 
 use super::debezium::Offset;
-use super::set::{History, import_effect};
+use super::set::{History, effect};
 use super::{Connector, Order, ssis};
 use crate::cli::{ImportArgs, ImportFrom};
 use crate::config::{Config, TableConfig};
@@ -128,7 +128,10 @@ impl Foreign {
         let summary = format!(
             "state import: move from {} to {position}, as {origin} has it. {}",
             connector.position_text(table),
-            import_effect(connector, table, &stream),
+            effect(
+                history.published(connector, table, &stream),
+                stream.position
+            ),
         );
         Ok(Order {
             table: table.clone(),

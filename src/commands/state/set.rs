@@ -68,25 +68,12 @@ async fn order(
     };
 
     let mut stream = history.stream_after(position)?;
-    let current = connector
-        .checkpoint(table)
-        .and_then(|checkpoint| checkpoint.stream);
-    let current = current.filter(|current| {
-        current.shares_history_with(&stream) && current.position <= history.newest
-    });
-    let effect = match current.map(|current| (position.cmp(&current.position), current.position)) {
-        Some((Ordering::Greater, _)) => "The changes in between are never published",
-        Some((Ordering::Less, published)) => {
-            stream.replay_through(published);
-            "The changes in between are published again"
-        }
-        Some((Ordering::Equal, _)) => "Nothing is skipped",
-        None => {
-            // Nothing tells how far the topic already goes.
-            stream.replay_through(history.newest);
-            "Earlier changes are never published, and the table is not loaded"
-        }
-    };
+    let published = history.published(connector, table, &stream);
+    // With no position to compare, nothing tells how far the topic already goes.
+    if published.is_none_or(|published| published > position) {
+        stream.replay_through(published.unwrap_or(history.newest));
+    }
+    let effect = effect(published, position);
     let summary = format!(
         "state set: move from {} to {position}. {effect}",
         connector.position_text(table)
@@ -98,14 +85,13 @@ async fn order(
     })
 }
 
-/// An import that is run again, after the connector has moved on, goes back.
-pub fn import_effect(connector: &Connector, table: &TableName, to: &Stream) -> &'static str {
-    let checkpoint = connector.checkpoint(table);
-    match checkpoint.and_then(|checkpoint| checkpoint.stream) {
-        Some(from) if from.shares_history_with(to) && from.position > to.position => {
-            "The connector is already past it, so the changes in between are published again"
-        }
-        _ => "The table is not loaded",
+/// What consumers see of a move.
+pub fn effect(published: Option<Point>, to: Point) -> &'static str {
+    match published.map(|published| to.cmp(&published)) {
+        Some(Ordering::Greater) => "The changes in between are never published",
+        Some(Ordering::Less) => "The changes in between are published again",
+        Some(Ordering::Equal) => "Nothing is skipped",
+        None => "Earlier changes are never published, and the table is not loaded",
     }
 }
 
@@ -141,6 +127,18 @@ impl<'a> History<'a> {
             oldest,
             newest: head.max(oldest),
         })
+    }
+
+    /// How far the connector has come, if that can be compared with the position of `next`.
+    pub fn published(
+        &self,
+        connector: &Connector,
+        table: &TableName,
+        next: &Stream,
+    ) -> Option<Point> {
+        let current = connector.checkpoint(table)?.stream?;
+        (current.shares_history_with(next) && current.position <= self.newest)
+            .then_some(current.position)
     }
 
     pub fn stream_after(&self, position: Point) -> Result<Stream> {
