@@ -7,12 +7,14 @@ use rowtide_rig::kafka::{Record, View};
 use rowtide_rig::{Config, Message, Rig};
 use serde_json::{Value, json};
 
-use super::workload::Workload;
+use super::workload::{Table, Workload};
 use super::{assert_one_schema, is_debeziums, migrate, wait_for_records};
 
 const LOADED_ROWS: usize = 12;
 const TRANSACTIONS: usize = 60;
 
+/// An event, as the rig and as Confluent's converter read it.
+const ENVELOPES: [&str; 2] = ["/value", "/converted/payload"];
 /// What may differ in any event. `docs/debezium.md` has the same lists.
 const EXCUSED: [&str; 4] = ["/ts_ms", "/ts_us", "/ts_ns", "/source/version"];
 const EXCUSED_IN_LOADS: [&str; 5] = [
@@ -81,7 +83,7 @@ fn histories(
         });
         let in_loads = EXCUSED_IN_LOADS.iter().filter(|_| message.op() == "r");
         for field in EXCUSED.iter().chain(in_loads) {
-            for envelope in ["/value", "/converted/payload"] {
+            for envelope in ENVELOPES {
                 event
                     .pointer_mut(&format!("{envelope}{field}"))
                     .map(Value::take);
@@ -100,11 +102,26 @@ fn stands_for(placeholder: &Value, nothing: &Value) -> bool {
         && (nothing.is_null() || nothing == "" || nothing == "0x")
 }
 
+/// Blanks a placeholder and what it stands for, in the large columns of an update.
+fn excuse_placeholders(table: &Table, theirs: &mut Value, ours: &mut Value) {
+    for column in table.large_columns() {
+        for envelope in ENVELOPES {
+            for image in ["before", "after"] {
+                let path = format!("{envelope}/{image}/{column}");
+                if let (Some(a), Some(b)) = (theirs.pointer_mut(&path), ours.pointer_mut(&path))
+                    && (stands_for(a, b) || stands_for(b, a))
+                {
+                    (*a, *b) = (Value::Null, Value::Null);
+                }
+            }
+        }
+    }
+}
+
 /// Keeps the first example of a difference at each path.
 fn compare(path: &str, theirs: &Value, ours: &Value, found: &mut BTreeMap<String, String>) {
     match (theirs, ours) {
         _ if theirs == ours => {}
-        _ if path.contains(" u /") && (stands_for(theirs, ours) || stands_for(ours, theirs)) => {}
         (Value::Object(left), Value::Object(right)) if left.keys().eq(right.keys()) => {
             for (name, value) in left {
                 compare(&format!("{path}/{name}"), value, &right[name], found);
@@ -204,7 +221,13 @@ fn assert_same_events(settings: &[(&str, &str)]) {
                     .and_then(Value::as_str)
                     .unwrap_or("tombstone")
             });
-            compare(&format!("{table} {op} "), theirs, ours, &mut found);
+            let (mut theirs, mut ours) = (theirs.clone(), ours.clone());
+            if op == "u" {
+                let is_it = |known: &&Table| known.name.strip_prefix("dbo.") == Some(table);
+                let known = workload.tables.iter().find(is_it).expect("a known table");
+                excuse_placeholders(known, &mut theirs, &mut ours);
+            }
+            compare(&format!("{table} {op} "), &theirs, &ours, &mut found);
         }
     }
     let found: Vec<_> = found

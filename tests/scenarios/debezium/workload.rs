@@ -16,6 +16,8 @@ const EVERY_TYPE: &str = "bit tinyint smallint int bigint real float decimal(5,0
     datetime2(3) datetime2(4) datetime2(6) datetime2(7) datetimeoffset(0) datetimeoffset(3) \
     datetimeoffset(7)";
 
+const LARGE_TYPES: [&str; 4] = ["text", "ntext", "image", "xml"];
+
 /// The workload is the same on each run, unless this variable holds another number.
 const SEED_VARIABLE: &str = "ROWTIDE_TEST_SEED";
 
@@ -146,6 +148,13 @@ impl Workload {
 }
 
 impl Table {
+    /// The columns whose old values CDC may withhold.
+    pub fn large_columns(&self) -> impl Iterator<Item = String> {
+        let is_large = |ty: &str| ty.ends_with("(max)") || LARGE_TYPES.contains(&ty);
+        let large = (0..self.types.len()).filter(move |&at| is_large(self.types[at]));
+        large.map(|at| format!("c{at}"))
+    }
+
     fn definition(&self) -> String {
         let null = if self.is_nullable { "NULL" } else { "NOT NULL" };
         let columns = self.types.iter().enumerate();
