@@ -15,15 +15,10 @@ mod standin {
     use crate::common::{NET_CHANGES, OTHER, T, insert};
 
     const ROWS_DEFAULT: u64 = 40_000;
+    const MEMORY_MAX: u64 = 64 << 20;
     const HEADER_BYTES: usize = 5;
     /// From this size on, the first half takes far longer than another table's one row.
     const ROWS_FOR_A_RACE: u64 = 1_000_000;
-
-    /// An unoptimised binary keeps more of its code resident.
-    fn memory_max() -> u64 {
-        let is_debug = cfg!(debug_assertions) && env::var_os("ROWTIDE_TEST_BINARY").is_none();
-        (64 + if is_debug { 12 } else { 0 }) << 20
-    }
 
     in_modes!(a_transaction_takes_little_memory_survives_a_kill_and_holds_no_table_up: net, all, change_tracking);
     fn a_transaction_takes_little_memory_survives_a_kill_and_holds_no_table_up(mode: &str) {
@@ -79,7 +74,7 @@ mod standin {
             mebibytes(second_peak),
             checking.elapsed(),
         );
-        assert!(first_peak.max(second_peak) <= memory_max());
+        assert!(first_peak.max(second_peak) <= MEMORY_MAX);
         assert!((1..=rows / 2).contains(&killed_at));
         assert!(read_again < rows, "the transaction was read from its start");
         assert!(
@@ -106,7 +101,7 @@ mod standin {
                 "{what} of {rows} rows in {took:.1?}; peak memory {:.1} MiB",
                 mebibytes(peak)
             );
-            assert!(peak <= memory_max());
+            assert!(peak <= MEMORY_MAX);
         };
 
         measure("load", "the load has read all");
