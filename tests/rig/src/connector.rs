@@ -173,6 +173,12 @@ impl Connector<'_> {
     }
 }
 
+impl From<Connector<'_>> for Process {
+    fn from(connector: Connector) -> Self {
+        connector.process
+    }
+}
+
 impl Deref for Connector<'_> {
     type Target = Process;
 

@@ -161,7 +161,7 @@ pub fn many_tables(stage: &Stage) -> Figures {
         let ends = Vec::from_iter(tables.iter().map(|table| end_of(table)));
 
         let started = Instant::now();
-        let mut connector = entrant.start_with(&config);
+        let mut connector = rig.run(&config);
         for (table, end) in tables.iter().zip(ends) {
             connector.wait_until(table, || end_of(table) > end);
         }

@@ -173,14 +173,8 @@ impl Entrant<'_> {
     pub fn start(&self) -> Process {
         match self.contender.is_debezium() {
             true => self.debezium().start(),
-            false => self.start_with(&self.config()),
+            false => self.stage.rig.run(&self.config()).into(),
         }
-    }
-
-    pub fn start_with(&self, config: &Config) -> Process {
-        let rig = &self.stage.rig;
-        let file = rig.file(config.to_string());
-        Process::spawn("rowtide", rig.command().args(["run", "--config"]).arg(file))
     }
 
     pub fn config(&self) -> Config {
