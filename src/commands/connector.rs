@@ -48,11 +48,13 @@ impl Connector {
         let source = connect::source(config)?;
         let kafka = connect::kafka(config)?;
         let store = connect::store(config, &kafka)?;
-        let survey = Survey::take(&*source, &feeds(&entries)).await?;
+        let existing = source.table_names().await?;
+        // In this order, or a running connector could seem to be ahead of the server.
         let stored = store.checkpoints(Reading::Glance).await?;
+        let survey = Survey::take(&*source, &feeds(&entries)).await?;
         let candidates = Candidates {
             catalog: &survey.catalog,
-            existing: &source.table_names().await?,
+            existing: &existing,
             started: &roster::started_tables(&stored),
         };
         let roster = roster::select(&entries, &candidates)?;
