@@ -51,6 +51,9 @@ impl Rig {
         debezium
             .set("table.include.list", pattern)
             .set("poll.interval.ms", 50)
+            // A topic that is still being created can refuse one request and take the next, and
+            // then refuses the first for ever (KAFKA-15591).
+            .set_worker("producer.max.in.flight.requests.per.connection", 1)
     }
 }
 
