@@ -98,7 +98,8 @@ fn finds_and_repairs_three_differences_under_writes(mode: &str) {
     let rig = Rig::start();
     let config = loaded(&rig, mode, rows);
     behind_its_back(&rig, &config, THREE_DIFFERENCES);
-    let connector = rig.run(&config);
+    let mut connector = rig.run(&config);
+    connector.wait_for_log(&[T, "streaming"]);
 
     let ((), writes) = under_writes(&rig.sql, rows, || {
         let started = Instant::now();
@@ -227,7 +228,8 @@ fn a_key_that_changed_only_in_letter_case_is_mended() {
     rig.run_once(&config);
     rig.sql.exec("UPDATE dbo.t SET id = 'ABC'");
     rig.run_once(&config);
-    let connector = rig.run(&config);
+    let mut connector = rig.run(&config);
+    connector.wait_for_log(&[T, "streaming"]);
 
     let (differences, _) = findings(
         &rig.exec(&config, &["verify", "--json", "--repair"])

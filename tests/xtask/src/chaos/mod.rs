@@ -52,7 +52,7 @@ impl Options {
         Self {
             faults: 45,
             changes: 20_000,
-            seed: None,
+            seed: Some(1),
         }
     }
 }
