@@ -1,15 +1,14 @@
 //! An event that the topic would refuse is never skipped.
 
-use rowtide_rig::Rig;
+use rowtide_rig::{Config, Rig};
 use serde_json::json;
 
 use crate::common::{T, assert_not_saved, begin_with, last_change};
 
-#[test]
-fn an_oversized_event_stops_its_table_until_the_operator_lets_the_value_go() {
-    let rig = Rig::start();
+/// Inserts a row of 5 MB and a small one, and sees the first stop its table.
+fn stop_at_a_large_row(rig: &Rig) -> Config {
     let config = begin_with(
-        &rig,
+        rig,
         "id int PRIMARY KEY, title varchar(9), body varchar(max) NULL",
     );
     rig.sql
@@ -27,7 +26,28 @@ fn an_oversized_event_stops_its_table_until_the_operator_lets_the_value_go() {
         "1048588",
         "on_too_large",
     ]);
-    assert_not_saved(&rig, T, last_change(&rig, T));
+    assert_not_saved(rig, T, last_change(rig, T));
+    config
+}
+
+#[test]
+#[ignore = "needs topic settings: run `cargo xtask test`"]
+fn an_oversized_event_arrives_whole_once_the_topic_takes_it() {
+    let rig = Rig::start_on_real_kafka();
+    let config = stop_at_a_large_row(&rig);
+
+    rig.kafka
+        .alter_topic(&rig.topic(T), "max.message.bytes", "6000000");
+    rig.run_once(&config);
+
+    rig.assert_delivered(T);
+    rig.exec(&config, &["verify"]).expect_code(0);
+}
+
+#[test]
+fn an_oversized_event_stops_its_table_until_the_operator_lets_the_value_go() {
+    let rig = Rig::start();
+    let config = stop_at_a_large_row(&rig);
 
     let omitting = config.clone().with("on_too_large", "omit");
     rig.run_once(&omitting);

@@ -272,6 +272,7 @@ fn a_running_connector_repairs_a_restore(mode: &str) {
     rig.sql.restore();
     insert(&rig, T, 5..=5);
     connector.wait_for_log(&[T, "gap", "restore"]);
+    connector.wait_for_log(&[T, "deleted 1 keys"]);
     connector.wait_caught_up(T);
     connector.stop();
 
@@ -335,6 +336,8 @@ fn a_read_only_copy_is_loaded_and_judged_by_its_metadata_alone() {
 }
 
 mod standin {
+    use rowtide_rig::standin::{Action, Fault, Trigger};
+
     use super::*;
 
     const EXPIRY: Gap = Gap {
@@ -348,4 +351,35 @@ mod standin {
     };
 
     gaps!(an_expired_version: EXPIRY);
+
+    in_modes!(a_restore_shows_by_its_position_where_the_fork_is_hidden: net, change_tracking);
+    fn a_restore_shows_by_its_position_where_the_fork_is_hidden(mode: &str) {
+        const NO_PERMISSION: u32 = 229;
+
+        let rig = Rig::start();
+        rig.standin().inject(Fault {
+            on: Trigger::Read {
+                object: "sys.database_recovery_status".into(),
+                application: None,
+            },
+            after_rows: None,
+            action: Action::Error(NO_PERMISSION),
+            times: u32::MAX,
+        });
+        let config = filled(&rig, mode, 1..=3);
+        let run = || {
+            let finished = rig.try_run_once(&config);
+            finished.expect_log(&["WARN", "a restore may go unnoticed"]);
+            finished
+        };
+        run().expect_code(0);
+        rig.sql.back_up();
+        (4..=20).for_each(|id| insert(&rig, T, id..=id));
+        run().expect_code(0);
+        assert_exact(&rig, T);
+
+        rig.sql.restore();
+
+        run().expect_code(1).expect_log(&[T, "gap", "went back"]);
+    }
 }

@@ -224,6 +224,8 @@ fn a_type_that_the_registry_refuses_stops_its_table_until_it_is_allowed(mode: &s
     assert_eq!(news.brief(), json!([]));
     assert_eq!(rig.checkpoint(T).0["stream"], saved.0["stream"]);
     assert_mentions(&shown(&rig, &config, T)["error"], &["column v"]);
+    let status = rig.exec(&config, &["status"]).expect_code(1);
+    assert_mentions(status.stdout, &["stopped", "column v"]);
     assert_exact(&rig, OTHER);
 
     let subject = format!("{}-value", rig.topic(T));

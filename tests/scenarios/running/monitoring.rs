@@ -54,6 +54,24 @@ fn lag_and_progress_make_sense_during_a_load_and_when_idle() {
 }
 
 #[test]
+fn replaced_text_is_counted_in_loads_and_in_changes() {
+    let rig = Rig::start();
+    rig.sql
+        .exec("CREATE TABLE dbo.t (id int PRIMARY KEY, v nvarchar(9) NULL)");
+    rig.sql
+        .exec("INSERT INTO dbo.t VALUES (1, NCHAR(0xD800)), (2, N'whole')");
+    rig.sql.enable_capture(T, "@supports_net_changes = 1");
+    let (mut connector, http) = Http::run(&rig, &rig.config().table(T));
+    http.wait_for_metric(&mut connector, "events_total", &[T], 2.0);
+    assert_eq!(http.metric("replaced_values_total", &[T]), Some(1.0));
+
+    rig.sql.exec("INSERT INTO dbo.t VALUES (3, NCHAR(0xDC00))");
+
+    http.wait_for_metric(&mut connector, "events_total", &[T], 3.0);
+    assert_eq!(http.metric("replaced_values_total", &[T]), Some(2.0));
+}
+
+#[test]
 fn the_docs_the_alerts_and_the_dashboard_name_only_metrics_that_exist() {
     let rig = Rig::start();
     let (mut connector, http) = Http::run(&rig, &create(&rig, &[T]));

@@ -207,6 +207,15 @@ fn surrogate_keys_and_other_columns_are_left_alone(site: &Site) {
         step("INSERT INTO dbo.t VALUES (5, 'b')"),
         json!([[1, 5, "b", "mine", true]])
     );
+    // With this index, the source logs the update as a delete and an insert.
+    site.rig.sql.exec("CREATE UNIQUE INDEX by_v ON dbo.t (V)");
+    assert_eq!(
+        step(
+            "MERGE dbo.t AS t USING (VALUES (5, 'c')) AS s (id, v) ON t.Id = s.id \
+              WHEN MATCHED THEN UPDATE SET V = s.v;"
+        ),
+        json!([[1, 5, "c", "mine", true]])
+    );
 }
 
 fn keys_that_a_collation_calls_equal_stay_apart(site: &Site) {

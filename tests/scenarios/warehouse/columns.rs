@@ -8,6 +8,7 @@ use crate::common::{COLUMNS, OTHER, T};
 
 on_both!(
     a_new_column_is_added_and_a_dropped_one_keeps_its_values,
+    a_column_dropped_from_the_source_table_is_not_set_to_null,
     a_value_that_does_not_fit_stops_only_its_table_until_the_column_is_changed,
     a_column_of_another_kind_is_refused,
     a_source_column_cannot_take_a_name_of_the_loaders,
@@ -31,6 +32,21 @@ fn a_new_column_is_added_and_a_dropped_one_keeps_its_values(site: &Site) {
 
     let rows = site.grid("SELECT id, v, extra FROM dw.mirror ORDER BY id");
     assert_eq!(rows, json!([[1, "a", null], [2, "b", 21]]));
+}
+
+fn a_column_dropped_from_the_source_table_is_not_set_to_null(site: &Site) {
+    let connector = site.source_with(&format!("{COLUMNS}, n int NULL"));
+    let loader = site.loader_of_t(&["mirror"]);
+    site.publish(&connector, "INSERT INTO dbo.t VALUES (1, 'kept', 10)");
+    site.load(&loader);
+
+    // The change table keeps the column, and fills it with NULL.
+    site.rig.sql.exec("ALTER TABLE dbo.t DROP COLUMN v");
+    site.publish(&connector, "UPDATE dbo.t SET n = 11");
+    site.load(&loader);
+
+    let rows = site.grid("SELECT id, v, n FROM dw.mirror");
+    assert_eq!(rows, json!([[1, "kept", 11]]));
 }
 
 fn a_value_that_does_not_fit_stops_only_its_table_until_the_column_is_changed(site: &Site) {

@@ -197,6 +197,28 @@ mod standin {
     }
 
     #[test]
+    fn a_deadlock_keeps_the_batches_before_it() {
+        let site = Site::sqlserver();
+        let (connector, loader) = (site.source(), site.loader_of_t(&["mirror"]));
+        insert(&site.rig, T, 1..=100);
+        site.rig.run_once(&connector);
+        let mut load = site.follow(&loader, &["dw.mirror"]);
+        load.wait_until("the inserts", || site.count("dw.mirror") == 100);
+        let deadlock = fail_write(&site, "dw.mirror", Action::Error(1205));
+
+        site.publish(&connector, "UPDATE dbo.t SET v = 'new' WHERE id > 50");
+        load.wait_until("the updates", || {
+            site.count("dw.mirror WHERE v = 'new'") == 50
+        });
+        load.stop();
+
+        assert_eq!(deadlock.hits(), 1);
+        site.assert_mirrored();
+        let runs = site.grid("SELECT SUM(events_read) AS n FROM dw.rowtide_loads");
+        assert_eq!(runs, json!([[150]]));
+    }
+
+    #[test]
     fn a_deadlock_or_a_lost_connection_undoes_rows_and_offsets_alike() {
         let site = Site::sqlserver();
         let loader = backlog(&site, deadlock_rows());

@@ -107,6 +107,17 @@ fn every_type_arrives_exact_by_insert_and_by_update(site: &Site) {
             types,
             Value::from_iter(CASES.iter().map(|case| json!([case.1])))
         );
+    } else {
+        let decimals = |table: &str| {
+            format!(
+                "SELECT name, precision, scale FROM sys.columns WHERE object_id = \
+                 OBJECT_ID('{table}') AND TYPE_NAME(system_type_id) IN ('decimal', 'numeric') \
+                 ORDER BY column_id"
+            )
+        };
+        let expected = site.rig.sql.rows(decimals(T));
+        assert_eq!(expected.len(), 4);
+        assert_eq!(site.rows(&decimals("dw.mirror")), expected);
     }
 }
 

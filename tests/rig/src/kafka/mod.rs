@@ -15,7 +15,8 @@ use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
 use rdkafka::ClientConfig;
 use rdkafka::admin::{
-    AdminClient, AdminOptions, NewPartitions, NewTopic, ResourceSpecifier, TopicReplication,
+    AdminClient, AdminOptions, AlterConfig, NewPartitions, NewTopic, ResourceSpecifier,
+    TopicReplication,
 };
 use rdkafka::client::DefaultClientContext;
 use rdkafka::producer::{FutureProducer, FutureRecord};
@@ -158,6 +159,25 @@ impl Kafka {
             .into_iter()
             .filter_map(|entry| Some((entry.name, entry.value?)))
             .collect()
+    }
+
+    /// Changes one of a topic's settings. The mock cluster cannot.
+    pub fn alter_topic(&self, topic: &str, key: &str, value: &str) {
+        // AlterConfigs resets whatever it does not name.
+        let settings = self.topic_settings(topic);
+        let mut altered = AlterConfig::new(ResourceSpecifier::Topic(topic));
+        altered.entries = settings.iter().map(|(k, v)| (&**k, &**v)).collect();
+        let results = runtime().block_on(
+            self.admin()
+                .alter_configs([&altered.set(key, value)], &AdminOptions::new()),
+        );
+        results
+            .expect("an answer to AlterConfigs")
+            .remove(0)
+            .expect("an altered topic");
+        wait_until(format_args!("{key} of {topic} to change"), || {
+            self.topic_settings(topic)[key] == value
+        });
     }
 
     /// Writes one record to partition 0, outside any transaction.
