@@ -91,7 +91,7 @@ mod standin {
         let rig = Rig::start();
         let config = filled(&rig, TRACKING, 0..=0).with("on_gap", "resync");
         insert_in_one_transaction(&rig, rows);
-        let measure = |what: &str, last_words: &str| {
+        let measure = |what: &str, last_words: &str, memory_max: u64| {
             let started = Instant::now();
             let mut connector = rig.run(&config);
             connector.wait_for_log(&[T, last_words]);
@@ -101,20 +101,27 @@ mod standin {
                 "{what} of {rows} rows in {took:.1?}; peak memory {:.1} MiB",
                 mebibytes(peak)
             );
-            assert!(peak <= MEMORY_MAX);
+            assert!(peak <= memory_max);
         };
 
-        measure("load", "the load has read all");
+        measure("load", "the load has read all", MEMORY_MAX);
         assert_eq!(count_repeats(&rig, rows), 0);
         rig.sql.exec("TRUNCATE TABLE dbo.t");
         insert(&rig, T, 0..=0);
-        measure("resync", "keys that the topic held");
+        measure("resync", "keys that the topic held", resync_memory_max());
 
         let mut is_live = vec![false; rows as usize + 1];
         rig.kafka.scan(&rig.topic(T), |record| {
             is_live[id_of(key_of(&record)) as usize] = record.value.is_some();
         });
         assert_eq!(is_live.iter().rposition(|live| *live), Some(0));
+    }
+
+    /// A resync also reads and sorts the topic, and an unoptimised binary keeps so much more of
+    /// that code resident that it comes close to the bound of a release build.
+    fn resync_memory_max() -> u64 {
+        let is_debug = cfg!(debug_assertions) && env::var_os("ROWTIDE_TEST_BINARY").is_none();
+        MEMORY_MAX + if is_debug { 12 << 20 } else { 0 }
     }
 
     fn row_count() -> u64 {
