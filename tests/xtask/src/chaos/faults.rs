@@ -332,6 +332,10 @@ fn epoch(checkpoint: &Checkpoint) -> Option<u64> {
     checkpoint.0["epoch"].as_u64()
 }
 
+fn has_published(checkpoint: Checkpoint) -> bool {
+    checkpoint.has_position() && (!checkpoint.is_loading() || checkpoint.loaded_rows() > Some(0))
+}
+
 /// Removes only what was published, which must not be taken for a gap.
 fn clean_up_behind_a_read(lane: &mut Lane) -> bool {
     let position = |_: &Lane, checkpoint: &Checkpoint| checkpoint.lsn().expect("a position");
@@ -340,6 +344,11 @@ fn clean_up_behind_a_read(lane: &mut Lane) -> bool {
 
 /// It has struck once the connector starts the table again, in a new epoch.
 fn clean_up_under_a_read(lane: &mut Lane) -> bool {
+    // A reload into a topic that is still empty would leave the checker nothing to see.
+    let mut tables = TABLES.iter().filter(|table| table.may_be_overtaken);
+    if !tables.all(|table| lane.aim(|lane| lane.checkpoint(table).is_some_and(has_published))) {
+        return false;
+    }
     let everything = |lane: &Lane, _: &Checkpoint| lane.rig.sql.max_lsn();
     let cleaned = clean_up_during_read(lane, |table| table.may_be_overtaken, everything);
     cleaned.is_some_and(|(table, before)| {
