@@ -4,7 +4,7 @@
 //! an event, so a client is made to meet the same refusal and be polled for it.
 
 use std::sync::Mutex;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rdkafka::ClientContext;
 use rdkafka::config::RDKafkaLogLevel;
@@ -13,17 +13,19 @@ use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rowtide_core::{Error, ErrorKind};
 
 use crate::clients::Supplied;
-use crate::cluster::{Cluster, QuietLogs};
+use crate::cluster::{Cluster, QuietLogs, REQUEST_TIMEOUT};
 use crate::producer::lock;
 
-const PROBE_TIMEOUT: Duration = Duration::from_secs(3);
+const PROBE_STEP: Duration = Duration::from_millis(500);
+/// More than one, because a broker that resets the connection can lose its own alert.
+const FAILED_ROUNDS_MAX: u32 = 2;
 const EVENT_WAIT: Duration = Duration::from_millis(10);
 const EVENTS_MAX: usize = 100;
 const CHECK_LOGIN: &str = "Check [kafka.sasl]";
 const CHECK_LISTENER: &str =
     "Check kafka.brokers, and that kafka.encrypt and [kafka.sasl] suit that listener";
 
-/// The error for a metadata request about `topic` that failed. It blocks for a few seconds.
+/// The error for a metadata request about `topic` that failed. It may block as long again.
 pub fn unreachable(cluster: &Cluster, topic: &str, error: &KafkaError) -> Error {
     let brokers = &cluster.options.brokers;
     let message = match cluster.clients.token_trouble() {
@@ -52,18 +54,41 @@ fn probe(cluster: &Cluster, topic: &str) -> Option<(String, &'static str)> {
     let mut config = cluster.options.client_config();
     let client: Supplied<BaseConsumer<Witness>> =
         cluster.clients.make(&mut config, Witness::default()).ok()?;
-    client.fetch_metadata(Some(topic), PROBE_TIMEOUT).err()?;
-    for _ in 0..EVENTS_MAX {
-        if client.poll(EVENT_WAIT).is_none() {
-            break;
+    let seen = || lock(&client.client().context().0);
+    // A busy broker can take as long to refuse as it is given to answer.
+    let deadline = Instant::now() + REQUEST_TIMEOUT;
+    while !seen().is_enough() && Instant::now() < deadline {
+        client.fetch_metadata(Some(topic), PROBE_STEP).err()?;
+        for _ in 0..EVENTS_MAX {
+            if client.poll(EVENT_WAIT).is_none() {
+                break;
+            }
         }
     }
-    lock(&client.client().context().0).take()
+    seen().failure.take()
 }
 
-/// Keeps the most telling failure, with its fix.
 #[derive(Default)]
-struct Witness(Mutex<Option<(String, &'static str)>>);
+struct Seen {
+    /// The most telling one, with its fix.
+    failure: Option<(String, &'static str)>,
+    /// How often every broker has been tried in vain.
+    failed_rounds: u32,
+}
+
+impl Seen {
+    fn names_a_cause(&self) -> bool {
+        let failure = self.failure.as_ref();
+        failure.is_some_and(|(_, fix)| *fix != CHECK_LISTENER)
+    }
+
+    fn is_enough(&self) -> bool {
+        self.names_a_cause() || self.failed_rounds >= FAILED_ROUNDS_MAX
+    }
+}
+
+#[derive(Default)]
+struct Witness(Mutex<Seen>);
 
 impl ClientContext for Witness {
     fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
@@ -71,8 +96,12 @@ impl ClientContext for Witness {
     }
 
     fn error(&self, error: KafkaError, reason: &str) {
+        let mut seen = lock(&self.0);
         let fix = match error.rdkafka_error_code() {
-            Some(Code::AllBrokersDown) => return,
+            Some(Code::AllBrokersDown) => {
+                seen.failed_rounds += 1;
+                return;
+            }
             Some(Code::Authentication) => CHECK_LOGIN,
             _ if reason.contains("certificate verify failed") => {
                 "Put the CA that signed the broker's certificate in kafka.ca_file, and check that \
@@ -83,11 +112,10 @@ impl ClientContext for Witness {
             }
             _ => CHECK_LISTENER,
         };
-        let mut kept = lock(&self.0);
-        if kept.as_ref().is_none_or(|(_, fix)| *fix == CHECK_LISTENER) {
+        if !seen.names_a_cause() {
             // The timings that follow would make every report of one outage look new.
             let cause = reason.split(" (after ").next().unwrap_or(reason);
-            *kept = Some((cause.to_owned(), fix));
+            seen.failure = Some((cause.to_owned(), fix));
         }
     }
 }

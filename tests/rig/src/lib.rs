@@ -37,7 +37,7 @@ pub use self::connector::Connector;
 use self::kafka::{BROKER_VARIABLE, Broker, Kafka, Record, View};
 pub use self::message::{Message, assert_no_repeats, brief};
 use self::name::TableName;
-pub use self::net::ClosedPort;
+pub use self::net::{ClosedPort, SlowPort};
 pub use self::process::{Finished, Process, Signal};
 use self::registry::Registry;
 pub use self::replay::Replay;
