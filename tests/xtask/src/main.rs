@@ -78,7 +78,12 @@ fn main() -> Result<ExitCode> {
         Task::Tools => tools::print(),
     });
     match (outcome, task) {
-        (Ok(result), _) => result.map(|()| ExitCode::SUCCESS),
+        (Ok(Ok(())), _) => Ok(ExitCode::SUCCESS),
+        // Without a backtrace, which would push a failing test's own report out of sight.
+        (Ok(Err(error)), _) => {
+            eprintln!("Error: {error:#}");
+            Ok(ExitCode::FAILURE)
+        }
         (Err(cause), Task::Stack { .. }) if cause.is::<Interrupted>() => Ok(ExitCode::SUCCESS),
         (Err(_), _) => Ok(ExitCode::FAILURE),
     }
