@@ -1,10 +1,10 @@
 //! The clients that every part of the sink shares.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::stream::{BoxStream, poll_fn};
 use rdkafka::ClientContext;
-use rdkafka::admin::AdminClient;
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::consumer::{BaseConsumer, ConsumerContext};
 use rdkafka::error::KafkaError;
@@ -14,6 +14,7 @@ use tokio::sync::mpsc;
 
 use crate::KafkaOptions;
 use crate::clients::{Clients, Supplied};
+use crate::standby::{self, Admin, Standby};
 
 /// For one metadata, offset or admin request.
 pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
@@ -23,17 +24,17 @@ pub type Consumer = BaseConsumer<QuietLogs>;
 pub struct Cluster {
     pub options: KafkaOptions,
     pub clients: Clients,
-    pub admin: Supplied<AdminClient<QuietLogs>>,
+    pub admin: Arc<Admin>,
     /// Sees past open transactions, so its end offsets are the true ones.
-    pub uncommitted: Supplied<Consumer>,
+    pub uncommitted: Arc<Standby>,
 }
 
 impl Cluster {
     pub fn new(options: KafkaOptions) -> Result<Self> {
         let clients = Clients::new(&options);
         Ok(Self {
-            admin: clients.make(&mut options.client_config(), QuietLogs)?,
-            uncommitted: consumer(&clients, &options, "read_uncommitted", &[])?,
+            admin: standby::admin(&clients, options.client_config())?,
+            uncommitted: Standby::new(consumer(&clients, &options, "read_uncommitted", &[])?),
             clients,
             options,
         })

@@ -20,6 +20,7 @@ mod properties;
 mod registry;
 mod replay;
 mod security;
+mod standby;
 mod state;
 mod subjects;
 mod sweep;

@@ -147,7 +147,8 @@ impl StateStore for StateTopic {
             let end = consume::ends(&cluster.uncommitted, &topic, 1)?[0];
             let unread = std::iter::once(inbox.next_offset..end);
             let read = |record: &BorrowedMessage| apply(&mut inbox.messages, record, false);
-            consume::read_spans(&cluster.uncommitted, &topic, unread, read)?;
+            let standby = &cluster.uncommitted;
+            standby.read(|consumer| consume::read_spans(consumer, &topic, unread, read))?;
             inbox.next_offset = end;
             Ok(inbox.messages.clone())
         })

@@ -13,16 +13,17 @@ use std::time::Duration;
 
 use futures_util::stream::BoxStream;
 use rdkafka::consumer::Consumer as _;
+use rdkafka::message::BorrowedMessage;
 use rdkafka::{Offset, TopicPartitionList};
 use rowtide_core::warehouse::{Batch, Shape};
 use rowtide_core::{Error, Result};
 use tokio::sync::Semaphore;
 
 use self::batcher::{Batcher, Schemas};
-use crate::clients::Supplied;
 use crate::cluster::{Cluster, Consumer, REQUEST_TIMEOUT, blocking, blocking_stream};
 use crate::consume::cannot_read;
 use crate::producer::lock;
+use crate::standby::Standby;
 use crate::template::OPERATIONS;
 use crate::{Kafka, topics};
 
@@ -33,9 +34,9 @@ pub struct Events {
     cluster: Arc<Cluster>,
     schemas: Arc<Schemas>,
     /// Only asked for offsets.
-    committed: Arc<Supplied<Consumer>>,
+    committed: Arc<Standby>,
     /// Consumers between reads. There are never more than there were reads at once.
-    idle: Arc<Mutex<Vec<Supplied<Consumer>>>>,
+    idle: Arc<Mutex<Vec<Arc<Standby>>>>,
     lookups: Semaphore,
 }
 
@@ -74,7 +75,7 @@ impl Kafka {
         Ok(Events {
             cluster: self.cluster.clone(),
             schemas: Arc::new(Schemas::new(self.registry.clone())),
-            committed: Arc::new(self.cluster.committed_reader()?),
+            committed: Standby::new(self.cluster.committed_reader()?),
             idle: Arc::default(),
             lookups: Semaphore::new(LOOKUPS_MAX),
         })
@@ -137,11 +138,7 @@ impl Events {
         let topic = topic.to_owned();
         blocking(move || match edge {
             Edge::Start => offsets(&committed, &topic, partitions, Offset::Beginning),
-            Edge::Committed => {
-                // Nothing else serves this consumer's queue, where failed reconnects leave events.
-                while committed.poll(Duration::ZERO).is_some() {}
-                offsets(&committed, &topic, partitions, Offset::End)
-            }
+            Edge::Committed => offsets(&committed, &topic, partitions, Offset::End),
             Edge::End => offsets(&cluster.uncommitted, &topic, partitions, Offset::End),
         })
         .await
@@ -157,11 +154,13 @@ impl Events {
             let mut batcher = Batcher::new(&read, &schemas, outlet, &starts);
             if read.from != read.to {
                 let reused = lock(&idle).pop();
-                let consumer = reused.map_or_else(|| cluster.span_reader(), Ok)?;
+                let standby = reused.map_or_else(|| cluster.span_reader().map(Standby::new), Ok)?;
                 let (topic, to, mut next) = (&read.topic, &read.to, read.from.clone());
-                fetch::pass(&consumer, topic, &mut next, to, |record| {
-                    batcher.add(record)
-                })?;
+                let mut pass = |next: &mut [i64]| {
+                    let add = |record: &BorrowedMessage| batcher.add(record);
+                    standby.read(|consumer| fetch::pass(consumer, topic, next, to, add))
+                };
+                pass(&mut next)?;
                 // Compaction may have emptied the last offsets. Believe that only of a broker that
                 // has them, and says so twice.
                 if next != *to {
@@ -171,11 +170,9 @@ impl Events {
                             "Kafka is still recovering topic {topic}"
                         )));
                     }
-                    fetch::pass(&consumer, topic, &mut next, to, |record| {
-                        batcher.add(record)
-                    })?;
+                    pass(&mut next)?;
                 }
-                lock(&idle).push(consumer);
+                lock(&idle).push(standby);
             }
             batcher.finish()
         })

@@ -1,0 +1,158 @@
+//! Clients that are kept between calls.
+//!
+//! librdkafka queues a notice for every failed reconnect until the client is polled. The admin
+//! client never is, and a consumer only while it reads. So a task drains each one's queue.
+//!
+//! Invariant: a consumer is never drained during a read, whose records that would take.
+
+use std::ops::Deref;
+use std::sync::{Arc, Mutex, Weak};
+use std::time::Duration;
+
+use rdkafka::ClientConfig;
+use rdkafka::admin::AdminClient;
+use rdkafka::bindings::rd_kafka_poll;
+use rdkafka::config::RDKafkaLogLevel;
+use rowtide_core::Result;
+
+use crate::clients::{Clients, Native, Supplied};
+use crate::cluster::{Consumer, QuietLogs};
+use crate::producer::lock;
+
+const DRAIN_EVERY: Duration = Duration::from_secs(2);
+/// With no wait at all, a poll gives up at the first log line.
+const NOTICE_WAIT: Duration = Duration::from_millis(5);
+
+pub type Admin = Supplied<AdminClient<QuietLogs>>;
+
+pub fn admin(clients: &Clients, mut config: ClientConfig) -> Result<Arc<Admin>> {
+    // The drain would print its notices straight to stderr.
+    config.set_log_level(RDKafkaLogLevel::Emerg);
+    let admin = Arc::new(clients.make(&mut config, QuietLogs)?);
+    tokio::spawn(keep_draining(Arc::downgrade(&admin), drain_admin));
+    Ok(admin)
+}
+
+/// Replies have a queue of their own, so this takes none.
+#[allow(unsafe_code)]
+fn drain_admin(admin: &Admin) {
+    // SAFETY: the client is borrowed, so its handle lives, and the call is thread-safe.
+    unsafe { rd_kafka_poll(admin.handle(), 0) };
+}
+
+/// Dereferences to the consumer, for lookups. Records come only through [`Standby::read`].
+pub struct Standby {
+    consumer: Supplied<Consumer>,
+    polling: Mutex<()>,
+}
+
+impl Standby {
+    pub fn new(consumer: Supplied<Consumer>) -> Arc<Self> {
+        let polling = Mutex::default();
+        let standby = Arc::new(Self { consumer, polling });
+        tokio::spawn(keep_draining(Arc::downgrade(&standby), Self::drain));
+        standby
+    }
+
+    /// `read` must assign its own offsets.
+    pub fn read<T>(&self, read: impl FnOnce(&Consumer) -> T) -> T {
+        let _polling = lock(&self.polling);
+        read(&self.consumer)
+    }
+
+    fn drain(&self) {
+        if let Ok(_polling) = self.polling.try_lock() {
+            // A record is one that a failed read left behind, and no reason to go on.
+            while let Some(Err(_)) = self.consumer.poll(NOTICE_WAIT) {}
+        }
+    }
+}
+
+impl Deref for Standby {
+    type Target = Consumer;
+
+    fn deref(&self) -> &Consumer {
+        &self.consumer
+    }
+}
+
+async fn keep_draining<C: Send + Sync + 'static>(client: Weak<C>, drain: fn(&C)) {
+    loop {
+        tokio::time::sleep(DRAIN_EVERY).await;
+        let Some(client) = client.upgrade() else {
+            return;
+        };
+        let _ = tokio::task::spawn_blocking(move || drain(&client)).await;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rdkafka::bindings::rd_kafka_outq_len;
+    use tokio::net::TcpSocket;
+    use tokio::time::{sleep, timeout};
+
+    use super::*;
+    use crate::cluster::Cluster;
+    use crate::{DebeziumOptions, KafkaOptions, RegistryOptions};
+
+    fn cluster_at(brokers: String) -> Cluster {
+        let options = KafkaOptions {
+            name: "standby".into(),
+            brokers,
+            security: Default::default(),
+            properties: Default::default(),
+            schema_registry: RegistryOptions {
+                url: "".into(),
+                login: None,
+                ca: None,
+            },
+            delivery: Default::default(),
+            format: Default::default(),
+            debezium: DebeziumOptions {
+                topic_prefix: String::new(),
+                on_unfit_value: Default::default(),
+                tombstones: true,
+                decimals: Default::default(),
+                times: Default::default(),
+                schema_names: Default::default(),
+                field_names: Default::default(),
+            },
+            exact_time: false,
+            partitions: None,
+            replication_factor: None,
+            transaction_timeout: Duration::ZERO,
+        };
+        Cluster::new(options).unwrap()
+    }
+
+    #[allow(unsafe_code)]
+    async fn until_queue_is(client: &impl Native, is_wanted: fn(i32) -> bool) {
+        // SAFETY: the client is borrowed, so its handle lives.
+        while !is_wanted(unsafe { rd_kafka_outq_len(client.handle()) }) {
+            sleep(Duration::from_millis(1)).await;
+        }
+    }
+
+    async fn fills_and_drains(client: &impl Native) -> bool {
+        let cycle = async {
+            until_queue_is(client, |notices| notices > 0).await;
+            until_queue_is(client, |notices| notices == 0).await;
+        };
+        timeout(Duration::from_secs(90), cycle).await.is_ok()
+    }
+
+    #[tokio::test]
+    async fn notices_do_not_pile_up_while_no_broker_answers() {
+        let closed = TcpSocket::new_v4().unwrap();
+        closed.bind(([127, 0, 0, 1], 0).into()).unwrap();
+        let cluster = cluster_at(closed.local_addr().unwrap().to_string());
+
+        let drained = tokio::join!(
+            fills_and_drains(&**cluster.admin),
+            fills_and_drains(&**cluster.uncommitted)
+        );
+
+        assert_eq!(drained, (true, true));
+    }
+}
