@@ -1,7 +1,7 @@
 //! Keeps every Kafka client supplied with an OAUTHBEARER token.
 //!
-//! librdkafka asks for a token only when a client is polled. The admin client and idle
-//! consumers seldom are. So tokens are pushed.
+//! librdkafka asks for a token only when a client is polled. That would be too late for one
+//! that has sat idle, and the admin client has no way to ask. So tokens are pushed.
 //!
 //! Invariant: a client's handle is listed only while the client lives, and is used only under the
 //! list's lock.

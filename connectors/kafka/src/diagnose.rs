@@ -16,7 +16,7 @@ use crate::clients::Supplied;
 use crate::cluster::{Cluster, QuietLogs, REQUEST_TIMEOUT};
 use crate::producer::lock;
 
-const PROBE_STEP: Duration = Duration::from_millis(500);
+const PROBE_STEP: Duration = Duration::from_secs(3);
 /// More than one, because a broker that resets the connection can lose its own alert.
 const FAILED_ROUNDS_MAX: u32 = 2;
 const EVENT_WAIT: Duration = Duration::from_millis(10);
@@ -25,7 +25,7 @@ const CHECK_LOGIN: &str = "Check [kafka.sasl]";
 const CHECK_LISTENER: &str =
     "Check kafka.brokers, and that kafka.encrypt and [kafka.sasl] suit that listener";
 
-/// The error for a metadata request about `topic` that failed. It may block as long again.
+/// The error for a metadata request about `topic` that failed. It may block for 12 s.
 pub fn unreachable(cluster: &Cluster, topic: &str, error: &KafkaError) -> Error {
     let brokers = &cluster.options.brokers;
     let message = match cluster.clients.token_trouble() {

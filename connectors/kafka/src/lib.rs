@@ -55,6 +55,7 @@ pub struct Kafka {
 }
 
 impl Kafka {
+    /// Needs a Tokio runtime.
     pub fn new(options: KafkaOptions) -> Result<Self> {
         producer::try_settings(&options)?;
         let registry = Arc::new(Registry::new(&options.schema_registry)?);

@@ -1,18 +1,20 @@
 //! Clients that are kept between calls.
 //!
-//! librdkafka queues a notice for every failed reconnect until the client is polled. The admin
-//! client never is, and a consumer only while it reads. So a task drains each one's queue.
+//! librdkafka queues a notice for every failed reconnect until the client is polled. No call
+//! polls the admin client, and only a read polls a consumer. So a task drains each one's queue.
 //!
 //! Invariant: a consumer is never drained during a read, whose records that would take.
 
+use std::iter;
 use std::ops::Deref;
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Mutex, TryLockError, Weak};
 use std::time::Duration;
 
 use rdkafka::ClientConfig;
 use rdkafka::admin::AdminClient;
 use rdkafka::bindings::rd_kafka_poll;
 use rdkafka::config::RDKafkaLogLevel;
+use rdkafka::consumer::Consumer as _;
 use rowtide_core::Result;
 
 use crate::clients::{Clients, Native, Supplied};
@@ -22,6 +24,8 @@ use crate::producer::lock;
 const DRAIN_EVERY: Duration = Duration::from_secs(2);
 /// With no wait at all, a poll gives up at the first log line.
 const NOTICE_WAIT: Duration = Duration::from_millis(5);
+/// For one drain, which a read may be waiting for.
+const NOTICES_MAX: usize = 1000;
 
 pub type Admin = Supplied<AdminClient<QuietLogs>>;
 
@@ -55,15 +59,17 @@ impl Standby {
     }
 
     /// `read` must assign its own offsets.
-    pub fn read<T>(&self, read: impl FnOnce(&Consumer) -> T) -> T {
+    pub fn read(&self, read: impl FnOnce(&Consumer) -> Result<()>) -> Result<()> {
         let _polling = lock(&self.polling);
-        read(&self.consumer)
+        // Or the consumer would go on fetching what nobody reads.
+        read(&self.consumer).inspect_err(|_| drop(self.consumer.unassign()))
     }
 
     fn drain(&self) {
-        if let Ok(_polling) = self.polling.try_lock() {
-            // A record is one that a failed read left behind, and no reason to go on.
-            while let Some(Err(_)) = self.consumer.poll(NOTICE_WAIT) {}
+        let polling = self.polling.try_lock();
+        if !matches!(polling, Err(TryLockError::WouldBlock)) {
+            let notices = iter::from_fn(|| self.consumer.poll(NOTICE_WAIT));
+            notices.take(NOTICES_MAX).for_each(drop);
         }
     }
 }
