@@ -5,6 +5,7 @@ mod commands;
 mod config;
 mod connect;
 mod http;
+mod input;
 mod json_log;
 mod monitor;
 mod pipeline;

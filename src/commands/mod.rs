@@ -13,9 +13,7 @@ mod tail;
 pub mod verify;
 
 use std::fmt::Display;
-use std::fs::File;
-use std::io::{Read, Write};
-use std::path::Path;
+use std::io::Write;
 
 use clap::CommandFactory;
 use clap_complete::Shell;
@@ -64,18 +62,6 @@ async fn health(config: &Config, ready: bool) -> Result<()> {
     let address = config.http.listen.ok_or_else(unset)?;
     crate::http::probe(address, if ready { "/readyz" } else { "/healthz" }).await?;
     print("ok").map(drop)
-}
-
-/// A small text file, or standard input for `-`.
-fn read_input(path: &Path) -> Result<String> {
-    const BYTES_MAX: u64 = 4 << 20;
-    let mut text = String::new();
-    let read = match path == "-" {
-        true => std::io::stdin().take(BYTES_MAX).read_to_string(&mut text),
-        false => File::open(path).and_then(|file| file.take(BYTES_MAX).read_to_string(&mut text)),
-    };
-    read.map_err(|error| Error::config(format!("cannot read {}: {error}", path.display())))?;
-    Ok(text.trim_start_matches('\u{feff}').to_owned())
 }
 
 /// Prints a line of a command's result. `false` if the reader has gone, as `head` does.

@@ -5,7 +5,8 @@ use std::path::PathBuf;
 use rowtide_core::{Error, Result};
 use secrecy::{ExposeSecret, SecretString};
 
-use super::fields::{missing, read_text, secret_or_file};
+use super::fields::{missing, secret_or_file};
+use crate::input::Input;
 
 /// The secret in `key` or `key_file`. An empty one is usually a variable that was never filled.
 pub fn required_secret(
@@ -28,7 +29,9 @@ pub fn private_key(key: &str, file: &Option<PathBuf>) -> Result<Option<SecretStr
 
 fn pem(key: &str, file: &Option<PathBuf>, label: &str) -> Result<Option<String>> {
     let Some(path) = file else { return Ok(None) };
-    let text = read_text(path).map_err(|e| e.context(format_args!("{key} must be a PEM file")))?;
+    let text = Input::PEM
+        .read(path)
+        .map_err(|e| e.context(format_args!("{key} must be a PEM file")))?;
     match text.contains(&format!("{label}-----")) {
         true => Ok(Some(text)),
         false => Err(Error::config(format!(

@@ -11,6 +11,8 @@ use serde::de::Error as _;
 use serde::{Deserialize, Deserializer};
 use strum::VariantNames;
 
+use crate::input::Input;
+
 /// One of an enum's names, in any letter case.
 pub fn choice<'de, D, T>(deserializer: D) -> Result<T, D::Error>
 where
@@ -53,16 +55,12 @@ pub fn secret_or_file(
         (Some(_), Some(_)) => Err(Error::config(format!("give {key} or {key}_file, not both"))),
         (value, None) => Ok(value.cloned()),
         (None, Some(path)) => {
-            let text = read_text(path).map_err(|e| e.context(format_args!("{key}_file")))?;
+            let text = Input::SECRET
+                .read(path)
+                .map_err(|e| e.context(format_args!("{key}_file")))?;
             Ok(Some(text.trim_end_matches(['\r', '\n']).into()))
         }
     }
-}
-
-pub fn read_text(path: &Path) -> Result<String> {
-    let text = std::fs::read_to_string(path)
-        .map_err(|e| Error::config(format!("cannot read {}: {e}", path.display())))?;
-    Ok(text.trim_start_matches('\u{feff}').to_owned())
 }
 
 pub fn required(key: &str, value: &str) -> Result<()> {

@@ -10,7 +10,7 @@ use toml::Spanned;
 use toml::de::{DeTable, DeValue, Deserializer};
 
 use super::Config;
-use super::fields::read_text;
+use crate::input::Input;
 
 const PREFIX: &str = "ROWTIDE_";
 const LIST_INDEX_MAX: usize = 9_999;
@@ -25,7 +25,9 @@ impl Config {
     /// Whatever keys are given, however few.
     pub fn read_part(file: Option<&Path>) -> Result<Self> {
         let table = match file {
-            Some(path) => parse(&read_text(path)?).map_err(|e| e.context(path.display()))?,
+            Some(path) => {
+                parse(&Input::CONFIG.read(path)?).map_err(|e| e.context(path.display()))?
+            }
             None => toml::Table::new(),
         };
         let variables = std::env::vars_os().filter_map(|(name, value)| {

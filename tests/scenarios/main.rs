@@ -9,6 +9,7 @@ mod drop_in;
 mod judges;
 mod key_schema;
 mod life;
+mod limits;
 mod names;
 mod oversize;
 mod retention;

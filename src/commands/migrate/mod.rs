@@ -14,8 +14,9 @@ use std::fmt::Write as _;
 use rowtide_core::{Error, Result};
 use tracing::warn;
 
-use super::{print, read_input};
+use super::print;
 use crate::cli::MigrateArgs;
+use crate::input::Input;
 use options::{Options, Weight};
 
 /// One TOML table, in the order in which it was filled.
@@ -37,7 +38,8 @@ impl Section {
 
 pub fn migrate(arguments: &MigrateArgs) -> Result<()> {
     let in_file = |error: Error| error.context(arguments.file.display());
-    let mut options = Options::parse(&read_input(&arguments.file)?).map_err(in_file)?;
+    let json = Input::DEBEZIUM_CONFIG.read(&arguments.file)?;
+    let mut options = Options::parse(&json).map_err(in_file)?;
     let mut sections = sections::translate(&mut options, arguments).map_err(in_file)?;
     sections.extend(tables::translate(&mut options));
     leftovers::classify(&mut options);

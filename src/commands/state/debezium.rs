@@ -10,8 +10,8 @@ use serde_json::Value as Json;
 
 use super::set::{History, effect};
 use super::{Connector, Order};
-use crate::commands::read_input;
 use crate::config::{Config, TableConfig};
+use crate::input::Input;
 use crate::pipeline::shape::Shape;
 
 #[derive(Debug, PartialEq)]
@@ -63,7 +63,7 @@ impl Offset {
     /// The offset itself, or the answer of Connect's `GET /connectors/NAME/offsets`.
     pub fn from_file(config: &Config, path: &Path) -> Result<Self> {
         let place = path.display().to_string();
-        let json = payload(read_input(path)?.as_bytes())
+        let json = payload(Input::DEBEZIUM_OFFSET.read(path)?.as_bytes())
             .map_err(|error| Error::config(format!("{place} is not JSON: {error}")))?;
         let wanted = Partition::of(config);
         let offset = match json["offsets"].as_array() {

@@ -24,7 +24,44 @@ pub struct Connector<'rig> {
 impl Rig {
     /// The binary with no settings at all, for scenarios on how it is configured.
     pub fn command(&self) -> Command {
-        let mut command = Command::new(binary());
+        self.isolate(Command::new(binary()))
+    }
+
+    /// As [`Rig::command`], in the place of a shell that has run `prelude`, such as `ulimit -n 32`.
+    pub fn command_after(&self, prelude: &str) -> Command {
+        let mut shell = Command::new("sh");
+        let script = format!("{prelude} && exec \"$0\" \"$@\"");
+        shell.arg("-c").arg(script).arg(binary());
+        self.isolate(shell)
+    }
+
+    /// As [`Rig::command`], but the system ends it once it takes 512 MiB or 30 s of CPU time.
+    pub fn capped_command(&self) -> Command {
+        let mut command = self.command_after("ulimit -c 0 && ulimit -d 524288 && ulimit -t 30");
+        // Stacks count as memory, and by default there is one for each core.
+        command.env("TOKIO_WORKER_THREADS", "2");
+        command
+    }
+
+    /// As [`Rig::spawn`], under the caps of [`Rig::capped_command`].
+    #[track_caller]
+    pub fn spawn_capped(&self, config: &Config, arguments: &[&str]) -> Connector<'_> {
+        self.spawn_from(self.capped_command(), config, arguments)
+    }
+
+    /// Starts `<command> <arguments> --config <file>`.
+    #[track_caller]
+    pub fn spawn_from(
+        &self,
+        mut command: Command,
+        config: &Config,
+        arguments: &[&str],
+    ) -> Connector<'_> {
+        let file = self.file(config.to_string());
+        self.spawn_command(command.args(arguments).arg("--config").arg(file))
+    }
+
+    fn isolate(&self, mut command: Command) -> Command {
         for (name, _) in
             env::vars_os().filter(|(name, _)| name.to_string_lossy().starts_with("ROWTIDE_"))
         {
@@ -72,12 +109,7 @@ impl Rig {
     /// Starts `rowtide <arguments> --config <file>`.
     #[track_caller]
     pub fn spawn(&self, config: &Config, arguments: &[&str]) -> Connector<'_> {
-        self.spawn_command(
-            self.command()
-                .args(arguments)
-                .arg("--config")
-                .arg(self.file(config.to_string())),
-        )
+        self.spawn_from(self.command(), config, arguments)
     }
 
     /// Runs `rowtide <arguments> --config <file>` to its end.

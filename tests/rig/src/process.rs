@@ -3,6 +3,7 @@
 use std::fmt;
 use std::fs::{self, File};
 use std::process::{Child, Command, ExitStatus, Stdio};
+use std::time::Duration;
 use std::{io, thread};
 
 pub use nix::sys::signal::Signal;
@@ -160,6 +161,24 @@ impl Process {
             stdout: self.stdout(),
             stderr: self.stderr(),
         }
+    }
+
+    /// As [`Process::finish`], with the CPU time that all its threads used, to 10 ms. No other
+    /// wait may have seen the exit. Linux only.
+    #[track_caller]
+    pub fn finish_timed(&mut self) -> (Finished, Duration) {
+        // The kernel keeps the times of a process that has exited until it is reaped.
+        let ticks = wait_for(format!("`{}` to exit", self.label), || {
+            let stat = fs::read_to_string(format!("/proc/{}/stat", self.id()));
+            let stat = stat.expect("a process that has not been reaped");
+            let fields: Vec<_> = stat.rsplit_once(") ")?.1.split(' ').collect();
+            let (state, user_and_system) = (fields[0], &fields[11..=12]);
+            let ticks = user_and_system
+                .iter()
+                .map(|field| field.parse::<u64>().ok());
+            ticks.sum::<Option<u64>>().filter(|_| state == "Z")
+        });
+        (self.finish(), Duration::from_millis(10 * ticks))
     }
 
     /// Sends SIGTERM and waits for the exit.

@@ -1,0 +1,70 @@
+//! Reads files and standard input as text.
+//!
+//! Invariant: no read takes more than one byte past its limit, so an endless file is refused as
+//! quickly as a large one. `docs/limits.md` lists the limits.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::Path;
+
+use indicatif::BinaryBytes;
+use rowtide_core::{Error, Result};
+
+/// A kind of input, and how large it may be.
+#[derive(Clone, Copy)]
+pub struct Input {
+    name: &'static str,
+    bytes_max: u64,
+    /// Whether the path `-` stands for standard input.
+    may_be_piped: bool,
+}
+
+impl Input {
+    pub const CONFIG: Self = Self::file("a config", 4 << 20);
+    pub const SECRET: Self = Self::file("a secret's file", 64 << 10);
+    pub const PEM: Self = Self::file("a file of certificates or a key", 4 << 20);
+    pub const DEBEZIUM_CONFIG: Self = Self::argument("a Debezium connector's config", 4 << 20);
+    pub const DEBEZIUM_OFFSET: Self = Self::argument("a file of Debezium's offsets", 4 << 20);
+
+    const fn file(name: &'static str, bytes_max: u64) -> Self {
+        Self {
+            name,
+            bytes_max,
+            may_be_piped: false,
+        }
+    }
+
+    const fn argument(name: &'static str, bytes_max: u64) -> Self {
+        Self {
+            may_be_piped: true,
+            ..Self::file(name, bytes_max)
+        }
+    }
+
+    /// The text, which is UTF-8 unless a byte-order mark says that it is UTF-16.
+    pub fn read(self, path: &Path) -> Result<String> {
+        let refuse = |why: String| Error::config(format!("cannot read {}: {why}", path.display()));
+        let bytes = self.read_bytes(path).map_err(|e| refuse(e.to_string()))?;
+        if bytes.len() as u64 > self.bytes_max {
+            let limit = BinaryBytes(self.bytes_max).to_string().replace(".00", "");
+            return Err(refuse(format!(
+                "it is larger than {limit}, the limit for {}",
+                self.name
+            )));
+        }
+        match encoding_rs::UTF_8.decode(&bytes) {
+            (text, _, false) => Ok(text.into_owned()),
+            _ => Err(refuse("it is not UTF-8 text. Save it as UTF-8".into())),
+        }
+    }
+
+    fn read_bytes(self, path: &Path) -> io::Result<Vec<u8>> {
+        let reader: Box<dyn Read> = match self.may_be_piped && path == "-" {
+            true => Box::new(io::stdin()),
+            false => Box::new(File::open(path)?),
+        };
+        let mut bytes = Vec::new();
+        reader.take(self.bytes_max + 1).read_to_end(&mut bytes)?;
+        Ok(bytes)
+    }
+}
