@@ -56,6 +56,40 @@ fn net_changes_do_not_hide_a_delete_after_a_crash_without_transactions() {
     delete_after_a_crash("at-least-once");
 }
 
+/// Kills the connector once the broker has an event and before it has the checkpoint, runs it
+/// again, and returns the positions of the committed events.
+fn kill_before_the_checkpoint(rig: &Rig, delivery: &str) -> Vec<String> {
+    let config = begin(rig, &[T]).set("kafka.delivery", delivery);
+    insert(rig, T, 1..=1);
+    let proxy = &rig.kafka.proxy;
+    let event = proxy.inject(On::produce(&rig.topic(T)), Action::HoldReply);
+    let mut connector = rig.run(&config);
+    connector.wait_until("the event", || event.hits() > 0);
+    let checkpoint = proxy.inject(On::produce(&rig.state_topic()), Action::HoldRequest);
+    event.release();
+    connector.wait_until("its checkpoint", || checkpoint.hits() > 0);
+    connector.kill();
+    drop(checkpoint);
+
+    rig.run_once(&config);
+
+    let messages = rig.messages(T);
+    messages.iter().map(|m| m.position().to_owned()).collect()
+}
+
+#[test]
+#[ignore = "needs Apache Kafka: run `cargo xtask test`"]
+fn a_kill_before_an_events_checkpoint_repeats_nothing() {
+    let positions = kill_before_the_checkpoint(&Rig::start_on_real_kafka(), "exactly-once");
+    assert_eq!(positions.len(), 1);
+}
+
+#[test]
+fn a_kill_before_an_events_checkpoint_repeats_it_at_its_position_without_transactions() {
+    let positions = kill_before_the_checkpoint(&Rig::start(), "at-least-once");
+    assert_eq!(positions, [&*positions[0]; 2]);
+}
+
 /// Kills a run at its first request of `api`, the next run at its second, and so on until a run
 /// has no more; each both before the broker sees the request and after it has acted.
 fn kill_at_every(api: ApiKey) {

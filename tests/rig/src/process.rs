@@ -7,6 +7,7 @@ use std::time::Duration;
 use std::{io, thread};
 
 pub use nix::sys::signal::Signal;
+use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::Pid;
 use tempfile::TempDir;
 
@@ -97,11 +98,22 @@ impl Process {
         self.status().is_none()
     }
 
+    /// After SIGSTOP it returns only once every thread has stopped, which takes a while on a busy
+    /// machine.
     #[track_caller]
     pub fn signal(&mut self, signal: Signal) {
         // Once reaped, the id may belong to another process.
         assert!(self.is_running(), "`{}` exited before {signal}", self.label);
-        nix::sys::signal::kill(Pid::from_raw(self.id().cast_signed()), signal).expect("kill");
+        let id = Pid::from_raw(self.id().cast_signed());
+        nix::sys::signal::kill(id, signal).expect("kill");
+        if signal == Signal::SIGSTOP {
+            let flags = WaitPidFlag::WUNTRACED | WaitPidFlag::WNOHANG;
+            let status = wait_for(format_args!("`{}` to pause", self.label), || {
+                let status = waitpid(id, Some(flags)).expect("the child's status");
+                (status != WaitStatus::StillAlive).then_some(status)
+            });
+            assert_eq!(status, WaitStatus::Stopped(id, signal), "{}", self.label);
+        }
     }
 
     /// Like [`wait_for`], but fails at once if the process exits first.

@@ -47,7 +47,7 @@ mod standin {
         connector.wait_until("the first batch", || published() > 0);
         let first_batch = started.elapsed();
         insert(&rig, OTHER, 2..=2);
-        connector.wait_for_messages(&rig.topic(OTHER), View::Committed, 2);
+        connector.wait_caught_up(OTHER);
         let other_took = started.elapsed() - first_batch;
         let was_flowing = middle.hits() == 0;
         connector.wait_until("the middle", || middle.hits() > 0);

@@ -23,6 +23,8 @@ fn lag_and_progress_make_sense_during_a_load_and_when_idle() {
     let rig = Rig::start();
     rig.sql.create_captured(T, COLUMNS);
     insert(&rig, T, 1..=30);
+    // Otherwise the rows could be published twice: by the load, and as changes.
+    rig.sql.wait_for_capture();
     let config = rig.config().table(T).set("source.chunk_rows", 10);
     let held = rig
         .kafka

@@ -15,6 +15,8 @@ const ESCAPED: &str = "dbo.[&lt;img src=x onerror=alert(1)&gt;]";
 fn run(rig: &Rig) -> (Connector<'_>, Http) {
     rig.sql.create_captured(TAG, COLUMNS);
     insert(rig, TAG, 1..=3);
+    // Otherwise the rows could be published twice: by the load, and as changes.
+    rig.sql.wait_for_capture();
     let (mut connector, http) = Http::run(rig, &rig.config().table(TAG).table("dbo.[<script>]"));
     http.wait_for_metric(&mut connector, "events_total", &[TAG], 3.0);
     http.wait_for_metric(&mut connector, "table_phase", &[TAG, "streaming"], 1.0);
