@@ -25,6 +25,14 @@ pub fn cargo(subcommand: &str) -> Command {
     cargo
 }
 
+/// Builds the binary from the dependencies that `cargo test --workspace` compiles.
+pub fn build_rowtide() -> Command {
+    let mut build = cargo("build");
+    // There are no examples, but asking for them turns on the features of the dev-dependencies.
+    build.args(["--quiet", "--bin", "rowtide", "--examples"]);
+    build
+}
+
 pub fn run(command: &mut Command) -> Result<()> {
     let program = command.get_program().to_string_lossy().into_owned();
     let child = command.stdin(Stdio::null()).process_group(0).spawn();

@@ -1,14 +1,14 @@
-//! `cargo xtask demo`: the main job, from tables and their changes to decoded events.
+//! `cargo xtask demo`: the main job, from tables and their changes to events and `verify`.
 
 use std::env;
 
 use anyhow::{Result, ensure};
 use rowtide_rig::kafka::BROKER_VARIABLE;
 use rowtide_rig::sql::SERVER_VARIABLE;
-use rowtide_rig::{Connector, Message, Rig, assert_no_repeats};
+use rowtide_rig::{Config, Connector, Message, Rig, assert_no_repeats};
 use serde_json::Value;
 
-use crate::child::{self, cargo};
+use crate::child::{self, build_rowtide};
 
 const EMP: &str = "dbo.Emp";
 const DEPT: &str = "dbo.Dept";
@@ -28,7 +28,7 @@ pub fn run() -> Result<()> {
             "the demo runs on stand-ins: unset {variable}"
         );
     }
-    child::run(cargo("build").args(["--quiet", "--bin", "rowtide"]))?;
+    child::run(&mut build_rowtide())?;
 
     println!("This runs the real rowtide binary. Its servers are stand-ins: a test double for");
     println!("SQL Server, librdkafka's mock cluster for Kafka, and an in-process Schema Registry.");
@@ -73,6 +73,11 @@ pub fn run() -> Result<()> {
     println!("\n== Changes to {DEPT}, read through Change Tracking, which keeps no deleted values");
     dept.change(
         &mut connector,
+        "INSERT INTO dbo.Dept VALUES (3, N'Legal')",
+        &["c"],
+    )?;
+    dept.change(
+        &mut connector,
         "UPDATE dbo.Dept SET name = N'Field sales' WHERE id = 1",
         &["u"],
     )?;
@@ -96,6 +101,18 @@ pub fn run() -> Result<()> {
     println!(
         "\nThe restart repeated nothing, and replaying the {records} records gives both tables."
     );
+    verify(&rig, &config)
+}
+
+fn verify(rig: &Rig, config: &Config) -> Result<()> {
+    println!("\n== `rowtide verify` compares each topic with its table");
+    let verified = rig.exec(config, &["verify"]);
+    print!("{}", verified.stdout);
+    let is_equal = |table| verified.stdout.contains(&format!("{table}: equal (2 rows"));
+    ensure!(
+        verified.code == Some(0) && is_equal(EMP) && is_equal(DEPT),
+        "verify did not find both tables equal to their topics\n{verified}"
+    );
     Ok(())
 }
 
@@ -112,7 +129,7 @@ impl<'a> Topic<'a> {
         Self { rig, table, shown }
     }
 
-    /// Checks the whole topic against its table, and counts its records.
+    /// Checks that the topic repeats nothing, and counts its records.
     fn check(&self) -> Result<usize> {
         let messages = self.rig.messages(self.table);
         ensure!(
@@ -120,7 +137,6 @@ impl<'a> Topic<'a> {
             "the topic holds more than was shown: {messages:#?}"
         );
         assert_no_repeats(&messages);
-        self.rig.assert_replays(self.table);
         Ok(messages.len())
     }
 
@@ -135,7 +151,7 @@ impl<'a> Topic<'a> {
         self.show_news(connector, expected)
     }
 
-    /// Prints and checks the records that have not been shown.
+    /// Prints the new records, and checks their operations and that the topic now gives the table.
     fn show_news(&mut self, connector: &mut Connector<'_>, expected: &[&str]) -> Result<()> {
         connector.wait_caught_up(self.table);
         let mut new = self.rig.messages(self.table);
@@ -162,6 +178,7 @@ impl<'a> Topic<'a> {
             "expected the operations {expected:?}"
         );
         self.shown.extend(new);
+        self.rig.assert_replays(self.table);
         Ok(())
     }
 }
