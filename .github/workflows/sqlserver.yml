@@ -41,6 +41,9 @@ jobs:
           --health-retries 30
     steps:
       - uses: actions/checkout@v4
+        with:
+          # The upgrade scenarios build release 1 from the history.
+          fetch-depth: 0
       - uses: actions/setup-java@v4
         with:
           distribution: temurin

@@ -25,6 +25,7 @@ mod tail;
 mod topics;
 mod transactions;
 mod types;
+mod upgrade;
 mod values;
 mod verify;
 mod warehouse;

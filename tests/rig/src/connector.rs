@@ -61,7 +61,8 @@ impl Rig {
         self.spawn_command(command.args(arguments).arg("--config").arg(file))
     }
 
-    fn isolate(&self, mut command: Command) -> Command {
+    /// Gives a command none of this process's settings, and no default that leads off loopback.
+    pub fn isolate(&self, mut command: Command) -> Command {
         for (name, _) in
             env::vars_os().filter(|(name, _)| name.to_string_lossy().starts_with("ROWTIDE_"))
         {
@@ -133,10 +134,16 @@ impl Rig {
     /// Like [`Rig::run_once`], whatever the exit code.
     #[track_caller]
     pub fn try_run_once(&self, config: &Config) -> Finished {
+        self.let_capture_catch_up();
+        self.exec(config, &["run", "--once"])
+    }
+
+    /// Waits for capture, if the database has CDC.
+    #[track_caller]
+    pub fn let_capture_catch_up(&self) {
         if !self.sql.value("SELECT OBJECT_ID(N'rig.marker')").is_null() {
             self.sql.wait_for_capture();
         }
-        self.exec(config, &["run", "--once"])
     }
 }
 
@@ -181,6 +188,9 @@ impl Connector<'_> {
     }
 
     /// Waits until a topic shows at least `count` records, tombstones included.
+    ///
+    /// On the mock cluster, and without transactions, a record shows before its checkpoint is
+    /// saved, and a kill then repeats it. Before a kill, use [`Connector::wait_caught_up`].
     #[track_caller]
     pub fn wait_for_messages(&mut self, topic: &str, view: View, count: usize) -> Vec<Message> {
         let rig = self.rig;

@@ -27,5 +27,5 @@ mod schema;
 mod shaping;
 mod state;
 mod stores;
-mod support;
+pub mod support;
 mod tracking;

@@ -29,7 +29,7 @@ mod columns;
 mod faults;
 mod manual;
 mod monitoring;
-mod site;
+pub mod site;
 mod tampering;
 mod topics;
 mod types;

@@ -12,6 +12,7 @@ use tempfile::TempDir;
 
 use crate::chaos;
 use crate::child::{self, cargo, workspace};
+use crate::release::{self, RELEASE_1_VARIABLE};
 use crate::tools::{self, PYTHON_VARIABLE};
 
 pub fn run(arguments: &[String]) -> Result<()> {
@@ -24,6 +25,7 @@ pub fn run(arguments: &[String]) -> Result<()> {
         test
     };
     child::run(scenarios().arg("--no-run"))?;
+    let release_1 = release::first()?;
 
     eprintln!("Starting Apache Kafka and PostgreSQL");
     let (broker, warehouse) = (Broker::start_strict(&jars), Postgres::start());
@@ -39,6 +41,7 @@ pub fn run(arguments: &[String]) -> Result<()> {
         .env(JARS_VARIABLE, &jars)
         .env(PYTHON_VARIABLE, &python)
         .env(DEBEZIUM_VARIABLE, debezium)
+        .env(RELEASE_1_VARIABLE, release_1)
         .env(STATEMENTS_VARIABLE, statements.path());
     if !on_standin {
         eprintln!("SQL Server is real: leaving out the scenarios whose path contains `standin`");

@@ -6,6 +6,7 @@ mod child;
 mod demo;
 mod full;
 mod image;
+mod release;
 mod stack;
 mod tools;
 
@@ -44,7 +45,7 @@ enum Task {
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
         arguments: Vec<String>,
     },
-    /// Fetches the broker, the judges and Debezium, and prints the variables that name them.
+    /// Fetches the broker, the judges and Debezium, builds release 1, and prints their variables.
     Tools,
 }
 

@@ -9,6 +9,7 @@ use rowtide_rig::debezium::DEBEZIUM_VARIABLE;
 use rowtide_rig::kafka::JARS_VARIABLE;
 
 use crate::child::{self, workspace};
+use crate::release::{self, RELEASE_1_VARIABLE};
 
 /// Names the Python that has the judges' packages.
 pub const PYTHON_VARIABLE: &str = "ROWTIDE_TEST_PYTHON";
@@ -17,6 +18,7 @@ pub fn print() -> Result<()> {
     println!("{JARS_VARIABLE}={}", kafka_jars()?.display());
     println!("{PYTHON_VARIABLE}={}", python()?.display());
     println!("{DEBEZIUM_VARIABLE}={}", debezium()?.display());
+    println!("{RELEASE_1_VARIABLE}={}", release::first()?.display());
     Ok(())
 }
 
@@ -77,37 +79,48 @@ pub fn debezium() -> Result<PathBuf> {
     Ok(folder)
 }
 
+/// Cargo's target directory.
+pub fn target() -> Result<PathBuf> {
+    let running = env::current_exe()?;
+    let target = running.ancestors().nth(2).map(Path::to_owned);
+    target.context("xtask runs from the target directory")
+}
+
 /// `target/xtask`, made if it is missing.
 pub fn folder() -> Result<PathBuf> {
-    let running = env::current_exe()?;
-    let target = running
-        .ancestors()
-        .nth(2)
-        .context("xtask runs from the target directory")?;
-    let folder = target.join("xtask");
+    let folder = target()?.join("xtask");
     fs::create_dir_all(&folder)?;
     Ok(folder)
 }
 
-/// Fills `target/xtask/<name>` unless it was last filled from the same `pins`.
+/// As [`cached_for`], with the versions that the file `pins` names.
 fn cached(
     name: &str,
     pins: &str,
     fill: impl FnOnce(&Path, &Path) -> Result<()>,
 ) -> Result<PathBuf> {
+    let pins = workspace().join(pins);
+    cached_for(name, &fs::read(&pins)?, |folder| fill(&pins, folder))
+}
+
+/// Fills `target/xtask/<name>` unless it was last filled for the same `version`.
+pub fn cached_for(
+    name: &str,
+    version: &[u8],
+    fill: impl FnOnce(&Path) -> Result<()>,
+) -> Result<PathBuf> {
     let folder = folder()?.join(name);
-    let (pins, stamp) = (workspace().join(pins), folder.join("pins"));
-    let wanted = fs::read(&pins)?;
+    let stamp = folder.join("pins");
 
     let lock = fs::File::create(folder.with_extension("lock"))?;
     lock.lock()?;
-    if !fs::read(&stamp).is_ok_and(|filled_from| filled_from == wanted) {
-        eprintln!("Fetching {name} into {}", folder.display());
+    if !fs::read(&stamp).is_ok_and(|filled_for| filled_for == version) {
+        eprintln!("Preparing {name} in {}", folder.display());
         if folder.exists() {
             fs::remove_dir_all(&folder)?;
         }
-        fill(&pins, &folder)?;
-        fs::write(stamp, wanted)?;
+        fill(&folder)?;
+        fs::write(stamp, version)?;
     }
     Ok(folder)
 }
