@@ -5,8 +5,9 @@
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use async_trait::async_trait;
+use http_body_util::{BodyExt, Limited};
 use reqwest::redirect::Policy;
-use reqwest::{Certificate, Client, RequestBuilder, StatusCode, Url};
+use reqwest::{Body, Certificate, Client, RequestBuilder, StatusCode, Url};
 use rowtide_core::{Error, ErrorKind, Result, Token, TokenSource, root_cause};
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::Value;
@@ -22,7 +23,7 @@ const RETRY_AFTER: Duration = Duration::from_secs(30);
 /// For an answer that gives none, as OAuth allows.
 const LIFETIME_ASSUMED: Duration = Duration::from_secs(300);
 const LIFETIME_MAX: Duration = Duration::from_secs(86_400);
-const ANSWER_BYTES_MAX: usize = 1 << 20;
+const ANSWER_MIB_MAX: usize = 1;
 const DETAIL_CHARS_MAX: usize = 500;
 
 #[derive(Debug)]
@@ -131,15 +132,17 @@ impl Issuer {
             self.failure(ErrorKind::Unreachable, &cause)
         };
         let asked = SystemTime::now();
-        let mut response = self.request().send().await.map_err(unreachable)?;
+        let response = self.request().send().await.map_err(unreachable)?;
         let status = response.status();
-        let mut body = Vec::new();
-        while body.len() < ANSWER_BYTES_MAX
-            && let Some(chunk) = response.chunk().await.map_err(unreachable)?
-        {
-            body.extend(chunk);
-        }
-        let answer: Value = serde_json::from_slice(&body).unwrap_or_default();
+        let body = Limited::new(Body::from(response), ANSWER_MIB_MAX << 20).collect();
+        let body = body.await.map_err(|error| match error.downcast() {
+            Ok(error) => unreachable(*error),
+            Err(_) => {
+                let cause = format!("its answer is over the limit of {ANSWER_MIB_MAX} MiB");
+                self.failure(ErrorKind::Permanent, &cause)
+            }
+        })?;
+        let answer: Value = serde_json::from_slice(&body.to_bytes()).unwrap_or_default();
         match answer["access_token"].as_str() {
             Some(secret) if status.is_success() && !secret.is_empty() => {
                 let lifetime = lifetime(&answer, asked);

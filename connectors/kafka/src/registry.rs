@@ -1,20 +1,34 @@
 //! A client for the Confluent Schema Registry API.
+//!
+//! Invariant: a subject, version or schema is absent only if the registry says so by its own error
+//! code. Any other 404 may come from a wrong path or a proxy, and is an error.
 
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 
+use http_body_util::{BodyExt, Limited};
 use reqwest::header::{ACCEPT, CONTENT_TYPE};
-use reqwest::{Certificate, Client, RequestBuilder, Response, StatusCode, Url};
+use reqwest::{Body, Certificate, Client, RequestBuilder, Response, StatusCode, Url};
 use rowtide_core::{Error, ErrorKind, Result, root_cause};
 use secrecy::{ExposeSecret, SecretString};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
+use serde_json::Value as Json;
 
 use crate::cluster::REQUEST_TIMEOUT;
 
 const MEDIA_TYPE: &str = "application/vnd.schemaregistry.v1+json";
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const DETAIL_CHARS_MAX: usize = 500;
+/// Confluent's registry stores no schema over 1 MB by default.
+const ANSWER_MIB_MAX: usize = 4;
+/// Decoders recurse on a schema. Those that rowtide and Debezium write have about ten levels.
+const SCHEMA_LEVELS_MAX: usize = 64;
+/// No such subject, no such version, and no such schema.
+const ABSENCE_CODES: RangeInclusive<u32> = 40401..=40403;
+/// `check` asks for this subject, which need not exist.
+const PROBE_SUBJECT: &str = "rowtide-check";
 
 #[derive(Clone)]
 pub struct RegistryOptions {
@@ -56,6 +70,11 @@ struct Compatibility {
     is_compatible: bool,
 }
 
+#[derive(Deserialize)]
+struct Refusal {
+    error_code: u32,
+}
+
 impl Registry {
     pub fn new(options: &RegistryOptions) -> Result<Self> {
         let base = Url::parse(options.url.expose_secret())
@@ -91,10 +110,15 @@ impl Registry {
         })
     }
 
-    /// Any answer to a known login will do: it may be allowed nothing but its own subjects.
+    /// Fails unless the URL leads to a registry that knows the login.
     pub async fn check(&self) -> Result<()> {
-        let request = self.client.get(self.url(&["config"]));
-        self.send(request).await.map(drop)
+        let url = self.url(&["subjects", PROBE_SUBJECT, "versions", "latest"]);
+        let response = self.send(self.client.get(url)).await?;
+        match response.status() {
+            // The login may be allowed nothing but its own subjects.
+            StatusCode::FORBIDDEN => Ok(()),
+            _ => self.read::<Schema>(response).await.map(drop),
+        }
     }
 
     /// The id of this schema, if the subject has it.
@@ -119,7 +143,8 @@ impl Registry {
         let registered: Option<Id> = self.call(request).await?;
         registered.map(|registered| registered.id).ok_or_else(|| {
             Error::permanent(format!(
-                "{} has no Schema Registry API. Check the path in kafka.schema_registry",
+                "the Schema Registry at {} answered that there is no such subject. Allow the login \
+                 in [kafka.registry] to write the table's subjects",
                 self.address()
             ))
         })
@@ -134,7 +159,16 @@ impl Registry {
 
     async fn get_schema(&self, path: &[&str]) -> Result<Option<String>> {
         let found: Option<Schema> = self.call(self.client.get(self.url(path))).await?;
-        Ok(found.map(|found| found.schema))
+        match found {
+            Some(Schema { schema }) if is_too_deep(&schema) => Err(Error::permanent(format!(
+                "the Schema Registry at {} has a schema at /{} that is nested past the limit of \
+                 {SCHEMA_LEVELS_MAX} levels. Check that nothing else writes to the table's topic \
+                 and subjects",
+                self.address(),
+                path.join("/")
+            ))),
+            found => Ok(found.map(|found| found.schema)),
+        }
     }
 
     fn post(&self, path: &[&str], schema: &str) -> RequestBuilder {
@@ -156,6 +190,7 @@ impl Registry {
             }
             None => request,
         };
+        let request = request.header(ACCEPT, MEDIA_TYPE);
         let response = request.send().await.map_err(|e| self.unreachable(e))?;
         match response.status() {
             // The body is left out, since a gateway may quote the credentials in it.
@@ -167,12 +202,26 @@ impl Registry {
         }
     }
 
-    /// `None` for what the registry does not have.
     async fn call<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<Option<T>> {
-        let response = self.send(request.header(ACCEPT, MEDIA_TYPE)).await?;
+        self.read(self.send(request).await?).await
+    }
+
+    /// `None` for what the registry does not have.
+    async fn read<T: DeserializeOwned>(&self, response: Response) -> Result<Option<T>> {
         let status = response.status();
-        let body = response.text().await.map_err(|e| self.unreachable(e))?;
-        let kind = match status {
+        let body = Limited::new(Body::from(response), ANSWER_MIB_MAX << 20).collect();
+        let body = body.await.map_err(|error| match error.downcast() {
+            Ok(error) => self.unreachable(*error),
+            Err(_) => Error::permanent(format!(
+                "the answer of the Schema Registry at {} is over the limit of {ANSWER_MIB_MAX} \
+                 MiB. Check kafka.schema_registry",
+                self.address()
+            )),
+        })?;
+        let body = body.to_bytes();
+        let is_absence = |refusal: Refusal| ABSENCE_CODES.contains(&refusal.error_code);
+        let check_path = ". Check the path in kafka.schema_registry";
+        let (kind, fix) = match status {
             // As with a refused login, the body may quote the credentials.
             StatusCode::FORBIDDEN => {
                 return Err(Error::permanent(format!(
@@ -181,20 +230,25 @@ impl Registry {
                     self.address()
                 )));
             }
-            // A proxy in front of a registry that is restarting says 404 too, in other words.
-            StatusCode::NOT_FOUND if body.contains("\"error_code\"") => return Ok(None),
-            StatusCode::NOT_FOUND | StatusCode::REQUEST_TIMEOUT | StatusCode::TOO_MANY_REQUESTS => {
-                ErrorKind::Transient
+            StatusCode::NOT_FOUND if serde_json::from_slice(&body).is_ok_and(is_absence) => {
+                return Ok(None);
             }
-            _ if status.is_server_error() => ErrorKind::Transient,
-            _ => match serde_json::from_str(&body) {
-                Ok(answer) if status.is_success() => return Ok(Some(answer)),
-                _ => ErrorKind::Permanent,
+            // At first contact this is a wrong path. Later it is a proxy whose registry restarts.
+            StatusCode::NOT_FOUND => (ErrorKind::Unreachable, check_path),
+            StatusCode::REQUEST_TIMEOUT | StatusCode::TOO_MANY_REQUESTS => {
+                (ErrorKind::Transient, "")
+            }
+            _ if status.is_server_error() => (ErrorKind::Transient, ""),
+            _ if status.is_success() => match serde_json::from_slice(&body) {
+                Ok(answer) => return Ok(Some(answer)),
+                Err(_) => (ErrorKind::Permanent, check_path),
             },
+            _ => (ErrorKind::Permanent, ""),
         };
-        let detail: String = body.chars().take(DETAIL_CHARS_MAX).collect();
+        let body = String::from_utf8_lossy(&body);
+        let detail: String = body.trim().chars().take(DETAIL_CHARS_MAX).collect();
         let message = format!(
-            "the Schema Registry at {} answered {status}: {detail}",
+            "the Schema Registry at {} answered {status}: {detail}{fix}",
             self.address()
         );
         Err(Error::new(kind, message))
@@ -228,5 +282,21 @@ impl Registry {
             self.address()
         );
         Error::new(ErrorKind::Unreachable, message)
+    }
+}
+
+fn is_too_deep(schema: &str) -> bool {
+    match serde_json::from_str(schema) {
+        Ok(schema) => levels(&schema) > SCHEMA_LEVELS_MAX,
+        // serde_json gives up at 128 levels, and tells that cause from others only in its text.
+        Err(error) => error.to_string().starts_with("recursion limit"),
+    }
+}
+
+fn levels(json: &Json) -> usize {
+    match json {
+        Json::Array(items) => 1 + items.iter().map(levels).max().unwrap_or(0),
+        Json::Object(members) => 1 + members.values().map(levels).max().unwrap_or(0),
+        _ => 0,
     }
 }

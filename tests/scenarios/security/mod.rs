@@ -1,5 +1,6 @@
 //! TLS, logins and secrets. Every token endpoint here is the rig's own, on loopback.
 
+mod answers;
 mod config;
 mod kafka;
 mod registry;
