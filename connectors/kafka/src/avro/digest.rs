@@ -3,7 +3,9 @@
 //! Invariant: both sides are reduced to the bytes that today's plan writes for each column. So a
 //! row that was published under an older schema counts as a consumer of today's would read it.
 
+use std::collections::{HashMap, HashSet};
 use std::hash::{DefaultHasher, Hasher};
+use std::sync::OnceLock;
 
 use apache_avro::Schema;
 use apache_avro::reader::datum::GenericDatumReader;
@@ -11,6 +13,7 @@ use apache_avro::types::Value as Avro;
 use rowtide_core::{ColumnType, Result, Value};
 
 use super::Plan;
+use super::plan::Field;
 use super::read::{not_avro, scalar};
 use crate::Format;
 
@@ -50,6 +53,9 @@ pub struct RowReader<'a> {
     plan: &'a Plan,
     reader: GenericDatumReader<'a>,
     allows_omitted: bool,
+    /// Where the writer's rows have each of the plan's fields. All rows of one schema are alike, so
+    /// the first one tells.
+    places: OnceLock<Vec<Option<usize>>>,
 }
 
 impl<'a> RowReader<'a> {
@@ -61,6 +67,7 @@ impl<'a> RowReader<'a> {
             plan,
             reader,
             allows_omitted,
+            places: OnceLock::new(),
         })
     }
 
@@ -75,20 +82,24 @@ impl<'a> RowReader<'a> {
                 after => (fields_of(after)?, take(&mut event, "unavailable")),
             },
         };
-        let is_omitted = |name: &str| {
-            let is_listed = |item: &Avro| matches!(item, Avro::String(listed) if listed == name);
-            self.allows_omitted
-                && matches!(&unavailable, Avro::Array(names) if names.iter().any(is_listed))
+        let omitted: HashSet<_> = match &unavailable {
+            Avro::Array(names) if self.allows_omitted => names.iter().filter_map(text).collect(),
+            _ => HashSet::new(),
         };
-        let values = self.plan.fields.iter().map(|field| {
+        let places = self.places.get_or_init(|| {
+            let names = image.iter().map(|(name, _)| name);
+            let places: HashMap<_, _> = names.zip(0..).collect();
+            let place = |field: &Field| places.get(&field.name).copied();
+            self.plan.fields.iter().map(place).collect()
+        });
+        let values = self.plan.fields.iter().zip(places).map(|(field, place)| {
+            let written = place.and_then(|place| image.get_mut(place));
             let default = field.debezium.as_ref().and_then(|form| form.default());
-            if let Some(default) =
-                default.filter(|_| image.iter().all(|(name, _)| *name != field.name))
-            {
+            if let (None, Some(default)) = (&written, default) {
                 return Ok(default.clone());
             }
-            Ok(match (take(&mut image, &field.name), field.kind) {
-                (Avro::Null, _) if is_omitted(&field.name) => Value::Unavailable,
+            Ok(match (take_value(written), field.kind) {
+                (Avro::Null, _) if omitted.contains(&*field.name) => Value::Unavailable,
                 (Avro::Float(narrow), ColumnType::Double) => Value::Double(narrow.into()),
                 (Avro::Record(mut parts), _) => {
                     match (take(&mut parts, "wkb"), take(&mut parts, "srid")) {
@@ -113,9 +124,19 @@ fn fields_of(record: Avro) -> Result<Vec<(String, Avro)>> {
     }
 }
 
-/// A field that the writer lacked reads as its default, which is null.
+fn text(value: &Avro) -> Option<&str> {
+    match value {
+        Avro::String(text) => Some(text),
+        _ => None,
+    }
+}
+
 fn take(fields: &mut [(String, Avro)], name: &str) -> Avro {
-    let field = fields.iter_mut().find(|(field, _)| field == name);
+    take_value(fields.iter_mut().find(|(field, _)| field == name))
+}
+
+/// A field that the writer lacked reads as its default, which is null.
+fn take_value(field: Option<&mut (String, Avro)>) -> Avro {
     match field.map(|(_, value)| std::mem::replace(value, Avro::Null)) {
         Some(Avro::Union(_, value)) => *value,
         value => value.unwrap_or(Avro::Null),
