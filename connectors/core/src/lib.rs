@@ -22,7 +22,7 @@ pub use checkpoint::{
 };
 pub use error::{Error, ErrorKind, Result, root_cause};
 pub use group::{Ending, Group, Term};
-pub use name::{TableName, TablePattern, find_by_name, quote};
+pub use name::{NameIndex, NameList, TableName, TablePattern, find_by_name, quote};
 pub use position::{Lsn, Point, Position};
 pub use sink::{Header, Layout, Output, Record, Records, Sink, Target};
 pub use source::{
