@@ -3,13 +3,11 @@
 use super::options::{Options, Weight};
 
 /// Options that change the events, each with the values under which it does not.
-const NEUTRAL_VALUES: [(&str, &[&str]); 12] = [
+const NEUTRAL_VALUES: [(&str, &[&str]); 10] = [
     ("binary.handling.mode", &["bytes"]),
     ("include.schema.comments", &["false"]),
     ("key.converter.connect.meta.data", &["true"]),
     ("provide.transaction.metadata", &["false"]),
-    ("skip.messages.without.change", &["false"]),
-    ("skipped.operations", &["t", "none"]),
     ("topic.delimiter", &["."]),
     (
         "topic.naming.strategy",
@@ -24,23 +22,62 @@ const NEUTRAL_VALUES: [(&str, &[&str]); 12] = [
     ("value.converter.use.latest.version", &["false"]),
 ];
 
+/// Options that hold events back, each with the values under which it does not.
+const OPEN_FILTERS: [(&str, &[&str]); 3] = [
+    ("skip.messages.without.change", &["false"]),
+    ("skipped.operations", &["t", "none"]),
+    ("snapshot.query.mode", &["select_all"]),
+];
+
+/// An unknown option with one of these in its key is taken to hide something.
+const FILTER_WORDS: [&str; 6] = [
+    "blacklist",
+    "column.",
+    "exclude",
+    "filter",
+    "include.list",
+    "whitelist",
+];
+
 const NO_COUNTERPART: &str = "rowtide has no such option";
 const KAFKA_LOGIN: &str = "see [kafka] and [kafka.sasl] for TLS, logins and other properties";
 
 /// By the start of their keys. The first that fits decides.
-const GROUPS: [(Weight, &str, &[&str]); 9] = [
+const GROUPS: [(Weight, &str, &[&str]); 11] = [
     (
-        Weight::Lost,
+        Weight::Revealing,
         "rowtide has no transforms. A table's `topic` can stand for a router",
         &["transforms", "predicates"],
     ),
     (
-        Weight::Lost,
-        "name the wanted tables in [[tables]]",
+        Weight::Revealing,
+        "name only the wanted tables in [[tables]]",
         &[
-            "table.exclude.list",
-            "schema.include.list",
+            "database.exclude.list",
+            "database.include.list",
             "schema.exclude.list",
+            "schema.include.list",
+            "table.exclude.list",
+        ],
+    ),
+    (
+        Weight::Revealing,
+        "rowtide loads whole tables. Set initial_load = false where that is too much",
+        &[
+            "snapshot.include.collection.list",
+            "snapshot.select.statement.overrides",
+        ],
+    ),
+    (
+        Weight::Revealing,
+        "it can mask or encrypt values, and rowtide runs no plug-ins. See exclude_columns, \
+         replace_columns and hash_columns",
+        &[
+            "converters",
+            "key.converter.rule.",
+            "post.processors",
+            "producer.override.interceptor.classes",
+            "value.converter.rule.",
         ],
     ),
     (
@@ -48,13 +85,9 @@ const GROUPS: [(Weight, &str, &[&str]); 9] = [
         NO_COUNTERPART,
         &[
             "column.propagate.source.type",
-            "converters",
             "datatype.propagate.source.type",
             "key.converter.key.subject.name.strategy",
-            "post.processors",
             "producer.override.partitioner.class",
-            "snapshot.include.collection.list",
-            "snapshot.select.statement.overrides",
             "sourceinfo.struct.maker",
             "value.converter.value.subject.name.strategy",
         ],
@@ -112,6 +145,9 @@ pub fn classify(options: &mut Options) {
     for (key, neutral) in NEUTRAL_VALUES {
         options.choice(key, neutral);
     }
+    for (key, open) in OPEN_FILTERS {
+        options.choice_or(Weight::Revealing, key, open);
+    }
     const SCHEMA_CHANGES: &str = "include.schema.changes";
     let schema_changes = options.take(SCHEMA_CHANGES);
     if schema_changes.is_none_or(|on| !on.eq_ignore_ascii_case("false")) {
@@ -126,6 +162,10 @@ pub fn classify(options: &mut Options) {
         }
     }
     for (key, _) in options.take_all("") {
-        options.note(Weight::ToDo, &key, NO_COUNTERPART);
+        let weight = match FILTER_WORDS.iter().any(|word| key.contains(word)) {
+            true => Weight::Revealing,
+            false => Weight::ToDo,
+        };
+        options.note(weight, &key, NO_COUNTERPART);
     }
 }

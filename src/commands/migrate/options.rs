@@ -1,12 +1,18 @@
 //! A connector's options, each of which is taken once, and the notes on them.
 
 use std::collections::BTreeMap;
+use std::fmt::Display;
 
 use rowtide_core::{Error, Result};
 use serde_json::Value as Json;
 
+/// An option's key is repeated in the note on each of its items.
+const KEY_CHARS_MAX: usize = 200;
+
 #[derive(Clone, Copy, PartialEq)]
 pub enum Weight {
+    /// Without it, rowtide could publish what Debezium kept out of the topics.
+    Revealing,
     Lost,
     ToDo,
     Needless,
@@ -15,6 +21,7 @@ pub enum Weight {
 impl Weight {
     pub fn heading(self) -> &'static str {
         match self {
+            Self::Revealing => "Not carried over, so more could be published than Debezium did",
             Self::Lost => "Not carried over, and consumers would notice",
             Self::ToDo => "To do or to check by hand",
             Self::Needless => "Not needed",
@@ -55,6 +62,10 @@ impl Options {
         Ok(options)
     }
 
+    pub fn peek(&self, key: &str) -> Option<&str> {
+        self.untaken.get(key).map(String::as_str)
+    }
+
     pub fn take(&mut self, key: &str) -> Option<String> {
         self.untaken.remove(key)
     }
@@ -72,10 +83,15 @@ impl Options {
 
     /// The value in lower case, if it is among `known`. Any other is noted as lost.
     pub fn choice(&mut self, key: &str, known: &[&str]) -> Option<String> {
+        self.choice_or(Weight::Lost, key, known)
+    }
+
+    /// As `choice`, with another weight for the note.
+    pub fn choice_or(&mut self, weight: Weight, key: &str, known: &[&str]) -> Option<String> {
         let value = self.take(key)?.to_lowercase();
         if !known.contains(&&*value) {
             let advice = format!("rowtide can follow only {}", known.join(", "));
-            self.note(Weight::Lost, key, &advice);
+            self.note(weight, key, &advice);
             return None;
         }
         Some(value)
@@ -90,8 +106,9 @@ impl Options {
     }
 
     pub fn note(&mut self, weight: Weight, key: &str, advice: &str) {
+        let key: String = key.chars().take(KEY_CHARS_MAX).collect();
         // This option has its salt in its name.
-        let key = key.split_inclusive(".with.salt.").next().unwrap_or(key);
+        let key = key.split_inclusive(".with.salt.").next().unwrap_or(&key);
         let note = match advice {
             "" => key.to_owned(),
             _ => format!("{key}: {advice}"),
@@ -99,6 +116,12 @@ impl Options {
         // A line break would end the comment.
         self.notes
             .push((weight, note.replace(char::is_control, " ")));
+    }
+
+    /// Notes an item of a list that our setting cannot express.
+    pub fn beyond(&mut self, weight: Weight, key: &str, item: &str, ours: impl Display) {
+        let advice = format!("`{item}` is beyond rowtide's names and patterns. Set {ours} by hand");
+        self.note(weight, key, &advice);
     }
 
     pub fn notes(&self, weight: Weight) -> impl Iterator<Item = &str> {

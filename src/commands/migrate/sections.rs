@@ -4,12 +4,16 @@ use reqwest::Url;
 use rowtide_core::{Error, Result};
 
 use super::Section;
+use super::columns::Databases;
 use super::options::{Options, Weight};
 use crate::cli::MigrateArgs;
 
 const AVRO_CONVERTER: &str = "io.confluent.connect.avro.AvroConverter";
 
-pub fn translate(options: &mut Options, arguments: &MigrateArgs) -> Result<Vec<Section>> {
+pub fn translate(
+    options: &mut Options,
+    arguments: &MigrateArgs,
+) -> Result<(Vec<Section>, Databases)> {
     let prefix = options.take("topic.prefix").ok_or_else(|| {
         Error::config("it has no topic.prefix. Only configs of Debezium 2.0 and later are read")
     })?;
@@ -45,7 +49,12 @@ pub fn translate(options: &mut Options, arguments: &MigrateArgs) -> Result<Vec<S
     }
     encodings(options, &mut debezium);
     let source = source(options, database);
-    Ok(vec![top, source, kafka(options, arguments), debezium])
+    let databases = Databases {
+        chosen: database.map(String::from),
+        all: names.iter().map(|name| name.to_lowercase()).collect(),
+    };
+    let sections = vec![top, source, kafka(options, arguments), debezium];
+    Ok((sections, databases))
 }
 
 fn source(options: &mut Options, database: Option<&str>) -> Section {

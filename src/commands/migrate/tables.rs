@@ -1,14 +1,13 @@
 //! The `[[tables]]` entries.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap, HashSet};
 
-use rowtide_core::{TableName, TablePattern};
+use rowtide_core::{NameIndex, Result, TablePattern};
 
+use super::budget::{self, Budget};
+use super::columns::{Databases, INCLUDE_LIST, List, Reader, Rule};
 use super::options::{Options, Weight};
 use super::{Section, names};
-
-/// Longer masks would only be a mistake.
-const MASK_CHARS_MAX: usize = 8000;
 
 #[derive(Default)]
 struct Entry {
@@ -22,35 +21,39 @@ struct Entry {
 struct Tables<'a> {
     options: &'a mut Options,
     entries: Vec<Entry>,
+    /// Each entry's place, by its name in lower case.
+    places: HashMap<String, usize>,
     /// Some tables are left to be added by hand, so a column of any table may still matter.
     is_incomplete: bool,
 }
 
-pub fn translate(options: &mut Options) -> Vec<Section> {
-    let known = [
-        "initial",
-        "when_needed",
-        "no_data",
-        "schema_only",
-        "recovery",
-    ];
-    let snapshot = options.choice("snapshot.mode", &known);
-    let snapshot = snapshot.as_deref().unwrap_or("initial");
+pub fn translate(options: &mut Options, databases: &Databases) -> Result<Vec<Section>> {
+    let snapshot = snapshot_mode(options);
+    let budget = &mut Budget::default();
     let mut tables = Tables {
         options,
         entries: Vec::new(),
+        places: HashMap::new(),
         is_incomplete: false,
     };
-    tables.select();
-    tables.choose_keys();
-    tables.hide_columns();
-    tables.narrow_columns();
+    let selection = tables.select(budget)?;
+    let mut reader = Reader {
+        options: tables.options,
+        budget,
+        databases,
+    };
+    let lists = reader.lists()?;
+    tables.apply(&lists, &selection);
+    budget::check_entries(tables.entries.len())?;
+    if lists.iter().any(|list| list.rule == Rule::Include) {
+        tables.narrow_columns();
+    }
 
     let section = |entry: Entry| {
         let mut section = Section::new("[[tables]]");
         section.set("name", Some(entry.name));
         section.set("mode", Some("all-with-old"));
-        let loads = matches!(snapshot, "initial" | "when_needed");
+        let loads = matches!(&*snapshot, "initial" | "when_needed");
         section.set("initial_load", (!loads).then_some(false));
         section.set("on_gap", (snapshot == "when_needed").then_some("resync"));
         for (key, columns) in [
@@ -64,150 +67,109 @@ pub fn translate(options: &mut Options) -> Vec<Section> {
         section.set("replace_columns", replaced);
         section
     };
-    tables.entries.into_iter().map(section).collect()
+    Ok(tables.entries.into_iter().map(section).collect())
+}
+
+fn snapshot_mode(options: &mut Options) -> String {
+    const KEY: &str = "snapshot.mode";
+    let known = [
+        "initial",
+        "when_needed",
+        "no_data",
+        "schema_only",
+        "recovery",
+    ];
+    // Any other mode may leave out the load, or the stream.
+    let weight = match options.peek(KEY) {
+        Some(mode) if mode.eq_ignore_ascii_case("always") => Weight::Lost,
+        _ => Weight::Revealing,
+    };
+    let mode = options.choice_or(weight, KEY, &known);
+    mode.unwrap_or("initial".into())
 }
 
 impl Tables<'_> {
-    fn lose(&mut self, key: &str, item: &str, ours: &str) {
-        let advice = format!("`{item}` is beyond rowtide's names and patterns. Set {ours} by hand");
-        self.options.note(Weight::Lost, key, &advice);
-    }
-
-    fn entry(&mut self, name: String) -> usize {
-        let is_same = |entry: &Entry| entry.name.to_lowercase() == name.to_lowercase();
-        self.entries.iter().position(is_same).unwrap_or_else(|| {
+    fn entry(&mut self, name: String) -> &mut Entry {
+        let place = *self.places.entry(name.to_lowercase()).or_insert_with(|| {
             self.entries.push(Entry {
                 name,
                 ..Entry::default()
             });
             self.entries.len() - 1
-        })
+        });
+        &mut self.entries[place]
     }
 
-    fn select(&mut self) {
+    /// Makes an entry for each name or pattern, and returns them.
+    fn select(&mut self, budget: &mut Budget) -> Result<Vec<TablePattern>> {
         const KEY: &str = "table.include.list";
         for item in names::items(&self.options.take(KEY).unwrap_or(".*".into())) {
-            let tables: Option<Vec<_>> = names::names(&item)
+            let tables: Option<Vec<_>> = names::names(&item, budget)?
                 .and_then(|found| found.iter().map(|name| names::table(name)).collect());
             match tables {
                 Some(tables) => tables.into_iter().for_each(|name| _ = self.entry(name)),
                 None => {
-                    self.lose(KEY, &item, "[[tables]]");
+                    self.options.beyond(Weight::Lost, KEY, &item, "[[tables]]");
                     self.is_incomplete = true;
                 }
             }
         }
+        budget::check_entries(self.entries.len())?;
+        let names = self.entries.iter().map(|entry| entry.name.parse());
+        let names: Vec<TablePattern> = names.collect::<Result<_>>()?;
+        budget::check_patterns(names.iter().filter(|name| name.exact().is_none()).count())?;
+        Ok(names)
     }
 
-    /// Each listed column with its table's entry. `*` stands for every column of a table.
-    fn columns(&mut self, key: &str, list: &str, ours: &str) -> Vec<(usize, String)> {
-        let mut columns = Vec::new();
-        for item in names::items(list) {
-            let found: Option<Vec<_>> = names::names(&item)
-                .and_then(|found| found.iter().map(|name| column(name)).collect());
-            let is_usable = |found: &Vec<(_, String)>| {
-                ours == "include_columns" || found.iter().all(|(_, column)| column != "*")
-            };
-            let Some(found) = found.filter(is_usable) else {
-                self.lose(key, &item, ours);
-                continue;
-            };
-            for (table, column) in found {
-                let selects = |entry: &Entry| {
-                    let pattern = entry.name.parse::<TablePattern>();
-                    pattern.is_ok_and(|pattern| pattern.matches(&table))
-                };
-                if self.entries.iter().any(selects) {
-                    columns.push((self.entry(table.to_string()), column));
+    /// A selected table whose columns are listed gets an entry of its own, which wins over a pattern.
+    fn apply(&mut self, lists: &[List], selection: &[TablePattern]) {
+        let columns = lists.iter().flat_map(|list| &list.columns);
+        let listed: NameIndex = columns.map(|(table, _)| table).collect();
+        let selected = selection.iter().flat_map(|name| listed.matching(name));
+        let selected: HashSet<_> = selected.collect();
+        for List { key, rule, columns } in lists {
+            for (table, column) in columns {
+                if selected.contains(table) {
+                    let (entry, column) = (self.entry(table.to_string()), column.clone());
+                    match *rule {
+                        Rule::Key => entry.key.push(column),
+                        Rule::Include => entry.included.push(column),
+                        Rule::Exclude => entry.excluded.push(column),
+                        Rule::Replace(length) => {
+                            entry.replaced.insert(column, "*".repeat(length));
+                        }
+                    }
                 } else if self.is_incomplete {
-                    let advice = format!("if you add {table}, put {column} in its {ours}");
+                    let advice = format!("if you add {table}, put {column} in its {rule}");
                     self.options.note(Weight::Lost, key, &advice);
                 }
-            }
-        }
-        columns
-    }
-
-    fn choose_keys(&mut self) {
-        const KEY: &str = "message.key.columns";
-        let list = self.options.take(KEY).unwrap_or_default();
-        for item in list.split(';').filter(|item| !item.trim().is_empty()) {
-            let Some((table, columns)) = item.split_once(':') else {
-                self.lose(KEY, item, "key_columns");
-                continue;
-            };
-            for column in names::items(columns) {
-                let name = format!("{}\\.{column}", table.trim());
-                for (entry, column) in self.columns(KEY, &name, "key_columns") {
-                    self.entries[entry].key.push(column);
-                }
-            }
-        }
-    }
-
-    /// A mask that rowtide does not have excludes its column, so that nothing hidden is shown.
-    fn hide_columns(&mut self) {
-        let mut lists = self.options.take_all("column.exclude.list");
-        for (key, list) in self.options.take_all("column.mask.") {
-            let length = key.strip_prefix("column.mask.with.");
-            let length = length.and_then(|rest| rest.strip_suffix(".chars")?.parse().ok());
-            match length.filter(|length| *length <= MASK_CHARS_MAX) {
-                Some(length) => {
-                    for (entry, column) in self.columns(&key, &list, "replace_columns") {
-                        let replaced = &mut self.entries[entry].replaced;
-                        replaced.insert(column, "*".repeat(length));
-                    }
-                }
-                None => lists.push((key, list)),
-            }
-        }
-        lists.extend(self.options.take_all("column.truncate."));
-        for (key, list) in lists {
-            if key != "column.exclude.list" {
-                let advice =
-                    "its columns are excluded instead. See hash_columns and replace_columns";
-                self.options.note(Weight::Lost, &key, advice);
-            }
-            for (entry, column) in self.columns(&key, &list, "exclude_columns") {
-                self.entries[entry].excluded.push(column);
             }
         }
     }
 
     fn narrow_columns(&mut self) {
-        const KEY: &str = "column.include.list";
-        let Some(list) = self.options.take(KEY) else {
-            return;
-        };
-        for (entry, column) in self.columns(KEY, &list, "include_columns") {
-            self.entries[entry].included.push(column);
-        }
         for entry in &mut self.entries {
             if entry.included.iter().any(|column| column == "*") {
                 entry.included.clear();
                 continue;
             }
-            let excluded = Vec::from_iter(entry.excluded.iter().map(|name| name.to_lowercase()));
+            let excluded: HashSet<_> = entry.excluded.iter().map(|c| c.to_lowercase()).collect();
             let is_shown = |column: &String| !excluded.contains(&column.to_lowercase());
             entry.included.retain(is_shown);
+            let name = &entry.name;
             if entry.included.is_empty() {
-                let advice = format!("names no column of {}, so all are published", entry.name);
-                self.options.note(Weight::Lost, KEY, &advice);
-            } else {
-                entry.excluded.clear();
+                let advice = format!("names no column of {name}. Set its include_columns by hand");
+                self.options.note(Weight::Revealing, INCLUDE_LIST, &advice);
+                continue;
+            }
+            entry.excluded.clear();
+            if !entry.key.is_empty() {
+                let advice = format!(
+                    "rowtide publishes the primary key of {name} beside its key_columns. Make sure \
+                     that this list did not hide it"
+                );
+                self.options.note(Weight::Revealing, INCLUDE_LIST, &advice);
             }
         }
     }
-}
-
-/// A column of one table. The database may precede the schema.
-fn column(name: &[String]) -> Option<(TableName, String)> {
-    let (schema, table, column) = match name {
-        [schema, table] => (schema, table.strip_suffix('*')?, "*"),
-        [schema, table, column] | [_, schema, table, column] => (schema, &**table, &**column),
-        _ => return None,
-    };
-    let is_exact = |part: &str| !part.is_empty() && !part.contains('*');
-    (is_exact(schema) && is_exact(table) && (is_exact(column) || column == "*"))
-        .then(|| (TableName::new(schema, table), column.to_owned()))
 }

@@ -9,7 +9,7 @@ use crate::common::T;
 const AVRO: &str = "io.confluent.connect.avro.AvroConverter";
 
 /// Migrates a connector of the rig's servers, with `more` options.
-fn migrate(rig: &Rig, more: Value, arguments: &[&str]) -> Finished {
+pub fn migrate(rig: &Rig, more: Value, arguments: &[&str]) -> Finished {
     let login = &rig.server.login;
     let mut config = json!({
         "connector.class": "io.debezium.connector.sqlserver.SqlServerConnector",
@@ -30,12 +30,21 @@ fn migrate(rig: &Rig, more: Value, arguments: &[&str]) -> Finished {
         config[key] = value.clone();
     }
     let file = rig.file(json!({"name": "old", "config": config}).to_string());
-    let mut command = rig.command();
+    let mut command = rig.capped_command();
     let ended = rig
         .spawn_command(command.arg("migrate").arg(file).args(arguments))
         .finish();
     assert!(!ended.to_string().contains("hush"), "{ended}");
     ended
+}
+
+/// Runs a printed config once.
+pub fn run_printed(rig: &Rig, config: &str) -> Finished {
+    let mut run = rig.command();
+    run.args(["run", "--once", "--config"])
+        .arg(rig.file(config))
+        .env("ROWTIDE_SOURCE__PASSWORD", &rig.server.login.password);
+    rig.spawn_command(&mut run).finish()
 }
 
 #[test]
@@ -56,11 +65,7 @@ fn the_printed_config_runs_and_publishes_what_debezium_would() {
     let migrated = migrate(&rig, options, &[]).expect_code(0);
     migrated.expect_log(&["database.password", "ROWTIDE_SOURCE__PASSWORD"]);
     rig.sql.wait_for_capture();
-    let mut run = rig.command();
-    run.args(["run", "--once", "--config"])
-        .arg(rig.file(&migrated.stdout))
-        .env("ROWTIDE_SOURCE__PASSWORD", &rig.server.login.password);
-    rig.spawn_command(&mut run).finish().expect_code(0);
+    run_printed(&rig, &migrated.stdout).expect_code(0);
 
     let loaded = &rig.messages(T)[0];
     assert_eq!(loaded.key.to_string(), r#"{"code":7,"id":1}"#);

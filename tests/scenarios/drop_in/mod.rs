@@ -2,8 +2,9 @@
 //!
 //! The two data files hold what Debezium 3.6.3 registered and published for these tables.
 
-mod config;
+pub mod config;
 mod format;
+mod hidden;
 mod offset;
 mod topics;
 

@@ -1,6 +1,7 @@
 //! Each limit of `docs/limits.md`, just past it and under a cap on memory and CPU time.
 
 mod files;
+mod migrate;
 
 use rowtide_rig::{Config, Finished, Rig};
 
