@@ -2,6 +2,7 @@
 
 mod backlog;
 mod broker_faults;
+mod cluster;
 mod common;
 mod crashes;
 mod debezium;

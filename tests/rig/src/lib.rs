@@ -17,12 +17,14 @@ mod net;
 pub mod postgres;
 mod process;
 pub mod registry;
+mod relay;
 mod replay;
 pub mod sql;
 mod state;
 mod text;
 pub mod tls;
 pub mod wait;
+mod watchdog;
 mod web;
 
 use std::env;
@@ -34,12 +36,13 @@ use self::avro::Codecs;
 pub use self::browser::Browser;
 pub use self::config::Config;
 pub use self::connector::Connector;
-use self::kafka::{BROKER_VARIABLE, Broker, Kafka, Record, View};
+use self::kafka::{BROKER_VARIABLE, Broker, Cluster, Kafka, Lease, Record, View};
 pub use self::message::{Message, assert_no_repeats, brief};
 use self::name::TableName;
-pub use self::net::{ClosedPort, SlowPort};
+pub use self::net::ClosedPort;
 pub use self::process::{Finished, Process, Signal};
 use self::registry::Registry;
+pub use self::relay::Relay;
 pub use self::replay::Replay;
 use self::sql::{Server, Sql};
 use self::standin::{FaultHandle, Standin};
@@ -58,6 +61,8 @@ pub struct Setup<'a> {
     pub standin: standin::Options,
     /// A broker of the scenario's own, which it may kill.
     pub broker: Option<&'a Broker>,
+    /// Three brokers, in place of one.
+    pub cluster: Option<&'a Cluster>,
 }
 
 pub struct Rig {
@@ -70,6 +75,8 @@ pub struct Rig {
     pub registry: Registry,
     codecs: Codecs,
     folder: TempDir,
+    // Declared last, so that the next scenario gets the cluster when this one has left it.
+    lease: Option<Lease>,
 }
 
 impl Rig {
@@ -90,6 +97,32 @@ impl Rig {
         Self::start()
     }
 
+    /// Starts a rig on the cluster that scenarios share. It may move its own topics' leaders.
+    pub fn start_on_three_brokers() -> Self {
+        Self::start_on(Lease::shared())
+    }
+
+    /// Waits to have that cluster to itself, so it may also break nodes and move coordinators.
+    /// It need not bring them back.
+    pub fn start_alone_on_three_brokers() -> Self {
+        Self::start_on(Lease::exclusive())
+    }
+
+    fn start_on(lease: Lease) -> Self {
+        let mut rig = Self::start_with(Setup {
+            cluster: Some(lease.cluster),
+            ..Setup::default()
+        });
+        rig.lease = Some(lease);
+        rig
+    }
+
+    #[track_caller]
+    pub fn cluster(&self) -> &'static Cluster {
+        let lease = self.lease.as_ref();
+        lease.expect("a rig that started on three brokers").cluster
+    }
+
     pub fn start_with(setup: Setup<'_>) -> Self {
         let id = format!("{:08x}", rand::random::<u32>());
         let shared = || {
@@ -102,14 +135,15 @@ impl Rig {
             name: format!("rig{id}"),
             sql: Sql::connect(&server.login),
             server,
-            kafka: setup
-                .broker
-                .map(Broker::address)
-                .or_else(shared)
-                .map_or_else(Kafka::mock, Kafka::real),
+            kafka: match setup.cluster {
+                Some(cluster) => Kafka::on_cluster(cluster),
+                None => (setup.broker.map(Broker::address).or_else(shared))
+                    .map_or_else(Kafka::mock, Kafka::real),
+            },
             registry: Registry::start(),
             codecs: Codecs::default(),
             folder: TempDir::new().expect("a temporary directory"),
+            lease: None,
         }
     }
 

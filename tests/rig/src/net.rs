@@ -2,12 +2,9 @@
 
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::sync::LazyLock;
-use std::time::Duration;
 
-use tokio::io::copy_bidirectional;
-use tokio::net::{TcpSocket, TcpStream};
+use tokio::net::TcpSocket;
 use tokio::runtime::{Builder, Runtime};
-use tokio::task::JoinHandle;
 
 pub(crate) fn runtime() -> &'static Runtime {
     static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
@@ -41,38 +38,5 @@ impl ClosedPort {
 
     pub fn address(&self) -> SocketAddr {
         self.0.local_addr().expect("a bound socket")
-    }
-}
-
-/// A loopback port that passes each connection on to a server, but only after a delay.
-pub struct SlowPort {
-    address: SocketAddr,
-    accepting: JoinHandle<()>,
-}
-
-impl SlowPort {
-    pub fn before(server: SocketAddr, delay: Duration) -> Self {
-        let bind = tokio::net::TcpListener::bind((Ipv4Addr::LOCALHOST, 0));
-        let listener = runtime().block_on(bind).expect("a free loopback port");
-        let address = listener.local_addr().expect("a bound listener");
-        let accepting = runtime().spawn(async move {
-            while let Ok((mut client, _)) = listener.accept().await {
-                tokio::spawn(async move {
-                    tokio::time::sleep(delay).await;
-                    copy_bidirectional(&mut client, &mut TcpStream::connect(server).await?).await
-                });
-            }
-        });
-        Self { address, accepting }
-    }
-
-    pub fn address(&self) -> SocketAddr {
-        self.address
-    }
-}
-
-impl Drop for SlowPort {
-    fn drop(&mut self) {
-        self.accepting.abort();
     }
 }

@@ -11,11 +11,14 @@ use tokio::time::timeout;
 use tokio_native_tls::{TlsAcceptor, TlsStream, native_tls};
 
 use crate::net::{listen, runtime};
+use crate::relay::Relay;
 use crate::tls::Identity;
 use crate::wait::patience;
 
 pub(crate) struct WebServer {
     pub url: String,
+    /// What the URL leads to, so that the server can be made silent.
+    pub relay: Relay,
     /// The server stops when this is dropped.
     _running: oneshot::Sender<()>,
 }
@@ -26,7 +29,7 @@ impl WebServer {
         listener
             .set_nonblocking(true)
             .expect("a non-blocking listener");
-        let address = listener.local_addr().expect("a bound listener");
+        let relay = Relay::before(listener.local_addr().expect("a bound listener"));
         let acceptor = identity.map(|Identity { certificate, key }| {
             let identity = native_tls::Identity::from_pkcs8(certificate.as_bytes(), key.as_bytes());
             let acceptor = native_tls::TlsAcceptor::new(identity.expect("an identity"));
@@ -49,7 +52,8 @@ impl WebServer {
         });
         let scheme = identity.map_or("http", |_| "https");
         Self {
-            url: format!("{scheme}://{address}"),
+            url: format!("{scheme}://{}", relay.address()),
+            relay,
             _running: running,
         }
     }

@@ -7,7 +7,7 @@ use rowtide_rig::issuer::{CLIENT_ID, CLIENT_SECRET, Issuer, KAFKA_SCOPE};
 use rowtide_rig::kafka::Operation::{Create, DescribeConfigs, Read, Write};
 use rowtide_rig::kafka::{Resource, SecuredBroker};
 use rowtide_rig::tls::{Authority, LOOPBACK};
-use rowtide_rig::{ClosedPort, Config, Rig, Setup, SlowPort};
+use rowtide_rig::{ClosedPort, Config, Relay, Rig, Setup};
 
 use super::secrets::{assert_hidden, basic_secrets};
 use super::{HOUR, assert_refused, file, run_once_with, traced};
@@ -227,7 +227,7 @@ fn a_wrong_ca_is_named_though_the_handshake_is_slow() {
     // The handshake fails before a word of Kafka is spoken, so any TLS server will do.
     let server = Issuer::start(HOUR, Some(&Authority::create().issue(LOOPBACK)));
     let address = server.authority().replace("https://", "").parse().unwrap();
-    let slow = SlowPort::before(address, Duration::from_secs(4));
+    let slow = Relay::with_delay(address, Duration::from_secs(4));
     let config = create(&rig, &[T])
         .set("kafka.brokers", slow.address().to_string())
         .set("kafka.ca_file", file(&rig, &Authority::create().pem()));

@@ -34,11 +34,7 @@ enum Task {
     /// Builds the container image with buildah, and runs it against the test servers. Needs root.
     Image(image::Options),
     /// Starts the test servers on loopback, prints their addresses, and waits for SIGTERM.
-    Stack {
-        /// Apache Kafka in place of the mock cluster. Needs Java and Maven.
-        #[arg(long)]
-        real_kafka: bool,
-    },
+    Stack(stack::Options),
     /// Runs every scenario against Apache Kafka, with the outside judges.
     Test {
         /// Passed to the test binary: name filters, --skip, --nocapture.
@@ -74,7 +70,7 @@ fn main() -> Result<ExitCode> {
         Task::Chaos(options) => chaos::run(options),
         Task::Demo => demo::run(),
         Task::Image(options) => image::run(options),
-        Task::Stack { real_kafka } => stack::run(*real_kafka),
+        Task::Stack(options) => stack::run(options),
         Task::Test { arguments } => full::run(arguments),
         Task::Tools => tools::print(),
     });
@@ -85,7 +81,7 @@ fn main() -> Result<ExitCode> {
             eprintln!("Error: {error:#}");
             Ok(ExitCode::FAILURE)
         }
-        (Err(cause), Task::Stack { .. }) if cause.is::<Interrupted>() => Ok(ExitCode::SUCCESS),
+        (Err(cause), Task::Stack(_)) if cause.is::<Interrupted>() => Ok(ExitCode::SUCCESS),
         (Err(_), _) => Ok(ExitCode::FAILURE),
     }
 }

@@ -1,29 +1,50 @@
 //! Apache Kafka as a child process: one KRaft node on loopback.
 
 use std::ffi::OsString;
-use std::net::{SocketAddr, TcpStream};
+use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::time::Duration;
 use std::{env, fs};
 
-use rdkafka::producer::{BaseProducer, Producer};
 use tempfile::TempDir;
 
-use super::{DEFAULT_PARTITIONS, client_config};
+use super::wire::metadata;
+use super::{DEFAULT_PARTITIONS, NodeId};
 use crate::net::ClosedPort;
-use crate::process::Process;
+use crate::process::{Process, Signal};
+use crate::watchdog::Watchdog;
 
 /// Names the folder that holds the broker's jars.
 pub const JARS_VARIABLE: &str = "ROWTIDE_TEST_KAFKA_JARS";
 
 pub struct Broker {
     // Declared first, so that the process ends before its data is removed.
-    process: Option<Process>,
+    running: Option<(Watchdog, Process)>,
     jars: PathBuf,
+    _home_watchdog: Watchdog,
     home: TempDir,
-    client_port: ClosedPort,
-    _controller_port: ClosedPort,
+    ports: Ports,
+}
+
+pub(super) struct Ports {
+    pub node: NodeId,
+    client: ClosedPort,
+    controller: ClosedPort,
+}
+
+impl Ports {
+    pub fn reserve(node: NodeId) -> Self {
+        Self {
+            node,
+            client: ClosedPort::reserve(),
+            controller: ClosedPort::reserve(),
+        }
+    }
+
+    /// The node's entry in `controller.quorum.voters`.
+    pub fn voter(&self) -> String {
+        format!("{}@{}", self.node, self.controller.address())
+    }
 }
 
 /// What a broker has beyond one plain listener.
@@ -59,25 +80,33 @@ impl Broker {
     }
 
     pub(super) fn start_with(jars: &Path, settings: &str, extras: &Extras) -> Self {
+        let ports = Ports::reserve(1);
+        let settings = format!(
+            "controller.quorum.voters={voter}
+offsets.topic.replication.factor=1
+transaction.state.log.replication.factor=1
+transaction.state.log.min.isr=1
+{settings}",
+            voter = ports.voter()
+        );
+        Self::start_node(jars, ports, &settings, extras)
+    }
+
+    pub(super) fn start_node(jars: &Path, ports: Ports, settings: &str, extras: &Extras) -> Self {
         let listeners = extras.listeners.iter();
         let listeners = listeners.map(|(name, address)| format!(",{name}://{address}"));
         let listeners: String = listeners.collect();
         let home = TempDir::new().expect("a temporary directory");
-        let (client_port, controller_port) = (ClosedPort::reserve(), ClosedPort::reserve());
-        let (client, controller) = (client_port.address(), controller_port.address());
+        let (client, controller) = (ports.client.address(), ports.controller.address());
         let properties = format!(
             "process.roles=broker,controller
-node.id=1
-controller.quorum.voters=1@{controller}
+node.id={node}
 controller.listener.names=CONTROLLER
 listeners=PLAINTEXT://{client},CONTROLLER://{controller}{listeners}
 log.dirs={data}
 num.partitions={DEFAULT_PARTITIONS}
 offsets.topic.num.partitions=1
-offsets.topic.replication.factor=1
 transaction.state.log.num.partitions=1
-transaction.state.log.replication.factor=1
-transaction.state.log.min.isr=1
 transaction.abort.timed.out.transaction.cleanup.interval.ms=1000
 group.initial.rebalance.delay.ms=0
 group.min.session.timeout.ms=2000
@@ -87,15 +116,16 @@ log.cleaner.dedupe.buffer.size=16777216
 log.index.size.max.bytes=262144
 {settings}
 ",
+            node = ports.node,
             data = home.path().join("data").display(),
         );
         fs::write(home.path().join("server.properties"), properties).expect("server.properties");
         let mut broker = Self {
-            process: None,
+            running: None,
             jars: jars.to_owned(),
+            _home_watchdog: Watchdog::removing(home.path()),
             home,
-            client_port,
-            _controller_port: controller_port,
+            ports,
         };
         let mut format = broker.java("kafka.tools.StorageTool");
         format.args([
@@ -114,27 +144,51 @@ log.index.size.max.bytes=262144
     }
 
     pub fn address(&self) -> SocketAddr {
-        self.client_port.address()
+        self.ports.client.address()
     }
 
     /// Ends the broker with SIGKILL, keeping its data and its port.
     pub fn kill(&mut self) {
-        self.process = None;
+        self.running = None;
+    }
+
+    /// Sends SIGTERM, and waits for the exit.
+    pub(super) fn stop(&mut self) {
+        self.process().terminate();
+        self.running = None;
+    }
+
+    pub(super) fn pause(&mut self) {
+        self.process().signal(Signal::SIGSTOP);
+    }
+
+    pub(super) fn resume(&mut self) {
+        self.process().signal(Signal::SIGCONT);
+    }
+
+    /// Resumes or restarts the broker, whichever it needs.
+    pub(super) fn revive(&mut self) {
+        match self.running {
+            Some(_) => self.resume(),
+            None => self.restart(),
+        }
     }
 
     /// Starts the broker on its existing data, and waits until it serves clients.
     pub fn restart(&mut self) {
         self.kill();
-        let address = self.address();
+        let (node, address) = (self.ports.node, self.address());
         let mut process =
             Process::spawn("kafka", self.java("kafka.Kafka").arg("server.properties"));
-        process.wait_until("Kafka to listen", || TcpStream::connect(address).is_ok());
-        let probe: BaseProducer = client_config(address).create().expect("a Kafka client");
+        let watchdog = Watchdog::killing(&process);
         process.wait_until("Kafka to list itself", || {
-            let metadata = probe.client().fetch_metadata(None, Duration::from_secs(1));
-            metadata.is_ok_and(|metadata| !metadata.brokers().is_empty())
+            metadata(address).is_ok_and(|all| all.brokers.iter().any(|b| b.node_id == node))
         });
-        self.process = Some(process);
+        self.running = Some((watchdog, process));
+    }
+
+    fn process(&mut self) -> &mut Process {
+        &mut self.running.as_mut().expect("a running broker").1
     }
 
     fn java(&self, class: &str) -> Command {

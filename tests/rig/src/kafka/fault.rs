@@ -6,11 +6,15 @@ use std::sync::{Arc, OnceLock};
 pub use kafka_protocol::ResponseError;
 pub use kafka_protocol::messages::ApiKey;
 
+use super::NodeId;
+use crate::wait::wait_until;
+
 /// Which requests a fault applies to.
 #[derive(Clone, Debug)]
 pub struct On {
     api: ApiKey,
     topic: Option<String>,
+    node: Option<NodeId>,
     skip: usize,
     times: usize,
 }
@@ -21,6 +25,7 @@ impl On {
         Self {
             api,
             topic: None,
+            node: None,
             skip: 0,
             times: usize::MAX,
         }
@@ -37,6 +42,14 @@ impl On {
     /// Every commit or abort.
     pub fn end_txn() -> Self {
         Self::api(ApiKey::EndTxn)
+    }
+
+    /// Applies only to requests for one node of a cluster.
+    pub fn at(self, node: NodeId) -> Self {
+        Self {
+            node: Some(node),
+            ..self
+        }
     }
 
     /// Lets the first `count` matching requests through.
@@ -57,6 +70,9 @@ impl On {
 pub enum Action {
     /// Keeps the request from the broker until [`Fault::release`].
     HoldRequest,
+    /// Closes the connection, so that the client tries again, and keeps the request until
+    /// [`Fault::deliver`]. A network does this to a request that outlasts its sender's timeout.
+    DelayRequest,
     /// Lets the broker act, and keeps its reply until [`Fault::release`].
     HoldReply,
     /// Closes the connection; the broker never sees the request.
@@ -81,6 +97,16 @@ impl Fault {
     pub fn release(self) {
         self.0.lifted.get_or_init(|| Lift::Release);
     }
+
+    /// As [`Fault::release`], and waits until the broker has dealt with each request that was kept.
+    #[track_caller]
+    pub fn deliver(self) {
+        let rule = self.0.clone();
+        self.release();
+        wait_until("the broker to answer a released request", || {
+            rule.delivered.load(Ordering::SeqCst) >= rule.hits.load(Ordering::SeqCst)
+        });
+    }
 }
 
 impl Drop for Fault {
@@ -100,6 +126,7 @@ pub(super) struct Rule {
     pub(super) action: Action,
     matched: AtomicUsize,
     hits: AtomicUsize,
+    delivered: AtomicUsize,
     lifted: OnceLock<Lift>,
 }
 
@@ -119,14 +146,16 @@ impl Rule {
             action,
             matched: 0.into(),
             hits: 0.into(),
+            delivered: 0.into(),
             lifted: OnceLock::new(),
         }
     }
 
     /// Counts a request, and says whether the fault applies to it.
-    pub(super) fn claims(&self, api: ApiKey, topics: &[String]) -> bool {
+    pub(super) fn claims(&self, node: NodeId, api: ApiKey, topics: &[String]) -> bool {
         let matches = self.lifted.get().is_none()
             && self.on.api == api
+            && self.on.node.is_none_or(|wanted| wanted == node)
             && self
                 .on
                 .topic
@@ -142,6 +171,10 @@ impl Rule {
 
     pub(super) fn hit(&self) {
         self.hits.fetch_add(1, Ordering::SeqCst);
+    }
+
+    pub(super) fn count_delivery(&self) {
+        self.delivered.fetch_add(1, Ordering::SeqCst);
     }
 
     pub(super) fn hold(&self) -> &Lift {

@@ -1,12 +1,16 @@
-//! The rig's Kafka: the mock cluster or a real broker, behind a proxy that injects faults.
+//! The rig's Kafka: the mock cluster or real brokers, behind a proxy that injects faults.
 
 mod broker;
+mod cluster;
 mod fault;
 mod group;
+mod leaders;
+mod lease;
 mod mock;
 mod proxy;
 mod reader;
 mod secured;
+mod served;
 mod wire;
 
 use std::collections::BTreeMap;
@@ -22,7 +26,10 @@ use rdkafka::client::DefaultClientContext;
 use rdkafka::producer::{FutureProducer, FutureRecord};
 
 pub use self::broker::{Broker, JARS_VARIABLE};
+pub use self::cluster::{Cluster, NODES};
 pub use self::fault::{Action, ApiKey, Fault, On, ResponseError};
+pub use self::leaders::{Coordinator, Partition};
+pub(crate) use self::lease::Lease;
 use self::mock::Mock;
 pub use self::proxy::Proxy;
 use self::reader::Reader;
@@ -37,30 +44,36 @@ pub const BROKER_VARIABLE: &str = "ROWTIDE_TEST_KAFKA";
 /// More than one, so that every scenario exercises partitioning.
 pub const DEFAULT_PARTITIONS: i32 = 3;
 
+pub type NodeId = i32;
+
 pub struct Kafka {
     // Declared first, so that its clients close while the mock still runs.
     reader: OnceLock<Mutex<Reader>>,
     pub proxy: Proxy,
-    broker: SocketAddr,
+    nodes: Vec<SocketAddr>,
     real: bool,
 }
 
 impl Kafka {
     pub fn mock() -> Self {
         let mock = Mock::start();
-        Self::behind_proxy(mock.address(), Some(mock))
+        Self::behind_proxy(&[mock.address()], Some(mock))
     }
 
     pub fn real(broker: SocketAddr) -> Self {
-        Self::behind_proxy(broker, None)
+        Self::behind_proxy(&[broker], None)
     }
 
-    fn behind_proxy(broker: SocketAddr, mock: Option<Mock>) -> Self {
+    pub fn on_cluster(cluster: &Cluster) -> Self {
+        Self::behind_proxy(cluster.addresses(), None)
+    }
+
+    fn behind_proxy(nodes: &[SocketAddr], mock: Option<Mock>) -> Self {
         Self {
             reader: OnceLock::new(),
             real: mock.is_none(),
-            proxy: Proxy::start(broker, mock),
-            broker,
+            proxy: Proxy::start(nodes, mock),
+            nodes: nodes.to_vec(),
         }
     }
 
@@ -69,14 +82,14 @@ impl Kafka {
         self.real
     }
 
-    /// The address to give to clients: the proxy's.
+    /// The addresses to give to clients: the proxy's.
     pub fn brokers(&self) -> String {
-        self.proxy.address().to_string()
+        join(self.proxy.addresses())
     }
 
-    /// The broker's own address, past the proxy.
+    /// The first broker's own address, past the proxy.
     pub fn broker(&self) -> SocketAddr {
-        self.broker
+        self.nodes[0]
     }
 
     /// Every topic's name. A real broker is shared, so it lists other scenarios' too.
@@ -99,8 +112,10 @@ impl Kafka {
         self.reader().scan(topic, visit);
     }
 
+    /// Creates a topic that has a replica on every broker.
     pub fn create_topic(&self, topic: &str, partitions: i32, settings: &[(&str, &str)]) {
-        let mut new = NewTopic::new(topic, partitions, TopicReplication::Fixed(1));
+        let replicas = TopicReplication::Fixed(self.nodes.len() as i32);
+        let mut new = NewTopic::new(topic, partitions, replicas);
         new.config = settings.to_vec();
         let results = runtime().block_on(self.admin().create_topics([&new], &AdminOptions::new()));
         results
@@ -121,7 +136,7 @@ impl Kafka {
             .remove(0)
             .expect("a deleted topic");
         // The old one remembers the topic's records.
-        *self.reader() = Reader::new(self.broker);
+        *self.reader() = Reader::new(&self.nodes);
         wait_until(format_args!("{topic} to go"), || {
             self.partitions(topic) == 0
         });
@@ -182,7 +197,7 @@ impl Kafka {
 
     /// Writes one record to partition 0, outside any transaction.
     pub fn produce(&self, topic: &str, key: &[u8], value: &[u8]) {
-        let producer: FutureProducer = client_config(self.broker).create().expect("a producer");
+        let producer: FutureProducer = client_config(&self.nodes).create().expect("a producer");
         let record = FutureRecord::to(topic).partition(0).key(key).payload(value);
         runtime()
             .block_on(producer.send(record, patience()))
@@ -191,7 +206,7 @@ impl Kafka {
 
     /// For calls that the rig does not wrap. It connects through the proxy.
     pub fn admin(&self) -> AdminClient<DefaultClientContext> {
-        client_config(self.proxy.address())
+        client_config(self.proxy.addresses())
             .create()
             .expect("an admin client")
     }
@@ -199,15 +214,19 @@ impl Kafka {
     fn reader(&self) -> MutexGuard<'_, Reader> {
         let reader = self
             .reader
-            .get_or_init(|| Mutex::new(Reader::new(self.broker)));
+            .get_or_init(|| Mutex::new(Reader::new(&self.nodes)));
         reader.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-fn client_config(broker: SocketAddr) -> ClientConfig {
+fn join(addresses: &[SocketAddr]) -> String {
+    Vec::from_iter(addresses.iter().map(SocketAddr::to_string)).join(",")
+}
+
+fn client_config(brokers: &[SocketAddr]) -> ClientConfig {
     let mut config = ClientConfig::new();
     config
-        .set("bootstrap.servers", broker.to_string())
+        .set("bootstrap.servers", join(brokers))
         .set("client.id", "rig")
         .set("allow.auto.create.topics", "false")
         .set("reconnect.backoff.max.ms", "200");

@@ -1,80 +1,80 @@
-//! A TCP proxy in front of one broker, which knows enough of the protocol to inject faults.
+//! A TCP proxy in front of the brokers, which knows enough of the protocol to inject faults. It has
+//! a port for each broker, and one set of faults for all.
 //!
 //! Like a broker, it serves one request of a connection at a time, so a held request also
 //! holds those behind it.
 
 use std::collections::HashMap;
 use std::io;
-use std::net::{Shutdown, SocketAddr, TcpStream};
+use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
+use std::os::fd::AsFd;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::thread;
 
 use anyhow::Result;
 use bytes::Bytes;
 use kafka_protocol::messages::ApiKey;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
+use super::NodeId;
 use super::fault::{Action, Fault, Lift, On, Rule};
 use super::mock::Mock;
+use super::served::Served;
 use super::wire::{Request, read_frame, write_frame};
 use crate::net::listen;
 
 pub struct Proxy(Arc<Shared>);
 
 struct Shared {
-    address: SocketAddr,
-    upstream: SocketAddr,
+    addresses: Vec<SocketAddr>,
     mock: Option<Mock>,
     state: Mutex<State>,
+}
+
+/// The proxy's own connection to a broker, made for one client.
+struct Upstream {
+    node: NodeId,
+    socket: TcpStream,
 }
 
 #[derive(Default)]
 struct State {
     rules: Vec<Arc<Rule>>,
-    clients: HashMap<usize, Arc<TcpStream>>,
+    clients: HashMap<(NodeId, usize), Arc<TcpStream>>,
+    served: Served,
     down: bool,
     turned_away: usize,
     stopped: bool,
 }
 
 impl Proxy {
-    pub(crate) fn start(upstream: SocketAddr, mock: Option<Mock>) -> Self {
-        let listener = listen();
-        let address = listener.local_addr().expect("a bound listener");
+    pub(crate) fn start(nodes: &[SocketAddr], mock: Option<Mock>) -> Self {
+        let listeners: Vec<_> = nodes.iter().map(|_| listen()).collect();
+        let addresses = listeners.iter().map(TcpListener::local_addr);
         let shared = Arc::new(Shared {
-            address,
-            upstream,
+            addresses: addresses.map(|a| a.expect("a bound listener")).collect(),
             mock,
             state: Mutex::default(),
         });
-        let proxy = Self(shared.clone());
-        thread::spawn(move || {
-            for (id, client) in listener.incoming().flatten().map(Arc::new).enumerate() {
-                let mut state = shared.state();
-                if state.stopped {
-                    break;
-                }
-                if state.down {
-                    state.turned_away += 1;
-                    continue;
-                }
-                state.clients.insert(id, client.clone());
-                let shared = shared.clone();
-                thread::spawn(move || {
-                    // A closed socket is how every connection ends; anything else is the rig's bug.
-                    if let Err(error) = shared.serve(&client)
-                        && !error.is::<io::Error>()
-                    {
-                        eprintln!("Kafka proxy: {error:#}");
-                    }
-                    shared.state().clients.remove(&id);
-                });
-            }
-        });
-        proxy
+        for ((node, &upstream), listener) in (1..).zip(nodes).zip(listeners) {
+            let shared = shared.clone();
+            thread::spawn(move || shared.accept(&listener, node, upstream));
+        }
+        Self(shared)
     }
 
+    /// The port in front of the first broker.
     pub fn address(&self) -> SocketAddr {
-        self.0.address
+        self.0.addresses[0]
+    }
+
+    pub(super) fn addresses(&self) -> &[SocketAddr] {
+        &self.0.addresses
+    }
+
+    /// How many fetches one node of a cluster has answered with records of this partition.
+    pub fn fetches(&self, topic: &str, partition: i32, node: NodeId) -> usize {
+        self.0.state().served.count(topic, partition, node)
     }
 
     /// Applies `action` to the chosen requests for as long as the returned fault lives.
@@ -107,10 +107,12 @@ impl Proxy {
 impl Drop for Proxy {
     fn drop(&mut self) {
         self.down();
-        // Held while connecting, so the listener is still ours when this wakes its thread.
+        // Held while connecting, so each listener is still ours when this wakes its thread.
         let mut state = self.0.state();
         state.stopped = true;
-        let _ = TcpStream::connect(self.0.address);
+        for address in &self.0.addresses {
+            let _ = TcpStream::connect(address);
+        }
     }
 }
 
@@ -119,14 +121,39 @@ impl Shared {
         self.state.lock().expect("no proxy thread panics")
     }
 
-    fn serve(&self, client: &TcpStream) -> Result<()> {
-        let broker = TcpStream::connect(self.upstream)?;
+    fn accept(self: Arc<Self>, listener: &TcpListener, node: NodeId, upstream: SocketAddr) {
+        for (id, client) in listener.incoming().flatten().map(Arc::new).enumerate() {
+            let mut state = self.state();
+            if state.stopped {
+                break;
+            }
+            if state.down {
+                state.turned_away += 1;
+                continue;
+            }
+            state.clients.insert((node, id), client.clone());
+            let shared = self.clone();
+            thread::spawn(move || {
+                // A closed socket is how every connection ends; anything else is the rig's bug.
+                if let Err(error) = shared.serve(&client, node, upstream)
+                    && !error.is::<io::Error>()
+                {
+                    eprintln!("Kafka proxy: {error:#}");
+                }
+                shared.state().clients.remove(&(node, id));
+            });
+        }
+    }
+
+    fn serve(&self, client: &TcpStream, node: NodeId, upstream: SocketAddr) -> Result<()> {
+        let socket = TcpStream::connect(upstream)?;
         client.set_nodelay(true)?;
-        broker.set_nodelay(true)?;
-        loop {
+        socket.set_nodelay(true)?;
+        let broker = Upstream { node, socket };
+        while broker.stays_for_request(client) {
             let request = Request::parse(read_frame(client)?)?;
             if !request.expects_reply() {
-                write_frame(&broker, &request.frame)?;
+                write_frame(&broker.socket, &request.frame)?;
                 continue;
             }
             let topics = request.topics();
@@ -134,39 +161,54 @@ impl Shared {
                 .state()
                 .rules
                 .iter()
-                .find(|rule| rule.claims(request.api, &topics))
+                .find(|rule| rule.claims(node, request.api, &topics))
                 .cloned();
             let reply = match rule {
-                Some(rule) => self.exchange_with_fault(&broker, &request, &rule)?,
+                Some(rule) => self.exchange_with_fault(client, &broker, &request, &rule)?,
                 None => Some(self.exchange(&broker, &request)?),
             };
             match reply {
                 Some(reply) => write_frame(client, &reply)?,
-                None => return Ok(()),
+                None => break,
             }
         }
+        Ok(())
     }
 
-    fn exchange(&self, broker: &TcpStream, request: &Request) -> Result<Bytes> {
+    fn exchange(&self, broker: &Upstream, request: &Request) -> Result<Bytes> {
         if let (ApiKey::CreateTopics, Some(mock)) = (request.api, &self.mock) {
             return request.reply(&mock.create_topics(request.body()?));
         }
-        write_frame(broker, &request.frame)?;
-        request.redirect(read_frame(broker)?, self.address)
+        write_frame(&broker.socket, &request.frame)?;
+        let reply = read_frame(&broker.socket)?;
+        if self.addresses.len() > 1 {
+            self.state().served.observe(broker.node, request, &reply)?;
+        }
+        request.redirect(reply, &self.addresses)
+    }
+
+    /// Keeps a request until its fault is lifted, and then sends it on or discards it.
+    fn hold(&self, broker: &Upstream, request: &Request, rule: &Rule) -> Result<Option<Bytes>> {
+        let reply = (*rule.hold() == Lift::Release).then(|| self.exchange(broker, request));
+        rule.count_delivery();
+        reply.transpose()
     }
 
     /// `None` closes the connection.
     fn exchange_with_fault(
         &self,
-        broker: &TcpStream,
+        client: &TcpStream,
+        broker: &Upstream,
         request: &Request,
         rule: &Rule,
     ) -> Result<Option<Bytes>> {
         Ok(match rule.action {
-            Action::HoldRequest => match rule.hold() {
-                Lift::Release => Some(self.exchange(broker, request)?),
-                Lift::Discard => None,
-            },
+            Action::HoldRequest => self.hold(broker, request, rule)?,
+            Action::DelayRequest => {
+                client.shutdown(Shutdown::Both)?;
+                self.hold(broker, request, rule)?;
+                None
+            }
             Action::HoldReply => {
                 let reply = self.exchange(broker, request)?;
                 (*rule.hold() == Lift::Release).then_some(reply)
@@ -185,5 +227,15 @@ impl Shared {
                 Some(request.refusal(error)?)
             }
         })
+    }
+}
+
+impl Upstream {
+    /// Waits for the client's next request. A broker that closes the connection meanwhile must be
+    /// seen to do so, since that is how a client learns that it has left.
+    fn stays_for_request(&self, client: &TcpStream) -> bool {
+        let mut sockets = [client, &self.socket].map(|s| PollFd::new(s.as_fd(), PollFlags::POLLIN));
+        while poll(&mut sockets, PollTimeout::NONE) == Err(nix::Error::EINTR) {}
+        sockets[1].any() == Some(false)
     }
 }

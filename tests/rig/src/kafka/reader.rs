@@ -51,10 +51,10 @@ pub(super) struct Reader {
 }
 
 impl Reader {
-    pub(super) fn new(broker: SocketAddr) -> Self {
+    pub(super) fn new(nodes: &[SocketAddr]) -> Self {
         Self {
-            committed: Log::new(broker, "read_committed"),
-            uncommitted: Log::new(broker, "read_uncommitted"),
+            committed: Log::new(nodes, "read_committed"),
+            uncommitted: Log::new(nodes, "read_uncommitted"),
         }
     }
 
@@ -131,8 +131,8 @@ struct Topic {
 }
 
 impl Log {
-    fn new(broker: SocketAddr, isolation: &str) -> Self {
-        let consumer = client_config(broker)
+    fn new(nodes: &[SocketAddr], isolation: &str) -> Self {
+        let consumer = client_config(nodes)
             // Required for `assign`; the group is never joined.
             .set("group.id", "rig")
             .set("isolation.level", isolation)

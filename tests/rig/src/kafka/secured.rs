@@ -1,22 +1,15 @@
 //! Apache Kafka with a listener for each way of securing a connection.
 
-use std::net::TcpStream;
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 
-use anyhow::{Result, ensure};
-use bytes::BytesMut;
+use kafka_protocol::messages::CreateAclsRequest;
 use kafka_protocol::messages::create_acls_request::AclCreation;
-use kafka_protocol::messages::{
-    ApiKey, CreateAclsRequest, CreateAclsResponse, RequestHeader, ResponseHeader,
-};
-use kafka_protocol::protocol::{Decodable, Encodable};
 
 use super::Broker;
 use super::broker::{Extras, jars_for_test};
-use super::wire::{read_frame, write_frame};
+use super::wire::call;
 use crate::net::ClosedPort;
 use crate::tls::{Authority, Identity, LOOPBACK, OTHER_NAME};
-use crate::wait::patience;
 
 const MODULES: &str = "org.apache.kafka.common.security";
 
@@ -81,26 +74,9 @@ impl SecuredBroker {
                 .with_permission_type(ALLOW)
         });
         let request = CreateAclsRequest::default().with_creations(acls.collect());
-        self.create_acls(&request).expect("new ACLs");
-    }
-
-    /// The Kafka client has no call for this.
-    fn create_acls(&self, request: &CreateAclsRequest) -> Result<()> {
-        let (api, version) = (ApiKey::CreateAcls, 2);
-        let mut frame = BytesMut::new();
-        RequestHeader::default()
-            .with_request_api_key(api as i16)
-            .with_request_api_version(version)
-            .encode(&mut frame, api.request_header_version(version))?;
-        request.encode(&mut frame, version)?;
-        let socket = TcpStream::connect(self.broker.address())?;
-        socket.set_read_timeout(Some(patience()))?;
-        write_frame(&socket, &frame)?;
-        let mut reply = read_frame(&socket)?;
-        ResponseHeader::decode(&mut reply, api.response_header_version(version))?;
-        let results = CreateAclsResponse::decode(&mut reply, version)?.results;
-        ensure!(results.iter().all(|r| r.error_code == 0), "{results:?}");
-        Ok(())
+        let reply = call(self.broker.address(), 2, &request);
+        let results = reply.expect("an answer to CreateAcls").results;
+        assert!(results.iter().all(|r| r.error_code == 0), "{results:?}");
     }
 
     fn start() -> Self {

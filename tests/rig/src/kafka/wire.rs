@@ -1,7 +1,8 @@
-//! The few Kafka messages that the proxy reads, changes or writes.
+//! The few Kafka messages that the rig reads, changes or writes.
 
 use std::io::{Read, Write};
-use std::net::SocketAddr;
+use std::net::{SocketAddr, TcpStream};
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use bytes::{Bytes, BytesMut};
@@ -10,13 +11,44 @@ use kafka_protocol::messages::api_versions_response::ApiVersion;
 use kafka_protocol::messages::create_topics_response::CreatableTopicResult;
 use kafka_protocol::messages::produce_response::{PartitionProduceResponse, TopicProduceResponse};
 use kafka_protocol::messages::{
-    ApiKey, ApiVersionsResponse, CreateTopicsRequest, CreateTopicsResponse, EndTxnResponse,
-    FindCoordinatorResponse, MetadataResponse, ProduceRequest, ProduceResponse, ResponseHeader,
+    ApiKey, ApiVersionsResponse, BrokerId, CreateTopicsRequest, CreateTopicsResponse,
+    EndTxnResponse, FindCoordinatorResponse, MetadataRequest, MetadataResponse, ProduceRequest,
+    ProduceResponse, RequestHeader, ResponseHeader,
 };
-use kafka_protocol::protocol::{Decodable, Encodable, StrBytes, decode_request_header_from_buffer};
+use kafka_protocol::protocol::{
+    self, Decodable, Encodable, HeaderVersion, StrBytes, decode_request_header_from_buffer,
+};
 
 /// Later versions can name a leader's real address in an error, which leads round the proxy.
 const NEWEST_VERSIONS: [(ApiKey, i16); 2] = [(ApiKey::Produce, 9), (ApiKey::Fetch, 15)];
+
+/// Well within a wait's patience, so that a caller can turn to another node.
+const CALL_TIMEOUT: Duration = Duration::from_secs(20);
+
+/// Sends one request on a connection of its own, for what librdkafka has no call.
+pub(super) fn call<R: protocol::Request>(
+    broker: SocketAddr,
+    version: i16,
+    request: &R,
+) -> Result<R::Response> {
+    let mut frame = BytesMut::new();
+    RequestHeader::default()
+        .with_request_api_key(R::KEY)
+        .with_request_api_version(version)
+        .encode(&mut frame, R::header_version(version))?;
+    request.encode(&mut frame, version)?;
+    let socket = TcpStream::connect_timeout(&broker, CALL_TIMEOUT)?;
+    socket.set_read_timeout(Some(CALL_TIMEOUT))?;
+    write_frame(&socket, &frame)?;
+    let mut reply = read_frame(&socket)?;
+    ResponseHeader::decode(&mut reply, R::Response::header_version(version))?;
+    R::Response::decode(&mut reply, version)
+}
+
+/// What one broker knows of every broker and topic.
+pub(super) fn metadata(broker: SocketAddr) -> Result<MetadataResponse> {
+    call(broker, 12, &MetadataRequest::default().with_topics(None))
+}
 
 pub(super) fn read_frame(mut stream: impl Read) -> Result<Bytes> {
     let mut length = [0; 4];
@@ -119,26 +151,32 @@ impl Request {
         }
     }
 
-    /// Changes the broker's reply so that the client keeps talking to `proxy`.
-    pub(super) fn redirect(&self, reply: Bytes, proxy: SocketAddr) -> Result<Bytes> {
-        let (host, port) = (
-            StrBytes::from(proxy.ip().to_string()),
-            i32::from(proxy.port()),
-        );
+    /// Changes the broker's reply so that the client keeps talking to the proxy, which has a port
+    /// for each node from 1 up.
+    pub(super) fn redirect(&self, reply: Bytes, proxy: &[SocketAddr]) -> Result<Bytes> {
+        let place = |node: BrokerId| {
+            // A broker that is alone may have any id.
+            let own = (1..).zip(proxy).find(|(id, _)| node == *id);
+            let address = own.map_or(proxy[0], |(_, address)| *address);
+            let host = StrBytes::from(address.ip().to_string());
+            (host, i32::from(address.port()))
+        };
         match self.api {
             ApiKey::Metadata => self.edit(reply, |metadata: &mut MetadataResponse| {
                 for broker in &mut metadata.brokers {
-                    (broker.host, broker.port) = (host.clone(), port);
-                    // The mock names no controller, and admin clients wait for one.
-                    metadata.controller_id = broker.node_id;
+                    (broker.host, broker.port) = place(broker.node_id);
+                }
+                // The mock names no controller, and admin clients wait for one.
+                if let [only] = &metadata.brokers[..] {
+                    metadata.controller_id = only.node_id;
                 }
             }),
             ApiKey::FindCoordinator => self.edit(reply, |found: &mut FindCoordinatorResponse| {
                 if self.version < 4 {
-                    (found.host, found.port) = (host.clone(), port);
+                    (found.host, found.port) = place(found.node_id);
                 }
                 for coordinator in &mut found.coordinators {
-                    (coordinator.host, coordinator.port) = (host.clone(), port);
+                    (coordinator.host, coordinator.port) = place(coordinator.node_id);
                 }
             }),
             // A refused version is answered in another version's layout: leave that alone.
@@ -149,13 +187,17 @@ impl Request {
         }
     }
 
+    pub(super) fn decode<M: Decodable>(&self, mut reply: Bytes) -> Result<M> {
+        ResponseHeader::decode(&mut reply, self.api.response_header_version(self.version))?;
+        M::decode(&mut reply, self.version)
+    }
+
     fn edit<M: Decodable + Encodable>(
         &self,
-        mut reply: Bytes,
+        reply: Bytes,
         change: impl FnOnce(&mut M),
     ) -> Result<Bytes> {
-        ResponseHeader::decode(&mut reply, self.api.response_header_version(self.version))?;
-        let mut message = M::decode(&mut reply, self.version)?;
+        let mut message = self.decode(reply)?;
         change(&mut message);
         self.reply(&message)
     }

@@ -9,6 +9,7 @@ use serde_json::Value;
 
 pub use self::store::Level;
 use self::store::Store;
+use crate::relay::Relay;
 use crate::tls::Identity;
 use crate::web::WebServer;
 
@@ -48,6 +49,11 @@ impl Registry {
 
     pub fn url(&self) -> String {
         self.server.url.clone()
+    }
+
+    /// Every client's connection passes through it, so [`Relay::silence`] silences the registry.
+    pub fn relay(&self) -> &Relay {
+        &self.server.relay
     }
 
     /// Answers 401 to any request without exactly this `Authorization` header.

@@ -1,0 +1,4 @@
+//! Three Apache Kafka nodes, which these scenarios share.
+
+mod main_job;
+mod rig;
