@@ -182,16 +182,37 @@ fn a_repair_waits_for_the_owner_and_publishes_only_the_differences() {
 }
 
 #[test]
-fn changes_that_no_connector_publishes_are_differences() {
+fn a_change_that_waits_for_the_next_run_is_no_difference_and_hides_none() {
+    for mode in ["net", "change-tracking"] {
+        let rig = Rig::start();
+        let config = loaded(&rig, mode, 4);
+        rig.sql.exec(THREE_DIFFERENCES);
+
+        let (differences, summary) =
+            findings(&rig.exec(&config, &["verify", "--json"]).expect_code(0));
+        assert_eq!((differences, &summary["changing"]), (json!([]), &json!(3)));
+
+        behind_its_back(&rig, &config, "UPDATE dbo.t SET v = 'lost' WHERE id = 3");
+        rig.sql
+            .exec("UPDATE dbo.t SET v = 'waits' WHERE id IN (0, 2, 4)");
+        let (differences, _) = findings(&rig.exec(&config, &["verify", "--json"]).expect_code(1));
+        let lost = json!([["extra", {"id": 1}, []], ["different", {"id": 3}, ["v"]]]);
+        assert_eq!(differences, lost, "{mode}");
+    }
+}
+
+#[test]
+fn changes_that_no_run_can_publish_are_differences() {
     let rig = Rig::start();
     let config = loaded(&rig, "net", 3);
     rig.sql.exec(THREE_DIFFERENCES);
+    rig.sql.clean_up("dbo_t");
 
     let (differences, summary) = findings(&rig.exec(&config, &["verify", "--json"]).expect_code(1));
 
     assert_eq!(differences, the_three());
     assert!(
-        summary["reason"].as_str().unwrap().contains("running"),
+        summary["reason"].as_str().unwrap().contains("gap"),
         "{summary}"
     );
 }

@@ -2,14 +2,15 @@
 //!
 //! Invariant: a key is reported only if it still differs once capture has passed the read of the
 //! table and the connector has had its chance to follow. By then the change feed tells what the
-//! key held at the connector's position, and whether it has changed since.
+//! key held at the connector's position, and whether it has changed since. A change that the next
+//! run will publish is no difference.
 
 use std::time::Duration;
 
 use futures_util::TryStreamExt;
 use rowtide_core::{
-    CaptureId, ChangeQuery, Checkpoint, Cursor, Error, Event, Feed, Layout, LoadEnd, Mode, Point,
-    Position, RangeRead, Result, RowBatch, Source, Stream, TableFacts, TableName, Watch,
+    CaptureId, ChangeQuery, Checkpoint, Cursor, Error, Event, Feed, Layout, LoadEnd, Mode, Outcome,
+    Point, Position, RangeRead, Result, RowBatch, Source, Stream, TableFacts, TableName, Watch,
 };
 use rowtide_kafka::Audit;
 use tokio::time::{Instant, sleep};
@@ -18,7 +19,7 @@ use tracing::info;
 use super::follow::{Follower, is_running};
 use crate::commands::connector::Connector;
 use crate::config::Config;
-use crate::pipeline::plan::wanted_captures;
+use crate::pipeline::plan::{Memory, Step, plan, wanted_captures};
 use crate::pipeline::retry::Retry;
 use crate::pipeline::roster::explain_uncaptured;
 use crate::pipeline::shape::Shape;
@@ -39,6 +40,8 @@ pub struct Comparison<'a> {
     capture: CaptureId,
     /// The table is read after this commit.
     start: Point,
+    /// The server still has every change after the connector's position.
+    can_continue: bool,
     shape: Shape,
     rows: u64,
     pub audit: Audit,
@@ -64,6 +67,8 @@ impl<'a> Comparison<'a> {
             capture.and_then(|capture| Some((capture.id.clone(), facts.head?.max(capture.floor?))));
         let (capture, start) =
             begun.ok_or_else(|| Error::permanent("capture has not begun for it"))?;
+        let step = plan(Some(stream), entry, &facts, Memory::default());
+        let can_continue = step.is_ok_and(|step| !matches!(step, Step::Restart { .. }));
         let shape = Shape::new(&source.describe(facts.table, &capture).await?, entry)?;
         let (published, database) = (shape.published.clone(), &survey.database.name);
         let audit = connector
@@ -77,6 +82,7 @@ impl<'a> Comparison<'a> {
             survey,
             capture,
             start,
+            can_continue,
             shape,
             rows: 0,
             audit,
@@ -125,8 +131,8 @@ impl<'a> Comparison<'a> {
         Ok(is_read_whole || self.rows - rows_before < rows_max.into())
     }
 
-    /// Reads the topic, and looks again at each key that differs. Returns whether the connector
-    /// has left changes unpublished that the table was read with.
+    /// Reads the topic, and looks again at each key that differs. Returns whether the table
+    /// was read with changes that no run will publish unless an operator steps in.
     pub async fn confirm_suspects(&mut self, follower: &Follower<'_>, epoch: u32) -> Result<bool> {
         let read_end = self.source.mark_load_end(self.start.feed()).await?;
         self.read_topic().await?;
@@ -158,27 +164,36 @@ impl<'a> Comparison<'a> {
                  may only be late. Check that it runs",
             ));
         }
-        let cut = self.position_in(&checkpoint, epoch)?.max(passed);
+        let position = self.position_in(&checkpoint, epoch)?;
+        let cut = position.max(passed);
+        let last_run = checkpoint.last_run.as_ref();
+        let is_stopped = last_run.is_some_and(|run| matches!(run.outcome, Outcome::Stopped(_)));
+        let is_stuck = !self.can_continue || (is_stopped && !is_current);
+        let published = if is_current || is_stuck {
+            cut
+        } else {
+            position
+        };
 
         self.read_topic().await?;
         self.read_changes(self.start, cut, Audit::expect).await?;
         match self.start.feed() {
             Feed::Cdc => {
                 let head = self.source.heads(&[Feed::Cdc]).await?.of(Feed::Cdc);
-                self.read_changes(cut, head.unwrap_or(cut), Audit::excuse)
+                self.read_changes(published, head.unwrap_or(cut), Audit::excuse)
                     .await?;
             }
             // A key moves to its newest version, and one read misses a key deleted under it.
             Feed::Tracking => {
                 for _ in 0..2 {
-                    self.read_changes(cut, Point::Version(i64::MAX), Audit::excuse)
+                    self.read_changes(published, Point::Version(i64::MAX), Audit::excuse)
                         .await?;
                 }
             }
         }
         self.position_in(&follower.checkpoint().await?, epoch)?;
-        self.check_undisturbed().await?;
-        Ok(!is_current)
+        self.check_undisturbed(published.min(self.start)).await?;
+        Ok(is_stuck)
     }
 
     async fn read_topic(&mut self) -> Result<()> {
@@ -222,7 +237,7 @@ impl<'a> Comparison<'a> {
             .ok_or_else(disturbed)
     }
 
-    async fn check_undisturbed(&self) -> Result<()> {
+    async fn check_undisturbed(&self, read_after: Point) -> Result<()> {
         let now = self
             .source
             .catalog(self.start.feed(), Some(self.facts.object_id))
@@ -232,7 +247,7 @@ impl<'a> Comparison<'a> {
             .filter(|table| table.modified == self.facts.modified);
         let floor = table.and_then(|table| table.capture(&self.capture)?.floor);
         floor
-            .filter(|floor| *floor <= self.start)
+            .filter(|floor| *floor <= read_after)
             .map(drop)
             .ok_or_else(disturbed)
     }

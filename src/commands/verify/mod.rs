@@ -103,7 +103,7 @@ async fn verify_table(
 
     let mut comparison = Comparison::begin(config, connector, table, stream, layout).await?;
     report.rows = comparison.read_table().await?;
-    let is_behind = comparison
+    let is_stuck = comparison
         .confirm_suspects(&follower, checkpoint.epoch)
         .await?;
     let mut keys = Vec::new();
@@ -117,8 +117,8 @@ async fn verify_table(
     if keys.is_empty() {
         report.conclude(Verdict::Equal, None);
     } else if !repair {
-        let hint = "the connector has not published every change: is it running, and the table not stopped?";
-        report.conclude(Verdict::Different, is_behind.then(|| hint.into()));
+        let hint = "the table is stopped or has a gap, so its changes are not published. See `rowtide status`";
+        report.conclude(Verdict::Different, is_stuck.then(|| hint.into()));
     } else if request_repair(connector, &follower, table, keys).await? {
         report.conclude(Verdict::Repaired, None);
     } else {

@@ -98,7 +98,7 @@ impl Report {
         }
         if *changing > 0 {
             details.push(format!(
-                "{changing} keys kept changing and were not compared"
+                "{changing} keys have changes that wait to be published, and were not compared"
             ));
         }
         details.extend(self.reason.clone());
