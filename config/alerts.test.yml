@@ -209,6 +209,40 @@ tests:
       - eval_time: 11m
         alertname: RowtideRetentionRunningOut
 
+  - name: a loader that vanishes, beside its connector and another loader
+    interval: 1m
+    input_series:
+      - series: 'up{job="rowtide",instance="a"}'
+        values: 1x20
+      - series: 'rowtide_build_info{job="rowtide",instance="a",connector="hr"}'
+        values: 1x20
+      - series: 'rowtide_warehouse_stopped{job="rowtide",instance="b",connector="hr",table="dw.emp"}'
+        values: 0 0 stale
+      - series: 'rowtide_warehouse_stopped{job="rowtide",instance="c",connector="hr",table="dw.dept"}'
+        values: 0x20
+    alert_rule_test:
+      - eval_time: 8m
+        alertname: RowtideDown
+      - eval_time: 8m
+        alertname: RowtideConnectorGone
+      - eval_time: 8m
+        alertname: RowtideLoaderGone
+        exp_alerts:
+          - exp_labels: { severity: critical, connector: hr }
+            exp_annotations:
+              summary: "hr: a warehouse table has no loader that answers any more"
+
+  - name: a loader that moves to another host
+    interval: 1m
+    input_series:
+      - series: 'rowtide_warehouse_stopped{job="rowtide",instance="b",connector="hr",table="dw.emp"}'
+        values: 0 0 stale
+      - series: 'rowtide_warehouse_stopped{job="rowtide",instance="c",connector="hr",table="dw.emp"}'
+        values: _x4 0x20
+    alert_rule_test:
+      - eval_time: 10m
+        alertname: RowtideLoaderGone
+
   - name: a warehouse table that stops
     interval: 1m
     input_series:

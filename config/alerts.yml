@@ -46,7 +46,7 @@ groups:
           summary: "{{ $labels.connector }}: calls to SQL Server keep failing"
 
       - alert: RowtideKafkaUnreachable
-        expr: min without (dependency) (rowtide_dependency_up{dependency=~"producer|state"}) == 0
+        expr: min without (dependency) (rowtide_dependency_up{dependency=~"producer|state|kafka"}) == 0
         for: 2m
         labels:
           severity: critical
@@ -101,6 +101,19 @@ groups:
           severity: warning
         annotations:
           summary: "{{ $labels.connector }}: {{ $labels.table }} is {{ $value | humanizeDuration }} behind"
+
+      # By table, because several loaders can share a connector's name.
+      - alert: RowtideLoaderGone
+        expr: |
+          group by (connector) (
+            max_over_time(rowtide_warehouse_stopped[1d])
+            unless on (connector, table) rowtide_warehouse_stopped
+          )
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.connector }}: a warehouse table has no loader that answers any more"
 
       - alert: RowtideLoaderNotReady
         expr: rowtide_warehouse_ready == 0

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use chrono::Utc;
+use futures_util::FutureExt;
 use rowtide_core::{Error, Result};
 use rowtide_kafka::{Delivery, Workers};
 use tokio_util::sync::CancellationToken;
@@ -10,6 +11,7 @@ use tokio_util::sync::CancellationToken;
 use crate::cli::RunArgs;
 use crate::config::Config;
 use crate::connect;
+use crate::monitor::vitals::check_capture;
 use crate::pipeline::board::Board;
 use crate::pipeline::{Pipeline, Settings};
 
@@ -20,10 +22,12 @@ pub async fn run(config: &Config, arguments: RunArgs, shutdown: CancellationToke
              worker its tables. Stop the workers, and run with ROWTIDE_WORKERS__ENABLED=false",
         ));
     }
-    let settings = Settings {
+    let mut settings = Settings {
         tables: config.required_tables()?,
         only: arguments.table,
+        control_table: config.state.table_in_source().cloned(),
         once: arguments.once,
+        capture_check: None,
         is_watched: config.http.listen.is_some() && !arguments.once,
         topic: config.kafka.topic.clone(),
         exactly_once: config.kafka.delivery == Delivery::ExactlyOnce,
@@ -39,8 +43,14 @@ pub async fn run(config: &Config, arguments: RunArgs, shutdown: CancellationToke
         tracing::warn!("{exposure}");
     }
     let store = connect::store(config, &kafka)?;
+    if settings.once {
+        let (source, limit) = (source.clone(), config.health.capture_stall_after);
+        let mut retry = settings.retry();
+        let check = async move { retry.persist(|| check_capture(&source, limit)).await };
+        settings.capture_check = Some(check.boxed().shared());
+    }
     let board = Board::default();
-    let _monitor = crate::monitor::start(config, &board).await?;
+    let _monitor = crate::monitor::start(config, &board, kafka.clone()).await?;
     let mut retry = settings.retry();
     let reached = retry.first_contact(|| kafka.check_registry());
     shutdown.run_until_cancelled(reached).await.transpose()?;

@@ -6,6 +6,7 @@ use rowtide_core::Result;
 use serde::Deserialize;
 
 use super::fields::within;
+use crate::pipeline::activity::STALL_AFTER;
 
 const DAY: Duration = Duration::from_secs(86_400);
 
@@ -14,7 +15,7 @@ const DAY: Duration = Duration::from_secs(86_400);
 pub struct HealthConfig {
     /// How long a table may have work and make no progress before that counts as a stall.
     #[serde(with = "humantime_serde")]
-    pub stall_after: Duration,
+    stall_after: Option<Duration>,
     #[serde(with = "humantime_serde")]
     pub capture_stall_after: Duration,
     /// Stands in for the cleanup job's setting, which only an owner of the database may read.
@@ -25,7 +26,7 @@ pub struct HealthConfig {
 impl Default for HealthConfig {
     fn default() -> Self {
         Self {
-            stall_after: Duration::from_secs(120),
+            stall_after: None,
             capture_stall_after: Duration::from_secs(120),
             cdc_retention: None,
         }
@@ -33,6 +34,20 @@ impl Default for HealthConfig {
 }
 
 impl HealthConfig {
+    pub fn stall_after(&self) -> Duration {
+        self.stall_after.unwrap_or(STALL_AFTER)
+    }
+
+    /// A setting that allows for slow queries must not hide a server that answers nothing.
+    pub fn server_stall_after(&self) -> Duration {
+        self.stall_after().min(STALL_AFTER)
+    }
+
+    /// For `status`, where only checkpoints tell. They show neither a queue nor a restart.
+    pub fn unsaved_stall_after(&self) -> Duration {
+        self.stall_after.unwrap_or(Duration::from_secs(120))
+    }
+
     /// SQL Server's default, unless the config knows better.
     pub fn assumed_retention(&self) -> Duration {
         self.cdc_retention.unwrap_or(3 * DAY)
@@ -40,7 +55,7 @@ impl HealthConfig {
 
     pub(super) fn check(&self) -> Result<()> {
         let limits = [
-            ("health.stall_after", self.stall_after, 366),
+            ("health.stall_after", self.stall_after(), 366),
             ("health.capture_stall_after", self.capture_stall_after, 366),
             ("health.cdc_retention", self.assumed_retention(), 36_525),
         ];

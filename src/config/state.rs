@@ -36,6 +36,11 @@ impl Default for StateConfig {
 }
 
 impl StateConfig {
+    /// The control table, if one is used and it is among the source's tables.
+    pub fn table_in_source(&self) -> Option<&TableName> {
+        (self.store == Store::SqlServer && self.database.is_none()).then_some(&self.table)
+    }
+
     pub(super) fn check(&self, delivery: Delivery) -> Result<()> {
         if self.store == Store::SqlServer && delivery == Delivery::ExactlyOnce {
             return Err(Error::config(

@@ -10,7 +10,8 @@ use rowtide_sqlserver::SqlServer;
 
 use super::vitals::Vitals;
 use crate::config::HealthConfig;
-use crate::pipeline::board::{self, Phase, State, TableState};
+use crate::pipeline::activity::{Activity, Progress};
+use crate::pipeline::board::{Phase, State, TableState};
 
 /// Bounds an enquiry's statements. Tables with later positions go by their lag.
 const POSITIONS_PER_ENQUIRY: usize = 20;
@@ -20,7 +21,7 @@ const POSITIONS_PER_ENQUIRY: usize = 20;
 pub struct Enquiry {
     /// The source has been asked at least once.
     pub is_made: bool,
-    pub health: board::Health,
+    pub activity: Activity,
     pub vitals: Vitals,
     /// For tables that are held up: a position, and when the first commit after it was made.
     pub(super) unread: BTreeMap<TableName, (Point, DateTime<Utc>)>,
@@ -34,11 +35,14 @@ impl Enquiry {
         config: &HealthConfig,
         state: &State,
     ) {
-        let asked = self.ask(source, feeds, config, state).await;
-        if asked.is_err() {
-            self.vitals.doubt(feeds);
+        let activity = self.activity.clone();
+        match activity.watch(self.ask(source, feeds, config, state)).await {
+            Ok(()) => activity.note(Progress::Lasting),
+            Err(error) => {
+                self.vitals.doubt(feeds);
+                activity.fail(&error);
+            }
         }
-        self.health.report(asked.as_ref().err());
         self.is_made = true;
     }
 
@@ -58,7 +62,7 @@ impl Enquiry {
         let database = source.database().await?;
         self.vitals.renew(source, &database, feeds, config).await?;
 
-        let is_late = |since| since + config.stall_after < Utc::now();
+        let is_late = |since| since + config.unsaved_stall_after() < Utc::now();
         let mut held_up = Vec::new();
         for (name, table) in &state.tables {
             let is_stopped = table.phase == Phase::Stopped;

@@ -1,22 +1,23 @@
 //! The one verdict that `/readyz`, the metrics and the page all show.
 
+use std::fmt::Display;
 use std::time::Duration;
 
 use chrono::{DateTime, Utc};
+use rowtide_core::wait::Dependency;
 use rowtide_core::{Feed, TableName};
 
 use super::enquiry::Enquiry;
-use super::progress::Progress;
 use super::vitals::{CaptureJob, Retention};
+use crate::config::HealthConfig;
+use crate::pipeline::activity::Stall;
 use crate::pipeline::board::{self, Service, State, TableState};
-use crate::terminal::brief;
 
-/// A fault that a retry or two mends is only counted.
-const TROUBLE_GRACE: Duration = Duration::from_secs(5);
-const SERVICES: [(Service, &str); 3] = [
+const SERVICES: [(Service, &str); 4] = [
     (Service::Source, "source"),
     (Service::Producer, "producer"),
     (Service::StateStore, "state"),
+    (Service::Kafka, "kafka"),
 ];
 
 #[derive(Clone, Copy, Debug, PartialEq, strum::IntoStaticStr, strum::VariantArray)]
@@ -49,6 +50,8 @@ pub struct ServiceHealth {
 pub struct TableHealth {
     pub name: TableName,
     pub phase: Phase,
+    /// `Some` while the table is stalled.
+    pub stall: Option<Stall>,
     pub lag: Duration,
     pub retention_left: Option<Duration>,
     pub state: TableState,
@@ -57,37 +60,31 @@ pub struct TableHealth {
 impl Health {
     pub(super) fn judge(
         state: State,
-        progress: &Progress,
         enquiry: &Enquiry,
-        stall_after: Duration,
+        config: &HealthConfig,
         now: DateTime<Utc>,
     ) -> Self {
         let since = |time: DateTime<Utc>| (now - time).to_std().unwrap_or_default();
-        let lasting = |health: &board::Health| {
-            let (text, began) = health.trouble.clone()?;
-            (since(began) >= TROUBLE_GRACE.min(stall_after)).then_some(text)
-        };
         let capture = enquiry.vitals.capture;
         let mut problems = Vec::from_iter(capture.and_then(|job| job.trouble()));
-        let services = SERVICES.map(|(service, name)| {
-            let health = state.services.get(&service).cloned().unwrap_or_default();
-            let trouble = lasting(&health);
-            let is_up = trouble.is_none();
-            problems.extend(trouble.map(|text| format!("{name}: {text}")));
-            ServiceHealth {
+        let (mut services, mut outages) = (Vec::new(), Vec::new());
+        for (service, name) in SERVICES {
+            let activity = match state.services.get(&service) {
+                None if service == Service::Kafka => continue,
+                activity => activity.cloned().unwrap_or_default(),
+            };
+            let stall = activity.stall(config.server_stall_after());
+            problems.extend(stall.iter().map(|stall| format!("{name}: {stall}")));
+            services.push(ServiceHealth {
                 name,
-                is_up,
-                errors: health.errors,
-            }
-        });
-        let is_served = services.iter().all(|service| service.is_up);
-        let troubles = state.services.values().filter_map(|s| s.trouble.as_ref());
-        let away_for = troubles.map(|(_, began)| since(*began)).max();
-        if let Some((error, began)) = &enquiry.health.trouble
-            && is_served
-            && since(*began) > stall_after
-        {
-            problems.push(blind(error));
+                is_up: stall.is_none(),
+                errors: activity.errors(),
+            });
+            outages.extend(stall);
+        }
+        let outage = outages.into_iter().max_by_key(|stall| stall.lasted);
+        if outage.is_none() {
+            problems.extend(enquiry.activity.stall(config.stall_after()).map(blind));
         }
         let has_started = state.has_started && enquiry.is_made;
 
@@ -95,35 +92,37 @@ impl Health {
             let feed = state.mode.feed();
             let unread_since = enquiry.unread_since(&name, &state);
             let lag = state.behind_since.map(since).unwrap_or_default();
-            let still_for = progress.moved_at(&name).map(since).unwrap_or_default();
             let usual = phase(state.phase);
-            let has_work = lag > stall_after || matches!(usual, Phase::Starting | Phase::Loading);
-            let (phase, trouble) = match (usual, lasting(&state.health)) {
-                (Phase::Finished, _) => (usual, None),
-                (Phase::Stopped, _) => (usual, state.health.trouble.clone().map(|(text, _)| text)),
-                (_, Some(trouble)) => (Phase::Stalled, Some(trouble)),
+            let own = state.activity.stall(match usual {
+                // On an idle database, a healthy job takes minutes to reach a new instance.
+                Phase::Waiting => config.capture_stall_after,
+                _ => config.stall_after(),
+            });
+            let behind_capture = capture.filter(|_| enquiry.vitals.is_stalled(feed));
+            let behind_capture = behind_capture.map(|job| Stall {
+                waits_for: Dependency::Capture,
+                lasted: job.ages.commit.unwrap_or_default(),
+                error: None,
+            });
+            let (stall, trouble) = match (usual, own) {
+                (Phase::Finished, _) => (None, None),
+                (Phase::Stopped, _) => (None, state.activity.error()),
+                (_, Some(stall)) => (Some(stall.clone()), Some(stall.to_string())),
                 // The cause is listed once, and not for each table.
-                _ if !is_served || enquiry.vitals.is_stalled(feed) => (Phase::Stalled, None),
-                (Phase::Waiting, _) if still_for > stall_after => {
-                    let text = format!("capture has not reached it in {}", brief(still_for));
-                    (Phase::Stalled, Some(text))
-                }
-                _ if has_work && still_for > stall_after => {
-                    let text = format!("it has work, and has not moved for {}", brief(still_for));
-                    (Phase::Stalled, Some(text))
-                }
-                _ => (usual, None),
+                _ => (outage.clone().or(behind_capture), None),
             };
+            let phase = stall.as_ref().map_or(usual, |_| Phase::Stalled);
             let word: &str = phase.into();
             problems.extend(trouble.map(|text| format!("{name} is {word}: {text}")));
             // While a server is away the position ages, whether or not a change is known to wait.
-            let age = lag.max(away_for.unwrap_or_default());
+            let age = outage.as_ref().map_or(lag, |outage| lag.max(outage.lasted));
             TableHealth {
                 retention_left: enquiry
                     .vitals
                     .time_left(feed, unread_since.map_or(age, since)),
                 name,
                 phase,
+                stall,
                 lag,
                 state,
             }
@@ -135,7 +134,7 @@ impl Health {
         Self {
             tables,
             cdc_retention: enquiry.vitals.retention(Feed::Cdc),
-            services: services.into(),
+            services,
             capture,
             problems,
         }
@@ -143,7 +142,7 @@ impl Health {
 }
 
 /// What to say while the monitor's own questions fail.
-pub(super) fn blind(error: &str) -> String {
+pub(super) fn blind(error: impl Display) -> String {
     format!("capture health is unknown, and retention may be out of date: {error}")
 }
 
@@ -160,81 +159,72 @@ fn phase(on_board: board::Phase) -> Phase {
 
 #[cfg(test)]
 mod tests {
+    use rowtide_core::Error;
+    use tokio::time::{sleep, timeout};
+
     use super::*;
+    use crate::pipeline::activity::Progress;
 
-    const MINUTE: Duration = Duration::from_secs(60);
-    const START: DateTime<Utc> = DateTime::UNIX_EPOCH;
+    const SECOND: Duration = Duration::from_secs(1);
 
-    /// Judges a table that was `before` at the start and is `after` once `elapsed` has passed.
-    fn judge(before: &TableState, after: &TableState, elapsed: Duration) -> (Phase, bool) {
-        let state = |table: &TableState| State {
+    fn judge(table: &TableState) -> (Phase, bool) {
+        let state = State {
             has_started: true,
             tables: [(TableName::new("dbo", "t"), table.clone())].into(),
             ..State::default()
         };
-        let (mut progress, now) = (Progress::default(), START + elapsed);
-        progress.note(&state(before), START);
-        progress.note(&state(after), now);
         let enquiry = Enquiry {
             is_made: true,
             ..Enquiry::default()
         };
-        let health = Health::judge(state(after), &progress, &enquiry, 2 * MINUTE, now);
+        let health = Health::judge(state, &enquiry, &HealthConfig::default(), Utc::now());
         (health.tables[0].phase, health.problems.is_empty())
     }
 
-    fn streaming() -> TableState {
+    fn table(phase: board::Phase) -> TableState {
         TableState {
-            phase: board::Phase::Streaming,
+            phase,
             ..TableState::default()
         }
     }
 
-    #[test]
-    fn a_table_is_stalled_only_if_it_has_work_and_does_not_move() {
-        let behind = TableState {
-            behind_since: Some(START),
-            ..streaming()
-        };
-        let moved = TableState {
-            events: 1,
-            ..behind.clone()
-        };
-        assert_eq!(
-            judge(&streaming(), &streaming(), 9 * MINUTE),
-            (Phase::Streaming, true)
-        );
-        assert_eq!(judge(&behind, &moved, 9 * MINUTE), (Phase::Streaming, true));
-        assert_eq!(judge(&behind, &behind, MINUTE), (Phase::Streaming, true));
-        assert_eq!(judge(&behind, &behind, 3 * MINUTE), (Phase::Stalled, false));
+    async fn hang(table: &TableState, seconds: u32) {
+        let work = table.activity.watch::<()>(std::future::pending());
+        timeout(seconds * SECOND, work).await.unwrap_err();
     }
 
-    #[test]
-    fn a_table_that_starts_or_waits_too_long_is_not_ready() {
-        let starting = TableState::default();
-        let waiting = TableState {
-            phase: board::Phase::Waiting,
-            ..streaming()
-        };
-        assert_eq!(
-            judge(&starting, &starting, MINUTE),
-            (Phase::Starting, false)
-        );
-        assert_eq!(judge(&waiting, &waiting, MINUTE), (Phase::Waiting, true));
-        assert_eq!(
-            judge(&waiting, &waiting, 3 * MINUTE),
-            (Phase::Stalled, false)
-        );
+    #[tokio::test(start_paused = true)]
+    async fn a_table_is_stalled_only_if_it_has_work_and_does_not_move() {
+        let table = table(board::Phase::Streaming);
+        sleep(600 * SECOND).await;
+        assert_eq!(judge(&table), (Phase::Streaming, true));
+        hang(&table, 10).await;
+        assert_eq!(judge(&table), (Phase::Streaming, true));
+        hang(&table, 7).await;
+        assert_eq!(judge(&table), (Phase::Stalled, false));
+        table.activity.note(Progress::Lasting);
+        assert_eq!(judge(&table), (Phase::Streaming, true));
     }
 
-    #[test]
-    fn a_fault_counts_once_it_outlasts_a_few_retries() {
-        let mut failing = streaming();
-        failing.health.trouble = Some(("deadlock".into(), START));
-        assert_eq!(
-            judge(&failing, &failing, Duration::from_secs(1)),
-            (Phase::Streaming, true)
-        );
-        assert_eq!(judge(&failing, &failing, MINUTE), (Phase::Stalled, false));
+    #[tokio::test(start_paused = true)]
+    async fn a_table_that_starts_or_waits_too_long_is_not_ready() {
+        let [starting, waiting] = [board::Phase::Starting, board::Phase::Waiting].map(table);
+        assert_eq!(judge(&starting), (Phase::Starting, false));
+        hang(&waiting, 60).await;
+        assert_eq!(judge(&waiting), (Phase::Waiting, true));
+        hang(&waiting, 120).await;
+        assert_eq!(judge(&waiting), (Phase::Stalled, false));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_fault_counts_once_it_outlasts_a_few_retries() {
+        let (table, deadlock) = (table(board::Phase::Streaming), Error::transient("deadlock"));
+        table.activity.fail(&deadlock);
+        sleep(SECOND).await;
+        table.activity.fail(&deadlock);
+        assert_eq!(judge(&table), (Phase::Streaming, true));
+        sleep(5 * SECOND).await;
+        table.activity.fail(&deadlock);
+        assert_eq!(judge(&table), (Phase::Stalled, false));
     }
 }

@@ -22,7 +22,7 @@ const OF_EACH_TABLE: [(&str, &str, Reading); 8] = [
     (
         "errors_total",
         "Faults of one table, retried or not.",
-        |t| Some(t.state.health.errors as f64),
+        |t| Some(t.state.activity.errors() as f64),
     ),
     (
         "replaced_values_total",
@@ -72,7 +72,10 @@ pub fn measure(health: &Health, metrics: &mut Metrics) {
     ready.sample(&[], flag(health.problems.is_empty()));
 
     // The Prometheus Operator has a label `service` of its own, and would rename ours.
-    let mut up = metrics.family("dependency_up", "0 while calls to a server keep failing.");
+    let mut up = metrics.family(
+        "dependency_up",
+        "0 while calls to a server keep failing, or get no answer.",
+    );
     for service in &health.services {
         up.sample(&[("dependency", service.name)], flag(service.is_up));
     }
@@ -120,6 +123,15 @@ pub fn measure(health: &Health, metrics: &mut Metrics) {
         for phase in Phase::VARIANTS {
             let labels = [("table", name.as_str()), ("phase", phase.into())];
             phases.sample(&labels, flag(*phase == table.phase));
+        }
+    }
+    let mut waits = metrics.family("table_waits_for", "1 for what a stalled table waits for.");
+    for (name, table) in &tables {
+        if let Some(stall) = &table.stall {
+            waits.sample(
+                &[("table", name), ("dependency", stall.waits_for.into())],
+                Some(1),
+            );
         }
     }
     for (metric, help, read) in OF_EACH_TABLE {

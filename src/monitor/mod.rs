@@ -7,6 +7,7 @@ mod enquiry;
 mod health;
 mod metrics;
 mod page;
+pub mod probe;
 mod progress;
 pub mod vitals;
 
@@ -16,14 +17,15 @@ use std::time::Duration;
 
 use chrono::Utc;
 use rowtide_core::{Feed, Result};
+use rowtide_kafka::Kafka;
 use rowtide_sqlserver::SqlServer;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 use tracing::{info, warn};
 
-use crate::config::{Config, HealthConfig};
+use crate::config::{Config, HealthConfig, Store};
 use crate::http::{Metrics, Server, Subject};
-use crate::pipeline::board::{self, Board};
+use crate::pipeline::board::{self, Board, Service};
 use crate::pipeline::feeds;
 use enquiry::Enquiry;
 use health::Health;
@@ -31,6 +33,8 @@ use progress::Progress;
 use vitals::CaptureHealth;
 
 const ENQUIRY_INTERVAL: Duration = Duration::from_secs(15);
+/// Short enough that one failed enquiry is made good before it counts as a stall.
+const ENQUIRY_RETRY_INTERVAL: Duration = Duration::from_secs(4);
 
 pub struct Monitor {
     name: String,
@@ -41,7 +45,11 @@ pub struct Monitor {
 }
 
 /// Serves `[http]`, if it is configured, until the tasks are dropped.
-pub async fn start(config: &Config, board: &Board) -> Result<JoinSet<Infallible>> {
+pub async fn start(
+    config: &Config,
+    board: &Board,
+    kafka: Arc<Kafka>,
+) -> Result<JoinSet<Infallible>> {
     let mut tasks = JoinSet::new();
     if let Some(address) = config.http.listen {
         let (source, feeds) = (
@@ -58,6 +66,12 @@ pub async fn start(config: &Config, board: &Board) -> Result<JoinSet<Infallible>
         tasks.spawn(Server::bind(address).await?.serve(monitor.clone()));
         tasks.spawn(monitor.clone().follow_progress());
         tasks.spawn(monitor.follow_source(source, feeds));
+        if config.state.store != Store::Kafka {
+            let activity = board.activity_of(Service::Kafka);
+            tasks.spawn(
+                async move { probe::keep_probing(activity, || kafka.check_brokers()).await },
+            );
+        }
     }
     Ok(tasks)
 }
@@ -73,15 +87,7 @@ impl Monitor {
 
     fn health(&self) -> Health {
         let (state, enquiry) = (self.state(), lock(&self.enquiry).clone());
-        let mut progress = lock(&self.progress);
-        progress.note(&state, Utc::now());
-        Health::judge(
-            state,
-            &progress,
-            &enquiry,
-            self.config.stall_after,
-            Utc::now(),
-        )
+        Health::judge(state, &enquiry, &self.config, Utc::now())
     }
 
     async fn follow_progress(self: Arc<Self>) -> Infallible {
@@ -89,7 +95,7 @@ impl Monitor {
         loop {
             ticks.tick().await;
             let state = self.state();
-            lock(&self.progress).sample(&state, Utc::now());
+            lock(&self.progress).sample(&state);
         }
     }
 
@@ -99,14 +105,14 @@ impl Monitor {
         feeds: Vec<Feed>,
     ) -> Infallible {
         let config = &self.config;
-        let pause = ENQUIRY_INTERVAL.min(config.stall_after.min(config.capture_stall_after) / 2);
-        let (mut enquiry, mut said) = (Enquiry::default(), None);
+        let pause = ENQUIRY_INTERVAL.min(config.stall_after().min(config.capture_stall_after / 2));
+        let (mut enquiry, mut said) = (lock(&self.enquiry).clone(), None);
         loop {
             enquiry.renew(&source, &feeds, config, &self.state()).await;
             let stall = enquiry.vitals.capture.and_then(|job| job.trouble());
-            let complaint = match (stall, &enquiry.health.trouble) {
+            let complaint = match (stall, enquiry.activity.error()) {
                 (Some(text), _) => Some((CaptureHealth::Stalled, text)),
-                (None, Some((error, _))) => Some((CaptureHealth::Unknown, health::blind(error))),
+                (None, Some(error)) => Some((CaptureHealth::Unknown, health::blind(error))),
                 (None, None) => None,
             };
             let (kind, text) = complaint.unzip();
@@ -117,7 +123,10 @@ impl Monitor {
                 }
             }
             *lock(&self.enquiry) = enquiry.clone();
-            sleep(pause).await;
+            match enquiry.activity.error() {
+                Some(_) => sleep(pause.min(ENQUIRY_RETRY_INTERVAL)).await,
+                None => sleep(pause).await,
+            }
         }
     }
 }

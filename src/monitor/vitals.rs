@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use rowtide_core::{Database, Feed, Lsn, Result};
+use rowtide_core::{Database, Error, Feed, Lsn, Result, Source};
 use rowtide_sqlserver::SqlServer;
 use rowtide_sqlserver::inspect::CaptureAges;
 use serde::Serialize;
@@ -57,6 +57,13 @@ impl CaptureJob {
     pub fn is_stalled(&self) -> bool {
         self.health == CaptureHealth::Stalled
     }
+}
+
+/// Fails, with the fix, if the capture job has stalled.
+pub async fn check_capture(source: &SqlServer, stall_after: Duration) -> Result<()> {
+    let ages = source.capture_ages(&source.database().await?).await?;
+    let trouble = CaptureJob::judge(ages, stall_after).trouble();
+    trouble.map_or(Ok(()), |text| Err(Error::permanent(text)))
 }
 
 #[derive(Clone, Copy, Debug)]

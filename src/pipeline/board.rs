@@ -3,8 +3,11 @@
 use std::collections::BTreeMap;
 
 use chrono::{DateTime, Utc};
+use rowtide_core::wait::Dependency;
 use rowtide_core::{Error, Mode, Point, Result, TableName};
 use tokio::sync::watch;
+
+use super::activity::{Activity, Progress};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Phase {
@@ -31,24 +34,8 @@ pub enum Service {
     Source,
     Producer,
     StateStore,
-}
-
-#[derive(Clone, Debug, Default)]
-pub struct Health {
-    /// The error that is being retried or has stopped a table, and when the failures began.
-    pub trouble: Option<(String, DateTime<Utc>)>,
-    pub errors: u64,
-}
-
-impl Health {
-    pub fn report(&mut self, error: Option<&Error>) {
-        let since = self
-            .trouble
-            .take()
-            .map_or_else(Utc::now, |(_, since)| since);
-        self.trouble = error.map(|error| (error.message.clone(), since));
-        self.errors += u64::from(error.is_some());
-    }
+    /// The brokers, which the monitor calls itself if the state is kept elsewhere.
+    Kafka,
 }
 
 /// Counts start at zero when the process takes the table up.
@@ -56,7 +43,7 @@ impl Health {
 pub struct TableState {
     pub mode: Mode,
     pub phase: Phase,
-    pub health: Health,
+    pub activity: Activity,
     pub position: Option<Point>,
     /// Every change captured before this time is published. `None` while none is waiting.
     pub behind_since: Option<DateTime<Utc>>,
@@ -75,7 +62,7 @@ pub struct State {
     /// The pipeline has taken the connector over, or has its share of the tables.
     pub has_started: bool,
     pub tables: BTreeMap<TableName, TableState>,
-    pub services: BTreeMap<Service, Health>,
+    pub services: BTreeMap<Service, Activity>,
 }
 
 #[derive(Clone, Default)]
@@ -100,6 +87,10 @@ impl Board {
         self.0.send_modify(|state| state.has_started = true);
     }
 
+    pub(super) fn remove(&self, table: &TableName) {
+        self.0.send_modify(|state| drop(state.tables.remove(table)));
+    }
+
     pub(super) fn clear(&self) {
         self.0.send_modify(|state| state.tables.clear());
     }
@@ -108,8 +99,9 @@ impl Board {
     pub(super) fn pause(&self) {
         self.0.send_modify(|state| {
             state.has_started = false;
-            for service in state.services.values_mut() {
-                service.report(None);
+            for service in state.services.values() {
+                service.note(Progress::Lasting);
+                service.rest();
             }
         });
     }
@@ -127,9 +119,19 @@ impl Board {
         }
     }
 
-    pub(super) fn report(&self, service: Service, error: Option<&Error>) {
-        self.0
-            .send_modify(|state| state.services.entry(service).or_default().report(error));
+    pub fn activity_of(&self, service: Service) -> Activity {
+        let mut activity = Activity::new(match service {
+            Service::Source => Dependency::Source,
+            _ => Dependency::Kafka,
+        });
+        self.0.send_modify(|state| {
+            activity = state
+                .services
+                .entry(service)
+                .or_insert(activity.clone())
+                .clone();
+        });
+        activity
     }
 
     pub(super) fn count(&self, is_counted: impl Fn(Phase) -> bool) -> usize {
@@ -154,6 +156,12 @@ pub struct Gauge {
 }
 
 impl Gauge {
+    pub fn activity(&self) -> Activity {
+        let mut activity = Activity::default();
+        self.update(|state| activity = state.activity.clone());
+        activity
+    }
+
     pub fn behind_since(&self) -> Option<DateTime<Utc>> {
         self.board.read().tables.get(&self.table)?.behind_since
     }

@@ -6,14 +6,18 @@
 use std::time::Duration;
 
 use chrono::{DateTime, Utc};
+use futures_util::FutureExt;
+use rowtide_core::wait::{Dependency, waiting_for};
 use rowtide_core::{
     Checkpoint, Outcome, Records, Result, Run, StateKey, Stream, TableName, decode_state,
     encode_state,
 };
 use tokio::time::Instant;
 
+use super::activity::{Activity, Progress};
 use super::board::Gauge;
 use super::producer::{Abort, Queue, Receipt};
+use super::progress;
 use super::requests::Damage;
 
 /// A crash loses this much of a quiet table's progress, which is nothing beside any retention.
@@ -21,6 +25,7 @@ const QUIET_SAVE_INTERVAL: Duration = Duration::from_secs(30);
 
 struct UnderWay {
     receipt: Receipt,
+    stream: Option<Stream>,
     events: u64,
     bytes: usize,
 }
@@ -36,7 +41,9 @@ pub struct Ledger {
     gauge: Gauge,
     save_at: Option<Instant>,
     started: DateTime<Utc>,
-    commits: u64,
+    activity: Activity,
+    /// The stream as it is stored, which the next commit is measured against.
+    committed: Option<Stream>,
 }
 
 impl Ledger {
@@ -47,12 +54,14 @@ impl Ledger {
             checkpoint: Checkpoint::default(),
             damage: None,
             under_way: None,
+            activity: gauge.activity(),
             gauge,
             save_at: None,
             started: Utc::now(),
-            commits: 0,
+            committed: None,
         };
         ledger.adopt(stored);
+        ledger.committed = ledger.checkpoint.stream.clone();
         ledger
     }
 
@@ -80,16 +89,15 @@ impl Ledger {
             .is_some_and(|batch| batch.events > 0)
     }
 
-    pub fn commits(&self) -> u64 {
-        self.commits
-    }
-
     pub fn damage(&self) -> Option<&Damage> {
         self.damage.as_ref()
     }
 
     /// Takes a checkpoint that publishes nothing and need not survive a crash.
     pub fn save_later(&mut self, checkpoint: Checkpoint) {
+        if progress::of_commit(self.stream(), checkpoint.stream.as_ref(), 0).is_some() {
+            self.activity.note(Progress::Provisional);
+        }
         self.checkpoint = checkpoint;
         self.save_at
             .get_or_insert_with(|| Instant::now() + QUIET_SAVE_INTERVAL);
@@ -147,14 +155,16 @@ impl Ledger {
             outcome,
             behind_since,
         });
-        let receipt = self
+        let submitted = self
             .queue
-            .submit(self.key.clone(), encode_state(&checkpoint), records)
-            .await;
+            .submit(self.key.clone(), encode_state(&checkpoint), records);
+        let receipt = waiting_for(Dependency::Kafka, submitted.map(Ok)).await?;
+        let stream = checkpoint.stream.clone();
         (self.checkpoint, self.under_way) = (
             checkpoint,
             Some(UnderWay {
                 receipt,
+                stream,
                 events,
                 bytes,
             }),
@@ -165,30 +175,37 @@ impl Ledger {
 
     /// Waits for the batch under way. It may be cancelled and called again.
     pub async fn settle(&mut self) -> Result<()> {
-        let Some(UnderWay {
-            receipt,
-            events,
-            bytes,
-        }) = &mut self.under_way
-        else {
+        waiting_for(Dependency::Kafka, self.take_receipt()).await
+    }
+
+    async fn take_receipt(&mut self) -> Result<()> {
+        let Some(batch) = &mut self.under_way else {
             return Ok(());
         };
-        let (events, bytes) = (*events, *bytes as u64);
-        let Ok(outcome) = receipt.await else {
+        let outcome = (&mut batch.receipt).await;
+        let (Some(batch), Ok(outcome)) = (self.under_way.take(), outcome) else {
             // The producer has failed for good, and its error ends the run.
-            self.under_way = None;
             return std::future::pending().await;
         };
-        self.under_way = None;
         if let Err(Abort { error, stored }) = outcome {
             self.adopt(stored);
+            self.measure(self.stream().cloned(), 0);
+            // A quiet table must also try again at once, or its failures would never add up.
+            self.save_at = (self.committed != batch.stream).then(Instant::now);
             return Err(error);
         }
-        self.commits += 1;
+        self.measure(batch.stream, batch.events);
         self.gauge.update(|state| {
-            state.events += events;
-            state.bytes += bytes;
+            state.events += batch.events;
+            state.bytes += batch.bytes as u64;
         });
         Ok(())
+    }
+
+    fn measure(&mut self, stored: Option<Stream>, events: u64) {
+        if let Some(made) = progress::of_commit(self.committed.as_ref(), stored.as_ref(), events) {
+            self.activity.note(made);
+        }
+        self.committed = stored;
     }
 }

@@ -2,12 +2,16 @@
 //!
 //! It sees only the connectors' traits, and decides by tokio's clock and its [`Calendar`] alone.
 
+pub mod activity;
 pub mod board;
 mod bulletin;
 mod ledger;
+pub mod omissions;
 mod owner;
+pub mod permits;
 pub mod plan;
 mod producer;
+mod progress;
 pub mod requests;
 pub mod retry;
 pub mod roster;
@@ -25,11 +29,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use chrono::{DateTime, Utc};
+use futures_util::future::{self, BoxFuture};
 use rowtide_core::{
     Database, Entries, Error, Feed, Reading, Result, Sink, Source, StateStore, TableName,
     TablePattern, Target, Term,
 };
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
@@ -39,6 +43,7 @@ use crate::config::TableConfig;
 use board::{Board, Service};
 use bulletin::Follower;
 use owner::Owner;
+use permits::Permits;
 use producer::{Producer, Queue};
 use retry::Retry;
 use roster::{Candidates, Roster, TopicOwners};
@@ -55,7 +60,11 @@ pub struct Settings {
     pub tables: Vec<Arc<TableConfig>>,
     /// Runs only these of the configured tables, unless it is empty.
     pub only: Vec<TablePattern>,
+    /// The control table, if it is in the source's database.
+    pub control_table: Option<TableName>,
     pub once: bool,
+    /// Fails if the capture job has stalled. A single run asks before it calls a table caught up.
+    pub capture_check: Option<future::Shared<BoxFuture<'static, Result<()>>>>,
     /// Goes on when every table has stopped, so that its health can be seen.
     pub is_watched: bool,
     pub topic: String,
@@ -117,32 +126,20 @@ struct Shared {
     board: Board,
     calendar: Calendar,
     topics: TopicOwners,
-    turns: Arc<Semaphore>,
+    /// Turns bound both the connections in use and the batches in memory.
+    turns: Permits,
     /// One at a time, for the memory that a sweep's sort takes.
-    sweeps: Arc<Semaphore>,
+    sweeps: Permits,
     /// One at a time, since such a load cannot give up its turn before its end.
-    keyless_loads: Arc<Semaphore>,
+    keyless_loads: Permits,
     shutdown: CancellationToken,
     /// `None` unless several processes share the tables.
     term: Option<Arc<dyn Term>>,
 }
 
 impl Shared {
-    /// Turns bound both the connections in use and the batches in memory.
-    async fn take_turn(&self) -> OwnedSemaphorePermit {
-        self.turns
-            .clone()
-            .acquire_owned()
-            .await
-            .expect("the semaphore is never closed")
-    }
-
     fn clock_epoch(&self) -> u32 {
         requests::clock_epoch((self.calendar)())
-    }
-
-    fn is_turn_wanted(&self) -> bool {
-        self.turns.available_permits() == 0
     }
 }
 
@@ -210,6 +207,14 @@ impl Pipeline {
             &look.existing,
             &glimpse,
         )?;
+        let Settings {
+            tables,
+            control_table,
+            ..
+        } = &self.settings;
+        for text in omissions::warnings(tables, &roster, &look.existing, control_table.as_ref()) {
+            warn!("{text}");
+        }
         check_selection(&self.settings, &roster)?;
         if look.survey.database.fork.is_none() {
             warn!(
@@ -220,9 +225,7 @@ impl Pipeline {
     }
 
     fn retry_of(&self, service: Service) -> Retry {
-        let board = self.board.clone();
-        let report = move |error: Option<&Error>| board.report(service, error);
-        self.settings.retry().reporting(report)
+        self.settings.retry().of(self.board.activity_of(service))
     }
 
     /// Runs the tables of `term`, or all without one.
@@ -266,9 +269,9 @@ impl Pipeline {
         services.spawn(surveyor.run(settings.poll_interval, self.retry_of(Service::Source)));
         let shared = Shared {
             topics: TopicOwners::from_checkpoints(&roster, &stored),
-            turns: Arc::new(Semaphore::new(settings.readers)),
-            sweeps: Arc::new(Semaphore::new(1)),
-            keyless_loads: Arc::new(Semaphore::new(1)),
+            turns: Permits::new(settings.readers),
+            sweeps: Permits::new(1),
+            keyless_loads: Permits::new(1),
             shutdown: CancellationToken::new(),
             source,
             sink,

@@ -110,7 +110,7 @@ impl Owner {
     pub async fn listen(self, mut retry: Retry) -> Result<()> {
         loop {
             sleep(MESSAGE_INTERVAL).await;
-            match self.deliver().await {
+            match retry.activity().watch(self.deliver()).await {
                 Ok(()) => retry.succeeded(),
                 Err(error) => retry.pause(error).await?,
             }

@@ -132,7 +132,7 @@ impl Producer {
     }
 
     pub async fn run(mut self) -> Result<()> {
-        let mut waiting = Vec::new();
+        let (mut waiting, activity) = (Vec::new(), self.retry.activity());
         while self
             .submissions
             .recv_many(&mut waiting, SUBMISSIONS_MAX)
@@ -143,10 +143,10 @@ impl Producer {
                 .drain(..)
                 .partition(|submission| self.suspects.contains(&submission.key));
             if !together.is_empty() {
-                self.transact(together).await?;
+                activity.watch(self.transact(together)).await?;
             }
             for submission in alone {
-                self.transact(vec![submission]).await?;
+                activity.watch(self.transact(vec![submission])).await?;
             }
         }
         Ok(())

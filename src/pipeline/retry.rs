@@ -1,4 +1,6 @@
 //! Back-off between tries.
+//!
+//! Invariant: the pauses grow until the task makes lasting progress, whatever else it commits.
 
 use std::time::Duration;
 
@@ -7,12 +9,12 @@ use rowtide_core::{Error, ErrorKind, Result};
 use tokio::time::{Instant, sleep};
 use tracing::{debug, warn};
 
+use super::activity::{Activity, Progress};
+
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 /// A catalog that has moved settles at once. An error that outlasts this many looks is no race.
 const STALE_TRIES_MAX: u32 = 4;
-
-type Report = Box<dyn Fn(Option<&Error>) + Send + Sync>;
 
 /// The pauses for one run of failures.
 pub struct Retry {
@@ -21,7 +23,9 @@ pub struct Retry {
     pauses: ExponentialBackoff,
     failing_since: Option<Instant>,
     stale_tries: u32,
-    report: Report,
+    activity: Activity,
+    /// The count of lasting steps with which this run of failures began.
+    lasting_steps: u64,
 }
 
 fn pauses() -> ExponentialBackoff {
@@ -39,33 +43,41 @@ impl Retry {
             pauses: pauses(),
             failing_since: None,
             stale_tries: 0,
-            report: Box::new(|_| {}),
+            activity: Activity::default(),
+            lasting_steps: 0,
         }
     }
 
-    /// Tells of each failure, and of the success that ends them.
+    /// Records its failures in `activity`, and goes by the progress that is noted there.
     #[must_use]
-    pub fn reporting(self, report: impl Fn(Option<&Error>) + Send + Sync + 'static) -> Self {
-        Self {
-            report: Box::new(report),
-            ..self
-        }
+    pub fn of(self, activity: Activity) -> Self {
+        Self { activity, ..self }
     }
 
-    pub fn succeeded(&mut self) {
-        if self.failing_since.take().is_some() {
-            (self.report)(None);
+    pub fn activity(&self) -> Activity {
+        self.activity.clone()
+    }
+
+    pub fn succeeded(&self) {
+        self.activity.note(Progress::Lasting);
+    }
+
+    fn reset_after_progress(&mut self) {
+        let steps = self.activity.lasting_steps();
+        if std::mem::replace(&mut self.lasting_steps, steps) != steps {
+            (self.pauses, self.stale_tries, self.failing_since) = (pauses(), 0, None);
         }
-        (self.pauses, self.stale_tries) = (pauses(), 0);
     }
 
     /// Begins a new run of tries, in which only a success ends the trouble.
     pub fn start_over(&mut self) {
+        self.reset_after_progress();
         (self.pauses, self.stale_tries, self.failing_since) = (pauses(), 0, Some(Instant::now()));
     }
 
     /// Waits before the next try, or gives the error back if there is to be none.
     pub async fn pause(&mut self, error: Error) -> Result<()> {
+        self.reset_after_progress();
         self.stale_tries = if error.kind == ErrorKind::Stale {
             self.stale_tries + 1
         } else {
@@ -83,15 +95,17 @@ impl Retry {
             // The next look at the catalog usually has a better explanation.
             ErrorKind::Stale => debug!("looking again: {error}"),
             _ => {
-                (self.report)(Some(&error));
+                self.activity.fail(&error);
                 warn!("{error} (next try in {pause:.0?})");
             }
         }
         sleep(pause).await;
+        self.activity.begin_try();
         Ok(())
     }
 
     pub fn check_patience(&mut self, trouble: &str) -> Result<()> {
+        self.reset_after_progress();
         let since = *self.failing_since.get_or_insert_with(Instant::now);
         match self.patience.filter(|patience| since.elapsed() > *patience) {
             Some(patience) => Err(Error::permanent(format!(
@@ -119,6 +133,7 @@ impl Retry {
             match call().await {
                 Ok(value) => {
                     self.succeeded();
+                    self.reset_after_progress();
                     return Ok(value);
                 }
                 Err(error)

@@ -3,14 +3,15 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use rowtide_core::{Entries, Error, Result, StateKey, TableName};
-use tokio::task::{JoinError, JoinSet};
+use rowtide_core::{Entries, Result, StateKey, TableName};
+use tokio::task::JoinSet;
 use tokio::time::timeout;
 use tracing::{Instrument, error_span, warn};
 
+use super::activity::internal_error;
 use super::roster::Roster;
 use super::survey::Catalog;
-use super::worker::Worker;
+use super::worker::{Deselected, Worker};
 use super::{Shared, select};
 
 /// Inside the ten seconds that container engines allow.
@@ -20,7 +21,7 @@ pub(super) struct Running {
     shared: Arc<Shared>,
     /// Tasks that end only by failing.
     services: JoinSet<Result<()>>,
-    workers: JoinSet<()>,
+    workers: JoinSet<Option<Deselected>>,
     existing: Vec<TableName>,
     first_catalog: Arc<Catalog>,
     stored: Entries,
@@ -98,22 +99,42 @@ impl Running {
         let mut catalog = surveys.latest().catalog.clone();
         let ends_with_tables = self.shared.term.is_none() && !self.shared.settings.is_watched;
         loop {
+            // A pattern that has lost its last table can match another.
+            let may_end = self.shared.settings.once || self.shared.board.count(|_| true) > 0;
             tokio::select! {
                 biased;
-                Some(service) = self.services.join_next() => return service.map_err(crashed)?,
-                Some(worker) = self.workers.join_next() => worker.map_err(crashed)?,
-                () = self.shared.board.none_running(), if ends_with_tables => return Ok(()),
+                Some(service) = self.services.join_next() => return service.map_err(internal_error)?,
+                Some(worker) = self.workers.join_next() => {
+                    if let Some(deselected) = worker.map_err(internal_error)? {
+                        self.forget(deselected);
+                        self.hire_from(&surveys.clone().latest().catalog);
+                    }
+                }
+                () = self.shared.board.none_running(), if ends_with_tables && may_end => return Ok(()),
                 () = surveys.changed(), if !self.shared.settings.once => {
                     let known = std::mem::replace(&mut catalog, surveys.latest().catalog.clone());
                     if !Arc::ptr_eq(&known, &catalog) {
-                        match select(&self.shared.settings, &catalog, &self.existing, &self.stored) {
-                            Ok(roster) => self.hire(roster),
-                            Err(error) => warn!("cannot look for new tables: {error}"),
-                        }
+                        self.hire_from(&catalog);
                     }
                 }
             }
         }
+    }
+
+    fn hire_from(&mut self, catalog: &Catalog) {
+        match select(&self.shared.settings, catalog, &self.existing, &self.stored) {
+            Ok(roster) => self.hire(roster),
+            Err(error) => warn!("cannot look for new tables: {error}"),
+        }
+    }
+
+    /// If a table of this name is captured again, it goes on from the epoch of this one.
+    fn forget(&mut self, Deselected { table, checkpoint }: Deselected) {
+        self.shared.board.remove(&table);
+        for tables in Arc::make_mut(&mut self.first_catalog).values_mut() {
+            tables.remove(&table);
+        }
+        self.stored.insert(StateKey::Checkpoint(table), checkpoint);
     }
 
     /// Lets each table commit its batch in flight and record its run.
@@ -124,10 +145,10 @@ impl Running {
                 tokio::select! {
                     biased;
                     worker = self.workers.join_next() => match worker {
-                        Some(worker) => worker.map_err(crashed)?,
+                        Some(worker) => drop(worker.map_err(internal_error)?),
                         None => return Ok(()),
                     },
-                    Some(service) = self.services.join_next() => service.map_err(crashed)??,
+                    Some(service) = self.services.join_next() => service.map_err(internal_error)??,
                 }
             }
         };
@@ -142,10 +163,4 @@ impl Running {
         self.workers.shutdown().await;
         self.services.shutdown().await;
     }
-}
-
-fn crashed(error: JoinError) -> Error {
-    Error::permanent(format!(
-        "internal error: {error}. Nothing is lost; please report it"
-    ))
 }

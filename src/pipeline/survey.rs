@@ -157,7 +157,7 @@ impl Surveyor {
             let refreshes = *self.refreshes.borrow_and_update();
             let previous = self.bulletin.latest();
             let is_whole = refreshes > previous.refreshes || Instant::now() >= refresh_at;
-            match self.poll(&previous, is_whole).await {
+            match retry.activity().watch(self.poll(&previous, is_whole)).await {
                 Ok(survey) => {
                     retry.succeeded();
                     if is_whole {

@@ -14,6 +14,7 @@ mod store;
 mod table;
 mod token;
 mod value;
+pub mod wait;
 pub mod warehouse;
 
 pub use change::{ChangeRow, Cursor, Event, Feed, Mode, Op, RowBatch, RowKind};

@@ -20,6 +20,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use rowtide_core::wait::{Dependency, waiting_for};
 use rowtide_core::warehouse::{Change, Claim, Destination, Ending, Progress, Shape, Warehouse};
 use rowtide_core::{Error, Result};
 use tokio::sync::Mutex;
@@ -64,11 +65,14 @@ macro_rules! transaction {
 }
 
 async fn within<T>(limit: Duration, work: impl Future<Output = Result<T>>) -> Result<T> {
-    tokio::time::timeout(limit, work).await.unwrap_or_else(|_| {
-        Err(Error::transient(format!(
-            "the warehouse did not finish a transaction within {limit:?}"
-        )))
-    })
+    let work = async {
+        tokio::time::timeout(limit, work).await.unwrap_or_else(|_| {
+            Err(Error::transient(format!(
+                "the warehouse did not finish a transaction within {limit:?}"
+            )))
+        })
+    };
+    waiting_for(Dependency::Warehouse, Box::pin(work)).await
 }
 
 impl Target {

@@ -14,6 +14,7 @@ use rowtide_sqlserver::SqlServer;
 
 use crate::config::{Config, Store, TableConfig};
 use crate::connect;
+use crate::pipeline::omissions;
 use crate::pipeline::plan::{Memory, Step, plan, wanted_captures};
 use crate::pipeline::requests::carry_out;
 use crate::pipeline::roster::{self, Candidates, Roster, TopicOwners};
@@ -78,6 +79,8 @@ pub struct Look<'a> {
     topics: TopicOwners,
     pub survey: Survey,
     pub roster: Roster,
+    /// Warnings of the tables that patterns leave out.
+    pub omissions: Vec<String>,
 }
 
 impl<'a> Look<'a> {
@@ -90,14 +93,19 @@ impl<'a> Look<'a> {
     ) -> Result<Self> {
         let survey = Survey::take(source, feeds).await?;
         let nothing = State::default();
-        let stored = &downstream.state.as_ref().unwrap_or(&nothing).checkpoints;
+        let state = downstream.state.as_ref().unwrap_or(&nothing);
+        let (stored, entries) = (&state.checkpoints, config.required_tables()?);
+        let mut started = roster::started_tables(stored);
+        started.retain(|table| !state.checkpoint(table).is_ok_and(|c| c.stream.is_none()));
         let candidates = Candidates {
             catalog: &survey.catalog,
             existing: &source.table_names().await?,
-            started: &roster::started_tables(stored),
+            started: &started,
         };
-        let roster = roster::select(&config.required_tables()?, &candidates)?;
+        let roster = roster::select(&entries, &candidates)?;
+        let control_table = config.state.table_in_source();
         Ok(Self {
+            omissions: omissions::warnings(&entries, &roster, candidates.existing, control_table),
             topics: TopicOwners::from_checkpoints(&roster, stored),
             config,
             source,

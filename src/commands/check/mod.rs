@@ -170,6 +170,9 @@ async fn check_source(
         let text = "no captured table fits the config. `rowtide enable` turns capture on";
         findings.add(Level::Error, "source", text);
     }
+    for text in &look.omissions {
+        findings.add(Level::Warning, "tables", text);
+    }
     let tables = findings
         .take("source", source.table_setups().await)
         .unwrap_or_default();

@@ -7,7 +7,7 @@ use rowtide_sqlserver::SqlServer;
 use rowtide_sqlserver::inspect::{Remedy, Setup, TableRights, TableSetup};
 
 use super::capture::Captures;
-use crate::config::{Config, Store, TableConfig};
+use crate::config::{Config, TableConfig};
 use crate::pipeline::feeds;
 use crate::pipeline::roster::{self, Candidates};
 use crate::pipeline::survey::Catalog;
@@ -108,8 +108,8 @@ pub async fn find(
 ) -> Result<Vec<Need>> {
     let entries = config.required_tables()?;
     let (setup, mut tables) = (server.setup().await?, server.table_setups().await?);
-    if config.state.store == Store::SqlServer && config.state.database.is_none() {
-        tables.remove(&config.state.table);
+    if let Some(control_table) = config.state.table_in_source() {
+        tables.remove(control_table);
     }
     let existing: Vec<_> = tables.keys().cloned().collect();
     let catalog = catalog_of(&tables);

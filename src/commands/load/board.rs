@@ -4,22 +4,37 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use chrono::{DateTime, Utc};
 use rowtide_core::TableName;
+use rowtide_core::wait::Dependency;
 
+use crate::config::HealthConfig;
 use crate::http::{Metrics, Subject};
+use crate::pipeline::activity::{Activity, Stall};
 
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub struct State {
     pub events: u64,
     pub rows: u64,
     pub unavailable: u64,
-    pub errors: u64,
     /// `None` until the topic has been looked at.
     pub lag_offsets: Option<u64>,
     /// When the table last held everything that its topic did.
     pub current_at: Option<DateTime<Utc>>,
-    /// The error that is being retried, or that stopped the table.
-    pub trouble: Option<String>,
+    pub activity: Activity,
     pub is_stopped: bool,
+}
+
+impl Default for State {
+    fn default() -> Self {
+        Self {
+            events: 0,
+            rows: 0,
+            unavailable: 0,
+            lag_offsets: None,
+            current_at: None,
+            activity: Activity::new(Dependency::Kafka),
+            is_stopped: false,
+        }
+    }
 }
 
 /// One table's place on the board.
@@ -34,7 +49,10 @@ impl Tile {
 
 pub struct Board {
     pub connector: String,
+    pub config: HealthConfig,
     pub tiles: Vec<(TableName, Tile)>,
+    /// The probe of the warehouse, which an idle table calls only once a minute.
+    pub warehouse: Activity,
 }
 
 type Reading = fn(&State) -> Option<u64>;
@@ -44,7 +62,7 @@ const OF_EACH_TABLE: [(&str, &str, Reading); 7] = [
     ("warehouse_events_total", "Events applied.", |s| Some(s.events)),
     ("warehouse_rows_total", "Rows inserted, updated or deleted.", |s| Some(s.rows)),
     ("warehouse_unavailable_values_total", "Values that events lacked, written as NULL.", |s| Some(s.unavailable)),
-    ("warehouse_errors_total", "Faults, retried or not.", |s| Some(s.errors)),
+    ("warehouse_errors_total", "Faults, retried or not.", |s| Some(s.activity.errors())),
     ("warehouse_stopped", "1 if the table needs an operator.", |s| Some(s.is_stopped.into())),
     ("warehouse_lag_offsets", "Offsets that were not applied at the last look.", |s| s.lag_offsets),
     ("warehouse_current_timestamp_seconds", "When the table last held all that its topic did.", |s| {
@@ -52,26 +70,53 @@ const OF_EACH_TABLE: [(&str, &str, Reading); 7] = [
     }),
 ];
 
+impl Board {
+    fn outage(&self) -> Option<Stall> {
+        self.warehouse.stall(self.config.server_stall_after())
+    }
+
+    fn stall(&self, state: &State) -> Option<Stall> {
+        let stall = state.activity.stall(self.config.stall_after());
+        stall.filter(|_| !state.is_stopped)
+    }
+}
+
 impl Subject for Board {
     fn problems(&self) -> Vec<String> {
         let problem = |(table, tile): &(TableName, Tile)| {
             let state = tile.state();
-            match (&state.trouble, state.is_stopped) {
-                (Some(trouble), true) => Some(format!("{table} stopped: {trouble}")),
-                (Some(trouble), false) => Some(format!("{table}: {trouble}")),
-                (None, _) => state
-                    .lag_offsets
-                    .is_none()
-                    .then(|| format!("{table} is starting")),
+            match (self.stall(&state), state.activity.error()) {
+                (Some(stall), _) => Some(format!("{table} is stalled: {stall}")),
+                (_, Some(error)) if state.is_stopped => Some(format!("{table} stopped: {error}")),
+                _ if state.lag_offsets.is_some() => None,
+                (_, Some(error)) => Some(format!("{table} is starting: {error}")),
+                (_, None) => Some(format!("{table} is starting")),
             }
         };
-        self.tiles.iter().filter_map(problem).collect()
+        let outage = self.outage().map(|stall| format!("warehouse: {stall}"));
+        outage
+            .into_iter()
+            .chain(self.tiles.iter().filter_map(problem))
+            .collect()
     }
 
     fn measure(&self, metrics: &mut Metrics) {
         let metrics = metrics.of_connector(&self.connector);
         let mut ready = metrics.family("warehouse_ready", "1 if /readyz answers 200.");
         ready.sample(&[], Some(u8::from(self.problems().is_empty())));
+        let mut up = metrics.family("warehouse_up", "0 while the warehouse does not answer.");
+        up.sample(&[], Some(u8::from(self.outage().is_none())));
+        let help = "1 for what a stalled table waits for.";
+        let mut waits = metrics.family("warehouse_waits_for", help);
+        for (table, tile) in &self.tiles {
+            if let Some(Stall { waits_for, .. }) = self.stall(&tile.state()) {
+                let table = table.to_string();
+                waits.sample(
+                    &[("table", &table), ("dependency", waits_for.into())],
+                    Some(1),
+                );
+            }
+        }
         for (name, help, reading) in OF_EACH_TABLE {
             let mut family = metrics.family(name, help);
             for (table, tile) in &self.tiles {

@@ -9,10 +9,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use clap::Args;
+use rowtide_core::wait::Dependency;
 use rowtide_core::warehouse::Warehouse;
 use rowtide_core::{Error, Result, TablePattern};
 use rowtide_kafka::events::Events;
-use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 use tracing::{Instrument, error_span, warn};
@@ -24,7 +24,10 @@ use crate::config::Config;
 use crate::config::warehouse::WarehouseTable;
 use crate::connect;
 use crate::http::Server;
+use crate::monitor::probe::keep_probing;
 use crate::pipeline::ONCE_PATIENCE;
+use crate::pipeline::activity::Activity;
+use crate::pipeline::permits::Permits;
 use crate::pipeline::retry::Retry;
 
 #[derive(Args)]
@@ -44,7 +47,7 @@ struct Shared {
     directory: Directory,
     warehouse: Arc<dyn Warehouse>,
     /// Turns bound the consumers, and the batches in memory.
-    turns: Semaphore,
+    turns: Permits,
     once: bool,
     poll_interval: Duration,
     batch_bytes: usize,
@@ -70,7 +73,7 @@ pub async fn load(config: &Config, arguments: LoadArgs, shutdown: CancellationTo
         events: kafka.events()?,
         directory: Directory::new(config.name.clone(), kafka.state_topic()),
         warehouse: rowtide_warehouse::open(options)?,
-        turns: Semaphore::new(config.warehouse.connections),
+        turns: Permits::new(config.warehouse.connections),
         once: arguments.once,
         poll_interval: config.warehouse.poll_interval,
         batch_bytes: config.warehouse.batch_bytes,
@@ -78,7 +81,9 @@ pub async fn load(config: &Config, arguments: LoadArgs, shutdown: CancellationTo
     let tile = |table: &WarehouseTable| (table.destination.target.clone(), Tile::default());
     let board = Arc::new(Board {
         connector: config.name.clone(),
+        config: config.health.clone(),
         tiles: tables.iter().map(tile).collect(),
+        warehouse: Activity::new(Dependency::Warehouse),
     });
     let mut services = JoinSet::new();
     if let Some(address) = config.http.listen {
@@ -100,6 +105,11 @@ pub async fn load(config: &Config, arguments: LoadArgs, shutdown: CancellationTo
         .is_none()
     {
         return ended_early(arguments.once);
+    }
+
+    if config.http.listen.is_some() {
+        let (activity, warehouse) = (board.warehouse.clone(), shared.warehouse.clone());
+        services.spawn(async move { keep_probing(activity, || warehouse.check()).await });
     }
 
     let (all, mut loaders) = (tables.len(), JoinSet::new());

@@ -20,12 +20,15 @@ use super::Shared;
 use super::board::Tile;
 use super::continuity::{self, is_short};
 use crate::config::warehouse::WarehouseTable;
+use crate::pipeline::activity::Activity;
 use crate::pipeline::retry::Retry;
 
 /// After this, a table with a backlog lets the others have a turn.
 const TURN: Duration = Duration::from_secs(5);
 /// An idle table saves that it is still complete, and learns whether it has been taken over.
 const HEARTBEAT: Duration = Duration::from_secs(60);
+/// How often an idle table looks for events behind an open transaction.
+const END_INTERVAL: Duration = Duration::from_secs(2);
 /// Inside the ten seconds that container engines allow.
 const END_TIMEOUT: Duration = Duration::from_secs(5);
 /// How often tables that wait for their topics look at the connector's state.
@@ -38,12 +41,15 @@ pub struct TableLoader {
     shared: Arc<Shared>,
     table: WarehouseTable,
     retry: Retry,
+    activity: Activity,
     claim: Option<Claim>,
     /// With the time of the look; `None` whenever the claim and the topic need another.
     facts: Option<(TopicFacts, Instant)>,
     /// Where a single run ends.
     goal: Option<Vec<i64>>,
     saved_at: Option<Instant>,
+    /// When the topic was last seen to have nothing behind an open transaction.
+    seen_whole_at: Option<Instant>,
     /// Since when the broker has said something that would stop the table.
     doubted_since: Option<Instant>,
     /// Those that have been warned of.
@@ -53,20 +59,17 @@ pub struct TableLoader {
 
 impl TableLoader {
     pub fn new(shared: Arc<Shared>, table: WarehouseTable, tile: Tile) -> Self {
-        let shown = tile.clone();
-        let report = move |error: Option<&Error>| {
-            let mut state = shown.state();
-            state.errors += u64::from(error.is_some());
-            state.trouble = error.map(ToString::to_string);
-        };
+        let activity = tile.state().activity.clone();
         Self {
-            retry: shared.retry().reporting(report),
+            retry: shared.retry().of(activity.clone()),
+            activity,
             shared,
             table,
             claim: None,
             facts: None,
             goal: None,
             saved_at: None,
+            seen_whole_at: None,
             doubted_since: None,
             unavailable_columns: HashSet::new(),
             tile,
@@ -75,7 +78,9 @@ impl TableLoader {
 
     /// Runs until `shutdown`, the goal of a single run, or an error that needs an operator.
     pub async fn run(mut self, shutdown: CancellationToken) -> Result<()> {
-        let result = shutdown.run_until_cancelled(self.follow()).await;
+        let activity = self.activity.clone();
+        let work = activity.watch(Box::pin(self.follow()));
+        let result = shutdown.run_until_cancelled(work).await;
         let ending = match &result {
             Some(Err(error)) => Ending::Failed(&error.message),
             None if self.shared.once => Ending::Interrupted,
@@ -98,9 +103,9 @@ impl TableLoader {
     fn show_end(&self, ending: Ending) {
         let mut state = self.tile.state();
         if let Ending::Failed(message) = ending {
+            self.activity.fail(&Error::permanent(message));
+            state.is_stopped = true;
             error!("stopped: {message}");
-            state.errors += 1;
-            (state.is_stopped, state.trouble) = (true, Some(message.to_owned()));
         } else {
             info!(events = state.events, rows = state.rows, "ended");
         }
@@ -162,18 +167,25 @@ impl TableLoader {
         let is_open = (self.goal.as_ref()).map(|goal| is_short(&claim.progress.offsets, goal));
         let is_current = !is_short(&claim.progress.offsets, &ends);
         self.claim = Some(claim);
-        match is_open {
-            Some(false) => return Ok(true),
-            Some(true) if !is_behind => {
+        if is_open == Some(false) || !is_current {
+            return Ok(is_open == Some(false));
+        }
+        let is_look_due = self
+            .seen_whole_at
+            .is_none_or(|at| at.elapsed() > END_INTERVAL);
+        if !is_behind && is_look_due {
+            self.seen_whole_at = None;
+            if shared.once || is_short(&ends, &offsets(Edge::End).await?) {
                 self.retry
                     .check_patience("a transaction is still open on its topic")?;
+                sleep(shared.poll_interval.min(END_INTERVAL)).await;
+                return Ok(false);
             }
-            _ => self.retry.succeeded(),
+            self.seen_whole_at = Some(Instant::now());
         }
+        self.retry.succeeded();
         // A busy table waits too, so that its changes gather into batches.
-        if is_current {
-            sleep(shared.poll_interval).await;
-        }
+        self.activity.idle(sleep(shared.poll_interval)).await;
         Ok(false)
     }
 
@@ -305,7 +317,7 @@ impl TableLoader {
         asked_at: DateTime<Utc>,
     ) -> Result<Claim> {
         let shared = self.shared.clone();
-        let _turn = shared.turns.acquire().await;
+        let _turn = shared.turns.acquire(&self.activity).await;
         let topic_id = self.identify(&claim.progress, facts).await?;
         let began = Instant::now();
         let mut batches = shared.events.read(read);
@@ -324,14 +336,17 @@ impl TableLoader {
                     .apply(table, &claim, &batch.shape, batch.changes, &mut next);
             let rows = applied.await?;
             debug!(events, rows, "applied a batch");
+            let is_whole = next.offsets == ends && self.seen_whole_at.is_some();
+            if is_whole || next.offsets != claim.progress.offsets {
+                self.retry.succeeded();
+            }
             (claim.batches, claim.progress) = (claim.batches + 1, next);
             self.tile.state().events += events;
             self.tile.state().rows += rows;
             self.tile.state().unavailable += unavailable;
             self.show_lag(&claim.progress.offsets, ends, asked_at);
             self.saved_at = Some(Instant::now());
-            self.retry.succeeded();
-            if began.elapsed() > TURN && shared.turns.available_permits() == 0 {
+            if began.elapsed() > TURN && shared.turns.are_all_taken() {
                 break;
             }
         }

@@ -55,6 +55,9 @@ async fn look(config: &Config) -> Result<Report> {
     let upstream = upstream.await;
 
     let mut report = Report::new(config, &downstream, upstream.as_ref().map(|(_, v)| v));
+    if let Ok((look, _)) = &upstream {
+        report.warnings.clone_from(&look.omissions);
+    }
     let tables: Vec<_> = match (&upstream, &downstream.state) {
         (Ok((look, _)), _) => look.roster.keys().cloned().collect(),
         (Err(_), Ok(state)) => roster::started_tables(&state.checkpoints),
@@ -74,7 +77,7 @@ async fn look(config: &Config) -> Result<Report> {
                 if let Ok((look, vitals)) = &upstream {
                     let judge = Judge {
                         source: &source,
-                        stall_after: config.health.stall_after,
+                        stall_after: config.health.unsaved_stall_after(),
                         as_of,
                         look,
                         vitals,

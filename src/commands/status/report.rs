@@ -19,6 +19,8 @@ pub struct Report {
     healthy: bool,
     /// Of the servers; each table has its own.
     problems: Vec<String>,
+    /// Of the tables that patterns leave out.
+    pub warnings: Vec<String>,
     capture: Option<CaptureReport>,
     tables: Vec<TableReport>,
 }
@@ -88,6 +90,7 @@ impl Report {
                 retention_assumed: retention.is_some_and(|retention| retention.is_assumed),
             }),
             problems,
+            warnings: Vec::new(),
             tables: Vec::new(),
         }
     }
@@ -212,6 +215,8 @@ impl fmt::Display for Report {
                 .iter()
                 .map(|text| one_line(format_args!("error: {text}"))),
         );
+        let warning = |text| one_line(format_args!("warning: {text}"));
+        lines.extend(self.warnings.iter().map(warning));
         for report in &self.tables {
             let remarks = [
                 ("error", report.error.as_slice()),

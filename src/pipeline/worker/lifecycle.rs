@@ -3,23 +3,30 @@
 use std::time::Duration;
 
 use chrono::Utc;
-use rowtide_core::{Outcome, Result};
+use rowtide_core::{Outcome, Result, encode_state};
 use tokio::time::Instant;
 use tracing::{error, warn};
 
-use super::Worker;
+use super::{Deselected, Flow, Worker};
 use crate::pipeline::board::Phase;
 
 /// A grant or a topic setting can be mended without any sign that reaches us.
 const STOPPED_RETRY_INTERVAL: Duration = Duration::from_secs(300);
 
 impl Worker {
-    pub async fn run(mut self) {
-        let shared = self.shared.clone();
+    pub async fn run(mut self) -> Option<Deselected> {
+        let (shared, activity) = (self.shared.clone(), self.activity.clone());
         loop {
-            let trouble = match shared.shutdown.run_until_cancelled(self.work()).await {
+            let work = activity.watch(Box::pin(self.work()));
+            let trouble = match shared.shutdown.run_until_cancelled(work).await {
                 Some(Err(trouble)) => trouble,
-                Some(Ok(())) => break,
+                Some(Ok(Flow::Deselected)) => {
+                    return Some(Deselected {
+                        checkpoint: encode_state(self.ledger.checkpoint()),
+                        table: self.table,
+                    });
+                }
+                Some(Ok(_)) => break,
                 None => {
                     self.close(if shared.settings.once {
                         Outcome::Interrupted
@@ -31,14 +38,16 @@ impl Worker {
                 }
             };
             error!("stopped: {trouble}");
-            (self.prepared, self.load_progress) = (None, None);
+            (self.prepared, self.load_progress, self.load_restarts) = (None, None, 0);
             let since = self.caught_up_at.take().unwrap_or_else(Utc::now);
             self.gauge.update(|state| {
-                state.health.report(Some(&trouble));
                 state.behind_since.get_or_insert(since);
                 state.position = self.ledger.stream().map(|stream| stream.position);
             });
-            self.close(Outcome::Stopped(trouble.message)).await;
+            self.close(Outcome::Stopped(trouble.message.clone())).await;
+            // Only now, since the commit of the last batch would pass for a recovery.
+            activity.fail(&trouble);
+            activity.rest();
             self.gauge.update(|state| state.phase = Phase::Stopped);
             if shared.settings.once
                 || shared
@@ -47,11 +56,12 @@ impl Worker {
                     .await
                     .is_none()
             {
-                return;
+                return None;
             }
             self.gauge.update(|state| state.phase = Phase::Starting);
         }
         self.gauge.update(|state| state.phase = Phase::Finished);
+        None
     }
 
     async fn close(&mut self, outcome: Outcome) {

@@ -5,15 +5,20 @@
 //! the changes that follow it.
 
 use futures_util::TryStreamExt;
+use rowtide_core::wait::{Dependency, waiting_for};
 use rowtide_core::{Action, ChangeRow, Cursor, Error, Load, LoadEnd, Position, Records, Result};
 use tracing::{info, warn};
 
 use super::Worker;
 use super::prepare::Prepared;
+use crate::pipeline::activity::Progress::Provisional;
 use crate::pipeline::requests::key_digest;
 use crate::pipeline::splitter::Splitter;
 use crate::pipeline::survey::Survey;
 use crate::terminal::Progress;
+
+/// Each try at a load without a key leaves another copy of its first rows in the topic.
+const KEYLESS_TRIES_MAX: u32 = 5;
 
 impl Worker {
     pub(super) async fn load_chunk(&mut self, survey: &Survey) -> Result<()> {
@@ -22,10 +27,10 @@ impl Worker {
         }
         let prepared = self.prepare(survey, true).await?;
         let _alone = match prepared.shape.read.identity.is_empty() {
-            true => self.shared.keyless_loads.clone().acquire_owned().await.ok(),
+            true => Some(self.shared.keyless_loads.acquire(&self.activity).await),
             false => None,
         };
-        let _turn = self.shared.take_turn().await;
+        let _turn = self.shared.turns.acquire(&self.activity).await;
         let Some(Load::Copying {
             after,
             rows,
@@ -35,10 +40,7 @@ impl Worker {
             return self.begin_copy(&prepared).await;
         };
         if prepared.shape.read.identity.is_empty() && rows > 0 {
-            warn!("it has no key to resume by, so its load starts again in a new epoch");
-            let mut next = self.with_stream(|stream| stream.load = Some(Load::Requested));
-            next.epoch += 1;
-            return self.ledger.save(next).await;
+            return self.restart_load().await;
         }
         if self.load_progress.is_none() {
             let estimate = self
@@ -56,6 +58,23 @@ impl Worker {
         }
         self.memory.load_is_due = false;
         self.copy(&prepared, after, rows, topic_ends).await
+    }
+
+    async fn restart_load(&mut self) -> Result<()> {
+        if self.load_restarts + 1 >= KEYLESS_TRIES_MAX {
+            let cause = self.activity.error().unwrap_or("the table changed".into());
+            return Err(Error::permanent(format!(
+                "its load failed {KEYLESS_TRIES_MAX} times, and without a key it starts from the \
+                 first row each time. Mend the cause or add a primary key, and run `rowtide \
+                 resync`. The last error: {cause}"
+            )));
+        }
+        warn!("it has no key to resume by, so its load starts again in a new epoch");
+        let mut next = self.with_stream(|stream| stream.load = Some(Load::Requested));
+        next.epoch += 1;
+        self.ledger.save(next).await?;
+        self.load_restarts += 1;
+        Ok(())
     }
 
     async fn begin_copy(&mut self, prepared: &Prepared) -> Result<()> {
@@ -91,6 +110,7 @@ impl Worker {
         let mut rows = rows_before;
         while let Some(batch) = batches.try_next().await? {
             self.recheck(prepared).await?;
+            self.activity.note(Provisional);
             rows += batch.rows.len() as u64;
             self.fit_chunk_to_batch(&batch.rows);
             let records = self.confine(self.encode(prepared, splitter.split(batch.rows)?)?)?;
@@ -145,7 +165,7 @@ impl Worker {
         });
         self.ledger.publish(records, next).await?;
         self.ledger.settle().await?;
-        self.load_progress = None;
+        (self.load_progress, self.load_restarts) = (None, 0);
         info!("the load has read all {rows} rows");
         Ok(())
     }
@@ -161,7 +181,7 @@ impl Worker {
             return Ok(());
         };
 
-        let _alone = self.shared.sweeps.clone().acquire_owned().await;
+        let _alone = self.shared.sweeps.acquire(&self.activity).await;
         let (position, batch_bytes) = (self.load_position()?, self.shared.settings.batch_bytes);
         let mut deletes =
             prepared
@@ -169,8 +189,12 @@ impl Worker {
                 .clone()
                 .delete_vanished(topic_ends, position, batch_bytes);
         let mut deleted = 0;
-        while let Some(records) = deletes.try_next().await? {
+        while let Some(records) = waiting_for(Dependency::Kafka, deletes.try_next()).await? {
+            self.activity.note(Provisional);
             let records = self.confine(records)?;
+            if records.index.is_empty() {
+                continue;
+            }
             deleted += records.events();
             self.ledger
                 .publish(records, self.ledger.checkpoint().clone())

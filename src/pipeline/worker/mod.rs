@@ -13,6 +13,8 @@ mod reader;
 use std::sync::Arc;
 
 use chrono::{DateTime, Utc};
+use futures_util::FutureExt;
+use rowtide_core::wait::{Dependency, waiting_for};
 use rowtide_core::{
     Checkpoint, Entries, Error, Feed, Outcome, Request, Result, Run, Stream, TableName,
 };
@@ -20,6 +22,7 @@ use tokio::time::{Instant, sleep_until};
 use tracing::{info, warn};
 
 use super::Shared;
+use super::activity::{Activity, Progress::Provisional};
 use super::board::{Gauge, Phase};
 use super::bulletin::Follower;
 use super::ledger::Ledger;
@@ -41,12 +44,15 @@ pub struct Worker {
     /// The table's newest request, carried out or not.
     posted: Result<Option<Arc<Request>>>,
     retry: Retry,
+    activity: Activity,
     memory: Memory,
     prepared: Option<Arc<Prepared>>,
     /// The pinned range was left in good order, so the rest of it is no repeat.
     range_is_clean: bool,
     chunk_rows: u32,
     load_progress: Option<Progress>,
+    /// How often the load has started again because it has no key to resume by.
+    load_restarts: u32,
     gauge: Gauge,
     is_waiting: bool,
     /// When the last run was last caught up, until this one has shown whether the table is behind.
@@ -57,6 +63,13 @@ pub struct Worker {
 enum Flow {
     Continue,
     Finished,
+    Deselected,
+}
+
+/// A table that no entry stands for any more: it is neither captured nor has a position.
+pub struct Deselected {
+    pub table: TableName,
+    pub checkpoint: Vec<u8>,
 }
 
 impl Worker {
@@ -69,9 +82,6 @@ impl Worker {
         is_new: bool,
     ) -> Self {
         let gauge = shared.board.add(table.clone(), config.mode);
-        let troubled = gauge.clone();
-        let report =
-            move |error: Option<&Error>| troubled.update(|state| state.health.report(error));
         let ledger = Ledger::new(table.clone(), shared.queue.clone(), gauge.clone(), stored);
         let last_run = ledger.stream().and(ledger.checkpoint().last_run.as_ref());
         Self {
@@ -81,7 +91,8 @@ impl Worker {
             surveys: shared.surveys.clone(),
             messages: shared.messages.clone(),
             posted: Ok(None),
-            retry: shared.settings.retry().reporting(report),
+            retry: shared.settings.retry().of(gauge.activity()),
+            activity: gauge.activity(),
             memory: Memory {
                 saw_capture_begin: is_new,
                 load_is_due: true,
@@ -91,6 +102,7 @@ impl Worker {
             range_is_clean: false,
             chunk_rows: shared.settings.chunk_rows,
             load_progress: None,
+            load_restarts: 0,
             gauge,
             is_waiting: false,
             shared,
@@ -103,16 +115,11 @@ impl Worker {
         self.config.mode.feed()
     }
 
-    async fn work(&mut self) -> Result<()> {
+    async fn work(&mut self) -> Result<Flow> {
         loop {
-            let commits = self.ledger.commits();
-            let flow = self.step().await;
-            if self.ledger.commits() > commits {
-                self.retry.succeeded();
-            }
-            match flow {
-                Ok(Flow::Finished) => return Ok(()),
+            match self.step().await {
                 Ok(Flow::Continue) => {}
+                Ok(end) => return Ok(end),
                 Err(error) => {
                     self.range_is_clean = false;
                     self.prepared.iter().for_each(|prepared| prepared.doubt());
@@ -135,6 +142,13 @@ impl Worker {
             step = self.plan(&survey);
         }
         let Some(step) = step else {
+            if self.config.is_pattern() && self.ledger.stream().is_none() {
+                if self.ledger.checkpoint().last_run.is_some() {
+                    self.ledger.close(Outcome::Succeeded, None).await?;
+                }
+                info!("it is not captured and has no position, so it is left out from now on");
+                return Ok(Flow::Deselected);
+            }
             let source = &*self.shared.source;
             return Err(
                 explain_uncaptured(source, &survey.database, self.feed(), &self.table).await,
@@ -146,15 +160,19 @@ impl Worker {
         let step = step?;
         self.show(&step, &survey);
         let was_waiting = std::mem::replace(&mut self.is_waiting, step == Step::Wait);
+        if was_waiting && !self.is_waiting {
+            self.activity.note(Provisional);
+        }
         match step {
             Step::Wait => {
                 if !was_waiting {
                     warn!("waiting for capture to begin. Check that the capture job runs");
                 }
                 self.memory.saw_capture_begin = true;
+                self.check_capture().await?;
                 self.retry
                     .check_patience("capture has not begun. Start the capture job")?;
-                self.news(None).await;
+                waiting_for(Dependency::Capture, self.news(None).map(Ok)).await?;
             }
             Step::Begin(stream) => self.begin(&survey, stream, true, None).await?,
             Step::Restart { stream, gap } => {
@@ -180,7 +198,7 @@ impl Worker {
                 let is_ahead = Some(self.stream()?.position) > survey.heads.of(self.feed());
                 if is_ahead && !self.shared.settings.once {
                     self.ledger.settle().await?;
-                    self.news(None).await;
+                    self.activity.clone().idle(self.news(None)).await;
                 }
             }
             Step::Load => self.load_chunk(&survey).await?,
@@ -292,13 +310,13 @@ impl Worker {
     async fn rest(&mut self, survey: &Survey) -> Result<Flow> {
         self.prepare(survey, false).await?;
         if self.shared.settings.once {
+            self.check_capture().await?;
             self.ledger.close(Outcome::Succeeded, None).await?;
             let run = self.ledger.checkpoint().last_run.as_ref();
             info!("caught up after {} events", run.map_or(0, |run| run.rows));
             return Ok(Flow::Finished);
         }
         self.ledger.settle().await?;
-        self.retry.succeeded();
         self.show(&Step::CaughtUp, survey);
         let run = self.ledger.checkpoint().last_run.as_ref();
         let has_recovered = run.is_some_and(|run| matches!(run.outcome, Outcome::Stopped(_)));
@@ -306,9 +324,20 @@ impl Worker {
             Some(due) if due <= Instant::now() => {
                 self.ledger.save(self.ledger.checkpoint().clone()).await?
             }
-            due => self.news(due).await,
+            due => {
+                self.retry.succeeded();
+                self.activity.clone().idle(self.news(due)).await;
+            }
         }
         Ok(Flow::Continue)
+    }
+
+    /// Behind a stalled capture job, changes wait that no position shows.
+    async fn check_capture(&mut self) -> Result<()> {
+        match self.shared.settings.capture_check.clone() {
+            Some(check) if self.feed() == Feed::Cdc => check.await,
+            _ => Ok(()),
+        }
     }
 
     async fn news(&mut self, deadline: Option<Instant>) {

@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use chrono::Utc;
+use rowtide_core::wait::{Dependency, waiting_for};
 use rowtide_core::{
     CaptureId, Checkpoint, Error, Event, Output, Records, Result, Stream, Target, Value,
 };
@@ -15,6 +16,7 @@ use tokio::time::Instant;
 use tracing::{debug, info, warn};
 
 use super::Worker;
+use crate::pipeline::activity::Progress;
 use crate::pipeline::shape::Shape;
 use crate::pipeline::survey::Survey;
 
@@ -110,7 +112,7 @@ impl Worker {
             return Ok(known);
         }
 
-        let _turn = self.shared.take_turn().await;
+        let _turn = self.shared.turns.acquire(&self.activity).await;
         let shape = Shape::new(
             &self.shared.source.describe(facts, &version.capture).await?,
             &self.config,
@@ -122,13 +124,8 @@ impl Worker {
         self.shared
             .topics
             .claim(&self.table, &self.shared.sink.topics(&self.table, &target))?;
-        let output = match (
-            self.shared
-                .sink
-                .prepare(shape.published.clone(), target)
-                .await,
-            &known,
-        ) {
+        let output = self.shared.sink.prepare(shape.published.clone(), target);
+        let output = match (waiting_for(Dependency::Kafka, output).await, &known) {
             (Ok(output), _) => {
                 self.check_not_emptied(&*output).await?;
                 output
@@ -169,6 +166,10 @@ impl Worker {
             .filter(|t| !is_known(t))
         {
             warn!("{text}");
+        }
+        // A thousand tables take their turns here before any of them reads.
+        if self.activity.error().is_none() {
+            self.activity.note(Progress::Provisional);
         }
         Ok(self.prepared.insert(prepared).clone())
     }

@@ -18,6 +18,7 @@ use tracing::{debug, warn};
 
 use super::Worker;
 use super::prepare::Prepared;
+use crate::pipeline::activity::Progress;
 use crate::pipeline::splitter::Splitter;
 use crate::pipeline::survey::Survey;
 
@@ -42,7 +43,7 @@ impl Worker {
 
     pub(super) async fn read_range(&mut self, survey: &Survey, limit: Point) -> Result<()> {
         let prepared = self.prepare(survey, true).await?;
-        let _turn = self.shared.take_turn().await;
+        let _turn = self.shared.turns.acquire(&self.activity).await;
         self.memory.load_is_due = true;
         if self.stream()?.range.is_some() {
             return self.publish_range(survey, &prepared, limit).await;
@@ -174,6 +175,7 @@ impl Worker {
             let turn =
                 *turn.get_or_insert_with(|| TURN_MIN.max(started.elapsed() * TURN_PER_START_UP));
             self.recheck(prepared).await?;
+            self.activity.note(Progress::Provisional);
             let reached = match batch.last && Some(to) == survey.heads.of(self.feed()) {
                 true => Some(survey.at),
                 false => batch
@@ -203,7 +205,7 @@ impl Worker {
             let next = self.with_stream(|stream| stream.range = Some(Range { to, resume }));
             self.ledger.publish(records, next).await?;
             if self.request()?.is_some()
-                || (started.elapsed() > turn && self.shared.is_turn_wanted())
+                || (started.elapsed() > turn && self.shared.turns.are_all_taken())
             {
                 return Ok(());
             }

@@ -5,6 +5,8 @@ mod enable;
 mod help;
 mod monitoring;
 mod page;
+mod patterns;
+mod stalls;
 mod status;
 mod stuck;
 

@@ -1,0 +1,29 @@
+//! Asks a server that idle tables do not call whether it still answers.
+
+use std::convert::Infallible;
+use std::time::Duration;
+
+use rowtide_core::{Error, Result};
+use tokio::time::{sleep, timeout};
+
+use crate::pipeline::activity::{Activity, Progress, STALL_AFTER};
+
+const INTERVAL: Duration = Duration::from_secs(2);
+
+pub async fn keep_probing<F>(activity: Activity, call: impl Fn() -> F) -> Infallible
+where
+    F: Future<Output = Result<()>>,
+{
+    loop {
+        // A connection that went silent may stay so, while a new one would be answered.
+        let answer = async {
+            let late = |_| Err(Error::transient(format!("no answer in {STALL_AFTER:?}")));
+            timeout(STALL_AFTER, call()).await.unwrap_or_else(late)
+        };
+        match activity.watch(answer).await {
+            Ok(()) => activity.note(Progress::Lasting),
+            Err(error) => activity.fail(&error),
+        }
+        sleep(INTERVAL).await;
+    }
+}

@@ -1,0 +1,62 @@
+//! The tables that a pattern seems to select and does not, for `check`, `run` and `status` to name.
+
+use std::sync::Arc;
+
+use rowtide_core::{TableName, TablePattern};
+
+use super::roster::Roster;
+use crate::config::TableConfig;
+
+/// The rest are counted, so that a warning stays one readable line.
+const NAMES_MAX: usize = 20;
+
+/// One warning for each pattern and cause. The connector's own control table is no omission.
+pub fn warnings(
+    entries: &[Arc<TableConfig>],
+    roster: &Roster,
+    existing: &[TableName],
+    control_table: Option<&TableName>,
+) -> Vec<String> {
+    let is_left_out =
+        |name: &&TableName| !roster.contains_key(name) && Some(*name) != control_table;
+    let mut left_out: Vec<_> = existing.iter().filter(is_left_out).collect();
+    left_out.sort();
+    let mut warnings = Vec::new();
+    for entry in entries.iter().filter(|entry| entry.is_pattern()) {
+        let pattern = entry.pattern();
+        if let Some(names) = list(&left_out, |name| pattern.matches(name)) {
+            warnings.push(format!(
+                "{pattern} matches tables that have no {}, and so are not published: {names}. \
+                 `rowtide enable` turns it on, or says why it cannot",
+                entry.mode.feed()
+            ));
+        }
+        // This parses only if the pattern names no schema.
+        let Ok(anywhere) = format!("*.{pattern}").parse::<TablePattern>() else {
+            continue;
+        };
+        let advice = format!(
+            "{pattern} names no schema, so it matches only in schema dbo. Write dbo.{pattern} to \
+             say so, or {anywhere} for every schema"
+        );
+        match list(&left_out, |name| {
+            anywhere.matches(name) && !pattern.matches(name)
+        }) {
+            Some(names) => warnings.push(format!("{advice}. It leaves out {names}")),
+            // The login may see no table of another schema, since `enable` granted it none.
+            None if pattern.to_string() == "*" => warnings.push(advice),
+            None => {}
+        }
+    }
+    warnings
+}
+
+fn list(tables: &[&TableName], fits: impl Fn(&TableName) -> bool) -> Option<String> {
+    let mut fitting = tables.iter().filter(|name| fits(name));
+    let names = fitting.by_ref().take(NAMES_MAX).map(ToString::to_string);
+    let names = names.collect::<Vec<_>>().join(", ");
+    match fitting.count() {
+        0 => Some(names).filter(|names| !names.is_empty()),
+        more => Some(format!("{names} and {more} more")),
+    }
+}
