@@ -123,6 +123,9 @@ mod standin {
             of_its_change_table + of_its_function
         };
 
+        // A table that starts after the first poll looks once for itself, ahead of this change.
+        insert(&rig, T, 0..=0);
+        connector.wait_caught_up(T);
         let before = about_one_idle_table();
         for id in 1..=10 {
             insert(&rig, T, id..=id);
@@ -131,7 +134,7 @@ mod standin {
 
         assert_eq!(about_one_idle_table(), before);
         connector.stop();
-        assert_inserted_once(&rig, T, 1..=10);
+        assert_inserted_once(&rig, T, 0..=10);
     }
 
     /// A wrong answer for a table would pass over its changes.
