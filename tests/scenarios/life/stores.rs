@@ -7,26 +7,12 @@ use rowtide_rig::sql::literal;
 use rowtide_rig::{Config, Rig};
 
 use super::support::{
-    TRACKING, assert_exact, assert_mentions, command, create_filled, filled, ids, killable, shown,
+    Store, TRACKING, assert_exact, assert_mentions, command, create_filled, filled, ids, killable,
+    shown,
 };
 use crate::common::{OTHER, T, insert, last_change};
 
-#[derive(Clone, Copy)]
-enum Store {
-    Kafka,
-    ControlTable,
-}
-
 impl Store {
-    fn keeps(self, config: Config) -> Config {
-        match self {
-            Self::Kafka => config,
-            Self::ControlTable => config
-                .set("state.store", "sqlserver")
-                .set("kafka.delivery", "at-least-once"),
-        }
-    }
-
     fn loaded(self, rig: &Rig) -> Config {
         let config = self.keeps(filled(rig, "net", 1..=3));
         rig.run_once(&config);

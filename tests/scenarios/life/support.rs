@@ -13,6 +13,24 @@ use crate::common::{COLUMNS, T, insert};
 
 pub const TRACKING: &str = "change-tracking";
 
+/// Where the checkpoints and requests are kept.
+#[derive(Clone, Copy)]
+pub enum Store {
+    Kafka,
+    ControlTable,
+}
+
+impl Store {
+    pub fn keeps(self, config: Config) -> Config {
+        match self {
+            Self::Kafka => config,
+            Self::ControlTable => config
+                .set("state.store", "sqlserver")
+                .set("kafka.delivery", "at-least-once"),
+        }
+    }
+}
+
 /// Turns on what `mode` reads, and waits until it has begun.
 #[track_caller]
 pub fn capture(rig: &Rig, table: &str, mode: &str) {

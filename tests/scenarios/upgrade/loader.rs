@@ -2,8 +2,9 @@
 
 use serde_json::json;
 
-use super::{Release1, Store, assert_verified};
+use super::{Release1, assert_verified, loaded};
 use crate::common::{T, insert};
+use crate::life::support::Store;
 use crate::warehouse::site::Site;
 
 const WAYS: [&str; 3] = ["mirror", "dimension", "staging"];
@@ -15,7 +16,7 @@ cases! {
 
 fn tables_go_on(site: &Site) {
     let (rig, old) = (&site.rig, Release1(&site.rig));
-    let connector = Store::StateTopic.loaded(rig, "net", 4);
+    let connector = loaded(rig, Store::Kafka, "net", 4);
     let loader = site.loader_of_t(&WAYS);
     old.command(&loader, "load --once");
     rig.sql

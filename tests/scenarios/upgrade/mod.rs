@@ -22,32 +22,14 @@ use rowtide_rig::{Config, Rig};
 use serde_json::Value;
 
 use self::release::Release1;
-use crate::life::support::{command, filled};
+use crate::life::support::{Store, command, filled};
 
-/// Where the checkpoints and requests are kept.
-#[derive(Clone, Copy)]
-enum Store {
-    StateTopic,
-    ControlTable,
-}
-
-impl Store {
-    fn keeps(self, config: Config) -> Config {
-        match self {
-            Self::StateTopic => config,
-            Self::ControlTable => config
-                .set("state.store", "sqlserver")
-                .set("kafka.delivery", "at-least-once"),
-        }
-    }
-
-    /// Has release 1 load the rows 1 to `rows` of `dbo.t`, and returns the configuration.
-    #[track_caller]
-    fn loaded(self, rig: &Rig, mode: &str, rows: i64) -> Config {
-        let config = self.keeps(filled(rig, mode, 1..=rows));
-        Release1(rig).run_once(&config);
-        config
-    }
+/// Has release 1 load the rows 1 to `rows` of `dbo.t`, and returns the configuration.
+#[track_caller]
+fn loaded(rig: &Rig, store: Store, mode: &str, rows: i64) -> Config {
+    let config = store.keeps(filled(rig, mode, 1..=rows));
+    Release1(rig).run_once(&config);
+    config
 }
 
 /// Asserts that today's `verify` finds each of `tables` equal to its topic.

@@ -3,9 +3,9 @@
 use rowtide_rig::Rig;
 use serde_json::json;
 
-use super::{Release1, Store, assert_verified};
+use super::{Release1, assert_verified, loaded};
 use crate::common::{T, insert};
-use crate::life::support::{News, TRACKING, assert_exact, command, create_filled, event};
+use crate::life::support::{News, Store, TRACKING, assert_exact, command, create_filled, event};
 
 const TABLES: [(&str, &str); 6] = [
     ("dbo.net", "net"),
@@ -17,7 +17,7 @@ const TABLES: [(&str, &str); 6] = [
 ];
 
 cases! {
-    every_mode_goes_on_from_the_state_topic: every_mode_goes_on(Store::StateTopic),
+    every_mode_goes_on_from_the_state_topic: every_mode_goes_on(Store::Kafka),
     every_mode_goes_on_from_the_control_table: every_mode_goes_on(Store::ControlTable),
     a_running_release_1_is_taken_over: take_over(),
 }
@@ -65,7 +65,7 @@ fn every_mode_goes_on(store: Store) {
 
 fn take_over() {
     let rig = Rig::start_on_real_kafka();
-    let config = Store::StateTopic.loaded(&rig, "net", 1);
+    let config = loaded(&rig, Store::Kafka, "net", 1);
     let mut news = News::from_now(&rig, T);
     let mut old = Release1(&rig).spawn(&config, &["run"]);
     insert(&rig, T, 2..=2);

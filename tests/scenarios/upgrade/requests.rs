@@ -3,16 +3,16 @@
 use rowtide_rig::{Config, Rig};
 use serde_json::{Value, json};
 
-use super::Store::{self, ControlTable, StateTopic};
-use super::{Release1, assert_verified};
+use super::{Release1, assert_verified, loaded};
 use crate::common::{T, insert, last_change};
+use crate::life::support::Store::{self, ControlTable, Kafka};
 use crate::life::support::{News, TRACKING, assert_exact, capture, event, filled, shown};
 
 cases! {
-    a_resync_waits_in_the_state_topic: a_reload(StateTopic, "resync dbo.t"),
+    a_resync_waits_in_the_state_topic: a_reload(Kafka, "resync dbo.t"),
     a_resync_waits_in_the_control_table: a_reload(ControlTable, "resync dbo.t"),
-    a_reset_waits: a_reload(StateTopic, "state reset dbo.t --apply"),
-    a_move_waits_in_the_state_topic: a_rewind(StateTopic, "net"),
+    a_reset_waits: a_reload(Kafka, "state reset dbo.t --apply"),
+    a_move_waits_in_the_state_topic: a_rewind(Kafka, "net"),
     a_move_waits_in_the_control_table: a_rewind(ControlTable, TRACKING),
     a_repair_waits: a_repair(),
     a_resync_waits_for_a_table_that_never_ran: a_first_load(),
@@ -48,7 +48,7 @@ fn row_1_without_row_2() -> Value {
 
 fn a_reload(store: Store, request: &str) {
     let rig = Rig::start_on_real_kafka();
-    let config = store.loaded(&rig, "net", 2);
+    let config = loaded(&rig, store, "net", 2);
     miss_a_delete(&rig, &config);
 
     Release1(&rig).command(&config, request);
@@ -58,7 +58,7 @@ fn a_reload(store: Store, request: &str) {
 
 fn a_rewind(store: Store, mode: &str) {
     let rig = Rig::start_on_real_kafka();
-    let config = store.loaded(&rig, mode, 1);
+    let config = loaded(&rig, store, mode, 1);
     insert(&rig, T, 2..=2);
     let place = match mode {
         TRACKING => format!("--version {}", rig.sql.current_version()),
@@ -75,7 +75,7 @@ fn a_rewind(store: Store, mode: &str) {
 
 fn a_repair() {
     let rig = Rig::start_on_real_kafka();
-    let config = StateTopic.loaded(&rig, "net", 2);
+    let config = loaded(&rig, Kafka, "net", 2);
     miss_a_delete(&rig, &config);
 
     // With no connector to answer it, the command fails and its request waits.
@@ -110,7 +110,7 @@ fn a_take_over() {
 /// Without capture, release 1 cannot start the table again after it has forgotten its position.
 fn a_finished_reset() {
     let rig = Rig::start_on_real_kafka();
-    let config = StateTopic.loaded(&rig, "net", 2);
+    let config = loaded(&rig, Kafka, "net", 2);
     rig.sql.disable_capture(T);
     let old = Release1(&rig);
     old.command(&config, "state reset dbo.t --apply");

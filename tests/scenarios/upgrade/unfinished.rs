@@ -3,17 +3,17 @@
 use rowtide_rig::kafka::{Action, On, View};
 use rowtide_rig::{Config, Rig};
 
-use super::Store::{self, ControlTable, StateTopic};
-use super::{Release1, assert_verified};
+use super::{Release1, assert_verified, loaded};
 use crate::common::T;
+use crate::life::support::Store::{self, ControlTable, Kafka};
 use crate::life::support::{TRACKING, assert_exact, capture, ids};
 
 cases! {
-    a_load_goes_on_in_net_mode: a_load_goes_on("net", StateTopic),
-    a_load_goes_on_under_change_tracking: a_load_goes_on(TRACKING, StateTopic),
+    a_load_goes_on_in_net_mode: a_load_goes_on("net", Kafka),
+    a_load_goes_on_under_change_tracking: a_load_goes_on(TRACKING, Kafka),
     a_load_goes_on_from_the_control_table: a_load_goes_on("all", ControlTable),
-    a_range_goes_on_in_net_mode: a_range_goes_on("net", StateTopic),
-    a_range_goes_on_under_change_tracking: a_range_goes_on(TRACKING, StateTopic),
+    a_range_goes_on_in_net_mode: a_range_goes_on("net", Kafka),
+    a_range_goes_on_under_change_tracking: a_range_goes_on(TRACKING, Kafka),
     a_range_goes_on_from_the_control_table: a_range_goes_on("all-with-old", ControlTable),
     the_deletes_of_a_resync_go_on: a_sweep_goes_on(),
     a_resync_whose_checkpoint_names_no_topic_yet_goes_on: a_resync_goes_on(),
@@ -23,7 +23,7 @@ cases! {
 fn kill_after_three_writes(rig: &Rig, config: &Config, store: Store) {
     let action = match store {
         // The fourth event stays behind in an open transaction, which today's binary must abort.
-        StateTopic => Action::HoldReply,
+        Kafka => Action::HoldReply,
         // Without transactions, an event that reached the broker would rightly come again.
         ControlTable => Action::HoldRequest,
     };
@@ -66,7 +66,7 @@ fn a_load_goes_on(mode: &str, store: Store) {
 
 fn a_range_goes_on(mode: &str, store: Store) {
     let rig = Rig::start_on_real_kafka();
-    let config = store.loaded(&rig, mode, 6);
+    let config = loaded(&rig, store, mode, 6);
     // The second run leaves the load's overlap behind.
     Release1(&rig).run_once(&config);
     rig.sql.exec("UPDATE dbo.t SET v = 'new'");
@@ -86,10 +86,10 @@ fn a_range_goes_on(mode: &str, store: Store) {
 
 fn a_sweep_goes_on() {
     let rig = Rig::start_on_real_kafka();
-    let config = StateTopic.loaded(&rig, "net", 6).with("on_gap", "resync");
+    let config = loaded(&rig, Kafka, "net", 6).with("on_gap", "resync");
     rig.sql.exec("DELETE FROM dbo.t WHERE id < 6");
     rig.sql.clean_up("dbo_t");
-    kill_after_three_writes(&rig, &config, StateTopic);
+    kill_after_three_writes(&rig, &config, Kafka);
     assert!((1..5).contains(&sent(&rig, "d")));
 
     rig.run_once(&config);
@@ -105,7 +105,7 @@ fn a_sweep_goes_on() {
 /// registry has answered.
 fn a_resync_goes_on() {
     let rig = Rig::start_on_real_kafka();
-    let config = StateTopic.loaded(&rig, "net", 2);
+    let config = loaded(&rig, Kafka, "net", 2);
     Release1(&rig).command(&config, "resync dbo.t");
     rig.registry.down();
     let mut old = Release1(&rig).spawn(&config, &["run"]);
