@@ -17,12 +17,14 @@ pub struct Input {
     bytes_max: u64,
     /// Whether the path `-` stands for standard input.
     may_be_piped: bool,
+    is_secret: bool,
 }
 
 impl Input {
     pub const CONFIG: Self = Self::file("a config", 4 << 20);
-    pub const SECRET: Self = Self::file("a secret's file", 64 << 10);
-    pub const PEM: Self = Self::file("a file of certificates or a key", 4 << 20);
+    pub const SECRET: Self = Self::secret("a secret's file", 64 << 10);
+    pub const CERTIFICATES: Self = Self::file("a file of certificates", 4 << 20);
+    pub const PRIVATE_KEY: Self = Self::secret("a key's file", 4 << 20);
     pub const DEBEZIUM_CONFIG: Self = Self::argument("a Debezium connector's config", 4 << 20);
     pub const DEBEZIUM_OFFSET: Self = Self::argument("a file of Debezium's offsets", 4 << 20);
 
@@ -31,6 +33,14 @@ impl Input {
             name,
             bytes_max,
             may_be_piped: false,
+            is_secret: false,
+        }
+    }
+
+    const fn secret(name: &'static str, bytes_max: u64) -> Self {
+        Self {
+            is_secret: true,
+            ..Self::file(name, bytes_max)
         }
     }
 
@@ -43,7 +53,7 @@ impl Input {
 
     /// The text, which is UTF-8 unless a byte-order mark says that it is UTF-16.
     pub fn read(self, path: &Path) -> Result<String> {
-        let refuse = |why: String| Error::config(format!("cannot read {}: {why}", path.display()));
+        let refuse = |why: String| Error::config(format!("cannot read {}: {why}", self.show(path)));
         let bytes = self.read_bytes(path).map_err(|e| refuse(e.to_string()))?;
         if bytes.len() as u64 > self.bytes_max {
             let limit = BinaryBytes(self.bytes_max).to_string().replace(".00", "");
@@ -55,6 +65,16 @@ impl Input {
         match encoding_rs::UTF_8.decode(&bytes) {
             (text, _, false) => Ok(text.into_owned()),
             _ => Err(refuse("it is not UTF-8 text. Save it as UTF-8".into())),
+        }
+    }
+
+    /// A path that names no file may be the secret itself, or a file's contents, given by mistake.
+    fn show(self, path: &Path) -> String {
+        let shown = path.display().to_string();
+        let may_be_contents = self.is_secret || shown.contains(['\n', '=', '{']);
+        match may_be_contents && !path.exists() {
+            true => format!("the path that was given for {}", self.name),
+            false => shown,
         }
     }
 

@@ -12,6 +12,9 @@ use tracing_subscriber::Layer;
 use tracing_subscriber::layer::Context;
 use tracing_subscriber::registry::LookupSpan;
 
+use crate::log_queue::LogQueue;
+use crate::terminal::one_line;
+
 pub struct JsonLines;
 
 #[derive(Default)]
@@ -62,8 +65,8 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for JsonLines {
             }
         }
         event.record(&mut line);
-        let line = format!("{}\n", Value::Object(line.0));
-        // There is nowhere left to say that the log is closed.
-        let _ = std::io::stderr().write_all(line.as_bytes());
+        let line = one_line(Value::Object(line.0)) + "\n";
+        // The queue counts a line that it cannot take, and reports no error.
+        let _ = LogQueue.write_all(line.as_bytes());
     }
 }

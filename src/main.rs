@@ -7,78 +7,83 @@ mod connect;
 mod http;
 mod input;
 mod json_log;
+mod log_queue;
 mod monitor;
 mod pipeline;
+mod signals;
 mod terminal;
 mod tokens;
 
+use std::io::ErrorKind::BrokenPipe;
+use std::path::PathBuf;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use clap::Parser;
 use rowtide_core::{Error, ErrorKind, Result};
-use tokio_util::sync::CancellationToken;
 
 use cli::{Cli, Command};
 use config::{Config, LogFormat};
+use signals::{Signals, cannot_start};
+
+/// How long after a signal a command may take to end, if it has nothing to commit.
+const GRACE: Duration = Duration::from_secs(1);
+/// Longer than `run` and `load` take to commit, and shorter than the 30 s that Kubernetes allows.
+const COMMIT_GRACE: Duration = Duration::from_secs(20);
 
 fn main() -> ExitCode {
-    let cli = Cli::parse();
-    if let Command::Completions { shell } = cli.command {
-        return commands::completions(shell).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
+    let outcome = match Cli::try_parse() {
+        Ok(cli) => start(cli),
+        Err(usage) if usage.use_stderr() => usage.exit(),
+        Err(help) => match help.print() {
+            Err(error) if error.kind() != BrokenPipe => Err(commands::cannot_print(&error)),
+            _ => Ok(()),
+        },
+    };
+    // This takes effect only if the command ended before it knew the config's format.
+    terminal::start_logs(LogFormat::from_environment());
+    log_queue::finish(|| {
+        if let Err(error) = &outcome {
+            tracing::error!("{error}");
+        }
+    });
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) if error.kind == ErrorKind::Config => ExitCode::from(2),
+        Err(_) => ExitCode::FAILURE,
     }
-    let config = match cli.command {
+}
+
+fn start(Cli { config, command }: Cli) -> Result<()> {
+    let signals = Signals::listen()?;
+    let read: fn(_) -> _ = match command {
         // An image's health check does not know the file that `run` was given.
-        Command::Health { .. } => Config::read_part(cli.config.as_deref()),
-        Command::Migrate(_) => Ok(Config::default()),
-        _ => Config::read(cli.config.as_deref()),
+        Command::Health { .. } => |file: Option<PathBuf>| Config::read_part(file.as_deref()),
+        Command::Migrate(_) | Command::Completions { .. } => |_| Ok(Config::default()),
+        _ => |file| Config::read(file.as_deref()),
     };
-    terminal::start_logs(match &config {
-        Ok(config) => config.log.format,
-        Err(_) => LogFormat::from_environment(),
+    let config = signals.run(GRACE, move |_| read(config));
+    let config = config.ok_or_else(commands::interrupted)??;
+    terminal::start_logs(config.log.format);
+
+    let (grace, if_overdue) = match command {
+        Command::Run(_) | Command::Load(_) => (COMMIT_GRACE, Err(overdue())),
+        // A signal is the usual way to end it.
+        Command::Tail(_) => (GRACE, Ok(())),
+        _ => (GRACE, Err(commands::interrupted())),
+    };
+    let outcome = signals.run(grace, move |shutdown| {
+        let runtime = tokio::runtime::Runtime::new().map_err(cannot_start)?;
+        let outcome = runtime.block_on(commands::dispatch(command, &config, shutdown));
+        // A call into a broker that is down may still be blocked, and nothing depends on its answer.
+        runtime.shutdown_background();
+        outcome
     });
-    let Err(error) = config.and_then(|config| run(cli.command, &config)) else {
-        return ExitCode::SUCCESS;
-    };
-    tracing::error!("{error}");
-    ExitCode::from(if error.kind == ErrorKind::Config {
-        2
-    } else {
-        1
-    })
+    outcome.unwrap_or(if_overdue)
 }
 
-fn run(command: Command, config: &Config) -> Result<()> {
-    let cannot_start = |error| Error::permanent(format!("cannot start: {error}"));
-    let runtime = tokio::runtime::Runtime::new().map_err(cannot_start)?;
-    let result = runtime.block_on(async {
-        let shutdown = on_signal().map_err(cannot_start)?;
-        commands::dispatch(command, config, shutdown).await
-    });
-    // A call into a broker that is down may still be blocked, and nothing depends on its answer.
-    runtime.shutdown_background();
-    result
-}
-
-/// A token that Ctrl-C or SIGTERM cancels.
-fn on_signal() -> std::io::Result<CancellationToken> {
-    #[cfg(unix)]
-    let signals = {
-        use tokio::signal::unix::{SignalKind, signal};
-        [
-            signal(SignalKind::interrupt())?,
-            signal(SignalKind::terminate())?,
-        ]
-    };
-    #[cfg(windows)]
-    let signals = [tokio::signal::windows::ctrl_c()?];
-
-    let shutdown = CancellationToken::new();
-    for mut signal in signals {
-        let shutdown = shutdown.clone();
-        tokio::spawn(async move {
-            signal.recv().await;
-            shutdown.cancel();
-        });
-    }
-    Ok(shutdown)
+fn overdue() -> Error {
+    Error::permanent(format!(
+        "still busy {COMMIT_GRACE:?} after the signal. The next start goes on from the last commit"
+    ))
 }

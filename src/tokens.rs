@@ -8,7 +8,7 @@ use async_trait::async_trait;
 use http_body_util::{BodyExt, Limited};
 use reqwest::redirect::Policy;
 use reqwest::{Body, Certificate, Client, RequestBuilder, StatusCode, Url};
-use rowtide_core::{Error, ErrorKind, Result, Token, TokenSource, root_cause};
+use rowtide_core::{Error, ErrorKind, Result, Secret, Token, TokenSource, root_cause};
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::Value;
 use tokio::sync::Mutex;
@@ -30,7 +30,7 @@ const DETAIL_CHARS_MAX: usize = 500;
 pub enum Grant {
     ClientCredentials {
         client_id: String,
-        client_secret: SecretString,
+        client_secret: Secret,
         scope: Option<String>,
         /// As Entra documents it. Otherwise the client logs in by basic authentication.
         in_form: bool,
@@ -91,7 +91,8 @@ impl Issuer {
         })
     }
 
-    fn request(&self) -> RequestBuilder {
+    /// A request, and the secret that it carries.
+    fn request(&self) -> (RequestBuilder, Option<SecretString>) {
         let url = self.url.clone();
         match &self.grant {
             Grant::ClientCredentials {
@@ -100,15 +101,17 @@ impl Issuer {
                 scope,
                 in_form,
             } => {
+                let client_secret = client_secret.current();
                 let (request, secret) = (self.client.post(url), client_secret.expose_secret());
                 let mut form = vec![("grant_type", "client_credentials")];
                 form.extend(scope.as_deref().map(|scope| ("scope", scope)));
-                if *in_form {
+                let request = if *in_form {
                     form.extend([("client_id", client_id.as_str()), ("client_secret", secret)]);
                     request.form(&form)
                 } else {
                     request.basic_auth(client_id, Some(secret)).form(&form)
-                }
+                };
+                (request, Some(client_secret))
             }
             Grant::ManagedIdentity {
                 resource,
@@ -121,7 +124,8 @@ impl Issuer {
                 };
                 let mut query = vec![("api-version", version), ("resource", resource)];
                 query.extend(client_id.as_deref().map(|id| ("client_id", id)));
-                self.client.get(url).query(&query).header(name, value)
+                let request = self.client.get(url).query(&query).header(name, value);
+                (request, header.clone())
             }
         }
     }
@@ -132,7 +136,8 @@ impl Issuer {
             self.failure(ErrorKind::Unreachable, &cause)
         };
         let asked = SystemTime::now();
-        let response = self.request().send().await.map_err(unreachable)?;
+        let (request, secret) = self.request();
+        let response = request.send().await.map_err(unreachable)?;
         let status = response.status();
         let body = Limited::new(Body::from(response), ANSWER_MIB_MAX << 20).collect();
         let body = body.await.map_err(|error| match error.downcast() {
@@ -152,18 +157,14 @@ impl Issuer {
                     renew_at: asked + lifetime / 2,
                 })
             }
-            _ => Err(self.refusal(status, &answer)),
+            _ => Err(self.refusal(status, &answer, secret)),
         }
     }
 
-    fn refusal(&self, status: StatusCode, answer: &Value) -> Error {
-        let (secret, is_updating) = match &self.grant {
-            Grant::ClientCredentials { client_secret, .. } => (Some(client_secret), false),
-            // The metadata service says either while it is being updated.
-            Grant::ManagedIdentity { header, .. } => {
-                (header.as_ref(), matches!(status.as_u16(), 404 | 410))
-            }
-        };
+    fn refusal(&self, status: StatusCode, answer: &Value, secret: Option<SecretString>) -> Error {
+        // The metadata service says either while it is being updated.
+        let is_updating = matches!(self.grant, Grant::ManagedIdentity { .. })
+            && matches!(status.as_u16(), 404 | 410);
         let is_busy = status.is_server_error() || matches!(status.as_u16(), 408 | 429);
         let kind = match is_busy || is_updating {
             true => ErrorKind::Transient,

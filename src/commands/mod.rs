@@ -13,7 +13,7 @@ mod tail;
 pub mod verify;
 
 use std::fmt::Display;
-use std::io::Write;
+use std::io::{self, Write};
 
 use clap::CommandFactory;
 use clap_complete::Shell;
@@ -23,6 +23,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::cli::{Cli, Command};
 use crate::config::Config;
+use crate::terminal::one_line;
 
 pub async fn dispatch(
     command: Command,
@@ -47,14 +48,18 @@ pub async fn dispatch(
         Command::State(command) => state::dispatch(config, command).boxed_local(),
     };
     let outcome = shutdown.run_until_cancelled(task).await;
-    outcome.unwrap_or_else(|| Err(Error::permanent("interrupted")))
+    outcome.unwrap_or_else(|| Err(interrupted()))
 }
 
-pub fn completions(shell: Shell) -> Result<()> {
+pub fn interrupted() -> Error {
+    Error::permanent("interrupted")
+}
+
+fn completions(shell: Shell) -> Result<()> {
     // The generator panics if its reader has gone.
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut Cli::command(), "rowtide", &mut script);
-    print(String::from_utf8_lossy(&script).trim_end()).map(drop)
+    print_verbatim(String::from_utf8_lossy(&script).trim_end()).map(drop)
 }
 
 async fn health(config: &Config, ready: bool) -> Result<()> {
@@ -64,13 +69,22 @@ async fn health(config: &Config, ready: bool) -> Result<()> {
     print("ok").map(drop)
 }
 
-/// Prints a line of a command's result. `false` if the reader has gone, as `head` does.
+/// Prints a line of a command's result, with its control characters escaped. `false` if the reader
+/// has gone, as `head` does.
 fn print(line: impl Display) -> Result<bool> {
-    match writeln!(std::io::stdout(), "{line}") {
+    let lines: Vec<_> = line.to_string().split('\n').map(one_line).collect();
+    print_verbatim(lines.join("\n"))
+}
+
+/// As [`print`], for text of several lines, in which the caller has escaped users' text.
+fn print_verbatim(text: impl Display) -> Result<bool> {
+    match writeln!(io::stdout(), "{text}") {
         Ok(()) => Ok(true),
-        Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => Ok(false),
-        Err(error) => Err(Error::permanent(format!(
-            "cannot print the result: {error}"
-        ))),
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(false),
+        Err(error) => Err(cannot_print(&error)),
     }
+}
+
+pub fn cannot_print(error: &io::Error) -> Error {
+    Error::permanent(format!("cannot print the result: {error}"))
 }

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use rowtide_core::{Error, Result};
+use rowtide_core::{Error, Result, Secret};
 use secrecy::{ExposeSecret, SecretString};
 
 use super::fields::{missing, secret_or_file};
@@ -13,23 +13,23 @@ pub fn required_secret(
     key: &str,
     value: &Option<SecretString>,
     file: &Option<PathBuf>,
-) -> Result<SecretString> {
+) -> Result<Secret> {
     secret_or_file(key, value.as_ref(), file.as_deref())?
-        .filter(|secret| !secret.expose_secret().is_empty())
+        .filter(|secret| !secret.current().expose_secret().is_empty())
         .ok_or_else(|| missing(key))
 }
 
 pub fn certificates(key: &str, file: &Option<PathBuf>) -> Result<Option<String>> {
-    pem(key, file, "CERTIFICATE")
+    pem(Input::CERTIFICATES, key, file, "CERTIFICATE")
 }
 
 pub fn private_key(key: &str, file: &Option<PathBuf>) -> Result<Option<SecretString>> {
-    Ok(pem(key, file, "PRIVATE KEY")?.map(SecretString::from))
+    Ok(pem(Input::PRIVATE_KEY, key, file, "PRIVATE KEY")?.map(SecretString::from))
 }
 
-fn pem(key: &str, file: &Option<PathBuf>, label: &str) -> Result<Option<String>> {
+fn pem(input: Input, key: &str, file: &Option<PathBuf>, label: &str) -> Result<Option<String>> {
     let Some(path) = file else { return Ok(None) };
-    let text = Input::PEM
+    let text = input
         .read(path)
         .map_err(|e| e.context(format_args!("{key} must be a PEM file")))?;
     match text.contains(&format!("{label}-----")) {

@@ -4,14 +4,16 @@ use std::fmt::Debug;
 use std::ops::RangeInclusive;
 use std::path::Path;
 use std::str::FromStr;
+use std::time::Duration;
 
-use rowtide_core::{Error, Result};
+use humantime::parse_duration;
+use rowtide_core::{Error, Result, Secret};
 use secrecy::SecretString;
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer};
 use strum::VariantNames;
 
-use crate::input::Input;
+use super::secret_file;
 
 /// One of an enum's names, in any letter case.
 pub fn choice<'de, D, T>(deserializer: D) -> Result<T, D::Error>
@@ -36,6 +38,25 @@ where
         .map_err(D::Error::custom)
 }
 
+/// A time such as `1h 30m`, for a key that holds a `Duration` or an optional one.
+pub fn duration<'de, D, T>(deserializer: D) -> Result<T, D::Error>
+where
+    D: Deserializer<'de>,
+    T: From<Duration>,
+{
+    let wrong = || D::Error::custom("expected a duration in quotes, such as \"250ms\" or \"5m\"");
+    let text = String::deserialize(deserializer).map_err(|_| wrong())?;
+    // humantime can panic as it adds terms up, so it is given one at a time.
+    let is_in_term = |a: &u8, b: &u8| !a.is_ascii_alphabetic() || b.is_ascii_alphabetic();
+    let mut terms = text.trim().as_bytes().chunk_by(is_in_term).peekable();
+    terms.peek().ok_or_else(wrong)?;
+    let sum = terms.try_fold(Duration::ZERO, |sum, term| {
+        let term = parse_duration(str::from_utf8(term).ok()?).ok()?;
+        Some(sum.saturating_add(term))
+    });
+    sum.map(T::from).ok_or_else(wrong)
+}
+
 /// The usual message for a wrong type would show the value.
 pub fn secret<'de, D: Deserializer<'de>>(
     deserializer: D,
@@ -50,16 +71,11 @@ pub fn secret_or_file(
     key: &str,
     value: Option<&SecretString>,
     file: Option<&Path>,
-) -> Result<Option<SecretString>> {
+) -> Result<Option<Secret>> {
     match (value, file) {
         (Some(_), Some(_)) => Err(Error::config(format!("give {key} or {key}_file, not both"))),
-        (value, None) => Ok(value.cloned()),
-        (None, Some(path)) => {
-            let text = Input::SECRET
-                .read(path)
-                .map_err(|e| e.context(format_args!("{key}_file")))?;
-            Ok(Some(text.trim_end_matches(['\r', '\n']).into()))
-        }
+        (value, None) => Ok(value.cloned().map(Secret::fixed)),
+        (None, Some(path)) => secret_file::follow(key, path).map(Some),
     }
 }
 

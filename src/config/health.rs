@@ -5,7 +5,7 @@ use std::time::Duration;
 use rowtide_core::Result;
 use serde::Deserialize;
 
-use super::fields::within;
+use super::fields::{duration, within};
 use crate::pipeline::activity::STALL_AFTER;
 
 const DAY: Duration = Duration::from_secs(86_400);
@@ -14,12 +14,12 @@ const DAY: Duration = Duration::from_secs(86_400);
 #[serde(default, deny_unknown_fields)]
 pub struct HealthConfig {
     /// How long a table may have work and make no progress before that counts as a stall.
-    #[serde(with = "humantime_serde")]
+    #[serde(deserialize_with = "duration")]
     stall_after: Option<Duration>,
-    #[serde(with = "humantime_serde")]
+    #[serde(deserialize_with = "duration")]
     pub capture_stall_after: Duration,
     /// Stands in for the cleanup job's setting, which only an owner of the database may read.
-    #[serde(with = "humantime_serde")]
+    #[serde(deserialize_with = "duration")]
     pub cdc_retention: Option<Duration>,
 }
 

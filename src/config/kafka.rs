@@ -10,10 +10,11 @@ use secrecy::{ExposeSecret, SecretString};
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer};
 
+use super::address::{check_brokers, check_url};
 use super::credentials::{certificates, not_both, private_key};
 use super::debezium::DebeziumConfig;
 use super::exposure::is_loopback;
-use super::fields::{choice, missing, required, secret, secret_or_file, within};
+use super::fields::{choice, duration, missing, required, secret, secret_or_file, within};
 use super::registry::RegistryConfig;
 use super::sasl::SaslConfig;
 
@@ -33,7 +34,7 @@ pub struct KafkaConfig {
     pub partitions: Option<i32>,
     pub replication_factor: Option<i32>,
     pub batch_bytes: usize,
-    #[serde(with = "humantime_serde")]
+    #[serde(deserialize_with = "duration")]
     pub(super) transaction_timeout: Option<Duration>,
     encrypt: Option<bool>,
     ca_file: Option<PathBuf>,
@@ -89,6 +90,10 @@ impl KafkaConfig {
             ));
         }
         self.debezium.check()?;
+        check_brokers(&self.brokers)?;
+        if let Some(url) = &self.schema_registry {
+            check_url("kafka.schema_registry", url.expose_secret())?;
+        }
         within("kafka.partitions", self.partitions.unwrap_or(1), 1..=10_000)?;
         within(
             "kafka.replication_factor",
@@ -207,7 +212,7 @@ impl KafkaConfig {
             (Some(certificate), Some(key)) => Ok(Some(Identity {
                 certificate,
                 key,
-                key_password,
+                key_password: key_password.map(|password| password.current()),
             })),
         }
     }

@@ -3,18 +3,23 @@
 //! Every key has a default, so that a file and the environment can each give a part. What a
 //! command cannot do without is checked when it asks for that section.
 
+mod address;
 mod credentials;
 mod debezium;
 mod entra;
+mod environment;
 mod exposure;
 mod fields;
 mod health;
 mod http;
 mod kafka;
+mod keys;
 mod log;
+mod misplaced;
 mod read;
 mod registry;
 mod sasl;
+mod secret_file;
 mod source;
 mod state;
 mod table;

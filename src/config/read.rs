@@ -1,19 +1,19 @@
 //! Reads the config from a file and the environment. No message quotes a line, which could hold a
 //! secret.
 
+use std::ffi::OsString;
 use std::path::Path;
 
-use config::{File, FileFormat};
 use rowtide_core::{Error, Result};
 use serde::Deserialize;
 use toml::Spanned;
-use toml::de::{DeTable, DeValue, Deserializer};
+use toml::de::{DeTable, DeValue, ValueDeserializer};
 
-use super::Config;
+use super::misplaced::{holds_secret, may_hold_secret};
+use super::{Config, environment};
 use crate::input::Input;
 
-const PREFIX: &str = "ROWTIDE_";
-const LIST_INDEX_MAX: usize = 9_999;
+const LIST_ITEMS_MAX: usize = 10_000;
 /// The one table whose keys are users' text.
 const COLUMN_MAP: &str = "replace_columns";
 
@@ -24,79 +24,113 @@ impl Config {
 
     /// Whatever keys are given, however few.
     pub fn read_part(file: Option<&Path>) -> Result<Self> {
-        let table = match file {
-            Some(path) => {
-                parse(&Input::CONFIG.read(path)?).map_err(|e| e.context(path.display()))?
+        let text = file.map(|path| Input::CONFIG.read(path)).transpose()?;
+        let file = file.unwrap_or(Path::new(""));
+        merge(file, &text.unwrap_or_default(), std::env::vars_os())
+    }
+}
+
+/// Something that is wrong at an offset of the file. Each variable has an offset past its end.
+struct Mistake {
+    offset: usize,
+    message: String,
+}
+
+impl Mistake {
+    fn at<T>(item: &Spanned<T>, message: impl Into<String>) -> Self {
+        let (offset, message) = (item.span().start, message.into());
+        Self { offset, message }
+    }
+}
+
+impl From<toml::de::Error> for Mistake {
+    fn from(error: toml::de::Error) -> Self {
+        let message = error.message().trim();
+        let message = match message.rsplit_once(", expected ") {
+            // The text that serde quotes may be a secret under the wrong key.
+            Some((found, expected)) if found.starts_with("invalid type: string") => {
+                format!("found text in quotes, expected {expected}")
             }
-            None => toml::Table::new(),
+            // The figure is the toml crate's, whose own message does not give it.
+            _ if message.contains("recurs") => "nesting is limited to 80 levels".into(),
+            _ => message.replace('\n', "; "),
         };
-        let variables = std::env::vars_os().filter_map(|(name, value)| {
-            Some((name.into_string().ok()?, value.into_string().ok()?))
-        });
-        merge(&table, variables)
+        let offset = error.span().map_or(0, |span| span.start);
+        Self { offset, message }
     }
 }
 
-/// Checks the file on its own, while a mistake still has a line.
-fn parse(text: &str) -> Result<toml::Table> {
-    let at = |offset: usize, message: &str| {
-        let line = 1 + text
-            .bytes()
-            .take(offset)
-            .filter(|byte| *byte == b'\n')
-            .count();
-        Error::config(format!(
-            "line {line}: {}",
-            message.trim().replace('\n', "; ")
-        ))
+fn merge(
+    file: &Path,
+    text: &str,
+    environment: impl Iterator<Item = (OsString, OsString)>,
+) -> Result<Config> {
+    let variables = environment::variables(environment)?;
+    let first_variable = text.len() + 1;
+    let explain = |Mistake { offset, message }| {
+        let place = match offset.checked_sub(first_variable) {
+            Some(index) => format!("the variable {}", variables[index].name),
+            None => {
+                let breaks = text.bytes().take(offset).filter(|byte| *byte == b'\n');
+                format!("{}: line {}", file.display(), 1 + breaks.count())
+            }
+        };
+        Error::config(message).context(place)
     };
-    let explain = |e: toml::de::Error| at(e.span().map_or(0, |span| span.start), e.message());
-    let mut document = DeTable::parse(text).map_err(explain)?;
-    fold_keys(document.get_mut()).map_err(|offset| at(offset, "this key is given twice"))?;
-    Config::deserialize(Deserializer::from(document.clone())).map_err(explain)?;
-    toml::Table::deserialize(Deserializer::from(document)).map_err(explain)
-}
-
-/// Puts keys in lower case. It fails with the offset of a key that then repeats another.
-fn fold_keys(table: &mut DeTable) -> Result<(), usize> {
-    for (key, mut value) in std::mem::take(table) {
-        let (span, folded) = (key.span(), key.get_ref().to_lowercase());
-        if folded != COLUMN_MAP {
-            fold_nested_keys(value.get_mut())?;
-        }
-        if table
-            .insert(Spanned::new(span.clone(), folded.into()), value)
-            .is_some()
-        {
-            return Err(span.start);
-        }
+    let parsed = DeTable::parse(text).map_err(|e| explain(e.into()))?;
+    let mut document = Spanned::new(parsed.span(), DeValue::Table(parsed.into_inner()));
+    fold_keys(document.get_mut()).map_err(explain)?;
+    for (offset, variable) in (first_variable..).zip(&variables) {
+        variable.apply(document.get_mut(), offset..offset)?;
     }
-    Ok(())
+    check_values("", &document).map_err(explain)?;
+    Config::deserialize(ValueDeserializer::from(document)).map_err(|e| explain(e.into()))
 }
 
-fn fold_nested_keys(value: &mut DeValue) -> Result<(), usize> {
+/// Puts keys in lower case.
+fn fold_keys(value: &mut DeValue) -> Result<(), Mistake> {
     match value {
-        DeValue::Table(table) => fold_keys(table),
-        DeValue::Array(items) => items
-            .iter_mut()
-            .try_for_each(|i| fold_nested_keys(i.get_mut())),
+        DeValue::Array(items) => items.iter_mut().try_for_each(|i| fold_keys(i.get_mut())),
+        DeValue::Table(table) => {
+            for (key, mut value) in std::mem::take(table) {
+                let folded = key.get_ref().to_lowercase();
+                if folded != COLUMN_MAP {
+                    fold_keys(value.get_mut())?;
+                }
+                let folded = Spanned::new(key.span(), folded.into());
+                if table.insert(folded, value).is_some() {
+                    return Err(Mistake::at(&key, "this key is given twice"));
+                }
+            }
+            Ok(())
+        }
         _ => Ok(()),
     }
 }
 
-fn merge(file: &toml::Table, variables: impl Iterator<Item = (String, String)>) -> Result<Config> {
-    let file = File::from_str(&file.to_string(), FileFormat::Toml);
-    let mut builder = config::Config::builder().add_source(file);
-    for (name, value) in variables {
-        if let Some(path) = key_path(&name)? {
-            let unusable = |_| Error::config(format!("{name} does not name a config key"));
-            builder = builder.set_override(path, value).map_err(unusable)?;
-        }
+/// Refuses a list that is too long, and a secret under a key whose value messages repeat.
+fn check_values(key: &str, value: &Spanned<DeValue>) -> Result<(), Mistake> {
+    match value.get_ref() {
+        _ if may_hold_secret(key) => Ok(()),
+        DeValue::String(text) if holds_secret(text) => Err(Mistake::at(
+            value,
+            format!(
+                "{key} seems to hold a password or a key, as a connection string does. Give each \
+                 part under a key of its own, and a file by its path"
+            ),
+        )),
+        DeValue::Array(items) => match items.get(LIST_ITEMS_MAX) {
+            Some(extra) => Err(Mistake::at(
+                extra,
+                format!("{key} has more than {LIST_ITEMS_MAX} items, the limit for a list"),
+            )),
+            None => items.iter().try_for_each(|item| check_values(key, item)),
+        },
+        DeValue::Table(table) => table
+            .iter()
+            .try_for_each(|(key, value)| check_values(key.get_ref(), value)),
+        _ => Ok(()),
     }
-    builder
-        .build()
-        .and_then(config::Config::try_deserialize)
-        .map_err(|e| Error::config(format!("in the {PREFIX} environment variables: {e}")))
 }
 
 fn complete(mut config: Config) -> Result<Config> {
@@ -109,45 +143,19 @@ fn complete(mut config: Config) -> Result<Config> {
     Ok(config)
 }
 
-/// `ROWTIDE_TABLES__0__NAME` is `tables[0].name`. A variable without a section is someone else's:
-/// Kubernetes sets `ROWTIDE_PORT` for a service called rowtide.
-fn key_path(variable: &str) -> Result<Option<String>> {
-    let key = variable
-        .strip_prefix(PREFIX)
-        .unwrap_or_default()
-        .to_lowercase();
-    if key != "name" && !key.contains("__") {
-        return Ok(None);
-    }
-    let mut path = String::new();
-    for part in key.split("__") {
-        path += &match part.parse::<usize>() {
-            Ok(index) if index <= LIST_INDEX_MAX => format!("[{index}]"),
-            Ok(_) => {
-                return Err(Error::config(format!(
-                    "{variable}: a list ends at {LIST_INDEX_MAX}"
-                )));
-            }
-            Err(_) if path.is_empty() => part.to_owned(),
-            Err(_) => format!(".{part}"),
-        };
-    }
-    Ok(Some(path))
-}
-
 #[cfg(test)]
 mod tests {
-    use rowtide_core::Mode;
+    use rowtide_core::{Mode, Secret};
     use rowtide_sqlserver::{Login, Port};
-    use secrecy::{ExposeSecret, SecretString};
+    use secrecy::ExposeSecret;
 
     use super::*;
 
     fn read(text: &str, variables: &[(&str, &str)]) -> Result<Config> {
         let variables = variables
             .iter()
-            .map(|(name, value)| (name.to_string(), value.to_string()));
-        merge(&parse(text)?, variables).and_then(complete)
+            .map(|(name, value)| (name.into(), value.into()));
+        merge(Path::new("rowtide.toml"), text, variables).and_then(complete)
     }
 
     #[test]
@@ -178,7 +186,7 @@ mod tests {
         ];
         let config = read(file, &variables).unwrap();
         let options = config.source.connect_options().unwrap();
-        let is_given = |password: &SecretString| password.expose_secret() == "007";
+        let is_given = |password: &Secret| password.current().expose_secret() == "007";
         assert!(matches!(options.login, Login::Sql { password, .. } if is_given(&password)));
         assert_eq!(options.port, Port::Fixed(14330));
         assert_eq!(config.tables[0].exclude_columns, ["a,b"]);

@@ -1,7 +1,6 @@
 //! `[kafka.registry]`
 
 use std::path::PathBuf;
-use std::sync::Arc;
 
 use rowtide_core::Result;
 use rowtide_kafka::{RegistryLogin, RegistryOptions};
@@ -53,10 +52,8 @@ impl RegistryConfig {
                 password: required_secret(key, &self.password, &self.password_file)?,
             })
         } else if is_bearer {
-            let (token, file) = (self.token.clone(), self.token_file.clone());
-            let read = move || required_secret("kafka.registry.token", &token, &file);
-            read()?;
-            Some(RegistryLogin::Bearer(Arc::new(read)))
+            let token = required_secret("kafka.registry.token", &self.token, &self.token_file)?;
+            Some(RegistryLogin::Bearer(token))
         } else {
             None
         })

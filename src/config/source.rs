@@ -9,9 +9,10 @@ use rowtide_sqlserver::{ConnectOptions, Login, Port};
 use secrecy::SecretString;
 use serde::Deserialize;
 
+use super::address::is_host;
 use super::credentials::not_both;
 use super::entra::EntraConfig;
-use super::fields::{choice, missing, required, secret, secret_or_file, within};
+use super::fields::{choice, duration, missing, required, secret, secret_or_file, within};
 use super::tls::Tls;
 
 const HOUR: Duration = Duration::from_secs(3600);
@@ -47,9 +48,9 @@ pub struct SourceConfig {
     certificate_name: Option<String>,
     trust_server_certificate: bool,
     pub connections: usize,
-    #[serde(with = "humantime_serde")]
+    #[serde(deserialize_with = "duration")]
     pub poll_interval: Duration,
-    #[serde(with = "humantime_serde")]
+    #[serde(deserialize_with = "duration")]
     pub query_timeout: Duration,
     pub range_changes: u32,
     pub chunk_rows: u32,
@@ -85,6 +86,9 @@ impl Default for SourceConfig {
 
 impl SourceConfig {
     pub(super) fn check(&self) -> Result<()> {
+        let port = self.port.unwrap_or(DEFAULT_PORT);
+        within("source.port", port, 1..=u16::MAX)?;
+        within("source.browser_port", self.browser_port, 1..=u16::MAX)?;
         // A read holds one connection while it checks retention on another.
         within("source.connections", self.connections, 2..=64)?;
         within(
@@ -130,14 +134,20 @@ impl SourceConfig {
     /// As with Microsoft's drivers, a port makes an instance's name needless.
     fn address(&self) -> Result<(&str, Port)> {
         let text = self.host.trim();
-        let Some((host, name)) = text.split_once('\\') else {
-            return Ok((text, Port::Fixed(self.port.unwrap_or(DEFAULT_PORT))));
+        let (host, instance) = match text.split_once('\\') {
+            Some((host, instance)) => (host, Some(instance)),
+            None => (text, None),
         };
-        if host.is_empty() || name.is_empty() || name.contains('\\') {
+        let is_instance = |name: &str| is_host(&name.replace(['$', '#'], "_"));
+        if !is_host(host) || !instance.is_none_or(is_instance) {
             return Err(Error::config(
-                "source.host must be a host, or host\\instance with one backslash",
+                "source.host must be a host, or host\\instance with one backslash. The port goes \
+                 in source.port, and the login in source.user and source.password",
             ));
         }
+        let Some(name) = instance else {
+            return Ok((host, Port::Fixed(self.port.unwrap_or(DEFAULT_PORT))));
+        };
         let by_name = || Port::OfInstance {
             name: name.to_owned(),
             browser: self.browser_port,

@@ -91,10 +91,11 @@ impl TableConfig {
         self.on_too_large == OnTooLarge::Omit
     }
 
-    /// Reads `hash_key_file` into `hash_key`.
+    /// Reads `hash_key_file` into `hash_key`, once, since another key would give other hashes.
     pub(super) fn read_hash_key(&mut self) -> Result<()> {
         let file = self.hash_key_file.take();
-        self.hash_key = secret_or_file("hash_key", self.hash_key.as_ref(), file.as_deref())?;
+        let key = secret_or_file("hash_key", self.hash_key.as_ref(), file.as_deref())?;
+        self.hash_key = key.map(|key| key.current());
         Ok(())
     }
 

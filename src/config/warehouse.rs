@@ -10,7 +10,9 @@ use rowtide_warehouse::{Engine, Options};
 use secrecy::{ExposeSecret, SecretString};
 use serde::Deserialize;
 
-use super::fields::{choice, missing, required, secret, secret_or_file, within};
+use super::address::check_url;
+use super::fields::{choice, duration, missing, required, secret, secret_or_file, within};
+use super::misplaced::holds_secret;
 use super::tls::Tls;
 
 const HOUR: Duration = Duration::from_secs(3600);
@@ -30,9 +32,9 @@ pub struct WarehouseConfig {
     certificate_name: Option<String>,
     trust_server_certificate: bool,
     pub connections: usize,
-    #[serde(with = "humantime_serde")]
+    #[serde(deserialize_with = "duration")]
     pub poll_interval: Duration,
-    #[serde(with = "humantime_serde")]
+    #[serde(deserialize_with = "duration")]
     transaction_timeout: Duration,
     pub batch_bytes: usize,
     tables: Vec<Entry>,
@@ -116,6 +118,13 @@ impl WarehouseConfig {
             self.connections,
             self.transaction_timeout,
         )?;
+        check_url("warehouse.url", url.expose_secret())?;
+        if holds_secret(&options.database) || holds_secret(&options.user) {
+            return Err(Error::config(
+                "warehouse.url seems to have a password in its user or database. Give it in \
+                 warehouse.password",
+            ));
+        }
         let key = "warehouse.password";
         let password = secret_or_file(key, self.password.as_ref(), self.password_file.as_deref())?;
         options.password = password.or(options.password);

@@ -6,7 +6,7 @@ use rowtide_core::{Error, Result};
 use rowtide_kafka::Delivery;
 use serde::Deserialize;
 
-use super::fields::within;
+use super::fields::{duration, within};
 
 /// Short, because a dead worker's open transaction holds its tables up until it times out.
 pub(super) const TRANSACTION_TIMEOUT: Duration = Duration::from_secs(15);
@@ -15,7 +15,7 @@ pub(super) const TRANSACTION_TIMEOUT: Duration = Duration::from_secs(15);
 #[serde(default, deny_unknown_fields)]
 pub struct WorkersConfig {
     pub enabled: bool,
-    #[serde(with = "humantime_serde")]
+    #[serde(deserialize_with = "duration")]
     pub session_timeout: Duration,
 }
 

@@ -6,6 +6,7 @@
 mod metrics;
 mod probe;
 
+use std::collections::VecDeque;
 use std::convert::Infallible;
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -18,16 +19,20 @@ use hyper::{Method, Response, StatusCode};
 use hyper_util::rt::TokioIo;
 use rowtide_core::{Error, Result};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::task::JoinSet;
-use tokio::time::{sleep, timeout};
+use tokio::task::{AbortHandle, JoinSet};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tracing::{debug, info};
 
+use crate::log_queue::dropped_lines;
 use crate::terminal::one_line;
 pub use metrics::Metrics;
 pub use probe::probe;
 
 const CONNECTIONS_MAX: usize = 64;
 const CONNECTION_TIMEOUT: Duration = Duration::from_secs(10);
+/// How long a connection keeps its place when others wait for one.
+const CONNECTION_AGE_MIN: Duration = Duration::from_millis(100);
+const REQUEST_BYTES_MAX: usize = 64 << 10;
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 const TEXT: &str = "text/plain; charset=utf-8";
 /// No script runs and nothing is fetched, whatever a table is called.
@@ -65,14 +70,23 @@ impl Server {
 
     /// Serves until it is dropped.
     pub async fn serve(self, subject: Arc<dyn Subject>) -> Infallible {
-        let mut connections = JoinSet::new();
+        let mut tasks = JoinSet::new();
+        let mut open = VecDeque::<(Instant, AbortHandle)>::new();
         loop {
-            while connections.try_join_next().is_some() {}
-            if connections.len() >= CONNECTIONS_MAX {
-                connections.join_next().await;
-            }
             match self.0.accept().await {
-                Ok((socket, _)) => drop(connections.spawn(converse(socket, subject.clone()))),
+                Ok((socket, _)) => {
+                    while tasks.try_join_next().is_some() {}
+                    open.retain(|(_, task)| !task.is_finished());
+                    // The oldest makes room, so that idle connections cannot shut a probe out.
+                    if open.len() >= CONNECTIONS_MAX
+                        && let Some((opened, oldest)) = open.pop_front()
+                    {
+                        sleep_until(opened + CONNECTION_AGE_MIN).await;
+                        oldest.abort();
+                    }
+                    let task = tasks.spawn(converse(socket, subject.clone()));
+                    open.push_back((Instant::now(), task));
+                }
                 Err(error) => {
                     debug!("cannot accept an HTTP connection: {error}");
                     sleep(ACCEPT_PAUSE).await;
@@ -90,6 +104,7 @@ async fn converse(socket: TcpStream, subject: Arc<dyn Subject>) {
     let exchange = http1::Builder::new()
         .keep_alive(false)
         .half_close(true)
+        .max_header_size(REQUEST_BYTES_MAX)
         .serve_connection(TokioIo::new(socket), service);
     if let Ok(Err(error)) = timeout(CONNECTION_TIMEOUT, exchange).await {
         debug!("an HTTP request failed: {error}");
@@ -124,6 +139,9 @@ fn answer(subject: &dyn Subject, method: &Method, path: &str) -> Response<String
         "/metrics" => {
             let mut metrics = Metrics::default();
             subject.measure(&mut metrics);
+            let help = "Log lines that were dropped, because standard error was not being read.";
+            let mut dropped = metrics.family("log_lines_dropped_total", help);
+            dropped.sample(&[], Some(dropped_lines()));
             (StatusCode::OK, metrics::MEDIA_TYPE, metrics.into_text())
         }
         _ => not_found(),

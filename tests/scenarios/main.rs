@@ -12,6 +12,7 @@ mod key_schema;
 mod life;
 mod limits;
 mod names;
+mod output;
 mod oversize;
 mod retention;
 mod running;

@@ -8,6 +8,7 @@ mod error;
 mod group;
 mod name;
 mod position;
+mod secret;
 mod sink;
 mod source;
 mod store;
@@ -25,6 +26,7 @@ pub use error::{Error, ErrorKind, Result, root_cause};
 pub use group::{Ending, Group, Term};
 pub use name::{NameIndex, NameList, TableName, TablePattern, find_by_name, quote};
 pub use position::{Lsn, Point, Position};
+pub use secret::Secret;
 pub use sink::{Header, Layout, Output, Record, Records, Sink, Target};
 pub use source::{
     Capture, CaptureId, ChangeQuery, Database, Description, Heads, LoadEnd, RangeRead, RowStream,

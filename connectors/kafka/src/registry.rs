@@ -4,13 +4,12 @@
 //! code. Any other 404 may come from a wrong path or a proxy, and is an error.
 
 use std::ops::RangeInclusive;
-use std::sync::Arc;
 use std::time::Duration;
 
 use http_body_util::{BodyExt, Limited};
 use reqwest::header::{ACCEPT, CONTENT_TYPE};
 use reqwest::{Body, Certificate, Client, RequestBuilder, Response, StatusCode, Url};
-use rowtide_core::{Error, ErrorKind, Result, root_cause};
+use rowtide_core::{Error, ErrorKind, Result, Secret, root_cause};
 use secrecy::{ExposeSecret, SecretString};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -41,12 +40,8 @@ pub struct RegistryOptions {
 
 #[derive(Clone)]
 pub enum RegistryLogin {
-    Basic {
-        user: String,
-        password: SecretString,
-    },
-    /// Asked for each request, since a token in a file is replaced before it expires.
-    Bearer(Arc<dyn Fn() -> Result<SecretString> + Send + Sync>),
+    Basic { user: String, password: Secret },
+    Bearer(Secret),
 }
 
 pub struct Registry {
@@ -182,11 +177,10 @@ impl Registry {
     async fn send(&self, request: RequestBuilder) -> Result<Response> {
         let request = match &self.login {
             Some(RegistryLogin::Basic { user, password }) => {
-                request.basic_auth(user, Some(password.expose_secret()))
+                request.basic_auth(user, Some(password.current().expose_secret()))
             }
             Some(RegistryLogin::Bearer(token)) => {
-                let token = token().map_err(|error| Error::transient(error.message))?;
-                request.bearer_auth(token.expose_secret())
+                request.bearer_auth(token.current().expose_secret())
             }
             None => request,
         };

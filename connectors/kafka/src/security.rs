@@ -4,7 +4,7 @@ use std::env;
 use std::sync::Arc;
 
 use rdkafka::ClientConfig;
-use rowtide_core::TokenSource;
+use rowtide_core::{Secret, TokenSource};
 use secrecy::{ExposeSecret, SecretString};
 
 const CA_VARIABLES: [&str; 2] = ["SSL_CERT_FILE", "SSL_CERT_DIR"];
@@ -36,7 +36,7 @@ pub enum Sasl {
         /// As Kafka spells it, such as `SCRAM-SHA-512`.
         mechanism: String,
         user: String,
-        password: SecretString,
+        password: Secret,
     },
     Bearer(Bearer),
 }
@@ -73,7 +73,7 @@ impl Security {
                 config
                     .set("sasl.mechanism", mechanism)
                     .set("sasl.username", user)
-                    .set("sasl.password", password.expose_secret());
+                    .set("sasl.password", password.current().expose_secret());
             }
             Some(Sasl::Bearer(_)) => {
                 config.set("sasl.mechanism", "OAUTHBEARER");

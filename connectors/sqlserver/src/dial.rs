@@ -126,6 +126,7 @@ impl ConnectOptions {
     async fn proof(&self) -> Result<(AuthMethod, Option<SystemTime>)> {
         Ok(match &self.login {
             Login::Sql { user, password } => {
+                let password = password.current();
                 (AuthMethod::sql_server(user, password.expose_secret()), None)
             }
             #[cfg(feature = "windows-login")]

@@ -3,8 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use rowtide_core::TokenSource;
-use secrecy::SecretString;
+use rowtide_core::{Secret, TokenSource};
 
 #[derive(Clone, Debug)]
 pub struct ConnectOptions {
@@ -35,7 +34,7 @@ pub enum Port {
 pub enum Login {
     Sql {
         user: String,
-        password: SecretString,
+        password: Secret,
     },
     /// With the process's Kerberos ticket.
     #[cfg(feature = "windows-login")]

@@ -1,7 +1,7 @@
 //! Positions that operators give by a time, or keep in another tool's table.
 
 use chrono::NaiveDateTime;
-use rowtide_core::{CaptureId, Lsn, Result, Resume, Serial, TableName, TableSchema, quote};
+use rowtide_core::{CaptureId, Error, Lsn, Result, Resume, Serial, TableName, TableSchema, quote};
 
 use crate::SqlServer;
 use crate::statement::{Param, Statement};
@@ -47,8 +47,13 @@ impl SqlServer {
         );
         let rows = self
             .pool
-            .lookup(Statement::new(text, [Param::Long(STATE_ROWS_MAX)]))
+            .lookup(Statement::new(text, [Param::Long(STATE_ROWS_MAX + 1)]))
             .await?;
+        if rows.len() as i64 > STATE_ROWS_MAX {
+            return Err(Error::permanent(format!(
+                "it has more than {STATE_ROWS_MAX} rows, the limit for a table of positions"
+            )));
+        }
         rows.into_iter()
             .map(|mut row| Ok((row.get()?, row.maybe()?)))
             .collect()

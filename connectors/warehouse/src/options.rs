@@ -3,9 +3,8 @@
 use std::time::Duration;
 
 use percent_encoding::percent_decode_str;
-use rowtide_core::{Error, Result};
+use rowtide_core::{Error, Result, Secret};
 use rowtide_sqlserver::{Encryption, Trust};
-use secrecy::SecretString;
 use url::{Host, Url};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,7 +29,7 @@ pub struct Options {
     pub port: u16,
     pub database: String,
     pub user: String,
-    pub password: Option<SecretString>,
+    pub password: Option<Secret>,
     pub encryption: Encryption,
     pub trust: Trust,
     pub connections: usize,
@@ -80,7 +79,9 @@ impl Options {
             port: url.port().unwrap_or(default_port),
             database: required(url.path().trim_matches('/'), "has no database")?,
             user: required(url.username(), "has no user")?,
-            password: url.password().map(|password| decode(password).into()),
+            password: url
+                .password()
+                .map(|password| Secret::fixed(decode(password))),
             encryption: Encryption::Required,
             trust: Trust::Verified {
                 ca: None,
@@ -114,7 +115,7 @@ mod tests {
             ),
             ("a@b", "::1", 1433, "my dw")
         );
-        assert_eq!(options.password.unwrap().expose_secret(), "p/w");
+        assert_eq!(options.password.unwrap().current().expose_secret(), "p/w");
     }
 
     #[test]

@@ -3,16 +3,15 @@
 mod capture;
 pub mod needs;
 
-use rowtide_core::{Error, ErrorKind, Feed, Result, Source, quote};
+use rowtide_core::{Error, ErrorKind, Feed, Result, Secret, Source, quote};
 use rowtide_sqlserver::{ConnectOptions, Login, SqlServer};
 use tracing::{error, info, warn};
 
-use super::print;
+use super::{print, print_verbatim};
 use crate::cli::EnableArgs;
 use crate::config::Config;
 use crate::connect;
 use crate::pipeline::feeds;
-use crate::terminal::one_line;
 use needs::{Need, Reader};
 
 const ADMIN_PASSWORD: &str = "ROWTIDE_ADMIN_PASSWORD";
@@ -52,8 +51,8 @@ pub async fn enable(config: &Config, arguments: EnableArgs) -> Result<()> {
     }
     for need in &fixable {
         let Some(remedy) = &need.remedy else { continue };
-        // A line break in a name must not end the comment.
-        print(format_args!("-- {}\n{remedy}", one_line(need)))?;
+        print(format_args!("-- {}", crate::terminal::one_line(need)))?;
+        print_verbatim(remedy)?;
         if arguments.apply.apply {
             server
                 .apply(remedy)
@@ -94,7 +93,7 @@ fn as_admin(config: &Config, user: String) -> Result<SqlServer> {
             "--admin-user needs its password in {ADMIN_PASSWORD}"
         ))
     })?;
-    let password = password.into();
+    let password = Secret::fixed(password);
     Ok(SqlServer::new(ConnectOptions {
         login: Login::Sql { user, password },
         read_only: false,

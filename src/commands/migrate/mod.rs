@@ -17,7 +17,7 @@ use std::fmt::Write as _;
 use rowtide_core::{Error, Result};
 use tracing::warn;
 
-use super::print;
+use super::print_verbatim;
 use crate::cli::MigrateArgs;
 use crate::input::Input;
 use options::{Options, Weight};
@@ -56,7 +56,7 @@ pub fn migrate(arguments: &MigrateArgs) -> Result<()> {
     for weight in [Weight::Revealing, Weight::Lost, Weight::ToDo] {
         options.notes(weight).for_each(|note| warn!("{note}"));
     }
-    print(text.trim_end())?;
+    print_verbatim(text.trim_end())?;
     let count = |weight| options.notes(weight).count();
     match (count(Weight::Revealing), count(Weight::Lost)) {
         (0, 0) => Ok(()),

@@ -13,9 +13,10 @@ use serde::Serialize;
 use crate::cli::ShowArgs;
 use crate::commands::connector::checkpoint_in;
 use crate::commands::last_run::RunReport;
-use crate::commands::print;
+use crate::commands::{print, print_verbatim};
 use crate::config::Config;
 use crate::connect;
+use crate::terminal::one_line;
 
 /// The `--json` output. Scripts depend on it, so it is kept apart from the stored format.
 #[derive(Default, Serialize)]
@@ -74,7 +75,7 @@ pub async fn show(config: &Config, ShowArgs { table, json }: ShowArgs) -> Result
         };
         match json {
             true => print(serde_json::json!(report))?,
-            false => print(report)?,
+            false => print_verbatim(report)?,
         };
     }
     Ok(())
@@ -179,9 +180,9 @@ impl fmt::Display for Report {
                 .iter()
                 .map(|note| ("note", format!("{} {}", time(note.at), note.text))),
         );
-        write!(f, "{}: {}", self.table, self.phase)?;
+        write!(f, "{}: {}", one_line(&self.table), self.phase)?;
         lines
             .into_iter()
-            .try_for_each(|(label, text)| write!(f, "\n  {label:<10} {text}"))
+            .try_for_each(|(label, text)| write!(f, "\n  {label:<10} {}", one_line(text)))
     }
 }

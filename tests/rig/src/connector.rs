@@ -37,7 +37,13 @@ impl Rig {
 
     /// As [`Rig::command`], but the system ends it once it takes 512 MiB or 30 s of CPU time.
     pub fn capped_command(&self) -> Command {
-        let mut command = self.command_after("ulimit -c 0 && ulimit -d 524288 && ulimit -t 30");
+        self.capped_command_after("true")
+    }
+
+    /// As [`Rig::command_after`], under the caps of [`Rig::capped_command`].
+    pub fn capped_command_after(&self, prelude: &str) -> Command {
+        let caps = "ulimit -c 0 && ulimit -d 524288 && ulimit -t 30";
+        let mut command = self.command_after(&format!("{caps} && {prelude}"));
         // Stacks count as memory, and by default there is one for each core.
         command.env("TOKIO_WORKER_THREADS", "2");
         command

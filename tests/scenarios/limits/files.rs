@@ -2,11 +2,10 @@
 
 use rowtide_rig::Rig;
 
-use super::{assert_refused, capped};
+use super::{CHECK, assert_refused, capped};
 use crate::common::T;
 
 const ENDLESS: &str = "/dev/zero";
-const CHECK: &[&str] = &["check", "--offline"];
 
 /// A file of `bytes` bytes that begins with `text`.
 fn padded(rig: &Rig, text: &str, bytes: usize) -> String {

@@ -1,9 +1,15 @@
 //! Each limit of `docs/limits.md`, just past it and under a cap on memory and CPU time.
 
+mod config;
 mod files;
+mod http;
 mod migrate;
+mod servers;
+mod workers;
 
 use rowtide_rig::{Config, Finished, Rig};
+
+const CHECK: &[&str] = &["check", "--offline"];
 
 /// Runs a command to its end under the caps.
 #[track_caller]

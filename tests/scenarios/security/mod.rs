@@ -3,7 +3,9 @@
 mod answers;
 mod config;
 mod kafka;
+mod misplaced;
 mod registry;
+mod rotation;
 mod secrets;
 mod standin_entra;
 mod standin_routes;

@@ -100,7 +100,8 @@ fn a_circle_of_redirects_ends() {
         redirect: Some(to(rig.standin().port())),
         ..Access::default()
     });
-    assert_refused(&rig, &create(&rig, &[T]), &["redirects again"]);
+    let refused = rig.spawn_capped(&create(&rig, &[T]), &["run"]).finish();
+    refused.expect_code(1).expect_log(&["after 3 redirects"]);
 }
 
 #[test]

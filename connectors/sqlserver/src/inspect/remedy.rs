@@ -1,6 +1,7 @@
 //! The T-SQL that turns capture on and lets a login read it.
 //!
-//! Invariant: no remedy removes anything, and every name is bracketed or a quoted literal.
+//! Invariant: no remedy removes anything, and every name is bracketed or a quoted literal. A
+//! statement is one line of printable text, whatever its names hold.
 
 use std::fmt;
 
@@ -40,6 +41,23 @@ pub struct NewInstance {
 
 fn literal(text: &str) -> String {
     format!("N'{}'", text.replace('\'', "''"))
+}
+
+/// A statement that runs `statement`, and spells its control characters as `NCHAR(n)`. Raw, they
+/// would reach the terminal, and a line with `GO` in a name would end the batch in sqlcmd.
+fn printable(statement: &str) -> String {
+    let mut parts = vec!["CAST(N'' AS nvarchar(max))".to_owned()];
+    for piece in statement.split_inclusive(char::is_control) {
+        let control = piece.chars().next_back().filter(|c| c.is_control());
+        parts.push(literal(piece.trim_end_matches(char::is_control)));
+        parts.extend(control.map(|c| format!("NCHAR({})", u32::from(c))));
+    }
+    // The outer call gives the variable a scope of its own, as a script may hold many of these.
+    let inner = format!(
+        "DECLARE @text nvarchar(max) = {}; EXEC sys.sp_executesql @text",
+        parts.join(" + ")
+    );
+    format!("EXEC sys.sp_executesql {}", literal(&inner))
 }
 
 fn unless_listed(view: &str, table: &TableName, condition: &str) -> String {
@@ -113,7 +131,10 @@ impl fmt::Display for Remedy {
                 format!("ALTER ROLE {} ADD MEMBER {}", quote(role), quote(user))
             }
         };
-        write!(f, "{text};")
+        match text.contains(char::is_control) {
+            true => write!(f, "{};", printable(&text)),
+            false => write!(f, "{text};"),
+        }
     }
 }
 

@@ -101,7 +101,7 @@ impl Postgres {
                 _ => SslMode::Require,
             });
         if let Some(password) = &self.options.password {
-            config.password(password.expose_secret());
+            config.password(password.current().expose_secret());
         }
         let unreachable = |cause: String| {
             let message = format!(

@@ -4,7 +4,7 @@ mod dialect;
 mod stage;
 
 use async_trait::async_trait;
-use rowtide_core::{Error, Result, TableName, Value, quote};
+use rowtide_core::{Error, Result, Secret, TableName, Value, quote};
 use rowtide_sqlserver::writer::{self, Writer};
 use rowtide_sqlserver::{ConnectOptions, Login, Port};
 
@@ -29,7 +29,7 @@ impl SqlServer {
             database: options.database,
             login: Login::Sql {
                 user: options.user,
-                password: options.password.unwrap_or_default(),
+                password: options.password.unwrap_or_else(|| Secret::fixed("")),
             },
             encryption: options.encryption,
             trust: options.trust,

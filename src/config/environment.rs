@@ -1,0 +1,197 @@
+//! The `ROWTIDE_` variables, which override the file.
+//!
+//! Invariant: a variable that was meant as a key is applied or refused, never ignored. No message
+//! quotes its value.
+
+use std::ffi::{OsStr, OsString};
+use std::ops::Range;
+
+use rowtide_core::{Error, Result};
+use toml::Spanned;
+use toml::de::{DeArray, DeTable, DeValue};
+
+use super::keys::{Kind, kind_of};
+
+const PREFIX: &str = "ROWTIDE_";
+const SEPARATOR: &str = "__";
+const NAME_CHARS_SHOWN: usize = 100;
+/// Kubernetes gives `ROWTIDE_SOURCE_PORT` such a value for a service called rowtide-source.
+const SERVICE_SCHEMES: [&str; 3] = ["tcp://", "udp://", "sctp://"];
+
+pub struct Variable {
+    pub name: String,
+    path: Vec<Step>,
+    kind: Kind,
+    /// A number or a flag is in TOML's spelling.
+    value: String,
+}
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Step {
+    Key(String),
+    Index(usize),
+}
+
+/// Those of `all` that set a key, with each list's items in order.
+pub fn variables(all: impl Iterator<Item = (OsString, OsString)>) -> Result<Vec<Variable>> {
+    let mut found = Vec::new();
+    for (name, value) in all {
+        let name = name.to_string_lossy();
+        let variable = Variable::read(&name, &value).map_err(|why| {
+            let shown: String = name.chars().take(NAME_CHARS_SHOWN).collect();
+            let cut = if shown.len() < name.len() { "…" } else { "" };
+            Error::config(format!("the variable {shown}{cut} {why}"))
+        });
+        found.extend(variable?);
+    }
+    found.sort_by(|one, other| one.path.cmp(&other.path));
+    Ok(found)
+}
+
+impl Variable {
+    /// `None` for a variable that is someone else's, such as Kubernetes's `ROWTIDE_PORT`.
+    fn read(name: &str, value: &OsStr) -> Result<Option<Self>, String> {
+        let folded = name.to_lowercase();
+        let Some(key) = folded.strip_prefix(&PREFIX.to_lowercase()) else {
+            return Ok(None);
+        };
+        let is_ours = name.starts_with(PREFIX) && (key == "name" || key.contains(SEPARATOR));
+        let mut resolved = resolve(key);
+        if !is_ours || resolved.is_err() {
+            let is_service = |scheme| value.to_string_lossy().starts_with(scheme);
+            let is_service = key.ends_with("_port") && SERVICE_SCHEMES.into_iter().any(is_service);
+            match mend(&[], key).filter(|path| path.len() > 1 && !is_service) {
+                Some(path) if path.join(SEPARATOR) != key || !is_ours => {
+                    let right = path.join(SEPARATOR).to_uppercase();
+                    resolved = Err(format!("is not a config key. Write it as {PREFIX}{right}"));
+                }
+                _ if !is_ours => return Ok(None),
+                _ => {}
+            }
+        }
+        let (path, kind) = resolved?;
+        let value = normalize(value.to_str().ok_or("is not UTF-8 text")?, kind)?;
+        let name = name.to_owned();
+        Ok(Some(Self {
+            name,
+            path,
+            kind,
+            value,
+        }))
+    }
+
+    /// Puts the value in the document. All that it adds gets `span`, which errors then point to.
+    pub fn apply<'a>(&'a self, document: &mut DeValue<'a>, span: Range<usize>) -> Result<()> {
+        let spanned = |value: DeValue<'a>| Spanned::new(span.clone(), value);
+        let mut place = document;
+        for (depth, step) in self.path.iter().enumerate() {
+            let empty = spanned(match self.path.get(depth + 1) {
+                Some(Step::Index(_)) => DeValue::Array(DeArray::new()),
+                _ => DeValue::Table(DeTable::new()),
+            });
+            let child = match (place, step) {
+                (DeValue::Table(table), Step::Key(key)) => {
+                    let key = Spanned::new(span.clone(), key.clone().into());
+                    table.entry(key).or_insert(empty)
+                }
+                (DeValue::Array(items), Step::Index(index)) => {
+                    if *index > items.len() {
+                        return Err(Error::config(format!(
+                            "the variable {} leaves a gap in its list, whose next item is number {}",
+                            self.name,
+                            items.len()
+                        )));
+                    }
+                    if *index == items.len() {
+                        items.push(empty);
+                    }
+                    &mut items.as_mut()[*index]
+                }
+                // The file has a value of the wrong type here, which is refused with its line.
+                _ => return Ok(()),
+            };
+            if depth + 1 == self.path.len() {
+                *child = spanned(self.typed_value());
+            }
+            place = child.get_mut();
+        }
+        Ok(())
+    }
+
+    fn typed_value(&self) -> DeValue<'_> {
+        let text = DeValue::String(self.value.as_str().into());
+        match self.kind {
+            Kind::Text => text,
+            _ => DeValue::parse(&self.value).map_or(text, Spanned::into_inner),
+        }
+    }
+}
+
+/// `tables__0__name` is the key `name` of the first of `tables`.
+fn resolve(key: &str) -> Result<(Vec<Step>, Kind), String> {
+    let (mut parts, mut walked, mut path) = (key.split(SEPARATOR), Vec::new(), Vec::new());
+    loop {
+        let kind = kind_of(&walked).unwrap_or(Kind::Text);
+        let Some(part) = parts.next() else {
+            return Ok((path, kind));
+        };
+        let unknown = |why: &str| Err(format!("is not a config key: {why}"));
+        path.push(match (kind, part.parse()) {
+            (Kind::Section(keys), _) if keys.contains(&part) => Step::Key(part.into()),
+            (Kind::Section(keys), _) => {
+                let part: String = part.chars().take(NAME_CHARS_SHOWN).collect();
+                return unknown(&format!("`{part}` is none of {}", keys.join(", ")));
+            }
+            (Kind::List, Ok(index)) => Step::Index(index),
+            (Kind::List, Err(_)) => return unknown("the items of a list are numbered from 0"),
+            (Kind::Map, _) => {
+                let words: Vec<_> = [part].into_iter().chain(parts).collect();
+                path.push(Step::Key(words.join(".")));
+                return Ok((path, Kind::Text));
+            }
+            _ => return unknown(&format!("{} has no parts", walked.join("."))),
+        });
+        walked.push(part.to_owned());
+    }
+}
+
+/// The key below `parent` that differs from `text` in nothing but underscores.
+fn mend(parent: &[String], text: &str) -> Option<Vec<String>> {
+    let text = text.trim_start_matches('_');
+    let child = |name: &str| [parent, &[name.to_owned()]].concat();
+    match kind_of(parent)? {
+        Kind::Section(keys) => keys.iter().find_map(|key| {
+            let mut letters = key.chars().filter(|c| *c != '_');
+            let rest = letters.try_fold(text, |rest, letter| {
+                rest.trim_start_matches('_').strip_prefix(letter)
+            });
+            mend(&child(key), rest?)
+        }),
+        // A list that is given as one value is meant as its first item.
+        Kind::List if text.is_empty() => mend(&child("0"), text),
+        Kind::List => {
+            let rest = text.trim_start_matches(|c: char| c.is_ascii_digit());
+            mend(&child(text.strip_suffix(rest)?), rest)
+        }
+        Kind::Map => (!text.is_empty()).then(|| child(text)),
+        Kind::Number | Kind::Flag | Kind::Text => text.is_empty().then(|| parent.to_vec()),
+    }
+}
+
+fn normalize(text: &str, kind: Kind) -> Result<String, &'static str> {
+    match kind {
+        Kind::Text => Ok(text.to_owned()),
+        Kind::Flag => match &*text.trim().to_lowercase() {
+            "true" | "yes" | "on" | "1" => Ok(true.to_string()),
+            "false" | "no" | "off" | "0" => Ok(false.to_string()),
+            _ => Err("must be true or false"),
+        },
+        Kind::Number => match text.trim().parse::<i64>() {
+            Ok(number) => Ok(number.to_string()),
+            Err(_) => Err("must be a whole number"),
+        },
+        Kind::Section(_) | Kind::List | Kind::Map => {
+            Err("names a section or a list. Give each key or item a variable of its own")
+        }
+    }
+}

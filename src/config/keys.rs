@@ -1,0 +1,108 @@
+//! What each key of the config holds, learnt from the config's own types.
+//!
+//! The types are asked to read one key, from a reader that only notes what they ask for. So there
+//! is no second list of keys to keep up to date.
+
+use std::cell::Cell;
+use std::iter::once;
+
+use serde::de::value::{Error, MapDeserializer, SeqDeserializer};
+use serde::de::{Error as _, IntoDeserializer, Visitor};
+use serde::{Deserialize, Deserializer};
+
+use super::Config;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Kind {
+    Section(&'static [&'static str]),
+    List,
+    /// A table whose keys are the user's own.
+    Map,
+    Number,
+    Flag,
+    Text,
+}
+
+/// The kind of a key such as `["tables", "0", "name"]`, if there is such a key.
+pub fn kind_of(path: &[String]) -> Option<Kind> {
+    let found = Cell::new(None);
+    let probe = Probe {
+        path,
+        found: &found,
+    };
+    Config::deserialize(probe).err().and(found.get())
+}
+
+struct Probe<'a> {
+    path: &'a [String],
+    found: &'a Cell<Option<Kind>>,
+}
+
+impl<'a> Probe<'a> {
+    /// Notes the kind if the path ends here, and stops the reading either way.
+    fn note<T>(self, kind: Kind) -> Result<T, Error> {
+        self.found.set(self.path.is_empty().then_some(kind));
+        Err(Error::custom("the probe has no values"))
+    }
+
+    fn step(&self) -> Option<(&'a str, Self)> {
+        let (first, path) = self.path.split_first()?;
+        Some((first, Self { path, ..*self }))
+    }
+}
+
+macro_rules! note {
+    ($kind:expr => $($method:ident)+) => {
+        $(fn $method<V: Visitor<'de>>(self, _: V) -> Result<V::Value, Error> {
+            self.note($kind)
+        })+
+    };
+}
+
+impl<'de> Deserializer<'de> for Probe<'_> {
+    type Error = Error;
+
+    note!(Kind::Text => deserialize_any);
+    note!(Kind::Map => deserialize_map);
+    note!(Kind::Flag => deserialize_bool);
+    note!(Kind::Number => deserialize_i8 deserialize_i16 deserialize_i32 deserialize_i64);
+    note!(Kind::Number => deserialize_u8 deserialize_u16 deserialize_u32 deserialize_u64);
+
+    fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
+        visitor.visit_some(self)
+    }
+
+    fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
+        match self.step() {
+            Some((index, item)) if index.parse::<usize>().is_ok() => {
+                visitor.visit_seq(SeqDeserializer::new(once(item)))
+            }
+            _ => self.note(Kind::List),
+        }
+    }
+
+    fn deserialize_struct<V: Visitor<'de>>(
+        self,
+        _: &str,
+        keys: &'static [&'static str],
+        visitor: V,
+    ) -> Result<V::Value, Error> {
+        match self.step() {
+            Some(entry) => visitor.visit_map(MapDeserializer::new(once(entry))),
+            None => self.note(Kind::Section(keys)),
+        }
+    }
+
+    serde::forward_to_deserialize_any! {
+        f32 f64 char str string bytes byte_buf unit unit_struct newtype_struct tuple tuple_struct
+        enum identifier ignored_any
+    }
+}
+
+impl IntoDeserializer<'_> for Probe<'_> {
+    type Deserializer = Self;
+
+    fn into_deserializer(self) -> Self {
+        self
+    }
+}

@@ -1,0 +1,34 @@
+//! Recognises a secret under the wrong key, before a message can repeat it.
+
+/// Keys whose values no message repeats, and tables of such keys.
+const UNSHOWN_KEYS: &[&str] = &[
+    "authority",
+    "client_key_password",
+    "client_secret",
+    "extensions",
+    "hash_key",
+    "identity_url",
+    "password",
+    "properties",
+    "replace_columns",
+    "schema_registry",
+    "token",
+    "token_url",
+    "url",
+];
+
+/// How connection strings, JAAS lines and PEM files introduce a secret, in lower case.
+const MARKS: &[&str] = &["password=", "pwd=", "secret=", "accesskey=", "-----begin"];
+
+pub fn may_hold_secret(key: &str) -> bool {
+    UNSHOWN_KEYS.contains(&key)
+}
+
+pub fn holds_secret(text: &str) -> bool {
+    let text = text.replace(char::is_whitespace, "").to_lowercase();
+    let login = text
+        .split_once("://")
+        .and_then(|(_, rest)| rest.rsplit_once('@'));
+    login.is_some_and(|(login, _)| login.contains(':'))
+        || MARKS.iter().any(|mark| text.contains(mark))
+}
