@@ -6,7 +6,8 @@ use chrono::{DateTime, Utc};
 use rowtide_core::TableName;
 use rowtide_core::wait::Dependency;
 
-use crate::config::HealthConfig;
+use crate::config::warehouse::WarehouseTable;
+use crate::config::{Config, HealthConfig};
 use crate::http::{Metrics, Subject};
 use crate::pipeline::activity::{Activity, Stall};
 
@@ -48,8 +49,8 @@ impl Tile {
 }
 
 pub struct Board {
-    pub connector: String,
-    pub config: HealthConfig,
+    connector: String,
+    config: HealthConfig,
     pub tiles: Vec<(TableName, Tile)>,
     /// The probe of the warehouse, which an idle table calls only once a minute.
     pub warehouse: Activity,
@@ -71,6 +72,16 @@ const OF_EACH_TABLE: [(&str, &str, Reading); 7] = [
 ];
 
 impl Board {
+    pub fn new(config: &Config, tables: &[WarehouseTable]) -> Self {
+        let tile = |table: &WarehouseTable| (table.destination.target.clone(), Tile::default());
+        Self {
+            connector: config.name.clone(),
+            config: config.health.clone(),
+            tiles: tables.iter().map(tile).collect(),
+            warehouse: Activity::new(Dependency::Warehouse),
+        }
+    }
+
     fn outage(&self) -> Option<Stall> {
         self.warehouse.stall(self.config.server_stall_after())
     }

@@ -4,12 +4,13 @@ mod board;
 mod continuity;
 pub mod directory;
 mod table;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use clap::Args;
-use rowtide_core::wait::Dependency;
 use rowtide_core::warehouse::Warehouse;
 use rowtide_core::{Error, Result, TablePattern};
 use rowtide_kafka::events::Events;
@@ -17,7 +18,7 @@ use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 use tracing::{Instrument, error_span, warn};
 
-use self::board::{Board, Tile};
+use self::board::Board;
 use self::directory::Directory;
 use self::table::TableLoader;
 use crate::config::Config;
@@ -26,7 +27,6 @@ use crate::connect;
 use crate::http::Server;
 use crate::monitor::probe::keep_probing;
 use crate::pipeline::ONCE_PATIENCE;
-use crate::pipeline::activity::Activity;
 use crate::pipeline::permits::Permits;
 use crate::pipeline::retry::Retry;
 
@@ -78,13 +78,7 @@ pub async fn load(config: &Config, arguments: LoadArgs, shutdown: CancellationTo
         poll_interval: config.warehouse.poll_interval,
         batch_bytes: config.warehouse.batch_bytes,
     });
-    let tile = |table: &WarehouseTable| (table.destination.target.clone(), Tile::default());
-    let board = Arc::new(Board {
-        connector: config.name.clone(),
-        config: config.health.clone(),
-        tiles: tables.iter().map(tile).collect(),
-        warehouse: Activity::new(Dependency::Warehouse),
-    });
+    let board = Arc::new(Board::new(config, &tables));
     let mut services = JoinSet::new();
     if let Some(address) = config.http.listen {
         services.spawn(Server::bind(address).await?.serve(board.clone()));

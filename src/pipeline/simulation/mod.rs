@@ -6,6 +6,7 @@ mod broker;
 mod check;
 mod database;
 mod events;
+mod panics;
 mod parsers;
 mod process;
 mod run;

@@ -83,7 +83,7 @@ impl Run {
         run
     }
 
-    fn new(seed: u64) -> Self {
+    pub fn new(seed: u64) -> Self {
         let mut random = Xoshiro256PlusPlus::seed_from_u64(seed);
         let mut run = Self {
             exactly_once: random.random_bool(0.6),
@@ -94,6 +94,7 @@ impl Run {
                 encoded: Vec::new(),
                 fault_rate: [0.0, 0.01, 0.03, 0.08][random.random_range(0..4)],
                 faults: 0,
+                panics_on: None,
                 started: Instant::now(),
                 random,
             })),
@@ -113,7 +114,7 @@ impl Run {
         run
     }
 
-    fn add_table(&mut self) {
+    pub fn add_table(&mut self) {
         let index = self.subjects.len();
         let mut config = TableConfig::default();
         config.name = table_name(index).to_string().parse().ok();
@@ -226,7 +227,7 @@ impl Run {
     }
 
     /// Forgets the copies that have ended, and says whether one of them succeeded.
-    fn reap(&mut self) -> bool {
+    pub fn reap(&mut self) -> bool {
         let ended = self.copies.extract_if(.., |copy| copy.task.is_finished());
         let mut any_succeeded = false;
         for copy in ended {
@@ -307,7 +308,7 @@ impl Run {
         false
     }
 
-    fn capture_everything(&self) {
+    pub fn capture_everything(&self) {
         let database = &mut self.world().database;
         database.captured = database.newest();
     }

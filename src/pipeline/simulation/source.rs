@@ -234,6 +234,8 @@ impl Source for Server {
     }
 
     async fn describe(&self, table: &TableFacts, _: &CaptureId) -> Result<Description> {
+        let panics_on = self.0.world().panics_on;
+        assert!(panics_on != Some(table_index(&table.name)), "a planted bug");
         let description = Description {
             schema: TableSchema {
                 name: table.name.clone(),

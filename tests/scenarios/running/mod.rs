@@ -6,6 +6,7 @@ mod help;
 mod monitoring;
 mod page;
 mod patterns;
+pub mod silence;
 mod stalls;
 mod status;
 mod stuck;
@@ -47,7 +48,14 @@ impl Http {
     /// Starts `rowtide run` with a server on a free port.
     #[track_caller]
     fn run<'a>(rig: &'a Rig, config: &Config) -> (Connector<'a>, Self) {
-        let mut connector = rig.run(&config.clone().set("http.listen", "127.0.0.1:0"));
+        Self::spawn(rig, config, "run")
+    }
+
+    /// The same for either command that serves.
+    #[track_caller]
+    pub fn spawn<'a>(rig: &'a Rig, config: &Config, command: &str) -> (Connector<'a>, Self) {
+        let config = config.clone().set("http.listen", "127.0.0.1:0");
+        let mut connector = rig.spawn(&config, &[command]);
         let line = connector.wait_for_log(&["serving", "http://"]);
         let (_, address) = line.split_once("http://").expect("an address");
         (connector, Self(address.trim().to_owned()))

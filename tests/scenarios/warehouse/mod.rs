@@ -30,6 +30,7 @@ mod faults;
 mod manual;
 mod monitoring;
 pub mod site;
+mod stalls;
 mod tampering;
 mod topics;
 mod types;
