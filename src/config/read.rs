@@ -49,7 +49,10 @@ impl From<toml::de::Error> for Mistake {
         let message = match message.rsplit_once(", expected ") {
             // The text that serde quotes may be a secret under the wrong key.
             Some((found, expected)) if found.starts_with("invalid type: string") => {
-                format!("found text in quotes, expected {expected}")
+                format!(
+                    "found text in quotes, expected {}",
+                    in_plain_words(expected)
+                )
             }
             // The figure is the toml crate's, whose own message does not give it.
             _ if message.contains("recurs") => "nesting is limited to 80 levels".into(),
@@ -58,6 +61,53 @@ impl From<toml::de::Error> for Mistake {
         let offset = error.span().map_or(0, |span| span.start);
         Self { offset, message }
     }
+}
+
+/// serde names the Rust type that it expected.
+fn in_plain_words(expected: &str) -> &str {
+    match expected {
+        "u16" | "u32" | "u64" | "usize" | "i32" | "i64" => "a whole number without quotes",
+        "a boolean" => "true or false without quotes",
+        "a sequence" => "a list in [brackets]",
+        _ if expected.starts_with("struct ") => "a [section]",
+        _ => expected,
+    }
+}
+
+/// What pasting from a page or a document has left in a line, which the parser's words would miss.
+fn pasted_cause(line: &str) -> Option<&'static str> {
+    if line.trim_start().starts_with("```") {
+        Some("this is a Markdown fence. Delete the line")
+    } else if line.contains(|c: char| c.is_whitespace() && !c.is_ascii()) {
+        Some("this line has a no-break space or the like. Type a plain space")
+    } else if line.contains(['\u{2018}', '\u{2019}', '\u{201c}', '\u{201d}']) {
+        Some("this line has curly quotes. Type straight ones")
+    } else {
+        None
+    }
+}
+
+fn parse(text: &str) -> Result<Spanned<DeValue<'_>>, Mistake> {
+    let table = DeTable::parse(text).map_err(|error| {
+        let mut mistake = Mistake::from(error);
+        let line = text.lines().nth(line_number(text, mistake.offset) - 1);
+        if let Some(cause) = line.and_then(pasted_cause) {
+            mistake.message = format!("{}; {cause}", mistake.message);
+        }
+        mistake
+    })?;
+    Ok(Spanned::new(
+        table.span(),
+        DeValue::Table(table.into_inner()),
+    ))
+}
+
+fn line_number(text: &str, offset: usize) -> usize {
+    1 + text
+        .bytes()
+        .take(offset)
+        .filter(|byte| *byte == b'\n')
+        .count()
 }
 
 fn merge(
@@ -70,15 +120,11 @@ fn merge(
     let explain = |Mistake { offset, message }| {
         let place = match offset.checked_sub(first_variable) {
             Some(index) => format!("the variable {}", variables[index].name),
-            None => {
-                let breaks = text.bytes().take(offset).filter(|byte| *byte == b'\n');
-                format!("{}: line {}", file.display(), 1 + breaks.count())
-            }
+            None => format!("{}: line {}", file.display(), line_number(text, offset)),
         };
         Error::config(message).context(place)
     };
-    let parsed = DeTable::parse(text).map_err(|e| explain(e.into()))?;
-    let mut document = Spanned::new(parsed.span(), DeValue::Table(parsed.into_inner()));
+    let mut document = parse(text).map_err(explain)?;
     fold_keys(document.get_mut()).map_err(explain)?;
     for (offset, variable) in (first_variable..).zip(&variables) {
         variable.apply(document.get_mut(), offset..offset)?;
@@ -210,6 +256,21 @@ mod tests {
                 error.message.contains("line 2") && !error.message.contains("987654"),
                 "{error}"
             );
+        }
+    }
+
+    #[test]
+    fn a_pasted_or_quoted_mistake_is_named() {
+        for (text, cause) in [
+            ("name\u{a0}= 'hr'", "no-break space"),
+            ("name = \u{201c}hr\u{201d}", "curly quotes"),
+            ("```toml\nname = 'hr'", "Markdown"),
+            ("source.port = '1433'", "whole number without quotes"),
+            ("source.encrypt = 'true'", "true or false"),
+            ("source = 'db'", "[section]"),
+        ] {
+            let error = read(text, &[]).unwrap_err().message;
+            assert!(error.contains("line 1") && error.contains(cause), "{error}");
         }
     }
 

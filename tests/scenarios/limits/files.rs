@@ -1,4 +1,4 @@
-//! The sizes of files.
+//! The sizes and encodings of files.
 
 use rowtide_rig::Rig;
 
@@ -27,6 +27,22 @@ fn a_config_may_have_4_mib() {
     for path in [&padded(&rig, &text, (4 << 20) + 1), ENDLESS] {
         assert_refused(&check(path), &[path, "4 MiB", "a config"]);
     }
+}
+
+#[test]
+fn a_file_is_utf_8_or_marked_as_utf_16() {
+    let rig = Rig::start();
+    let text = format!("\u{feff}{}", rig.config().stream("dbo.Maße"));
+    let check = |bytes: Vec<u8>| {
+        let mut command = rig.command();
+        command.args(CHECK).arg("--config").arg(rig.file(bytes));
+        rig.spawn_command(&mut command).finish()
+    };
+
+    check(text.clone().into()).expect_code(0);
+    check(text.encode_utf16().flat_map(u16::to_le_bytes).collect()).expect_code(0);
+    let latin_1 = text.chars().filter_map(|c| u8::try_from(c).ok());
+    assert_refused(&check(latin_1.collect()), &["Save it as UTF-8"]);
 }
 
 #[test]
