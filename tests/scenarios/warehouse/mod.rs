@@ -29,6 +29,7 @@ mod columns;
 mod faults;
 mod manual;
 mod monitoring;
+mod process;
 pub mod site;
 mod stalls;
 mod tampering;
