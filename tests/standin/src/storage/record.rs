@@ -76,9 +76,10 @@ fn differs(column: &Column) -> String {
     format!("({} IS NOT {})", old(column), new(column))
 }
 
+/// A list, since a function takes fewer arguments than a table may have columns.
 fn any_differs<'a>(columns: impl IntoIterator<Item = &'a Column>) -> String {
     format!(
-        "max(0, {})",
+        "(1 IN ({}))",
         joined(columns.into_iter().map(differs).chain(["0".into()]))
     )
 }
