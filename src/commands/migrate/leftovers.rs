@@ -46,7 +46,8 @@ const KAFKA_LOGIN: &str = "see [kafka] and [kafka.sasl] for TLS, logins and othe
 const GROUPS: [(Weight, &str, &[&str]); 11] = [
     (
         Weight::Revealing,
-        "rowtide has no transforms. A table's `topic` can stand for a router",
+        "rowtide has no transforms. A table's `topic` can rename its topic, but each table needs \
+         one of its own",
         &["transforms", "predicates"],
     ),
     (
