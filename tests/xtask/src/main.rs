@@ -25,6 +25,8 @@ use tokio::signal::unix::{SignalKind, signal};
 enum Task {
     /// Measures rowtide beside Debezium, on the stand-in and Apache Kafka.
     Bench(bench::Options),
+    /// Measures how each command's CPU time grows with columns, rows, partitions and tables.
+    BenchGrowth(bench::growth::Options),
     /// Measures `rowtide load` on PostgreSQL and Apache Kafka.
     BenchLoad(bench::loader::Options),
     /// Runs the real binary against Apache Kafka and the stand-in, under random writes and faults.
@@ -66,6 +68,7 @@ fn main() -> Result<ExitCode> {
     // A signal unwinds the task, whose destructors stop all that it started.
     let outcome = panic::catch_unwind(|| match &task {
         Task::Bench(options) => bench::run(options),
+        Task::BenchGrowth(options) => bench::growth::run(options),
         Task::BenchLoad(options) => bench::loader::run(options),
         Task::Chaos(options) => chaos::run(options),
         Task::Demo => demo::run(),

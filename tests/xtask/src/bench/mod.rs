@@ -4,6 +4,7 @@
 
 mod backlog;
 mod chart;
+pub mod growth;
 mod live;
 pub mod loader;
 mod report;
