@@ -144,7 +144,15 @@ impl Board {
 
     pub(super) async fn none_running(&self) {
         let mut changes = self.0.subscribe();
-        while self.count(Phase::is_running) > 0 && changes.changed().await.is_ok() {}
+        // Tables start in the order of their names, so one that still runs is soonest found last.
+        let any_runs = || {
+            self.read()
+                .tables
+                .values()
+                .rev()
+                .any(|table| table.phase.is_running())
+        };
+        while any_runs() && changes.changed().await.is_ok() {}
     }
 }
 

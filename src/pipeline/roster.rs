@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use rowtide_core::{
-    Checkpoint, Database, Entries, Error, Feed, Result, Source, StateKey, TableName, decode_state,
+    Checkpoint, Database, Entries, Error, Feed, NameIndex, Result, Source, StateKey, TableName,
+    decode_state,
 };
 
 use super::survey::Catalog;
@@ -25,8 +26,9 @@ pub struct Candidates<'a> {
 pub fn select(entries: &[Arc<TableConfig>], candidates: &Candidates) -> Result<Roster> {
     let mut roster = Roster::new();
     let (patterns, exact): (Vec<_>, Vec<_>) = entries.iter().partition(|entry| entry.is_pattern());
+    let index = Index::of(candidates);
     for entry in exact {
-        let name = exact_name(entry, candidates)?;
+        let name = index.exact_name(entry)?;
         if roster.insert(name.clone(), entry.clone()).is_some() {
             return Err(Error::config(format!(
                 "table {name} has two [[tables]] entries. Keep one"
@@ -35,17 +37,14 @@ pub fn select(entries: &[Arc<TableConfig>], candidates: &Candidates) -> Result<R
     }
     // A table that is captured goes to the entry that can read it, before one that only knew it.
     for entry in &patterns {
-        for name in entry
-            .pattern()
-            .select(captured(entry, candidates.catalog))?
-        {
+        for name in index.captured(entry) {
             roster
                 .entry(name.clone())
                 .or_insert_with(|| Arc::clone(entry));
         }
     }
     for entry in &patterns {
-        for name in entry.pattern().select(candidates.started)? {
+        for name in index.started.matching(entry.pattern()) {
             roster
                 .entry(name.clone())
                 .or_insert_with(|| Arc::clone(entry));
@@ -54,28 +53,42 @@ pub fn select(entries: &[Arc<TableConfig>], candidates: &Candidates) -> Result<R
     Ok(roster)
 }
 
-fn captured<'a>(
-    entry: &TableConfig,
-    catalog: &'a Catalog,
-) -> impl Iterator<Item = &'a TableName> + use<'a> {
-    catalog
-        .get(&entry.mode.feed())
-        .into_iter()
-        .flat_map(BTreeMap::keys)
+/// The candidates, arranged so that an entry costs about as much as the tables that it fits.
+struct Index {
+    captured: BTreeMap<Feed, NameIndex>,
+    existing: NameIndex,
+    started: NameIndex,
 }
 
-fn exact_name(entry: &TableConfig, candidates: &Candidates) -> Result<TableName> {
-    let pattern = entry.pattern();
-    let live = captured(entry, candidates.catalog).chain(candidates.existing);
-    let live: BTreeSet<_> = live.filter(|name| pattern.matches(name)).collect();
-    let found = match pattern.select(live)?.pop() {
-        None => pattern.select(candidates.started)?.pop(),
-        found => found,
-    };
-    Ok(found
-        .cloned()
-        .or_else(|| pattern.exact())
-        .expect("the entry has no wildcard"))
+impl Index {
+    fn of(candidates: &Candidates) -> Self {
+        let feeds = candidates.catalog.iter();
+        let captured = feeds.map(|(feed, tables)| (*feed, tables.keys().collect()));
+        Self {
+            captured: captured.collect(),
+            existing: candidates.existing.iter().collect(),
+            started: candidates.started.iter().collect(),
+        }
+    }
+
+    fn captured(&self, entry: &TableConfig) -> Vec<&TableName> {
+        let of_feed = self.captured.get(&entry.mode.feed());
+        of_feed.map_or_else(Vec::new, |tables| tables.matching(entry.pattern()))
+    }
+
+    fn exact_name(&self, entry: &TableConfig) -> Result<TableName> {
+        let pattern = entry.pattern();
+        let mut live = BTreeSet::from_iter(self.captured(entry));
+        live.extend(self.existing.matching(pattern));
+        let found = match pattern.select(live)?.pop() {
+            None => self.started.select(pattern)?.pop(),
+            found => found,
+        };
+        Ok(found
+            .cloned()
+            .or_else(|| pattern.exact())
+            .expect("the entry has no wildcard"))
+    }
 }
 
 /// The tables that have a checkpoint, other than one that was reset.

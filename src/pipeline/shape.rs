@@ -3,12 +3,11 @@
 //! Invariant: a column that the config names must exist, so that a typing mistake never publishes
 //! what was meant to be hidden.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use hmac::{Hmac, KeyInit, Mac};
-use rowtide_core::{
-    ColumnType, Description, Error, Event, Result, TableSchema, Value, find_by_name,
-};
+use rowtide_core::{ColumnType, Description, Error, Event, NameList, Result, TableSchema, Value};
 use secrecy::ExposeSecret;
 use sha2::Sha256;
 
@@ -31,7 +30,7 @@ enum Rewrite {
 
 impl Shape {
     pub fn new(description: &Description, config: &TableConfig) -> Result<Self> {
-        let names = Names(description);
+        let names = Names::new(description);
         let (included, excluded) = (
             names.resolve("include_columns", &config.include_columns)?,
             names.resolve("exclude_columns", &config.exclude_columns)?,
@@ -46,12 +45,13 @@ impl Shape {
                  mode = \"all\"",
             ));
         }
-        let is_wanted = |name: &str| {
-            !excluded.contains(&name) && (included.is_empty() || included.contains(&name))
-        };
         for name in &excluded {
             refuse_key_column(&schema, name, "excluded")?;
         }
+        let [included, excluded] = [included, excluded].map(HashSet::<_>::from_iter);
+        let is_wanted = |name: &str| {
+            !excluded.contains(name) && (included.is_empty() || included.contains(name))
+        };
         let read = keep_columns(&schema, |i| {
             schema.is_key(i) || is_wanted(&schema.columns[i].name)
         });
@@ -143,26 +143,28 @@ impl Shape {
 }
 
 /// Every column of the table, delivered or not.
-struct Names<'a>(&'a Description);
+struct Names<'a> {
+    sorted: Vec<&'a str>,
+    index: NameList<'a>,
+}
 
 impl<'a> Names<'a> {
+    fn new(description: &'a Description) -> Self {
+        let delivered = description.schema.columns.iter().map(|c| c.name.as_str());
+        let omitted = description.omitted.iter().map(|(name, _)| name.as_str());
+        let mut sorted: Vec<_> = delivered.chain(omitted).collect();
+        sorted.sort_unstable();
+        sorted.dedup();
+        let index = sorted.iter().copied().collect();
+        Self { sorted, index }
+    }
+
     fn find(&self, setting: &str, typed: &str) -> Result<&'a str> {
-        let delivered = self
-            .0
-            .schema
-            .columns
-            .iter()
-            .map(|column| column.name.as_str());
-        let mut names: Vec<_> = delivered
-            .chain(self.0.omitted.iter().map(|(n, _)| n.as_str()))
-            .collect();
-        names.sort_unstable();
-        names.dedup();
-        let index = find_by_name(typed, names.iter().copied())?;
-        index.map(|index| names[index]).ok_or_else(|| {
+        let place = self.index.find(typed)?;
+        place.map(|place| self.sorted[place]).ok_or_else(|| {
             Error::permanent(format!(
                 "{setting} names {typed}, but it has no such column. Choose from {}",
-                names.join(", ")
+                self.sorted.join(", ")
             ))
         })
     }
@@ -200,7 +202,8 @@ fn chosen_key(schema: &TableSchema, names: &[&str]) -> Result<Vec<usize>> {
 }
 
 fn refuse_key_column(schema: &TableSchema, name: &str, treatment: &str) -> Result<()> {
-    match index_of(schema, name).is_some_and(|index| schema.is_key(index)) {
+    let mut key = schema.key.iter().chain(&schema.identity);
+    match key.any(|&index| schema.columns[index].name == name) {
         true => Err(Error::permanent(format!(
             "column {name} is part of the key, so it cannot be {treatment}. Take it out of that list"
         ))),
@@ -244,13 +247,14 @@ fn rewrites(
         let keyed = Hmac::new_from_slice(key.as_bytes()).expect("HMAC takes a key of any length");
         named.push((name, Rewrite::Hash(Box::new(keyed))));
     }
-    let mut rewrites: Vec<(usize, Rewrite)> = Vec::new();
+    let columns: NameList = schema.columns.iter().map(|c| c.name.as_str()).collect();
+    let (mut rewrites, mut rewritten) = (Vec::new(), HashSet::new());
     for (name, rewrite) in named {
         refuse_key_column(schema, name, "replaced or hashed")?;
-        let Some(index) = index_of(schema, name) else {
+        let Some(index) = columns.exact(name) else {
             continue;
         };
-        if rewrites.iter().any(|(earlier, _)| *earlier == index) {
+        if !rewritten.insert(index) {
             return Err(Error::permanent(format!(
                 "column {name} is named twice in replace_columns and hash_columns. Name it once"
             )));

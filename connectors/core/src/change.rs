@@ -79,7 +79,7 @@ pub struct ChangeRow {
     pub commit: Option<Point>,
     pub commit_ms: Option<i64>,
     pub change_lsn: Option<Lsn>,
-    /// The columns that an update set, where that is known.
+    /// The columns that an update set, in ascending order, where that is known.
     pub changed: Option<Vec<usize>>,
     pub values: Vec<Value>,
 }

@@ -324,7 +324,8 @@ fn mark_withheld(table: &TableSchema, values: &mut [Value], changed: Option<&[us
     for (i, (column, value)) in table.columns.iter().zip(values).enumerate() {
         if column.sql.max_bytes.is_none()
             && *value == Value::Null
-            && (is_legacy_lob(&column.sql.base) || changed.is_some_and(|set| !set.contains(&i)))
+            && (is_legacy_lob(&column.sql.base)
+                || changed.is_some_and(|set| set.binary_search(&i).is_err()))
         {
             *value = Value::Unavailable;
         }

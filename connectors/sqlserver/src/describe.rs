@@ -1,6 +1,6 @@
 //! Which columns a capture delivers, and how its rows are identified.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use rowtide_core::{
     CaptureId, Column, ColumnType, Description, Error, Lsn, Result, TableFacts, TableSchema,
@@ -128,12 +128,13 @@ pub async fn describe(pool: &Pool, table: &TableFacts, capture: &CaptureId) -> R
     })
 }
 
+/// The columns are in the order of their ids.
 async fn add_defaults(pool: &Pool, object_id: i32, columns: &mut [CatalogColumn]) -> Result<()> {
     let statement = Statement::new(DEFAULTS, [Param::Int(object_id)]);
     for mut row in pool.lookup(statement).await? {
         let id: i32 = row.get()?;
-        if let Some(found) = columns.iter_mut().find(|c| c.id == id) {
-            found.column.default = row.maybe()?;
+        if let Ok(place) = columns.binary_search_by_key(&id, |c| c.id) {
+            columns[place].column.default = row.maybe()?;
         }
     }
     Ok(())
@@ -172,16 +173,15 @@ async fn keep_captured(
         .collect();
 
     // By id, because a column that is dropped and added again keeps its name but is not captured.
-    let find = |id| captured.iter().find(|c| c.id == Some(id));
+    let by_id: HashMap<_, _> = captured.iter().map(|c| (c.id, c)).collect();
+    let find = |id| by_id.get(&Some(id));
+    let live_ids: HashSet<_> = columns.iter().map(|c| Some(c.id)).collect();
     let has_index = captured.iter().any(|c| c.key_ordinal.is_some());
     let key_is_captured = columns
         .iter()
         .all(|c| c.key_ordinal.is_none() || find(c.id).is_some());
     let mut omitted = Vec::new();
-    for dropped in captured
-        .iter()
-        .filter(|c| !columns.iter().any(|s| Some(s.id) == c.id))
-    {
+    for dropped in captured.iter().filter(|c| !live_ids.contains(&c.id)) {
         omitted.push((
             dropped.name.clone(),
             "was dropped, so events no longer carry it".into(),

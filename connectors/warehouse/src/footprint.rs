@@ -4,6 +4,8 @@
 //! loader's back. A run that meets one stops, and the next reads the topic from its start. A
 //! staging table only has to exist, since its readers may empty or rotate it.
 
+use std::collections::HashSet;
+
 use rowtide_core::warehouse::{Apply, Destination, Footprint, Progress};
 use rowtide_core::{Error, Result, TableName};
 use tracing::warn;
@@ -89,8 +91,9 @@ impl Witness<'_> {
             }
         };
         let mut written = known.map_or_else(Vec::new, |known| known.columns.clone());
+        let earlier: HashSet<_> = known.iter().flat_map(|known| &known.columns).collect();
         for Bound { field, role, .. } in columns {
-            if role.is_stored(self.table.apply) && !written.contains(&field.name) {
+            if role.is_stored(self.table.apply) && !earlier.contains(&field.name) {
                 written.push(field.name.clone());
             }
         }

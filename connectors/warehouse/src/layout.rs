@@ -3,8 +3,10 @@
 //! Invariant: a column is only ever added. None is dropped or retyped, and one that the events lack
 //! is never written.
 
+use std::collections::HashSet;
+
 use rowtide_core::warehouse::{Apply, Destination, Field, Footprint, Shape};
-use rowtide_core::{ColumnType, Error, Result};
+use rowtide_core::{ColumnType, Error, NameList, Result};
 use tracing::{info, warn};
 
 use crate::control;
@@ -72,10 +74,11 @@ pub async fn prepare(
         }
         None => return Err(Error::stale("it was dropped during a batch")),
     };
+    let written: HashSet<_> = known.iter().flat_map(|known| &known.columns).collect();
+    let (found, mut has_added) = (Matcher::new(&existing, &names), false);
     for column @ (field, role) in stored {
-        let is_new =
-            *role == Role::Value && known.is_some_and(|known| !known.columns.contains(&field.name));
-        if find(&existing, &field.name, &names).is_some() {
+        let is_new = *role == Role::Value && known.is_some() && !written.contains(&field.name);
+        if found.column(&field.name).is_some() {
             if is_new {
                 warn!(
                     "the source's new column {} is written to the table's column of that name",
@@ -98,12 +101,16 @@ pub async fn prepare(
         let add = format!("ALTER TABLE {name} ADD {}", define(dialect, column)?);
         session.execute(&add, &[]).await?;
         info!(column = field.name, "adding a column");
+        has_added = true;
+    }
+    if has_added {
         existing = session.columns(&table.target).await?.unwrap_or_default();
     }
 
+    let found = Matcher::new(&existing, &names);
     let bind = |(field, role): &(Field, Role)| {
         let column = match is_stored(*role) {
-            true => find(&existing, &field.name, &names).cloned(),
+            true => found.column(&field.name).cloned(),
             false => Some(Column {
                 name: String::new(),
                 declared: dialect.declare(field, false),
@@ -136,9 +143,9 @@ pub async fn check(
     stored.retain(|(_, role)| role.is_stored(table.apply));
     let names: Vec<_> = stored.iter().map(|(field, _)| &*field.name).collect();
     let existing = session.columns(&table.target).await?;
+    let found = (existing.as_ref()).map(|existing| Matcher::new(existing, &names));
     stored.iter().try_for_each(|(field, role)| {
-        let found = (existing.as_ref()).map(|existing| find(existing, &field.name, &names));
-        match found {
+        match found.as_ref().map(|found| found.column(&field.name)) {
             Some(Some(column)) => {
                 let bound = Bound {
                     field: field.clone(),
@@ -226,14 +233,30 @@ fn define(dialect: &dyn Dialect, (field, role): &(Field, Role)) -> Result<String
     })
 }
 
-/// The column of that exact name, or else one in another letter case that no other name wants.
-fn find<'a>(existing: &'a [Column], name: &str, names: &[&str]) -> Option<&'a Column> {
-    let exact = existing.iter().find(|column| column.name == name);
-    exact.or_else(|| {
-        let is_alone = names.iter().filter(|n| same_letters(n, name)).count() == 1;
-        let similar = existing.iter().find(|c| same_letters(&c.name, name));
-        similar.filter(|_| is_alone)
-    })
+/// Finds a table's columns by the names that are wanted in it.
+struct Matcher<'a> {
+    columns: &'a [Column],
+    existing: NameList<'a>,
+    wanted: NameList<'a>,
+}
+
+impl<'a> Matcher<'a> {
+    fn new(columns: &'a [Column], wanted: &[&'a str]) -> Self {
+        Self {
+            existing: columns.iter().map(|column| &*column.name).collect(),
+            wanted: wanted.iter().copied().collect(),
+            columns,
+        }
+    }
+
+    /// The column of that exact name, or else one in another letter case that no other name wants.
+    fn column(&self, name: &str) -> Option<&'a Column> {
+        let place = self.existing.exact(name).or_else(|| {
+            let similar = self.existing.similar(name).first().copied();
+            similar.filter(|_| self.wanted.similar(name).len() == 1)
+        });
+        place.map(|place| &self.columns[place])
+    }
 }
 
 fn same_letters(a: &str, b: &str) -> bool {

@@ -1,5 +1,6 @@
 //! What `check` has found, and how it is shown.
 
+use std::collections::HashMap;
 use std::fmt::Display;
 
 use rowtide_core::{Error, ErrorKind, Result};
@@ -25,7 +26,11 @@ struct Finding {
 }
 
 #[derive(Default)]
-pub struct Findings(Vec<Finding>);
+pub struct Findings {
+    all: Vec<Finding>,
+    /// Each subject's places in `all`.
+    places: HashMap<String, Vec<usize>>,
+}
 
 impl Findings {
     pub fn add(&mut self, level: Level, subject: impl Display, text: impl Display) {
@@ -41,9 +46,13 @@ impl Findings {
     ) {
         let (subject, text) = (subject.to_string(), text.to_string());
         // Two checks can meet the same fault.
-        let is_known = |known: &Finding| known.subject == subject && known.text.ends_with(&text);
-        if !self.0.iter().any(is_known) {
-            self.0.push(Finding {
+        if !self
+            .about(&subject)
+            .any(|known| known.text.ends_with(&text))
+        {
+            let places = self.places.entry(subject.clone()).or_default();
+            places.push(self.all.len());
+            self.all.push(Finding {
                 level,
                 subject,
                 text,
@@ -60,10 +69,13 @@ impl Findings {
     }
 
     pub fn has_error(&self, subject: impl Display) -> bool {
-        let subject = subject.to_string();
-        self.0
-            .iter()
-            .any(|f| f.level == Level::Error && f.subject == subject)
+        self.about(&subject.to_string())
+            .any(|finding| finding.level == Level::Error)
+    }
+
+    fn about(&self, subject: &str) -> impl Iterator<Item = &Finding> {
+        let places = self.places.get(subject).into_iter().flatten();
+        places.map(|&place| &self.all[place])
     }
 
     /// Prints every finding, and fails with `kind` if any is an error.
@@ -73,7 +85,7 @@ impl Findings {
             subject,
             text,
             fix,
-        } in &self.0
+        } in &self.all
         {
             let line = one_line(format_args!("{subject}: {text}"));
             print(format_args!("{:<8} {line}", level.to_string()))?;
@@ -81,7 +93,7 @@ impl Findings {
                 print(format_args!("{:<10} {fix}", ""))?;
             }
         }
-        let count = |level| self.0.iter().filter(|f| f.level == level).count();
+        let count = |level| self.all.iter().filter(|f| f.level == level).count();
         let (errors, warnings) = (count(Level::Error), count(Level::Warning));
         let plural = |count: usize| if count == 1 { "" } else { "s" };
         let summary = format!(

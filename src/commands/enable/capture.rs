@@ -4,7 +4,7 @@
 //! that the config leaves out, or that the one before it withheld and the config does not ask for.
 //! No instance is ever dropped, since a reader may still need it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use rowtide_core::{Database, Description, Mode, Result, TableName, find_by_name};
 use rowtide_sqlserver::SqlServer;
@@ -20,8 +20,8 @@ const NAME_UNITS_MAX: usize = 94;
 
 pub struct Captures<'a> {
     server: &'a SqlServer,
-    /// `None` if the login may not read them.
-    instances: Option<Vec<Instance>>,
+    /// By their tables' object ids. `None` if the login may not read them.
+    instances: Option<HashMap<i32, Vec<Instance>>>,
     /// In lower case, since the database's collation may not tell cases apart.
     names_taken: BTreeSet<String>,
 }
@@ -37,14 +37,14 @@ impl<'a> Captures<'a> {
         Ok(Self {
             server,
             names_taken: names.collect(),
-            instances,
+            instances: instances.map(by_table),
         })
     }
 
     fn of(&self, table: &TableSetup) -> Vec<Instance> {
-        let all = self.instances.iter().flatten();
-        let own = all.filter(|instance| instance.source_object_id == table.object_id);
-        own.cloned().collect()
+        let all = self.instances.as_ref();
+        let own = all.and_then(|all| all.get(&table.object_id));
+        own.cloned().unwrap_or_default()
     }
 
     pub fn roles(&self, table: &TableSetup) -> Vec<String> {
@@ -102,6 +102,7 @@ impl<'a> Captures<'a> {
             Ok(mut columns) => {
                 let mut instance = self.new_instance(name, entry, previous);
                 if leaves_columns_out(entry) || !withheld.is_empty() {
+                    let withheld: HashSet<_> = withheld.iter().collect();
                     columns.retain(|column| !withheld.contains(column));
                     instance.columns = columns;
                 }
@@ -128,8 +129,11 @@ impl<'a> Captures<'a> {
         if !entry.include_columns.is_empty() {
             columns.added.append(&mut columns.withheld);
         }
-        for list in [&mut columns.added, &mut columns.withheld] {
-            list.retain(|column| wanted.as_ref().map_or(true, |all| all.contains(column)));
+        if let Ok(wanted) = wanted {
+            let wanted: HashSet<_> = wanted.iter().collect();
+            for list in [&mut columns.added, &mut columns.withheld] {
+                list.retain(|column| wanted.contains(column));
+            }
         }
         Ok(columns)
     }
@@ -153,6 +157,15 @@ impl<'a> Captures<'a> {
             if_off: false,
         }
     }
+}
+
+fn by_table(instances: Vec<Instance>) -> HashMap<i32, Vec<Instance>> {
+    let mut tables = HashMap::<_, Vec<_>>::new();
+    for instance in instances {
+        let of_table = tables.entry(instance.source_object_id).or_default();
+        of_table.push(instance);
+    }
+    tables
 }
 
 /// The instance that `run` would read.

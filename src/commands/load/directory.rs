@@ -1,12 +1,12 @@
 //! Finds a table's topic in the connector's state, which knows the names that Kafka accepted.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
 use rowtide_core::{
-    Checkpoint, Entries, Error, Layout, Reading, Result, StateStore, TableName, TablePattern,
-    decode_state,
+    Checkpoint, Entries, Error, Layout, NameIndex, Reading, Result, StateStore, TableName,
+    TablePattern, decode_state,
 };
 use rowtide_kafka::events::Events;
 use tokio::sync::Mutex;
@@ -20,7 +20,11 @@ pub struct Directory {
     seen: Mutex<Option<(Instant, Layouts)>>,
 }
 
-type Layouts = BTreeMap<TableName, Result<Option<Layout>>>;
+struct Layouts {
+    by_table: BTreeMap<TableName, Result<Option<Layout>>>,
+    by_topic: HashMap<String, Layout>,
+    tables: NameIndex,
+}
 
 impl Directory {
     pub fn new(connector: String, store: Arc<dyn StateStore>) -> Self {
@@ -68,12 +72,11 @@ impl Directory {
             return Ok(None);
         };
         if let Some(topic) = &table.topic {
-            let mut known = layouts.values().flatten().flatten();
-            return Ok(known.find(|layout| layout.topics.contains(topic)).cloned());
+            return Ok(layouts.by_topic.get(topic).cloned());
         }
         let pattern: TablePattern = table.destination.source.quoted().parse()?;
-        let found = pattern.select(layouts.keys())?.pop();
-        found.map_or(Ok(None), |name| layouts[name].clone())
+        let found = layouts.tables.select(&pattern)?.pop();
+        found.map_or(Ok(None), |name| layouts.by_table[name].clone())
     }
 }
 
@@ -82,5 +85,16 @@ fn layouts(stored: &Entries) -> Layouts {
         let layout = decode_state(bytes).map(|checkpoint: Checkpoint| checkpoint.layout);
         Some((key.table()?.clone(), layout))
     });
-    layouts.collect()
+    let by_table: BTreeMap<_, _> = layouts.collect();
+    let mut by_topic = HashMap::new();
+    for layout in by_table.values().flatten().flatten() {
+        for topic in &layout.topics {
+            by_topic.entry(topic.clone()).or_insert(layout.clone());
+        }
+    }
+    Layouts {
+        tables: by_table.keys().collect(),
+        by_table,
+        by_topic,
+    }
 }

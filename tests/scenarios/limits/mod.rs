@@ -5,6 +5,7 @@ mod files;
 mod http;
 mod migrate;
 mod servers;
+mod wide;
 mod workers;
 
 use rowtide_rig::{Config, Finished, Rig};

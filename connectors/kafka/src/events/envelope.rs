@@ -3,6 +3,7 @@
 //! Invariant: everything about a column comes from the registered schema, and a record is read to
 //! its last byte or refused.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use chrono::{DateTime, NaiveDateTime, NaiveTime};
@@ -18,8 +19,8 @@ const DAYS: std::ops::RangeInclusive<i32> = -719_162..=2_932_896;
 
 pub struct Decoder {
     pub shape: Arc<Shape>,
-    /// The fields' names in Avro.
-    names: Vec<String>,
+    /// Each field's place, by its name in Avro.
+    places: HashMap<String, usize>,
     keys: Option<Reader>,
     envelopes: Reader,
 }
@@ -39,21 +40,22 @@ impl Decoder {
         let row = envelope.pointer("/fields/0/type/1/fields")?.as_array()?;
         let fields = row.iter().map(column).collect::<Option<_>>()?;
 
+        let place = |(place, field): (usize, &Json)| Some((field["name"].as_str()?.into(), place));
+        let places: HashMap<String, _> =
+            row.iter().enumerate().map(place).collect::<Option<_>>()?;
+
         let (mut key, mut keys) = (Vec::new(), None);
         if let Some(schema) = key_schema {
             keys = Some(Reader::of(schema)?);
             let schema: Json = serde_json::from_str(schema).ok()?;
             for field in schema["fields"].as_array()? {
-                key.push(row.iter().position(|f| f["name"] == field["name"])?);
+                key.push(*places.get(field["name"].as_str()?)?);
             }
         }
 
         Some(Self {
             shape: Arc::new(Shape { fields, key }),
-            names: (row
-                .iter()
-                .map(|field| field["name"].as_str().map(String::from)))
-            .collect::<Option<_>>()?,
+            places,
             keys,
             envelopes: Reader::of(value_schema)?,
         })
@@ -76,7 +78,7 @@ impl Decoder {
             .flatten()
             .filter(|_| envelope.op != "d")
         {
-            let value = &mut values[self.names.iter().position(|known| known == name)?];
+            let value = &mut values[*self.places.get(name)?];
             if *value == Value::Null {
                 *value = Value::Unavailable;
             }

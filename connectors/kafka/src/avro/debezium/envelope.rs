@@ -47,7 +47,12 @@ impl Envelope {
         for (i, value) in event.before.iter().flatten().enumerate() {
             let field = &plan.fields[i];
             // A withheld value that the update left alone, and that is NULL now, was NULL before.
-            let is_changed = || event.changed.as_ref().is_some_and(|set| set.contains(&i));
+            let is_changed = || {
+                event
+                    .changed
+                    .iter()
+                    .any(|set| set.binary_search(&i).is_ok())
+            };
             let is_unknown = || after.is_some_and(|after| after[i] != Value::Null || is_changed());
             match value {
                 Value::Unavailable if is_unknown() => {
