@@ -155,6 +155,11 @@ pub async fn find(
         if !is_hopeless {
             let roles = table.map_or_else(Vec::new, |table| captures.roles(table));
             of_table.extend(grants(name, table, entry, &roles, reader).await?);
+        } else if entry.is_pattern() && !reader.rights_on(name).await?.sees {
+            let (table, user) = (name.clone(), reader.name());
+            let reason = format!("{user} cannot see it, so nothing would say that it is left out");
+            let grant = Remedy::GrantDefinition { table, user };
+            of_table.push(Need::new(Some(name), reason).met_by(grant));
         }
         // `run` passes over the tables of a pattern that are not captured.
         let is_read = is_on || !entry.is_pattern();

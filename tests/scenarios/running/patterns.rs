@@ -1,7 +1,9 @@
 //! The tables that a pattern matches and does not publish.
 
 use rowtide_rig::Rig;
+use rowtide_rig::sql::Sql;
 
+use super::enable::as_admin;
 use super::{Http, expect_line, status};
 use crate::common::{COLUMNS, OTHER, T, create, insert};
 
@@ -55,6 +57,33 @@ fn a_reset_of_a_dropped_table_counts_before_the_next_run_has_seen_it() {
 
     status(&rig, &config, 0);
     rig.run_once(&config);
+}
+
+#[test]
+fn a_table_that_enable_refuses_is_named_to_a_login_with_the_least_rights() {
+    let rig = Rig::start();
+    create(&rig, &[T]);
+    rig.sql.exec("CREATE TABLE dbo.heap (v int)");
+    let login = rig.server.create_login("reader");
+    let config = rig.config().login(&login).table("dbo.*");
+    as_admin(&rig, &config, &["--apply"])
+        .expect_code(1)
+        .expect_log(&["dbo.heap", "primary key"]);
+
+    let checked = rig.exec(&config, &["check"]).expect_code(0);
+    let run = rig.run_once(&config);
+    let shown = rig.exec(&config, &["status"]).expect_code(0);
+
+    expect_line(&checked, &["warning", "dbo.heap", "primary key"]);
+    expect_line(&checked, &["warning", "dbo.*", "not published", "dbo.heap"]);
+    run.expect_log(&["WARN", "dbo.*", "not published", "dbo.heap"]);
+    expect_line(&shown, &["warning", "dbo.*", "not published", "dbo.heap"]);
+    assert_eq!(as_admin(&rig, &config, &[]).stdout, "");
+    assert!(
+        Sql::connect(&login)
+            .try_exec("SELECT v FROM dbo.heap")
+            .is_err()
+    );
 }
 
 #[test]

@@ -21,6 +21,7 @@ pub enum Remedy {
     TrackTable { table: TableName, if_off: bool },
     GrantSelect { table: TableName, user: String },
     GrantTracking { table: TableName, user: String },
+    GrantDefinition { table: TableName, user: String },
     GrantCdc { user: String },
     GrantState { user: String },
     JoinRole { role: String, user: String },
@@ -122,6 +123,11 @@ impl fmt::Display for Remedy {
             }
             Self::GrantTracking { table, user } => format!(
                 "GRANT VIEW CHANGE TRACKING ON {} TO {}",
+                table.quoted(),
+                quote(user)
+            ),
+            Self::GrantDefinition { table, user } => format!(
+                "GRANT VIEW DEFINITION ON {} TO {}",
                 table.quoted(),
                 quote(user)
             ),

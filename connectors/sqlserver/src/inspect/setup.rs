@@ -43,7 +43,7 @@ const DDL_HISTORY: &str = "SELECT ddl_command FROM cdc.ddl_history WHERE object_
 
 const TABLE_RIGHTS: &str = "\
 SELECT HAS_PERMS_BY_NAME(@P1, N'OBJECT', N'SELECT'), \
-HAS_PERMS_BY_NAME(@P1, N'OBJECT', N'VIEW CHANGE TRACKING')";
+HAS_PERMS_BY_NAME(@P1, N'OBJECT', N'VIEW CHANGE TRACKING'), OBJECT_ID(@P1)";
 
 const ENGINE_EXPRESS: i32 = 4;
 /// Editions from here up are hosted, and their version numbers say nothing of their features.
@@ -101,6 +101,8 @@ pub struct Instance {
 pub struct TableRights {
     pub selects: bool,
     pub views_tracking: bool,
+    /// The catalog shows a table only to a login that has some right on it.
+    pub sees: bool,
 }
 
 /// The table's columns that an instance does not capture.
@@ -207,6 +209,7 @@ impl SqlServer {
         Ok(TableRights {
             selects: row.maybe()? == Some(1),
             views_tracking: row.maybe()? == Some(1),
+            sees: row.maybe::<i32>()?.is_some(),
         })
     }
 
