@@ -47,7 +47,7 @@ pub use self::replay::Replay;
 use self::sql::{Server, Sql};
 use self::standin::{FaultHandle, Standin};
 pub use self::state::Checkpoint;
-pub use self::web::basic_authorization;
+pub use self::web::{basic_authorization, http_get};
 
 /// The name under which the product logs in.
 pub const APPLICATION: &str = "rowtide";

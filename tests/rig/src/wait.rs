@@ -46,6 +46,19 @@ pub fn wait_until(what: impl Display, mut condition: impl FnMut() -> bool) {
     wait_for(what, || condition().then_some(()));
 }
 
+/// For a moment that may never come. Says whether `is_done` held before the time was up.
+pub fn poll(timeout: Duration, interval: Duration, mut is_done: impl FnMut() -> bool) -> bool {
+    let deadline = Instant::now() + timeout;
+    while Instant::now() < deadline {
+        unwind_if_interrupted();
+        if is_done() {
+            return true;
+        }
+        thread::sleep(interval);
+    }
+    false
+}
+
 /// Makes every wait unwind, so that destructors stop the servers and child processes.
 pub fn interrupt() {
     INTERRUPTED.store(true, Ordering::Relaxed);

@@ -1,7 +1,9 @@
-//! Serves routes on a loopback port, over HTTP or HTTPS.
+//! Serves routes on a loopback port, over HTTP or HTTPS, and asks the product's own server.
 
 use std::io;
 use std::net::SocketAddr;
+use std::sync::LazyLock;
+use std::time::Duration;
 
 use axum::Router;
 use axum::serve::Listener;
@@ -78,6 +80,19 @@ impl Listener for TlsListener {
     fn local_addr(&self) -> io::Result<SocketAddr> {
         self.0.local_addr()
     }
+}
+
+/// The body of an answer that comes in time and is a success.
+pub fn http_get(server: SocketAddr, path: &str, timeout: Duration) -> Option<String> {
+    static CLIENT: LazyLock<reqwest::Client> = LazyLock::new(|| {
+        let client = reqwest::Client::builder().no_proxy();
+        client.pool_max_idle_per_host(0).build().expect("a client")
+    });
+    runtime().block_on(async {
+        let request = CLIENT.get(format!("http://{server}{path}"));
+        let answer = request.timeout(timeout).send().await.ok()?;
+        answer.error_for_status().ok()?.text().await.ok()
+    })
 }
 
 /// The `Authorization` header of basic authentication.

@@ -11,6 +11,8 @@ use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
 use rowtide_rig::wait::unwind_if_interrupted;
 
+use crate::tools;
+
 pub fn workspace() -> &'static Path {
     let xtask = Path::new(env!("CARGO_MANIFEST_DIR"));
     xtask.ancestors().nth(2).expect("xtask is in tests/xtask")
@@ -46,6 +48,17 @@ pub fn run(command: &mut Command) -> Result<()> {
         unwind_if_interrupted();
         thread::sleep(Duration::from_millis(50));
     }
+}
+
+/// Replaces a debug build of this program, which holds the stand-in, with a release build.
+pub fn continue_optimised() -> Result<()> {
+    if !cfg!(debug_assertions) {
+        return Ok(());
+    }
+    run(cargo("build").arg("--release"))?;
+    let optimised = tools::folder()?.with_file_name("release/rowtide-xtask");
+    let failure = Command::new(optimised).args(env::args_os().skip(1)).exec();
+    Err(failure.into())
 }
 
 /// The leader of a process group.

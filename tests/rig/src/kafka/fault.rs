@@ -153,7 +153,7 @@ impl Rule {
 
     /// Counts a request, and says whether the fault applies to it.
     pub(super) fn claims(&self, node: NodeId, api: ApiKey, topics: &[String]) -> bool {
-        let matches = self.lifted.get().is_none()
+        let matches = !self.is_lifted()
             && self.on.api == api
             && self.on.node.is_none_or(|wanted| wanted == node)
             && self
@@ -167,6 +167,10 @@ impl Rule {
                 .checked_sub(self.on.skip)
                 .is_some_and(|applied| applied < self.on.times)
         }
+    }
+
+    pub(super) fn is_lifted(&self) -> bool {
+        self.lifted.get().is_some()
     }
 
     pub(super) fn hit(&self) {

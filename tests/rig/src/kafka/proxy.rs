@@ -80,7 +80,9 @@ impl Proxy {
     /// Applies `action` to the chosen requests for as long as the returned fault lives.
     pub fn inject(&self, on: On, action: Action) -> Fault {
         let rule = Arc::new(Rule::new(on, action));
-        self.0.state().rules.push(rule.clone());
+        let rules = &mut self.0.state().rules;
+        rules.retain(|rule| !rule.is_lifted());
+        rules.push(rule.clone());
         Fault(rule)
     }
 

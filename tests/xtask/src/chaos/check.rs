@@ -15,6 +15,8 @@ pub struct Verdict {
     /// Committed events, tombstones aside.
     pub events: usize,
     pub aborted: usize,
+    /// Changes without an event where each must have one, and otherwise keys that end wrong.
+    pub lost: usize,
     /// Events whose position is not above that of every earlier event of their key.
     pub repeats: usize,
     pub reloads: usize,
@@ -87,6 +89,7 @@ pub fn judge(rig: &Rig, delivery: Delivery, table: &Table, history: &History) ->
         let ends_wrong = |last: Option<&Event>| last.and_then(|event| event.after) != row;
         let newest = events.iter().max_by_key(|event| &event.position);
         let changes = history.by_key.get(key).map_or(&[][..], Vec::as_slice);
+        verdict.lost += count_lost(&events, changes, row, table);
         let flaw = if all.iter().any(|event| event.partition != all[0].partition) {
             "is in two partitions"
         } else if ends_wrong(events.last().copied()) {
@@ -160,6 +163,37 @@ fn has_its_tombstones(events: &[&Event], delivery: Delivery) -> bool {
     })
 }
 
+fn count_lost(events: &[&Event], changes: &[Change], row: Option<i64>, table: &Table) -> usize {
+    let is_owed = table.has_every_change() && !table.may_be_overtaken;
+    let is_missing = |change: &&Change| {
+        let mut streamed = events.iter().filter(|event| event.is_change);
+        is_owed && !streamed.any(|event| event.describes(**change, table))
+    };
+    let ends_wrong = events.last().and_then(|event| event.after) != row;
+    changes
+        .iter()
+        .filter(is_missing)
+        .count()
+        .max(ends_wrong.into())
+}
+
+/// How many of `wanted` are not in `found`, and how many of `found` are beyond `wanted`.
+pub fn count_missing_and_extra(wanted: &[String], found: &[String]) -> (usize, usize) {
+    let mut surplus = BTreeMap::<_, isize>::new();
+    for (items, step) in [(found, 1), (wanted, -1)] {
+        for item in items {
+            *surplus.entry(item).or_default() += step;
+        }
+    }
+    let total = |sign: isize| {
+        surplus
+            .values()
+            .map(|n| (n * sign).max(0).unsigned_abs())
+            .sum()
+    };
+    (total(-1), total(1))
+}
+
 fn count_repeats(events: &[&Event]) -> usize {
     let (mut highest, mut repeats) = ("", 0);
     for event in events {
@@ -184,4 +218,43 @@ fn is_whole(events: &[&Event], changes: &[Change], delivery: Delivery, table: &T
         owed = owed.max(index + 1);
     }
     owed == changes.len() || table.may_be_overtaken
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::workload::TABLES;
+    use super::*;
+
+    /// The losses of a key that was updated from 0 to 1, 2 and 3, if these values were published.
+    fn lost(table: &str, published: &[i64]) -> usize {
+        let table = TABLES.iter().find(|known| known.name == table).unwrap();
+        let events = published.iter().map(|value| Event {
+            op: "u".into(),
+            before: None,
+            after: Some(*value),
+            position: value.to_string(),
+            is_change: true,
+            is_committed: true,
+            tombstones: 0,
+            partition: 0,
+        });
+        let events = Vec::from_iter(events);
+        let changes = [0, 1, 2].map(|value| (Some(value), Some(value + 1)));
+        count_lost(&Vec::from_iter(&events), &changes, Some(3), table)
+    }
+
+    #[test]
+    fn a_change_is_lost_if_its_mode_owes_an_event_or_the_key_ends_wrong() {
+        assert_eq!(lost("every", &[1, 2, 3]), 0);
+        assert_eq!(lost("every", &[3]), 2);
+        assert_eq!(lost("net", &[3]), 0);
+        assert_eq!(lost("net", &[1, 2]), 1);
+    }
+
+    #[test]
+    fn a_missing_row_and_a_doubled_one_do_not_cancel_out() {
+        let [wanted, found] = [["a", "b"], ["a", "a"]].map(|rows| rows.map(String::from));
+        assert_eq!(count_missing_and_extra(&wanted, &wanted), (0, 0));
+        assert_eq!(count_missing_and_extra(&wanted, &found), (1, 1));
+    }
 }

@@ -1,4 +1,4 @@
-//! The faults. To add one, write a function and list it in [`FAULTS`].
+//! The faults that strike one lane. To add one, write a function and list it in [`FAULTS`].
 //!
 //! None waits for the connector to recover, so the next one strikes while it does.
 
@@ -6,12 +6,13 @@ use std::thread::sleep;
 use std::time::Duration;
 
 use rand::RngExt;
+use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 use rowtide_rig::kafka::{self, ApiKey, On, ResponseError};
 use rowtide_rig::sql::Lsn;
 use rowtide_rig::standin::{self, FaultHandle, Trigger};
 use rowtide_rig::wait::wait_for;
-use rowtide_rig::{APPLICATION, Checkpoint, Signal};
+use rowtide_rig::{APPLICATION, Checkpoint, Relay, Signal};
 
 use super::lane::{Delivery, Lane, TRANSACTION_TIMEOUT};
 use super::workload::{TABLES, Table};
@@ -21,6 +22,8 @@ pub struct Fault {
     /// How often it is chosen, beside the others.
     pub weight: u32,
     pub applies: fn(Delivery) -> bool,
+    /// It costs a table a retry and no more, so it may strike while a broker is away.
+    pub is_brief: bool,
     /// Says whether the connector met the fault.
     pub strike: fn(&mut Lane) -> bool,
 }
@@ -35,19 +38,25 @@ pub const FAULTS: &[Fault] = &[
     // Without transactions nothing fences the old copy, and it may publish stale events.
     Fault::new("paused copy wakes beside a new one", 20, wake_old_copy)
         .only(|lane| lane == Delivery::ExactlyOnce),
-    // Every lane meets it, and it takes the longest.
-    Fault::new("broker killed and restarted", 4, restart_broker)
-        .only(|lane| lane == Delivery::ExactlyOnce),
+    Fault::new("restart in a follower's rack", 8, restart_beside_follower),
     Fault::new("broker connections cut", 12, cut_broker_off),
-    Fault::new("events lost or refused", 24, lose_events),
-    Fault::new("acknowledgement lost", 24, lose_acknowledgement),
-    Fault::new("commit or its reply lost", 40, lose_commit).only(Delivery::is_exactly_once),
+    Fault::new("events lost or refused", 24, lose_events).brief(),
+    Fault::new("acknowledgement lost", 24, lose_acknowledgement).brief(),
+    Fault::new("commit or its reply lost", 40, lose_commit)
+        .only(Delivery::is_exactly_once)
+        .brief(),
+    // Among workers, the next transaction that is seen may be another's.
+    Fault::new("commit arrives in the next transaction", 24, delay_commit)
+        .only(|lane| lane == Delivery::ExactlyOnce)
+        .brief(),
     Fault::new("commit reply late", 24, delay_commit_reply).only(Delivery::is_exactly_once),
     Fault::new("registry outage", 12, take_registry_down),
-    Fault::new("SQL connection cut in a result", 40, cut_result),
+    Fault::new("registry silent", 6, silence_registry),
+    Fault::new("SQL Server silent", 6, silence_source),
+    Fault::new("SQL connection cut in a result", 40, cut_result).brief(),
     Fault::new("SQL connection black-holed", 12, black_hole),
-    Fault::new("deadlock", 32, deadlock),
-    Fault::new("Azure transient error", 28, azure_error),
+    Fault::new("deadlock", 32, deadlock).brief(),
+    Fault::new("Azure transient error", 28, azure_error).brief(),
     Fault::new("cleanup behind a read", 12, clean_up_behind_a_read),
     Fault::new("cleanup overtakes a read", 12, clean_up_under_a_read),
 ];
@@ -58,6 +67,7 @@ impl Fault {
             name,
             weight,
             applies: |_| true,
+            is_brief: false,
             strike,
         }
     }
@@ -65,9 +75,16 @@ impl Fault {
     const fn only(self, applies: fn(Delivery) -> bool) -> Self {
         Self { applies, ..self }
     }
+
+    const fn brief(self) -> Self {
+        Self {
+            is_brief: true,
+            ..self
+        }
+    }
 }
 
-const DEADLOCK: standin::Action = standin::Action::Error(1205);
+pub const DEADLOCK: standin::Action = standin::Action::Error(1205);
 const AZURE_ERRORS: [u32; 7] = [10928, 10929, 40197, 40501, 40613, 49918, 49920];
 
 /// Applies `action` to the first request that fits one of `requests`, and waits for that.
@@ -174,15 +191,20 @@ fn is_streaming(lane: &Lane) -> bool {
     lane.connector.stderr().contains("streaming to")
 }
 
-fn restart_broker(lane: &mut Lane) -> bool {
-    let mut broker = lane.campaign.broker.write().expect("a broker");
+/// It has struck once the new copy has read its checkpoints from that follower.
+fn restart_beside_follower(lane: &mut Lane) -> bool {
+    let (proxy, topic) = (&lane.rig.kafka.proxy, lane.rig.state_topic());
+    let followers = lane.campaign.cluster.partition(&topic, 0).followers();
+    assert!(!followers.is_empty(), "the state topic has no follower");
+    let follower = lane.pick(&followers);
     let Some(held) = hold_anywhere(lane) else {
         return false;
     };
-    broker.kill();
+    let old = lane.start_copy_in(Some(follower));
+    lane.retire(old);
     drop(held);
-    broker.restart();
-    true
+    let before = proxy.fetches(&topic, 0, follower);
+    lane.aim(|_| proxy.fetches(&topic, 0, follower) > before)
 }
 
 fn cut_broker_off(lane: &mut Lane) -> bool {
@@ -216,6 +238,24 @@ fn lose_commit(lane: &mut Lane) -> bool {
     intercept(lane, vec![On::end_txn()], action).is_some()
 }
 
+/// The client repeats a commit that seems lost. The first one reaches the broker when that has
+/// taken events of a later transaction, and not yet their checkpoint.
+fn delay_commit(lane: &mut Lane) -> bool {
+    let Some(late) = intercept(lane, vec![On::end_txn()], kafka::Action::DelayRequest) else {
+        return false;
+    };
+    let topics = TABLES
+        .iter()
+        .map(|table| lane.rig.topic(&table.full_name()));
+    let events = topics.map(|topic| On::produce(&topic)).collect();
+    let Some(next) = intercept(lane, events, kafka::Action::HoldReply) else {
+        return false;
+    };
+    late.deliver();
+    next.release();
+    true
+}
+
 fn delay_commit_reply(lane: &mut Lane) -> bool {
     let Some(held) = intercept(lane, vec![On::end_txn()], kafka::Action::HoldReply) else {
         return false;
@@ -234,6 +274,34 @@ fn take_registry_down(lane: &mut Lane) -> bool {
     let is_met = break_read(lane, DEADLOCK) && lane.aim(|_| registry.turned_away() > before);
     registry.up();
     is_met
+}
+
+fn silence_registry(lane: &mut Lane) -> bool {
+    let relay = lane.rig.registry.relay();
+    let before = relay.unanswered();
+    relay.silence();
+    let is_met = break_read(lane, DEADLOCK) && lane.aim(|_| relay.unanswered() > before);
+    end_silence(relay, &mut lane.random);
+    is_met
+}
+
+fn silence_source(lane: &mut Lane) -> bool {
+    let relay = &lane.servers.source;
+    let before = relay.unanswered();
+    relay.silence();
+    let is_met = lane.aim(|_| relay.unanswered() > before);
+    end_silence(relay, &mut lane.random);
+    is_met
+}
+
+/// After up to 4 s, which outlasts a query's timeout, the server answers late or has lost its
+/// connections.
+pub fn end_silence(relay: &Relay, random: &mut StdRng) {
+    sleep(Duration::from_secs(4).mul_f64(random.random::<f64>().powi(2)));
+    if random.random() {
+        relay.cut();
+    }
+    relay.resume();
 }
 
 fn plant(lane: &Lane, on: Trigger, after: Option<u64>, action: standin::Action) -> FaultHandle {

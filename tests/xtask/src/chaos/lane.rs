@@ -4,29 +4,31 @@ use std::fs::File;
 use std::io::Write;
 use std::sync::atomic::Ordering;
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use rand::rngs::StdRng;
 use rand::seq::{IndexedRandom, SliceRandom};
 use rand::{RngExt, SeedableRng};
-use rowtide_rig::kafka::View;
-use rowtide_rig::wait::unwind_if_interrupted;
-use rowtide_rig::{Checkpoint, Config, Connector, Rig, Setup};
-use serde_json::Value;
+use rowtide_rig::kafka::NodeId;
+use rowtide_rig::wait::{poll, unwind_if_interrupted};
+use rowtide_rig::{Checkpoint, Config, Rig};
 
+use super::check::{self, Verdict};
 use super::faults::{FAULTS, Fault};
 use super::loader::Loader;
-use super::workload::{Pace, TABLES, Table, Writer};
-use super::{Campaign, FailTogether, Report, check};
+use super::observer::Instance;
+use super::servers::{Servers, any_rack};
+use super::timeline::{clock, now};
+use super::workload::{History, Pace, TABLES, Table, Writer};
+use super::{Campaign, FailTogether};
 
 pub const TRANSACTION_TIMEOUT: Duration = Duration::from_secs(3);
 const SESSION_TIMEOUT: Duration = Duration::from_secs(2);
 const WORKERS: usize = 3;
 /// How long a fault waits for its moment. One that misses it does not count.
-const AIM_TIMEOUT: Duration = Duration::from_secs(10);
+pub const AIM_TIMEOUT: Duration = Duration::from_secs(10);
 /// A connector that meets none of this many faults in a row has hung.
-const MISSES_MAX: u32 = 15;
-const REPORT_EVERY: u64 = 25;
+pub const MISSES_MAX: u32 = 15;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Delivery {
@@ -52,22 +54,20 @@ impl Delivery {
 
 pub struct Lane<'a> {
     pub campaign: &'a Campaign,
+    pub servers: &'a Servers,
     pub rig: &'a Rig,
     pub random: StdRng,
     /// The copy that faults strike.
-    pub connector: Connector<'a>,
+    pub connector: Instance<'a>,
     /// The other workers.
-    pub peers: Vec<Connector<'a>>,
+    pub peers: Vec<Instance<'a>>,
     delivery: Delivery,
     log: File,
 }
 
-pub fn run(campaign: &Campaign, delivery: Delivery, mut random: StdRng) -> Report {
+pub fn run(campaign: &Campaign, servers: &Servers, mut random: StdRng) -> Vec<Verdict> {
     let _together = FailTogether;
-    let rig = &Rig::start_with(Setup {
-        broker: Some(&campaign.broker.read().expect("a broker")),
-        ..Setup::default()
-    });
+    let (rig, observer, delivery) = (&servers.rig, &servers.observer, servers.delivery);
     // Change Tracking is read in another way where it can have a snapshot.
     if delivery == Delivery::ExactlyOnce {
         rig.sql
@@ -79,56 +79,55 @@ pub fn run(campaign: &Campaign, delivery: Delivery, mut random: StdRng) -> Repor
         Delivery::ByWorkers => WORKERS - 1,
         _ => 0,
     };
+    let mut start = || start(servers, any_rack(&mut random), &mut random);
     let mut lane = Lane {
-        peers: (0..peers)
-            .map(|_| rig.run(&config(rig, delivery, &mut random)))
-            .collect(),
-        connector: rig.run(&config(rig, delivery, &mut random)),
+        peers: (0..peers).map(|_| start()).collect(),
+        connector: start(),
         log: File::create(log).expect("a log file"),
         campaign,
+        servers,
         rig,
         random,
         delivery,
     };
-    // Every change is owed from here on.
-    lane.wait_until("every table to start", |lane| {
-        TABLES.iter().all(|table| lane.checkpoint(table).is_some())
-    });
-
-    let (pace, mut report) = (Pace::default(), Report::default());
-    let mut loader = (delivery == Delivery::ExactlyOnce).then(|| Loader::start(&mut lane));
-    let histories = thread::scope(|scope| {
+    let (histories, loader) = thread::scope(|scope| {
         let _together = FailTogether;
-        if let Some(loader) = &mut loader {
-            scope.spawn(|| loader.attack(&pace.is_over));
-        }
-        let writer = scope.spawn(|| {
+        scope.spawn(|| {
             let _together = FailTogether;
-            writer.run(&pace)
+            observer.follow_checkpoints(rig, &campaign.cluster);
         });
-        lane.attack(&pace, &mut report);
-        pace.is_over.store(true, Ordering::Relaxed);
-        writer.join().expect("the writer")
+        scope.spawn(|| {
+            let _together = FailTogether;
+            observer.probe();
+        });
+        let outcome = lane.write_under_attack(writer);
+        lane.catch_up();
+        observer.stop();
+        outcome
     });
-    let _broker_stays_up = campaign.broker.read().expect("a broker");
-    lane.catch_up();
-    for (table, history) in TABLES.iter().zip(&histories) {
-        let verdict = check::judge(rig, delivery, table, history);
-        report.tables.push(verdict);
-    }
-    if let Some(loader) = loader {
-        loader.judge(&mut report);
-    }
-    let has_reloaded = report.tables.iter().any(|table| table.reloads > 0);
+    let tables = TABLES.iter().zip(&histories);
+    let verdicts = tables.map(|(table, history)| check::judge(rig, delivery, table, history));
+    let verdicts = Vec::from_iter(verdicts.chain(loader.map(Loader::judge)));
+    let has_reloaded = verdicts.iter().any(|table| table.reloads > 0);
     assert!(has_reloaded, "no cleanup led to a reload");
-    report
+    verdicts
+}
+
+fn start<'a>(servers: &'a Servers, rack: Option<NodeId>, random: &mut StdRng) -> Instance<'a> {
+    let config = config(servers, rack, random);
+    servers
+        .observer
+        .connector
+        .start(&servers.rig, config, "run")
 }
 
 /// Each start has other limits, so a position is resumed under limits that did not save it.
-fn config(rig: &Rig, delivery: Delivery, random: &mut StdRng) -> Config {
+fn config(servers: &Servers, rack: Option<NodeId>, random: &mut StdRng) -> Config {
+    let delivery = servers.delivery;
     let mut pick = |choices: [i64; 3]| choices[random.random_range(0..choices.len())];
-    let config = rig
-        .config()
+    let config = servers
+        .config(rack)
+        .source_through(&servers.source)
         .set("source.poll_interval", "100ms")
         .set("source.connections", pick([3, 6, 9]))
         .set("source.query_timeout", "3s")
@@ -145,48 +144,97 @@ fn config(rig: &Rig, delivery: Delivery, random: &mut StdRng) -> Config {
         Delivery::ByWorkers => config,
         _ => config.set("kafka.delivery", delivery.name()),
     };
+    // A short timeout also shortens a pause, so some copies keep the default. A worker never does,
+    // since the others would wait that long for each one that is killed.
+    let config = match delivery != Delivery::ByWorkers && random.random() {
+        true => config.unset("kafka.transaction_timeout"),
+        false => config,
+    };
     TABLES.iter().fold(config, |all, table| table.add_to(all))
 }
 
 impl<'a> Lane<'a> {
-    fn attack(&mut self, pace: &Pace, report: &mut Report) {
+    fn write_under_attack(
+        &mut self,
+        writer: Writer,
+    ) -> ([History; TABLES.len()], Option<Loader<'a>>) {
+        // Every change is owed from here on.
+        self.wait_until("every table to start", |lane| {
+            TABLES.iter().all(|table| lane.checkpoint(table).is_some())
+        });
+        let (pace, connector) = (Pace::default(), &self.servers.observer.connector);
+        let mut loader = Loader::start(self);
+        let histories = thread::scope(|scope| {
+            let _together = FailTogether;
+            let writer = scope.spawn(|| {
+                let _together = FailTogether;
+                writer.run(&pace, connector)
+            });
+            let loader = loader
+                .as_mut()
+                .map(|loader| scope.spawn(|| loader.attack()));
+            self.attack(&pace);
+            // The loader's faults need events to strike.
+            while loader.as_ref().is_some_and(|loader| !loader.is_finished()) {
+                self.rest();
+            }
+            pace.is_over.store(true, Ordering::Relaxed);
+            writer.join().expect("the writer")
+        });
+        (histories, loader)
+    }
+
+    fn attack(&mut self, pace: &Pace) {
+        let Campaign {
+            schedule,
+            size,
+            lanes,
+            ..
+        } = self.campaign;
         let (faults, changes) = (
-            self.campaign.faults_per_lane.max(1),
-            self.campaign.changes_per_lane,
+            size.faults.max(1),
+            size.changes.div_ceil(lanes.len() as u64),
         );
         let applies = |fault: &&Fault| (fault.applies)(self.delivery);
         let kinds: Vec<_> = FAULTS.iter().filter(applies).collect();
         let mut untried = kinds.clone();
         untried.shuffle(&mut self.random);
-        let (mut struck, mut misses) = (0, 0);
-        while struck < faults
+        let mut misses = 0;
+        while !self.campaign.has_enough_faults()
             || pace.written.load(Ordering::Relaxed) < changes
             || !untried.is_empty()
         {
-            let wanted = changes * faults.min(struck + 1) / faults;
+            let wanted = changes * faults.min(schedule.total() + 1) / faults;
             pace.wanted.store(wanted, Ordering::Relaxed);
-            let any = kinds.choose_weighted(&mut self.random, |fault| fault.weight);
-            let fault = *untried.last().unwrap_or(any.expect("a fault"));
-            self.turn_to_next_worker();
-            let started = Instant::now();
-            let has_struck = (fault.strike)(self);
-            let (name, took) = (fault.name, started.elapsed());
-            self.note(&format!("==== {name}: {has_struck} in {took:.1?}\n"));
-            if !has_struck {
-                // An outage that another lane began costs one miss.
-                drop(self.campaign.broker.read());
-                misses += 1;
-                assert!(misses < MISSES_MAX, "the connector has hung");
+            let turn = schedule.take_turn();
+            if turn.is_none() && !schedule.take_brief_turn() {
+                self.rest();
                 continue;
             }
-            untried.pop();
-            (struck, misses) = (struck + 1, 0);
-            *report.faults.entry(name).or_default() += 1;
-            if struck % REPORT_EVERY == 0 {
-                let (name, written) = (self.delivery.name(), &pace.written);
-                eprintln!("{name}: {struck} faults, {written:?} changes");
+            let is_allowed = |fault: &&Fault| fault.is_brief || turn.is_some();
+            let weight = |fault: &&Fault| fault.weight * u32::from(is_allowed(fault));
+            let any = *kinds
+                .choose_weighted(&mut self.random, weight)
+                .expect("a fault");
+            let fault = untried.iter().copied().find(is_allowed).unwrap_or(any);
+            self.turn_to_next_worker();
+            let (name, started) = (fault.name, now());
+            let has_struck = (fault.strike)(self);
+            let (at, took) = (clock(started), now().saturating_sub(started));
+            self.note(&format!("==== {at} {name}: {has_struck} in {took:.1?}\n"));
+            if has_struck {
+                untried.retain(|other| other.name != name);
+                schedule.count(self.delivery.name(), name);
             }
+            misses = if has_struck { 0 } else { misses + 1 };
+            assert!(misses < MISSES_MAX, "the connector has hung");
         }
+    }
+
+    fn rest(&mut self) {
+        unwind_if_interrupted();
+        self.supervise();
+        thread::sleep(Duration::from_millis(20));
     }
 
     /// The copy that met the last faults must get to the end by itself.
@@ -217,7 +265,7 @@ impl<'a> Lane<'a> {
             assert_no_stop(&self.connector.terminate().expect_code(0).stderr);
         }
         // Cleanup may have left a table with no change to wait for, and a gap still to find.
-        let config = config(self.rig, self.delivery, &mut self.random);
+        let config = config(self.servers, None, &mut self.random);
         self.rig.run_once(&config.set("workers.enabled", false));
     }
 
@@ -229,13 +277,18 @@ impl<'a> Lane<'a> {
     }
 
     /// Starts another copy, and returns the one that it replaces.
-    pub fn start_copy(&mut self) -> Connector<'a> {
-        let config = config(self.rig, self.delivery, &mut self.random);
-        std::mem::replace(&mut self.connector, self.rig.run(&config))
+    pub fn start_copy(&mut self) -> Instance<'a> {
+        let rack = any_rack(&mut self.random);
+        self.start_copy_in(rack)
+    }
+
+    pub fn start_copy_in(&mut self, rack: Option<NodeId>) -> Instance<'a> {
+        let copy = start(self.servers, rack, &mut self.random);
+        std::mem::replace(&mut self.connector, copy)
     }
 
     /// Kills a copy if it still runs, and keeps its log. No fault here may stop a table.
-    pub fn retire(&mut self, copy: Connector) {
+    pub fn retire(&mut self, copy: Instance) {
         let log = copy.stderr();
         drop(copy);
         self.note(&log);
@@ -269,16 +322,10 @@ impl<'a> Lane<'a> {
 
     /// Waits for the moment that a fault aims at, and says whether it came.
     pub fn aim(&mut self, mut has_come: impl FnMut(&Self) -> bool) -> bool {
-        let deadline = Instant::now() + AIM_TIMEOUT;
-        while Instant::now() < deadline {
-            unwind_if_interrupted();
+        poll(AIM_TIMEOUT, Duration::from_millis(5), || {
             self.supervise();
-            if has_come(self) {
-                return true;
-            }
-            thread::sleep(Duration::from_millis(5));
-        }
-        false
+            has_come(self)
+        })
     }
 
     pub fn wait_until(&mut self, what: &str, condition: impl Fn(&Self) -> bool) {
@@ -288,14 +335,8 @@ impl<'a> Lane<'a> {
         });
     }
 
-    /// The newest committed checkpoint. The rig's own call parses every older one too.
     pub fn checkpoint(&self, table: &Table) -> Option<Checkpoint> {
-        let (rig, name) = (self.rig, table.full_name());
-        let key = Some(rig.checkpoint_key(&name).into_bytes());
-        let records = rig.kafka.records(&rig.state_topic(), View::Committed);
-        let stored = records.into_iter().rfind(|r| r.key == key)?.value?;
-        let mut stored: Value = serde_json::from_slice(&stored).expect("a JSON checkpoint");
-        Some(Checkpoint(stored["state"].take()))
+        self.servers.observer.checkpoint(table)
     }
 
     pub fn pick<T: Copy>(&mut self, choices: &[T]) -> T {

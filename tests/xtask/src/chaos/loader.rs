@@ -2,35 +2,52 @@
 //! broker and registry outages.
 
 use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::fs::File;
+use std::io::Write;
 use std::thread::sleep;
 use std::time::Duration;
 
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
-use rowtide_rig::postgres::{PASSWORD, Postgres};
-use rowtide_rig::wait::wait_until;
-use rowtide_rig::{Config, Connector, Rig, Signal};
+use rowtide_rig::kafka::{NODES, NodeId};
+use rowtide_rig::postgres::PASSWORD;
+use rowtide_rig::wait::{poll, wait_until};
+use rowtide_rig::{Config, Signal};
 use serde_json::json;
 
-use super::check::Verdict;
-use super::lane::Lane;
+use super::check::{Verdict, count_missing_and_extra};
+use super::faults::end_silence;
+use super::lane::{AIM_TIMEOUT, Lane, MISSES_MAX};
+use super::observer::{Instance, Observed, lock};
+use super::servers::{Servers, Warehouse, any_rack};
+use super::timeline::{clock, now};
 use super::workload::{TABLES, Table};
-use super::{FailTogether, Report};
+use super::{Campaign, FailTogether};
 
 /// Between faults, the loader gets up to this long to recover and be caught in a batch.
 const RESPITE: Duration = Duration::from_secs(4);
 
-type Fault = (&'static str, fn(&mut Loader));
+/// A name, and a function that says whether the loader met the fault.
+type Fault = (&'static str, fn(&mut Loader) -> bool);
 
-const FAULTS: [Fault; 4] = [
-    ("loader: kill -9", |loader| loader.restart()),
+const FAULTS: [Fault; 6] = [
+    ("loader: restart in a follower's rack", |loader| {
+        loader.restart_beside_follower()
+    }),
     ("loader: PostgreSQL crashes and recovers", |loader| {
-        loader.postgres.restart()
+        lock(&loader.warehouse.server).restart();
+        true
     }),
     ("loader: PostgreSQL connections cut", |loader| {
         loader.cut_connections()
+    }),
+    ("loader: PostgreSQL silent", |loader| {
+        loader.silence_postgres()
+    }),
+    ("loader: kill -9", |loader| {
+        loader.restart();
+        true
     }),
     ("loader: paused copy wakes beside a new one", |loader| {
         loader.wake_old_copy()
@@ -38,37 +55,56 @@ const FAULTS: [Fault; 4] = [
 ];
 
 pub struct Loader<'a> {
-    rig: &'a Rig,
+    campaign: &'a Campaign,
+    servers: &'a Servers,
+    warehouse: &'a Warehouse,
+    observed: &'a Observed,
     random: StdRng,
-    process: Connector<'a>,
-    postgres: Postgres,
-    struck: BTreeMap<&'static str, u64>,
+    process: Instance<'a>,
+    log: File,
 }
 
 impl<'a> Loader<'a> {
-    pub fn start(lane: &mut Lane<'a>) -> Self {
-        let (rig, mut random) = (lane.rig, StdRng::seed_from_u64(lane.random.random()));
-        let postgres = Postgres::start();
-        Self {
-            process: rig.spawn(&config(rig, &postgres, &mut random), &["load"]),
-            struck: BTreeMap::new(),
-            rig,
+    /// `None` for a lane that has no warehouse.
+    pub fn start(lane: &mut Lane<'a>) -> Option<Self> {
+        let (campaign, servers) = (lane.campaign, lane.servers);
+        let (warehouse, observed) = (
+            servers.warehouse.as_ref()?,
+            servers.observer.loader.as_ref()?,
+        );
+        let mut random = StdRng::seed_from_u64(lane.random.random());
+        let config = config(servers, warehouse, None, &mut random);
+        Some(Self {
+            process: observed.start(&servers.rig, config, "load"),
+            log: File::create(campaign.logs.join("loader.log")).expect("a log file"),
+            campaign,
+            servers,
+            warehouse,
+            observed,
             random,
-            postgres,
-        }
+        })
     }
 
-    /// Strikes with each fault in turn until the lane is done, and with each at least once.
-    pub fn attack(&mut self, is_over: &AtomicBool) {
+    /// Strikes with each fault in turn until the campaign has enough, and with each at least once.
+    pub fn attack(&mut self) {
         let _together = FailTogether;
-        for (name, strike) in FAULTS.iter().cycle() {
-            if is_over.load(Ordering::Relaxed) && self.struck.len() == FAULTS.len() {
-                return;
-            }
-            sleep(RESPITE.mul_f64(self.random.random()));
+        let (schedule, lane) = (&self.campaign.schedule, self.servers.delivery.name());
+        let (mut struck, mut misses) = (0, 0);
+        while !self.campaign.has_enough_faults() || struck < FAULTS.len() {
             self.wait_started();
-            strike(self);
-            *self.struck.entry(name).or_default() += 1;
+            sleep(RESPITE.mul_f64(self.random.random()));
+            let Some(_turn) = schedule.take_turn() else {
+                continue;
+            };
+            let (name, strike) = FAULTS[struck % FAULTS.len()];
+            self.note(&format!("==== {} {name}\n", clock(now())));
+            if strike(self) {
+                schedule.count(lane, name);
+                (struck, misses) = (struck + 1, 0);
+            } else {
+                misses += 1;
+                assert!(misses < MISSES_MAX, "the loader has hung");
+            }
         }
     }
 
@@ -87,44 +123,97 @@ impl<'a> Loader<'a> {
         });
     }
 
-    fn start_copy(&mut self) -> Connector<'a> {
-        let config = config(self.rig, &self.postgres, &mut self.random);
-        let old = std::mem::replace(&mut self.process, self.rig.spawn(&config, &["load"]));
+    fn start_copy(&mut self, rack: Option<NodeId>) -> Instance<'a> {
+        let config = config(self.servers, self.warehouse, rack, &mut self.random);
+        let new = self.observed.start(&self.servers.rig, config, "load");
+        let old = std::mem::replace(&mut self.process, new);
         let log = old.stderr();
+        self.note(&log);
         let stop = log.lines().find(|line| line.contains("stopped: "));
         assert!(stop.is_none(), "a warehouse table stopped: {stop:?}");
         old
     }
 
     fn restart(&mut self) {
-        drop(self.start_copy());
+        let rack = any_rack(&mut self.random);
+        drop(self.start_copy(rack));
     }
 
-    fn cut_connections(&mut self) {
-        self.postgres.database.exec(
+    /// It has struck once the rack's node has served events of a partition that it does not lead.
+    fn restart_beside_follower(&mut self) -> bool {
+        let (rig, node) = (
+            &self.servers.rig,
+            *NODES.choose(&mut self.random).expect("a node"),
+        );
+        let topics = TABLES.each_ref().map(|table| rig.topic(&table.full_name()));
+        let mut followed = self.campaign.cluster.partitions();
+        followed.retain(|p| topics.contains(&p.topic) && p.followers().contains(&node));
+        if followed.is_empty() {
+            return false;
+        }
+        drop(self.start_copy(Some(node)));
+        let fetches = || {
+            let each = followed
+                .iter()
+                .map(|p| rig.kafka.proxy.fetches(&p.topic, p.index, node));
+            each.sum::<usize>()
+        };
+        let before = fetches();
+        poll(AIM_TIMEOUT, Duration::from_millis(20), || {
+            fetches() > before
+        })
+    }
+
+    fn cut_connections(&mut self) -> bool {
+        let ended = self.warehouse.database.exec(
             "SELECT pg_terminate_backend(pid) FROM pg_stat_activity \
              WHERE application_name = 'rowtide'",
         );
+        ended.contains('t')
+    }
+
+    fn silence_postgres(&mut self) -> bool {
+        let relay = &self.warehouse.relay;
+        let before = relay.unanswered();
+        relay.silence();
+        let is_met = poll(AIM_TIMEOUT, Duration::from_millis(20), || {
+            relay.unanswered() > before
+        });
+        end_silence(relay, &mut self.random);
+        is_met
     }
 
     /// The old copy wakes with batches in hand that the new one may have applied.
-    fn wake_old_copy(&mut self) {
+    fn wake_old_copy(&mut self) -> bool {
         self.process.signal(Signal::SIGSTOP);
         // Or a transaction that it has open would hold the new copy up for a minute.
         self.cut_connections();
-        let mut old = self.start_copy();
+        let mut old = self.start_copy(None);
         self.wait_started();
         old.signal(Signal::SIGCONT);
         sleep(RESPITE / 2);
+        true
+    }
+
+    fn note(&mut self, text: &str) {
+        self.log.write_all(text.as_bytes()).expect("a log file");
     }
 
     /// Judges the warehouse, once the topics have stopped growing.
-    pub fn judge(mut self, report: &mut Report) {
+    pub fn judge(mut self) -> Verdict {
         self.restart();
         self.wait_started();
         self.process.terminate().expect_code(0);
-        let config = config(self.rig, &self.postgres, &mut self.random);
-        self.rig.exec(&config, &["load", "--once"]).expect_code(0);
+        let config = config(
+            self.servers,
+            self.warehouse,
+            any_rack(&mut self.random),
+            &mut self.random,
+        );
+        self.servers
+            .rig
+            .exec(&config, &["load", "--once"])
+            .expect_code(0);
         let mut verdict = Verdict {
             name: "warehouse",
             ..Verdict::default()
@@ -132,26 +221,32 @@ impl<'a> Loader<'a> {
         for table in &TABLES {
             self.compare(table, &mut verdict);
         }
-        report.tables.push(verdict);
-        report.faults.extend(self.struck);
+        verdict
     }
 
     fn compare(&self, table: &Table, verdict: &mut Verdict) {
         let name = table.name;
         let rows = |schema| format!("SELECT id, n FROM {schema}.{name} ORDER BY id");
-        if self.postgres.database.rows(rows("mirror")) != self.rig.sql.rows(rows("dbo")) {
+        let [source, mirror] = [
+            self.servers.rig.sql.rows(rows("dbo")),
+            self.warehouse.database.rows(rows("mirror")),
+        ]
+        .map(|rows| Vec::from_iter(rows.iter().map(|row| json!(row).to_string())));
+        if mirror != source {
+            let (missing, extra) = count_missing_and_extra(&source, &mirror);
+            verdict.lost += missing.max(extra);
             verdict
                 .flaws
                 .push(format!("mirror.{name} differs from its source"));
         }
 
-        let staged = self.postgres.database.rows(format!(
+        let staged = self.warehouse.database.rows(format!(
             "SELECT id, __position, __status FROM staging.{name}"
         ));
         let staged = staged
             .into_iter()
             .map(|row| json!(Vec::from_iter(row.values())).to_string());
-        let messages = self.rig.messages(&table.full_name());
+        let messages = self.servers.rig.messages(&table.full_name());
         let events = messages
             .iter()
             .filter(|message| message.record.value.is_some());
@@ -163,33 +258,51 @@ impl<'a> Loader<'a> {
             };
             json!([event.key["id"], event.position(), status]).to_string()
         });
-        let (mut staged, mut events) = (Vec::from_iter(staged), Vec::from_iter(events));
-        staged.sort();
-        events.sort();
+        let (staged, events) = (Vec::from_iter(staged), Vec::from_iter(events));
+        let (missing, extra) = count_missing_and_extra(&events, &staged);
         verdict.events += staged.len();
-        if staged != events {
-            let (rows, events) = (staged.len(), events.len());
+        verdict.lost += missing;
+        verdict.repeats += extra;
+        if missing + extra > 0 {
             verdict.flaws.push(format!(
-                "staging.{name} is not its topic: {rows} rows, {events} events"
+                "staging.{name} is not its topic: {missing} events are missing, and {extra} rows are extra"
             ));
         }
     }
 }
 
-/// A mirror and a staging table for each source table.
-fn config(rig: &Rig, postgres: &Postgres, random: &mut StdRng) -> Config {
+impl Drop for Loader<'_> {
+    fn drop(&mut self) {
+        self.note(&self.process.stderr());
+    }
+}
+
+/// A source table's mirror and staging table, each as `apply` and `target`.
+pub fn targets(table: &Table) -> [(&'static str, String); 2] {
+    ["mirror", "staging"].map(|apply| (apply, format!("{apply}.{}", table.name)))
+}
+
+fn config(
+    servers: &Servers,
+    warehouse: &Warehouse,
+    rack: Option<NodeId>,
+    random: &mut StdRng,
+) -> Config {
     let entries = TABLES.iter().flat_map(|table| {
-        ["mirror", "staging"].map(|apply| {
+        targets(table).map(|(apply, target)| {
             BTreeMap::from([
                 ("source", table.full_name()),
-                ("target", format!("{apply}.{}", table.name)),
+                ("target", target),
                 ("apply", apply.to_owned()),
             ])
         })
     });
     let batch_bytes = *[30_000, 200_000, 4 << 20].choose(random).expect("a size");
-    (rig.config().unset("source"))
-        .set("warehouse.url", postgres.database.url())
+    (servers.config(rack).unset("source"))
+        .set(
+            "warehouse.url",
+            warehouse.database.url_through(&warehouse.relay),
+        )
         .set("warehouse.password", PASSWORD)
         .set("warehouse.encrypt", false)
         .set("warehouse.poll_interval", "1s")

@@ -1,32 +1,41 @@
 //! `cargo xtask chaos`: the real binary under random writes and faults.
 //!
-//! Three lanes share a broker: one for each delivery, and one of several workers. Each has its own
-//! stand-in, proxy, registry and connector. A seed decides what is written and broken, but real
+//! Three lanes share three brokers: one for each delivery, and one of several workers. Each has its
+//! own stand-in, proxy, registry and connector. A seed decides what is written and broken, but real
 //! time decides when.
 
+mod brokers;
 mod check;
 mod faults;
+mod holds;
 mod lane;
 mod loader;
+mod observer;
+mod report;
+mod schedule;
+mod servers;
+mod timeline;
 mod workload;
 
-use std::collections::BTreeMap;
 use std::path::PathBuf;
-use std::sync::RwLock;
+use std::sync::atomic::Ordering;
 use std::time::Instant;
 use std::{env, fs, thread};
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use clap::Args;
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
-use rowtide_rig::kafka::Broker;
+use rowtide_rig::kafka::Cluster;
 use rowtide_rig::sql::SERVER_VARIABLE;
 use rowtide_rig::wait;
 
 use crate::child::{self, cargo};
 use crate::tools;
 use lane::Delivery;
+use schedule::Schedule;
+use servers::Servers;
+use timeline::Time;
 
 const DELIVERIES: [Delivery; 3] = [
     Delivery::ExactlyOnce,
@@ -36,22 +45,46 @@ const DELIVERIES: [Delivery; 3] = [
 
 #[derive(Args)]
 pub struct Options {
-    /// Go on until this many faults have struck, and each kind at least once.
-    #[arg(long, default_value_t = Self::short().faults)]
-    faults: u64,
-    /// Go on until this many rows have been inserted, updated or deleted.
-    #[arg(long, default_value_t = Self::short().changes)]
-    changes: u64,
+    /// Run 3,000 faults, 100 of them on brokers, and a million changes, on a release build.
+    #[arg(long, conflicts_with = "Size")]
+    long: bool,
+    #[command(flatten)]
+    size: Size,
     /// Decides the writes and the faults. Random by default.
     #[arg(long)]
     seed: Option<u64>,
 }
 
+#[derive(Args, Clone, Copy)]
+struct Size {
+    /// Go on until this many faults have struck, and each kind at least once.
+    #[arg(long, default_value_t = SHORT.faults)]
+    faults: u64,
+    /// How many of the faults strike brokers.
+    #[arg(long, default_value_t = SHORT.broker_faults)]
+    broker_faults: u64,
+    /// Go on until this many rows have been inserted, updated or deleted.
+    #[arg(long, default_value_t = SHORT.changes)]
+    changes: u64,
+}
+
+const SHORT: Size = Size {
+    faults: 70,
+    broker_faults: 6,
+    changes: 20_000,
+};
+
+const LONG: Size = Size {
+    faults: 3000,
+    broker_faults: 100,
+    changes: 1_000_000,
+};
+
 impl Options {
     pub fn short() -> Self {
         Self {
-            faults: 45,
-            changes: 20_000,
+            long: false,
+            size: SHORT,
             seed: Some(1),
         }
     }
@@ -59,18 +92,23 @@ impl Options {
 
 /// What the lanes share.
 pub struct Campaign {
-    /// Whoever holds it for reading keeps the other lanes from killing it.
-    broker: RwLock<Broker>,
+    lanes: [Servers; DELIVERIES.len()],
+    cluster: Cluster,
+    schedule: Schedule,
+    size: Size,
     logs: PathBuf,
-    faults_per_lane: u64,
-    changes_per_lane: u64,
 }
 
-/// What a lane did and found.
-#[derive(Default)]
-pub struct Report {
-    faults: BTreeMap<&'static str, u64>,
-    tables: Vec<check::Verdict>,
+impl Campaign {
+    fn has_moved_since(&self, time: Time) -> bool {
+        let mut lanes = self.lanes.iter();
+        lanes.all(|lane| lane.observer.has_moved_since(time))
+    }
+
+    fn has_enough_faults(&self) -> bool {
+        self.schedule.has_no_more_holds.load(Ordering::SeqCst)
+            && self.schedule.total() >= self.size.faults
+    }
 }
 
 /// Stops every other thread's waits if this one fails.
@@ -90,7 +128,10 @@ pub fn run(options: &Options) -> Result<()> {
         "the campaign plants its faults in the stand-in: unset {SERVER_VARIABLE}"
     );
     if env::var_os("ROWTIDE_TEST_BINARY").is_none() {
-        child::run(cargo("test").args(["--test", "scenarios", "--no-run"]))?;
+        match options.long {
+            true => child::continue_optimised()?,
+            false => child::run(cargo("test").args(["--test", "scenarios", "--no-run"]))?,
+        }
     }
     let logs = tools::folder()?.join("chaos");
     fs::create_dir_all(&logs)?;
@@ -98,62 +139,32 @@ pub fn run(options: &Options) -> Result<()> {
     eprintln!("Chaos with --seed {seed}; logs are in {}", logs.display());
 
     let started = Instant::now();
-    let lanes = DELIVERIES.len() as u64;
+    let cluster = Cluster::start_strict(&tools::kafka_jars()?);
     let campaign = &Campaign {
-        broker: RwLock::new(Broker::start_strict(&tools::kafka_jars()?)),
-        faults_per_lane: options.faults.div_ceil(lanes),
-        changes_per_lane: options.changes.div_ceil(lanes),
+        lanes: DELIVERIES.map(|delivery| Servers::start(&cluster, delivery)),
+        cluster,
+        schedule: Schedule::default(),
+        size: if options.long { LONG } else { options.size },
         logs,
     };
     let mut random = StdRng::seed_from_u64(seed);
-    let reports = thread::scope(|scope| {
-        let lanes = DELIVERIES.map(|delivery| {
-            let random = StdRng::seed_from_u64(random.random());
-            scope.spawn(move || lane::run(campaign, delivery, random))
+    let mut fork = || StdRng::seed_from_u64(random.random());
+    let (verdicts, windows) = thread::scope(|scope| {
+        let lanes = campaign.lanes.each_ref().map(|servers| {
+            let random = fork();
+            scope.spawn(move || lane::run(campaign, servers, random))
         });
-        lanes.map(|lane| lane.join())
+        let random = fork();
+        let holds = scope.spawn(move || holds::run(campaign, random));
+        let verdicts: Result<Vec<_>, _> = lanes.map(|lane| lane.join()).into_iter().collect();
+        (verdicts, holds.join())
     });
-    let reports: Vec<_> = reports.into_iter().flatten().collect();
-    ensure!(
-        reports.len() == DELIVERIES.len(),
-        "the campaign with --seed {seed} broke off"
-    );
-    print(&reports);
-    let tables = || reports.iter().flat_map(|report| &report.tables);
-    let flaws: usize = tables().map(|table| table.flaws.len()).sum();
-    println!(
-        "\n{} faults, {} changes, {flaws} flaws, {} s, --seed {seed}",
-        reports.iter().flat_map(|r| r.faults.values()).sum::<u64>(),
-        tables().map(|table| table.changes).sum::<usize>(),
-        started.elapsed().as_secs(),
-    );
-    ensure!(flaws == 0, "the topics do not keep the promise");
+    let (Ok(verdicts), Ok(windows)) = (verdicts, windows) else {
+        bail!("the campaign with --seed {seed} broke off");
+    };
+    let flaws = report::print(campaign, &verdicts, &windows);
+    let seconds = started.elapsed().as_secs();
+    println!("{flaws} flaws, {seconds} s, --seed {seed}");
+    ensure!(flaws == 0, "the product does not keep its promises");
     Ok(())
-}
-
-fn print(reports: &[Report]) {
-    const FLAWS_SHOWN: usize = 3;
-
-    for (delivery, report) in DELIVERIES.iter().zip(reports) {
-        println!("\n{}", delivery.name());
-        for (name, count) in &report.faults {
-            println!("  {count:>5}  {name}");
-        }
-        println!("  table            changes   events  aborted  repeats  reloads    flaws");
-        for table in &report.tables {
-            let figures = [
-                table.changes,
-                table.events,
-                table.aborted,
-                table.repeats,
-                table.reloads,
-                table.flaws.len(),
-            ];
-            let figures = figures.map(|figure| format!("{figure:>9}")).concat();
-            println!("  {:<15}{figures}", table.name);
-            for flaw in table.flaws.iter().take(FLAWS_SHOWN) {
-                println!("    {flaw}");
-            }
-        }
-    }
 }

@@ -13,6 +13,10 @@ use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 use rowtide_rig::Config;
 use rowtide_rig::sql::Sql;
+use rowtide_rig::wait::unwind_if_interrupted;
+
+use super::observer::Observed;
+use super::timeline::now;
 
 const LOADED_ROWS: i64 = 600;
 const WINDOW_KEYS: i64 = 300;
@@ -146,34 +150,42 @@ impl Writer {
         }
     }
 
-    pub fn run(mut self, pace: &Pace) -> [History; TABLES.len()] {
+    pub fn run(mut self, pace: &Pace, connector: &Observed) -> [History; TABLES.len()] {
         loop {
+            unwind_if_interrupted();
             let written = self.histories.iter().map(|h| h.changes as u64).sum();
             pace.written.store(written, Ordering::Relaxed);
             if written < pace.wanted.load(Ordering::Relaxed) {
-                self.transact(WINDOW_KEYS / 2);
+                self.transact(WINDOW_KEYS / 2, connector);
             } else if pace.is_over.load(Ordering::Relaxed) {
                 return self.histories;
             } else {
-                self.transact(6);
+                self.transact(6, connector);
                 thread::sleep(TRICKLE_PAUSE);
             }
         }
     }
 
-    fn transact(&mut self, keys_max: i64) {
-        let mut statements = Vec::new();
+    fn transact(&mut self, keys_max: i64, connector: &Observed) {
+        let (mut statements, mut changed) = (Vec::new(), Vec::new());
         for _ in 0..*[1, 1, 2, 4].choose(&mut self.random).expect("a count") {
             let table = self.random.random_range(0..TABLES.len());
             let window = (self.histories[table].changes / CHANGES_PER_KEY) as i64;
             let first = LOADED_ROWS / 2 + window + self.random.random_range(0..WINDOW_KEYS);
             let last = first + self.random.random_range(0..keys_max);
-            statements.extend(self.statement(table, first..=last));
+            if let Some(statement) = self.statement(table, first..=last) {
+                statements.push(statement);
+                changed.push(TABLES[table].full_name());
+            }
         }
         let statements = statements.join("; ");
         if !statements.is_empty() {
             let batch = format!("BEGIN TRANSACTION; {statements}; COMMIT TRANSACTION");
+            let begun = now();
             self.sql.exec(batch);
+            for table in changed {
+                connector.add_work(&table, begun);
+            }
         }
     }
 

@@ -1,0 +1,75 @@
+//! What one lane has to itself, and the faults on every lane can reach.
+
+use std::sync::Mutex;
+
+use rand::rngs::StdRng;
+use rand::seq::IndexedRandom;
+use rowtide_rig::kafka::{Cluster, NODES, NodeId};
+use rowtide_rig::postgres::{Database, Postgres};
+use rowtide_rig::standin::FaultHandle;
+use rowtide_rig::{Config, Relay, Rig, Setup};
+
+use super::faults::DEADLOCK;
+use super::lane::Delivery;
+use super::observer::Observer;
+use super::workload::TABLES;
+
+pub struct Servers {
+    pub delivery: Delivery,
+    pub rig: Rig,
+    /// The connector reaches SQL Server through it, and the writer does not.
+    pub source: Relay,
+    pub warehouse: Option<Warehouse>,
+    pub observer: Observer,
+}
+
+pub struct Warehouse {
+    pub server: Mutex<Postgres>,
+    pub database: Database,
+    pub relay: Relay,
+}
+
+impl Servers {
+    pub fn start(cluster: &Cluster, delivery: Delivery) -> Self {
+        let rig = Rig::start_with(Setup {
+            cluster: Some(cluster),
+            ..Setup::default()
+        });
+        let warehouse = (delivery == Delivery::ExactlyOnce).then(|| {
+            let server = Postgres::start();
+            Warehouse {
+                relay: Relay::before(server.database.address),
+                database: server.database.clone(),
+                server: server.into(),
+            }
+        });
+        Self {
+            source: rig.source_relay(),
+            observer: Observer::new(warehouse.is_some()),
+            delivery,
+            rig,
+            warehouse,
+        }
+    }
+
+    /// The settings that `run` and `load` share. A process in a rack reads from that rack's node.
+    pub fn config(&self, rack: Option<NodeId>) -> Config {
+        let properties = rack.map(|node| ("client.rack", Cluster::rack(node)));
+        let properties = std::collections::BTreeMap::from_iter(properties);
+        self.rig.config().set("kafka.properties", properties)
+    }
+
+    /// Plants a deadlock in one table's next read of changes.
+    pub fn fail_a_read(&self, random: &mut StdRng) -> FaultHandle {
+        let table = TABLES.choose(random).expect("a table");
+        // Lookups read the change tables too, but give no second row.
+        self.rig
+            .fail_read(&table.change_source(), Some(2), DEADLOCK)
+    }
+}
+
+/// Half of the processes are in no rack.
+pub fn any_rack(random: &mut StdRng) -> Option<NodeId> {
+    let node = NODES.choose(random).copied();
+    *[node, None].choose(random).expect("a choice")
+}
