@@ -76,7 +76,8 @@ Examples:
     /// Load one table again, and delete the keys that it no longer has
     #[command(after_help = "\
 Examples:
-  rowtide resync dbo.Emp")]
+  rowtide resync dbo.Emp
+  rowtide resync dbo.Emp --adopt --apply")]
     Resync(ResyncArgs),
     /// Read and move positions
     #[command(
@@ -167,6 +168,15 @@ pub struct TailArgs {
 #[derive(Args)]
 pub struct ResyncArgs {
     pub table: TableName,
+
+    /// Take over a topic that has records which no checkpoint of this connector accounts for. It
+    /// only shows whose they are, unless it gets --apply
+    #[arg(long)]
+    pub adopt: bool,
+
+    /// Carry out --adopt
+    #[arg(long, requires = "adopt")]
+    pub apply: bool,
 }
 
 #[derive(Args)]

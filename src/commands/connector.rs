@@ -13,7 +13,7 @@ use rowtide_core::{
 };
 use rowtide_kafka::Kafka;
 use rowtide_sqlserver::SqlServer;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep};
 
 use super::print;
 use crate::config::{Config, TableConfig};
@@ -27,10 +27,18 @@ use crate::pipeline::survey::Survey;
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(3);
 const ANSWER_INTERVAL: Duration = Duration::from_millis(200);
 
+#[derive(Clone)]
 pub struct Order {
     pub table: TableName,
     pub summary: String,
     pub action: Action,
+}
+
+/// What has become of a request that was posted.
+enum Fate {
+    TakenUp,
+    Waiting,
+    Replaced(Request),
 }
 
 pub struct Connector {
@@ -107,34 +115,87 @@ impl Connector {
             return print("This is a preview. Add --apply to carry it out.").map(drop);
         }
         self.store.create().await?;
-        for (table, request) in &requests {
-            self.store
-                .post(StateKey::Request(table.clone()), encode_state(request))
-                .await?;
+        let entry = |(table, request): &(TableName, Request)| {
+            (StateKey::Request(table.clone()), encode_state(request))
+        };
+        let replaced = self
+            .store
+            .post(requests.iter().map(entry).collect())
+            .await?;
+        let (stored, fates) = self.await_fates(&requests).await?;
+        for (table, _) in &requests {
+            let foreseen = request_in(&messages, table);
+            let unforeseen = request_in(&replaced, table).filter(|r| Some(r) != foreseen.as_ref());
+            if let Some(other) = unforeseen.filter(|r| !self.was_taken_up(&stored, table, r)) {
+                print(format_args!(
+                    "{table}: this replaced a request that came at the same moment ({})",
+                    other.summary
+                ))?;
+            }
         }
+        let lost = requests
+            .iter()
+            .zip(&fates)
+            .filter_map(|((table, _), fate)| {
+                let Fate::Replaced(newer) = fate else {
+                    return None;
+                };
+                Some(format!(
+                    "table {table}: another request replaced this one before it was taken up ({})",
+                    newer.summary
+                ))
+            });
+        match Vec::from_iter(lost).join("; ") {
+            lost if !lost.is_empty() => return Err(Error::permanent(lost)),
+            _ if fates.iter().all(|fate| matches!(fate, Fate::TakenUp)) => {
+                print("The running connector has taken it up.")
+            }
+            _ => print(
+                "Requested. The connector takes it up now if it runs, or else when it next starts.",
+            ),
+        }
+        .map(drop)
+    }
+
+    /// Gives a connector that may be running a moment to act. Also returns the last checkpoints.
+    async fn await_fates(&self, requests: &[(TableName, Request)]) -> Result<(Entries, Vec<Fate>)> {
         let may_be_running = requests.iter().any(|(table, _)| {
-            let run = self
-                .checkpoint(table)
-                .and_then(|checkpoint| checkpoint.last_run);
+            let run = self.checkpoint(table).and_then(|c| c.last_run);
             run.is_some_and(|run| matches!(run.outcome, Outcome::Running | Outcome::Stopped(_)))
         });
-        let patience = if may_be_running {
-            ANSWER_TIMEOUT
-        } else {
-            Duration::ZERO
-        };
-        let outcome = match timeout(patience, self.answered(&requests)).await {
-            Ok(Ok(())) => "The running connector has taken it up.",
-            _ => {
-                "Requested. The connector takes it up now if it runs, or else when it next starts."
+        let deadline = Instant::now() + ANSWER_TIMEOUT;
+        loop {
+            // In this order, or a request that was taken up in between would seem to be replaced.
+            let messages = self.store.messages().await?;
+            let stored = self.store.checkpoints(Reading::Glance).await?;
+            let fate = |(table, request): &(TableName, Request)| match request_in(&messages, table)
+            {
+                _ if self.was_taken_up(&stored, table, request) => Fate::TakenUp,
+                Some(newer) if newer.id != request.id => Fate::Replaced(newer),
+                _ => Fate::Waiting,
+            };
+            let fates = Vec::from_iter(requests.iter().map(fate));
+            let is_answered = fates.iter().all(|fate| matches!(fate, Fate::TakenUp));
+            if is_answered || !may_be_running || Instant::now() > deadline {
+                return Ok((stored, fates));
             }
+            sleep(ANSWER_INTERVAL).await;
+        }
+    }
+
+    /// A checkpoint names only the last request, but each one leaves a note.
+    fn was_taken_up(&self, stored: &Entries, table: &TableName, request: &Request) -> bool {
+        let Some(Ok(checkpoint)) = checkpoint_in(stored, table) else {
+            return false;
         };
-        print(outcome).map(drop)
+        let earlier = self.checkpoint(table).unwrap_or_default().notes;
+        let mut news = checkpoint.notes.iter().filter(|n| !earlier.contains(n));
+        checkpoint.last_request.as_ref() == Some(&request.id)
+            || news.any(|note| note.text == request.summary)
     }
 
     pub fn waiting_request(&self, messages: &Entries, table: &TableName) -> Option<Request> {
-        let request: Request =
-            decode_state(messages.get(&StateKey::Request(table.clone()))?).ok()?;
+        let request = request_in(messages, table)?;
         let done = self
             .checkpoint(table)
             .and_then(|checkpoint| checkpoint.last_request);
@@ -153,13 +214,12 @@ impl Connector {
                 waiting.summary
             )));
         }
-        self.store
-            .post(StateKey::Request(table), encode_state(&request))
-            .await?;
+        let entry = (StateKey::Request(table), encode_state(&request));
+        self.store.post([entry].into()).await?;
         Ok(request.id)
     }
 
-    fn request(
+    pub fn request(
         &self,
         Order {
             table,
@@ -181,17 +241,10 @@ impl Connector {
         };
         Ok((table, request))
     }
+}
 
-    async fn answered(&self, requests: &[(TableName, Request)]) -> Result<()> {
-        loop {
-            sleep(ANSWER_INTERVAL).await;
-            let stored = self.store.checkpoints(Reading::Glance).await?;
-            let is_done = |(table, request): &(TableName, Request)| matches!(checkpoint_in(&stored, table), Some(Ok(c)) if c.last_request.as_ref() == Some(&request.id));
-            if requests.iter().all(is_done) {
-                return Ok(());
-            }
-        }
-    }
+fn request_in(messages: &Entries, table: &TableName) -> Option<Request> {
+    decode_state(messages.get(&StateKey::Request(table.clone()))?).ok()
 }
 
 pub fn checkpoint_in(stored: &Entries, table: &TableName) -> Option<Result<Checkpoint>> {

@@ -44,7 +44,7 @@ pub async fn dispatch(
         Command::Status(arguments) => status::status(config, arguments).boxed_local(),
         Command::Health { ready } => health(config, ready).boxed_local(),
         Command::Verify(arguments) => verify::verify(config, arguments).boxed_local(),
-        Command::Resync(arguments) => state::resync(config, arguments.table).boxed_local(),
+        Command::Resync(arguments) => state::resync(config, arguments).boxed_local(),
         Command::State(command) => state::dispatch(config, command).boxed_local(),
     };
     let outcome = shutdown.run_until_cancelled(task).await;

@@ -1,5 +1,6 @@
 //! `[kafka]`
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -17,6 +18,8 @@ use super::exposure::is_loopback;
 use super::fields::{choice, duration, missing, required, secret, secret_or_file, within};
 use super::registry::RegistryConfig;
 use super::sasl::SaslConfig;
+
+const BROKER_DEFAULT: i32 = -1;
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -48,6 +51,8 @@ pub struct KafkaConfig {
     registry: RegistryConfig,
     #[serde(deserialize_with = "properties")]
     properties: Vec<(String, SecretString)>,
+    #[serde(deserialize_with = "topic_config")]
+    topic_config: BTreeMap<String, String>,
 }
 
 impl Default for KafkaConfig {
@@ -73,6 +78,7 @@ impl Default for KafkaConfig {
             sasl: SaslConfig::default(),
             registry: RegistryConfig::default(),
             properties: Vec::new(),
+            topic_config: BTreeMap::new(),
         }
     }
 }
@@ -95,11 +101,14 @@ impl KafkaConfig {
             check_url("kafka.schema_registry", url.expose_secret())?;
         }
         within("kafka.partitions", self.partitions.unwrap_or(1), 1..=10_000)?;
-        within(
-            "kafka.replication_factor",
-            self.replication_factor.unwrap_or(1),
-            1..=100,
-        )?;
+        let replicas = self.replication_factor.filter(|n| *n != BROKER_DEFAULT);
+        within("kafka.replication_factor", replicas.unwrap_or(1), 1..=100)?;
+        if self.topic_config.contains_key("cleanup.policy") {
+            return Err(Error::config(
+                "kafka.topic_config cannot set cleanup.policy: rowtide compacts a topic exactly \
+                 when that loses nothing. Remove the setting",
+            ));
+        }
         within("kafka.batch_bytes", self.batch_bytes, 1..=256 << 20)?;
         let timeouts = Duration::from_secs(1)..=Duration::from_secs(3600);
         within(
@@ -129,6 +138,7 @@ impl KafkaConfig {
             exact_time: self.exact_time,
             partitions: self.partitions,
             replication_factor: self.replication_factor,
+            topic_config: self.topic_config.clone(),
             transaction_timeout: self.transaction_timeout(),
         })
     }
@@ -241,6 +251,16 @@ fn properties<'de, D: Deserializer<'de>>(
         _ => (name.replace('_', "."), value),
     };
     Ok(found.into_iter().map(dotted).collect())
+}
+
+/// Names are spelt as those of properties are.
+fn topic_config<'de, D: Deserializer<'de>>(
+    deserializer: D,
+) -> Result<BTreeMap<String, String>, D::Error> {
+    let settings = properties(deserializer)?.into_iter();
+    Ok(settings
+        .map(|(name, value)| (name.to_lowercase(), value.expose_secret().to_owned()))
+        .collect())
 }
 
 fn flatten(

@@ -3,6 +3,7 @@
 //! It sees only the connectors' traits, and decides by tokio's clock and its [`Calendar`] alone.
 
 pub mod activity;
+pub mod adoption;
 pub mod board;
 mod bulletin;
 mod ledger;
@@ -31,15 +32,16 @@ use std::time::Duration;
 use chrono::{DateTime, Utc};
 use futures_util::future::{self, BoxFuture};
 use rowtide_core::{
-    Database, Entries, Error, Feed, Reading, Result, Sink, Source, StateStore, TableName,
-    TablePattern, Target, Term,
+    Entries, Error, Feed, Reading, Result, Sink, Source, StateStore, TableName, TablePattern, Term,
 };
+use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 use tracing::warn;
 
 use crate::config::TableConfig;
+use adoption::Destinations;
 use board::{Board, Service};
 use bulletin::Follower;
 use owner::Owner;
@@ -82,16 +84,6 @@ impl Settings {
         Retry::new(self.once.then_some(ONCE_PATIENCE))
     }
 
-    /// Where a table that has not published yet would.
-    fn target(&self, table: &TableConfig, database: &Database) -> Target {
-        Target {
-            database: database.name.clone(),
-            topic: table.topic.as_ref().unwrap_or(&self.topic).clone(),
-            known: None,
-            omit_large_values: table.omits_large_values(),
-        }
-    }
-
     fn includes(&self, table: &TableName) -> bool {
         self.only.is_empty() || self.only.iter().any(|pattern| pattern.matches(table))
     }
@@ -126,6 +118,11 @@ struct Shared {
     board: Board,
     calendar: Calendar,
     topics: TopicOwners,
+    destinations: Destinations,
+    /// For tables that cannot publish before their topics and schemas are ready.
+    preparations: Permits,
+    /// For tables that go on publishing while theirs are inspected again.
+    inspections: Arc<Semaphore>,
     /// Turns bound both the connections in use and the batches in memory.
     turns: Permits,
     /// One at a time, for the memory that a sweep's sort takes.
@@ -259,6 +256,8 @@ impl Pipeline {
         retry.persist(|| owner.deliver()).await?;
 
         let roster = select(&settings, &survey.catalog, &existing, &stored)?;
+        let destinations =
+            Destinations::new(&survey.database.name, &settings.topic, &roster, &stored);
 
         let feeds = feeds(&settings.tables);
         let (surveyor, surveys) = Surveyor::new(source.clone(), feeds, board.clone(), survey);
@@ -269,6 +268,9 @@ impl Pipeline {
         services.spawn(surveyor.run(settings.poll_interval, self.retry_of(Service::Source)));
         let shared = Shared {
             topics: TopicOwners::from_checkpoints(&roster, &stored),
+            destinations,
+            preparations: Permits::new(settings.readers),
+            inspections: Arc::new(Semaphore::new(settings.readers)),
             turns: Permits::new(settings.readers),
             sweeps: Permits::new(1),
             keyless_loads: Permits::new(1),

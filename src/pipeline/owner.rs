@@ -75,7 +75,8 @@ impl Owner {
     }
 
     pub async fn claim(&self) -> Result<()> {
-        self.store.post(StateKey::Owner, self.claim.clone()).await
+        let claim = (StateKey::Owner, self.claim.clone());
+        self.store.post([claim].into()).await.map(drop)
     }
 
     pub fn messages(&self) -> Follower<Entries> {

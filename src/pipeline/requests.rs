@@ -60,10 +60,10 @@ pub fn key_digest(key: &[u8]) -> u64 {
 pub fn carry_out(request: &Request, checkpoint: &Checkpoint) -> Option<Checkpoint> {
     let mut next = checkpoint.clone();
     match &request.action {
-        Action::Resync => {
+        Action::Resync | Action::Adopt => {
             next.stream.as_mut()?.request_load(None);
-            // Every row is published again, so the table may move to another topic or format.
-            (next.layout, next.records) = (None, 0);
+            // Every row is published again, perhaps to another topic.
+            next.records = 0;
         }
         Action::Repair(_) => {
             // A whole load, under way or yet to come, does all that a repair would.

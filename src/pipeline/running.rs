@@ -84,9 +84,8 @@ impl Running {
 
     /// Workers cannot agree on which of two new tables came first, so neither gets a topic that both want.
     fn announce_topics(&self, roster: &Roster) {
-        let database = self.shared.surveys.clone().latest().database.clone();
         for (table, config) in roster {
-            let target = self.shared.settings.target(config, &database);
+            let target = (self.shared.destinations).target(config, &Default::default(), None);
             self.shared
                 .topics
                 .announce(table, self.shared.sink.topics(table, &target));

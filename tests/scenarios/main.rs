@@ -8,6 +8,7 @@ mod crashes;
 mod debezium;
 mod drop_in;
 mod judges;
+mod kafka;
 mod key_schema;
 mod life;
 mod limits;

@@ -238,9 +238,18 @@ pub struct Request {
 #[serde(rename_all = "snake_case")]
 pub enum Action {
     Resync,
+    /// A resync that may take over a topic whose records no checkpoint accounts for. Since format 2.
+    Adopt,
     Reset,
     /// Continue from this stream's position.
     Move(Box<Stream>),
     /// Publish the keys with these digests again, as the table now has them. They are sorted.
     Repair(Vec<u64>),
+}
+
+impl Action {
+    /// Whether every row is published again.
+    pub fn is_resync(&self) -> bool {
+        matches!(self, Self::Resync | Self::Adopt)
+    }
 }

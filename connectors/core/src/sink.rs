@@ -1,5 +1,6 @@
 //! What the pipeline needs from Kafka.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -15,7 +16,7 @@ pub trait Sink: Send + Sync {
     /// The topics that `prepare` would use, or would first try to make.
     fn topics(&self, table: &TableName, target: &Target) -> Vec<String>;
 
-    /// Readies a table's topics and schemas. It refuses a layout other than `target.known`.
+    /// Readies a table's topics and schemas. It decides on all of them before it creates any.
     async fn prepare(&self, table: Arc<TableSchema>, target: Target) -> Result<Arc<dyn Output>>;
 
     /// Replaces the producer. Where there are transactions, this fences every earlier producer of
@@ -36,6 +37,13 @@ pub struct Target {
     pub topic: String,
     /// What earlier events of the table were published with.
     pub known: Option<Layout>,
+    /// Every row is about to be published again, so the table may leave its known layout, except
+    /// in a topic that still holds its records.
+    pub may_move: bool,
+    /// An operator has said that the records in the table's topics are the table's own.
+    pub adopts: bool,
+    /// The topics that the connector's checkpoints name for tables that it no longer has.
+    pub retired_topics: Arc<BTreeSet<String>>,
     /// Leave the largest values out of an event that the topic would refuse.
     pub omit_large_values: bool,
 }
@@ -69,6 +77,13 @@ pub trait Output: Send + Sync {
 
     /// Each partition's end offset, if the topic has keys that a load might not find.
     async fn topic_ends(&self) -> Result<Option<Vec<i64>>>;
+
+    /// Waits until no open transaction hides any of the topics' records from consumers.
+    async fn await_readable(&self) -> Result<()>;
+
+    /// Reads the topic, and fails if it has a record that no new event could supersede. Each item
+    /// is a sign of progress.
+    fn check_keys(self: Arc<Self>) -> BoxStream<'static, Result<()>>;
 
     /// Deletes for the live keys that have no record at or after `topic_ends`, in batches.
     /// Nothing else may be published to the topic meanwhile.

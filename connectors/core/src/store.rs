@@ -14,7 +14,7 @@ use serde_json::value::RawValue;
 use crate::{Error, Result, TableName};
 
 /// Raise this with any change to a stored type, and keep reading the older formats.
-const FORMAT: u32 = 1;
+const FORMAT: u32 = 2;
 
 pub type Entries = BTreeMap<StateKey, Vec<u8>>;
 
@@ -82,8 +82,9 @@ pub trait StateStore: Send + Sync {
     /// Everything that was posted before this call.
     async fn messages(&self) -> Result<Entries>;
 
-    /// Writes an entry other than a checkpoint, at once and without fencing anyone.
-    async fn post(&self, key: StateKey, value: Vec<u8>) -> Result<()>;
+    /// Writes entries other than checkpoints, at once and without fencing anyone. Returns the ones
+    /// that they replaced, so that of two commands at one moment, the later learns of the earlier.
+    async fn post(&self, messages: Entries) -> Result<Entries>;
 }
 
 #[derive(Serialize, Deserialize)]
@@ -144,7 +145,8 @@ mod tests {
     fn assert_reads_whole<T: Serialize + DeserializeOwned>(lines: &str) {
         for line in lines.lines() {
             let state: T = decode_state(line.as_bytes()).unwrap();
-            assert_eq!(String::from_utf8(encode_state(&state)).unwrap(), line);
+            let today = line.replacen(r#"{"format":1,"#, &format!(r#"{{"format":{FORMAT},"#), 1);
+            assert_eq!(String::from_utf8(encode_state(&state)).unwrap(), today);
         }
     }
 
@@ -175,9 +177,9 @@ mod tests {
 
     #[test]
     fn a_newer_format_is_refused_as_such() {
-        let error = decode_state::<Checkpoint>(br#"{"format":2,"other":[]}"#).unwrap_err();
+        let error = decode_state::<Checkpoint>(br#"{"format":3,"other":[]}"#).unwrap_err();
         assert_eq!(error.kind, ErrorKind::Config);
-        assert!(error.message.contains("format 2"), "{error}");
+        assert!(error.message.contains("format 3"), "{error}");
     }
 
     #[test]

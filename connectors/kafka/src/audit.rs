@@ -9,16 +9,16 @@ use std::sync::Arc;
 use apache_avro::Schema;
 use futures_util::TryStreamExt;
 use futures_util::stream::BoxStream;
-use rdkafka::Message;
-use rdkafka::message::OwnedMessage;
-use rowtide_core::{Event, Layout, Reading, Result, TableSchema};
+use rowtide_core::{ColumnType, Error, Event, Layout, Reading, Result, TableSchema, Value};
 use serde_json::Value as Json;
 
 use crate::Kafka;
-use crate::avro::{self, Plan, RowReader};
+use crate::avro::{self, KeyReader, Plan, RowReader};
 use crate::cluster::{Cluster, blocking, blocking_stream};
+use crate::inspect::{self, Keying};
+use crate::range::Record;
 use crate::registry::Registry;
-use crate::replay::{LastValues, foreign_records};
+use crate::replay::{LastValues, check_key};
 use crate::{consume, takeover, topics};
 
 const BATCH_RECORDS: usize = 1024;
@@ -54,7 +54,8 @@ pub struct Audit {
     topic: String,
     key_id: u32,
     key_schema: Schema,
-    value_schemas: HashMap<u32, Schema>,
+    /// `None` for an id that the registry lacks, or whose schema is not Avro.
+    value_schemas: HashMap<u32, Option<Schema>>,
     allows_omitted: bool,
     /// Each partition has been read up to here.
     read_to: Vec<i64>,
@@ -91,17 +92,11 @@ impl Kafka {
         let format = layout.format.parse().unwrap_or(options.format);
         let plan = Plan::of(options, format, table, database)?;
         let (topic, partitions) = (layout.topics[0].clone(), layout.partitions[0]);
-        crate::output::check_unchanged(&self.cluster, &topic, partitions).await?;
-        let key = takeover::key_schema(
-            &self.cluster,
-            &self.registry,
-            &plan,
-            (&topic, 0),
-            Some(layout),
-        );
-        let (key_schema, known) = key.await?.ok_or_else(|| foreign_records(&topic))?;
-        let key_id =
-            crate::subjects::register_key(&self.registry, &topic, &key_schema, known).await?;
+        inspect::check_unchanged(&self.cluster, &topic, partitions).await?;
+        let keying = Keying::of(layout, &topic);
+        let key = takeover::inspect_key(&self.cluster, &self.registry, &plan, &topic, keying);
+        let (key_id, key_schema) = (key.await?.and_then(|key| Some((key.id?, key.schema))))
+            .ok_or_else(|| Error::permanent("it has lost the key that its topic has"))?;
         Ok(Audit {
             cluster: self.cluster.clone(),
             registry: self.registry.clone(),
@@ -149,8 +144,7 @@ impl Audit {
             self.topic.clone(),
             self.read_to.len() as i32,
         );
-        let ends =
-            blocking(move || consume::ends(&cluster.uncommitted, &topic, partitions)).await?;
+        let ends = blocking(move || consume::true_ends(&cluster, &topic, partitions)).await?;
         let sum = |offsets: &[i64]| offsets.iter().sum::<i64>().unsigned_abs();
         let mut batches = self.unread_records();
         while let Some(records) = batches.try_next().await? {
@@ -160,7 +154,7 @@ impl Audit {
         Ok(())
     }
 
-    fn unread_records(&self) -> BoxStream<'static, Result<Vec<OwnedMessage>>> {
+    fn unread_records(&self) -> BoxStream<'static, Result<Vec<Record<Vec<u8>>>>> {
         let (cluster, topic, from) = (
             self.cluster.clone(),
             self.topic.clone(),
@@ -169,7 +163,7 @@ impl Audit {
         blocking_stream(1, move |outlet| {
             let (mut batch, mut bytes) = (Vec::new(), 0);
             consume::read_committed_from(&cluster, &topic, &from, Reading::Settled, |record| {
-                bytes += record.payload_len();
+                bytes += record.value.map_or(0, <[u8]>::len);
                 batch.push(record.detach());
                 if batch.len() >= BATCH_RECORDS || bytes >= BATCH_BYTES {
                     bytes = 0;
@@ -181,40 +175,44 @@ impl Audit {
         })
     }
 
-    async fn take_records(&mut self, records: &[OwnedMessage]) -> Result<()> {
+    async fn take_records(&mut self, records: &[Record<Vec<u8>>]) -> Result<()> {
         for (id, _) in records
             .iter()
-            .filter_map(|record| avro::split_header(record.payload()?))
+            .filter_map(|record| avro::split_header(record.value.as_ref()?))
         {
             if !self.value_schemas.contains_key(&id) {
-                self.value_schemas
-                    .insert(id, avro::parse_schema(&self.registry.schema(id).await?)?);
+                let schema = avro::fetch_schema(&self.registry, id).await?;
+                self.value_schemas.insert(id, schema.ok());
             }
         }
-        let mut readers = HashMap::new();
-        for (id, schema) in &self.value_schemas {
-            readers.insert(
+        let reader = |(id, schema): (&u32, _)| {
+            let schema = Option::as_ref(schema)?;
+            Some((
                 *id,
-                RowReader::new(&self.plan, schema, self.allows_omitted)?,
-            );
-        }
-        let partitions = self.read_to.len() as i32;
+                RowReader::new(&self.plan, schema, self.allows_omitted).ok()?,
+            ))
+        };
+        let readers: HashMap<_, _> = self.value_schemas.iter().filter_map(reader).collect();
+        let key_reader = KeyReader::new(&self.plan)?;
+        let keying = Keying {
+            partitions: self.read_to.len() as i32,
+            schema_id: Some(self.key_id),
+        };
         for record in records {
-            let (key, partition) = (record.key().unwrap_or_default(), record.partition());
-            if !avro::is_placed(key, self.key_id, partition, partitions) {
-                return Err(foreign_records(&self.topic));
-            }
-            let row = record.payload().map(|value| {
+            check_key(record, &self.topic, keying, &key_reader)?;
+            let row = record.value.as_ref().map(|value| {
                 let (id, datum) = avro::unframe(value)?;
-                readers[&id].row(datum)
+                let unknown = || Error::permanent("its schema is not one of the table's");
+                readers.get(&id).ok_or_else(unknown)?.row(datum)
             });
             let digest = match row.transpose().map(Option::flatten) {
                 Ok(row) => row.map(|row| self.plan.digest(&row)).unwrap_or_default(),
                 // A value that cannot be read differs in every column, and a repair replaces it.
                 Err(_) => vec![u8::MAX; self.plan.fields.len() * size_of::<u64>()],
             };
-            note(&mut self.facts, key.to_vec(), Fact::Topic, &digest)?;
-            self.read_to[partition.unsigned_abs() as usize] = record.offset() + 1;
+            let key = record.key.clone().unwrap_or_default();
+            note(&mut self.facts, key, Fact::Topic, &digest)?;
+            self.read_to[record.partition.unsigned_abs() as usize] = record.offset + 1;
         }
         Ok(())
     }
@@ -250,7 +248,9 @@ impl Audit {
         mut found: impl FnMut(Mismatch, &[u8], &dyn Fn() -> Result<Json>) -> Result<()>,
     ) -> Result<()> {
         self.visit(|audit, key, _, mismatch| {
-            found(mismatch, key, &|| avro::json_of(&audit.key_schema, key))
+            let as_bytes = |_| Value::Bytes(key.to_vec()).text(ColumnType::Bytes).into();
+            let shown = || Ok(avro::json_of(&audit.key_schema, key).unwrap_or_else(as_bytes));
+            found(mismatch, key, &shown)
         })
     }
 

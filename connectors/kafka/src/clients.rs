@@ -1,6 +1,7 @@
 //! Makes librdkafka's clients.
 //!
-//! Invariant: every client gets the user's properties last, and tokens for as long as it lives.
+//! Invariant: every client gets the user's properties last, and the current password or token for
+//! as long as it lives.
 
 use std::ops::Deref;
 use std::sync::Arc;
@@ -14,10 +15,9 @@ use rdkafka::{ClientConfig, ClientContext};
 use rowtide_core::{Error, Result};
 
 use crate::KafkaOptions;
-use crate::bearer::{Subscription, Supplier};
 use crate::errors::classify;
+use crate::logins::{Subscription, Supplier};
 use crate::properties::Properties;
-use crate::security::Sasl;
 
 pub struct Clients {
     properties: Properties,
@@ -42,10 +42,7 @@ impl Clients {
     pub fn new(options: &KafkaOptions) -> Self {
         Self {
             properties: options.properties.clone(),
-            supplier: match &options.security.sasl {
-                Some(Sasl::Bearer(bearer)) => Some(Supplier::start(bearer.clone())),
-                _ => None,
-            },
+            supplier: options.security.sasl.clone().map(Supplier::start),
         }
     }
 
@@ -70,7 +67,7 @@ impl Clients {
     /// Waits for the first token, without which a request would only time out.
     pub async fn ready(&self) -> Result<()> {
         match &self.supplier {
-            Some(supplier) if !supplier.has_had_token() => supplier.renew().await,
+            Some(supplier) if !supplier.has_had_secret() => supplier.renew().await,
             _ => Ok(()),
         }
     }
@@ -83,6 +80,19 @@ impl Clients {
 
     pub fn token_trouble(&self) -> Option<Error> {
         self.supplier.as_ref()?.trouble()
+    }
+}
+
+/// A pointer from librdkafka, which may be null, and the function that frees it.
+pub struct Owned<T>(pub *mut T, pub unsafe extern "C" fn(*mut T));
+
+#[allow(unsafe_code)]
+impl<T> Drop for Owned<T> {
+    fn drop(&mut self) {
+        if !self.0.is_null() {
+            // SAFETY: each `Owned` is the only owner of its pointer.
+            unsafe { self.1(self.0) }
+        }
     }
 }
 

@@ -1,23 +1,30 @@
 //! The clients that every part of the sink shares.
 
-use std::sync::Arc;
-use std::time::Duration;
+use std::cell::Cell;
+use std::collections::HashMap;
+use std::sync::atomic::AtomicI32;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
 use futures_util::stream::{BoxStream, poll_fn};
 use rdkafka::ClientContext;
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::consumer::{BaseConsumer, ConsumerContext};
 use rdkafka::error::KafkaError;
+use rowtide_core::wait::{Dependency, Waits, waiting_for};
 use rowtide_core::{Error, Result};
 use tokio::runtime::Handle;
 use tokio::sync::mpsc;
 
 use crate::KafkaOptions;
 use crate::clients::{Clients, Supplied};
+use crate::producer::lock;
 use crate::standby::{self, Admin, Standby};
 
 /// For one metadata, offset or admin request.
 pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
+const PROGRESS_INTERVAL: Duration = Duration::from_secs(1);
+const REPLICAS_WANTED: i32 = 3;
 
 pub type Consumer = BaseConsumer<QuietLogs>;
 
@@ -27,6 +34,11 @@ pub struct Cluster {
     pub admin: Arc<Admin>,
     /// Sees past open transactions, so its end offsets are the true ones.
     pub uncommitted: Arc<Standby>,
+    committed: Mutex<Option<Arc<Standby>>>,
+    /// Each topic's `max.message.bytes`, as last described. The producer fits its batches to it.
+    pub message_limits: Mutex<HashMap<String, usize>>,
+    /// For new topics, unless the config says. It falls while the cluster has too few brokers.
+    pub replicas: AtomicI32,
 }
 
 impl Cluster {
@@ -35,9 +47,23 @@ impl Cluster {
         Ok(Self {
             admin: standby::admin(&clients, options.client_config())?,
             uncommitted: Standby::new(consumer(&clients, &options, "read_uncommitted", &[])?),
+            committed: Mutex::default(),
+            message_limits: Mutex::default(),
+            replicas: REPLICAS_WANTED.into(),
             clients,
             options,
         })
+    }
+
+    /// A shared consumer whose end offsets stop at open transactions. Few commands need it.
+    pub fn committed(&self) -> Result<Arc<Standby>> {
+        let mut shared = lock(&self.committed);
+        match &*shared {
+            Some(consumer) => Ok(consumer.clone()),
+            None => Ok(shared
+                .insert(Standby::new(self.committed_reader()?))
+                .clone()),
+        }
     }
 
     pub fn committed_reader(&self) -> Result<Supplied<Consumer>> {
@@ -84,6 +110,11 @@ fn consumer(
     clients.make(&mut config, QuietLogs)
 }
 
+/// Closing a client takes a tenth of a second, which nobody needs to wait for.
+pub fn close_later(client: impl Send + 'static) {
+    std::thread::spawn(move || drop(client));
+}
+
 /// librdkafka reports every reconnect as an error. The calls that fail say what matters.
 pub struct QuietLogs;
 
@@ -103,27 +134,49 @@ impl ConsumerContext for QuietLogs {}
 pub async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> Result<T> {
-    let finished = tokio::task::spawn_blocking(work).await;
+    waiting_for(Dependency::Kafka, on_thread(work)).await
+}
+
+async fn on_thread<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    let waits = Waits::current();
+    let finished = tokio::task::spawn_blocking(move || waits.record_blocking(work)).await;
     finished.map_err(|e| Error::permanent(format!("a Kafka call ended abnormally: {e}")))?
 }
 
 /// Hands items from blocking work to a stream.
-pub struct Outlet<T>(mpsc::Sender<Result<T>>);
+pub struct Outlet<T> {
+    sender: mpsc::Sender<Result<T>>,
+    reported_at: Cell<Instant>,
+}
+
+impl<T: Default> Outlet<T> {
+    /// Sends an empty item now and then, so that long work is not taken for a stall. It fails once
+    /// the stream is dropped.
+    pub fn report_progress(&self) -> Result<()> {
+        if self.reported_at.get().elapsed() > PROGRESS_INTERVAL {
+            self.reported_at.set(Instant::now());
+            self.send(T::default())?;
+        }
+        self.check_wanted()
+    }
+}
 
 impl<T> Outlet<T> {
     pub fn send(&self, item: T) -> Result<()> {
-        self.0.blocking_send(Ok(item)).map_err(|_| abandoned())
+        self.sender.blocking_send(Ok(item)).map_err(|_| abandoned())
     }
 
     /// Waits until a `send` would not, so that no item is built only to wait.
     pub fn wait_for_room(&self) -> Result<()> {
-        let room = Handle::current().block_on(self.0.reserve());
+        let room = Handle::current().block_on(self.sender.reserve());
         room.map(drop).map_err(|_| abandoned())
     }
 
     /// Fails once the stream is dropped, so that the work can end early.
     pub fn check_wanted(&self) -> Result<()> {
-        if self.0.is_closed() {
+        if self.sender.is_closed() {
             Err(abandoned())
         } else {
             Ok(())
@@ -141,11 +194,14 @@ pub fn blocking_stream<T: Send + 'static>(
     work: impl FnOnce(&Outlet<T>) -> Result<()> + Send + 'static,
 ) -> BoxStream<'static, Result<T>> {
     let (sender, mut receiver) = mpsc::channel(ahead);
-    tokio::spawn(async move {
-        let outlet = Outlet(sender.clone());
-        if let Err(error) = blocking(move || work(&outlet)).await {
+    tokio::spawn(Waits::current().record(async move {
+        let outlet = Outlet {
+            sender: sender.clone(),
+            reported_at: Instant::now().into(),
+        };
+        if let Err(error) = on_thread(move || work(&outlet)).await {
             let _ = sender.send(Err(error)).await;
         }
-    });
+    }));
     Box::pin(poll_fn(move |context| receiver.poll_recv(context)))
 }

@@ -19,6 +19,10 @@ pub fn classify(doing: impl Display, error: &KafkaError) -> Error {
     }
 }
 
+pub fn cannot_read(topic: &str, error: &KafkaError) -> Error {
+    classify(format_args!("cannot read topic {topic}"), error)
+}
+
 pub fn classify_code(doing: impl Display, code: Code) -> Error {
     explain(doing, code, code)
 }
@@ -47,11 +51,14 @@ fn explain(doing: impl Display, code: Code, detail: impl Display) -> Error {
         Code::InvalidTransactionTimeout => (Permanent, ". Lower kafka.transaction_timeout"),
         Code::InvalidReplicationFactor | Code::InvalidPartitions | Code::PolicyViolation => (
             Permanent,
-            ". Check kafka.partitions and kafka.replication_factor, or create the topic yourself",
+            ". Check kafka.partitions, kafka.replication_factor and [kafka.topic_config], or \
+             create the topic yourself",
         ),
-        Code::InvalidRecord | Code::InvalidTopic | Code::InvalidConfig | Code::InvalidTimestamp => {
-            (Permanent, "")
-        }
+        Code::InvalidConfig => (
+            Permanent,
+            ". Check the names and values in [kafka.topic_config]",
+        ),
+        Code::InvalidRecord | Code::InvalidTopic | Code::InvalidTimestamp => (Permanent, ""),
         // Not `UnknownPartition`, which librdkafka also says while it can reach no broker.
         Code::UnknownTopic | Code::UnknownTopicOrPartition => (Stale, ""),
         _ => (Transient, ""),

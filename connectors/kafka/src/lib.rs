@@ -2,23 +2,29 @@
 //!
 //! This crate is an internal part of the `rowtide` binary, and its API may change in any release.
 
+mod admin;
 mod audit;
 mod avro;
-mod bearer;
 mod clients;
 mod cluster;
+mod commit_log;
 mod consume;
 mod diagnose;
 mod errors;
 pub mod events;
 mod group;
+mod inspect;
+mod logins;
+mod lookup;
 mod options;
 mod output;
 pub mod preflight;
 mod producer;
 mod properties;
+mod range;
 mod registry;
 mod replay;
+mod sample;
 mod security;
 mod standby;
 mod state;
@@ -44,6 +50,7 @@ use producer::Publisher;
 pub use properties::Properties;
 use registry::Registry;
 pub use registry::{RegistryLogin, RegistryOptions};
+pub use sample::Contents;
 pub use security::{Bearer, Identity, Sasl, Security, Tls};
 pub use template::{check_topic_template, is_topic_char};
 

@@ -1,8 +1,10 @@
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use rdkafka::ClientConfig;
 
 use crate::DebeziumOptions;
+use crate::cluster::REQUEST_TIMEOUT;
 use crate::properties::Properties;
 use crate::registry::RegistryOptions;
 use crate::security::Security;
@@ -59,7 +61,10 @@ pub struct KafkaOptions {
     pub exact_time: bool,
     /// For new topics; `None` leaves it to the broker.
     pub partitions: Option<i32>,
+    /// For new topics; `None` is three, or one for each broker if there are fewer.
     pub replication_factor: Option<i32>,
+    /// Settings for the tables' new topics, which override rowtide's own.
+    pub topic_config: BTreeMap<String, String>,
     pub transaction_timeout: Duration,
 }
 
@@ -80,11 +85,15 @@ impl KafkaOptions {
 
     pub(crate) fn client_config(&self) -> ClientConfig {
         let mut config = ClientConfig::new();
+        let timeout_ms = REQUEST_TIMEOUT.as_millis().to_string();
         config
             .set("bootstrap.servers", &self.brokers)
             .set("client.id", self.client_name())
             // A topic that the broker made would have the wrong cleanup policy.
             .set("allow.auto.create.topics", "false")
+            // A broker that hangs keeps its connections open, and is left only after these.
+            .set("socket.timeout.ms", &timeout_ms)
+            .set("socket.connection.setup.timeout.ms", &timeout_ms)
             .set("socket.keepalive.enable", "true")
             .set("socket.nagle.disable", "true")
             .set("reconnect.backoff.max.ms", "2000")

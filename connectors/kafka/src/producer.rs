@@ -1,8 +1,8 @@
 //! The producer.
 //!
 //! Invariant: `deliver` succeeds only when the broker has acknowledged every record, and a
-//! producer that has failed once is never used again. A late request from it could otherwise end
-//! its next transaction.
+//! producer that has failed once, or had to repeat a commit, is never used again. A late request
+//! from it could otherwise end its next transaction.
 
 use std::collections::{BTreeMap, HashSet};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
@@ -15,16 +15,19 @@ use rdkafka::producer::{BaseProducer, BaseRecord, Producer, ProducerContext, Thr
 use rdkafka::{ClientConfig, ClientContext};
 use rowtide_core::{Error, Record, Records, Result};
 
-use crate::clients::{Clients, Supplied};
+use crate::clients::Supplied;
 use crate::cluster::{Cluster, QuietLogs, REQUEST_TIMEOUT};
+use crate::commit_log::CommitLog;
 use crate::errors::{classify, classify_code};
 use crate::group::Membership;
-use crate::{Delivery, KafkaOptions};
+use crate::{Delivery, KafkaOptions, lookup};
 
-/// The broker applies a topic's size limit to whole batches, so they stay well below the usual one.
-pub const BATCH_BYTES: usize = 256 << 10;
-/// The most that a batch adds to a record's key and value.
-const RECORD_FRAMING_BYTES: usize = 36;
+/// The most that one request carries for a partition, where the topic allows it.
+const BATCH_BYTES: usize = 256 << 10;
+/// The header of a batch. The broker applies a topic's size limit to whole batches.
+const BATCH_FRAMING_BYTES: usize = 61;
+/// The most that a batch adds to a record's key, value and header.
+const RECORD_FRAMING_BYTES: usize = 46;
 /// Below the broker's default limit on a request.
 pub const MESSAGE_BYTES_MAX: usize = 96 << 20;
 const CONNECT_WAIT: Duration = Duration::from_millis(500);
@@ -61,7 +64,7 @@ impl Publisher {
         let mut current = lock(&self.current);
         *current = None;
         let config = events_config(options, &self.transactional_id);
-        let sender = Sender::new(&self.cluster.clients, config, options.transaction_timeout)?;
+        let sender = Sender::new(self.cluster.clone(), config, options.transaction_timeout)?;
         if self.is_transactional() {
             sender.connect(&options.state_topic());
             let fenced = sender
@@ -103,10 +106,7 @@ impl Publisher {
                 sender.present(membership.clone())?;
             }
             match self.is_transactional() {
-                true => sender
-                    .producer
-                    .commit_transaction(sender.timeout)
-                    .map_err(|e| classify("Kafka did not confirm a commit", &e)),
+                true => sender.commit(),
                 false => Ok(()),
             }
         })
@@ -127,11 +127,15 @@ impl Publisher {
 
 fn events_config(options: &KafkaOptions, transactional_id: &str) -> ClientConfig {
     let mut config = options.client_config();
-    config.set("enable.idempotence", "true");
     if options.delivery == Delivery::ExactlyOnce {
         let timeout_ms = options.transaction_timeout.as_millis().to_string();
         config.set("transactional.id", transactional_id);
         config.set("transaction.timeout.ms", timeout_ms);
+        if options.transaction_timeout <= REQUEST_TIMEOUT {
+            // librdkafka then derives one that is shorter than the transaction's, as it demands.
+            config.remove("socket.timeout.ms");
+        }
+        CommitLog::turn_on(&mut config);
     }
     config
 }
@@ -139,6 +143,7 @@ fn events_config(options: &KafkaOptions, transactional_id: &str) -> ClientConfig
 fn tune(config: &mut ClientConfig, timeout: Duration) {
     config
         .set("acks", "all")
+        .set("enable.idempotence", "true")
         .set("compression.type", "lz4")
         .set("batch.size", BATCH_BYTES.to_string())
         .set("message.max.bytes", MESSAGE_BYTES_MAX.to_string())
@@ -162,23 +167,26 @@ pub fn try_settings(options: &KafkaOptions) -> Result<()> {
     options.properties.apply(&mut config);
     config
         .remove("bootstrap.servers")
-        .create_with_context::<_, BaseProducer<_>>(FirstFailure::default())
+        .remove("debug")
+        .create_with_context::<_, BaseProducer<_>>(Reports::default())
         .map(drop)
         .map_err(|e| classify("cannot make a Kafka client from [kafka]", &e))
 }
 
 /// One librdkafka producer.
 pub struct Sender {
-    producer: Supplied<ThreadedProducer<FirstFailure>>,
+    producer: Supplied<ThreadedProducer<Reports>>,
+    cluster: Arc<Cluster>,
     timeout: Duration,
     known_topics: HashSet<String>,
 }
 
 impl Sender {
-    pub fn new(clients: &Clients, mut config: ClientConfig, timeout: Duration) -> Result<Self> {
+    pub fn new(cluster: Arc<Cluster>, mut config: ClientConfig, timeout: Duration) -> Result<Self> {
         tune(&mut config, timeout);
         Ok(Self {
-            producer: clients.make(&mut config, FirstFailure::default())?,
+            producer: cluster.clients.make(&mut config, Reports::default())?,
+            cluster,
             timeout,
             known_topics: HashSet::new(),
         })
@@ -198,6 +206,17 @@ impl Sender {
     fn begin(&self) -> Result<()> {
         let begun = self.producer.begin_transaction();
         begun.map_err(|e| classify("the Kafka transaction failed", &e))
+    }
+
+    fn commit(&self) -> Result<()> {
+        let committed = self.producer.commit_transaction(self.timeout);
+        committed.map_err(|e| classify("Kafka did not confirm a commit", &e))?;
+        match self.producer.context().commits.was_clean() {
+            true => Ok(()),
+            false => Err(Error::transient(
+                "Kafka confirmed a commit only when it was repeated, so the producer is replaced",
+            )),
+        }
     }
 
     /// librdkafka can overrun this call's timeout while a coordinator is away, so a thread makes it.
@@ -232,13 +251,21 @@ impl Sender {
                 ));
             }
             for (batch, rest) in &mut unsent {
-                let (round, later) = rest.split_at(round_length(rest));
+                let (round, later) = rest.split_at(round_length(rest, self.room(batch)));
                 round.iter().try_for_each(|entry| self.send(batch, entry))?;
                 *rest = later;
             }
             self.await_acknowledgements()?;
         }
         Ok(())
+    }
+
+    /// The bytes of records that one request may carry for a partition of these topics.
+    fn room(&self, batch: &Records) -> usize {
+        let limits = lock(&self.cluster.message_limits);
+        let limits = batch.topics.iter().filter_map(|topic| limits.get(topic));
+        let limit = limits.fold(BATCH_BYTES, |least, limit| least.min(*limit));
+        limit.saturating_sub(BATCH_FRAMING_BYTES)
     }
 
     fn send(&self, batch: &Records, entry: &Record) -> Result<()> {
@@ -271,18 +298,14 @@ impl Sender {
     /// Left to itself, librdkafka can take a second to look up a new topic.
     fn find_leaders(&mut self, topic: &str) -> Result<()> {
         if !self.known_topics.contains(topic) {
-            let metadata = self
-                .producer
-                .client()
-                .fetch_metadata(Some(topic), REQUEST_TIMEOUT);
-            metadata.map_err(|e| refused(topic, &e))?;
+            lookup::metadata(self.producer.client(), topic).map_err(|e| refused(topic, &e))?;
             self.known_topics.insert(topic.to_owned());
         }
         Ok(())
     }
 
     fn first_failure(&self) -> Option<Error> {
-        lock(&self.producer.context().0).clone()
+        lock(&self.producer.context().first_failure).clone()
     }
 
     /// The crate's own `flush` waits in steps of 100 ms and lets the linger run out.
@@ -302,14 +325,15 @@ impl Sender {
 }
 
 /// How many of the records fit one request for each partition. A lone record always does.
-fn round_length(records: &[Record]) -> usize {
+fn round_length(records: &[Record], room: usize) -> usize {
     let mut filled = BTreeMap::new();
     let overflows = |record: &Record| {
         let parts = [&record.key, &record.value].into_iter().flatten();
-        let size = RECORD_FRAMING_BYTES + parts.map(|part| part.len()).sum::<usize>();
+        let header = record.header.iter().map(|h| h.name.len() + h.value.len());
+        let size = RECORD_FRAMING_BYTES + parts.map(|part| part.len()).chain(header).sum::<usize>();
         let bytes = filled.entry((record.topic, record.partition)).or_insert(0);
         *bytes += size;
-        *bytes > BATCH_BYTES && *bytes > size
+        *bytes > room && *bytes > size
     };
     records.iter().position(overflows).unwrap_or(records.len())
 }
@@ -318,12 +342,17 @@ fn refused(topic: &str, error: &KafkaError) -> Error {
     classify(format_args!("cannot publish to topic {topic}"), error)
 }
 
-/// Keeps the failure that matters: after the first, the rest of a transaction is only purged.
+/// What librdkafka reports from its own threads.
 #[derive(Default)]
-struct FirstFailure(Mutex<Option<Error>>);
+struct Reports {
+    /// After the first failure, the rest of a transaction is only purged.
+    first_failure: Mutex<Option<Error>>,
+    commits: CommitLog,
+}
 
-impl ClientContext for FirstFailure {
+impl ClientContext for Reports {
     fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
+        self.commits.note(message);
         QuietLogs.log(level, facility, message);
     }
 
@@ -332,12 +361,12 @@ impl ClientContext for FirstFailure {
     }
 }
 
-impl ProducerContext for FirstFailure {
+impl ProducerContext for Reports {
     type DeliveryOpaque = ();
 
     fn delivery(&self, result: &DeliveryResult<'_>, (): ()) {
         if let Err((error, message)) = result {
-            let mut first = lock(&self.0);
+            let mut first = lock(&self.first_failure);
             let failure = refused(message.topic(), error);
             if first
                 .as_ref()
@@ -363,7 +392,7 @@ mod tests {
                 value: Some(0..bytes),
                 header: None,
             };
-            round_length(&Vec::from_iter(records.iter().map(record)))
+            round_length(&Vec::from_iter(records.iter().map(record)), BATCH_BYTES)
         };
         let most = BATCH_BYTES * 2 / 3;
         assert_eq!(

@@ -9,6 +9,7 @@ use std::time::Duration;
 use http_body_util::{BodyExt, Limited};
 use reqwest::header::{ACCEPT, CONTENT_TYPE};
 use reqwest::{Body, Certificate, Client, RequestBuilder, Response, StatusCode, Url};
+use rowtide_core::wait::{Dependency, waiting_for};
 use rowtide_core::{Error, ErrorKind, Result, Secret, root_cause};
 use secrecy::{ExposeSecret, SecretString};
 use serde::Deserialize;
@@ -146,10 +147,16 @@ impl Registry {
     }
 
     pub async fn schema(&self, id: u32) -> Result<String> {
+        self.find_schema(id).await?
+    }
+
+    /// The inner error says that the registry has answered, and has no such schema.
+    pub async fn find_schema(&self, id: u32) -> Result<Result<String>> {
         let schema = self
             .get_schema(&["schemas", "ids", &id.to_string()])
             .await?;
-        schema.ok_or_else(|| Error::permanent(format!("the registry has no schema with id {id}")))
+        let missing = || Error::permanent(format!("the registry has no schema with id {id}"));
+        Ok(schema.ok_or_else(missing))
     }
 
     async fn get_schema(&self, path: &[&str]) -> Result<Option<String>> {
@@ -197,7 +204,8 @@ impl Registry {
     }
 
     async fn call<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<Option<T>> {
-        self.read(self.send(request).await?).await
+        let call = async { self.read(self.send(request).await?).await };
+        waiting_for(Dependency::Registry, call).await
     }
 
     /// `None` for what the registry does not have.

@@ -6,6 +6,10 @@ use std::convert::Infallible;
 use grenad::{MergeFunction, SortAlgorithm, Sorter};
 use rowtide_core::{Error, Result};
 
+use crate::avro::{KeyReader, partition_of, split_header};
+use crate::inspect::Keying;
+use crate::range::Record;
+
 /// Beyond this, entries spill to temporary files.
 const MEMORY_BYTES: usize = 10 << 20;
 
@@ -56,9 +60,28 @@ fn cannot_spill(error: grenad::Error<Infallible>) -> Error {
     ))
 }
 
-pub fn foreign_records(topic: &str) -> Error {
-    Error::permanent(format!(
-        "topic {topic} has records with another key schema or partitioning, which new events do \
-         not supersede. Delete it or give the table a new topic, and run `rowtide resync`"
-    ))
+/// Refuses a record that has a row's key in other bytes or in another partition, or has no key,
+/// since no new event could supersede it. A key that is not Avro is no row's, and passes.
+pub fn check_key(
+    record: &Record<impl AsRef<[u8]>>,
+    topic: &str,
+    keying: Keying,
+    reader: &KeyReader,
+) -> Result<()> {
+    let key = record.key.as_ref().map(AsRef::as_ref);
+    match key.map(|key| (key, split_header(key))) {
+        Some((_, None)) => return Ok(()),
+        Some((key, Some((id, _)))) if Some(id) == keying.schema_id => {
+            let is_placed = record.partition == partition_of(key, keying.partitions);
+            if is_placed || reader.row(key).is_err() {
+                return Ok(());
+            }
+        }
+        _ => {}
+    }
+    Err(Error::permanent(format!(
+        "{} has another key schema or partitioning, so new events do not supersede it. Delete the \
+         topic or give the table a new one, and run `rowtide resync`",
+        record.place(topic)
+    )))
 }

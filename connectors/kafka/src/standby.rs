@@ -14,7 +14,6 @@ use rdkafka::ClientConfig;
 use rdkafka::admin::AdminClient;
 use rdkafka::bindings::rd_kafka_poll;
 use rdkafka::config::RDKafkaLogLevel;
-use rdkafka::consumer::Consumer as _;
 use rowtide_core::Result;
 
 use crate::clients::{Clients, Native, Supplied};
@@ -61,8 +60,7 @@ impl Standby {
     /// `read` must assign its own offsets.
     pub fn read(&self, read: impl FnOnce(&Consumer) -> Result<()>) -> Result<()> {
         let _polling = lock(&self.polling);
-        // Or the consumer would go on fetching what nobody reads.
-        read(&self.consumer).inspect_err(|_| drop(self.consumer.unassign()))
+        read(&self.consumer)
     }
 
     fn drain(&self) {
@@ -127,6 +125,7 @@ mod tests {
             exact_time: false,
             partitions: None,
             replication_factor: None,
+            topic_config: Default::default(),
             transaction_timeout: Duration::ZERO,
         };
         Cluster::new(options).unwrap()

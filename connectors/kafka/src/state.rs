@@ -6,16 +6,18 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use async_trait::async_trait;
-use rdkafka::Message;
-use rdkafka::message::BorrowedMessage;
 use rowtide_core::{Entries, Error, Reading, Record, Records, Result, StateKey, StateStore};
 
-use crate::cluster::{Cluster, REQUEST_TIMEOUT, blocking};
-use crate::consume;
+use crate::cluster::{Cluster, REQUEST_TIMEOUT, blocking, close_later};
 use crate::producer::{Publisher, Sender, lock};
 use crate::topics::{self, Purpose};
+use crate::{consume, range};
+
+/// Long enough to give up on a leader that hangs, and to try the next one.
+const POST_TIMEOUT: Duration = REQUEST_TIMEOUT.saturating_mul(2);
 
 pub struct StateTopic {
     cluster: Arc<Cluster>,
@@ -30,6 +32,38 @@ pub struct StateTopic {
 struct Inbox {
     messages: Entries,
     next_offset: i64,
+}
+
+impl Inbox {
+    /// Reads on to the topic's end, and shows `visit` each new message with the one it replaces.
+    fn catch_up(
+        &mut self,
+        cluster: &Cluster,
+        topic: &str,
+        mut visit: impl FnMut(&StateKey, Option<&[u8]>, Option<Vec<u8>>),
+    ) -> Result<()> {
+        let end = consume::true_ends(cluster, topic, 1)?[0];
+        if end < self.next_offset {
+            return Err(Error::transient(format!(
+                "state topic {topic} now ends at offset {end}, and it had reached {}. If it was \
+                 deleted and made again, restart rowtide",
+                self.next_offset
+            )));
+        }
+        let unread = std::iter::once(self.next_offset..end);
+        cluster.uncommitted.read(|consumer| {
+            range::read(consumer, topic, unread, |record| {
+                if let Some(key) = key_of(&record).filter(|key| !key.is_checkpoint()) {
+                    let replaced = apply(&mut self.messages, key.clone(), record.value);
+                    visit(&key, record.value, replaced);
+                }
+                self.next_offset = record.offset + 1;
+                Ok(())
+            })
+        })?;
+        self.next_offset = end;
+        Ok(())
+    }
 }
 
 impl StateTopic {
@@ -91,18 +125,16 @@ pub async fn check_settings(cluster: &Arc<Cluster>, topic: &str) -> Result<()> {
     Ok(())
 }
 
-/// Applies a record to `entries`, if it is of their kind.
-fn apply(entries: &mut Entries, record: &BorrowedMessage, checkpoints: bool) -> Result<()> {
-    let key = record
-        .key()
-        .and_then(|key| StateKey::parse(str::from_utf8(key).ok()?));
-    if let Some(key) = key.filter(|key| key.is_checkpoint() == checkpoints) {
-        match record.payload() {
-            Some(value) => entries.insert(key, value.to_vec()),
-            None => entries.remove(&key),
-        };
+fn key_of(record: &range::Record<&[u8]>) -> Option<StateKey> {
+    StateKey::parse(str::from_utf8(record.key?).ok()?)
+}
+
+/// Sets an entry, or removes it for a tombstone, and returns the one that was there.
+fn apply(entries: &mut Entries, key: StateKey, value: Option<&[u8]>) -> Option<Vec<u8>> {
+    match value {
+        Some(value) => entries.insert(key, value.to_vec()),
+        None => entries.remove(&key),
     }
-    Ok(())
 }
 
 #[async_trait]
@@ -123,8 +155,11 @@ impl StateStore for StateTopic {
         }
         let (cluster, topic) = (self.cluster.clone(), self.topic.clone());
         blocking(move || {
-            consume::read_committed(&cluster, &topic, 1, reading, |r| {
-                apply(&mut entries, r, true)
+            consume::read_committed(&cluster, &topic, 1, reading, |record| {
+                if let Some(key) = key_of(&record).filter(StateKey::is_checkpoint) {
+                    apply(&mut entries, key, record.value);
+                }
+                Ok(())
             })?;
             Ok(entries)
         })
@@ -144,25 +179,31 @@ impl StateStore for StateTopic {
             (self.cluster.clone(), self.topic.clone(), self.inbox.clone());
         blocking(move || {
             let mut inbox = lock(&inbox);
-            let end = consume::ends(&cluster.uncommitted, &topic, 1)?[0];
-            let unread = std::iter::once(inbox.next_offset..end);
-            let read = |record: &BorrowedMessage| apply(&mut inbox.messages, record, false);
-            let standby = &cluster.uncommitted;
-            standby.read(|consumer| consume::read_spans(consumer, &topic, unread, read))?;
-            inbox.next_offset = end;
+            inbox.catch_up(&cluster, &topic, |_, _, _| ())?;
             Ok(inbox.messages.clone())
         })
         .await
     }
 
-    async fn post(&self, key: StateKey, value: Vec<u8>) -> Result<()> {
-        let (cluster, config) = (self.cluster.clone(), self.cluster.options.client_config());
-        let records = self.records([(key, value)].into());
+    async fn post(&self, messages: Entries) -> Result<Entries> {
+        let (cluster, topic, inbox) =
+            (self.cluster.clone(), self.topic.clone(), self.inbox.clone());
+        let records = self.records(messages.clone());
         blocking(move || {
-            let mut sender = Sender::new(&cluster.clients, config, REQUEST_TIMEOUT)?;
+            // Held from here on, so that no other reader passes the new messages first.
+            let mut inbox = lock(&inbox);
+            let config = cluster.options.client_config();
+            let mut sender = Sender::new(cluster.clone(), config, POST_TIMEOUT)?;
             let delivered = sender.deliver(records);
-            std::thread::spawn(move || drop(sender));
-            delivered
+            close_later(sender);
+            delivered?;
+            let mut replaced = Entries::new();
+            inbox.catch_up(&cluster, &topic, |key, value, old| {
+                if messages.get(key).is_some_and(|own| value == Some(own)) {
+                    replaced.extend(old.map(|old| (key.clone(), old)));
+                }
+            })?;
+            Ok(replaced)
         })
         .await
     }

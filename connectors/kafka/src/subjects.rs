@@ -1,4 +1,4 @@
-//! Registers a table's schemas.
+//! Finds and registers a table's schemas.
 //!
 //! Invariant: nothing is published under a schema that the registry finds incompatible, and a key
 //! keeps its schema id, because the id is part of the bytes that compaction compares.
@@ -10,63 +10,63 @@ use rowtide_core::{Error, Result};
 use crate::avro::columns_of;
 use crate::registry::Registry;
 
-pub async fn register_key(
-    registry: &Registry,
-    topic: &str,
-    schema: &str,
-    known_id: Option<u32>,
-) -> Result<u32> {
-    if let Some(id) = find_key(registry, topic, schema, known_id).await? {
-        return Ok(id);
-    }
-    let subject = format!("{topic}-key");
-    let id = registry.register(&subject, schema).await;
-    id.map_err(|e| e.context(subject))
+/// A schema that its subject has, or would accept.
+pub struct Accepted {
+    subject: String,
+    pub schema: String,
+    pub id: Option<u32>,
+    /// How a value schema that is not yet registered differs from the subject's latest.
+    pub changes: Vec<String>,
 }
 
-/// The schema's id, or `None` if it has yet to be registered.
-pub async fn find_key(
+impl Accepted {
+    /// Returns the schema's id. This is the only call here that writes.
+    pub async fn register(&self, registry: &Registry) -> Result<u32> {
+        match self.id {
+            Some(id) => Ok(id),
+            None => (registry.register(&self.subject, &self.schema).await)
+                .map_err(|error| error.context(&self.subject)),
+        }
+    }
+}
+
+pub async fn inspect_key(
     registry: &Registry,
     topic: &str,
-    schema: &str,
+    schema: String,
     known_id: Option<u32>,
-) -> Result<Option<u32>> {
+) -> Result<Accepted> {
     let subject = format!("{topic}-key");
-    match (registry.lookup(&subject, schema).await?, known_id) {
-        (id, None) => Ok(id),
-        (Some(id), Some(known)) if id == known => Ok(Some(id)),
-        (_, Some(known)) => Err(Error::permanent(format!(
+    let id = registry.lookup(&subject, &schema).await?;
+    if let Some(known) = known_id.filter(|known| id != Some(*known)) {
+        return Err(Error::permanent(format!(
             "its key's schema is no longer id {known} of subject {subject}, so new events would \
              not supersede old ones. Restore the key columns or the registry, or give the table a \
              new topic and run `rowtide resync`"
-        ))),
+        )));
     }
+    if id.is_none() && !registry.is_compatible(&subject, &schema).await? {
+        return Err(Error::permanent(format!(
+            "the registry finds its key incompatible with subject {subject}. Give the table \
+             another topic"
+        )));
+    }
+    Ok(Accepted {
+        subject,
+        schema,
+        id,
+        changes: Vec::new(),
+    })
 }
 
-/// Returns the schema's id, and how it differs from the subject's previous version.
-pub async fn register_value(
-    registry: &Registry,
-    topic: &str,
-    schema: &str,
-) -> Result<(u32, Vec<String>)> {
+pub async fn inspect_value(registry: &Registry, topic: &str, schema: &str) -> Result<Accepted> {
     let subject = format!("{topic}-value");
-    if let Some(id) = registry.lookup(&subject, schema).await? {
-        return Ok((id, Vec::new()));
-    }
-    let changes = vet_value(registry, &subject, schema).await?;
-    let id = registry
-        .register(&subject, schema)
-        .await
-        .map_err(|e| e.context(subject))?;
-    Ok((id, changes))
-}
-
-/// How a new schema differs from the subject's latest, unless the registry would refuse it.
-pub async fn vet_value(registry: &Registry, subject: &str, schema: &str) -> Result<Vec<String>> {
-    let mut changes = Vec::new();
-    if let Some(previous) = registry.latest(subject).await? {
+    let (id, mut changes) = (registry.lookup(&subject, schema).await?, Vec::new());
+    if id.is_none()
+        && let Some(previous) = registry.latest(&subject).await?
+    {
         changes = differences(&columns_of(&previous), &columns_of(schema));
-        if !registry.is_compatible(subject, schema).await? {
+        if !registry.is_compatible(&subject, schema).await? {
             return Err(Error::permanent(format!(
                 "the registry finds its schema incompatible with subject {subject} ({}). Undo \
                  the change, exclude the column, or relax the subject's compatibility",
@@ -74,7 +74,12 @@ pub async fn vet_value(registry: &Registry, subject: &str, schema: &str) -> Resu
             )));
         }
     }
-    Ok(changes)
+    Ok(Accepted {
+        subject,
+        schema: schema.to_owned(),
+        id,
+        changes,
+    })
 }
 
 fn differences(old: &BTreeMap<String, String>, new: &BTreeMap<String, String>) -> Vec<String> {

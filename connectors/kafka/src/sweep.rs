@@ -7,20 +7,28 @@
 use std::sync::Arc;
 
 use futures_util::stream::BoxStream;
-use rdkafka::Message;
 use rowtide_core::{Event, Op, Output, Position, Reading, Records, Result, Value};
 
 use crate::avro::KeyReader;
 use crate::cluster::{Outlet, blocking_stream};
 use crate::consume;
+use crate::inspect::Keying;
 use crate::output::TableOutput;
-use crate::replay::{LastValues, foreign_records};
+use crate::range::Record;
+use crate::replay::{LastValues, check_key};
 
 const EVENT_OVERHEAD_BYTES: usize = 400;
 
 /// What a key's last record says of it.
 const ACCOUNTED_FOR: u8 = 0;
 const VANISHED: u8 = 1;
+
+/// Reads the whole topic, and fails where a sweep would. Each item is a sign of progress.
+pub fn check_keys(output: Arc<TableOutput>) -> BoxStream<'static, Result<()>> {
+    blocking_stream(1, move |outlet| {
+        read_checked(&output, |_| outlet.report_progress())
+    })
+}
 
 pub fn delete_vanished(
     output: Arc<TableOutput>,
@@ -35,9 +43,11 @@ pub fn delete_vanished(
             outlet.send(output.encode(&std::mem::take(events), now_ms)?)
         };
         let (mut events, mut weight) = (Vec::new(), 0);
-        last_records(&output, &topic_ends, outlet)?.visit(|key, state| {
-            if state == [VANISHED] {
-                let row = reader.row(key)?;
+        last_records(&output, &topic_ends, outlet)?.visit(|entry, state| {
+            if let (Some((key, partition)), [VANISHED]) = (entry.split_last_chunk(), state) {
+                let Ok(row) = reader.row(key) else {
+                    return outlet.send(tombstone(&output, key, i32::from_be_bytes(*partition)));
+                };
                 weight += EVENT_OVERHEAD_BYTES + row.iter().map(Value::weight).sum::<usize>();
                 events.push(delete(row, position));
             }
@@ -45,7 +55,7 @@ pub fn delete_vanished(
                 publish(&mut events)?;
                 weight = 0;
             }
-            Ok(())
+            outlet.report_progress()
         })?;
         if events.is_empty() {
             Ok(())
@@ -55,31 +65,57 @@ pub fn delete_vanished(
     })
 }
 
+/// The state of each key. Its partition follows its bytes, since a stray key can be in any.
 fn last_records(
     output: &TableOutput,
     topic_ends: &[i64],
     outlet: &Outlet<Records>,
 ) -> Result<LastValues> {
-    let (topic, partitions) = (&output.layout().topics[0], output.layout().partitions[0]);
     let mut states = LastValues::default();
-    consume::read_committed(
-        &output.cluster,
-        topic,
-        partitions,
-        Reading::Settled,
-        |record| {
-            outlet.check_wanted()?;
-            let key = record.key().unwrap_or_default();
-            if !output.encoder.would_publish(key, record.partition()) {
-                return Err(foreign_records(topic));
-            }
-            let end = topic_ends.get(record.partition() as usize);
-            let is_vanished =
-                record.payload().is_some() && end.is_some_and(|end| record.offset() < *end);
-            states.set(key, &[if is_vanished { VANISHED } else { ACCOUNTED_FOR }])
-        },
-    )?;
+    read_checked(output, |record| {
+        outlet.report_progress()?;
+        let end = topic_ends.get(record.partition as usize);
+        let is_vanished = record.value.is_some() && end.is_some_and(|end| record.offset < *end);
+        let entry = [
+            record.key.unwrap_or_default(),
+            &record.partition.to_be_bytes(),
+        ]
+        .concat();
+        states.set(
+            &entry,
+            &[if is_vanished { VANISHED } else { ACCOUNTED_FOR }],
+        )
+    })?;
     Ok(states)
+}
+
+fn read_checked(
+    output: &TableOutput,
+    mut visit: impl FnMut(Record<&[u8]>) -> Result<()>,
+) -> Result<()> {
+    let (layout, reader) = (output.layout(), KeyReader::new(output.encoder.plan())?);
+    let topic = &layout.topics[0];
+    let keying = Keying::of(layout, topic).expect("a layout describes its own topics");
+    let (cluster, partitions) = (&output.cluster, keying.partitions);
+    consume::read_committed(cluster, topic, partitions, Reading::Settled, |record| {
+        check_key(&record, topic, keying, &reader)?;
+        visit(record)
+    })
+}
+
+/// Removes a stray record. Its key is no row's, so there is no delete to publish.
+fn tombstone(output: &TableOutput, key: &[u8], partition: i32) -> Records {
+    Records {
+        topics: output.layout().topics.clone().into(),
+        bytes: key.to_vec(),
+        index: vec![rowtide_core::Record {
+            topic: 0,
+            partition,
+            key: Some(0..key.len()),
+            value: None,
+            header: None,
+        }],
+    }
 }
 
 fn delete(row: Vec<Value>, position: Position) -> Event {

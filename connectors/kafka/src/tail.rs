@@ -1,22 +1,18 @@
 //! A table's records, decoded for people.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use async_stream::try_stream;
 use futures_util::TryStreamExt;
 use futures_util::stream::BoxStream;
-use rdkafka::consumer::Consumer as _;
-use rdkafka::message::OwnedMessage;
-use rdkafka::{Message, Offset, TopicPartitionList};
 use rowtide_core::{Error, Reading, Result};
 use serde_json::{Value as Json, json};
 
 use crate::avro::JsonReader;
 use crate::cluster::{Cluster, Outlet, blocking_stream};
-use crate::consume::{self, cannot_read, check_consumer_error};
+use crate::range::{NO_END, RangeReader, Record};
 use crate::registry::Registry;
-use crate::topics;
+use crate::{consume, topics};
 
 const RECORDS_AHEAD: usize = 64;
 
@@ -37,44 +33,46 @@ pub fn tail(
             true => read_for_ever(&cluster, &found, outlet),
             false => found.iter().try_for_each(|(topic, partitions)| {
                 consume::read_committed(&cluster, topic, *partitions, Reading::Glance, |record| {
-                    outlet.send(record.detach())
+                    outlet.send((topic.clone(), record.detach()))
                 })
             }),
         });
         let mut reader = JsonReader::new(registry);
-        while let Some(record) = records.try_next().await? {
-            let (topic, partition, offset) = (record.topic(), record.partition(), record.offset());
-            let place = |e: Error| e.context(format!("{topic}, partition {partition}, offset {offset}"));
-            let key = reader.read(record.key()).await.map_err(place)?;
-            let value = reader.read(record.payload()).await.map_err(place)?;
-            yield json!({
-                "topic": topic, "partition": partition, "offset": offset, "key": key, "value": value,
-            });
+        while let Some((topic, record)) = records.try_next().await? {
+            yield show(&mut reader, &topic, &record).await?;
         }
     })
+}
+
+/// A key or a value that cannot be decoded is shown as null, with the cause in `error`.
+async fn show(reader: &mut JsonReader, topic: &str, record: &Record<Vec<u8>>) -> Result<Json> {
+    let mut line = json!({"topic": topic, "partition": record.partition, "offset": record.offset});
+    let mut error = None;
+    for (part, bytes) in [("key", &record.key), ("value", &record.value)] {
+        let read = reader.read(bytes.as_deref()).await;
+        line[part] = read?.unwrap_or_else(|cause| {
+            error.get_or_insert(format!("cannot decode its {part}: {cause}"));
+            Json::Null
+        });
+    }
+    if let Some(error) = error {
+        tracing::warn!("{}: {error}", record.place(topic));
+        line["error"] = error.into();
+    }
+    Ok(line)
 }
 
 fn read_for_ever(
     cluster: &Cluster,
     topics: &[(String, i32)],
-    outlet: &Outlet<OwnedMessage>,
+    outlet: &Outlet<(String, Record<Vec<u8>>)>,
 ) -> Result<()> {
-    let names: Vec<_> = topics.iter().map(|(topic, _)| topic.as_str()).collect();
-    let names = names.join(", ");
-    let mut assignment = TopicPartitionList::new();
-    for (topic, partitions) in topics {
-        assignment.add_partition_range(topic, 0, partitions - 1);
-    }
     let consumer = cluster.committed_reader()?;
-    let assigned = assignment
-        .set_all_offsets(Offset::Beginning)
-        .and_then(|()| consumer.assign(&assignment));
-    assigned.map_err(|e| cannot_read(&names, &e))?;
+    let whole = |partitions: &i32| (0..*partitions).map(|_| 0..NO_END).collect();
+    let ranges = topics.iter().map(|(topic, count)| (&**topic, whole(count)));
+    let mut reader = RangeReader::new(&consumer, ranges)?;
     loop {
-        match consumer.poll(Duration::from_millis(100)) {
-            Some(Ok(record)) => outlet.send(record.detach())?,
-            Some(Err(error)) => check_consumer_error(&names, &error)?,
-            None => outlet.check_wanted()?,
-        }
+        reader.poll(|topic, record| outlet.send((topic.to_owned(), record.detach())))?;
+        outlet.check_wanted()?;
     }
 }

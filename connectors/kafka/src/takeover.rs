@@ -7,29 +7,28 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use rdkafka::Message;
-use rowtide_core::{Error, Layout, Reading, Result};
+use futures_util::TryStreamExt;
+use rowtide_core::{Error, Reading, Result};
 
 use crate::avro::{self, Plan, debezium};
 use crate::cluster::{Cluster, blocking};
+use crate::inspect::Keying;
 use crate::registry::Registry;
-use crate::{Format, Kafka, consume, topics};
+use crate::subjects::{self, Accepted};
+use crate::{Format, Kafka, consume, sample, topics};
 
 /// Enough to reach a record behind the markers of some transactions.
 const OFFSETS_SAMPLED: i64 = 16;
 
-/// The text to register for a topic's key, and the id that it must have.
-pub type KeySchema = (String, Option<u32>);
-
-/// `None` for a table without a key. `route` is the topic's place in `known`.
-pub async fn key_schema(
+/// The schema that a topic's keys must have. `None` for a table without a key.
+pub async fn inspect_key(
     cluster: &Arc<Cluster>,
     registry: &Registry,
     plan: &Plan,
-    (topic, route): (&str, usize),
-    known: Option<&Layout>,
-) -> Result<Option<KeySchema>> {
-    let mut id = known.and_then(|known| known.key_schema_ids.get(route).copied());
+    topic: &str,
+    known: Option<Keying>,
+) -> Result<Option<Accepted>> {
+    let mut id = known.and_then(|known| known.schema_id);
     let is_debezium = plan.format == Format::Debezium;
     let mismatch = |how: &str| {
         Error::permanent(format!(
@@ -61,57 +60,49 @@ pub async fn key_schema(
         Some(id) => Some(registry.schema(id).await?),
         None => registry.latest(&format!("{topic}-key")).await?,
     };
-    match theirs {
-        Some(theirs) if debezium::is_same_key(&theirs, own) => Ok(Some((theirs, id))),
-        Some(_) if known.is_none() && id.is_some() => Err(mismatch("with another key schema")),
-        _ => Ok(Some((own.clone(), id))),
-    }
+    let schema = match theirs {
+        Some(theirs) if debezium::is_same_key(&theirs, own) => theirs,
+        Some(_) if known.is_none() && id.is_some() => {
+            return Err(mismatch("with another key schema"));
+        }
+        _ => own.clone(),
+    };
+    let accepted = subjects::inspect_key(registry, topic, schema, id).await;
+    accepted.map(Some)
 }
 
 struct Sample {
     key: Option<Vec<u8>>,
     /// Whether Java's default partitioner would put it where it is.
     is_placed: bool,
-    at_ms: Option<i64>,
+    at_ms: i64,
 }
 
 async fn newest_record(cluster: &Arc<Cluster>, topic: &str) -> Result<Option<Sample>> {
     let Some(partitions) = topics::partitions(cluster, topic).await? else {
         return Ok(None);
     };
-    let (cluster, topic) = (cluster.clone(), topic.to_owned());
-    blocking(move || {
-        let ends = consume::ends(&cluster.uncommitted, &topic, partitions)?;
-        if ends.iter().all(|end| *end == 0) {
-            return Ok(None);
+    let (mut newest, mut has_moved_keys) = (None::<Sample>, false);
+    let mut records = sample::newest(cluster, topic, partitions, OFFSETS_SAMPLED);
+    while let Some(record) = records.try_next().await? {
+        let (key, at_ms) = (record.key, record.timestamp_ms);
+        let partition = key.as_ref().map(|key| avro::partition_of(key, partitions));
+        has_moved_keys |= partition.is_some_and(|partition| partition != record.partition);
+        if newest.as_ref().is_none_or(|newest| newest.at_ms <= at_ms) {
+            newest = Some(Sample {
+                key,
+                is_placed: partition == Some(record.partition),
+                at_ms,
+            });
         }
-        let (consumer, mut newest) = (cluster.committed_reader()?, None::<Sample>);
-        let mut has_strays = false;
-        let spans = ends.iter().map(|&end| (end - OFFSETS_SAMPLED).max(0)..end);
-        consume::read_spans(&consumer, &topic, spans, |record| {
-            let (key, at_ms) = (record.key(), record.timestamp().to_millis());
-            let partition = key.map(|key| avro::partition_of(key, partitions));
-            has_strays |= partition.is_some_and(|partition| partition != record.partition());
-            if newest.as_ref().is_none_or(|newest| newest.at_ms <= at_ms) {
-                newest = Some(Sample {
-                    key: key.map(<[u8]>::to_vec),
-                    is_placed: partition == Some(record.partition()),
-                    at_ms,
-                });
-            }
-            Ok(())
-        })?;
-        if has_strays && newest.as_ref().is_some_and(|newest| newest.is_placed) {
-            tracing::warn!(
-                "topic {topic} has keys in other partitions than they get now: it has grown, or \
-                 had another partitioner. `verify` and `resync` will need a new topic"
-            );
-        }
-        // Closing a consumer takes a tenth of a second.
-        std::thread::spawn(move || drop(consumer));
-        Ok(newest)
-    })
-    .await
+    }
+    if has_moved_keys && newest.as_ref().is_some_and(|newest| newest.is_placed) {
+        tracing::warn!(
+            "topic {topic} has keys in other partitions than they get now: it has grown, or had \
+             another partitioner. `verify` and `resync` will need a new topic"
+        );
+    }
+    Ok(newest)
 }
 
 impl Kafka {
@@ -129,7 +120,7 @@ impl Kafka {
         blocking(move || {
             let mut values = BTreeMap::new();
             consume::read_committed(&cluster, &topic, partitions, Reading::Settled, |record| {
-                match (record.key().and_then(&name), record.payload()) {
+                match (record.key.and_then(&name), record.value) {
                     (Some(name), Some(value)) => drop(values.insert(name, value.to_vec())),
                     (Some(name), None) => drop(values.remove(&name)),
                     (None, _) => {}

@@ -2,18 +2,21 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
-use rdkafka::admin::{AdminOptions, NewTopic, ResourceSpecifier, TopicReplication};
-use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
+use rdkafka::admin::{AdminOptions, NewTopic, TopicReplication};
+use rdkafka::error::RDKafkaErrorCode as Code;
 use rdkafka::metadata::Metadata;
 use rowtide_core::{Error, Result};
 
 use crate::cluster::{Cluster, REQUEST_TIMEOUT, blocking};
-use crate::diagnose;
 use crate::errors::{classify, classify_code};
+use crate::producer::lock;
+use crate::{KafkaOptions, admin, diagnose, lookup};
 
 const SEVEN_DAYS_MS: &str = "604800000";
+const FOR_EVER: &str = "-1";
 const BROKER_DEFAULT: i32 = -1;
 const CREATION_POLL: Duration = Duration::from_millis(20);
 
@@ -31,14 +34,20 @@ pub enum Purpose {
 }
 
 impl Purpose {
-    fn config(self) -> &'static [(&'static str, &'static str)] {
+    fn defaults(self) -> &'static [(&'static str, &'static str)] {
         match self {
             Self::Keyed => &[
                 ("cleanup.policy", "compact"),
                 ("min.compaction.lag.ms", SEVEN_DAYS_MS),
                 ("delete.retention.ms", SEVEN_DAYS_MS),
             ],
-            Self::Operation | Self::Keyless | Self::Workers => &[("cleanup.policy", "delete")],
+            // No later event stands in for an earlier one, so the table is the whole topic.
+            Self::Operation | Self::Keyless => &[
+                ("cleanup.policy", "delete"),
+                ("retention.ms", FOR_EVER),
+                ("retention.bytes", FOR_EVER),
+            ],
+            Self::Workers => &[("cleanup.policy", "delete")],
             // Small segments get compacted soon, which keeps starting quick.
             Self::State => &[
                 ("cleanup.policy", "compact"),
@@ -63,7 +72,7 @@ impl Settings {
     }
 
     pub fn can_expire(&self) -> bool {
-        let limited = |key| self.0.get(key).is_none_or(|value| value != "-1");
+        let limited = |key| self.0.get(key).is_none_or(|value| value != FOR_EVER);
         self.has_policy("delete") && (limited("retention.ms") || limited("retention.bytes"))
     }
 
@@ -79,9 +88,14 @@ impl Settings {
         self.0.get(key)?.parse().ok().map(Duration::from_millis)
     }
 
-    pub fn of_keyed_topic() -> Self {
-        let own = Purpose::Keyed.config().iter();
-        Self(own.map(|&(k, v)| (k.into(), v.into())).collect())
+    /// What rowtide gives a topic that it creates.
+    pub fn of_new_topic(options: &KafkaOptions, purpose: Purpose) -> Self {
+        let own = purpose.defaults().iter();
+        let mut settings = HashMap::from_iter(own.map(|&(k, v)| (k.into(), v.into())));
+        if !matches!(purpose, Purpose::State | Purpose::Workers) {
+            settings.extend(options.topic_config.clone());
+        }
+        Self(settings)
     }
 
     pub fn message_bytes_max(&self) -> Option<usize> {
@@ -94,10 +108,7 @@ async fn metadata(cluster: &Arc<Cluster>, topic: &str) -> Result<Metadata> {
     ready.map_err(|error| diagnose::no_token(cluster, error))?;
     let (cluster, topic) = (cluster.clone(), topic.to_owned());
     blocking(move || {
-        let metadata = cluster
-            .admin
-            .inner()
-            .fetch_metadata(Some(&topic), REQUEST_TIMEOUT);
+        let metadata = lookup::metadata(cluster.admin.inner(), &topic);
         metadata.map_err(|error| diagnose::unreachable(&cluster, &topic, &error))
     })
     .await
@@ -122,31 +133,56 @@ pub async fn partitions(cluster: &Arc<Cluster>, topic: &str) -> Result<Option<i3
     }
 }
 
-/// `None` where the broker does not offer the topic's settings.
-pub async fn settings(cluster: &Arc<Cluster>, topic: &str) -> Result<Option<Settings>> {
-    // Any broker can answer. Waiting for the controller would hang on a cluster that names none.
-    let broker = metadata(cluster, topic)
-        .await?
-        .brokers()
-        .first()
-        .map(|broker| broker.id());
-    let options = AdminOptions::new()
-        .request_timeout(Some(REQUEST_TIMEOUT))
-        .broker_id(broker);
-    let resource = ResourceSpecifier::Topic(topic);
-    let described = match cluster.admin.describe_configs([&resource], &options).await {
-        Ok(results) => results.into_iter().flatten().next(),
-        Err(KafkaError::AdminOp(Code::UnsupportedFeature)) => None,
-        Err(error) => {
-            return Err(classify(
-                format_args!("cannot describe topic {topic}"),
-                &error,
-            ));
+/// Asks a broker about a topic that exists. Brokers learn of a new one a moment apart.
+async fn describe<T: Send + 'static>(
+    cluster: &Arc<Cluster>,
+    topic: &str,
+    request: fn(&Cluster, i32, &str) -> Result<T, Code>,
+) -> Result<Result<T, Code>> {
+    let deadline = Instant::now() + REQUEST_TIMEOUT;
+    loop {
+        let metadata = metadata(cluster, topic).await?;
+        // The broker that has just answered is alive. An address from the config has no id.
+        let ids = metadata.brokers().iter().map(|broker| broker.id());
+        let broker = ids.max_by_key(|id| *id == metadata.orig_broker_id());
+        let broker = broker.ok_or_else(|| Error::transient("Kafka names no broker"))?;
+        let (cluster, topic) = (cluster.clone(), topic.to_owned());
+        match blocking(move || Ok(request(&cluster, broker, &topic))).await? {
+            Err(Code::UnknownTopicOrPartition) if Instant::now() < deadline => {
+                tokio::time::sleep(5 * CREATION_POLL).await;
+            }
+            answer => return Ok(answer),
         }
+    }
+}
+
+fn cannot_describe(topic: &str, code: Code) -> Error {
+    classify_code(format_args!("cannot describe topic {topic}"), code)
+}
+
+/// `None` where the broker has no topic ids.
+pub async fn id(cluster: &Arc<Cluster>, topic: &str) -> Result<Option<String>> {
+    let id = describe(cluster, topic, admin::topic_id).await?;
+    id.map_err(|code| cannot_describe(topic, code))
+}
+
+/// `None` where the broker has no such request.
+pub async fn settings(cluster: &Arc<Cluster>, topic: &str) -> Result<Option<Settings>> {
+    let settings = match describe(cluster, topic, admin::topic_settings).await? {
+        Ok(settings) => Settings(settings),
+        Err(Code::UnsupportedFeature) => return Ok(None),
+        Err(Code::TopicAuthorizationFailed) => {
+            return Err(Error::permanent(format!(
+                "the login may not read the settings of topic {topic}, so rowtide cannot tell \
+                 whether it keeps its events. Allow DescribeConfigs on the topic"
+            )));
+        }
+        Err(code) => return Err(cannot_describe(topic, code)),
     };
-    let entries = described.into_iter().flat_map(|resource| resource.entries);
-    let settings: HashMap<_, _> = entries.filter_map(|e| Some((e.name, e.value?))).collect();
-    Ok((!settings.is_empty()).then_some(Settings(settings)))
+    if let Some(limit) = settings.message_bytes_max() {
+        lock(&cluster.message_limits).insert(topic.to_owned(), limit);
+    }
+    Ok(Some(settings))
 }
 
 /// Creates the topic and returns its partition count.
@@ -166,23 +202,11 @@ pub async fn try_create(
     topic: &str,
     purpose: Purpose,
 ) -> Result<Option<i32>> {
-    let count = match purpose {
-        Purpose::Keyless | Purpose::State => 1,
-        Purpose::Workers => crate::group::SLOTS,
-        _ => cluster.options.partitions.unwrap_or(BROKER_DEFAULT),
-    };
-    let replicas = cluster.options.replication_factor.unwrap_or(BROKER_DEFAULT);
-    let mut new_topic = NewTopic::new(topic, count, TopicReplication::Fixed(replicas));
-    new_topic.config = purpose.config().to_vec();
     let doing = format!("cannot create topic {topic}");
-    let options = AdminOptions::new().request_timeout(Some(REQUEST_TIMEOUT));
-    let results = cluster.admin.create_topics([&new_topic], &options).await;
-    match results.map_err(|e| classify(&doing, &e))?.pop() {
-        Some(Err((_, Code::InvalidTopic))) => return Ok(None),
-        Some(Err((_, code))) if code != Code::TopicAlreadyExists => {
-            return Err(classify_code(doing, code));
-        }
-        _ => tracing::info!(topic, "created topic"),
+    match request_creation(cluster, topic, purpose, false).await? {
+        Code::NoError => tracing::info!(topic, "created topic"),
+        Code::InvalidTopic => return Ok(None),
+        _ => {}
     }
 
     // Brokers learn of a new topic a moment after the controller.
@@ -196,4 +220,51 @@ pub async fn try_create(
     Err(Error::transient(format!(
         "{doing}: it has not appeared yet"
     )))
+}
+
+/// Has the broker judge a new topic's settings, and create nothing.
+pub async fn check_creation(cluster: &Cluster, topic: &str, purpose: Purpose) -> Result<()> {
+    request_creation(cluster, topic, purpose, true)
+        .await
+        .map(drop)
+}
+
+/// Returns `NoError`, `TopicAlreadyExists` or `InvalidTopic`.
+async fn request_creation(
+    cluster: &Cluster,
+    topic: &str,
+    purpose: Purpose,
+    is_trial: bool,
+) -> Result<Code> {
+    let count = match purpose {
+        Purpose::Keyless | Purpose::State => 1,
+        Purpose::Workers => crate::group::SLOTS,
+        _ => cluster.options.partitions.unwrap_or(BROKER_DEFAULT),
+    };
+    let Settings(settings) = Settings::of_new_topic(&cluster.options, purpose);
+    let options = AdminOptions::new()
+        .request_timeout(Some(REQUEST_TIMEOUT))
+        .validate_only(is_trial);
+    let doing = format!("cannot create topic {topic}");
+    let configured = cluster.options.replication_factor;
+    loop {
+        let replicas = configured.unwrap_or_else(|| cluster.replicas.load(Ordering::Relaxed));
+        let mut new_topic = NewTopic::new(topic, count, TopicReplication::Fixed(replicas));
+        new_topic.config = settings.iter().map(|(k, v)| (&**k, &**v)).collect();
+        let results = cluster.admin.create_topics([&new_topic], &options).await;
+        match results.map_err(|e| classify(&doing, &e))?.pop() {
+            Some(Ok(_)) => return Ok(Code::NoError),
+            // Metadata lists only the brokers that are up, so only the controller can count them.
+            Some(Err((_, Code::InvalidReplicationFactor)))
+                if configured.is_none() && replicas > 1 =>
+            {
+                cluster.replicas.fetch_min(replicas - 1, Ordering::Relaxed);
+            }
+            Some(Err((_, code @ (Code::TopicAlreadyExists | Code::InvalidTopic)))) => {
+                return Ok(code);
+            }
+            Some(Err((_, code))) => return Err(classify_code(doing, code)),
+            None => return Err(Error::transient(doing)),
+        }
+    }
 }

@@ -9,6 +9,7 @@ use async_trait::async_trait;
 use rowtide_core::{Entries, Error, Reading, Result, StateKey, StateStore, TableName};
 
 use crate::ConnectOptions;
+use crate::decode::Cells;
 use crate::pool::Pool;
 use crate::statement::{Param, Statement};
 
@@ -96,6 +97,23 @@ impl ControlTable {
         Ok(entries)
     }
 
+    fn upsert(&self) -> String {
+        let table = self.table.quoted();
+        format!(
+            "UPDATE {table} SET state = @P3, updated_at = SYSUTCDATETIME() \
+             WHERE {OWN_ROWS} AND entry = @P2; \
+             IF @@ROWCOUNT = 0 INSERT INTO {table} (connector, entry, state, updated_at) \
+             VALUES (@P1, @P2, @P3, SYSUTCDATETIME())"
+        )
+    }
+
+    async fn write(&self, key: &StateKey, value: &[u8], text: &str) -> Result<Vec<Cells>> {
+        let state = String::from_utf8_lossy(value).into_owned();
+        let params = [self.connector.clone(), key.to_string(), state].map(Param::Text);
+        let written = self.pool.lookup(Statement::new(text, params)).await;
+        written.map_err(|error| self.explain(error))
+    }
+
     fn explain(&self, error: Error) -> Error {
         error.context(format_args!("control table {}", self.table))
     }
@@ -127,7 +145,7 @@ impl StateStore for ControlTable {
 
     async fn save(&self, checkpoints: Entries) -> Result<()> {
         for (key, value) in checkpoints {
-            self.post(key, value).await?;
+            self.write(&key, &value, &self.upsert()).await?;
         }
         Ok(())
     }
@@ -136,17 +154,21 @@ impl StateStore for ControlTable {
         self.read(false).await
     }
 
-    async fn post(&self, key: StateKey, value: Vec<u8>) -> Result<()> {
-        let table = self.table.quoted();
-        let text = format!(
-            "UPDATE {table} SET state = @P3, updated_at = SYSUTCDATETIME() \
-             WHERE {OWN_ROWS} AND entry = @P2; \
-             IF @@ROWCOUNT = 0 INSERT INTO {table} (connector, entry, state, updated_at) \
-             VALUES (@P1, @P2, @P3, SYSUTCDATETIME())"
+    async fn post(&self, messages: Entries) -> Result<Entries> {
+        // The hints lock this one key, whether or not it has a row yet, until the commit.
+        let exchange = format!(
+            "SET XACT_ABORT ON; BEGIN TRANSACTION; \
+             SELECT state FROM {} WITH (UPDLOCK, HOLDLOCK) WHERE {OWN_ROWS} AND entry = @P2; \
+             {}; COMMIT TRANSACTION",
+            self.table.quoted(),
+            self.upsert()
         );
-        let state = String::from_utf8_lossy(&value).into_owned();
-        let params = [self.connector.clone(), key.to_string(), state].map(Param::Text);
-        let written = self.pool.lookup(Statement::new(text, params)).await;
-        written.map(drop).map_err(|error| self.explain(error))
+        let mut replaced = Entries::new();
+        for (key, value) in messages {
+            if let Some(mut row) = self.write(&key, &value, &exchange).await?.pop() {
+                replaced.insert(key, row.get::<String>()?.into_bytes());
+            }
+        }
+        Ok(replaced)
     }
 }

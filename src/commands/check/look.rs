@@ -6,20 +6,25 @@ use std::sync::Arc;
 
 use rowtide_core::{
     Checkpoint, ColumnType, Description, Entries, Error, Feed, Reading, Request, Result, Sink,
-    Source, StateKey, TableName, Target, decode_state,
+    Source, StateKey, TableName, Target, decode_state, encode_state,
 };
-use rowtide_kafka::Kafka;
 use rowtide_kafka::preflight::Forecast;
+use rowtide_kafka::{Contents, Format, Kafka};
 use rowtide_sqlserver::SqlServer;
 
+use crate::commands::connector::Connector;
 use crate::config::{Config, Store, TableConfig};
 use crate::connect;
+use crate::pipeline::adoption::Destinations;
 use crate::pipeline::omissions;
 use crate::pipeline::plan::{Memory, Step, plan, wanted_captures};
 use crate::pipeline::requests::carry_out;
 use crate::pipeline::roster::{self, Candidates, Roster, TopicOwners};
 use crate::pipeline::shape::Shape;
 use crate::pipeline::survey::Survey;
+
+const AWAITS_IMPORT: &str = "its topic already has records, from Debezium, so it will stop unless \
+    you run `rowtide state import` before the first `rowtide run`";
 
 /// Kafka, the registry and the stored state, as far as they answer.
 pub struct Downstream {
@@ -56,16 +61,36 @@ impl Downstream {
             registry,
         })
     }
+
+    /// As things would stand if this request had been posted.
+    pub fn supposing(connector: &Connector, table: &TableName, request: &Request) -> Self {
+        let state = State {
+            checkpoints: connector.stored.clone(),
+            messages: [(StateKey::Request(table.clone()), encode_state(request))].into(),
+        };
+        Self {
+            kafka: connector.kafka.clone(),
+            brokers: Ok(()),
+            registry: Ok(()),
+            state: Ok(state),
+        }
+    }
 }
 
 impl State {
+    /// The stored checkpoint, and the newest request.
+    fn entries(&self, table: &TableName) -> Result<(Checkpoint, Option<Request>)> {
+        let stored = self.checkpoints.get(&StateKey::Checkpoint(table.clone()));
+        let request = self.messages.get(&StateKey::Request(table.clone()));
+        Ok((
+            stored.map_or(Ok(Checkpoint::default()), |b| decode_state(b))?,
+            request.map(|bytes| decode_state(bytes)).transpose()?,
+        ))
+    }
+
     /// The checkpoint as the table's owner will see it, once it has obeyed a waiting request.
     pub fn checkpoint(&self, table: &TableName) -> Result<Checkpoint> {
-        let stored = self.checkpoints.get(&StateKey::Checkpoint(table.clone()));
-        let checkpoint: Checkpoint =
-            stored.map_or(Ok(Checkpoint::default()), |b| decode_state(b))?;
-        let request = self.messages.get(&StateKey::Request(table.clone()));
-        let request: Option<Request> = request.map(|bytes| decode_state(bytes)).transpose()?;
+        let (checkpoint, request) = self.entries(table)?;
         let waiting = request.filter(|r| Some(&r.id) != checkpoint.last_request.as_ref());
         let next = waiting.and_then(|request| carry_out(&request, &checkpoint));
         Ok(next.unwrap_or(checkpoint))
@@ -73,10 +98,11 @@ impl State {
 }
 
 pub struct Look<'a> {
-    config: &'a Config,
     source: &'a SqlServer,
     downstream: &'a Downstream,
+    destinations: Destinations,
     topics: TopicOwners,
+    replaces_debezium: bool,
     pub survey: Survey,
     pub roster: Roster,
     /// Warnings of the tables that patterns leave out.
@@ -86,7 +112,7 @@ pub struct Look<'a> {
 impl<'a> Look<'a> {
     /// The survey is newer than the state, so no position seems to lie ahead of the server.
     pub async fn take(
-        config: &'a Config,
+        config: &Config,
         source: &'a SqlServer,
         downstream: &'a Downstream,
         feeds: &[Feed],
@@ -107,7 +133,13 @@ impl<'a> Look<'a> {
         Ok(Self {
             omissions: omissions::warnings(&entries, &roster, candidates.existing, control_table),
             topics: TopicOwners::from_checkpoints(&roster, stored),
-            config,
+            destinations: Destinations::new(
+                &survey.database.name,
+                &config.kafka.topic,
+                &roster,
+                stored,
+            ),
+            replaces_debezium: config.kafka.format == Format::Debezium,
             source,
             downstream,
             survey,
@@ -138,13 +170,26 @@ impl<'a> Look<'a> {
         Some(self.source.describe(facts, &capture.id).await)
     }
 
+    /// Where the table will publish, once it has obeyed a waiting request.
+    pub fn target(&self, table: &TableName) -> Target {
+        let state = self.downstream.state.as_ref().ok();
+        let entries = state.and_then(|state| state.entries(table).ok());
+        // State that cannot be read is reported as such, and says nothing on whose a topic is.
+        let is_unknown = entries.is_none();
+        let (checkpoint, request) = entries.unwrap_or_default();
+        let mut target =
+            (self.destinations).target(&self.roster[table], &checkpoint, request.as_ref());
+        target.adopts |= is_unknown;
+        target
+    }
+
     /// What publishing these columns would run into.
-    pub async fn forecast(&self, mut columns: Description, checkpoint: &Checkpoint) -> Forecast {
+    pub async fn forecast(&self, mut columns: Description) -> Forecast {
         let table = columns.schema.name.clone();
         let entry = &self.roster[&table];
         let mut all = Forecast {
             errors: refuse_unsupported(&mut columns, entry),
-            warnings: Vec::new(),
+            ..Forecast::default()
         };
         let shape = match Shape::new(&columns, entry) {
             Ok(shape) => shape,
@@ -153,12 +198,7 @@ impl<'a> Look<'a> {
                 return all;
             }
         };
-        let target = Target {
-            database: self.survey.database.name.clone(),
-            topic: (entry.topic.as_ref().unwrap_or(&self.config.kafka.topic)).clone(),
-            known: checkpoint.layout.clone(),
-            omit_large_values: entry.omits_large_values(),
-        };
+        let mut target = self.target(&table);
         let Downstream {
             kafka,
             brokers,
@@ -168,12 +208,32 @@ impl<'a> Look<'a> {
         let claim = self.topics.claim(&table, &kafka.topics(&table, &target));
         all.add(claim.map(|()| shape.warnings.clone()));
         if brokers.is_ok() {
-            all.extend(kafka.forecast_topics(&shape.published, &target).await);
+            let mut topics = kafka.forecast_topics(&shape.published, &target).await;
+            // A move from Debezium is checked while it still runs, and so before the import.
+            if !topics.errors.is_empty() && self.awaits_import(&table, &target).await {
+                target.adopts = true;
+                topics = kafka.forecast_topics(&shape.published, &target).await;
+                topics.warnings.push(AWAITS_IMPORT.into());
+            }
+            all.extend(topics);
         }
         if registry.is_ok() && all.errors.is_empty() {
             all.extend(kafka.forecast_schemas(shape.published, &target).await);
         }
         all
+    }
+
+    /// Whether the table is new, and Debezium has filled its topic from this very table.
+    async fn awaits_import(&self, table: &TableName, target: &Target) -> bool {
+        if !self.replaces_debezium || target.known.is_some() || target.may_move || target.adopts {
+            return false;
+        }
+        let own = [Some(format!("{}.{table}", target.database))];
+        let contents = self.downstream.kafka.contents(table, target).await;
+        let is_own = |topic: &Contents| {
+            topic.is_debeziums && topic.events.keys().all(|source| own.contains(source))
+        };
+        contents.is_ok_and(|topics| !topics.is_empty() && topics.iter().all(is_own))
     }
 }
 

@@ -201,12 +201,15 @@ async fn check_source(
             if entry.mode.feed() == Feed::Cdc {
                 check_large_objects(&columns, &setup, findings);
             }
-            let forecast = look.forecast(columns, &checkpoint).await;
+            let forecast = look.forecast(columns).await;
             for error in forecast.errors {
                 findings.add(Level::Error, table, error);
             }
             for warning in forecast.warnings {
                 findings.add(Level::Warning, table, warning);
+            }
+            for note in forecast.notes {
+                findings.add(Level::Ok, table, note);
             }
         }
         if is_sound && !findings.has_error(table) {

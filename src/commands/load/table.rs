@@ -208,12 +208,6 @@ impl TableLoader {
             None => {
                 let claim = shared.warehouse.begin(&table, &topic).await?;
                 info!(topic, apply = %table.apply, "started");
-                if facts.is_assumed {
-                    warn!(
-                        "cannot read the settings of topic {topic}, so they are taken to be \
-                         rowtide's own. Allow DescribeConfigs on it"
-                    );
-                }
                 claim
             }
         };

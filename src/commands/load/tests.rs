@@ -1,5 +1,5 @@
 use async_trait::async_trait;
-use rowtide_core::{Entries, Reading, StateKey, StateStore};
+use rowtide_core::{Entries, Reading, StateStore};
 use rowtide_rig::ClosedPort;
 
 use super::*;
@@ -25,7 +25,7 @@ impl StateStore for PanickingStore {
         unreachable!("the loader reads only checkpoints")
     }
 
-    async fn post(&self, _: StateKey, _: Vec<u8>) -> Result<()> {
+    async fn post(&self, _: Entries) -> Result<Entries> {
         unreachable!("the loader only reads")
     }
 }

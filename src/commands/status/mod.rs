@@ -10,7 +10,7 @@ use rowtide_sqlserver::SqlServer;
 use tokio::time::sleep;
 
 use super::check::look::{Downstream, Look};
-use super::print;
+use super::{print, print_verbatim};
 use crate::cli::StatusArgs;
 use crate::config::Config;
 use crate::connect;
@@ -31,7 +31,7 @@ pub async fn status(config: &Config, StatusArgs { json }: StatusArgs) -> Result<
     }
     match json {
         true => print(serde_json::json!(report))?,
-        false => print(&report)?,
+        false => print_verbatim(&report)?,
     };
     match report.is_healthy() {
         true => Ok(()),
@@ -119,7 +119,7 @@ impl Judge<'_> {
         let Some(stream) = &checkpoint.stream else {
             // What would stop it now comes before what stopped it last.
             if let Some(columns) = self.look.describe(table).await {
-                let forecast = self.look.forecast(columns?, checkpoint).await;
+                let forecast = self.look.forecast(columns?).await;
                 forecast.errors.into_iter().next().map_or(Ok(()), Err)?;
             }
             if step == Step::Wait {

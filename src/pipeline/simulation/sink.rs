@@ -80,7 +80,16 @@ impl Sink for Client {
     }
 
     async fn prepare(&self, table: Arc<TableSchema>, target: Target) -> Result<Arc<dyn Output>> {
-        self.process.call("prepare", |_| Ok(())).await?;
+        let has_records = |world: &mut World| {
+            let mut records = world.broker.uncommitted(table_index(&table.name));
+            Ok(records.next().is_some())
+        };
+        if self.process.call("prepare", has_records).await?
+            && target.known.is_none()
+            && !target.adopts
+        {
+            return Err(Error::permanent("no checkpoint names its topic"));
+        }
         Ok(Arc::new(Topic {
             process: self.process.clone(),
             table: table_index(&table.name),
@@ -176,10 +185,12 @@ impl StateStore for Client {
         self.process.call("messages", read).await
     }
 
-    async fn post(&self, key: StateKey, value: Vec<u8>) -> Result<()> {
+    async fn post(&self, messages: Entries) -> Result<Entries> {
         let post = self.process.call("post", |world| {
-            world.broker.posts.insert(key, value);
-            Ok(())
+            let replace = |(key, value): (StateKey, _)| {
+                Some((key.clone(), world.broker.posts.insert(key, value)?))
+            };
+            Ok(messages.into_iter().filter_map(replace).collect())
         });
         post.await
     }
@@ -254,6 +265,16 @@ impl Output for Topic {
             Ok(any.map(|_| vec![world.broker.log.len() as i64]))
         });
         read.await
+    }
+
+    async fn await_readable(&self) -> Result<()> {
+        self.process.call("await_readable", |_| Ok(())).await
+    }
+
+    fn check_keys(self: Arc<Self>) -> BoxStream<'static, Result<()>> {
+        Box::pin(try_stream! {
+            yield self.process.call("check_keys", |_| Ok(())).await?;
+        })
     }
 
     fn delete_vanished(

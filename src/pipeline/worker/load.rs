@@ -26,6 +26,9 @@ impl Worker {
             return self.widen_repair().await;
         }
         let prepared = self.prepare(survey, true).await?;
+        if self.stream()?.load == Some(Load::Requested) {
+            return self.begin_copy(&prepared).await;
+        }
         let _alone = match prepared.shape.read.identity.is_empty() {
             true => Some(self.shared.keyless_loads.acquire(&self.activity).await),
             false => None,
@@ -37,7 +40,7 @@ impl Worker {
             topic_ends,
         }) = self.stream()?.load.clone()
         else {
-            return self.begin_copy(&prepared).await;
+            return Ok(());
         };
         if prepared.shape.read.identity.is_empty() && rows > 0 {
             return self.restart_load().await;
@@ -79,7 +82,13 @@ impl Worker {
 
     async fn begin_copy(&mut self, prepared: &Prepared) -> Result<()> {
         self.ledger.settle().await?;
+        let permit = self.shared.preparations.acquire(&self.activity).await;
         let topic_ends = prepared.output.topic_ends().await?;
+        drop(permit);
+        // `verify` has read the whole topic before it asked for a repair.
+        if topic_ends.is_some() && self.stream()?.repair.is_none() {
+            self.check_keys(prepared).await?;
+        }
         self.load_progress = None;
         let next = self.with_stream(|stream| {
             stream.load = Some(Load::Copying {

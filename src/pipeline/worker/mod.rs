@@ -272,9 +272,14 @@ impl Worker {
         new_epoch: bool,
         note: Option<String>,
     ) -> Result<()> {
+        let request = self.posted.clone()?;
+        if request.as_ref().is_some_and(|request| self.is_due(request)) {
+            // The next step carries it out, and may begin otherwise.
+            return Ok(());
+        }
         self.has_tried_to_begin = true;
         // No position is saved for a stream that could not publish.
-        let prepared = self.prepare_for(survey, &stream, false).await?;
+        let prepared = (self.prepare_for(survey, &stream, false, request.as_deref())).await?;
         let mut next = prepared.describe_in(self.ledger.checkpoint().clone());
         let has_lost_state = next.epoch == 0 && prepared.output.topic_ends().await?.is_some();
         if has_lost_state || self.was_restored(survey) {
@@ -308,9 +313,13 @@ impl Worker {
     }
 
     async fn rest(&mut self, survey: &Survey) -> Result<Flow> {
-        self.prepare(survey, false).await?;
+        let prepared = self.prepare(survey, false).await?;
         if self.shared.settings.once {
             self.check_capture().await?;
+            self.ledger.settle().await?;
+            let permit = self.shared.preparations.acquire(&self.activity).await;
+            prepared.output.await_readable().await?;
+            drop(permit);
             self.ledger.close(Outcome::Succeeded, None).await?;
             let run = self.ledger.checkpoint().last_run.as_ref();
             info!("caught up after {} events", run.map_or(0, |run| run.rows));

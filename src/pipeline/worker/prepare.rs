@@ -3,32 +3,43 @@
 //! Invariant: rows are published only under a shape that the catalog still showed after they were
 //! read, together with a floor that still covered them.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use chrono::Utc;
+use futures_util::TryStreamExt;
 use rowtide_core::wait::{Dependency, waiting_for};
 use rowtide_core::{
-    CaptureId, Checkpoint, Error, Event, Output, Records, Result, Stream, Target, Value,
+    CaptureId, Checkpoint, Error, Event, Output, Records, Request, Result, Stream, Target, Value,
 };
-use tokio::time::Instant;
-use tracing::{debug, info, warn};
+use tokio::task::{JoinError, JoinSet};
+use tokio::time::{Instant, timeout};
+use tracing::{Instrument, info, warn};
 
 use super::Worker;
-use crate::pipeline::activity::Progress;
+use crate::pipeline::activity::{Progress, internal_error};
 use crate::pipeline::shape::Shape;
 use crate::pipeline::survey::Survey;
 
 /// How soon a busy table notices that someone has altered its topic.
 const RECHECK_INTERVAL: Duration = Duration::from_secs(60);
+/// How long a table whose schemas are registered waits for that, before it goes on meanwhile.
+const INSPECTION_WAIT: Duration = Duration::from_secs(1);
+
+/// At most one task, which gives `None` if a server did not answer. Dropping this ends it.
+type Inspection = JoinSet<Result<Option<Arc<dyn Output>>>>;
 
 pub struct Prepared {
-    pub shape: Shape,
+    pub shape: Arc<Shape>,
     pub output: Arc<dyn Output>,
     version: Version,
     at: Instant,
     is_doubted: AtomicBool,
+    /// Whether every record in the topic has been seen to be one that a load would supersede.
+    has_sound_keys: AtomicBool,
+    /// One that took longer than [`INSPECTION_WAIT`].
+    inspection: Mutex<Inspection>,
 }
 
 /// What a shape is made from.
@@ -47,6 +58,16 @@ impl Prepared {
 
     fn is_old(&self) -> bool {
         self.is_doubted.load(Ordering::Relaxed) || self.at.elapsed() > RECHECK_INTERVAL
+    }
+
+    /// What a slow inspection has found, once it has ended.
+    fn late_output(&self) -> Result<Option<Arc<dyn Output>>> {
+        let inspection = self.inspection.lock();
+        output_of(
+            inspection
+                .unwrap_or_else(PoisonError::into_inner)
+                .try_join_next(),
+        )
     }
 
     fn warnings(&self) -> impl Iterator<Item = &String> {
@@ -78,7 +99,7 @@ impl Worker {
         to_read: bool,
     ) -> Result<Arc<Prepared>> {
         let (known, stream) = (self.prepared.clone(), self.stream()?.clone());
-        let prepared = self.prepare_for(survey, &stream, to_read).await?;
+        let prepared = self.prepare_for(survey, &stream, to_read, None).await?;
         let is_new = known.is_none_or(|known| !Arc::ptr_eq(&known, &prepared));
         let has_news = is_new && !prepared.output.schema_changes().is_empty();
         if has_news || !prepared.is_described_in(self.ledger.checkpoint()) {
@@ -89,11 +110,13 @@ impl Worker {
         Ok(prepared)
     }
 
+    /// `request` is the one that starts the stream, or has it loaded again.
     pub(super) async fn prepare_for(
         &mut self,
         survey: &Survey,
         stream: &Stream,
         to_read: bool,
+        request: Option<&Request>,
     ) -> Result<Arc<Prepared>> {
         let facts = survey
             .facts(self.feed(), &self.table)
@@ -105,47 +128,89 @@ impl Worker {
             capture: stream.origin.capture.clone(),
         };
         let known = self.prepared.clone();
-        if let Some(known) = known
-            .clone()
-            .filter(|k| k.version == version && !(to_read && k.is_old()))
-        {
-            return Ok(known);
+        if let Some(known) = known.clone().filter(|known| known.version == version) {
+            if let Some(output) = known.late_output()? {
+                self.check_not_emptied(&*output, request).await?;
+                let shape = known.shape.clone();
+                return Ok(self.keep(stream, (shape, version), output, JoinSet::new()));
+            }
+            if !(to_read && known.is_old()) {
+                return Ok(known);
+            }
         }
 
-        let _turn = self.shared.turns.acquire(&self.activity).await;
-        let shape = Shape::new(
-            &self.shared.source.describe(facts, &version.capture).await?,
-            &self.config,
-        )?;
-        let target = Target {
-            known: self.ledger.checkpoint().layout.clone(),
-            ..self.shared.settings.target(&self.config, &survey.database)
-        };
+        let turn = self.shared.turns.acquire(&self.activity).await;
+        let description = self.shared.source.describe(facts, &version.capture).await?;
+        self.note_preparation();
+        drop(turn);
+        let shape = Arc::new(Shape::new(&description, &self.config)?);
+        let target =
+            (self.shared.destinations).target(&self.config, self.ledger.checkpoint(), request);
         self.shared
             .topics
             .claim(&self.table, &self.shared.sink.topics(&self.table, &target))?;
-        let output = self.shared.sink.prepare(shape.published.clone(), target);
-        let output = match (waiting_for(Dependency::Kafka, output).await, &known) {
-            (Ok(output), _) => {
-                self.check_not_emptied(&*output).await?;
-                output
-            }
-            // Publishing under schemas that are already registered needs no registry.
-            (Err(error), Some(known))
-                if error.is_retriable() && known.shape.published == shape.published =>
-            {
-                debug!("keeping the topics and schemas as they were: {error}");
-                known.output.clone()
-            }
-            (Err(error), _) => return Err(error),
-        };
 
+        // Publishing under schemas that are already registered needs no registry.
+        if let Some(known) = known.filter(|known| known.shape.published == shape.published) {
+            let mut inspection = self.inspect(&shape, target);
+            let ended = timeout(INSPECTION_WAIT, inspection.join_next()).await;
+            let output = output_of(ended.ok().flatten())?;
+            if let Some(output) = &output {
+                self.check_not_emptied(&**output, request).await?;
+            }
+            let output = output.unwrap_or_else(|| known.output.clone());
+            return Ok(self.keep(stream, (shape, version), output, inspection));
+        }
+        let _permit = self.shared.preparations.acquire(&self.activity).await;
+        let output = self.shared.sink.prepare(shape.published.clone(), target);
+        let output = waiting_for(Dependency::Kafka, output).await?;
+        self.check_not_emptied(&*output, request).await?;
+        self.note_preparation();
+        Ok(self.keep(stream, (shape, version), output, JoinSet::new()))
+    }
+
+    fn inspect(&self, shape: &Shape, target: Target) -> Inspection {
+        let (sink, permits) = (self.shared.sink.clone(), self.shared.inspections.clone());
+        let table = shape.published.clone();
+        let inspect = async move {
+            let _permit = permits.acquire().await;
+            match sink.prepare(table, target).await {
+                Err(error) if error.is_retriable() => {
+                    warn!("it goes on with the topics and schemas that it has: {error}");
+                    Ok(None)
+                }
+                output => output.map(Some),
+            }
+        };
+        let mut inspection = JoinSet::new();
+        inspection.spawn(inspect.in_current_span());
+        inspection
+    }
+
+    /// A thousand tables are prepared in turn before any of them reads, and that is no stall.
+    fn note_preparation(&self) {
+        if self.activity.error().is_none() {
+            self.activity.note(Progress::Provisional);
+        }
+    }
+
+    /// Keeps what has been prepared, and logs what is new in it.
+    fn keep(
+        &mut self,
+        stream: &Stream,
+        (shape, version): (Arc<Shape>, Version),
+        output: Arc<dyn Output>,
+        inspection: Inspection,
+    ) -> Arc<Prepared> {
+        let known = self.prepared.take();
         let prepared = Arc::new(Prepared {
             shape,
             output,
             version,
             at: Instant::now(),
             is_doubted: false.into(),
+            has_sound_keys: false.into(),
+            inspection: Mutex::new(inspection),
         });
         if known.is_none() {
             let topics = prepared.output.layout().topics.join(", ");
@@ -167,14 +232,31 @@ impl Worker {
         {
             warn!("{text}");
         }
-        // A thousand tables take their turns here before any of them reads.
-        if self.activity.error().is_none() {
-            self.activity.note(Progress::Provisional);
-        }
-        Ok(self.prepared.insert(prepared).clone())
+        self.prepared.insert(prepared).clone()
     }
 
-    async fn check_not_emptied(&mut self, output: &dyn Output) -> Result<()> {
+    /// A sweep would refuse such a topic too, but only after the load had been published.
+    pub(super) async fn check_keys(&self, prepared: &Prepared) -> Result<()> {
+        if prepared.has_sound_keys.load(Ordering::Relaxed) {
+            return Ok(());
+        }
+        let _permit = self.shared.sweeps.acquire(&self.activity).await;
+        let mut progress = prepared.output.clone().check_keys();
+        while (waiting_for(Dependency::Kafka, progress.try_next()).await?).is_some() {
+            self.activity.note(Progress::Provisional);
+        }
+        prepared.has_sound_keys.store(true, Ordering::Relaxed);
+        Ok(())
+    }
+
+    async fn check_not_emptied(
+        &mut self,
+        output: &dyn Output,
+        request: Option<&Request>,
+    ) -> Result<()> {
+        if request.is_some_and(|request| self.is_due(request) && request.action.is_resync()) {
+            return Ok(());
+        }
         self.ledger.settle().await?;
         let (records, layout) = (self.ledger.checkpoint().records, output.layout());
         let ([topic], [_], 1..) = (&layout.topics[..], &layout.key_schema_ids[..], records) else {
@@ -237,6 +319,12 @@ impl Worker {
             .output
             .encode(&events, Utc::now().timestamp_millis())
     }
+}
+
+type Ended = Result<Result<Option<Arc<dyn Output>>>, JoinError>;
+
+fn output_of(inspection: Option<Ended>) -> Result<Option<Arc<dyn Output>>> {
+    inspection.map_or(Ok(None), |ended| ended.map_err(internal_error)?)
 }
 
 fn moved() -> Error {

@@ -47,6 +47,10 @@ fn cut_over_after(changes: usize) -> bool {
         .exec("UPDATE dbo.a SET v = 'unwatched' WHERE id = 2");
 
     let config = migrate(&rig, &debezium);
+    let checked = rig.exec(&config, &["check"]).expect_code(0);
+    assert!(checked.stdout.contains("from Debezium"), "{checked}");
+    let early = rig.try_run_once(&config).expect_code(1);
+    early.expect_log(&["already has records", "state import"]);
     let import = [
         "state",
         "import",

@@ -29,6 +29,11 @@ fn streaming(rig: &Rig) -> Config {
     create(rig, COLUMNS, "(1, 'a')").with("initial_load", false)
 }
 
+/// Has a table go on in a topic that another program filled.
+fn take_over(rig: &Rig, config: &Config, table: &str) {
+    command(rig, config, &format!("state set {table} --latest --apply"));
+}
+
 #[test]
 fn debeziums_schemas_keep_their_ids_and_keys_their_partitions() {
     let rig = Rig::start();
@@ -75,6 +80,7 @@ fn a_key_schema_that_differs_only_in_spelling_is_kept() {
         &rig,
         json!({"name": "id", "type": with_default, "default": 0}),
     );
+    take_over(&rig, &config, T);
     rig.run_once(&config);
 
     rig.sql.exec("UPDATE dbo.t SET v = 'b'");
@@ -109,6 +115,9 @@ fn a_topic_whose_keys_would_change_is_refused() {
         rig.sql.create_captured(table, COLUMNS);
         config = config.stream(table).with("topic", &**topic);
     }
+    for table in [T, "dbo.json", "dbo.moved"] {
+        take_over(&rig, &config, table);
+    }
 
     let stopped = rig.try_run_once(&config).expect_code(1);
 
@@ -130,7 +139,10 @@ fn older_keys_in_other_partitions_get_a_warning() {
         rig.kafka.produce(&topic, &key.unwrap(), b"");
     }
 
-    let ended = rig.try_run_once(&config.with("topic", &*topic));
+    let config = config.with("topic", &*topic);
+    take_over(&rig, &config, T);
+
+    let ended = rig.try_run_once(&config);
 
     ended.expect_log(&["WARN", &topic, "keys in other partitions"]);
 }

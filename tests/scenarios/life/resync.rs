@@ -69,15 +69,19 @@ fn a_kill_among_the_deletes_of_a_resync_leaves_no_ghost() {
 }
 
 #[test]
-fn a_first_load_into_a_topic_that_is_not_empty_deletes_its_ghosts() {
+fn a_first_load_deletes_the_ghosts_of_a_filled_topic_only_once_it_is_adopted() {
     let rig = Rig::start();
     let config = loaded(&rig, "net", 1..=3);
     change_unseen(&rig);
     let mut news = News::from_now(&rig, T);
-
     let successor = config.set("name", format!("{}-2", rig.name));
-    rig.run_once(&successor.with("topic", rig.topic(T)));
+    let successor = successor.with("topic", rig.topic(T));
 
+    rig.try_run_once(&successor).expect_code(1);
+    assert_eq!(news.take().len(), 0);
+
+    command(&rig, &successor, "resync dbo.t --adopt --apply");
+    rig.run_once(&successor);
     assert_eq!(ids(&news.take(), "d"), [2]);
     rig.assert_replays(T);
 }

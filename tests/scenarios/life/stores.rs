@@ -231,7 +231,7 @@ fn a_newer_format_is_refused_and_never_replaced(store: Store) {
     let rig = Rig::start();
     let config = store.loaded(&rig);
     store.tamper(&rig, |intact| {
-        intact.replace("\"format\":1", "\"format\":99")
+        intact.replace("\"format\":2", "\"format\":99")
     });
 
     for arguments in [

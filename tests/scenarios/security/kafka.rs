@@ -5,10 +5,11 @@ use std::time::Duration;
 
 use rowtide_rig::issuer::{CLIENT_ID, CLIENT_SECRET, Issuer, KAFKA_SCOPE};
 use rowtide_rig::kafka::Operation::{Create, DescribeConfigs, Read, Write};
-use rowtide_rig::kafka::{Resource, SecuredBroker};
+use rowtide_rig::kafka::{Operation, Resource, SecuredBroker};
 use rowtide_rig::tls::{Authority, LOOPBACK};
 use rowtide_rig::{ClosedPort, Config, Relay, Rig, Setup};
 
+use super::rotation::replace;
 use super::secrets::{assert_hidden, basic_secrets};
 use super::{HOUR, assert_refused, file, run_once_with, traced};
 use crate::common::{T, assert_inserted_once, create, insert};
@@ -18,18 +19,22 @@ const WRONG: &str = "Not-the-passw0rd";
 
 /// Logins are allowed what `docs/security.md` lists, and no more.
 fn start(secured: &SecuredBroker) -> (Rig, Config) {
+    start_allowing(secured, &[Create, DescribeConfigs, Read, Write])
+}
+
+/// The same, with other operations on the tables' topics.
+fn start_allowing(secured: &SecuredBroker, operations: &[Operation]) -> (Rig, Config) {
     let rig = Rig::start_with(Setup {
         broker: Some(&secured.broker),
         ..Setup::default()
     });
     let own = format!("{}-rowtide", rig.name);
-    for topics in [&format!("{}.", rig.name), &own] {
-        secured.allow(
-            Resource::Topic,
-            topics,
-            &[Create, DescribeConfigs, Read, Write],
-        );
-    }
+    secured.allow(Resource::Topic, &format!("{}.", rig.name), operations);
+    secured.allow(
+        Resource::Topic,
+        &own,
+        &[Create, DescribeConfigs, Read, Write],
+    );
     secured.allow(Resource::TransactionalId, &own, &[Write]);
     secured.allow(Resource::Group, &own, &[Read]);
     let config = create(&rig, &[T]).set("kafka.ca_file", file(&rig, &secured.authority.pem()));
@@ -209,6 +214,27 @@ fn a_refused_token_is_replaced() {
 }
 
 #[test]
+#[ignore = "needs Apache Kafka: run `cargo xtask test`"]
+fn clients_that_were_made_with_an_old_password_log_in_with_the_new_one() {
+    let secured = SecuredBroker::shared();
+    let (rig, config) = start(&secured);
+    let path = file(&rig, WRONG);
+    let config = with_password(at(&secured.sasl, &config), "scram-sha-512", WRONG)
+        .unset("kafka.sasl.password")
+        .set("kafka.sasl.password_file", &*path);
+    let mut connector = traced(&rig, &config, &["run"]);
+    connector.wait_for_log(&["Authentication failed"]);
+
+    replace(&rig, &path, SecuredBroker::PASSWORD);
+
+    connector.wait_started(T);
+    insert(&rig, T, 1..=3);
+    connector.wait_caught_up(T);
+    connector.stop();
+    assert_inserted_once(&rig, T, 1..=3);
+}
+
+#[test]
 fn a_wrong_client_secret_is_named_and_not_shown() {
     let (rig, closed) = (Rig::start(), ClosedPort::reserve());
     let issuer = Issuer::start(HOUR, None);
@@ -233,4 +259,18 @@ fn a_wrong_ca_is_named_though_the_handshake_is_slow() {
         .set("kafka.ca_file", file(&rig, &Authority::create().pem()));
 
     assert_refused(&rig, &config, &["verify failed", "kafka.ca_file"]);
+}
+
+#[test]
+#[ignore = "needs Apache Kafka: run `cargo xtask test`"]
+fn a_login_that_may_not_describe_configs_is_told_so() {
+    let secured = SecuredBroker::shared();
+    let (rig, config) = start_allowing(&secured, &[Create, Read, Write]);
+    let config = with_password(at(&secured.sasl, &config), "plain", SecuredBroker::PASSWORD);
+    let topic = rig.topic(T);
+    let words = [T, &topic, "Allow DescribeConfigs"];
+
+    rig.try_run_once(&config).expect_code(1).expect_log(&words);
+    let checked = rig.exec(&config, &["check"]).expect_code(1);
+    crate::life::support::assert_mentions(checked.stdout, &words);
 }

@@ -46,14 +46,6 @@ impl Encoder {
         &self.plan
     }
 
-    /// Whether this encoder would give the key these bytes' schema, and this partition.
-    pub fn would_publish(&self, key: &[u8], partition: i32) -> bool {
-        let route = &self.routes[0];
-        route
-            .key_id
-            .is_some_and(|id| is_placed(key, id, partition, route.partitions))
-    }
-
     pub fn encode(&self, events: &[Event], now_ms: i64) -> Result<Records> {
         let mut out = Vec::with_capacity(events.len() * EVENT_BYTES_GUESS);
         let mut index = Vec::with_capacity(events.len());
@@ -221,10 +213,6 @@ impl Encoder {
             largest.map_or("", |(_, column)| &column.name),
         ))
     }
-}
-
-pub fn is_placed(key: &[u8], key_id: u32, partition: i32, partitions: i32) -> bool {
-    key.starts_with(&header(key_id)) && partition == partition_of(key, partitions)
 }
 
 /// As Java's clients choose it.

@@ -12,9 +12,9 @@ mod schema;
 mod tests;
 
 pub use digest::RowReader;
-pub use encoder::{Encoder, Route, is_placed, partition_of};
+pub use encoder::{Encoder, Route, partition_of};
 pub use plan::Plan;
-pub use read::{JsonReader, KeyReader, json_of, parse_schema, unframe, unscaled};
+pub use read::{JsonReader, KeyReader, fetch_schema, json_of, parse_schema, unframe, unscaled};
 pub use schema::columns_of;
 
 pub fn header(schema_id: u32) -> [u8; 5] {

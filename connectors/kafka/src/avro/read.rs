@@ -125,7 +125,7 @@ impl<'a> KeyReader<'a> {
 /// Shows records as JSON: decimals, dates and times as exact text, and bytes as hex.
 pub struct JsonReader {
     registry: Arc<Registry>,
-    schemas: HashMap<u32, Schema>,
+    schemas: HashMap<u32, Result<Schema>>,
 }
 
 impl JsonReader {
@@ -134,17 +134,28 @@ impl JsonReader {
         Self { registry, schemas }
     }
 
-    pub async fn read(&mut self, bytes: Option<&[u8]>) -> Result<Json> {
+    /// The outer error is the registry's, and the inner one is this record's alone.
+    pub async fn read(&mut self, bytes: Option<&[u8]>) -> Result<Result<Json>> {
         let Some(bytes) = bytes else {
-            return Ok(Json::Null);
+            return Ok(Ok(Json::Null));
         };
-        let (id, _) = unframe(bytes)?;
+        let id = match unframe(bytes) {
+            Ok((id, _)) => id,
+            Err(error) => return Ok(Err(error)),
+        };
         let schema = match self.schemas.entry(id) {
             Entry::Occupied(known) => known.into_mut(),
-            Entry::Vacant(new) => new.insert(parse_schema(&self.registry.schema(id).await?)?),
+            Entry::Vacant(new) => new.insert(fetch_schema(&self.registry, id).await?),
         };
-        json_of(schema, bytes)
+        let schema = schema.as_ref().map_err(Clone::clone);
+        Ok(schema.and_then(|schema| json_of(schema, bytes)))
     }
+}
+
+/// The inner error says that no record with this schema id can be decoded.
+pub async fn fetch_schema(registry: &Registry, id: u32) -> Result<Result<Schema>> {
+    let text = registry.find_schema(id).await?;
+    Ok(text.and_then(|text| parse_schema(&text)))
 }
 
 pub fn json_of(schema: &Schema, bytes: &[u8]) -> Result<Json> {

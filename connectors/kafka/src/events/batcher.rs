@@ -6,8 +6,6 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
-use rdkafka::Message;
-use rdkafka::message::BorrowedMessage;
 use rowtide_core::warehouse::{Batch, Change};
 use rowtide_core::{Error, Op, Result, Value};
 use tokio::runtime::Handle;
@@ -17,6 +15,7 @@ use super::envelope::Decoder;
 use crate::avro::split_header;
 use crate::cluster::Outlet;
 use crate::producer::lock;
+use crate::range::Record;
 use crate::registry::Registry;
 
 /// A transaction's marker leaves a hole of one offset, and a delete with its tombstone one of two.
@@ -94,21 +93,28 @@ impl<'a> Batcher<'a> {
         }
     }
 
-    pub fn add(&mut self, record: &BorrowedMessage) -> Result<()> {
-        let (partition, offset) = (record.partition() as usize, record.offset());
+    pub fn add(&mut self, record: &Record<&[u8]>) -> Result<()> {
+        let (partition, offset) = (record.partition as usize, record.offset);
+        let topic = &self.read.topic;
+        let place = || record.place(topic);
         let unreadable = || {
             Error::permanent(format!(
-                "the record at offset {offset} in partition {partition} of topic {} is not one of \
-                 rowtide's events. Give the table a topic that nothing else writes to",
-                self.read.topic
+                "{} is not one of rowtide's events. Give the table a topic that nothing else \
+                 writes to",
+                place()
             ))
         };
         let unframed = |bytes: Option<_>| bytes.map(|b| split_header(b).ok_or_else(unreadable));
-        let key = unframed(record.key()).transpose()?;
+        let key = match unframed(record.key).transpose() {
+            // A sweep removes a stray record with such a tombstone, which deletes no row.
+            Err(_) if record.value.is_none() => return self.pass_record(partition, offset),
+            key => key?,
+        };
         let key_bytes = key.map_or(&[][..], |(_, bytes)| bytes);
-        let change = match unframed(record.payload()).transpose()? {
+        let change = match unframed(record.value).transpose()? {
             Some((id, value)) => {
-                let decoder = self.switch_to((key.map(|(id, _)| id), id))?;
+                let decoder = self.switch_to((key.map(|(id, _)| id), id));
+                let decoder = decoder.map_err(|error| error.context(place()))?;
                 Some(decoder.event(key_bytes, value))
             }
             // A tombstone stands alone if compaction has removed its delete, or someone sent it.
@@ -122,6 +128,10 @@ impl<'a> Batcher<'a> {
             self.bytes += CHANGE_BYTES + change.values.iter().map(Value::weight).sum::<usize>();
             self.changes.push(change);
         }
+        self.pass_record(partition, offset)
+    }
+
+    fn pass_record(&mut self, partition: usize, offset: i64) -> Result<()> {
         self.pass_to(partition, offset)?;
         self.offsets[partition] += 1;
         if self.bytes >= self.read.batch_bytes {

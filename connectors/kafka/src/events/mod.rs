@@ -3,8 +3,6 @@
 mod batcher;
 mod datum;
 mod envelope;
-mod fetch;
-mod identity;
 #[cfg(test)]
 mod tests;
 
@@ -12,20 +10,17 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use futures_util::stream::BoxStream;
-use rdkafka::consumer::Consumer as _;
-use rdkafka::message::BorrowedMessage;
-use rdkafka::{Offset, TopicPartitionList};
 use rowtide_core::warehouse::{Batch, Shape};
 use rowtide_core::{Error, Result};
 use tokio::sync::Semaphore;
 
 use self::batcher::{Batcher, Schemas};
-use crate::cluster::{Cluster, Consumer, REQUEST_TIMEOUT, blocking, blocking_stream};
-use crate::consume::cannot_read;
+use crate::cluster::{Cluster, blocking, blocking_stream};
 use crate::producer::lock;
 use crate::standby::Standby;
 use crate::template::OPERATIONS;
-use crate::{Kafka, topics};
+use crate::topics::{self, Purpose, Settings};
+use crate::{Kafka, consume, lookup, range};
 
 /// Each lookup blocks a thread.
 const LOOKUPS_MAX: usize = 8;
@@ -45,8 +40,6 @@ pub struct TopicFacts {
     pub partitions: i32,
     /// How long compaction keeps a tombstone at least; `None` if it removes none.
     pub tombstone_life: Option<Duration>,
-    /// The broker would not give the settings, so they are taken to be rowtide's own.
-    pub is_assumed: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -75,7 +68,7 @@ impl Kafka {
         Ok(Events {
             cluster: self.cluster.clone(),
             schemas: Arc::new(Schemas::new(self.registry.clone())),
-            committed: Standby::new(self.cluster.committed_reader()?),
+            committed: self.cluster.committed()?,
             idle: Arc::default(),
             lookups: Semaphore::new(LOOKUPS_MAX),
         })
@@ -90,8 +83,8 @@ impl Events {
             return Ok(None);
         };
         let settings = topics::settings(&self.cluster, topic).await?;
-        let is_assumed = settings.is_none();
-        let settings = settings.unwrap_or_else(topics::Settings::of_keyed_topic);
+        let own = || Settings::of_new_topic(&self.cluster.options, Purpose::Keyed);
+        let settings = settings.unwrap_or_else(own);
         let life = settings
             .tombstone_life()
             .filter(|_| settings.is_compacted());
@@ -99,15 +92,13 @@ impl Events {
             partitions,
             // A tombstone's time starts to run at its first compaction.
             tombstone_life: life.map(|life| life.saturating_add(settings.compaction_lag())),
-            is_assumed,
         }))
     }
 
     /// `None` where the broker has no topic ids.
     pub async fn id(&self, topic: &str) -> Result<Option<String>> {
         let _turn = self.lookups.acquire().await;
-        let (cluster, topic) = (self.cluster.clone(), topic.to_owned());
-        blocking(move || identity::topic_id(&cluster, &topic)).await
+        topics::id(&self.cluster, topic).await
     }
 
     /// Whether the name is one of three existing ones that an `{op}` template would give.
@@ -137,9 +128,9 @@ impl Events {
         let (cluster, committed) = (self.cluster.clone(), self.committed.clone());
         let topic = topic.to_owned();
         blocking(move || match edge {
-            Edge::Start => offsets(&committed, &topic, partitions, Offset::Beginning),
-            Edge::Committed => offsets(&committed, &topic, partitions, Offset::End),
-            Edge::End => offsets(&cluster.uncommitted, &topic, partitions, Offset::End),
+            Edge::Start => lookup::starts(&committed, &topic, partitions),
+            Edge::Committed => lookup::ends(&committed, &topic, partitions),
+            Edge::End => consume::true_ends(&cluster, &topic, partitions),
         })
         .await
     }
@@ -150,52 +141,18 @@ impl Events {
         let (schemas, committed) = (self.schemas.clone(), self.committed.clone());
         blocking_stream(1, move |outlet| {
             let partitions = read.to.len() as i32;
-            let starts = || offsets(&committed, &read.topic, partitions, Offset::Beginning);
+            let starts = || lookup::starts(&committed, &read.topic, partitions);
             let mut batcher = Batcher::new(&read, &schemas, outlet, &starts);
             if read.from != read.to {
                 let reused = lock(&idle).pop();
                 let standby = reused.map_or_else(|| cluster.span_reader().map(Standby::new), Ok)?;
-                let (topic, to, mut next) = (&read.topic, &read.to, read.from.clone());
-                let mut pass = |next: &mut [i64]| {
-                    let add = |record: &BorrowedMessage| batcher.add(record);
-                    standby.read(|consumer| fetch::pass(consumer, topic, next, to, add))
-                };
-                pass(&mut next)?;
-                // Compaction may have emptied the last offsets. Believe that only of a broker that
-                // has them, and says so twice.
-                if next != *to {
-                    let ends = offsets(&committed, topic, partitions, Offset::End)?;
-                    if ends.iter().zip(to).any(|(end, to)| end < to) {
-                        return Err(Error::transient(format!(
-                            "Kafka is still recovering topic {topic}"
-                        )));
-                    }
-                    pass(&mut next)?;
-                }
+                let ranges = read.from.iter().zip(&read.to).map(|(from, to)| *from..*to);
+                standby.read(|consumer| {
+                    range::read(consumer, &read.topic, ranges, |record| batcher.add(&record))
+                })?;
                 lock(&idle).push(standby);
             }
             batcher.finish()
         })
     }
-}
-
-/// One request for each broker, where watermarks take two for each partition.
-fn offsets(consumer: &Consumer, topic: &str, partitions: i32, edge: Offset) -> Result<Vec<i64>> {
-    let mut wanted = TopicPartitionList::new();
-    wanted.add_partition_range(topic, 0, partitions - 1);
-    let found = wanted
-        .set_all_offsets(edge)
-        .and_then(|()| consumer.offsets_for_times(wanted, REQUEST_TIMEOUT));
-    let found = found.map_err(|e| cannot_read(topic, &e))?;
-    let offset = |partition| {
-        let entry = found.find_partition(topic, partition);
-        match entry.map(|entry| entry.error().map(|()| entry.offset())) {
-            Some(Ok(Offset::Offset(offset))) => Ok(offset),
-            Some(Err(error)) => Err(cannot_read(topic, &error)),
-            _ => Err(Error::transient(format!(
-                "Kafka gave no offset for topic {topic}"
-            ))),
-        }
-    };
-    (0..partitions).map(offset).collect()
 }

@@ -7,9 +7,10 @@ use std::sync::Arc;
 use rowtide_core::{Error, Result, TableSchema, Target};
 
 use crate::avro::Plan;
+use crate::inspect::{self, Keying};
 use crate::registry::Registry;
 use crate::topics::{self, Purpose};
-use crate::{Kafka, KafkaOptions, group, output, producer, state, subjects, takeover};
+use crate::{Kafka, KafkaOptions, group, producer, state, subjects, takeover};
 
 /// Refuses what [`Kafka::new`] would, without reaching for a server.
 pub fn check_options(options: &KafkaOptions) -> Result<()> {
@@ -22,12 +23,15 @@ pub fn check_options(options: &KafkaOptions) -> Result<()> {
 pub struct Forecast {
     pub errors: Vec<Error>,
     pub warnings: Vec<String>,
+    /// What is as it should be, and yet worth knowing.
+    pub notes: Vec<String>,
 }
 
 impl Forecast {
     pub fn extend(&mut self, other: Self) {
         self.errors.extend(other.errors);
         self.warnings.extend(other.warnings);
+        self.notes.extend(other.notes);
     }
 
     /// Takes one check's warnings, or its error.
@@ -64,83 +68,74 @@ impl Kafka {
 
     pub async fn forecast_topics(&self, table: &TableSchema, target: &Target) -> Forecast {
         let mut forecast = Forecast::default();
-        match self.topics_of(table, target) {
+        match inspect::destination(&self.cluster.options, table, target) {
             Err(error) => forecast.errors.push(error),
             Ok((names, purpose)) => {
-                for (i, topic) in names.iter().enumerate() {
-                    let known = target.known.as_ref();
-                    let partitions = known.and_then(|known| known.partitions.get(i).copied());
-                    forecast.add(self.vet_topic(topic, partitions, purpose).await);
+                for topic in &names {
+                    let warnings = self.forecast_topic(topic, purpose, target).await;
+                    if purpose != Purpose::Keyed && warnings.as_ref().is_ok_and(Vec::is_empty) {
+                        forecast.notes.push(format!(
+                            "topic {topic} cannot be compacted, so it keeps every event and only \
+                             grows"
+                        ));
+                    }
+                    forecast.add(warnings);
                 }
             }
         }
         forecast
+    }
+
+    async fn forecast_topic(
+        &self,
+        topic: &str,
+        purpose: Purpose,
+        target: &Target,
+    ) -> Result<Vec<String>> {
+        let inspected = inspect::topic(&self.cluster, topic, purpose, target).await?;
+        // Only the broker knows which settings it has.
+        if inspected.partitions.is_none() && !self.cluster.options.topic_config.is_empty() {
+            topics::check_creation(&self.cluster, topic, purpose).await?;
+        }
+        Ok(inspected.warnings)
     }
 
     pub async fn forecast_schemas(&self, table: Arc<TableSchema>, target: &Target) -> Forecast {
         let (mut forecast, options) = (Forecast::default(), &self.cluster.options);
         // A table that has no topics has no subjects, and `forecast_topics` says why.
-        let Ok((names, _)) = self.topics_of(&table, target) else {
+        let Ok((names, purpose)) = inspect::destination(options, &table, target) else {
             return forecast;
         };
         match Plan::of(options, options.format, table, &target.database) {
             Err(error) => forecast.errors.push(error),
             Ok(plan) => {
-                for (i, topic) in names.iter().enumerate() {
-                    let vetted = self.vet_key(&plan, (topic, i), target).await;
-                    forecast.errors.extend(vetted.err());
-                    forecast.add(self.vet_value(topic, &plan.value_schema).await);
+                for topic in &names {
+                    let key = self.forecast_key(&plan, topic, purpose, target).await;
+                    forecast.errors.extend(key.err());
+                    let value = subjects::inspect_value(&self.registry, topic, &plan.value_schema);
+                    forecast.add(value.await.map(|value| value.changes));
                 }
             }
         }
         forecast
     }
 
-    fn topics_of(&self, table: &TableSchema, target: &Target) -> Result<(Vec<String>, Purpose)> {
-        let (names, purpose) = output::destination(&self.cluster.options, table, target)?;
-        let known = target.known.as_ref();
-        Ok((known.map_or(names, |known| known.topics.clone()), purpose))
-    }
-
-    async fn vet_topic(
+    async fn forecast_key(
         &self,
+        plan: &Plan,
         topic: &str,
-        known_partitions: Option<i32>,
         purpose: Purpose,
-    ) -> Result<Vec<String>> {
-        if let Some(count) = known_partitions {
-            output::check_unchanged(&self.cluster, topic, count).await?;
-        } else if topics::partitions(&self.cluster, topic).await?.is_none() {
-            return Ok(Vec::new());
-        }
-        match topics::settings(&self.cluster, topic).await? {
-            Some(settings) => output::check_settings(topic, &settings, purpose),
-            None => Ok(Vec::new()),
-        }
-    }
-
-    async fn vet_key(&self, plan: &Plan, route: (&str, usize), target: &Target) -> Result<()> {
-        let (topic, known) = (route.0, target.known.as_ref());
-        let key = takeover::key_schema(&self.cluster, &self.registry, plan, route, known).await?;
-        let Some((schema, known_id)) = &key else {
-            return Ok(());
+        target: &Target,
+    ) -> Result<()> {
+        let cluster = &self.cluster;
+        let keying = match &target.known {
+            Some(_) if target.may_move => {
+                let inspected = inspect::topic(cluster, topic, purpose, target).await?;
+                inspected.keying
+            }
+            known => known.as_ref().and_then(|known| Keying::of(known, topic)),
         };
-        let subject = format!("{topic}-key");
-        let id = subjects::find_key(&self.registry, topic, schema, *known_id).await?;
-        if id.is_none() && !self.registry.is_compatible(&subject, schema).await? {
-            return Err(Error::permanent(format!(
-                "the registry finds its key incompatible with subject {subject}. Give the table \
-                 another topic"
-            )));
-        }
-        Ok(())
-    }
-
-    async fn vet_value(&self, topic: &str, schema: &str) -> Result<Vec<String>> {
-        let subject = format!("{topic}-value");
-        match self.registry.lookup(&subject, schema).await? {
-            Some(_) => Ok(Vec::new()),
-            None => subjects::vet_value(&self.registry, &subject, schema).await,
-        }
+        let key = takeover::inspect_key(cluster, &self.registry, plan, topic, keying);
+        key.await.map(drop)
     }
 }

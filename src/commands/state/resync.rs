@@ -1,0 +1,73 @@
+//! `rowtide resync`
+
+use rowtide_core::{Action, Error, Result, TableName};
+
+use super::{Connector, Order};
+use crate::cli::ResyncArgs;
+use crate::commands::check::look::{Downstream, Look};
+use crate::commands::print;
+use crate::config::Config;
+
+pub async fn resync(config: &Config, arguments: ResyncArgs) -> Result<()> {
+    let connector = Connector::look_at(config).await?;
+    let (table, entry) = connector.find(&arguments.table)?;
+    let in_table = |error: Error| error.context(format_args!("table {table}"));
+    let messages = connector.store.messages().await?;
+    let waiting = connector.waiting_request(&messages, &table);
+    if let Some(waiting) = waiting.filter(|waiting| matches!(waiting.action, Action::Move(_))) {
+        return Err(in_table(Error::permanent(format!(
+            "a resync would undo a request that still waits ({}). Let `rowtide run` carry that out \
+             first, or use `rowtide state reset`",
+            waiting.summary
+        ))));
+    }
+    let (action, summary) = match arguments.adopt {
+        false => (
+            Action::Resync,
+            "resync: load the table again, and delete the keys that it no longer has",
+        ),
+        true => (
+            Action::Adopt,
+            "resync --adopt: take the topic over, load the table, and delete every key that the \
+             table does not have",
+        ),
+    };
+    let order = Order {
+        table: table.clone(),
+        summary: summary.into(),
+        action,
+    };
+
+    // The table's owner decides again. Refusing here spares a running table the stop.
+    let (_, request) = connector.request(order.clone())?;
+    let downstream = Downstream::supposing(&connector, &table, &request);
+    let feeds = [entry.mode.feed()];
+    let look = Look::take(config, &connector.source, &downstream, &feeds).await?;
+    if arguments.adopt {
+        show_contents(&connector, &look, &table).await?;
+    }
+    if let Some(Ok(columns)) = look.describe(&table).await {
+        let mut errors = look.forecast(columns).await.errors.into_iter();
+        if let Some(refusal) = errors.find(|error| !error.is_retriable()) {
+            return Err(in_table(Error::permanent(refusal.message)));
+        }
+    }
+    let apply = arguments.apply || !arguments.adopt;
+    connector.order(vec![order], apply).await
+}
+
+async fn show_contents(connector: &Connector, look: &Look<'_>, table: &TableName) -> Result<()> {
+    let own = format!("{}.{table}", connector.survey.database.name);
+    for contents in connector.kafka.contents(table, &look.target(table)).await? {
+        let (topic, total) = (&contents.topic, contents.events.values().sum::<u64>());
+        print(format_args!("topic {topic}, its newest {total} events:"))?;
+        for (source, count) in &contents.events {
+            print(match source {
+                Some(source) if *source == own => format!("  {count} from {source}, this table"),
+                Some(source) => format!("  {count} from {source}, which is ANOTHER TABLE"),
+                None => format!("  {count} that do not name their table"),
+            })?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,60 @@
+//! One of three brokers leaves.
+
+use rowtide_rig::Rig;
+use rowtide_rig::kafka::{Action, ApiKey, On};
+
+use crate::common::{OTHER, T, create, insert};
+use crate::life::support::{assert_exact, command, filled, loaded};
+
+#[test]
+#[ignore = "needs Apache Kafka: run `cargo xtask test`"]
+fn a_table_goes_on_after_a_leader_has_left_and_new_topics_get_three_replicas() {
+    let rig = Rig::start_alone_on_three_brokers();
+    let (cluster, topic) = (rig.cluster(), rig.topic(T));
+    rig.kafka
+        .create_topic(&topic, 1, &[("cleanup.policy", "compact")]);
+    rig.kafka
+        .create_topic(&rig.state_topic(), 1, &[("cleanup.policy", "compact")]);
+    // Reading the state would renew the cached leaders, if its own leader left too.
+    let leaving = cluster.leader(&rig.state_topic(), 0) % 3 + 1;
+    cluster.move_leader(&topic, 0, leaving);
+    let config = filled(&rig, "net", 1..=3);
+    let mut connector = rig.run(&config);
+    connector.wait_caught_up(T);
+
+    cluster.stop(leaving);
+    command(&rig, &config, "resync dbo.t");
+    insert(&rig, T, 4..=6);
+
+    connector.wait_for_log(&[T, "keys that the topic held"]);
+    connector.wait_caught_up(T);
+    connector.stop();
+    assert_exact(&rig, T);
+
+    rig.run_once(&create(&rig, &[OTHER]));
+    assert_eq!(cluster.partition(&rig.topic(OTHER), 0).replicas.len(), 3);
+}
+
+#[test]
+#[ignore = "needs Apache Kafka: run `cargo xtask test`"]
+fn a_request_is_taken_up_although_the_state_topics_leader_dies_just_after_it() {
+    let rig = Rig::start_alone_on_three_brokers();
+    let cluster = rig.cluster();
+    let config = loaded(&rig, "net", 1..=3);
+    let mut connector = rig.run(&config);
+    insert(&rig, T, 4..=4);
+    connector.wait_caught_up(T);
+    let leader = cluster.leader(&rig.state_topic(), 0);
+    let fetches = On::api(ApiKey::Fetch).at(leader);
+    let fetches = rig.kafka.proxy.inject(fetches, Action::HoldRequest);
+
+    let past_the_proxy = config.clone().set("kafka.brokers", cluster.brokers());
+    command(&rig, &past_the_proxy, "resync dbo.t");
+    connector.wait_until("a read of the request", || fetches.hits() > 0);
+    cluster.kill(leader);
+    drop(fetches);
+
+    connector.wait_for_log(&[T, "keys that the topic held"]);
+    connector.stop();
+    assert_exact(&rig, T);
+}
