@@ -72,8 +72,7 @@ async fn health(config: &Config, ready: bool) -> Result<()> {
 /// Prints a line of a command's result, with its control characters escaped. `false` if the reader
 /// has gone, as `head` does.
 fn print(line: impl Display) -> Result<bool> {
-    let lines: Vec<_> = line.to_string().split('\n').map(one_line).collect();
-    print_verbatim(lines.join("\n"))
+    print_verbatim(one_line(line))
 }
 
 /// As [`print`], for text of several lines, in which the caller has escaped users' text.

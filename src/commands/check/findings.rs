@@ -6,7 +6,6 @@ use std::fmt::Display;
 use rowtide_core::{Error, ErrorKind, Result};
 
 use crate::commands::print;
-use crate::terminal::one_line;
 
 #[derive(Clone, Copy, PartialEq, strum::Display)]
 #[strum(serialize_all = "lowercase")]
@@ -87,8 +86,7 @@ impl Findings {
             fix,
         } in &self.all
         {
-            let line = one_line(format_args!("{subject}: {text}"));
-            print(format_args!("{:<8} {line}", level.to_string()))?;
+            print(format_args!("{:<8} {subject}: {text}", level.to_string()))?;
             if let Some(fix) = fix {
                 print(format_args!("{:<10} {fix}", ""))?;
             }

@@ -51,7 +51,7 @@ pub async fn enable(config: &Config, arguments: EnableArgs) -> Result<()> {
     }
     for need in &fixable {
         let Some(remedy) = &need.remedy else { continue };
-        print(format_args!("-- {}", crate::terminal::one_line(need)))?;
+        print(format_args!("-- {need}"))?;
         print_verbatim(remedy)?;
         if arguments.apply.apply {
             server

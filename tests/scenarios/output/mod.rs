@@ -1,6 +1,7 @@
 //! Standard output and the log: readers that stall or leave, and text that must stay text.
 
 mod logs;
+mod names;
 mod pipes;
 
 use std::fs::File;
