@@ -158,6 +158,10 @@ fn publish_with_both(
         wait_for_records(rig, &mut running, table.name, LOADED_ROWS);
     }
     ledger.credit(rig, &topics, true);
+    for table in &workload.tables {
+        let adopt = ["resync", table.name, "--adopt", "--apply"];
+        rig.exec(config, &adopt).expect_code(0);
+    }
     rig.run_once(config);
     ledger.credit(rig, &topics, false);
 

@@ -145,6 +145,15 @@ impl Site {
         self.rig.run_once(connector);
     }
 
+    /// As [`Site::publish`], where an open transaction hides the events. `run --once` would wait.
+    #[track_caller]
+    pub fn publish_unreadable(&self, connector: &Config, batch: &str) {
+        self.rig.sql.exec(batch);
+        let mut running = self.rig.run(connector);
+        running.wait_caught_up(T);
+        running.stop();
+    }
+
     #[track_caller]
     pub fn try_load(&self, loader: &Config) -> Finished {
         self.rig.exec(loader, &["load", "--once"])

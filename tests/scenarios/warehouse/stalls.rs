@@ -62,7 +62,7 @@ fn events_behind_an_open_transaction_are_work_that_does_not_shrink() {
         .unwrap();
     other.flush(patience()).unwrap();
 
-    site.publish(&connector, "INSERT INTO dbo.t VALUES (1, 'behind')");
+    site.publish_unreadable(&connector, "INSERT INTO dbo.t VALUES (1, 'behind')");
 
     http.wait_unready(&mut loader, &["dw.mirror is stalled", "waiting for Kafka"]);
     other.abort_transaction(patience()).unwrap();

@@ -247,7 +247,7 @@ fn aborted_records_are_passed_over_and_an_open_transaction_is_waited_for() {
     site.publish(&connector, "INSERT INTO dbo.t VALUES (1, 'before')");
     other.begin_transaction().unwrap();
     send();
-    site.publish(&connector, "INSERT INTO dbo.t VALUES (2, 'behind')");
+    site.publish_unreadable(&connector, "INSERT INTO dbo.t VALUES (2, 'behind')");
     send();
     let loader = site.loader_of_t(&["mirror"]);
     let mut load = site.rig.spawn(&loader, &["load", "--once"]);
