@@ -25,6 +25,8 @@ use crate::pipeline::survey::Survey;
 
 /// A running connector looks for requests twice a second.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(3);
+/// A command that began at the same moment has posted its request by then.
+const RIVAL_TIMEOUT: Duration = Duration::from_millis(500);
 const ANSWER_INTERVAL: Duration = Duration::from_millis(200);
 
 #[derive(Clone)]
@@ -103,6 +105,9 @@ impl Connector {
         let requests = requests.collect::<Result<Vec<_>>>()?;
         let messages = self.store.messages().await?;
         for (table, request) in &requests {
+            if request.action.is_resync() {
+                self.check_no_move_waits(&messages, table)?;
+            }
             print(format_args!("{table}: {}", request.summary))?;
             if let Some(waiting) = self.waiting_request(&messages, table) {
                 print(format_args!(
@@ -163,7 +168,11 @@ impl Connector {
             let run = self.checkpoint(table).and_then(|c| c.last_run);
             run.is_some_and(|run| matches!(run.outcome, Outcome::Running | Outcome::Stopped(_)))
         });
-        let deadline = Instant::now() + ANSWER_TIMEOUT;
+        let timeout = match may_be_running {
+            true => ANSWER_TIMEOUT,
+            false => RIVAL_TIMEOUT,
+        };
+        let deadline = Instant::now() + timeout;
         loop {
             // In this order, or a request that was taken up in between would seem to be replaced.
             let messages = self.store.messages().await?;
@@ -176,7 +185,7 @@ impl Connector {
             };
             let fates = Vec::from_iter(requests.iter().map(fate));
             let is_answered = fates.iter().all(|fate| matches!(fate, Fate::TakenUp));
-            if is_answered || !may_be_running || Instant::now() > deadline {
+            if is_answered || Instant::now() > deadline {
                 return Ok((stored, fates));
             }
             sleep(ANSWER_INTERVAL).await;
@@ -200,6 +209,20 @@ impl Connector {
             .checkpoint(table)
             .and_then(|checkpoint| checkpoint.last_request);
         Some(request).filter(|request| Some(&request.id) != done.as_ref())
+    }
+
+    /// Fails if a resync would replace a position that an operator has given.
+    pub fn check_no_move_waits(&self, messages: &Entries, table: &TableName) -> Result<()> {
+        match self.waiting_request(messages, table) {
+            Some(waiting) if matches!(waiting.action, Action::Move(_)) => {
+                Err(Error::permanent(format!(
+                    "table {table}: a resync would undo a request that still waits ({}). Let \
+                     `rowtide run` carry that out first, or use `rowtide state reset`",
+                    waiting.summary
+                )))
+            }
+            _ => Ok(()),
+        }
     }
 
     /// Posts an order that must not replace another kind, and returns its request's id.

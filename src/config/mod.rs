@@ -39,6 +39,7 @@ pub use health::HealthConfig;
 pub use http::HttpConfig;
 pub use kafka::KafkaConfig;
 pub use log::{LogConfig, LogFormat};
+pub use misplaced::holds_secret;
 pub use source::SourceConfig;
 pub use state::{StateConfig, Store};
 pub use table::{OnGap, TableConfig};

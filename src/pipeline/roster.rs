@@ -118,7 +118,8 @@ pub async fn explain_uncaptured(
     Error::permanent(match feed {
         _ if !exists => format!(
             "database {name} has no such table, or the login cannot see it. Check its name, and \
-             grant the login SELECT on it"
+             grant the login SELECT on it. If it was dropped, take it out of the config or, under \
+             a pattern, run `rowtide state reset`"
         ),
         Feed::Cdc if !database.cdc_enabled => {
             format!("CDC is off for database {name}. Turn it on with EXEC sys.sp_cdc_enable_db")

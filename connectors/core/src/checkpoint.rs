@@ -53,6 +53,9 @@ pub struct Stream {
     /// The range after `position` that may be partly published. A retry reads exactly this.
     pub range: Option<Range>,
     pub load: Option<Load>,
+    /// How often the load has started again because it has no key to resume by.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub load_restarts: u64,
     /// The id of the request to whose keys the load is confined.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub repair: Option<String>,
@@ -73,6 +76,7 @@ impl Stream {
             position,
             range: None,
             load: None,
+            load_restarts: 0,
             repair: None,
             replay_until: None,
             load_ended: None,
@@ -118,6 +122,7 @@ impl Stream {
             self.abandon_range();
         }
         (self.load, self.repair) = (Some(Load::Requested), repair);
+        self.load_restarts = 0;
     }
 
     /// Gives up a range that can no longer be read the same way; it is replayed in full instead.

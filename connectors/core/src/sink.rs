@@ -81,9 +81,9 @@ pub trait Output: Send + Sync {
     /// Waits until no open transaction hides any of the topics' records from consumers.
     async fn await_readable(&self) -> Result<()>;
 
-    /// Reads the topic, and fails if it has a record that no new event could supersede. Each item
-    /// is a sign of progress.
-    fn check_keys(self: Arc<Self>) -> BoxStream<'static, Result<()>>;
+    /// Reads the topic, and fails if it has a record that no new event could supersede or,
+    /// unless it `adopts` them, rows of another table. Each item is a sign of progress.
+    fn check_keys(self: Arc<Self>, adopts: bool) -> BoxStream<'static, Result<()>>;
 
     /// Deletes for the live keys that have no record at or after `topic_ends`, in batches.
     /// Nothing else may be published to the topic meanwhile.

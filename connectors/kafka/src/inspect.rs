@@ -7,12 +7,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::TryStreamExt;
 use rowtide_core::{Error, Layout, Result, TableSchema, Target};
 use tokio::time::{Instant, sleep};
 
 use crate::cluster::{Cluster, blocking};
 use crate::topics::{self, Purpose, Settings};
-use crate::{KafkaOptions, consume, lookup, template};
+use crate::{Format, KafkaOptions, avro, consume, lookup, replay, sample, template};
 
 /// A broker that is starting up denies topics that it has.
 const DENIAL_PATIENCE: Duration = Duration::from_secs(5);
@@ -147,10 +148,40 @@ pub async fn existing(
     if own.is_none() && ends.iter().any(|end| *end > 0) {
         check_adopted(&cluster.options, &name, target)?;
     }
-    // A load supersedes old records only if it gives each key the same bytes and partition.
-    let keying = own.filter(|_| purpose == Purpose::Keyed && starts != ends);
-    keying.map_or(Ok(()), |k| check_count(&name, k.partitions, partitions))?;
+    // New events supersede old records only if they give each key the same bytes and partition.
+    let keying = match own {
+        _ if purpose != Purpose::Keyed || starts == ends => None,
+        Some(own) => check_count(&name, own.partitions, partitions).map(|()| Some(own))?,
+        // The takeover judges Debezium's keys, whose schema may be spelt otherwise.
+        None if cluster.options.format == Format::Debezium => None,
+        None => sample_keying(cluster, &name, partitions).await?,
+    };
     described(cluster, name, partitions, keying, purpose).await
+}
+
+/// How the newest records are keyed, where no checkpoint says. A key that is not Avro is no row's.
+async fn sample_keying(
+    cluster: &Arc<Cluster>,
+    topic: &str,
+    partitions: i32,
+) -> Result<Option<Keying>> {
+    let mut records = sample::newest(cluster, topic, partitions, sample::OFFSETS_PREVIEWED);
+    let mut schema_id = None;
+    while let Some(record) = records.try_next().await? {
+        let key = record.key.as_deref().unwrap_or_default();
+        let Some((id, _)) = avro::split_header(key) else {
+            continue;
+        };
+        if *schema_id.get_or_insert(id) != id
+            || avro::partition_of(key, partitions) != record.partition
+        {
+            return Err(replay::cannot_supersede(&record.place(topic)));
+        }
+    }
+    Ok(schema_id.is_some().then_some(Keying {
+        partitions,
+        schema_id,
+    }))
 }
 
 async fn described(

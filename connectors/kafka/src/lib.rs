@@ -12,6 +12,7 @@ mod consume;
 mod diagnose;
 mod errors;
 pub mod events;
+mod foreign;
 mod group;
 mod inspect;
 mod logins;

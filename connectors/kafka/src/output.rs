@@ -23,6 +23,8 @@ const MESSAGE_BYTES_DEFAULT: usize = 1_048_588;
 
 pub struct TableOutput {
     pub cluster: Arc<Cluster>,
+    pub registry: Arc<Registry>,
+    pub database: String,
     pub encoder: Encoder,
     purpose: Purpose,
     layout: Layout,
@@ -32,7 +34,7 @@ pub struct TableOutput {
 
 pub async fn prepare(
     cluster: Arc<Cluster>,
-    registry: &Registry,
+    registry: &Arc<Registry>,
     table: Arc<TableSchema>,
     target: Target,
 ) -> Result<TableOutput> {
@@ -93,6 +95,8 @@ pub async fn prepare(
     Ok(TableOutput {
         encoder: Encoder::new(plan, layout.topics.clone().into(), routes),
         cluster,
+        registry: registry.clone(),
+        database: target.database,
         purpose,
         layout,
         warnings,
@@ -158,9 +162,9 @@ impl Output for TableOutput {
         .await
     }
 
-    fn check_keys(self: Arc<Self>) -> BoxStream<'static, Result<()>> {
+    fn check_keys(self: Arc<Self>, adopts: bool) -> BoxStream<'static, Result<()>> {
         match self.purpose {
-            Purpose::Keyed => sweep::check_keys(self),
+            Purpose::Keyed => sweep::check_keys(self, adopts),
             _ => Box::pin(futures_util::stream::empty()),
         }
     }

@@ -79,9 +79,12 @@ pub fn check_key(
         }
         _ => {}
     }
-    Err(Error::permanent(format!(
-        "{} has another key schema or partitioning, so new events do not supersede it. Delete the \
-         topic or give the table a new one, and run `rowtide resync`",
-        record.place(topic)
-    )))
+    Err(cannot_supersede(&record.place(topic)))
+}
+
+pub fn cannot_supersede(record: &str) -> Error {
+    Error::permanent(format!(
+        "{record} has another key schema or partitioning, so new events do not supersede it. \
+         Delete the topic or give the table a new one, and run `rowtide resync`"
+    ))
 }

@@ -12,7 +12,7 @@ use crate::cluster::{Cluster, blocking_stream};
 use crate::range::Record;
 use crate::{Kafka, consume, inspect, template};
 
-const OFFSETS_PREVIEWED: i64 = 200;
+pub const OFFSETS_PREVIEWED: i64 = 200;
 
 /// The committed records among the last `offsets` of each partition.
 pub fn newest(
@@ -34,6 +34,12 @@ pub fn newest(
             |record| outlet.send(record.detach()),
         )
     })
+}
+
+/// The table that an event names, as `database.schema.table`.
+pub fn source_of(event: &serde_json::Value) -> Option<String> {
+    let parts = ["db", "schema", "table"].map(|part| event["source"][part].as_str());
+    Some(parts.into_iter().collect::<Option<Vec<_>>>()?.join("."))
 }
 
 /// How many of a topic's newest events come from each table, or name none.
@@ -58,9 +64,7 @@ impl Kafka {
             while let Some(record) = records.try_next().await? {
                 let Some(value) = record.value else { continue };
                 let event = reader.read(Some(&value)).await?.unwrap_or_default();
-                let parts = ["db", "schema", "table"].map(|part| event["source"][part].as_str());
-                let source = parts.into_iter().collect::<Option<Vec<_>>>();
-                *events.entry(source.map(|s| s.join("."))).or_default() += 1;
+                *events.entry(source_of(&event)).or_default() += 1;
                 let version = event["source"]["version"].as_str();
                 is_debeziums &= version.is_some_and(|version| !version.starts_with("rowtide-"));
             }

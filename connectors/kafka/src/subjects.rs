@@ -40,9 +40,9 @@ pub async fn inspect_key(
     let id = registry.lookup(&subject, &schema).await?;
     if let Some(known) = known_id.filter(|known| id != Some(*known)) {
         return Err(Error::permanent(format!(
-            "its key's schema is no longer id {known} of subject {subject}, so new events would \
-             not supersede old ones. Restore the key columns or the registry, or give the table a \
-             new topic and run `rowtide resync`"
+            "its topic's records have another key schema, id {known} of subject {subject}, so new \
+             events would not supersede them. Restore the key columns or the registry, or give \
+             the table a new topic and run `rowtide resync`"
         )));
     }
     if id.is_none() && !registry.is_compatible(&subject, &schema).await? {
@@ -67,10 +67,19 @@ pub async fn inspect_value(registry: &Registry, topic: &str, schema: &str) -> Re
     {
         changes = differences(&columns_of(&previous), &columns_of(schema));
         if !registry.is_compatible(&subject, schema).await? {
+            let advice = match changes.join("; ") {
+                same if same.is_empty() => {
+                    ", which has the same columns. If that is another table's, give this one \
+                     another topic"
+                        .to_owned()
+                }
+                changes => format!(
+                    " ({changes}). Undo the change, exclude the column, or relax the subject's \
+                     compatibility"
+                ),
+            };
             return Err(Error::permanent(format!(
-                "the registry finds its schema incompatible with subject {subject} ({}). Undo \
-                 the change, exclude the column, or relax the subject's compatibility",
-                changes.join("; ")
+                "the registry finds its schema incompatible with subject {subject}{advice}"
             )));
         }
     }

@@ -11,11 +11,12 @@ use rowtide_core::{Event, Op, Output, Position, Reading, Records, Result, Value}
 
 use crate::avro::KeyReader;
 use crate::cluster::{Outlet, blocking_stream};
-use crate::consume;
+use crate::foreign::ForeignKeys;
 use crate::inspect::Keying;
 use crate::output::TableOutput;
 use crate::range::Record;
 use crate::replay::{LastValues, check_key};
+use crate::{Format, consume};
 
 const EVENT_OVERHEAD_BYTES: usize = 400;
 
@@ -23,10 +24,17 @@ const EVENT_OVERHEAD_BYTES: usize = 400;
 const ACCOUNTED_FOR: u8 = 0;
 const VANISHED: u8 = 1;
 
-/// Reads the whole topic, and fails where a sweep would. Each item is a sign of progress.
-pub fn check_keys(output: Arc<TableOutput>) -> BoxStream<'static, Result<()>> {
+/// Reads the whole topic, and fails where a sweep would, or would delete another table's rows.
+/// Each item is a sign of progress.
+pub fn check_keys(output: Arc<TableOutput>, adopts: bool) -> BoxStream<'static, Result<()>> {
     blocking_stream(1, move |outlet| {
-        read_checked(&output, |_| outlet.report_progress())
+        let names_sources = output.encoder.plan().format != Format::Flat;
+        let mut foreign = (names_sources && !adopts).then(|| ForeignKeys::new(&output));
+        read_checked(&output, |record| {
+            foreign.as_mut().map_or(Ok(()), |keys| keys.add(&record))?;
+            outlet.report_progress()
+        })?;
+        foreign.map_or(Ok(()), |keys| keys.check(&output.layout().topics[0]))
     })
 }
 

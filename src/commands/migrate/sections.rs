@@ -7,6 +7,7 @@ use super::Section;
 use super::columns::Databases;
 use super::options::{Options, Weight};
 use crate::cli::MigrateArgs;
+use crate::config::holds_secret;
 
 const AVRO_CONVERTER: &str = "io.confluent.connect.avro.AvroConverter";
 
@@ -57,10 +58,20 @@ pub fn translate(
     Ok((sections, databases))
 }
 
+/// Debezium puts these into a JDBC URL, so they can carry its other properties.
+fn host_part(options: &mut Options, key: &str) -> Option<String> {
+    let value = options.carry(key, "source.host")?;
+    if holds_secret(&value) {
+        options.note(Weight::ToDo, key, "holds a secret. Set source.host");
+        return None;
+    }
+    Some(value)
+}
+
 fn source(options: &mut Options, database: Option<&str>) -> Section {
     let mut source = Section::new("[source]");
-    let host = options.carry("database.hostname", "source.host");
-    let host = match (host, options.carry("database.instance", "source.host")) {
+    let host = host_part(options, "database.hostname");
+    let host = match (host, host_part(options, "database.instance")) {
         (Some(host), Some(instance)) => Some(format!("{host}\\{instance}")),
         (host, _) => host,
     };

@@ -12,15 +12,7 @@ pub async fn resync(config: &Config, arguments: ResyncArgs) -> Result<()> {
     let connector = Connector::look_at(config).await?;
     let (table, entry) = connector.find(&arguments.table)?;
     let in_table = |error: Error| error.context(format_args!("table {table}"));
-    let messages = connector.store.messages().await?;
-    let waiting = connector.waiting_request(&messages, &table);
-    if let Some(waiting) = waiting.filter(|waiting| matches!(waiting.action, Action::Move(_))) {
-        return Err(in_table(Error::permanent(format!(
-            "a resync would undo a request that still waits ({}). Let `rowtide run` carry that out \
-             first, or use `rowtide state reset`",
-            waiting.summary
-        ))));
-    }
+    connector.check_no_move_waits(&connector.store.messages().await?, &table)?;
     let (action, summary) = match arguments.adopt {
         false => (
             Action::Resync,

@@ -271,7 +271,7 @@ impl Output for Topic {
         self.process.call("await_readable", |_| Ok(())).await
     }
 
-    fn check_keys(self: Arc<Self>) -> BoxStream<'static, Result<()>> {
+    fn check_keys(self: Arc<Self>, _: bool) -> BoxStream<'static, Result<()>> {
         Box::pin(try_stream! {
             yield self.process.call("check_keys", |_| Ok(())).await?;
         })

@@ -38,7 +38,7 @@ impl Worker {
                 }
             };
             error!("stopped: {trouble}");
-            (self.prepared, self.load_progress, self.load_restarts) = (None, None, 0);
+            (self.prepared, self.load_progress) = (None, None);
             let since = self.caught_up_at.take().unwrap_or_else(Utc::now);
             self.gauge.update(|state| {
                 state.behind_since.get_or_insert(since);

@@ -18,7 +18,7 @@ use crate::pipeline::survey::Survey;
 use crate::terminal::Progress;
 
 /// Each try at a load without a key leaves another copy of its first rows in the topic.
-const KEYLESS_TRIES_MAX: u32 = 5;
+const KEYLESS_TRIES_MAX: u64 = 5;
 
 impl Worker {
     pub(super) async fn load_chunk(&mut self, survey: &Survey) -> Result<()> {
@@ -64,20 +64,22 @@ impl Worker {
     }
 
     async fn restart_load(&mut self) -> Result<()> {
-        if self.load_restarts + 1 >= KEYLESS_TRIES_MAX {
-            let cause = self.activity.error().unwrap_or("the table changed".into());
+        if self.stream()?.load_restarts + 1 >= KEYLESS_TRIES_MAX {
+            let cause = self.activity.error();
+            let cause = cause.map_or(String::new(), |text| format!(". The last error: {text}"));
             return Err(Error::permanent(format!(
-                "its load failed {KEYLESS_TRIES_MAX} times, and without a key it starts from the \
+                "its load broke off {KEYLESS_TRIES_MAX} times, and without a key it starts from the \
                  first row each time. Mend the cause or add a primary key, and run `rowtide \
-                 resync`. The last error: {cause}"
+                 resync`{cause}"
             )));
         }
         warn!("it has no key to resume by, so its load starts again in a new epoch");
-        let mut next = self.with_stream(|stream| stream.load = Some(Load::Requested));
+        let mut next = self.with_stream(|stream| {
+            stream.load = Some(Load::Requested);
+            stream.load_restarts += 1;
+        });
         next.epoch += 1;
-        self.ledger.save(next).await?;
-        self.load_restarts += 1;
-        Ok(())
+        self.ledger.save(next).await
     }
 
     async fn begin_copy(&mut self, prepared: &Prepared) -> Result<()> {
@@ -166,6 +168,7 @@ impl Worker {
         let end = self.shared.source.mark_load_end(self.feed()).await?;
         let next = self.with_stream(|stream| {
             stream.load = topic_ends.map(|topic_ends| Load::Sweeping { topic_ends });
+            stream.load_restarts = 0;
             stream.repair.take_if(|_| stream.load.is_none());
             match end {
                 LoadEnd::Point(point) => stream.replay_through(point),
@@ -174,7 +177,7 @@ impl Worker {
         });
         self.ledger.publish(records, next).await?;
         self.ledger.settle().await?;
-        (self.load_progress, self.load_restarts) = (None, 0);
+        self.load_progress = None;
         info!("the load has read all {rows} rows");
         Ok(())
     }

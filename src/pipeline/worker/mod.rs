@@ -51,8 +51,6 @@ pub struct Worker {
     range_is_clean: bool,
     chunk_rows: u32,
     load_progress: Option<Progress>,
-    /// How often the load has started again because it has no key to resume by.
-    load_restarts: u32,
     gauge: Gauge,
     is_waiting: bool,
     /// When the last run was last caught up, until this one has shown whether the table is behind.
@@ -102,7 +100,6 @@ impl Worker {
             range_is_clean: false,
             chunk_rows: shared.settings.chunk_rows,
             load_progress: None,
-            load_restarts: 0,
             gauge,
             is_waiting: false,
             shared,

@@ -11,7 +11,8 @@ use chrono::Utc;
 use futures_util::TryStreamExt;
 use rowtide_core::wait::{Dependency, waiting_for};
 use rowtide_core::{
-    CaptureId, Checkpoint, Error, Event, Output, Records, Request, Result, Stream, Target, Value,
+    Action, CaptureId, Checkpoint, Error, Event, Output, Records, Request, Result, Stream, Target,
+    Value,
 };
 use tokio::task::{JoinError, JoinSet};
 use tokio::time::{Instant, timeout};
@@ -241,12 +242,22 @@ impl Worker {
             return Ok(());
         }
         let _permit = self.shared.sweeps.acquire(&self.activity).await;
-        let mut progress = prepared.output.clone().check_keys();
+        let mut progress = prepared.output.clone().check_keys(self.adopts(prepared));
         while (waiting_for(Dependency::Kafka, progress.try_next()).await?).is_some() {
             self.activity.note(Progress::Provisional);
         }
         prepared.has_sound_keys.store(true, Ordering::Relaxed);
         Ok(())
+    }
+
+    /// Whether the load that is about to begin may replace the rows of another table.
+    fn adopts(&self, prepared: &Prepared) -> bool {
+        // An adoption covers one load, and nothing is published between the two.
+        let is_unused = |request| self.is_due(request) || self.ledger.checkpoint().records == 0;
+        let mut posted = self.posted.iter().flatten();
+        let retired = &self.shared.destinations.retired_topics;
+        posted.any(|request| request.action == Action::Adopt && is_unused(request))
+            || (prepared.output.layout().topics.iter()).any(|topic| retired.contains(topic))
     }
 
     async fn check_not_emptied(

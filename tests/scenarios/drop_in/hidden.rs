@@ -110,3 +110,15 @@ fn a_column_of_another_database_is_neither_shown_nor_hidden_here() {
     let hidden = table("column.exclude.list", "hr.dbo.t.pin,Sales.dbo.t.price");
     assert_eq!(hidden["exclude_columns"], json!(["pin"]));
 }
+
+#[test]
+fn a_password_in_the_host_is_not_printed() {
+    let rig = Rig::start();
+
+    for key in ["database.hostname", "database.instance"] {
+        let migrated = migrate(&rig, json!({key: "127.0.0.1;password=s3cret"}), &[]);
+
+        assert!(migrated.stdout.contains(&format!("{key}: holds a secret")));
+        assert!(!migrated.to_string().contains("s3cret"), "{migrated}");
+    }
+}

@@ -167,10 +167,53 @@ fn adopting_is_refused_before_the_load_if_the_topic_has_other_keys() {
     rig.sql.create_captured(OTHER, COLUMNS);
     insert(&rig, OTHER, 1..=3);
     let other = without_state(&rig, &rig.config().table(OTHER));
-    command(&rig, &other, "resync dbo.other --adopt --apply");
+    let subject = format!("{}-value", rig.topic(T));
 
-    let refused = rig.try_run_once(&other).expect_code(1);
+    let refused = rig.exec(&other, &["resync", OTHER, "--adopt", "--apply"]);
+    refused.expect_code(1).expect_log(&["another key schema"]);
+    command(&rig, &other, "state set dbo.other --latest --apply");
+    let stopped = rig.try_run_once(&other).expect_code(1);
 
-    refused.expect_log(&["offset", "another key schema"]);
+    stopped.expect_log(&["another key schema"]);
+    assert_eq!(rig.registry.versions(&subject).len(), 1);
     assert_eq!(rig.read(&rig.topic(T), View::Uncommitted).len(), 3);
+}
+
+#[test]
+#[ignore = "needs Apache Kafka: run `cargo xtask test`"]
+fn a_position_does_not_adopt_a_topic_that_has_gained_partitions() {
+    let rig = Rig::start_on_real_kafka();
+    let config = without_state(&rig, &loaded(&rig, "net", 1..=20));
+    rig.kafka.grow_topic(&rig.topic(T), 11);
+    command(&rig, &config, "state set dbo.t --latest --apply");
+    rig.sql.exec("UPDATE dbo.t SET v = 'new'");
+
+    let stopped = rig.try_run_once(&config).expect_code(1);
+
+    stopped.expect_log(&["offset", "partitioning"]);
+    assert_eq!(rig.read(&rig.topic(T), View::Uncommitted).len(), 20);
+}
+
+#[test]
+fn a_resync_deletes_no_row_of_a_connector_that_began_in_the_same_empty_topic() {
+    let (first, second) = (Rig::start(), Rig::start());
+    let config = begin(&first, &[T]);
+    let rival = rival(&first, &second);
+    second.run_once(&rival);
+    insert(&first, T, 1..=3);
+    first.run_once(&config);
+    let source = format!("rows of {}.dbo.t", first.server.login.database);
+
+    command(&second, &rival, "resync dbo.t");
+    let stopped = second.try_run_once(&rival).expect_code(1);
+
+    stopped.expect_log(&[&source, "resync --adopt"]);
+    assert_eq!(first.read(&first.topic(T), View::Uncommitted).len(), 5);
+
+    // Rows that an adoption has deleted are in no later resync's way.
+    for resync in ["resync dbo.t --adopt --apply", "resync dbo.t"] {
+        command(&second, &rival, resync);
+        second.run_once(&rival);
+        Replay::of(&first.messages(T)).assert_equals(&second.sql, T);
+    }
 }

@@ -36,3 +36,18 @@ fn the_earlier_request_fails_and_names_the_one_that_replaced_it() {
         .expect_code(1)
         .expect_log(&[T, "replaced this one", "state set"]);
 }
+
+#[test]
+fn a_resync_does_not_undo_a_move_that_came_while_it_looked_at_the_table() {
+    let rig = Rig::start();
+    let config = loaded(&rig, "net", 1..=3);
+    let registry = rig.registry.relay();
+    let before = registry.unanswered();
+    registry.silence();
+    let mut resync = rig.spawn(&config, &["resync", T]);
+    resync.wait_until("its look", || registry.unanswered() > before);
+    command(&rig, &config, "state set dbo.t --latest --apply");
+    registry.resume();
+
+    resync.finish().expect_code(1).expect_log(&["would undo"]);
+}

@@ -129,7 +129,13 @@ fn a_value_past_its_range_is_refused_with_the_range() {
     let numbers = [
         ("source.port", 0, "1 to 65535"),
         ("source.browser_port", 0, "1 to 65535"),
+        ("source.connections", 1, "2 to 64"),
         ("source.connections", 65, "2 to 64"),
+        ("source.range_changes", 0, "1 to 1000000000"),
+        ("source.chunk_rows", 0, "1 to 1000000"),
+        ("kafka.batch_bytes", 0, "1 to 268435456"),
+        ("warehouse.connections", 0, "1 to 64"),
+        ("warehouse.batch_bytes", 0, "1 to 268435456"),
         ("source.range_changes", 1_000_000_001, "1 to 1000000000"),
         ("source.chunk_rows", 1_000_001, "1 to 1000000"),
         ("kafka.partitions", 10_001, "to 10000"),
@@ -153,25 +159,26 @@ fn a_value_past_its_range_is_refused_with_the_range() {
     }
 }
 
-/// Each duration's key, and its most in seconds.
-const DURATIONS: [(&str, u64); 9] = [
-    ("source.poll_interval", 3600),
-    ("source.query_timeout", 86_400),
-    ("kafka.transaction_timeout", 3600),
-    ("workers.session_timeout", 1800),
-    ("warehouse.poll_interval", 3600),
-    ("warehouse.transaction_timeout", 86_400),
-    ("health.stall_after", 366 * 86_400),
-    ("health.capture_stall_after", 366 * 86_400),
-    ("health.cdc_retention", 36_525 * 86_400),
+/// Each duration's key, its least in milliseconds, and its most in seconds.
+const DURATIONS: [(&str, u64, u64); 9] = [
+    ("source.poll_interval", 1, 3600),
+    ("source.query_timeout", 100, 86_400),
+    ("kafka.transaction_timeout", 1000, 3600),
+    ("workers.session_timeout", 2000, 1800),
+    ("warehouse.poll_interval", 1, 3600),
+    ("warehouse.transaction_timeout", 100, 86_400),
+    ("health.stall_after", 1000, 366 * 86_400),
+    ("health.capture_stall_after", 1000, 366 * 86_400),
+    ("health.cdc_retention", 1000, 36_525 * 86_400),
 ];
 
 #[test]
 fn a_duration_past_its_range_is_refused_with_the_range() {
     let rig = Rig::start();
 
-    for (key, most) in DURATIONS {
+    for (key, least, most) in DURATIONS {
         for text in [
+            &format!("{}us", least * 1000 - 1),
             &format!("{most}s 1ns"),
             "18446744073709551615s 1000000000ns",
         ] {
@@ -186,8 +193,8 @@ fn the_longest_durations_overflow_nothing() {
     let rig = Rig::start();
     // The others would make this scenario wait, or are more than a broker allows.
     let unwaited = |key: &str| key.starts_with("health") || key.ends_with("query_timeout");
-    let longest = DURATIONS.into_iter().filter(|(key, _)| unwaited(key));
-    let config = longest.fold(create(&rig, &[T]), |config, (key, most)| {
+    let longest = DURATIONS.into_iter().filter(|(key, ..)| unwaited(key));
+    let config = longest.fold(create(&rig, &[T]), |config, (key, _, most)| {
         config.set(key, format!("{most}s"))
     });
     let mut connector = rig.run(&config.clone().set("http.listen", "127.0.0.1:0"));

@@ -69,8 +69,9 @@ mod standin {
         let config = without_key(&rig, rig.config(), T, 3000).set("kafka.batch_bytes", 65_536);
         let cut = fail_every_read(&rig, Some(1000), Action::Close);
 
-        let run = rig.exec(&config, &["run", "--once"]).expect_code(1);
+        let run = rig.spawn_capped(&config, &["run", "--once"]).finish();
 
+        let run = run.expect_code(1);
         run.expect_log(&[T, "stopped", "5 times", "without a key", "connection"]);
         for pause in ["50ms", "100ms", "200ms", "400ms", "800ms"] {
             run.expect_log(&[T, &format!("next try in {pause}")]);
@@ -80,6 +81,7 @@ mod standin {
 
         let (mut connector, http) = Http::run(&rig, &config);
         http.wait_unready(&mut connector, &["dbo.t is stopped", "5 times"]);
+        assert_eq!(cut.hits(), 5, "a restart has renewed the tries");
         cut.release();
         rig.exec(&config, &["resync", T]).expect_code(0);
         connector.wait_for_log(&["the load has read all 3000 rows"]);

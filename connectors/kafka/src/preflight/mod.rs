@@ -129,11 +129,11 @@ impl Kafka {
     ) -> Result<()> {
         let cluster = &self.cluster;
         let keying = match &target.known {
-            Some(_) if target.may_move => {
+            Some(known) if !target.may_move => Keying::of(known, topic),
+            _ => {
                 let inspected = inspect::topic(cluster, topic, purpose, target).await?;
                 inspected.keying
             }
-            known => known.as_ref().and_then(|known| Keying::of(known, topic)),
         };
         let key = takeover::inspect_key(cluster, &self.registry, plan, topic, keying);
         key.await.map(drop)
