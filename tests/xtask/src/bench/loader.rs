@@ -13,7 +13,7 @@ use rowtide_rig::{Config, Rig, Setup};
 use tempfile::TempDir;
 
 use super::report::percentile;
-use crate::tools;
+use crate::{child, tools};
 
 const COLUMNS: &str = "id int PRIMARY KEY, name nvarchar(50), email varchar(80), grade int, \
                        salary decimal(12, 2), hired datetime2(3)";
@@ -45,7 +45,7 @@ struct Bench<'a> {
 }
 
 pub fn run(options: &Options) -> Result<()> {
-    super::continue_optimised()?;
+    child::continue_optimised()?;
     let broker = Broker::start_strict(&tools::kafka_jars()?);
     let rig = &Rig::start_with(Setup {
         broker: Some(&broker),

@@ -11,18 +11,14 @@ mod report;
 mod stage;
 mod topic;
 
-use std::env;
-use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
-use std::process::Command;
 
 use anyhow::Result;
 use clap::{Args, ValueEnum, value_parser};
 use rowtide_rig::kafka::Broker;
 
 use self::stage::Stage;
-use crate::child::{self, cargo};
-use crate::tools;
+use crate::{child, tools};
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Case {
@@ -64,7 +60,7 @@ pub struct Options {
 }
 
 pub fn run(options: &Options) -> Result<()> {
-    continue_optimised()?;
+    child::continue_optimised()?;
     let (jars, debezium) = (tools::kafka_jars()?, tools::debezium()?);
     let is_wanted = |case: &&Case| options.cases.is_empty() || options.cases.contains(case);
     for case in Case::value_variants().iter().filter(is_wanted) {
@@ -86,15 +82,4 @@ pub fn run(options: &Options) -> Result<()> {
         }
     }
     Ok(())
-}
-
-/// Replaces a debug build of this program, which holds the stand-in, with a release build.
-fn continue_optimised() -> Result<()> {
-    if !cfg!(debug_assertions) {
-        return Ok(());
-    }
-    child::run(cargo("build").arg("--release"))?;
-    let optimised = tools::folder()?.with_file_name("release/rowtide-xtask");
-    let failure = Command::new(optimised).args(env::args_os().skip(1)).exec();
-    Err(failure.into())
 }
