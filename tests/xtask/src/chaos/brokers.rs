@@ -12,20 +12,21 @@ use rowtide_rig::wait::poll;
 
 use super::Campaign;
 use super::schedule::Hold;
-use super::timeline::{PAUSE_MAX, Time, Window, now};
+use super::timeline::{HANG_PAUSE_MAX, PAUSE_MAX, Time, Window, now};
 
 /// Under this name the schedule counts these faults.
 pub const BROKERS: &str = "brokers";
 /// The lanes' faults during one of these. Each costs a table a retry, which adds to its pause.
 const BRIEF_FAULTS: u32 = 6;
 /// Long enough to show that a pause is over the limit.
-const RECOVERY_TIMEOUT: Duration = PAUSE_MAX.saturating_add(Duration::from_secs(10));
+const RECOVERY_TIMEOUT: Duration = HANG_PAUSE_MAX.saturating_add(Duration::from_secs(10));
 const AIM_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub struct Fault {
     pub name: &'static str,
     /// How often it is chosen. A fault that takes longer is rarer.
     pub weight: u32,
+    pause_max: Duration,
     /// The requests that it aims at.
     aim: &'static [ApiKey],
     strike: fn(&Cluster, NodeId, kafka::Fault, &mut StdRng),
@@ -39,6 +40,7 @@ pub const FAULTS: &[Fault] = &[
     Fault {
         name: "broker killed",
         weight: 3,
+        pause_max: PAUSE_MAX,
         aim: WRITES,
         strike: |cluster, node, _held, _| cluster.kill(node),
         restore: Some(Cluster::restart),
@@ -46,6 +48,7 @@ pub const FAULTS: &[Fault] = &[
     Fault {
         name: "broker leaves cleanly",
         weight: 4,
+        pause_max: PAUSE_MAX,
         aim: WRITES,
         strike: |cluster, node, held, _| {
             held.release();
@@ -56,6 +59,7 @@ pub const FAULTS: &[Fault] = &[
     Fault {
         name: "broker paused",
         weight: 2,
+        pause_max: HANG_PAUSE_MAX,
         aim: WRITES,
         strike: |cluster, node, held, _| {
             cluster.pause(node);
@@ -66,6 +70,7 @@ pub const FAULTS: &[Fault] = &[
     Fault {
         name: "leaders move",
         weight: 5,
+        pause_max: PAUSE_MAX,
         aim: &[ApiKey::Produce],
         strike: move_leaders,
         restore: None,
@@ -73,6 +78,7 @@ pub const FAULTS: &[Fault] = &[
     Fault {
         name: "transaction coordinator moves",
         weight: 4,
+        pause_max: PAUSE_MAX,
         aim: &[ApiKey::EndTxn, ApiKey::AddPartitionsToTxn],
         strike: |cluster, node, held, random| {
             cluster.move_coordinator(Coordinator::Transaction, other_than(node, random));
@@ -83,6 +89,7 @@ pub const FAULTS: &[Fault] = &[
     Fault {
         name: "group coordinator moves",
         weight: 2,
+        pause_max: PAUSE_MAX,
         aim: &[ApiKey::TxnOffsetCommit],
         strike: |cluster, node, held, random| {
             cluster.move_coordinator(Coordinator::Group, other_than(node, random));
@@ -146,6 +153,7 @@ pub fn strike(
     campaign.schedule.count(BROKERS, fault.name);
     let window = Window {
         fault: fault.name,
+        pause_max: fault.pause_max,
         time: start..now(),
         leaderless,
     };

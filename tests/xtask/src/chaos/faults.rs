@@ -380,7 +380,7 @@ fn clean_up_during_read(
 ) -> Option<(&'static Table, Option<u64>)> {
     let tables: Vec<_> = TABLES.iter().filter(is_fit).collect();
     let changes = tables.iter().map(|table| table.change_source());
-    // Lookups read the change tables too, but give no second row.
+    // A table's lookups read its change table too, but give no second row.
     let rows = lane.pick(&[0, 2]);
     let (first, held) = strike_read(lane, changes, Some(rows), standin::Action::Hold)?;
     let (sql, table) = (&lane.rig.sql, tables[first]);

@@ -9,6 +9,7 @@ use std::time::Duration;
 use rand::rngs::StdRng;
 use rand::seq::{IndexedRandom, SliceRandom};
 use rowtide_rig::Relay;
+use rowtide_rig::standin::FaultHandle;
 use rowtide_rig::wait::{poll, wait_until};
 
 use super::brokers::{self, FAULTS};
@@ -129,15 +130,22 @@ fn silence(campaign: &Campaign, servers: [Silent; 3], random: &mut StdRng) {
     let silenced = campaign.lanes.iter().zip(servers).map(|(lane, silent)| {
         let before = silent.relay(lane).unanswered();
         silent.relay(lane).silence();
-        // A table asks the registry again after an error.
-        if silent == Silent::Registry {
-            lane.fail_a_read(random);
-        }
-        (lane, silent, before)
+        (lane, silent, before, None)
     });
-    let silenced = Vec::from_iter(silenced);
-    poll(SILENCE, Duration::from_millis(100), || false);
-    for (lane, silent, before) in silenced {
+    let mut silenced = Vec::from_iter(silenced);
+    poll(SILENCE, Duration::from_millis(500), || {
+        for (lane, silent, before, failure) in &mut silenced {
+            // A table asks the registry again after an error. The shared poll can meet that error
+            // in its place, so errors follow each other until the registry is asked.
+            let is_asked = silent.relay(lane).unanswered() > *before;
+            let is_spent = failure.as_ref().is_none_or(|f: &FaultHandle| f.hits() > 0);
+            if *silent == Silent::Registry && !is_asked && is_spent {
+                *failure = Some(lane.fail_a_read(random));
+            }
+        }
+        false
+    });
+    for (lane, silent, before, _) in silenced {
         let (relay, name) = (silent.relay(lane), silent.name());
         assert!(relay.unanswered() > before, "nobody met the {name}");
         relay.resume();

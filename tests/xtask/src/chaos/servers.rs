@@ -59,10 +59,10 @@ impl Servers {
         self.rig.config().set("kafka.properties", properties)
     }
 
-    /// Plants a deadlock in one table's next read of changes.
+    /// Plants a deadlock in the next read of one table's changes, which may be the shared poll's.
     pub fn fail_a_read(&self, random: &mut StdRng) -> FaultHandle {
         let table = TABLES.choose(random).expect("a table");
-        // Lookups read the change tables too, but give no second row.
+        // A table's lookups read its change table too, but give no second row.
         self.rig
             .fail_read(&table.change_source(), Some(2), DEADLOCK)
     }

@@ -11,6 +11,10 @@ use std::time::{Duration, SystemTime};
 pub const READY_MAX: Duration = Duration::from_secs(20);
 /// How long a broker may hold a table up while every partition has a leader.
 pub const PAUSE_MAX: Duration = Duration::from_secs(30);
+/// The same for a broker that hangs. A coordinator that has sent it a transaction's end marker waits
+/// for the brokers' `request.timeout.ms` of 30 s, and no client can shorten that. The marker may be
+/// sent until the broker's session of 9 s has ended, and the connector then needs another try.
+pub const HANG_PAUSE_MAX: Duration = Duration::from_secs(45);
 
 /// Counted from the Unix epoch, like the timestamps of Kafka's records.
 pub type Time = Duration;
@@ -52,6 +56,7 @@ pub struct Probe {
 /// From a fault on a broker until the tables had all moved again, or were given up on.
 pub struct Window {
     pub fault: &'static str,
+    pub pause_max: Duration,
     pub time: Range<Time>,
     /// When a partition was seen without a leader, in order.
     pub leaderless: Vec<Time>,
@@ -63,6 +68,7 @@ pub struct Pause {
     pub start: Time,
     pub table: String,
     pub fault: &'static str,
+    limit: Duration,
 }
 
 /// What was seen of one connector, or of the loader.
@@ -148,7 +154,7 @@ impl Timeline {
         }
         for pause in self.pauses(windows) {
             let (table, start, fault) = (pause.table, clock(pause.start), pause.fault);
-            if pause.length > PAUSE_MAX {
+            if pause.length > pause.limit {
                 flaws.push(format!(
                     "{table} paused from {start} for {:.1?}, after \"{fault}\"",
                     pause.length
@@ -172,6 +178,7 @@ impl Window {
             start,
             table: table.into(),
             fault: self.fault,
+            limit: self.pause_max,
         }
     }
 }
@@ -207,6 +214,7 @@ mod tests {
     fn window(time: Range<u64>, leaderless: Range<u64>) -> [Window; 1] {
         [Window {
             fault: "broker killed",
+            pause_max: PAUSE_MAX,
             time: at(time.start)..at(time.end),
             leaderless: leaderless.map(at).collect(),
         }]
@@ -258,6 +266,14 @@ mod tests {
             timeline(10..41, AT_FIRST).flaws(&outage),
             ["t paused from 00:00:10 for 31.0s, after \"broker killed\""]
         );
+    }
+
+    #[test]
+    fn a_broker_that_hangs_has_a_limit_of_its_own() {
+        let mut hang = window(10..60, 0..0);
+        hang[0].pause_max = HANG_PAUSE_MAX;
+        assert!(timeline(10..55, AT_FIRST).flaws(&hang).is_empty());
+        assert_eq!(timeline(10..56, AT_FIRST).flaws(&hang).len(), 1);
     }
 
     #[test]
