@@ -30,6 +30,9 @@ const BATCH_FRAMING_BYTES: usize = 61;
 const RECORD_FRAMING_BYTES: usize = 46;
 /// Below the broker's default limit on a request.
 pub const MESSAGE_BYTES_MAX: usize = 96 << 20;
+/// A leader that hangs gives no error that would make librdkafka look for its successor. A producer
+/// that has waited for a transaction to end would go to it first, and lose a request's timeout more.
+const LEADERS_REFRESH: Duration = Duration::from_secs(10);
 const CONNECT_WAIT: Duration = Duration::from_millis(500);
 
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -153,7 +156,13 @@ fn tune(config: &mut ClientConfig, timeout: Duration) {
         // The pipeline bounds a transaction by bytes, and sends one at a time.
         .set("queue.buffering.max.messages", "10000000")
         .set("delivery.report.only.error", "true")
-        .set("retry.backoff.ms", "10");
+        .set("retry.backoff.ms", "10")
+        .set(
+            "topic.metadata.refresh.interval.ms",
+            LEADERS_REFRESH.as_millis().to_string(),
+        )
+        // This is the default, which would otherwise shrink with that interval.
+        .set("metadata.max.age.ms", "900000");
 }
 
 /// Makes a producer that has no brokers. Only that shows whether the properties suit each other,

@@ -1,7 +1,7 @@
 //! One of three brokers leaves.
 
 use rowtide_rig::Rig;
-use rowtide_rig::kafka::{Action, ApiKey, On};
+use rowtide_rig::kafka::{Action, ApiKey, Coordinator, On};
 
 use crate::common::{OTHER, T, create, insert};
 use crate::life::support::{assert_exact, command, filled, loaded};
@@ -55,6 +55,36 @@ fn a_request_is_taken_up_although_the_state_topics_leader_dies_just_after_it() {
     drop(fetches);
 
     connector.wait_for_log(&[T, "keys that the topic held"]);
+    connector.stop();
+    assert_exact(&rig, T);
+}
+
+#[test]
+#[ignore = "needs Apache Kafka: run `cargo xtask test`"]
+fn a_producer_learns_of_a_hung_leaders_successor_without_sending_to_it() {
+    let rig = Rig::start_alone_on_three_brokers();
+    let (cluster, topic) = (rig.cluster(), rig.topic(T));
+    let config = loaded(&rig, "net", 1..=3);
+    // Losing either of these would make the producer look for leaders anyway.
+    let coordinator = cluster.coordinator(Coordinator::Transaction);
+    cluster.move_leader(&rig.state_topic(), 0, coordinator);
+    let hung = coordinator % 3 + 1;
+    cluster.move_leader(&topic, 0, hung);
+    let mut run = rig.command();
+    run.env("RUST_LOG", "info,librdkafka=debug");
+    let mut connector = rig.spawn_from(run, &config, &["run"]);
+    insert(&rig, T, 4..=30);
+    connector.wait_caught_up(T);
+
+    cluster.pause(hung);
+
+    connector.wait_for_log(&[&topic, "before producing to new leader"]);
+    let to_the_hung = On::produce(&topic).at(hung);
+    let to_the_hung = rig.kafka.proxy.inject(to_the_hung, Action::HoldRequest);
+    insert(&rig, T, 31..=60);
+    connector.wait_caught_up(T);
+    assert_eq!(to_the_hung.hits(), 0);
+    cluster.resume(hung);
     connector.stop();
     assert_exact(&rig, T);
 }
