@@ -78,6 +78,13 @@ impl Connector {
         })
     }
 
+    /// Reads the checkpoints and the catalog again, in the same order. The tables stay the same.
+    pub async fn look_again(&mut self, config: &Config) -> Result<()> {
+        self.stored = self.store.checkpoints(Reading::Glance).await?;
+        self.survey = Survey::take(&*self.source, &feeds(&config.required_tables()?)).await?;
+        Ok(())
+    }
+
     pub fn find(&self, typed: &TableName) -> Result<(TableName, Arc<TableConfig>)> {
         let pattern: TablePattern = typed.quoted().parse()?;
         let unknown = || Error::config(format!("{typed} is none of the config's tables"));

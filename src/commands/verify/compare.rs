@@ -35,7 +35,7 @@ const READ_PATIENCE: Duration = Duration::from_secs(120);
 pub struct Comparison<'a> {
     config: &'a Config,
     source: &'a dyn Source,
-    survey: Survey,
+    survey: &'a Survey,
     facts: TableFacts,
     capture: CaptureId,
     /// The table is read after this commit.
@@ -57,7 +57,7 @@ impl<'a> Comparison<'a> {
     ) -> Result<Self> {
         let (source, entry) = (&*connector.source, &connector.roster[table]);
         let feed = entry.mode.feed();
-        let survey = Survey::take(source, &[feed]).await?;
+        let survey = &connector.survey;
         let Some(facts) = survey.facts(feed, table) else {
             return Err(explain_uncaptured(source, &survey.database, feed, table).await);
         };

@@ -4,11 +4,13 @@ mod compare;
 mod follow;
 mod report;
 
+use std::time::{Duration, Instant};
+
 use rowtide_core::{Action, Checkpoint, Error, Result, TableName, TablePattern};
 use rowtide_kafka::Mismatch;
 use tracing::{Instrument, error_span};
 
-use super::connector::{Connector, Order};
+use super::connector::{Connector, Order, checkpoint_in};
 use crate::config::Config;
 use crate::pipeline::requests::key_digest;
 use compare::Comparison;
@@ -17,6 +19,8 @@ use report::{Report, Verdict};
 
 /// A request must fit one Kafka record. With more differences than this, the table is reloaded.
 const REPAIR_KEYS_MAX: usize = 20_000;
+/// The checkpoints and the catalog are read for all tables at once, so small tables share a read.
+const READ_AGE_MAX: Duration = Duration::from_secs(5);
 
 #[derive(clap::Args)]
 pub struct VerifyArgs {
@@ -37,7 +41,7 @@ pub struct VerifyArgs {
 }
 
 pub async fn verify(config: &Config, arguments: VerifyArgs) -> Result<()> {
-    let connector = Connector::look_at(config).await?;
+    let mut connector = Connector::look_at(config).await?;
     let tables = match &arguments.table {
         Some(pattern) => pattern.select(connector.roster.keys())?,
         None => connector.roster.keys().collect(),
@@ -48,10 +52,17 @@ pub async fn verify(config: &Config, arguments: VerifyArgs) -> Result<()> {
         )));
     }
 
-    let mut verdicts = Vec::new();
-    for table in tables {
+    let tables = Vec::from_iter(tables.into_iter().cloned());
+    let (mut verdicts, mut read_at) = (Vec::new(), Instant::now());
+    for table in &tables {
         let mut report = Report::new(table, arguments.json, arguments.limit);
-        let verified = verify_table(config, &connector, table, arguments.repair, &mut report);
+        let verified = async {
+            if read_at.elapsed() > READ_AGE_MAX {
+                connector.look_again(config).await?;
+                read_at = Instant::now();
+            }
+            verify_table(config, &connector, table, arguments.repair, &mut report).await
+        };
         if let Err(error) = verified
             .instrument(error_span!("table", name = %table))
             .await
@@ -82,7 +93,8 @@ async fn verify_table(
     report: &mut Report,
 ) -> Result<()> {
     let follower = Follower::new(config, connector, table);
-    let checkpoint = follower.checkpoint().await?;
+    let checkpoint = checkpoint_in(&connector.stored, table).transpose()?;
+    let checkpoint = checkpoint.unwrap_or_default();
     let Checkpoint {
         stream: Some(stream),
         layout,
