@@ -2,6 +2,7 @@
 
 use rowtide_rig::Rig;
 use rowtide_rig::kafka::{Action, ApiKey, Coordinator, On};
+use rowtide_rig::wait::wait_until;
 
 use crate::common::{OTHER, T, create, insert};
 use crate::life::support::{assert_exact, command, filled, loaded};
@@ -75,10 +76,14 @@ fn a_producer_learns_of_a_hung_leaders_successor_without_sending_to_it() {
     let mut connector = rig.spawn_from(run, &config, &["run"]);
     insert(&rig, T, 4..=30);
     connector.wait_caught_up(T);
+    // librdkafka logs this for each leader that a partition gets.
+    let new_leader = format!("{topic} [0] beginning partition drain");
+    let leaders = || connector.stderr().matches(&new_leader).count();
+    let before = leaders();
 
     cluster.pause(hung);
 
-    connector.wait_for_log(&[&topic, "before producing to new leader"]);
+    wait_until("the producer to know the new leader", || leaders() > before);
     let to_the_hung = On::produce(&topic).at(hung);
     let to_the_hung = rig.kafka.proxy.inject(to_the_hung, Action::HoldRequest);
     insert(&rig, T, 31..=60);
