@@ -16,6 +16,7 @@ use super::timeline::{HANG_PAUSE_MAX, PAUSE_MAX, Time, Window, now};
 
 /// Under this name the schedule counts these faults.
 pub const BROKERS: &str = "brokers";
+const HANG: &str = "broker paused";
 /// The lanes' faults during one of these. Each costs a table a retry, which adds to its pause.
 const BRIEF_FAULTS: u32 = 6;
 /// Long enough to show that a pause is over the limit.
@@ -26,7 +27,6 @@ pub struct Fault {
     pub name: &'static str,
     /// How often it is chosen. A fault that takes longer is rarer.
     pub weight: u32,
-    pause_max: Duration,
     /// The requests that it aims at.
     aim: &'static [ApiKey],
     strike: fn(&Cluster, NodeId, kafka::Fault, &mut StdRng),
@@ -40,7 +40,6 @@ pub const FAULTS: &[Fault] = &[
     Fault {
         name: "broker killed",
         weight: 3,
-        pause_max: PAUSE_MAX,
         aim: WRITES,
         strike: |cluster, node, _held, _| cluster.kill(node),
         restore: Some(Cluster::restart),
@@ -48,7 +47,6 @@ pub const FAULTS: &[Fault] = &[
     Fault {
         name: "broker leaves cleanly",
         weight: 4,
-        pause_max: PAUSE_MAX,
         aim: WRITES,
         strike: |cluster, node, held, _| {
             held.release();
@@ -57,9 +55,8 @@ pub const FAULTS: &[Fault] = &[
         restore: Some(Cluster::restart),
     },
     Fault {
-        name: "broker paused",
+        name: HANG,
         weight: 2,
-        pause_max: HANG_PAUSE_MAX,
         aim: WRITES,
         strike: |cluster, node, held, _| {
             cluster.pause(node);
@@ -70,7 +67,6 @@ pub const FAULTS: &[Fault] = &[
     Fault {
         name: "leaders move",
         weight: 5,
-        pause_max: PAUSE_MAX,
         aim: &[ApiKey::Produce],
         strike: move_leaders,
         restore: None,
@@ -78,7 +74,6 @@ pub const FAULTS: &[Fault] = &[
     Fault {
         name: "transaction coordinator moves",
         weight: 4,
-        pause_max: PAUSE_MAX,
         aim: &[ApiKey::EndTxn, ApiKey::AddPartitionsToTxn],
         strike: |cluster, node, held, random| {
             cluster.move_coordinator(Coordinator::Transaction, other_than(node, random));
@@ -89,7 +84,6 @@ pub const FAULTS: &[Fault] = &[
     Fault {
         name: "group coordinator moves",
         weight: 2,
-        pause_max: PAUSE_MAX,
         aim: &[ApiKey::TxnOffsetCommit],
         strike: |cluster, node, held, random| {
             cluster.move_coordinator(Coordinator::Group, other_than(node, random));
@@ -153,7 +147,10 @@ pub fn strike(
     campaign.schedule.count(BROKERS, fault.name);
     let window = Window {
         fault: fault.name,
-        pause_max: fault.pause_max,
+        pause_max: match fault.name {
+            HANG if !campaign.is_long => HANG_PAUSE_MAX,
+            _ => PAUSE_MAX,
+        },
         time: start..now(),
         leaderless,
     };

@@ -96,6 +96,7 @@ pub struct Campaign {
     cluster: Cluster,
     schedule: Schedule,
     size: Size,
+    is_long: bool,
     logs: PathBuf,
 }
 
@@ -145,6 +146,7 @@ pub fn run(options: &Options) -> Result<()> {
         cluster,
         schedule: Schedule::default(),
         size: if options.long { LONG } else { options.size },
+        is_long: options.long,
         logs,
     };
     let mut random = StdRng::seed_from_u64(seed);

@@ -11,9 +11,10 @@ use std::time::{Duration, SystemTime};
 pub const READY_MAX: Duration = Duration::from_secs(20);
 /// How long a broker may hold a table up while every partition has a leader.
 pub const PAUSE_MAX: Duration = Duration::from_secs(30);
-/// The same for a broker that hangs. A coordinator that has sent it a transaction's end marker waits
-/// for the brokers' `request.timeout.ms` of 30 s, and no client can shorten that. The marker may be
-/// sent until the broker's session of 9 s has ended, and the connector then needs another try.
+/// What a short campaign allows for a broker that hangs, so that CI does not fail by chance. A
+/// coordinator that has sent that broker a transaction's end marker waits for the brokers'
+/// `request.timeout.ms` of 30 s, and no client can shorten that. The marker may be sent until the
+/// broker's session of 9 s has ended, and the connector then needs another try.
 pub const HANG_PAUSE_MAX: Duration = Duration::from_secs(45);
 
 /// Counted from the Unix epoch, like the timestamps of Kafka's records.
