@@ -84,12 +84,15 @@ fn a_producer_learns_of_a_hung_leaders_successor_without_sending_to_it() {
     cluster.pause(hung);
 
     wait_until("the producer to know the new leader", || leaders() > before);
-    let to_the_hung = On::produce(&topic).at(hung);
-    let to_the_hung = rig.kafka.proxy.inject(to_the_hung, Action::HoldRequest);
+    let hold = |node| (rig.kafka.proxy).inject(On::produce(&topic).at(node), Action::HoldRequest);
+    let (to_the_hung, to_its_successor) = (hold(hung), hold(cluster.leader(&topic, 0)));
     insert(&rig, T, 31..=60);
-    connector.wait_caught_up(T);
+    connector.wait_until("events", || to_its_successor.hits() > 0);
     assert_eq!(to_the_hung.hits(), 0);
+    to_the_hung.release();
+    to_its_successor.release();
     cluster.resume(hung);
+    connector.wait_caught_up(T);
     connector.stop();
     assert_exact(&rig, T);
 }
