@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use rowtide_rig::kafka::{Cluster, NodeId};
+use rowtide_rig::kafka::{Action, Cluster, NodeId, On};
 use rowtide_rig::postgres::Database;
 use rowtide_rig::{Config, Rig};
 
@@ -33,8 +33,14 @@ fn a_loader_that_reads_from_a_follower_gets_every_row() {
     let mut loader = site.follow(&loader, &["dw.mirror"]);
 
     for id in 1..=12 {
+        // Left to itself, the follower has often caught up before the loader asks it.
+        let lag = (rig.kafka.proxy).inject(On::fetch(&topic).at(follower), Action::Lag);
         insert(rig, T, id..=id);
-        loader.wait_until(format_args!("row {id}"), || site.count("dw.mirror") == id);
+        let is_loaded = || site.count("dw.mirror") == id;
+        // A leader serves the read itself while the follower is out of sync.
+        loader.wait_until("reads of the follower", || lag.hits() >= 4 || is_loaded());
+        lag.release();
+        loader.wait_until(format_args!("row {id}"), is_loaded);
     }
 
     site.assert_mirrored();

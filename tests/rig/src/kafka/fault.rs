@@ -39,6 +39,14 @@ impl On {
         }
     }
 
+    /// Every Fetch request for `topic`, on a cluster.
+    pub fn fetch(topic: &str) -> Self {
+        Self {
+            topic: Some(topic.to_owned()),
+            ..Self::api(ApiKey::Fetch)
+        }
+    }
+
     /// Every commit or abort.
     pub fn end_txn() -> Self {
         Self::api(ApiKey::EndTxn)
@@ -81,6 +89,8 @@ pub enum Action {
     DropReply,
     /// Answers with an error in the broker's place. For Produce, EndTxn and CreateTopics.
     Refuse(ResponseError),
+    /// Answers a Fetch as a replica that is behind: each partition ends where the read begins.
+    Lag,
 }
 
 /// A fault in force. Dropping it lifts the fault and closes the connections that it holds.

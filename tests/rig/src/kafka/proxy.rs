@@ -158,7 +158,13 @@ impl Shared {
                 write_frame(&broker.socket, &request.frame)?;
                 continue;
             }
-            let topics = request.topics();
+            let topics = match request.api {
+                ApiKey::Fetch if self.addresses.len() > 1 => {
+                    let fetch = request.body()?;
+                    self.state().served.topics_of(&fetch)
+                }
+                _ => request.topics(),
+            };
             let rule = self
                 .state()
                 .rules
@@ -227,6 +233,10 @@ impl Shared {
             Action::Refuse(error) => {
                 rule.hit();
                 Some(request.refusal(error)?)
+            }
+            Action::Lag => {
+                rule.hit();
+                Some(request.early_end()?)
             }
         })
     }

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use anyhow::Result;
 use bytes::Bytes;
-use kafka_protocol::messages::{ApiKey, FetchResponse, MetadataResponse};
+use kafka_protocol::messages::{ApiKey, FetchRequest, FetchResponse, MetadataResponse, TopicName};
 use uuid::Uuid;
 
 use super::NodeId;
@@ -29,8 +29,7 @@ impl Served {
             }
             ApiKey::Fetch => {
                 for topic in request.decode::<FetchResponse>(reply.clone())?.responses {
-                    let name = self.names.get(&topic.topic_id).cloned();
-                    let name = name.unwrap_or_else(|| topic.topic.to_string());
+                    let name = self.name(topic.topic_id, &topic.topic);
                     for partition in topic.partitions {
                         if partition.records.is_some_and(|records| !records.is_empty()) {
                             let key = (name.clone(), partition.partition_index, node);
@@ -42,6 +41,17 @@ impl Served {
             _ => {}
         }
         Ok(())
+    }
+
+    /// The topics that a Fetch request reads.
+    pub(super) fn topics_of(&self, fetch: &FetchRequest) -> Vec<String> {
+        let topics = fetch.topics.iter();
+        topics.map(|t| self.name(t.topic_id, &t.topic)).collect()
+    }
+
+    fn name(&self, id: Uuid, given: &TopicName) -> String {
+        let known = self.names.get(&id).cloned();
+        known.unwrap_or_else(|| given.to_string())
     }
 
     pub(super) fn count(&self, topic: &str, partition: i32, node: NodeId) -> usize {

@@ -9,11 +9,12 @@ use bytes::{Bytes, BytesMut};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::api_versions_response::ApiVersion;
 use kafka_protocol::messages::create_topics_response::CreatableTopicResult;
+use kafka_protocol::messages::fetch_response::{FetchableTopicResponse, PartitionData};
 use kafka_protocol::messages::produce_response::{PartitionProduceResponse, TopicProduceResponse};
 use kafka_protocol::messages::{
     ApiKey, ApiVersionsResponse, BrokerId, CreateTopicsRequest, CreateTopicsResponse,
-    EndTxnResponse, FindCoordinatorResponse, MetadataRequest, MetadataResponse, ProduceRequest,
-    ProduceResponse, RequestHeader, ResponseHeader,
+    EndTxnResponse, FetchRequest, FetchResponse, FindCoordinatorResponse, MetadataRequest,
+    MetadataResponse, ProduceRequest, ProduceResponse, RequestHeader, ResponseHeader,
 };
 use kafka_protocol::protocol::{
     self, Decodable, Encodable, HeaderVersion, StrBytes, decode_request_header_from_buffer,
@@ -149,6 +150,24 @@ impl Request {
             }
             (api, _) => bail!("cannot refuse {api:?}"),
         }
+    }
+
+    /// A reply to a Fetch in which each partition ends at the offset that was asked for.
+    pub(super) fn early_end(&self) -> Result<Bytes> {
+        let topics = self.body::<FetchRequest>()?.topics.into_iter();
+        let topics = topics.map(|topic| {
+            let partitions = topic.partitions.iter().map(|wanted| {
+                PartitionData::default()
+                    .with_partition_index(wanted.partition)
+                    .with_high_watermark(wanted.fetch_offset)
+                    .with_last_stable_offset(wanted.fetch_offset)
+            });
+            FetchableTopicResponse::default()
+                .with_partitions(partitions.collect())
+                .with_topic(topic.topic)
+                .with_topic_id(topic.topic_id)
+        });
+        self.reply(&FetchResponse::default().with_responses(topics.collect()))
     }
 
     /// Changes the broker's reply so that the client keeps talking to the proxy, which has a port
