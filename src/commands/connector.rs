@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use chrono::Utc;
 use rowtide_core::{
-    Action, Checkpoint, Entries, Error, Outcome, Reading, Request, Result, Source, StateKey,
+    Action, Checkpoint, Entries, Error, Feed, Outcome, Reading, Request, Result, Source, StateKey,
     StateStore, TableName, TablePattern, decode_state, encode_state,
 };
 use rowtide_kafka::Kafka;
@@ -59,9 +59,7 @@ impl Connector {
         let kafka = connect::kafka(config)?;
         let store = connect::store(config, &kafka)?;
         let existing = source.table_names().await?;
-        // In this order, or a running connector could seem to be ahead of the server.
-        let stored = store.checkpoints(Reading::Glance).await?;
-        let survey = Survey::take(&*source, &feeds(&entries)).await?;
+        let (stored, survey) = Self::read(&*store, &source, &feeds(&entries)).await?;
         let candidates = Candidates {
             catalog: &survey.catalog,
             existing: &existing,
@@ -78,11 +76,21 @@ impl Connector {
         })
     }
 
-    /// Reads the checkpoints and the catalog again, in the same order. The tables stay the same.
+    /// Reads the checkpoints and the catalog again. The tables stay the same.
     pub async fn look_again(&mut self, config: &Config) -> Result<()> {
-        self.stored = self.store.checkpoints(Reading::Glance).await?;
-        self.survey = Survey::take(&*self.source, &feeds(&config.required_tables()?)).await?;
+        let feeds = feeds(&config.required_tables()?);
+        (self.stored, self.survey) = Self::read(&*self.store, &self.source, &feeds).await?;
         Ok(())
+    }
+
+    async fn read(
+        store: &dyn StateStore,
+        source: &SqlServer,
+        feeds: &[Feed],
+    ) -> Result<(Entries, Survey)> {
+        // In this order, or a running connector could seem to be ahead of the server.
+        let stored = store.checkpoints(Reading::Glance).await?;
+        Ok((stored, Survey::take(source, feeds).await?))
     }
 
     pub fn find(&self, typed: &TableName) -> Result<(TableName, Arc<TableConfig>)> {
