@@ -30,8 +30,8 @@ const BATCH_FRAMING_BYTES: usize = 61;
 const RECORD_FRAMING_BYTES: usize = 46;
 /// Below the broker's default limit on a request.
 pub const MESSAGE_BYTES_MAX: usize = 96 << 20;
-/// A leader that hangs gives no error that would make librdkafka look for its successor. A producer
-/// that has waited for a transaction to end would go to it first, and lose a request's timeout more.
+/// A leader that hangs returns no error, so librdkafka does not look for its successor. Without this
+/// refresh, the next events would go to the old leader and wait there until their request timed out.
 const LEADERS_REFRESH: Duration = Duration::from_secs(10);
 const CONNECT_WAIT: Duration = Duration::from_millis(500);
 

@@ -31,7 +31,7 @@ pub type Admin = Supplied<AdminClient<QuietLogs>>;
 pub fn admin(clients: &Clients, mut config: ClientConfig) -> Result<Arc<Admin>> {
     // The drain would print its notices straight to stderr.
     config.set_log_level(RDKafkaLogLevel::Emerg);
-    // Or each lookup of a new name asks again for every topic that was missing in the last 30 s.
+    // Otherwise each lookup of a new name asks again for every topic that was missing in the last 30 s.
     config.set("topic.metadata.propagation.max.ms", "0");
     let admin = Arc::new(clients.make(&mut config, QuietLogs)?);
     tokio::spawn(keep_draining(Arc::downgrade(&admin), drain_admin));
