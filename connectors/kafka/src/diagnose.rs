@@ -15,17 +15,16 @@ use rowtide_core::{Error, ErrorKind};
 use crate::clients::Supplied;
 use crate::cluster::{Cluster, QuietLogs, REQUEST_TIMEOUT};
 use crate::producer::lock;
+use crate::standby::drain_consumer;
 
 const PROBE_STEP: Duration = Duration::from_secs(3);
 /// More than one, because a broker that resets the connection can lose its own alert.
 const FAILED_ROUNDS_MAX: u32 = 2;
-const EVENT_WAIT: Duration = Duration::from_millis(10);
-const EVENTS_MAX: usize = 100;
 const CHECK_LOGIN: &str = "Check [kafka.sasl]";
 const CHECK_LISTENER: &str =
     "Check kafka.brokers, and that kafka.encrypt and [kafka.sasl] suit that listener";
 
-/// The error for a metadata request about `topic` that failed. It may block for 12 s.
+/// The error for a metadata request about `topic` that failed. It may block for 14 s.
 pub fn unreachable(cluster: &Cluster, topic: &str, error: &KafkaError) -> Error {
     let brokers = &cluster.options.brokers;
     let message = match cluster.clients.token_trouble() {
@@ -59,11 +58,7 @@ fn probe(cluster: &Cluster, topic: &str) -> Option<(String, &'static str)> {
     let deadline = Instant::now() + REQUEST_TIMEOUT;
     while !seen().is_enough() && Instant::now() < deadline {
         client.fetch_metadata(Some(topic), PROBE_STEP).err()?;
-        for _ in 0..EVENTS_MAX {
-            if client.poll(EVENT_WAIT).is_none() {
-                break;
-            }
-        }
+        drain_consumer(&client);
     }
     seen().failure.take()
 }

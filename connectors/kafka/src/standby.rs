@@ -5,15 +5,15 @@
 //!
 //! Invariant: a consumer is never drained during a read, whose records that would take.
 
-use std::iter;
 use std::ops::Deref;
 use std::sync::{Arc, Mutex, TryLockError, Weak};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rdkafka::ClientConfig;
 use rdkafka::admin::AdminClient;
-use rdkafka::bindings::rd_kafka_poll;
+use rdkafka::bindings::{rd_kafka_outq_len, rd_kafka_poll};
 use rdkafka::config::RDKafkaLogLevel;
+use rdkafka::consumer::{BaseConsumer, ConsumerContext};
 use rowtide_core::Result;
 
 use crate::clients::{Clients, Native, Supplied};
@@ -21,10 +21,8 @@ use crate::cluster::{Consumer, QuietLogs};
 use crate::producer::lock;
 
 const DRAIN_EVERY: Duration = Duration::from_secs(2);
-/// With no wait at all, a poll gives up at the first log line.
-const NOTICE_WAIT: Duration = Duration::from_millis(5);
 /// For one drain, which a read may be waiting for.
-const NOTICES_MAX: usize = 1000;
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub type Admin = Supplied<AdminClient<QuietLogs>>;
 
@@ -43,6 +41,23 @@ pub fn admin(clients: &Clients, mut config: ClientConfig) -> Result<Arc<Admin>> 
 fn drain_admin(admin: &Admin) {
     // SAFETY: the client is borrowed, so its handle lives, and the call is thread-safe.
     unsafe { rd_kafka_poll(admin.handle(), 0) };
+}
+
+/// Hands the queued log lines and errors to the consumer's context.
+///
+/// A poll that returns nothing does not show that the queue is empty. Log lines are queued ahead of
+/// errors, and a poll also returns nothing when it has spent its time on them.
+pub fn drain_consumer<X: ConsumerContext>(consumer: &BaseConsumer<X>) {
+    let deadline = Instant::now() + DRAIN_TIMEOUT;
+    while queue_length(consumer) > 0 && Instant::now() < deadline {
+        drop(consumer.poll(Duration::ZERO));
+    }
+}
+
+#[allow(unsafe_code)]
+fn queue_length(client: &impl Native) -> i32 {
+    // SAFETY: the client is borrowed, so its handle lives, and the call is thread-safe.
+    unsafe { rd_kafka_outq_len(client.handle()) }
 }
 
 /// Dereferences to the consumer, for lookups. Records come only through [`Standby::read`].
@@ -68,8 +83,7 @@ impl Standby {
     fn drain(&self) {
         let polling = self.polling.try_lock();
         if !matches!(polling, Err(TryLockError::WouldBlock)) {
-            let notices = iter::from_fn(|| self.consumer.poll(NOTICE_WAIT));
-            notices.take(NOTICES_MAX).for_each(drop);
+            drain_consumer(&self.consumer);
         }
     }
 }
@@ -94,7 +108,6 @@ async fn keep_draining<C: Send + Sync + 'static>(client: Weak<C>, drain: fn(&C))
 
 #[cfg(test)]
 mod tests {
-    use rdkafka::bindings::rd_kafka_outq_len;
     use tokio::net::TcpSocket;
     use tokio::time::{sleep, timeout};
 
@@ -133,10 +146,8 @@ mod tests {
         Cluster::new(options).unwrap()
     }
 
-    #[allow(unsafe_code)]
     async fn until_queue_is(client: &impl Native, is_wanted: fn(i32) -> bool) {
-        // SAFETY: the client is borrowed, so its handle lives.
-        while !is_wanted(unsafe { rd_kafka_outq_len(client.handle()) }) {
+        while !is_wanted(queue_length(client)) {
             sleep(Duration::from_millis(1)).await;
         }
     }

@@ -262,6 +262,21 @@ fn a_wrong_ca_is_named_though_the_handshake_is_slow() {
 }
 
 #[test]
+fn a_wrong_ca_is_named_though_the_client_logs_a_great_deal() {
+    let rig = Rig::start();
+    let server = Issuer::start(HOUR, Some(&Authority::create().issue(LOOPBACK)));
+    let config = create(&rig, &[T])
+        .set("kafka.brokers", server.authority().replace("https://", ""))
+        .set("kafka.ca_file", file(&rig, &Authority::create().pem()))
+        // Each attempt logs a line, and the client hands over its lines before its errors.
+        .set("kafka.properties.reconnect_backoff_ms", 1);
+
+    let refused = traced(&rig, &config, &["run"]).finish().expect_code(1);
+
+    refused.expect_log(&["cannot reach Kafka", "verify failed", "kafka.ca_file"]);
+}
+
+#[test]
 #[ignore = "needs Apache Kafka: run `cargo xtask test`"]
 fn a_login_that_may_not_describe_configs_is_told_so() {
     let secured = SecuredBroker::shared();
