@@ -15,6 +15,7 @@ use serde_json::Value as Json;
 use crate::Kafka;
 use crate::avro::{self, KeyReader, Plan, RowReader};
 use crate::cluster::{Cluster, blocking, blocking_stream};
+use crate::foreign::ForeignKeys;
 use crate::inspect::{self, Keying};
 use crate::range::Record;
 use crate::registry::Registry;
@@ -51,6 +52,7 @@ pub struct Audit {
     cluster: Arc<Cluster>,
     registry: Arc<Registry>,
     plan: Plan,
+    database: String,
     topic: String,
     key_id: u32,
     key_schema: Schema,
@@ -107,6 +109,7 @@ impl Kafka {
             is_narrowed: false,
             table_keys: 0,
             plan,
+            database: database.to_owned(),
             topic,
             key_id,
             allows_omitted,
@@ -244,7 +247,7 @@ impl Audit {
 
     /// Gives each mismatch with its key's bytes, and a way to show the key.
     pub fn finish(
-        mut self,
+        &mut self,
         mut found: impl FnMut(Mismatch, &[u8], &dyn Fn() -> Result<Json>) -> Result<()>,
     ) -> Result<()> {
         self.visit(|audit, key, _, mismatch| {
@@ -252,6 +255,25 @@ impl Audit {
             let shown = || Ok(avro::json_of(&audit.key_schema, key).unwrap_or_else(as_bytes));
             found(mismatch, key, &shown)
         })
+    }
+
+    /// Reads the topic again, and fails if a key that `is_repaired` holds a row of another table.
+    pub async fn check_repair(
+        self,
+        is_repaired: impl Fn(&[u8]) -> bool + Send + 'static,
+    ) -> Result<()> {
+        let mut foreign = ForeignKeys::new(&self.registry, &self.database, &self.plan.table.name);
+        let (cluster, topic, partitions) = (self.cluster, self.topic, self.read_to.len() as i32);
+        blocking(move || {
+            consume::read_committed(&cluster, &topic, partitions, Reading::Settled, |record| {
+                match record.key.is_some_and(&is_repaired) {
+                    true => foreign.add(&record),
+                    false => Ok(()),
+                }
+            })?;
+            foreign.check(&topic)
+        })
+        .await
     }
 
     fn visit(

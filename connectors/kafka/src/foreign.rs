@@ -1,16 +1,18 @@
 //! Finds the live keys that another table has published to a table's topic.
 //!
 //! Invariant: a key is foreign only if its last record names another table as its source. Two
-//! connectors can share a topic if both began while it was empty, and a load by one of them would
-//! overwrite and delete the other's rows.
+//! connectors can share a topic if both began while it was empty, and a load or a repair by one
+//! of them would overwrite and delete the other's rows.
+
+use std::sync::Arc;
 
 use memchr::memmem;
-use rowtide_core::{Error, Result};
+use rowtide_core::{Error, Result, TableName};
 use tokio::runtime::Handle;
 
 use crate::avro::{JsonReader, write_bytes};
-use crate::output::TableOutput;
 use crate::range::Record;
+use crate::registry::Registry;
 use crate::replay::LastValues;
 use crate::sample::source_of;
 
@@ -25,9 +27,8 @@ pub struct ForeignKeys {
 }
 
 impl ForeignKeys {
-    pub fn new(output: &TableOutput) -> Self {
-        let table = &output.encoder.plan().table.name;
-        let names = [&*output.database, &table.schema, &table.table];
+    pub fn new(registry: &Arc<Registry>, database: &str, table: &TableName) -> Self {
+        let names = [database, &table.schema, &table.table];
         let encode = |name: &str| {
             let mut encoded = Vec::new();
             write_bytes(&mut encoded, name.as_bytes());
@@ -36,7 +37,7 @@ impl ForeignKeys {
         Self {
             own: names.join(".").to_lowercase(),
             own_encoded: names.map(encode),
-            reader: JsonReader::new(output.registry.clone()),
+            reader: JsonReader::new(registry.clone()),
             sources: None,
         }
     }
@@ -70,9 +71,9 @@ impl ForeignKeys {
         let refuse = |_: &[u8], source: &[u8]| match source {
             [] => Ok(()),
             source => Err(Error::permanent(format!(
-                "topic {topic} also has rows of {}, which a load would delete. Give the table a \
-                 topic of its own and run `rowtide resync`. Or, to delete those rows, run `rowtide \
-                 resync --adopt`",
+                "topic {topic} also has rows of {}, which a load or a repair would delete. Give \
+                 the table a topic of its own and run `rowtide resync`. Or, to delete those rows, \
+                 run `rowtide resync --adopt`",
                 String::from_utf8_lossy(source)
             ))),
         };

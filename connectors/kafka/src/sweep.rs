@@ -28,8 +28,9 @@ const VANISHED: u8 = 1;
 /// Each item is a sign of progress.
 pub fn check_keys(output: Arc<TableOutput>, adopts: bool) -> BoxStream<'static, Result<()>> {
     blocking_stream(1, move |outlet| {
-        let names_sources = output.encoder.plan().format != Format::Flat;
-        let mut foreign = (names_sources && !adopts).then(|| ForeignKeys::new(&output));
+        let plan = output.encoder.plan();
+        let mut foreign = (plan.format != Format::Flat && !adopts)
+            .then(|| ForeignKeys::new(&output.registry, &output.database, &plan.table.name));
         read_checked(&output, |record| {
             foreign.as_mut().map_or(Ok(()), |keys| keys.add(&record))?;
             outlet.report_progress()

@@ -7,7 +7,7 @@ mod report;
 use std::time::{Duration, Instant};
 
 use rowtide_core::{Action, Checkpoint, Error, Result, TableName, TablePattern};
-use rowtide_kafka::Mismatch;
+use rowtide_kafka::{Audit, Mismatch};
 use tracing::{Instrument, error_span};
 
 use super::connector::{Connector, Order, checkpoint_in};
@@ -131,7 +131,7 @@ async fn verify_table(
     } else if !repair {
         let hint = "the table is stopped or has a gap, so its changes are not published. See `rowtide status`";
         report.conclude(Verdict::Different, is_stuck.then(|| hint.into()));
-    } else if request_repair(connector, &follower, table, keys).await? {
+    } else if request_repair(connector, &follower, table, comparison.audit, keys).await? {
         report.conclude(Verdict::Repaired, None);
     } else {
         let hint =
@@ -146,9 +146,13 @@ async fn request_repair(
     connector: &Connector,
     follower: &Follower<'_>,
     table: &TableName,
+    audit: Audit,
     mut keys: Vec<u64>,
 ) -> Result<bool> {
     keys.sort_unstable();
+    let repaired = keys.clone();
+    let is_repaired = move |key: &[u8]| repaired.binary_search(&key_digest(key)).is_ok();
+    audit.check_repair(is_repaired).await?;
     let (summary, action) = match keys.len() {
         count @ ..=REPAIR_KEYS_MAX => (
             format!("repair: publish {count} keys again"),

@@ -217,3 +217,20 @@ fn a_resync_deletes_no_row_of_a_connector_that_began_in_the_same_empty_topic() {
         Replay::of(&first.messages(T)).assert_equals(&second.sql, T);
     }
 }
+
+#[test]
+fn a_repair_deletes_no_row_of_a_connector_that_began_in_the_same_empty_topic() {
+    let (first, second) = (Rig::start(), Rig::start());
+    let config = begin(&first, &[T]);
+    let rival = rival(&first, &second);
+    second.run_once(&rival);
+    insert(&first, T, 1..=3);
+    first.run_once(&config);
+    let source = format!("rows of {}.dbo.t", first.server.login.database);
+
+    let refused = second.exec(&rival, &["verify", "--repair"]).expect_code(1);
+    second.run_once(&rival);
+
+    assert_eq!(first.read(&first.topic(T), View::Uncommitted).len(), 5);
+    assert_mentions(refused.stdout, &[&source, "resync --adopt"]);
+}
