@@ -262,9 +262,9 @@ impl Audit {
         self,
         is_repaired: impl Fn(&[u8]) -> bool + Send + 'static,
     ) -> Result<()> {
-        let mut foreign = ForeignKeys::new(&self.registry, &self.database, &self.plan.table.name);
         let (cluster, topic, partitions) = (self.cluster, self.topic, self.read_to.len() as i32);
         blocking(move || {
+            let mut foreign = ForeignKeys::new(&self.registry, &self.database, &self.plan);
             consume::read_committed(&cluster, &topic, partitions, Reading::Settled, |record| {
                 match record.key.is_some_and(&is_repaired) {
                     true => foreign.add(&record),

@@ -6,37 +6,30 @@
 
 use std::sync::Arc;
 
-use memchr::memmem;
-use rowtide_core::{Error, Result, TableName};
+use rowtide_core::{Error, Result};
 use tokio::runtime::Handle;
 
-use crate::avro::{JsonReader, write_bytes};
+use crate::avro::{JsonReader, Plan};
 use crate::range::Record;
 use crate::registry::Registry;
 use crate::replay::LastValues;
 use crate::sample::source_of;
 
-pub struct ForeignKeys {
+pub struct ForeignKeys<'a> {
+    plan: &'a Plan,
     /// As `database.schema.table`, in lower case.
     own: String,
-    /// The same three names, as Avro strings.
-    own_encoded: [Vec<u8>; 3],
     reader: JsonReader,
     /// Each key's source if it is foreign, and else nothing. It begins at the first foreign record.
     sources: Option<LastValues>,
 }
 
-impl ForeignKeys {
-    pub fn new(registry: &Arc<Registry>, database: &str, table: &TableName) -> Self {
-        let names = [database, &table.schema, &table.table];
-        let encode = |name: &str| {
-            let mut encoded = Vec::new();
-            write_bytes(&mut encoded, name.as_bytes());
-            encoded
-        };
+impl<'a> ForeignKeys<'a> {
+    pub fn new(registry: &Arc<Registry>, database: &str, plan: &'a Plan) -> Self {
+        let name = &plan.table.name;
         Self {
-            own: names.join(".").to_lowercase(),
-            own_encoded: names.map(encode),
+            plan,
+            own: format!("{database}.{}.{}", name.schema, name.table).to_lowercase(),
             reader: JsonReader::new(registry.clone()),
             sources: None,
         }
@@ -54,11 +47,7 @@ impl ForeignKeys {
 
     fn foreign_source(&mut self, value: Option<&[u8]>) -> Result<Option<String>> {
         // Decoding every record would make the look take longer than the load.
-        let has_own_names = |value: &&[u8]| {
-            let mut names = self.own_encoded.iter();
-            names.all(|name| memmem::find(value, name).is_some())
-        };
-        let Some(value) = value.filter(|value| !has_own_names(value)) else {
+        let Some(value) = value.filter(|value| !self.plan.has_own_source(value)) else {
             return Ok(None);
         };
         let event = Handle::current().block_on(self.reader.read(Some(value)))?;

@@ -30,7 +30,7 @@ pub fn check_keys(output: Arc<TableOutput>, adopts: bool) -> BoxStream<'static, 
     blocking_stream(1, move |outlet| {
         let plan = output.encoder.plan();
         let mut foreign = (plan.format != Format::Flat && !adopts)
-            .then(|| ForeignKeys::new(&output.registry, &output.database, &plan.table.name));
+            .then(|| ForeignKeys::new(&output.registry, &output.database, plan));
         read_checked(&output, |record| {
             foreign.as_mut().map_or(Ok(()), |keys| keys.add(&record))?;
             outlet.report_progress()

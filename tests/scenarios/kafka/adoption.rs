@@ -4,7 +4,7 @@ use rowtide_rig::kafka::View;
 use rowtide_rig::registry::Level;
 use rowtide_rig::{Config, Replay, Rig};
 
-use crate::common::{COLUMNS, OTHER, T, begin, insert, last_change};
+use crate::common::{COLUMNS, OTHER, T, begin, create, insert, last_change};
 use crate::life::support::{assert_exact, assert_mentions, command, filled, ids, loaded};
 
 const WAYS_ON: [&str; 4] = [
@@ -233,4 +233,35 @@ fn a_repair_deletes_no_row_of_a_connector_that_began_in_the_same_empty_topic() {
 
     assert_eq!(first.read(&first.topic(T), View::Uncommitted).len(), 5);
     assert_mentions(refused.stdout, &[&source, "resync --adopt"]);
+}
+
+#[test]
+fn another_connectors_rows_are_told_apart_though_the_table_is_named_like_the_database() {
+    for format in ["envelope", "debezium"] {
+        let (first, second) = (Rig::start(), Rig::start());
+        let table = format!("dbo.{}", second.server.login.database);
+        let topic = first.topic(T);
+        // In Debezium's format the schemas bear the database's name.
+        for part in ["key", "value"] {
+            let subject = format!("{topic}-{part}");
+            first.registry.set_level(&subject, Level::None);
+        }
+        let [config, rival] = [&first, &second].map(|rig| {
+            let config = create(rig, &[&table])
+                .with("topic", &*topic)
+                .set("kafka.format", format)
+                .set("kafka.brokers", first.kafka.brokers())
+                .set("kafka.schema_registry", first.registry.url());
+            rig.run_once(&config);
+            config
+        });
+        insert(&first, &table, 1..=3);
+        first.run_once(&config);
+
+        command(&second, &rival, &format!("resync {table}"));
+        let stopped = second.try_run_once(&rival).expect_code(1);
+
+        stopped.expect_log(&[&format!("rows of {}.{table}", first.server.login.database)]);
+        assert_eq!(first.read(&topic, View::Uncommitted).len(), 3, "{format}");
+    }
 }

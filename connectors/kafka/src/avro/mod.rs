@@ -11,7 +11,6 @@ mod schema;
 #[cfg(test)]
 mod tests;
 
-pub use binary::bytes as write_bytes;
 pub use digest::RowReader;
 pub use encoder::{Encoder, Route, partition_of};
 pub use plan::Plan;

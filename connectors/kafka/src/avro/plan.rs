@@ -4,6 +4,7 @@
 
 use std::sync::Arc;
 
+use memchr::memmem;
 use rowtide_core::{ColumnType, Error, Result, TICKS_PER_MICRO, TableSchema, Value};
 
 use super::{binary, debezium, names, schema};
@@ -90,6 +91,15 @@ impl Plan {
             source_prefix,
             debezium: None,
         })
+    }
+
+    /// Whether an encoded value has this table's names side by side, as its `source` would. One
+    /// name alone shows nothing, since a table or a value can be named like the database.
+    pub fn has_own_source(&self, value: &[u8]) -> bool {
+        match &self.debezium {
+            Some(envelope) => envelope.has_own_source(value),
+            None => memmem::find(value, &self.source_prefix).is_some(),
+        }
     }
 
     pub fn write_key(&self, out: &mut Vec<u8>, row: &[Value]) -> Result<()> {

@@ -1,5 +1,6 @@
 //! An event's value and header, in the order of [`super::schema::value`].
 
+use memchr::memmem;
 use rowtide_core::{Event, Header, Op, Point, Result, TableName, Value};
 
 use super::DebeziumOptions;
@@ -13,7 +14,8 @@ const UNAVAILABLE: &str = "__debezium_unavailable_value";
 pub struct Envelope {
     pub has_tombstones: bool,
     connector: Vec<u8>,
-    database: Vec<u8>,
+    /// The fields `snapshot`, `db` and `sequence`, for a change and for a loaded row.
+    database: [Vec<u8>; 2],
     table: Vec<u8>,
 }
 
@@ -26,10 +28,13 @@ impl Envelope {
             }
             out
         };
+        // In `snapshot`, text is the union's first branch. `sequence` is always null.
+        let with_snapshot =
+            |snapshot| [&[0], &*encoded(&[snapshot, database]), &[binary::NULL]].concat();
         Self {
             has_tombstones: options.tombstones,
             connector: encoded(&[VERSION, "sqlserver", &options.topic_prefix]),
-            database: encoded(&[database]),
+            database: ["false", "true"].map(with_snapshot),
             table: encoded(&[&table.schema, &table.table]),
         }
     }
@@ -78,18 +83,7 @@ impl Envelope {
         let at_ms = event.commit_ms.unwrap_or(now_ms);
         out.extend_from_slice(&self.connector);
         binary::long(out, at_ms);
-        // In `snapshot`, text is the union's first branch.
-        binary::long(out, 0);
-        binary::bytes(
-            out,
-            if event.op == Op::Load {
-                b"true"
-            } else {
-                b"false"
-            },
-        );
-        out.extend_from_slice(&self.database);
-        out.push(binary::NULL); // sequence
+        out.extend_from_slice(&self.database[usize::from(event.op == Op::Load)]);
         write_finer_times(out, at_ms);
         out.extend_from_slice(&self.table);
         let commit_lsn = match event.position.point {
@@ -100,6 +94,12 @@ impl Envelope {
             optional(out, lsn, |out, lsn| binary::bytes(out, &lsn.text()));
         }
         optional(out, event.serial.map(i64::from), binary::long);
+    }
+
+    /// See [`Plan::has_own_source`].
+    pub fn has_own_source(&self, value: &[u8]) -> bool {
+        let has = |fields: &Vec<u8>| memmem::find(value, fields).is_some();
+        has(&self.table) && self.database.iter().any(has)
     }
 
     /// Two events from one pair of change rows are the halves of an update that changed the key.
