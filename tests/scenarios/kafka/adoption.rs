@@ -29,6 +29,17 @@ fn rival(first: &Rig, second: &Rig) -> Config {
         .set("kafka.schema_registry", first.registry.url())
 }
 
+/// Starts both connectors while the topic is empty. It ends with three rows of `first` and two of
+/// `second`.
+fn rival_in_shared_topic(first: &Rig, second: &Rig) -> Config {
+    let config = begin(first, &[T]);
+    let rival = rival(first, second);
+    second.run_once(&rival);
+    insert(first, T, 1..=3);
+    first.run_once(&config);
+    rival
+}
+
 #[test]
 #[ignore = "needs Apache Kafka: run `cargo xtask test`"]
 fn a_deleted_state_topic_stops_the_table_until_it_is_given_a_position() {
@@ -197,11 +208,7 @@ fn a_position_does_not_adopt_a_topic_that_has_gained_partitions() {
 #[test]
 fn a_resync_deletes_no_row_of_a_connector_that_began_in_the_same_empty_topic() {
     let (first, second) = (Rig::start(), Rig::start());
-    let config = begin(&first, &[T]);
-    let rival = rival(&first, &second);
-    second.run_once(&rival);
-    insert(&first, T, 1..=3);
-    first.run_once(&config);
+    let rival = rival_in_shared_topic(&first, &second);
     let source = format!("rows of {}.dbo.t", first.server.login.database);
 
     command(&second, &rival, "resync dbo.t");
@@ -221,11 +228,7 @@ fn a_resync_deletes_no_row_of_a_connector_that_began_in_the_same_empty_topic() {
 #[test]
 fn a_repair_deletes_no_row_of_a_connector_that_began_in_the_same_empty_topic() {
     let (first, second) = (Rig::start(), Rig::start());
-    let config = begin(&first, &[T]);
-    let rival = rival(&first, &second);
-    second.run_once(&rival);
-    insert(&first, T, 1..=3);
-    first.run_once(&config);
+    let rival = rival_in_shared_topic(&first, &second);
     let source = format!("rows of {}.dbo.t", first.server.login.database);
 
     let refused = second.exec(&rival, &["verify", "--repair"]).expect_code(1);
