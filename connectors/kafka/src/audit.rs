@@ -257,7 +257,8 @@ impl Audit {
         })
     }
 
-    /// Reads the topic again, and fails if a key that `is_repaired` holds a row of another table.
+    /// Reads the topic again, and fails if the repair would replace or delete another table's row.
+    /// `is_repaired` picks the keys that the repair would publish.
     pub async fn check_repair(
         self,
         is_repaired: impl Fn(&[u8]) -> bool + Send + 'static,

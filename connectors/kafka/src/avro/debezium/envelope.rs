@@ -15,7 +15,7 @@ pub struct Envelope {
     pub has_tombstones: bool,
     connector: Vec<u8>,
     /// The fields `snapshot`, `db` and `sequence`, for a change and for a loaded row.
-    database: [Vec<u8>; 2],
+    snapshot_and_database: [Vec<u8>; 2],
     table: Vec<u8>,
 }
 
@@ -34,7 +34,7 @@ impl Envelope {
         Self {
             has_tombstones: options.tombstones,
             connector: encoded(&[VERSION, "sqlserver", &options.topic_prefix]),
-            database: ["false", "true"].map(with_snapshot),
+            snapshot_and_database: ["false", "true"].map(with_snapshot),
             table: encoded(&[&table.schema, &table.table]),
         }
     }
@@ -83,7 +83,7 @@ impl Envelope {
         let at_ms = event.commit_ms.unwrap_or(now_ms);
         out.extend_from_slice(&self.connector);
         binary::long(out, at_ms);
-        out.extend_from_slice(&self.database[usize::from(event.op == Op::Load)]);
+        out.extend_from_slice(&self.snapshot_and_database[usize::from(event.op == Op::Load)]);
         write_finer_times(out, at_ms);
         out.extend_from_slice(&self.table);
         let commit_lsn = match event.position.point {
@@ -99,7 +99,7 @@ impl Envelope {
     /// See [`Plan::has_own_source`].
     pub fn has_own_source(&self, value: &[u8]) -> bool {
         let has = |fields: &Vec<u8>| memmem::find(value, fields).is_some();
-        has(&self.table) && self.database.iter().any(has)
+        has(&self.table) && self.snapshot_and_database.iter().any(has)
     }
 
     /// Two events from one pair of change rows are the halves of an update that changed the key.
