@@ -1,19 +1,5 @@
 //! Publishes the changes of SQL Server tables as Avro events on Kafka topics.
 
-mod cli;
-mod commands;
-mod config;
-mod connect;
-mod http;
-mod input;
-mod json_log;
-mod log_queue;
-mod monitor;
-mod pipeline;
-mod signals;
-mod terminal;
-mod tokens;
-
 use std::io::ErrorKind::BrokenPipe;
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -22,9 +8,10 @@ use std::time::Duration;
 use clap::Parser;
 use rowtide_core::{Error, ErrorKind, Result};
 
-use cli::{Cli, Command};
-use config::{Config, LogFormat};
-use signals::{Signals, cannot_start};
+use rowtide::cli::{Cli, Command};
+use rowtide::config::{Config, LogFormat};
+use rowtide::signals::{Signals, cannot_start};
+use rowtide::{commands, log_queue, terminal};
 
 /// How long after a signal a command may take to end, if it has nothing to commit.
 const GRACE: Duration = Duration::from_secs(1);

@@ -1,7 +1,6 @@
 //! What each command does.
 
 mod check;
-mod connector;
 mod enable;
 mod last_run;
 pub mod load;
@@ -71,7 +70,7 @@ async fn health(config: &Config, ready: bool) -> Result<()> {
 
 /// Prints a line of a command's result, with its control characters escaped. `false` if the reader
 /// has gone, as `head` does.
-fn print(line: impl Display) -> Result<bool> {
+pub(crate) fn print(line: impl Display) -> Result<bool> {
     print_verbatim(one_line(line))
 }
 

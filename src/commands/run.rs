@@ -11,8 +11,8 @@ use tokio_util::sync::CancellationToken;
 use crate::cli::RunArgs;
 use crate::config::Config;
 use crate::connect;
-use crate::monitor::vitals::check_capture;
-use crate::pipeline::board::Board;
+use crate::monitor::capture_status::check_capture;
+use crate::pipeline::status::StatusRegistry;
 use crate::pipeline::{Pipeline, Settings};
 
 pub async fn run(config: &Config, arguments: RunArgs, shutdown: CancellationToken) -> Result<()> {
@@ -49,8 +49,8 @@ pub async fn run(config: &Config, arguments: RunArgs, shutdown: CancellationToke
         let check = async move { retry.persist(|| check_capture(&source, limit)).await };
         settings.capture_check = Some(check.boxed().shared());
     }
-    let board = Board::default();
-    let _monitor = crate::monitor::start(config, &board, kafka.clone()).await?;
+    let status = StatusRegistry::default();
+    let _monitor = crate::monitor::start(config, &status, kafka.clone()).await?;
     let mut retry = settings.retry();
     let reached = retry.first_contact(|| kafka.check_registry());
     shutdown.run_until_cancelled(reached).await.transpose()?;
@@ -59,7 +59,7 @@ pub async fn run(config: &Config, arguments: RunArgs, shutdown: CancellationToke
         sink: kafka.clone(),
         store,
         settings,
-        board,
+        status,
         calendar: Arc::new(Utc::now),
     };
     if config.workers.enabled {

@@ -1,7 +1,7 @@
 //! `rowtide tail`
 
 use futures_util::TryStreamExt;
-use rowtide_core::{Checkpoint, Error, Reading, Result, StateKey, decode_state};
+use rowtide_core::{Checkpoint, Error, ReadMode, Result, StateKey, decode_state};
 
 use super::print;
 use crate::cli::TailArgs;
@@ -11,7 +11,7 @@ use crate::connect;
 pub async fn tail(config: &Config, TailArgs { table, follow }: TailArgs) -> Result<()> {
     let kafka = connect::kafka(config)?;
     let stored = connect::store(config, &kafka)?
-        .checkpoints(Reading::Glance)
+        .checkpoints(ReadMode::NoWait)
         .await?;
     let tables = stored.keys().filter_map(StateKey::table);
     let mut topics = Vec::new();

@@ -6,7 +6,7 @@ use rowtide_core::Result;
 use serde::Deserialize;
 
 use super::fields::{duration, within};
-use crate::pipeline::activity::STALL_AFTER;
+use crate::task::activity::STALL_AFTER;
 
 const DAY: Duration = Duration::from_secs(86_400);
 

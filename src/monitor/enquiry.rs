@@ -8,10 +8,10 @@ use chrono::{DateTime, Utc};
 use rowtide_core::{Feed, Point, Result, Source, TableName};
 use rowtide_sqlserver::SqlServer;
 
-use super::vitals::Vitals;
+use super::capture_status::CaptureStatus;
 use crate::config::HealthConfig;
-use crate::pipeline::activity::{Activity, Progress};
-use crate::pipeline::board::{Phase, State, TableState};
+use crate::pipeline::status::{Phase, PipelineStatus, TableStatus};
+use crate::task::activity::{Activity, Progress};
 
 /// Bounds an enquiry's statements. Tables with later positions go by their lag.
 const POSITIONS_PER_ENQUIRY: usize = 20;
@@ -22,7 +22,7 @@ pub struct Enquiry {
     /// The source has been asked at least once.
     pub is_made: bool,
     pub activity: Activity,
-    pub vitals: Vitals,
+    pub capture_status: CaptureStatus,
     /// For tables that are held up: a position, and when the first commit after it was made.
     pub(super) unread: BTreeMap<TableName, (Point, DateTime<Utc>)>,
 }
@@ -33,13 +33,13 @@ impl Enquiry {
         source: &SqlServer,
         feeds: &[Feed],
         config: &HealthConfig,
-        state: &State,
+        state: &PipelineStatus,
     ) {
         let activity = self.activity.clone();
         match activity.watch(self.ask(source, feeds, config, state)).await {
             Ok(()) => activity.note(Progress::Lasting),
             Err(error) => {
-                self.vitals.doubt(feeds);
+                self.capture_status.doubt(feeds);
                 activity.fail(&error);
             }
         }
@@ -47,7 +47,7 @@ impl Enquiry {
     }
 
     /// When the first commit that the table has yet to read was made, if the source has said.
-    pub fn unread_since(&self, name: &TableName, table: &TableState) -> Option<DateTime<Utc>> {
+    pub fn unread_since(&self, name: &TableName, table: &TableStatus) -> Option<DateTime<Utc>> {
         let (position, since) = self.unread.get(name)?;
         (Some(*position) == table.position).then_some(*since)
     }
@@ -57,10 +57,12 @@ impl Enquiry {
         source: &SqlServer,
         feeds: &[Feed],
         config: &HealthConfig,
-        state: &State,
+        state: &PipelineStatus,
     ) -> Result<()> {
         let database = source.database().await?;
-        self.vitals.renew(source, &database, feeds, config).await?;
+        self.capture_status
+            .renew(source, &database, feeds, config)
+            .await?;
 
         let is_late = |since| since + config.unsaved_stall_after() < Utc::now();
         let mut held_up = Vec::new();
@@ -84,8 +86,10 @@ impl Enquiry {
             };
             for &(position, name, is_stopped) in of_feed() {
                 let captures = catalog.iter().filter(|t| t.name == *name);
-                let mut floors = captures.flat_map(|t| &t.captures).filter_map(|c| c.floor);
-                let has_gap = is_stopped && floors.all(|floor| floor > position);
+                let mut floors = captures
+                    .flat_map(|t| &t.captures)
+                    .filter_map(|c| c.min_position);
+                let has_gap = is_stopped && floors.all(|min_position| min_position > position);
                 let since = match position {
                     _ if has_gap => Some(DateTime::UNIX_EPOCH),
                     Point::Lsn(lsn) if allowance.next().is_some() => {

@@ -7,11 +7,11 @@ use chrono::{DateTime, Utc};
 use rowtide_core::wait::Dependency;
 use rowtide_core::{Feed, TableName};
 
+use super::capture_status::{CaptureJob, Retention};
 use super::enquiry::Enquiry;
-use super::vitals::{CaptureJob, Retention};
 use crate::config::HealthConfig;
-use crate::pipeline::activity::Stall;
-use crate::pipeline::board::{self, Service, State, TableState};
+use crate::pipeline::status::{self, PipelineStatus, Service, TableStatus};
+use crate::task::activity::Stall;
 
 const SERVICES: [(Service, &str); 4] = [
     (Service::Source, "source"),
@@ -54,18 +54,18 @@ pub struct TableHealth {
     pub stall: Option<Stall>,
     pub lag: Duration,
     pub retention_left: Option<Duration>,
-    pub state: TableState,
+    pub state: TableStatus,
 }
 
 impl Health {
     pub(super) fn judge(
-        state: State,
+        state: PipelineStatus,
         enquiry: &Enquiry,
         config: &HealthConfig,
         now: DateTime<Utc>,
     ) -> Self {
         let since = |time: DateTime<Utc>| (now - time).to_std().unwrap_or_default();
-        let capture = enquiry.vitals.capture;
+        let capture = enquiry.capture_status.capture;
         let mut problems = Vec::from_iter(capture.and_then(|job| job.trouble()));
         let (mut services, mut outages) = (Vec::new(), Vec::new());
         for (service, name) in SERVICES {
@@ -98,7 +98,7 @@ impl Health {
                 Phase::Waiting => config.capture_stall_after,
                 _ => config.stall_after(),
             });
-            let behind_capture = capture.filter(|_| enquiry.vitals.is_stalled(feed));
+            let behind_capture = capture.filter(|_| enquiry.capture_status.is_stalled(feed));
             let behind_capture = behind_capture.map(|job| Stall {
                 waits_for: Dependency::Capture,
                 lasted: job.ages.commit.unwrap_or_default(),
@@ -118,7 +118,7 @@ impl Health {
             let age = outage.as_ref().map_or(lag, |outage| lag.max(outage.lasted));
             TableHealth {
                 retention_left: enquiry
-                    .vitals
+                    .capture_status
                     .time_left(feed, unread_since.map_or(age, since)),
                 name,
                 phase,
@@ -133,7 +133,7 @@ impl Health {
         }
         Self {
             tables,
-            cdc_retention: enquiry.vitals.retention(Feed::Cdc),
+            cdc_retention: enquiry.capture_status.retention(Feed::Cdc),
             services,
             capture,
             problems,
@@ -146,14 +146,14 @@ pub(super) fn blind(error: impl Display) -> String {
     format!("capture health is unknown, and retention may be out of date: {error}")
 }
 
-fn phase(on_board: board::Phase) -> Phase {
+fn phase(on_board: status::Phase) -> Phase {
     match on_board {
-        board::Phase::Starting => Phase::Starting,
-        board::Phase::Waiting => Phase::Waiting,
-        board::Phase::Loading => Phase::Loading,
-        board::Phase::Streaming => Phase::Streaming,
-        board::Phase::Stopped => Phase::Stopped,
-        board::Phase::Finished => Phase::Finished,
+        status::Phase::Starting => Phase::Starting,
+        status::Phase::Waiting => Phase::Waiting,
+        status::Phase::Loading => Phase::Loading,
+        status::Phase::Streaming => Phase::Streaming,
+        status::Phase::Stopped => Phase::Stopped,
+        status::Phase::Finished => Phase::Finished,
     }
 }
 
@@ -163,15 +163,15 @@ mod tests {
     use tokio::time::{sleep, timeout};
 
     use super::*;
-    use crate::pipeline::activity::Progress;
+    use crate::task::activity::Progress;
 
     const SECOND: Duration = Duration::from_secs(1);
 
-    fn judge(table: &TableState) -> (Phase, bool) {
-        let state = State {
+    fn judge(table: &TableStatus) -> (Phase, bool) {
+        let state = PipelineStatus {
             has_started: true,
             tables: [(TableName::new("dbo", "t"), table.clone())].into(),
-            ..State::default()
+            ..PipelineStatus::default()
         };
         let enquiry = Enquiry {
             is_made: true,
@@ -181,21 +181,21 @@ mod tests {
         (health.tables[0].phase, health.problems.is_empty())
     }
 
-    fn table(phase: board::Phase) -> TableState {
-        TableState {
+    fn table(phase: status::Phase) -> TableStatus {
+        TableStatus {
             phase,
-            ..TableState::default()
+            ..TableStatus::default()
         }
     }
 
-    async fn hang(table: &TableState, seconds: u32) {
+    async fn hang(table: &TableStatus, seconds: u32) {
         let work = table.activity.watch::<()>(std::future::pending());
         timeout(seconds * SECOND, work).await.unwrap_err();
     }
 
     #[tokio::test(start_paused = true)]
     async fn a_table_is_stalled_only_if_it_has_work_and_does_not_move() {
-        let table = table(board::Phase::Streaming);
+        let table = table(status::Phase::Streaming);
         sleep(600 * SECOND).await;
         assert_eq!(judge(&table), (Phase::Streaming, true));
         hang(&table, 10).await;
@@ -208,7 +208,7 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_table_that_starts_or_waits_too_long_is_not_ready() {
-        let [starting, waiting] = [board::Phase::Starting, board::Phase::Waiting].map(table);
+        let [starting, waiting] = [status::Phase::Starting, status::Phase::Waiting].map(table);
         assert_eq!(judge(&starting), (Phase::Starting, false));
         hang(&waiting, 60).await;
         assert_eq!(judge(&waiting), (Phase::Waiting, true));
@@ -218,7 +218,10 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_fault_counts_once_it_outlasts_a_few_retries() {
-        let (table, deadlock) = (table(board::Phase::Streaming), Error::transient("deadlock"));
+        let (table, deadlock) = (
+            table(status::Phase::Streaming),
+            Error::transient("deadlock"),
+        );
         table.activity.fail(&deadlock);
         sleep(SECOND).await;
         table.activity.fail(&deadlock);

@@ -4,13 +4,13 @@ use std::time::Duration;
 
 use strum::VariantArray;
 
+use super::capture_status::CaptureHealth;
 use super::health::{Health, Phase, TableHealth};
-use super::vitals::CaptureHealth;
 use crate::http::Metrics;
 
-type Reading = fn(&TableHealth) -> Option<f64>;
+type ReadMode = fn(&TableHealth) -> Option<f64>;
 
-const OF_EACH_TABLE: [(&str, &str, Reading); 8] = [
+const OF_EACH_TABLE: [(&str, &str, ReadMode); 8] = [
     ("events_total", "Committed events, tombstones aside.", |t| {
         Some(t.state.events as f64)
     }),

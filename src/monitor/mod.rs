@@ -3,13 +3,12 @@
 //! Invariant: watching never holds the pipeline up. It copies the board, and asks the source its
 //! own few questions, rarely, on a connection of its own.
 
+pub mod capture_status;
 mod enquiry;
 mod health;
 mod metrics;
 mod page;
-pub mod probe;
 mod progress;
-pub mod vitals;
 
 use std::convert::Infallible;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -25,12 +24,12 @@ use tracing::{info, warn};
 
 use crate::config::{Config, HealthConfig, Store};
 use crate::http::{Metrics, Server, Subject};
-use crate::pipeline::board::{self, Board, Service};
 use crate::pipeline::feeds;
+use crate::pipeline::status::{self, Service, StatusRegistry};
+use capture_status::CaptureHealth;
 use enquiry::Enquiry;
 use health::Health;
 use progress::Progress;
-use vitals::CaptureHealth;
 
 const ENQUIRY_INTERVAL: Duration = Duration::from_secs(15);
 /// Short enough that one failed enquiry is made good before it counts as a stall.
@@ -39,7 +38,7 @@ const ENQUIRY_RETRY_INTERVAL: Duration = Duration::from_secs(4);
 pub struct Monitor {
     name: String,
     config: HealthConfig,
-    board: Board,
+    board: StatusRegistry,
     progress: Mutex<Progress>,
     enquiry: Mutex<Enquiry>,
 }
@@ -47,7 +46,7 @@ pub struct Monitor {
 /// Serves `[http]`, if it is configured, until the tasks are dropped.
 pub async fn start(
     config: &Config,
-    board: &Board,
+    board: &StatusRegistry,
     kafka: Arc<Kafka>,
 ) -> Result<JoinSet<Infallible>> {
     let mut tasks = JoinSet::new();
@@ -68,9 +67,9 @@ pub async fn start(
         tasks.spawn(monitor.follow_source(source, feeds));
         if config.state.store != Store::Kafka {
             let activity = board.activity_of(Service::Kafka);
-            tasks.spawn(
-                async move { probe::keep_probing(activity, || kafka.check_brokers()).await },
-            );
+            tasks.spawn(async move {
+                crate::task::probe::keep_probing(activity, || kafka.check_brokers()).await
+            });
         }
     }
     Ok(tasks)
@@ -81,7 +80,7 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 impl Monitor {
-    fn state(&self) -> board::State {
+    fn state(&self) -> status::PipelineStatus {
         self.board.read().clone()
     }
 
@@ -109,7 +108,7 @@ impl Monitor {
         let (mut enquiry, mut said) = (lock(&self.enquiry).clone(), None);
         loop {
             enquiry.renew(&source, &feeds, config, &self.state()).await;
-            let stall = enquiry.vitals.capture.and_then(|job| job.trouble());
+            let stall = enquiry.capture_status.capture.and_then(|job| job.trouble());
             let complaint = match (stall, enquiry.activity.error()) {
                 (Some(text), _) => Some((CaptureHealth::Stalled, text)),
                 (None, Some(error)) => Some((CaptureHealth::Unknown, health::blind(error))),

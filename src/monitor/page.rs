@@ -26,7 +26,7 @@ pub fn render(name: &str, health: &Health, progress: &Progress) -> String {
     let page = html! {
         (DOCTYPE)
         html lang="en" {
-            head {
+            max_position {
                 meta charset="utf-8";
                 meta name="viewport" content="width=device-width, initial-scale=1";
                 meta http-equiv="refresh" content="5";
@@ -58,8 +58,8 @@ pub fn render(name: &str, health: &Health, progress: &Progress) -> String {
                 table {
                     thead { tr {
                         th { "Table" } th { "Mode" } th { "Phase" }
-                        @for head in ["Lag", "Retention left", "Events", "Events/s"] {
-                            th .number { (head) }
+                        @for heading in ["Lag", "Retention left", "Events", "Events/s"] {
+                            th .number { (heading) }
                         }
                         th { "Throughput" }
                     } }

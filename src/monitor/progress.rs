@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use rowtide_core::TableName;
 
-use crate::pipeline::board::State;
+use crate::pipeline::status::PipelineStatus;
 
 pub const SAMPLE_INTERVAL: Duration = Duration::from_secs(2);
 pub const SAMPLES: usize = 60;
@@ -22,7 +22,7 @@ struct Track {
 
 impl Progress {
     /// Is called every [`SAMPLE_INTERVAL`].
-    pub fn sample(&mut self, state: &State) {
+    pub fn sample(&mut self, state: &PipelineStatus) {
         self.0.retain(|name, _| state.tables.contains_key(name));
         for (name, table) in &state.tables {
             let track = self.0.entry(name.clone()).or_default();

@@ -14,11 +14,11 @@ use rowtide_core::{
 };
 use tokio::time::Instant;
 
-use super::activity::{Activity, Progress};
-use super::board::Gauge;
-use super::producer::{Abort, Queue, Receipt};
 use super::progress;
-use super::requests::Damage;
+use crate::pipeline::checkpoint::requests::Damage;
+use crate::pipeline::producer::committer::{Abort, Queue, Receipt};
+use crate::pipeline::status::Gauge;
+use crate::task::activity::{Activity, Progress};
 
 /// A crash loses this much of a quiet table's progress, which is nothing beside any retention.
 const QUIET_SAVE_INTERVAL: Duration = Duration::from_secs(30);

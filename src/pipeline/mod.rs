@@ -2,27 +2,20 @@
 //!
 //! It sees only the connectors' traits, and decides by tokio's clock and its [`Calendar`] alone.
 
-pub mod activity;
-pub mod adoption;
-pub mod board;
 mod bulletin;
+pub mod checkpoint;
 mod ledger;
-pub mod omissions;
 mod owner;
-pub mod permits;
-pub mod plan;
-mod producer;
+pub mod producer;
 mod progress;
-pub mod requests;
-pub mod retry;
-pub mod roster;
+pub mod reader;
 mod running;
-pub mod shape;
+pub mod selection;
 mod sharing;
 #[cfg(test)]
 mod simulation;
 pub mod splitter;
-pub mod survey;
+pub mod status;
 mod worker;
 
 use std::collections::BTreeSet;
@@ -32,7 +25,8 @@ use std::time::Duration;
 use chrono::{DateTime, Utc};
 use futures_util::future::{self, BoxFuture};
 use rowtide_core::{
-    Entries, Error, Feed, Reading, Result, Sink, Source, StateStore, TableName, TablePattern, Term,
+    Assignment, Entries, Error, Feed, ReadMode, Result, Sink, Source, StateStore, TableName,
+    TablePattern,
 };
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
@@ -41,21 +35,21 @@ use tokio_util::sync::CancellationToken;
 use tracing::warn;
 
 use crate::config::TableConfig;
-use adoption::Destinations;
-use board::{Board, Service};
-use bulletin::Follower;
+use crate::pipeline::bulletin::Follower;
+use crate::pipeline::producer::committer::{Producer, Queue};
+use crate::pipeline::producer::topics::Destinations;
+use crate::pipeline::reader::poller::{Catalog, SourcePoller, SourceState, SourceStates};
+use crate::pipeline::selection::{Candidates, TableSelection, TopicOwners, omissions};
+use crate::pipeline::status::{Service, StatusRegistry};
+use crate::task::permits::Permits;
+use crate::task::retry::Retry;
 use owner::Owner;
-use permits::Permits;
-use producer::{Producer, Queue};
-use retry::Retry;
-use roster::{Candidates, Roster, TopicOwners};
 use running::Running;
-use survey::{Catalog, Survey, Surveyor, Surveys};
 
 /// Without transactions, an earlier copy gets this long to land the batch that it had begun.
 const HANDOVER_WAIT: Duration = Duration::from_secs(1);
 /// A single run is a scheduled job, which must end.
-pub const ONCE_PATIENCE: Duration = Duration::from_secs(600);
+pub const ONCE_TIMEOUT: Duration = Duration::from_secs(600);
 
 #[derive(Clone)]
 pub struct Settings {
@@ -81,7 +75,7 @@ pub struct Settings {
 
 impl Settings {
     pub fn retry(&self) -> Retry {
-        Retry::new(self.once.then_some(ONCE_PATIENCE))
+        Retry::new(self.once.then_some(ONCE_TIMEOUT))
     }
 
     fn includes(&self, table: &TableName) -> bool {
@@ -103,7 +97,7 @@ pub struct Pipeline {
     pub sink: Arc<dyn Sink>,
     pub store: Arc<dyn StateStore>,
     pub settings: Settings,
-    pub board: Board,
+    pub status: StatusRegistry,
     pub calendar: Calendar,
 }
 
@@ -113,9 +107,9 @@ struct Shared {
     sink: Arc<dyn Sink>,
     settings: Settings,
     queue: Queue,
-    surveys: Surveys,
+    source_states: SourceStates,
     messages: Follower<Entries>,
-    board: Board,
+    status: StatusRegistry,
     calendar: Calendar,
     topics: TopicOwners,
     destinations: Destinations,
@@ -131,18 +125,18 @@ struct Shared {
     keyless_loads: Permits,
     shutdown: CancellationToken,
     /// `None` unless several processes share the tables.
-    term: Option<Arc<dyn Term>>,
+    term: Option<Arc<dyn Assignment>>,
 }
 
 impl Shared {
     fn clock_epoch(&self) -> u32 {
-        requests::clock_epoch((self.calendar)())
+        checkpoint::requests::clock_epoch((self.calendar)())
     }
 }
 
 /// The source, as a start finds it.
 struct Look {
-    survey: Survey,
+    source_state: SourceState,
     existing: Vec<TableName>,
     /// The catalog as this process first saw it. Capture that it lacks began under its eyes.
     first_catalog: Arc<Catalog>,
@@ -167,7 +161,7 @@ impl Pipeline {
             .await
             .transpose()?;
         running.drain().await?;
-        self.board.verdict()?;
+        self.status.verdict()?;
         ended.map_or(interrupted, Ok)
     }
 
@@ -183,11 +177,11 @@ impl Pipeline {
     }
 
     async fn look(&self) -> Result<Look> {
-        let survey = Survey::take(&*self.source, &feeds(&self.settings.tables)).await?;
+        let source_state = SourceState::take(&*self.source, &feeds(&self.settings.tables)).await?;
         Ok(Look {
             existing: self.source.table_names().await?,
-            first_catalog: survey.catalog.clone(),
-            survey,
+            first_catalog: source_state.catalog.clone(),
+            source_state,
         })
     }
 
@@ -196,11 +190,11 @@ impl Pipeline {
         let mut retry = self.settings.retry();
         let look = retry.first_contact(|| self.look()).await?;
         let glimpse = retry
-            .first_contact(|| self.store.checkpoints(Reading::Glance))
+            .first_contact(|| self.store.checkpoints(ReadMode::NoWait))
             .await?;
-        let roster = select(
+        let selection = select(
             &self.settings,
-            &look.survey.catalog,
+            &look.source_state.catalog,
             &look.existing,
             &glimpse,
         )?;
@@ -209,11 +203,12 @@ impl Pipeline {
             control_table,
             ..
         } = &self.settings;
-        for text in omissions::warnings(tables, &roster, &look.existing, control_table.as_ref()) {
+        for text in omissions::warnings(tables, &selection, &look.existing, control_table.as_ref())
+        {
             warn!("{text}");
         }
-        check_selection(&self.settings, &roster)?;
-        if look.survey.database.fork.is_none() {
+        check_selection(&self.settings, &selection)?;
+        if look.source_state.database.fork.is_none() {
             warn!(
                 "the login cannot read sys.database_recovery_status, so a restore may go unnoticed"
             );
@@ -222,7 +217,7 @@ impl Pipeline {
     }
 
     fn retry_of(&self, service: Service) -> Retry {
-        self.settings.retry().of(self.board.activity_of(service))
+        self.settings.retry().of(self.status.activity_of(service))
     }
 
     /// Runs the tables of `term`, or all without one.
@@ -230,18 +225,18 @@ impl Pipeline {
         &self,
         owner: Owner,
         Look {
-            survey,
+            source_state,
             existing,
             first_catalog,
         }: Look,
-        term: Option<Arc<dyn Term>>,
+        term: Option<Arc<dyn Assignment>>,
     ) -> Result<Running> {
         let Self {
             source,
             sink,
             store,
             settings,
-            board,
+            status,
             calendar,
         } = self.clone();
         let (mut producer, queue) = Producer::new(
@@ -255,19 +250,24 @@ impl Pipeline {
         let mut retry = self.retry_of(Service::StateStore);
         retry.persist(|| owner.deliver()).await?;
 
-        let roster = select(&settings, &survey.catalog, &existing, &stored)?;
-        let destinations =
-            Destinations::new(&survey.database.name, &settings.topic, &roster, &stored);
+        let selection = select(&settings, &source_state.catalog, &existing, &stored)?;
+        let destinations = Destinations::new(
+            &source_state.database.name,
+            &settings.topic,
+            &selection,
+            &stored,
+        );
 
         let feeds = feeds(&settings.tables);
-        let (surveyor, surveys) = Surveyor::new(source.clone(), feeds, board.clone(), survey);
+        let (poller, source_states) =
+            SourcePoller::new(source.clone(), feeds, status.clone(), source_state);
         let messages = owner.messages();
         let mut services = JoinSet::new();
         services.spawn(producer.run());
         services.spawn(owner.listen(retry));
-        services.spawn(surveyor.run(settings.poll_interval, self.retry_of(Service::Source)));
+        services.spawn(poller.run(settings.poll_interval, self.retry_of(Service::Source)));
         let shared = Shared {
-            topics: TopicOwners::from_checkpoints(&roster, &stored),
+            topics: TopicOwners::from_checkpoints(&selection, &stored),
             destinations,
             preparations: Permits::new(settings.readers),
             inspections: Arc::new(Semaphore::new(settings.readers)),
@@ -279,16 +279,16 @@ impl Pipeline {
             sink,
             settings,
             queue,
-            surveys,
+            source_states,
             messages,
-            board,
+            status,
             calendar,
             term,
         };
         Ok(Running::new(
             shared,
             services,
-            roster,
+            selection,
             existing,
             first_catalog,
             stored,
@@ -301,9 +301,9 @@ fn select(
     catalog: &Catalog,
     existing: &[TableName],
     stored: &Entries,
-) -> Result<Roster> {
-    let started = &roster::started_tables(stored);
-    roster::select(
+) -> Result<TableSelection> {
+    let started = &selection::started_tables(stored);
+    selection::select(
         &settings.tables,
         &Candidates {
             catalog,
@@ -313,16 +313,16 @@ fn select(
     )
 }
 
-fn check_selection(settings: &Settings, roster: &Roster) -> Result<()> {
+fn check_selection(settings: &Settings, selection: &TableSelection) -> Result<()> {
     for pattern in &settings.only {
-        if pattern.select(roster.keys())?.is_empty() {
+        if pattern.select(selection.keys())?.is_empty() {
             return Err(Error::config(format!(
                 "--table {pattern} is none of the config's tables"
             )));
         }
     }
     let is_unused =
-        |entry: &&Arc<TableConfig>| !roster.values().any(|used| Arc::ptr_eq(used, entry));
+        |entry: &&Arc<TableConfig>| !selection.values().any(|used| Arc::ptr_eq(used, entry));
     let unused = settings.tables.iter().filter(is_unused);
     let unused: Vec<_> = unused.map(|entry| entry.pattern().to_string()).collect();
     let complaint = format!(
@@ -331,7 +331,7 @@ fn check_selection(settings: &Settings, roster: &Roster) -> Result<()> {
          CHANGE_TRACKING)",
         unused.join(" or ")
     );
-    if roster.is_empty() {
+    if selection.is_empty() {
         return Err(Error::permanent(complaint));
     }
     if !unused.is_empty() {

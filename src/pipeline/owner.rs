@@ -13,8 +13,8 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use tokio::time::sleep;
 
-use super::bulletin::{Bulletin, Follower};
-use super::retry::Retry;
+use crate::pipeline::bulletin::{Bulletin, Follower};
+use crate::task::retry::Retry;
 
 const MESSAGE_INTERVAL: Duration = Duration::from_millis(500);
 

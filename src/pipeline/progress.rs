@@ -3,9 +3,9 @@
 //! Invariant: progress is lasting only if it cannot be made twice. A saved range, a new epoch or a
 //! load that starts again is a commit, and leaves as much work as there was.
 
-use rowtide_core::{Load, Stream};
+use rowtide_core::{InitialLoad, Stream};
 
-use super::activity::Progress;
+use crate::task::activity::Progress;
 
 pub fn of_commit(before: Option<&Stream>, after: Option<&Stream>, events: u64) -> Option<Progress> {
     let (Some(before), after) = (before, after?) else {
@@ -17,12 +17,16 @@ pub fn of_commit(before: Option<&Stream>, after: Option<&Stream>, events: u64) -
         || resume(after).is_some_and(|place| Some(place) != resume(before));
     let (load_is_nearer, is_resumable) = match (&before.load, &after.load) {
         (None, _) => return has_moved.then_some(Progress::Lasting),
-        (Some(_), None) | (Some(Load::Copying { .. }), Some(Load::Sweeping { .. })) => (true, true),
+        (Some(_), None)
+        | (Some(InitialLoad::Copying { .. }), Some(InitialLoad::Sweeping { .. })) => (true, true),
         // A sweep that starts again no longer finds the keys that it has deleted.
-        (Some(Load::Sweeping { .. }), Some(Load::Sweeping { .. })) => (events > 0, true),
-        (Some(Load::Copying { rows: earlier, .. }), Some(Load::Copying { rows, after, .. })) => {
-            (rows > earlier, after.iter().any(|key| !key.is_empty()))
+        (Some(InitialLoad::Sweeping { .. }), Some(InitialLoad::Sweeping { .. })) => {
+            (events > 0, true)
         }
+        (
+            Some(InitialLoad::Copying { rows: earlier, .. }),
+            Some(InitialLoad::Copying { rows, after, .. }),
+        ) => (rows > earlier, after.iter().any(|key| !key.is_empty())),
         _ => (false, false),
     };
     match load_is_nearer && is_resumable {

@@ -8,11 +8,11 @@ use tokio::task::JoinSet;
 use tokio::time::timeout;
 use tracing::{Instrument, error_span, warn};
 
-use super::activity::internal_error;
-use super::roster::Roster;
-use super::survey::Catalog;
 use super::worker::{Deselected, Worker};
 use super::{Shared, select};
+use crate::pipeline::reader::poller::Catalog;
+use crate::pipeline::selection::TableSelection;
+use crate::task::activity::internal_error;
 
 /// Inside the ten seconds that container engines allow.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(8);
@@ -31,7 +31,7 @@ impl Running {
     pub fn new(
         shared: Shared,
         services: JoinSet<Result<()>>,
-        roster: Roster,
+        selection: TableSelection,
         existing: Vec<TableName>,
         first_catalog: Arc<Catalog>,
         stored: Entries,
@@ -44,26 +44,27 @@ impl Running {
             first_catalog,
             stored,
         };
-        running.shared.board.clear();
-        running.hire(roster);
-        running.shared.board.mark_started();
+        running.shared.status.clear();
+        running.hire(selection);
+        running.shared.status.mark_started();
         running
     }
 
     /// Starts a worker for each table that has none.
-    fn hire(&mut self, roster: Roster) {
+    fn hire(&mut self, selection: TableSelection) {
         if self.shared.term.is_some() {
-            self.announce_topics(&roster);
+            self.announce_topics(&selection);
         }
         let mut workers = Vec::new();
-        for (table, config) in roster {
+        for (table, config) in selection {
             if self.shared.settings.includes(&table)
                 && self.shared.term.as_ref().is_none_or(|t| t.owns(&table))
-                && !self.shared.board.read().tables.contains_key(&table)
+                && !self.shared.status.read().tables.contains_key(&table)
             {
                 let first = self.first_catalog.get(&config.mode.feed());
                 let first = first.and_then(|tables| tables.get(&table));
-                let is_new = first.is_none_or(|t| t.captures.iter().all(|c| c.floor.is_none()));
+                let is_new =
+                    first.is_none_or(|t| t.captures.iter().all(|c| c.min_position.is_none()));
                 let span = error_span!("table", name = %table);
                 let stored = self
                     .stored
@@ -83,8 +84,8 @@ impl Running {
     }
 
     /// Workers cannot agree on which of two new tables came first, so neither gets a topic that both want.
-    fn announce_topics(&self, roster: &Roster) {
-        for (table, config) in roster {
+    fn announce_topics(&self, selection: &TableSelection) {
+        for (table, config) in selection {
             let target = (self.shared.destinations).target(config, &Default::default(), None);
             self.shared
                 .topics
@@ -94,24 +95,24 @@ impl Running {
 
     /// Returns once no table is left running, unless the tables are shared or watched.
     pub async fn supervise(&mut self) -> Result<()> {
-        let mut surveys = self.shared.surveys.clone();
-        let mut catalog = surveys.latest().catalog.clone();
+        let mut source_states = self.shared.source_states.clone();
+        let mut catalog = source_states.latest().catalog.clone();
         let ends_with_tables = self.shared.term.is_none() && !self.shared.settings.is_watched;
         loop {
             // A pattern that has lost its last table can match another.
-            let may_end = self.shared.settings.once || self.shared.board.count(|_| true) > 0;
+            let may_end = self.shared.settings.once || self.shared.status.count(|_| true) > 0;
             tokio::select! {
                 biased;
                 Some(service) = self.services.join_next() => return service.map_err(internal_error)?,
                 Some(worker) = self.workers.join_next() => {
                     if let Some(deselected) = worker.map_err(internal_error)? {
                         self.forget(deselected);
-                        self.hire_from(&surveys.clone().latest().catalog);
+                        self.hire_from(&source_states.clone().latest().catalog);
                     }
                 }
-                () = self.shared.board.none_running(), if ends_with_tables && may_end => return Ok(()),
-                () = surveys.changed(), if !self.shared.settings.once => {
-                    let known = std::mem::replace(&mut catalog, surveys.latest().catalog.clone());
+                () = self.shared.status.none_running(), if ends_with_tables && may_end => return Ok(()),
+                () = source_states.changed(), if !self.shared.settings.once => {
+                    let known = std::mem::replace(&mut catalog, source_states.latest().catalog.clone());
                     if !Arc::ptr_eq(&known, &catalog) {
                         self.hire_from(&catalog);
                     }
@@ -122,14 +123,14 @@ impl Running {
 
     fn hire_from(&mut self, catalog: &Catalog) {
         match select(&self.shared.settings, catalog, &self.existing, &self.stored) {
-            Ok(roster) => self.hire(roster),
+            Ok(selection) => self.hire(selection),
             Err(error) => warn!("cannot look for new tables: {error}"),
         }
     }
 
     /// If a table of this name is captured again, it goes on from the epoch of this one.
     fn forget(&mut self, Deselected { table, checkpoint }: Deselected) {
-        self.shared.board.remove(&table);
+        self.shared.status.remove(&table);
         for tables in Arc::make_mut(&mut self.first_catalog).values_mut() {
             tables.remove(&table);
         }

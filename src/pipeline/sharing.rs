@@ -5,15 +5,15 @@
 
 use std::sync::Arc;
 
-use rowtide_core::{Ending, Group, Result, Term};
+use rowtide_core::{Assignment, Group, Result, Revocation};
 use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
-use super::board::Service;
 use super::owner::Owner;
 use super::running::Running;
-use super::survey::Catalog;
 use super::{Look, Pipeline};
+use crate::pipeline::reader::poller::Catalog;
+use crate::pipeline::status::Service;
 
 /// What a worker keeps through all its terms.
 struct Entry {
@@ -32,11 +32,11 @@ impl Pipeline {
         loop {
             self.serve(term, &entry, &shutdown).await?;
             if shutdown.is_cancelled() {
-                return self.board.verdict();
+                return self.status.verdict();
             }
             info!("this worker waits for its next share of the tables");
-            self.board.pause();
-            let next = self.next_term(&mut group, Some(&entry.owner));
+            self.status.pause();
+            let next = self.next_assignment(&mut group, Some(&entry.owner));
             match shutdown.run_until_cancelled(next).await {
                 Some(next) => term = next?,
                 None => return Ok(()),
@@ -45,9 +45,9 @@ impl Pipeline {
     }
 
     /// A lone copy is fenced only once the group has proved to work.
-    async fn enter(&self, group: &mut impl Group) -> Result<(Entry, Arc<dyn Term>)> {
+    async fn enter(&self, group: &mut impl Group) -> Result<(Entry, Arc<dyn Assignment>)> {
         let (look, _) = self.check_usage().await?;
-        let term = self.next_term(group, None).await?;
+        let term = self.next_assignment(group, None).await?;
         let mut retry = self.retry_of(Service::StateStore);
         retry.persist(|| self.store.create()).await?;
         let owner = retry.persist(|| Owner::join(self.store.clone())).await?;
@@ -57,18 +57,18 @@ impl Pipeline {
         Ok((Entry { owner, catalog }, term))
     }
 
-    async fn next_term(
+    async fn next_assignment(
         &self,
         group: &mut impl Group,
         owner: Option<&Owner>,
-    ) -> Result<Arc<dyn Term>> {
+    ) -> Result<Arc<dyn Assignment>> {
         let mut retry = self.retry_of(Service::Producer);
         loop {
             let term = async {
                 if let Some(owner) = owner {
                     owner.check().await?;
                 }
-                group.next_term().await
+                group.next_assignment().await
             };
             match term.await {
                 Ok(term) => {
@@ -82,29 +82,29 @@ impl Pipeline {
 
     async fn serve(
         &self,
-        term: Arc<dyn Term>,
+        term: Arc<dyn Assignment>,
         entry: &Entry,
         shutdown: &CancellationToken,
     ) -> Result<()> {
-        let ending = async {
-            let ending = shutdown.run_until_cancelled(term.ending()).await;
-            ending.unwrap_or(Ending::Recalled)
+        let revocation = async {
+            let revocation = shutdown.run_until_cancelled(term.revocation()).await;
+            revocation.unwrap_or(Revocation::Revoked)
         };
-        tokio::pin!(ending);
+        tokio::pin!(revocation);
         let mut running = tokio::select! {
             biased;
-            _ = &mut ending => return Ok(()),
+            _ = &mut revocation => return Ok(()),
             running = self.begin(term.clone(), entry) => running?,
         };
-        info!("this worker has {} tables", self.board.count(|_| true));
+        info!("this worker has {} tables", self.status.count(|_| true));
         let outcome = tokio::select! {
             biased;
-            ending = ending => Ok(ending),
+            revocation = revocation => Ok(revocation),
             Err(error) = running.supervise() => Err(error),
         };
         let outcome = match outcome {
-            Ok(Ending::Recalled) => running.drain().await,
-            Ok(Ending::Lost) => {
+            Ok(Revocation::Revoked) => running.drain().await,
+            Ok(Revocation::Lost) => {
                 warn!("this worker was out of touch with its group, and has lost its tables");
                 Ok(())
             }
@@ -114,7 +114,7 @@ impl Pipeline {
         outcome
     }
 
-    async fn begin(&self, term: Arc<dyn Term>, entry: &Entry) -> Result<Running> {
+    async fn begin(&self, term: Arc<dyn Assignment>, entry: &Entry) -> Result<Running> {
         let look = Look {
             first_catalog: entry.catalog.clone(),
             ..self

@@ -51,8 +51,8 @@ pub struct Stream {
     /// The last commit whose changes are all published.
     pub position: Point,
     /// The range after `position` that may be partly published. A retry reads exactly this.
-    pub range: Option<Range>,
-    pub load: Option<Load>,
+    pub range: Option<PinnedRange>,
+    pub load: Option<InitialLoad>,
     /// How often the load has started again because it has no key to resume by.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub load_restarts: u64,
@@ -121,7 +121,7 @@ impl Stream {
         if self.mode.is_net() && !self.overlaps() {
             self.abandon_range();
         }
-        (self.load, self.repair) = (Some(Load::Requested), repair);
+        (self.load, self.repair) = (Some(InitialLoad::Requested), repair);
         self.load_restarts = 0;
     }
 
@@ -145,7 +145,7 @@ pub struct Origin {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Range {
+pub struct PinnedRange {
     pub to: Point,
     pub resume: Option<Resume>,
 }
@@ -172,7 +172,7 @@ pub struct Serial {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
-pub enum Load {
+pub enum InitialLoad {
     Requested,
     Copying {
         /// The last published row.

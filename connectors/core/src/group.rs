@@ -12,7 +12,7 @@ use crate::{Result, Sink, StateStore, TableName};
 #[async_trait]
 pub trait Group: Send {
     /// Joins the group if need be, and waits a bounded time for a share of the tables.
-    async fn next_term(&mut self) -> Result<Arc<dyn Term>>;
+    async fn next_assignment(&mut self) -> Result<Arc<dyn Assignment>>;
 
     /// A sink whose opening fences a connector that runs alone.
     fn lone_sink(&self) -> Arc<dyn Sink>;
@@ -20,22 +20,22 @@ pub trait Group: Send {
 
 /// A share of the tables, until the group divides them anew. Dropping it hands them back.
 #[async_trait]
-pub trait Term: Send + Sync {
+pub trait Assignment: Send + Sync {
     fn owns(&self, table: &TableName) -> bool;
 
     /// Its commits fail once the tables have been divided anew.
     fn sink(&self) -> Arc<dyn Sink>;
 
-    /// Saves in the transactions of [`Term::sink`].
+    /// Saves in the transactions of [`Assignment::sink`].
     fn store(&self) -> Arc<dyn StateStore>;
 
-    async fn ending(&self) -> Ending;
+    async fn revocation(&self) -> Revocation;
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Ending {
+pub enum Revocation {
     /// The group waits a little for the last commits.
-    Recalled,
+    Revoked,
     /// The group has gone on without this worker.
     Lost,
 }

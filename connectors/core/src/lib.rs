@@ -20,19 +20,20 @@ pub mod warehouse;
 
 pub use change::{ChangeRow, Cursor, Event, Feed, Mode, Op, RowBatch, RowKind};
 pub use checkpoint::{
-    Action, Checkpoint, Load, Note, Origin, Outcome, Range, Request, Resume, Run, Serial, Stream,
+    Action, Checkpoint, InitialLoad, Note, Origin, Outcome, PinnedRange, Request, Resume, Run,
+    Serial, Stream,
 };
 pub use error::{Error, ErrorKind, Result, root_cause};
-pub use group::{Ending, Group, Term};
+pub use group::{Assignment, Group, Revocation};
 pub use name::{NameIndex, NameList, TableName, TablePattern, find_by_name, quote};
 pub use position::{Lsn, Point, Position};
 pub use secret::Secret;
 pub use sink::{Header, Layout, Output, Record, Records, Sink, Target};
 pub use source::{
-    Capture, CaptureId, ChangeQuery, Database, Description, Heads, LoadEnd, RangeRead, RowStream,
-    Source, Span, TableFacts, Watch,
+    Capture, CaptureId, ChangeQuery, ChangeRange, Database, Description, LoadEnd, MaxPositions,
+    RangeEnd, RangeRead, RowStream, Source, TableFacts,
 };
-pub use store::{Entries, Reading, StateKey, StateStore, decode_state, encode_state};
+pub use store::{Entries, ReadMode, StateKey, StateStore, decode_state, encode_state};
 pub use table::{Column, ColumnType, SqlType, TableSchema};
 pub use token::{Token, TokenSource};
 pub use value::{TICKS_PER_DAY, TICKS_PER_MICRO, TICKS_PER_MILLI, TICKS_PER_SECOND, Value};

@@ -17,7 +17,7 @@ pub trait Source: Send + Sync {
     async fn database(&self) -> Result<Database>;
 
     /// The newest commits that can be read whole.
-    async fn heads(&self, feeds: &[Feed]) -> Result<Heads>;
+    async fn max_positions(&self, feeds: &[Feed]) -> Result<MaxPositions>;
 
     /// Every user table, captured or not.
     async fn table_names(&self) -> Result<Vec<TableName>>;
@@ -26,12 +26,12 @@ pub trait Source: Send + Sync {
     async fn catalog(&self, feed: Feed, object_id: Option<i32>) -> Result<Vec<TableFacts>>;
 
     /// For each watch, whether its span is known to hold no change. Retention is not checked.
-    async fn probe(&self, watches: &[Watch]) -> Result<Vec<bool>>;
+    async fn probe(&self, watches: &[ChangeRange]) -> Result<Vec<bool>>;
 
     async fn describe(&self, table: &TableFacts, capture: &CaptureId) -> Result<Description>;
 
     /// Shortens a watch's span to about `changes_max` changes, in whole commits.
-    async fn bound(&self, watch: &Watch, changes_max: u32) -> Result<Span>;
+    async fn bound(&self, watch: &ChangeRange, changes_max: u32) -> Result<RangeEnd>;
 
     /// Retention is not checked, and cleanup can remove rows under the read without an error.
     fn read_changes(&self, read: RangeRead) -> RowStream;
@@ -68,12 +68,12 @@ pub struct Database {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Heads {
+pub struct MaxPositions {
     pub lsn: Option<Lsn>,
     pub version: Option<i64>,
 }
 
-impl Heads {
+impl MaxPositions {
     pub fn of(self, feed: Feed) -> Option<Point> {
         match feed {
             Feed::Cdc => self.lsn.map(Point::Lsn),
@@ -102,7 +102,7 @@ impl TableFacts {
 pub struct Capture {
     pub id: CaptureId,
     /// The oldest position that can be continued from; `None` until capture has begun.
-    pub floor: Option<Point>,
+    pub min_position: Option<Point>,
     pub supports_net: bool,
 }
 
@@ -125,7 +125,7 @@ impl CaptureId {
 
 /// A table's changes after one commit, up to and including another.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Watch {
+pub struct ChangeRange {
     pub table: TableName,
     pub capture: CaptureId,
     pub after: Point,
@@ -133,7 +133,7 @@ pub struct Watch {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Span {
+pub struct RangeEnd {
     pub to: Point,
     pub empty: bool,
 }
@@ -168,7 +168,7 @@ pub enum ChangeQuery {
 #[derive(Clone, Debug)]
 pub struct RangeRead {
     pub table: Arc<TableSchema>,
-    pub span: Watch,
+    pub span: ChangeRange,
     pub query: ChangeQuery,
     pub resume: Option<Cursor>,
     pub utc_offset_minutes: i32,

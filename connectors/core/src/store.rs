@@ -59,11 +59,11 @@ impl fmt::Display for StateKey {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Reading {
+pub enum ReadMode {
     /// Wait until every earlier save has committed or aborted. An owner reads this way.
-    Settled,
+    AwaitTransactions,
     /// Do not wait: a save that is under way may be missed.
-    Glance,
+    NoWait,
 }
 
 /// One connector's entries. For each key, the last write wins and is read back whole.
@@ -73,7 +73,7 @@ pub trait StateStore: Send + Sync {
     /// Until then, reads find it empty.
     async fn create(&self) -> Result<()>;
 
-    async fn checkpoints(&self, reading: Reading) -> Result<Entries>;
+    async fn checkpoints(&self, reading: ReadMode) -> Result<Entries>;
 
     /// Saves checkpoints, between [`crate::Sink::send`] and [`crate::Sink::commit`]. A store that
     /// shares the sink's transaction shows them once that commits; any other, on return.

@@ -59,7 +59,7 @@ impl Field {
 
 /// One version of a source table.
 #[derive(Debug, PartialEq)]
-pub struct Shape {
+pub struct RowSchema {
     pub fields: Vec<Field>,
     /// Empty for a table without a key.
     pub key: Vec<usize>,
@@ -79,7 +79,7 @@ pub struct Change {
 /// Events of one shape, with each partition's in offset order.
 #[derive(Debug)]
 pub struct Batch {
-    pub shape: Arc<Shape>,
+    pub schema: Arc<RowSchema>,
     pub changes: Vec<Change>,
     /// Each partition's next offset, once the batch is applied.
     pub offsets: Vec<i64>,
@@ -108,13 +108,13 @@ pub struct Progress {
     /// The table lacks no delete that was published before this time.
     pub complete_at: DateTime<Utc>,
     /// `None` until the first batch.
-    pub footprint: Option<Footprint>,
+    pub footprint: Option<TargetFingerprint>,
 }
 
 /// The table as the last batch left it. The offsets describe no other.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Footprint {
+pub struct TargetFingerprint {
     /// The server's id for the table.
     pub table_id: i64,
     /// And for the control table, which changes with the table's when both are restored.
@@ -147,7 +147,7 @@ pub trait Warehouse: Send + Sync {
     async fn check(&self) -> Result<()>;
 
     /// Fails if the table could not take rows of this shape. It only reads.
-    async fn check_table(&self, table: &Destination, shape: &Shape) -> Result<()>;
+    async fn check_table(&self, table: &Destination, schema: &RowSchema) -> Result<()>;
 
     /// Starts a run where the last one left off, and ends any other run's claim.
     async fn begin(&self, table: &Destination, topic: &str) -> Result<Claim>;
@@ -161,7 +161,7 @@ pub trait Warehouse: Send + Sync {
         &self,
         table: &Destination,
         claim: &Claim,
-        shape: &Shape,
+        schema: &RowSchema,
         changes: Vec<Change>,
         next: &mut Progress,
     ) -> Result<u64>;

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use apache_avro::Schema;
 use futures_util::TryStreamExt;
 use futures_util::stream::BoxStream;
-use rowtide_core::{ColumnType, Error, Event, Layout, Reading, Result, TableSchema, Value};
+use rowtide_core::{ColumnType, Error, Event, Layout, ReadMode, Result, TableSchema, Value};
 use serde_json::Value as Json;
 
 use crate::Kafka;
@@ -165,15 +165,21 @@ impl Audit {
         );
         blocking_stream(1, move |outlet| {
             let (mut batch, mut bytes) = (Vec::new(), 0);
-            consume::read_committed_from(&cluster, &topic, &from, Reading::Settled, |record| {
-                bytes += record.value.map_or(0, <[u8]>::len);
-                batch.push(record.detach());
-                if batch.len() >= BATCH_RECORDS || bytes >= BATCH_BYTES {
-                    bytes = 0;
-                    outlet.send(std::mem::take(&mut batch))?;
-                }
-                Ok(())
-            })?;
+            consume::read_committed_from(
+                &cluster,
+                &topic,
+                &from,
+                ReadMode::AwaitTransactions,
+                |record| {
+                    bytes += record.value.map_or(0, <[u8]>::len);
+                    batch.push(record.detach());
+                    if batch.len() >= BATCH_RECORDS || bytes >= BATCH_BYTES {
+                        bytes = 0;
+                        outlet.send(std::mem::take(&mut batch))?;
+                    }
+                    Ok(())
+                },
+            )?;
             outlet.send(batch)
         })
     }
@@ -266,12 +272,16 @@ impl Audit {
         let (cluster, topic, partitions) = (self.cluster, self.topic, self.read_to.len() as i32);
         blocking(move || {
             let mut foreign = ForeignKeys::new(&self.registry, &self.database, &self.plan);
-            consume::read_committed(&cluster, &topic, partitions, Reading::Settled, |record| {
-                match record.key.is_some_and(&is_repaired) {
+            consume::read_committed(
+                &cluster,
+                &topic,
+                partitions,
+                ReadMode::AwaitTransactions,
+                |record| match record.key.is_some_and(&is_repaired) {
                     true => foreign.add(&record),
                     false => Ok(()),
-                }
-            })?;
+                },
+            )?;
             foreign.check(&topic)
         })
         .await

@@ -6,7 +6,7 @@
 
 use std::time::{Duration, Instant};
 
-use rowtide_core::{Error, Reading, Result};
+use rowtide_core::{Error, ReadMode, Result};
 
 use crate::cluster::{Cluster, Consumer, close_later};
 use crate::lookup;
@@ -22,7 +22,7 @@ pub fn read_committed(
     cluster: &Cluster,
     topic: &str,
     partitions: i32,
-    reading: Reading,
+    reading: ReadMode,
     visit: impl FnMut(Record<&[u8]>) -> Result<()>,
 ) -> Result<()> {
     let from = vec![0; partitions.unsigned_abs() as usize];
@@ -34,7 +34,7 @@ pub fn read_committed_from(
     cluster: &Cluster,
     topic: &str,
     from: &[i64],
-    reading: Reading,
+    reading: ReadMode,
     visit: impl FnMut(Record<&[u8]>) -> Result<()>,
 ) -> Result<()> {
     let ends = true_ends(cluster, topic, from.len() as i32)?;
@@ -47,7 +47,7 @@ pub fn read_committed_between(
     topic: &str,
     from: &[i64],
     ends: &[i64],
-    reading: Reading,
+    reading: ReadMode,
     visit: impl FnMut(Record<&[u8]>) -> Result<()>,
 ) -> Result<()> {
     if ends == from {
@@ -71,7 +71,14 @@ pub fn true_ends(cluster: &Cluster, topic: &str, partitions: i32) -> Result<Vec<
 pub fn await_readable(cluster: &Cluster, topic: &str, partitions: i32) -> Result<()> {
     let ends = true_ends(cluster, topic, partitions)?;
     let consumer = cluster.committed()?;
-    settle(cluster, &consumer, topic, &ends, Reading::Settled).map(drop)
+    settle(
+        cluster,
+        &consumer,
+        topic,
+        &ends,
+        ReadMode::AwaitTransactions,
+    )
+    .map(drop)
 }
 
 /// Waits for the transactions that are open before `ends`, and returns how far a read can go.
@@ -80,18 +87,18 @@ fn settle(
     consumer: &Consumer,
     topic: &str,
     ends: &[i64],
-    reading: Reading,
+    reading: ReadMode,
 ) -> Result<Vec<i64>> {
     let started = Instant::now();
     let timeout = match reading {
-        Reading::Settled => cluster.options.transaction_timeout + STALL_TIMEOUT,
-        Reading::Glance => GLANCE_WAIT,
+        ReadMode::AwaitTransactions => cluster.options.transaction_timeout + STALL_TIMEOUT,
+        ReadMode::NoWait => GLANCE_WAIT,
     };
     loop {
         let stable = lookup::ends(consumer, topic, ends.len() as i32)?;
         let readable = Vec::from_iter(stable.iter().zip(ends).map(|(a, b)| *a.min(b)));
         let is_late = started.elapsed() > timeout;
-        if readable == ends || is_late && reading == Reading::Glance {
+        if readable == ends || is_late && reading == ReadMode::NoWait {
             return Ok(readable);
         }
         if is_late {

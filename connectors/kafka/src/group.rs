@@ -18,7 +18,7 @@ use rdkafka::consumer::{
 };
 use rdkafka::error::KafkaError;
 use rdkafka::{ClientContext, Offset, TopicPartitionList};
-use rowtide_core::{Ending, Error, Group, Result, Sink, StateStore, TableName, Term};
+use rowtide_core::{Assignment, Error, Group, Result, Revocation, Sink, StateStore, TableName};
 use tokio::sync::{mpsc as channel, watch};
 use tokio::time::timeout;
 
@@ -54,13 +54,13 @@ pub struct Membership {
 struct Grant {
     slots: Vec<i32>,
     membership: Arc<Membership>,
-    ending: watch::Receiver<Option<Ending>>,
+    revocation: watch::Receiver<Option<Revocation>>,
     _held: mpsc::SyncSender<()>,
 }
 
 /// The other end of a [`Grant`].
 struct Recall {
-    ending: watch::Sender<Option<Ending>>,
+    revocation: watch::Sender<Option<Revocation>>,
     released: mpsc::Receiver<()>,
 }
 
@@ -162,7 +162,7 @@ pub fn check_slots(topic: &str, partitions: i32) -> Result<()> {
 
 #[async_trait]
 impl Group for Workers {
-    async fn next_term(&mut self) -> Result<Arc<dyn Term>> {
+    async fn next_assignment(&mut self) -> Result<Arc<dyn Assignment>> {
         find_or_create_topic(&self.kafka.cluster).await?;
         let member = match self.member.take() {
             Some(member) => member,
@@ -222,7 +222,7 @@ struct Share {
 }
 
 #[async_trait]
-impl Term for Share {
+impl Assignment for Share {
     fn owns(&self, table: &TableName) -> bool {
         self.grant.slots.contains(&slot_of(table))
     }
@@ -235,10 +235,13 @@ impl Term for Share {
         self.kafka.state_topic()
     }
 
-    async fn ending(&self) -> Ending {
-        let mut ending = self.grant.ending.clone();
-        let ending = ending.wait_for(Option::is_some).await;
-        ending.ok().and_then(|it| *it).unwrap_or(Ending::Lost)
+    async fn revocation(&self) -> Revocation {
+        let mut revocation = self.grant.revocation.clone();
+        let revocation = revocation.wait_for(Option::is_some).await;
+        revocation
+            .ok()
+            .and_then(|it| *it)
+            .unwrap_or(Revocation::Lost)
     }
 }
 
@@ -257,15 +260,18 @@ impl Rebalances {
             .add_partition_offset(&self.topic, *slots.first()?, Offset::Offset(0))
             .ok()?;
         let generation = consumer.group_metadata()?;
-        let (ending, ending_receiver) = watch::channel(None);
+        let (revocation, ending_receiver) = watch::channel(None);
         let (_held, released) = mpsc::sync_channel(0);
-        *lock(&self.recall) = Some(Recall { ending, released });
+        *lock(&self.recall) = Some(Recall {
+            revocation,
+            released,
+        });
         Some(Grant {
             membership: Arc::new(Membership {
                 generation,
                 offsets,
             }),
-            ending: ending_receiver,
+            revocation: ending_receiver,
             slots,
             _held,
         })
@@ -275,11 +281,15 @@ impl Rebalances {
 impl ConsumerContext for Rebalances {
     /// The client cannot join again before this returns, so the generation is the assignment's.
     fn pre_rebalance(&self, consumer: &BaseConsumer<Self>, rebalance: &Rebalance<'_>) {
-        if let Some(Recall { ending, released }) = lock(&self.recall).take() {
+        if let Some(Recall {
+            revocation,
+            released,
+        }) = lock(&self.recall).take()
+        {
             if consumer.assignment_lost() {
-                ending.send_replace(Some(Ending::Lost));
+                revocation.send_replace(Some(Revocation::Lost));
             } else {
-                ending.send_replace(Some(Ending::Recalled));
+                revocation.send_replace(Some(Revocation::Revoked));
                 let _ = released.recv_timeout(HANDOVER_TIMEOUT);
             }
         }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use futures_util::TryStreamExt;
 use futures_util::stream::BoxStream;
-use rowtide_core::{Reading, Result, TableName, Target};
+use rowtide_core::{ReadMode, Result, TableName, Target};
 
 use crate::avro::JsonReader;
 use crate::cluster::{Cluster, blocking_stream};
@@ -30,7 +30,7 @@ pub fn newest(
             &topic,
             &from,
             &ends,
-            Reading::Settled,
+            ReadMode::AwaitTransactions,
             |record| outlet.send(record.detach()),
         )
     })

@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use rowtide_core::{Entries, Error, Reading, Record, Records, Result, StateKey, StateStore};
+use rowtide_core::{Entries, Error, ReadMode, Record, Records, Result, StateKey, StateStore};
 
 use crate::cluster::{Cluster, REQUEST_TIMEOUT, blocking, close_later};
 use crate::producer::{Publisher, Sender, lock};
@@ -148,7 +148,7 @@ impl StateStore for StateTopic {
         check_settings(&self.cluster, topic).await
     }
 
-    async fn checkpoints(&self, reading: Reading) -> Result<Entries> {
+    async fn checkpoints(&self, reading: ReadMode) -> Result<Entries> {
         let mut entries = Entries::new();
         if !self.exists().await? {
             return Ok(entries);

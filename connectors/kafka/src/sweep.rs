@@ -7,7 +7,7 @@
 use std::sync::Arc;
 
 use futures_util::stream::BoxStream;
-use rowtide_core::{Event, Op, Output, Position, Reading, Records, Result, Value};
+use rowtide_core::{Event, Op, Output, Position, ReadMode, Records, Result, Value};
 
 use crate::avro::KeyReader;
 use crate::cluster::{Outlet, blocking_stream};
@@ -106,10 +106,16 @@ fn read_checked(
     let topic = &layout.topics[0];
     let keying = Keying::of(layout, topic).expect("a layout describes its own topics");
     let (cluster, partitions) = (&output.cluster, keying.partitions);
-    consume::read_committed(cluster, topic, partitions, Reading::Settled, |record| {
-        check_key(&record, topic, keying, &reader)?;
-        visit(record)
-    })
+    consume::read_committed(
+        cluster,
+        topic,
+        partitions,
+        ReadMode::AwaitTransactions,
+        |record| {
+            check_key(&record, topic, keying, &reader)?;
+            visit(record)
+        },
+    )
 }
 
 /// Removes a stray record. Its key is no row's, so there is no delete to publish.

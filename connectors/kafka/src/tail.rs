@@ -5,7 +5,7 @@ use std::sync::Arc;
 use async_stream::try_stream;
 use futures_util::TryStreamExt;
 use futures_util::stream::BoxStream;
-use rowtide_core::{Error, Reading, Result};
+use rowtide_core::{Error, ReadMode, Result};
 use serde_json::{Value as Json, json};
 
 use crate::avro::JsonReader;
@@ -32,7 +32,7 @@ pub fn tail(
         let mut records = blocking_stream(RECORDS_AHEAD, move |outlet| match follow {
             true => read_for_ever(&cluster, &found, outlet),
             false => found.iter().try_for_each(|(topic, partitions)| {
-                consume::read_committed(&cluster, topic, *partitions, Reading::Glance, |record| {
+                consume::read_committed(&cluster, topic, *partitions, ReadMode::NoWait, |record| {
                     outlet.send((topic.clone(), record.detach()))
                 })
             }),

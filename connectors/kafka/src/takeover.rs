@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use futures_util::TryStreamExt;
-use rowtide_core::{Error, Reading, Result};
+use rowtide_core::{Error, ReadMode, Result};
 
 use crate::avro::{self, Plan, debezium};
 use crate::cluster::{Cluster, blocking};
@@ -119,14 +119,20 @@ impl Kafka {
         let (cluster, topic) = (self.cluster.clone(), topic.to_owned());
         blocking(move || {
             let mut values = BTreeMap::new();
-            consume::read_committed(&cluster, &topic, partitions, Reading::Settled, |record| {
-                match (record.key.and_then(&name), record.value) {
-                    (Some(name), Some(value)) => drop(values.insert(name, value.to_vec())),
-                    (Some(name), None) => drop(values.remove(&name)),
-                    (None, _) => {}
-                }
-                Ok(())
-            })?;
+            consume::read_committed(
+                &cluster,
+                &topic,
+                partitions,
+                ReadMode::AwaitTransactions,
+                |record| {
+                    match (record.key.and_then(&name), record.value) {
+                        (Some(name), Some(value)) => drop(values.insert(name, value.to_vec())),
+                        (Some(name), None) => drop(values.remove(&name)),
+                        (None, _) => {}
+                    }
+                    Ok(())
+                },
+            )?;
             Ok(values)
         })
         .await

@@ -2,7 +2,7 @@
 
 use rowtide_core::ErrorKind::{Permanent, Stale};
 use rowtide_core::{
-    Capture, CaptureId, Database, Feed, Heads, Lsn, Point, Result, TableFacts, TableName,
+    Capture, CaptureId, Database, Feed, Lsn, MaxPositions, Point, Result, TableFacts, TableName,
 };
 
 use crate::decode::{Cells, ServerTime};
@@ -47,10 +47,10 @@ async fn fork(pool: &Pool) -> Result<Option<String>> {
     Ok(guid.flatten().map(|guid| guid.to_string()))
 }
 
-pub async fn heads(pool: &Pool, feeds: &[Feed]) -> Result<Heads> {
-    let mut heads = Heads::default();
+pub async fn max_positions(pool: &Pool, feeds: &[Feed]) -> Result<MaxPositions> {
+    let mut max_positions = MaxPositions::default();
     if feeds.is_empty() {
-        return Ok(heads);
+        return Ok(max_positions);
     }
     let function = |feed: &Feed| match feed {
         Feed::Cdc => "sys.fn_cdc_get_max_lsn()",
@@ -61,12 +61,12 @@ pub async fn heads(pool: &Pool, feeds: &[Feed]) -> Result<Heads> {
     let mut row = pool.lookup_one(Statement::new(text, [])).await?;
     for feed in feeds {
         match feed {
-            Feed::Cdc => heads.lsn = row.maybe()?.filter(|lsn| *lsn != Lsn::ZERO),
-            Feed::Tracking => heads.version = row.maybe()?,
+            Feed::Cdc => max_positions.lsn = row.maybe()?.filter(|lsn| *lsn != Lsn::ZERO),
+            Feed::Tracking => max_positions.version = row.maybe()?,
         }
     }
-    pool.note_head(heads.lsn);
-    Ok(heads)
+    pool.note_head(max_positions.lsn);
+    Ok(max_positions)
 }
 
 pub async fn table_names(pool: &Pool) -> Result<Vec<TableName>> {
@@ -137,7 +137,7 @@ fn instance(mut row: Cells) -> Result<Capture> {
     let start = row.maybe::<Lsn>()?.filter(|lsn| *lsn != Lsn::ZERO);
     Ok(Capture {
         id,
-        floor: start.map(|lsn| Point::Lsn(lsn.previous())),
+        min_position: start.map(|lsn| Point::Lsn(lsn.previous())),
         supports_net: row.maybe()?.unwrap_or(false),
     })
 }
@@ -146,7 +146,7 @@ fn tracking(mut row: Cells) -> Result<Capture> {
     let begin_version = row.maybe()?.unwrap_or(0);
     Ok(Capture {
         id: CaptureId::Tracking { begin_version },
-        floor: row.maybe()?.map(Point::Version),
+        min_position: row.maybe()?.map(Point::Version),
         supports_net: false,
     })
 }

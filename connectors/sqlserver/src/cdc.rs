@@ -6,8 +6,8 @@
 //! `__$command_id`, without which a key's insert can sort before its delete (KB3030352).
 
 use rowtide_core::{
-    CaptureId, ChangeQuery, ChangeRow, Cursor, Error, Lsn, Mode, Point, RangeRead, Result, Resume,
-    RowKind, Serial, Span, TableSchema, Value, Watch, quote,
+    CaptureId, ChangeQuery, ChangeRange, ChangeRow, Cursor, Error, Lsn, Mode, Point, RangeEnd,
+    RangeRead, Result, Resume, RowKind, Serial, TableSchema, Value, quote,
 };
 
 use crate::batches::OrderedRead;
@@ -32,7 +32,7 @@ fn cdc_object(prefix: &str, capture: &CaptureId, suffix: &str) -> String {
 }
 
 /// `FROM` and `WHERE` for the change rows of a span, as `c`.
-pub fn changes_in(statement: &mut Statement, span: &Watch, join: &str) -> String {
+pub fn changes_in(statement: &mut Statement, span: &ChangeRange, join: &str) -> String {
     let (after, to) = (
         statement.bind_point(span.after),
         statement.bind_point(span.to),
@@ -42,7 +42,7 @@ pub fn changes_in(statement: &mut Statement, span: &Watch, join: &str) -> String
 }
 
 /// Counts change rows, since they decide what the net function costs.
-pub async fn bound(pool: &Pool, watch: &Watch, changes_max: u32) -> Result<Span> {
+pub async fn bound(pool: &Pool, watch: &ChangeRange, changes_max: u32) -> Result<RangeEnd> {
     let mut statement = Statement::default();
     let top = statement.bind(Param::Long(changes_max.into()));
     let changes = changes_in(&mut statement, watch, "");
@@ -53,7 +53,7 @@ pub async fn bound(pool: &Pool, watch: &Watch, changes_max: u32) -> Result<Span>
     let mut row = pool.lookup_one(statement).await?;
     let (count, newest) = (row.get::<i64>()?, row.maybe::<Lsn>()?);
     let full = newest.filter(|_| count >= changes_max.into());
-    Ok(Span {
+    Ok(RangeEnd {
         to: full.map_or(watch.to, Point::Lsn),
         empty: count == 0,
     })

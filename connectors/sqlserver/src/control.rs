@@ -6,7 +6,7 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use async_trait::async_trait;
-use rowtide_core::{Entries, Error, Reading, Result, StateKey, StateStore, TableName};
+use rowtide_core::{Entries, Error, ReadMode, Result, StateKey, StateStore, TableName};
 
 use crate::ConnectOptions;
 use crate::decode::Cells;
@@ -139,7 +139,7 @@ impl StateStore for ControlTable {
         }
     }
 
-    async fn checkpoints(&self, _: Reading) -> Result<Entries> {
+    async fn checkpoints(&self, _: ReadMode) -> Result<Entries> {
         self.read(true).await
     }
 

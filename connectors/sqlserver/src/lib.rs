@@ -27,8 +27,9 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use rowtide_core::{
-    CaptureId, ChangeQuery, Cursor, Database, Description, Feed, Heads, LoadEnd, Lsn, Point,
-    RangeRead, Result, RowStream, Source, Span, TableFacts, TableName, TableSchema, Watch,
+    CaptureId, ChangeQuery, ChangeRange, Cursor, Database, Description, Feed, LoadEnd, Lsn,
+    MaxPositions, Point, RangeEnd, RangeRead, Result, RowStream, Source, TableFacts, TableName,
+    TableSchema,
 };
 
 pub use control::ControlTable;
@@ -54,8 +55,8 @@ impl Source for SqlServer {
         catalog::database(&self.pool).await
     }
 
-    async fn heads(&self, feeds: &[Feed]) -> Result<Heads> {
-        catalog::heads(&self.pool, feeds).await
+    async fn max_positions(&self, feeds: &[Feed]) -> Result<MaxPositions> {
+        catalog::max_positions(&self.pool, feeds).await
     }
 
     async fn table_names(&self) -> Result<Vec<TableName>> {
@@ -66,7 +67,7 @@ impl Source for SqlServer {
         catalog::captured_tables(&self.pool, feed, object_id).await
     }
 
-    async fn probe(&self, watches: &[Watch]) -> Result<Vec<bool>> {
+    async fn probe(&self, watches: &[ChangeRange]) -> Result<Vec<bool>> {
         probe::quiet(&self.pool, watches).await
     }
 
@@ -74,7 +75,7 @@ impl Source for SqlServer {
         describe::describe(&self.pool, table, capture).await
     }
 
-    async fn bound(&self, watch: &Watch, changes_max: u32) -> Result<Span> {
+    async fn bound(&self, watch: &ChangeRange, changes_max: u32) -> Result<RangeEnd> {
         match watch.after {
             Point::Lsn(_) => cdc::bound(&self.pool, watch, changes_max).await,
             Point::Version(after) => Ok(tracking::bound(after, watch.to, changes_max)),

@@ -83,7 +83,7 @@ pub async fn mark_end(pool: &Pool, feed: Feed) -> Result<LoadEnd> {
             Ok(LoadEnd::Clock(row.get::<ServerTime>()?.text()))
         }
         Feed::Tracking => {
-            let version = catalog::heads(pool, &[feed]).await?.of(feed);
+            let version = catalog::max_positions(pool, &[feed]).await?.of(feed);
             version
                 .map(LoadEnd::Point)
                 .ok_or_else(|| Error::stale("Change Tracking is off"))

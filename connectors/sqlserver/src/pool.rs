@@ -27,7 +27,7 @@ pub struct Session {
     /// When its token expires, after which the server may end it at any time.
     expires: Option<SystemTime>,
     /// How far its server is known to have come.
-    pub head: Option<Lsn>,
+    pub max_position: Option<Lsn>,
 }
 
 impl Session {
@@ -48,7 +48,7 @@ impl managed::Manager for ConnectOptions {
             client,
             reusable: false,
             expires,
-            head: None,
+            max_position: None,
         })
     }
 
@@ -95,9 +95,9 @@ impl Pool {
     }
 
     /// With read-only intent, later leases are of servers that have reached `head`.
-    pub fn note_head(&self, head: Option<Lsn>) {
+    pub fn note_head(&self, max_position: Option<Lsn>) {
         if self.0.manager().read_only {
-            self.1.raise(head);
+            self.1.raise(max_position);
         }
     }
 

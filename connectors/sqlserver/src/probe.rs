@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use rowtide_core::{Error, ErrorKind, Feed, Result, Watch};
+use rowtide_core::{ChangeRange, Error, ErrorKind, Feed, Result};
 use tokio::time::timeout;
 
 use crate::pool::Pool;
@@ -15,7 +15,7 @@ const WATCHES_PER_STATEMENT: usize = 250;
 /// A schema lock on one table blocks the whole probe, which must not hold up the others for long.
 const PROBE_TIMEOUT: Duration = Duration::from_secs(10);
 
-pub async fn quiet(pool: &Pool, watches: &[Watch]) -> Result<Vec<bool>> {
+pub async fn quiet(pool: &Pool, watches: &[ChangeRange]) -> Result<Vec<bool>> {
     let mut quiet = vec![true; watches.len()];
     let answers = quiet.chunks_mut(WATCHES_PER_STATEMENT);
     for (watches, quiet) in watches.chunks(WATCHES_PER_STATEMENT).zip(answers) {
@@ -39,7 +39,7 @@ pub async fn quiet(pool: &Pool, watches: &[Watch]) -> Result<Vec<bool>> {
 }
 
 /// Selects the index of each watch that has a change.
-fn changed(watches: &[Watch]) -> Statement {
+fn changed(watches: &[ChangeRange]) -> Statement {
     let mut statement = Statement::default();
     let branches = watches.iter().enumerate().map(|(index, watch)| {
         let changes = match watch.after.feed() {

@@ -17,23 +17,23 @@ pub struct NewestHead(Mutex<Option<Lsn>>);
 
 impl NewestHead {
     /// Returns the newest so far.
-    pub fn raise(&self, head: Option<Lsn>) -> Option<Lsn> {
+    pub fn raise(&self, max_position: Option<Lsn>) -> Option<Lsn> {
         let mut newest = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        *newest = head.max(*newest);
+        *newest = max_position.max(*newest);
         *newest
     }
 
     pub async fn check_reached(&self, session: &mut Session) -> Result<()> {
         let newest = self.raise(None);
-        if session.head < newest {
+        if session.max_position < newest {
             let response = session
                 .client
                 .simple_query("SELECT sys.fn_cdc_get_max_lsn()");
             let row = response.await.map_err(classify)?.into_row().await;
-            let head = row.map_err(classify)?.map(|row| Cells::new(row).maybe());
-            session.head = head.transpose()?.flatten();
+            let max_position = row.map_err(classify)?.map(|row| Cells::new(row).maybe());
+            session.max_position = max_position.transpose()?.flatten();
         }
-        match newest.filter(|_| session.head < newest) {
+        match newest.filter(|_| session.max_position < newest) {
             None => Ok(()),
             Some(newest) => Err(Error::transient(format!(
                 "the replica that answered is behind {newest}, which an earlier answer had \

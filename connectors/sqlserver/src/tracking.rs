@@ -5,8 +5,8 @@
 //! between an upsert and a delete, because the recorded operation can contradict it (KB4135113).
 
 use rowtide_core::{
-    ChangeQuery, ChangeRow, Cursor, Point, RangeRead, Result, RowKind, Span, TableSchema, Value,
-    Watch,
+    ChangeQuery, ChangeRange, ChangeRow, Cursor, Point, RangeEnd, RangeRead, Result, RowKind,
+    TableSchema, Value,
 };
 
 use crate::batches::OrderedRead;
@@ -18,7 +18,7 @@ use crate::types::{Origin, select_column, select_list};
 const VERSION: &str = "c.SYS_CHANGE_VERSION";
 
 /// `FROM` for the keys changed after `span.after`, as `c`.
-pub fn changes_after(statement: &mut Statement, span: &Watch) -> String {
+pub fn changes_after(statement: &mut Statement, span: &ChangeRange) -> String {
     let after = statement.bind_point(span.after);
     format!(
         "FROM CHANGETABLE(CHANGES {}, {after}) AS c",
@@ -27,9 +27,9 @@ pub fn changes_after(statement: &mut Statement, span: &Watch) -> String {
 }
 
 /// Counts versions, since counting rows would cost as much as reading them.
-pub fn bound(after: i64, head: Point, versions_max: u32) -> Span {
-    Span {
-        to: head.min(Point::Version(after.saturating_add(versions_max.into()))),
+pub fn bound(after: i64, max_position: Point, versions_max: u32) -> RangeEnd {
+    RangeEnd {
+        to: max_position.min(Point::Version(after.saturating_add(versions_max.into()))),
         empty: false,
     }
 }

@@ -6,22 +6,22 @@
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 
-use rowtide_core::warehouse::{Apply, Change, Shape};
+use rowtide_core::warehouse::{Apply, Change, RowSchema};
 use rowtide_core::{Op, Value};
 
 /// Each row has the shape's values and two more. For staging they are the status and the position.
 /// Otherwise they say whether the key is live, and whether the row has values to write.
-pub fn rows(apply: Apply, shape: &Shape, changes: Vec<Change>) -> Vec<Vec<Value>> {
+pub fn rows(apply: Apply, schema: &RowSchema, changes: Vec<Change>) -> Vec<Vec<Value>> {
     if apply == Apply::Staging {
         return changes.into_iter().map(logged).collect();
     }
-    let live = shape.fields.len();
+    let live = schema.fields.len();
     let mut rows: Vec<Vec<Value>> = Vec::with_capacity(changes.len());
     let mut places = HashMap::with_capacity(changes.len());
     for change in changes {
         let (is_live, mut row) = (change.op != Op::Delete, change.values);
         if !is_live {
-            let others = (0..live).filter(|i| !shape.key.contains(i));
+            let others = (0..live).filter(|i| !schema.key.contains(i));
             others.for_each(|i| row[i] = Value::Null);
         }
         row.extend([Value::Bool(is_live), Value::Bool(is_live)]);

@@ -6,7 +6,7 @@
 
 use std::collections::HashSet;
 
-use rowtide_core::warehouse::{Apply, Destination, Footprint, Progress};
+use rowtide_core::warehouse::{Apply, Destination, Progress, TargetFingerprint};
 use rowtide_core::{Error, Result, TableName};
 use tracing::warn;
 
@@ -59,7 +59,11 @@ impl Witness<'_> {
     }
 
     /// Before a batch, and again just before its rows are merged.
-    pub async fn confirm(&self, session: &mut dyn Session, known: &Footprint) -> Result<()> {
+    pub async fn confirm(
+        &self,
+        session: &mut dyn Session,
+        known: &TargetFingerprint,
+    ) -> Result<()> {
         let fate = match session.table_id(&self.table.target).await? {
             None => "dropped",
             Some(_) if self.table.apply == Apply::Staging => return Ok(()),
@@ -76,10 +80,10 @@ impl Witness<'_> {
     pub async fn take(
         &self,
         session: &mut dyn Session,
-        known: Option<&Footprint>,
+        known: Option<&TargetFingerprint>,
         columns: &[Bound],
         has_merged: bool,
-    ) -> Result<Footprint> {
+    ) -> Result<TargetFingerprint> {
         let (table_id, control_id) = match known {
             Some(known) => (known.table_id, known.control_id),
             None => {
@@ -103,7 +107,7 @@ impl Witness<'_> {
             Some(known) if known.has_rows && !has_merged => true,
             _ => self.has_rows(session).await?,
         };
-        Ok(Footprint {
+        Ok(TargetFingerprint {
             table_id,
             control_id,
             columns: written,

@@ -5,7 +5,7 @@
 
 use std::collections::HashSet;
 
-use rowtide_core::warehouse::{Apply, Destination, Field, Footprint, Shape};
+use rowtide_core::warehouse::{Apply, Destination, Field, RowSchema, TargetFingerprint};
 use rowtide_core::{ColumnType, Error, NameList, Result};
 use tracing::{info, warn};
 
@@ -49,10 +49,10 @@ pub async fn prepare(
     session: &mut dyn Session,
     dialect: &dyn Dialect,
     table: &Destination,
-    shape: &Shape,
-    known: Option<&Footprint>,
+    schema: &RowSchema,
+    known: Option<&TargetFingerprint>,
 ) -> Result<Vec<Bound>> {
-    let wanted = wanted(table, shape)?;
+    let wanted = wanted(table, schema)?;
     let is_stored = |role: Role| role.is_stored(table.apply);
     let stored: Vec<_> = wanted.iter().filter(|(_, role)| is_stored(*role)).collect();
     let names: Vec<_> = stored.iter().map(|(field, _)| &*field.name).collect();
@@ -64,7 +64,11 @@ pub async fn prepare(
             let definitions = stored.iter().map(|column| define(dialect, column));
             let mut parts = definitions.collect::<Result<Vec<_>>>()?;
             if table.apply != Apply::Staging {
-                let key: Vec<_> = shape.key.iter().map(|&i| dialect.quote(names[i])).collect();
+                let key: Vec<_> = schema
+                    .key
+                    .iter()
+                    .map(|&i| dialect.quote(names[i]))
+                    .collect();
                 parts.push(format!("PRIMARY KEY ({})", key.join(", ")));
             }
             let create = format!("CREATE TABLE {name} ({})", parts.join(", "));
@@ -135,11 +139,11 @@ pub async fn check(
     session: &mut dyn Session,
     dialect: &dyn Dialect,
     table: &Destination,
-    shape: &Shape,
+    schema: &RowSchema,
 ) -> Result<()> {
     dialect.check_name(&table.target.schema)?;
     dialect.check_name(&table.target.table)?;
-    let mut stored = wanted(table, shape)?;
+    let mut stored = wanted(table, schema)?;
     stored.retain(|(_, role)| role.is_stored(table.apply));
     let names: Vec<_> = stored.iter().map(|(field, _)| &*field.name).collect();
     let existing = session.columns(&table.target).await?;
@@ -167,13 +171,13 @@ fn lacks_key(field: &Field) -> Error {
     ))
 }
 
-fn wanted(table: &Destination, shape: &Shape) -> Result<Vec<(Field, Role)>> {
+fn wanted(table: &Destination, schema: &RowSchema) -> Result<Vec<(Field, Role)>> {
     if table.target.table.eq_ignore_ascii_case(control::TABLE) {
         return Err(Error::permanent(
             "that is the control table. Choose another target",
         ));
     }
-    if shape.key.is_empty() && table.apply != Apply::Staging {
+    if schema.key.is_empty() && table.apply != Apply::Staging {
         return Err(Error::permanent(format!(
             "{} has no key, so its events cannot be merged. Set apply = \"staging\", or publish it \
              with key_columns",
@@ -207,17 +211,17 @@ fn wanted(table: &Destination, shape: &Shape) -> Result<Vec<(Field, Role)>> {
         own.iter()
             .any(|(own, _)| same_letters(&own.name, &field.name))
     };
-    if let Some(field) = shape.fields.iter().find(clashes) {
+    if let Some(field) = schema.fields.iter().find(clashes) {
         return Err(Error::permanent(format!(
             "the source has a column {}, and the loader needs that name for its own. {fix}",
             field.name
         )));
     }
-    let role = |i| match shape.key.contains(&i) && table.apply != Apply::Staging {
+    let role = |i| match schema.key.contains(&i) && table.apply != Apply::Staging {
         true => Role::Key,
         false => Role::Value,
     };
-    let fields = shape.fields.iter().cloned().zip((0..).map(role));
+    let fields = schema.fields.iter().cloned().zip((0..).map(role));
     Ok(fields.chain(own).collect())
 }
 

@@ -21,7 +21,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use rowtide_core::wait::{Dependency, waiting_for};
-use rowtide_core::warehouse::{Change, Claim, Destination, Ending, Progress, Shape, Warehouse};
+use rowtide_core::warehouse::{Change, Claim, Destination, Ending, Progress, RowSchema, Warehouse};
 use rowtide_core::{Error, Result};
 use tokio::sync::Mutex;
 
@@ -85,7 +85,7 @@ impl Target {
         session: &mut dyn Session,
         table: &Destination,
         claim: &Claim,
-        shape: &Shape,
+        schema: &RowSchema,
         changes: Vec<Change>,
         next: &mut Progress,
     ) -> Result<u64> {
@@ -95,10 +95,10 @@ impl Target {
         if let Some(known) = known {
             witness.confirm(session, known).await?;
         }
-        let columns = layout::prepare(session, dialect, table, shape, known).await?;
+        let columns = layout::prepare(session, dialect, table, schema, known).await?;
         let (events, mut written) = (changes.len() as u64, 0);
         if events > 0 {
-            let rows = fold::rows(table.apply, shape, changes);
+            let rows = fold::rows(table.apply, schema, changes);
             fit::check(dialect, table, &columns, &rows)?;
             let staged = session.stage(&columns, rows).await?;
             if let Some(known) = known {
@@ -124,8 +124,8 @@ impl Warehouse for Target {
         .await
     }
 
-    async fn check_table(&self, table: &Destination, shape: &Shape) -> Result<()> {
-        transaction!(self, session => layout::check(session, self.server.dialect(), table, shape))
+    async fn check_table(&self, table: &Destination, schema: &RowSchema) -> Result<()> {
+        transaction!(self, session => layout::check(session, self.server.dialect(), table, schema))
     }
 
     async fn begin(&self, table: &Destination, topic: &str) -> Result<Claim> {
@@ -143,11 +143,11 @@ impl Warehouse for Target {
         &self,
         table: &Destination,
         claim: &Claim,
-        shape: &Shape,
+        schema: &RowSchema,
         changes: Vec<Change>,
         next: &mut Progress,
     ) -> Result<u64> {
-        transaction!(self, session => self.write(session, table, claim, shape, changes, next))
+        transaction!(self, session => self.write(session, table, claim, schema, changes, next))
     }
 
     async fn end(&self, table: &Destination, run: i64, ending: Ending<'_>) -> Result<()> {

@@ -72,9 +72,9 @@ async fn check_table(
     let topic = directory.topic(table, events).await?;
     let missing = || Error::transient(format!("topic {topic} does not exist"));
     events.describe(&topic).await?.ok_or_else(missing)?;
-    let shape = events.shape(&topic).await?;
+    let schema = events.schema(&topic).await?;
     match warehouse {
-        Some(warehouse) => warehouse.check_table(&table.destination, &shape).await,
+        Some(warehouse) => warehouse.check_table(&table.destination, &schema).await,
         None => Ok(()),
     }
 }

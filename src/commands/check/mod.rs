@@ -4,7 +4,6 @@
 
 mod findings;
 mod loader;
-pub mod look;
 
 use std::time::Duration;
 
@@ -16,13 +15,13 @@ use super::enable::needs::{self, Reader};
 use crate::cli::CheckArgs;
 use crate::config::{Config, Store};
 use crate::connect;
-use crate::monitor::vitals::{CaptureHealth, Vitals};
+use crate::dry_run::{Downstream, DryRun};
+use crate::monitor::capture_status::{CaptureHealth, CaptureStatus};
 use crate::pipeline::feeds;
-use crate::pipeline::plan::Step;
-use crate::pipeline::roster::{self, Candidates};
+use crate::pipeline::reader::plan::Step;
+use crate::pipeline::selection::{self, Candidates};
 use crate::terminal::brief;
 use findings::{Findings, Level};
-use look::{Downstream, Look};
 
 /// With less, one night's outage costs a reload.
 const RETENTION_MIN: Duration = Duration::from_secs(86_400);
@@ -70,8 +69,8 @@ fn check_config(config: &Config, findings: &mut Findings) {
     if is_for_run(config) {
         findings.take("config", config.source.connect_options());
         let tables = config.required_tables();
-        let roster = tables.and_then(|tables| roster::select(&tables, &nothing));
-        findings.take("config", roster);
+        let selection = tables.and_then(|tables| selection::select(&tables, &nothing));
+        findings.take("config", selection);
     }
     findings.take("config", kafka);
     if config.warehouse.is_given() {
@@ -148,9 +147,9 @@ async fn check_source(
 
     let mut readable = feeds(&config.required_tables()?);
     readable.retain(|feed| *feed != Feed::Cdc || setup.reads_cdc);
-    let vitals = Vitals::take(source, &database, &readable, &config.health).await;
-    if let Some(vitals) = findings.take("capture", vitals) {
-        check_vitals(&vitals, config, &database.name, findings);
+    let capture_status = CaptureStatus::take(source, &database, &readable, &config.health).await;
+    if let Some(capture_status) = findings.take("capture", capture_status) {
+        check_vitals(&capture_status, config, &database.name, findings);
     }
     if readable.contains(&Feed::Tracking) && !database.snapshot_allowed {
         let text = "without snapshot isolation, large reads of tracked changes take locks";
@@ -165,18 +164,18 @@ async fn check_source(
         );
     }
 
-    let look = Look::take(config, source, downstream, &readable).await?;
-    if look.roster.is_empty() && !findings.has_error("source") {
+    let dry_run = DryRun::take(config, source, downstream, &readable).await?;
+    if dry_run.selection.is_empty() && !findings.has_error("source") {
         let text = "no captured table fits the config. `rowtide enable` turns capture on";
         findings.add(Level::Error, "source", text);
     }
-    for text in &look.omissions {
+    for text in &dry_run.omissions {
         findings.add(Level::Warning, "tables", text);
     }
     let tables = findings
         .take("source", source.table_setups().await)
         .unwrap_or_default();
-    for (table, entry) in &look.roster {
+    for (table, entry) in &dry_run.selection {
         let checkpoint = downstream
             .state
             .as_ref()
@@ -189,8 +188,8 @@ async fn check_source(
         let is_sound = is_readable && !findings.has_error(table);
         let mut columns = None;
         if is_sound {
-            check_position(&look, table, &checkpoint, findings).await;
-            columns = look.describe(table).await;
+            check_position(&dry_run, table, &checkpoint, findings).await;
+            columns = dry_run.describe(table).await;
         }
         if let (None, Some(visible)) = (&columns, tables.get(table)) {
             // Until capture is on, the table's own columns tell what it will deliver.
@@ -201,7 +200,7 @@ async fn check_source(
             if entry.mode.feed() == Feed::Cdc {
                 check_large_objects(&columns, &setup, findings);
             }
-            let forecast = look.forecast(columns).await;
+            let forecast = dry_run.forecast(columns).await;
             for error in forecast.errors {
                 findings.add(Level::Error, table, error);
             }
@@ -220,12 +219,12 @@ async fn check_source(
 }
 
 async fn check_position(
-    look: &Look<'_>,
+    dry_run: &DryRun<'_>,
     table: &TableName,
     checkpoint: &Checkpoint,
     findings: &mut Findings,
 ) {
-    let warning = match findings.take(table, look.step(table, checkpoint).await) {
+    let warning = match findings.take(table, dry_run.step(table, checkpoint).await) {
         Some(Step::Wait) => "capture has not reached it yet. If this lasts, check that SQL Server \
                              Agent and the capture job run"
             .into(),
@@ -235,8 +234,13 @@ async fn check_position(
     findings.add(Level::Warning, table, warning);
 }
 
-fn check_vitals(vitals: &Vitals, config: &Config, database: &str, findings: &mut Findings) {
-    if let Some(job) = vitals.capture {
+fn check_vitals(
+    capture_status: &CaptureStatus,
+    config: &Config,
+    database: &str,
+    findings: &mut Findings,
+) {
+    if let Some(job) = capture_status.capture {
         match job.trouble() {
             Some(trouble) => findings.add(Level::Error, "capture", trouble),
             None if job.health == CaptureHealth::Running => {
@@ -250,7 +254,7 @@ fn check_vitals(vitals: &Vitals, config: &Config, database: &str, findings: &mut
         }
     }
     for feed in [Feed::Cdc, Feed::Tracking] {
-        let Some(retention) = vitals.retention(feed) else {
+        let Some(retention) = capture_status.retention(feed) else {
             continue;
         };
         let kept = format!("{feed} keeps changes for {}", brief(retention.period));

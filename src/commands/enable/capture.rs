@@ -8,11 +8,11 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 
 use rowtide_core::{Database, Description, Mode, Result, TableName, find_by_name};
 use rowtide_sqlserver::SqlServer;
-use rowtide_sqlserver::inspect::{Instance, NewInstance, Remedy, Setup, TableSetup, Uncaptured};
+use rowtide_sqlserver::inspect::{Fix, Instance, NewInstance, Setup, TableSetup, Uncaptured};
 
 use super::needs::Need;
 use crate::config::TableConfig;
-use crate::pipeline::shape::Shape;
+use crate::pipeline::splitter::columns::Projection;
 
 const INSTANCES_MAX: usize = 2;
 /// The server allows 100 UTF-16 units, and a suffix may follow.
@@ -70,7 +70,7 @@ impl<'a> Captures<'a> {
                 ..self.new_instance(name, entry, None)
             };
             let need = Need::new(Some(name), "CDC may be off for this table");
-            return Ok(Some(need.met_by(Remedy::AddInstance(instance))));
+            return Ok(Some(need.met_by(Fix::AddInstance(instance))));
         };
         if table.has_cdc && self.instances.is_none() {
             return Ok(None);
@@ -106,7 +106,7 @@ impl<'a> Captures<'a> {
                     columns.retain(|column| !withheld.contains(column));
                     instance.columns = columns;
                 }
-                return Ok(Some(need.met_by(Remedy::AddInstance(instance))));
+                return Ok(Some(need.met_by(Fix::AddInstance(instance))));
             }
         };
         let reason = format!("{}. {advice}", need.reason);
@@ -219,8 +219,13 @@ fn wanted_columns(table: &Description, entry: &TableConfig) -> Result<Vec<String
     // The key may come from an instance's unique index, which this description lacks.
     let mut keyless = entry.clone();
     keyless.mode = Mode::All;
-    let shape = Shape::new(table, &keyless)?;
-    Ok(shape.read.columns.iter().map(|c| c.name.clone()).collect())
+    let projection = Projection::new(table, &keyless)?;
+    Ok(projection
+        .read
+        .columns
+        .iter()
+        .map(|c| c.name.clone())
+        .collect())
 }
 
 /// The server's default name, with `_v2` and so on where that is taken.

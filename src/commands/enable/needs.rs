@@ -4,19 +4,19 @@ use std::fmt;
 
 use rowtide_core::{Database, Feed, Result, TableName};
 use rowtide_sqlserver::SqlServer;
-use rowtide_sqlserver::inspect::{Remedy, Setup, TableRights, TableSetup};
+use rowtide_sqlserver::inspect::{Fix, Setup, TableRights, TableSetup};
 
 use super::capture::Captures;
 use crate::config::{Config, TableConfig};
 use crate::pipeline::feeds;
-use crate::pipeline::roster::{self, Candidates};
-use crate::pipeline::survey::Catalog;
+use crate::pipeline::reader::poller::Catalog;
+use crate::pipeline::selection::{self, Candidates};
 
 pub struct Need {
     pub table: Option<TableName>,
     pub reason: String,
     /// `None` if it takes a decision.
-    pub remedy: Option<Remedy>,
+    pub remedy: Option<Fix>,
     /// Whether `run` fails without it.
     pub is_required: bool,
     /// It may be as its owner wants it.
@@ -41,7 +41,7 @@ impl Need {
         }
     }
 
-    pub(super) fn met_by(self, remedy: Remedy) -> Self {
+    pub(super) fn met_by(self, remedy: Fix) -> Self {
         Self {
             remedy: Some(remedy),
             ..self
@@ -119,7 +119,7 @@ pub async fn find(
         existing: &existing,
         started: &existing,
     };
-    let roster = roster::select(&entries, &candidates)?;
+    let selection = selection::select(&entries, &candidates)?;
 
     let mut needs = of_database(&feeds(&entries), database, &setup, reader);
     let mut captures = Captures::read(server, database, &setup).await?;
@@ -130,10 +130,10 @@ pub async fn find(
                  `rowtide enable --admin-user`",
                 entry.pattern()
             );
-            needs.push(Need::new(None, reason).required_if(roster.is_empty()));
+            needs.push(Need::new(None, reason).required_if(selection.is_empty()));
         }
     }
-    for (name, entry) in &roster {
+    for (name, entry) in &selection {
         let table = tables.get(name);
         if table.is_none() && setup.is_owner {
             let reason = format!(
@@ -158,7 +158,7 @@ pub async fn find(
         } else if entry.is_pattern() && !reader.rights_on(name).await?.sees {
             let (table, user) = (name.clone(), reader.name());
             let reason = format!("{user} cannot see it, so nothing would say that it is left out");
-            let grant = Remedy::GrantDefinition { table, user };
+            let grant = Fix::GrantDefinition { table, user };
             of_table.push(Need::new(Some(name), reason).met_by(grant));
         }
         // `run` passes over the tables of a pattern that are not captured.
@@ -204,7 +204,7 @@ fn of_database(feeds: &[Feed], database: &Database, setup: &Setup, reader: &Read
             format!("login {login} has no user in {name}"),
             login.clone(),
         );
-        needs.push(need(reason).met_by(Remedy::CreateUser { login }));
+        needs.push(need(reason).met_by(Fix::CreateUser { login }));
     }
     if feeds.contains(&Feed::Cdc) && setup.lacks_cdc {
         let reason = "the Express and Web editions have no CDC. Set mode = \"change-tracking\"";
@@ -213,36 +213,36 @@ fn of_database(feeds: &[Feed], database: &Database, setup: &Setup, reader: &Read
         if !database.cdc_enabled {
             let off = need(format!("CDC is off for database {name}"));
             needs.push(off.met_by(match setup.is_rds {
-                true => Remedy::EnableCdcOnRds {
+                true => Fix::EnableCdcOnRds {
                     database: name.clone(),
                 },
-                false => Remedy::EnableCdc,
+                false => Fix::EnableCdc,
             }));
         }
         if !reader.has(|setup| setup.reads_cdc) {
             let reason = format!("{user} cannot read schema cdc");
-            needs.push(need(reason).met_by(Remedy::GrantCdc { user: user.clone() }));
+            needs.push(need(reason).met_by(Fix::GrantCdc { user: user.clone() }));
         }
         if !reader.has(|setup| setup.views_state) {
             let reason = format!(
                 "{user} cannot see the capture job's scans, so capture health is unknown and a \
                  stopped job shows only after ten minutes"
             );
-            let grant = Remedy::GrantState { user };
+            let grant = Fix::GrantState { user };
             needs.push(need(reason).met_by(grant).required_if(false));
         }
     }
     if feeds.contains(&Feed::Tracking) && !setup.tracking_enabled {
         let reason = format!("Change Tracking is off for database {name}");
         let database = name.clone();
-        needs.push(need(reason).met_by(Remedy::EnableTracking { database }));
+        needs.push(need(reason).met_by(Fix::EnableTracking { database }));
     }
     needs
 }
 
 fn tracking(name: &TableName, table: Option<&TableSetup>) -> Option<Need> {
     let need = |reason| Need::new(Some(name), reason);
-    let track = |if_off| Remedy::TrackTable {
+    let track = |if_off| Fix::TrackTable {
         table: name.clone(),
         if_off,
     };
@@ -274,20 +274,20 @@ async fn grants(
             None => format!("{user} cannot see it, or the database has no such table"),
         };
         let (table, user) = (name.clone(), user.clone());
-        add(reason, Remedy::GrantSelect { table, user });
+        add(reason, Fix::GrantSelect { table, user });
     }
     match entry.mode.feed() {
         Feed::Tracking if rights.views_tracking => {}
         Feed::Tracking => {
             let (reason, table) = (format!("{user} cannot read its changes"), name.clone());
-            add(reason, Remedy::GrantTracking { table, user });
+            add(reason, Fix::GrantTracking { table, user });
         }
         Feed::Cdc => {
             for role in roles {
                 if !reader.is_in(role).await? {
                     let reason = format!("{user} is not in its gating role {role}");
                     let (role, user) = (role.clone(), user.clone());
-                    add(reason, Remedy::JoinRole { role, user });
+                    add(reason, Fix::JoinRole { role, user });
                 }
             }
         }
@@ -319,7 +319,7 @@ mod tests {
         let remedies: Vec<_> = needs.iter().map(|need| need.remedy.clone()).collect();
         assert_eq!(
             remedies,
-            [Some(Remedy::CreateUser { login: "r".into() }), None]
+            [Some(Fix::CreateUser { login: "r".into() }), None]
         );
         assert!(needs[1].reason.contains("change-tracking"));
     }

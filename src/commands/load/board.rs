@@ -9,7 +9,7 @@ use rowtide_core::wait::Dependency;
 use crate::config::warehouse::WarehouseTable;
 use crate::config::{Config, HealthConfig};
 use crate::http::{Metrics, Subject};
-use crate::pipeline::activity::{Activity, Stall};
+use crate::task::activity::{Activity, Stall};
 
 #[derive(Clone)]
 pub struct State {
@@ -56,10 +56,10 @@ pub struct Board {
     pub warehouse: Activity,
 }
 
-type Reading = fn(&State) -> Option<u64>;
+type ReadMode = fn(&State) -> Option<u64>;
 
 #[rustfmt::skip]
-const OF_EACH_TABLE: [(&str, &str, Reading); 7] = [
+const OF_EACH_TABLE: [(&str, &str, ReadMode); 7] = [
     ("warehouse_events_total", "Events applied.", |s| Some(s.events)),
     ("warehouse_rows_total", "Rows inserted, updated or deleted.", |s| Some(s.rows)),
     ("warehouse_unavailable_values_total", "Values that events lacked, written as NULL.", |s| Some(s.unavailable)),

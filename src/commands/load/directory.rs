@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rowtide_core::{
-    Checkpoint, Entries, Error, Layout, NameIndex, Reading, Result, StateStore, TableName,
+    Checkpoint, Entries, Error, Layout, NameIndex, ReadMode, Result, StateStore, TableName,
     TablePattern, decode_state,
 };
 use rowtide_kafka::events::Events;
@@ -40,7 +40,7 @@ impl Directory {
     pub async fn refresh(&self, age_max: Duration) -> Result<()> {
         let mut seen = self.seen.lock().await;
         if seen.as_ref().is_none_or(|(at, _)| at.elapsed() >= age_max) {
-            let stored = self.store.checkpoints(Reading::Glance).await?;
+            let stored = self.store.checkpoints(ReadMode::NoWait).await?;
             *seen = Some((Instant::now(), layouts(&stored)));
         }
         Ok(())

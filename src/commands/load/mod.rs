@@ -25,10 +25,10 @@ use crate::config::Config;
 use crate::config::warehouse::WarehouseTable;
 use crate::connect;
 use crate::http::Server;
-use crate::monitor::probe::keep_probing;
-use crate::pipeline::ONCE_PATIENCE;
-use crate::pipeline::permits::Permits;
-use crate::pipeline::retry::Retry;
+use crate::pipeline::ONCE_TIMEOUT;
+use crate::task::permits::Permits;
+use crate::task::probe::keep_probing;
+use crate::task::retry::Retry;
 
 #[derive(Args)]
 pub struct LoadArgs {
@@ -55,7 +55,7 @@ struct Shared {
 
 impl Shared {
     fn retry(&self) -> Retry {
-        Retry::new(self.once.then_some(ONCE_PATIENCE))
+        Retry::new(self.once.then_some(ONCE_TIMEOUT))
     }
 }
 

@@ -20,8 +20,8 @@ use super::Shared;
 use super::board::Tile;
 use super::continuity::{self, is_short};
 use crate::config::warehouse::WarehouseTable;
-use crate::pipeline::activity::Activity;
-use crate::pipeline::retry::Retry;
+use crate::task::activity::Activity;
+use crate::task::retry::Retry;
 
 /// After this, a table with a backlog lets the others have a turn.
 const TURN: Duration = Duration::from_secs(5);
@@ -327,7 +327,7 @@ impl TableLoader {
             let applied =
                 shared
                     .warehouse
-                    .apply(table, &claim, &batch.shape, batch.changes, &mut next);
+                    .apply(table, &claim, &batch.schema, batch.changes, &mut next);
             let rows = applied.await?;
             debug!(events, rows, "applied a batch");
             let is_whole = next.offsets == ends && self.seen_whole_at.is_some();
@@ -351,7 +351,7 @@ impl TableLoader {
     fn make_null(&mut self, batch: &mut Batch) -> u64 {
         let mut count = 0;
         for change in &mut batch.changes {
-            for (value, field) in change.values.iter_mut().zip(&batch.shape.fields) {
+            for (value, field) in change.values.iter_mut().zip(&batch.schema.fields) {
                 if matches!(value, Value::Unavailable) {
                     (*value, count) = (Value::Null, count + 1);
                     if self.unavailable_columns.insert(field.name.clone()) {

@@ -1,5 +1,5 @@
 use async_trait::async_trait;
-use rowtide_core::{Entries, Reading, StateStore};
+use rowtide_core::{Entries, ReadMode, StateStore};
 use rowtide_rig::ClosedPort;
 
 use super::*;
@@ -9,7 +9,7 @@ struct PanickingStore;
 
 #[async_trait]
 impl StateStore for PanickingStore {
-    async fn checkpoints(&self, _: Reading) -> Result<Entries> {
+    async fn checkpoints(&self, _: ReadMode) -> Result<Entries> {
         panic!("a planted bug")
     }
 

@@ -5,14 +5,14 @@
 
 use std::path::Path;
 
-use rowtide_core::{Action, Error, Lsn, Point, Range, Result, Serial, Source, TableName};
+use rowtide_core::{Action, Error, Lsn, PinnedRange, Point, Result, Serial, Source, TableName};
 use serde_json::Value as Json;
 
 use super::set::{History, effect};
 use super::{Connector, Order};
 use crate::config::{Config, TableConfig};
 use crate::input::Input;
-use crate::pipeline::shape::Shape;
+use crate::pipeline::splitter::columns::Projection;
 
 #[derive(Debug, PartialEq)]
 pub enum Offset {
@@ -168,10 +168,14 @@ impl Offset {
             let earlier = history.stream_after(Point::Lsn(commit.previous()))?;
             let capture = &earlier.origin.capture;
             let source = &connector.source;
-            let shape = Shape::new(&source.describe(history.facts.table, capture).await?, entry)?;
-            if let Some(resume) = source.place_in(&shape.read, capture, commit, last).await? {
+            let projection =
+                Projection::new(&source.describe(history.facts.table, capture).await?, entry)?;
+            if let Some(resume) = source
+                .place_in(&projection.read, capture, commit, last)
+                .await?
+            {
                 stream = earlier;
-                stream.range = Some(Range {
+                stream.range = Some(PinnedRange {
                     to: Point::Lsn(commit),
                     resume: Some(resume),
                 });

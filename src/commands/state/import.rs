@@ -42,8 +42,8 @@ pub async fn import(config: &Config, arguments: ImportArgs) -> Result<()> {
         Predecessor::Debezium(_) => Feed::Cdc,
         Predecessor::Table(foreign) => foreign.feed,
     };
-    let mut tables: Vec<_> = connector.roster.keys().collect();
-    tables.retain(|table| connector.roster[*table].mode.feed() == feed);
+    let mut tables: Vec<_> = connector.selection.keys().collect();
+    tables.retain(|table| connector.selection[*table].mode.feed() == feed);
     if let Some(pattern) = &arguments.table {
         tables = pattern.select(tables)?;
     }
@@ -59,7 +59,7 @@ pub async fn import(config: &Config, arguments: ImportArgs) -> Result<()> {
 
     let mut orders = Vec::new();
     for table in tables {
-        let (entry, row) = (&connector.roster[table], arguments.row.as_deref());
+        let (entry, row) = (&connector.selection[table], arguments.row.as_deref());
         let order = match &from {
             Predecessor::Debezium(offset) => offset.order(&connector, table, entry).await,
             Predecessor::Table(foreign) => foreign.order(&connector, table, entry, row).await,

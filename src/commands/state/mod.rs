@@ -10,9 +10,9 @@ mod ssis;
 pub use resync::resync;
 use rowtide_core::{Action, Result};
 
-use super::connector::{Connector, Order};
 use crate::cli::{ResetArgs, StateCommand};
 use crate::config::Config;
+use crate::connector::{Connector, Order};
 
 pub async fn dispatch(config: &Config, command: StateCommand) -> Result<()> {
     match command {

@@ -4,9 +4,9 @@ use rowtide_core::{Action, Error, Result, TableName};
 
 use super::{Connector, Order};
 use crate::cli::ResyncArgs;
-use crate::commands::check::look::{Downstream, Look};
 use crate::commands::print;
 use crate::config::Config;
+use crate::dry_run::{Downstream, DryRun};
 
 pub async fn resync(config: &Config, arguments: ResyncArgs) -> Result<()> {
     let connector = Connector::look_at(config).await?;
@@ -34,12 +34,12 @@ pub async fn resync(config: &Config, arguments: ResyncArgs) -> Result<()> {
     let (_, request) = connector.request(order.clone())?;
     let downstream = Downstream::supposing(&connector, &table, &request);
     let feeds = [entry.mode.feed()];
-    let look = Look::take(config, &connector.source, &downstream, &feeds).await?;
+    let dry_run = DryRun::take(config, &connector.source, &downstream, &feeds).await?;
     if arguments.adopt {
-        show_contents(&connector, &look, &table).await?;
+        show_contents(&connector, &dry_run, &table).await?;
     }
-    if let Some(Ok(columns)) = look.describe(&table).await {
-        let mut errors = look.forecast(columns).await.errors.into_iter();
+    if let Some(Ok(columns)) = dry_run.describe(&table).await {
+        let mut errors = dry_run.forecast(columns).await.errors.into_iter();
         if let Some(refusal) = errors.find(|error| !error.is_retriable()) {
             return Err(in_table(Error::permanent(refusal.message)));
         }
@@ -48,9 +48,17 @@ pub async fn resync(config: &Config, arguments: ResyncArgs) -> Result<()> {
     connector.order(vec![order], apply).await
 }
 
-async fn show_contents(connector: &Connector, look: &Look<'_>, table: &TableName) -> Result<()> {
-    let own = format!("{}.{table}", connector.survey.database.name);
-    for contents in connector.kafka.contents(table, &look.target(table)).await? {
+async fn show_contents(
+    connector: &Connector,
+    dry_run: &DryRun<'_>,
+    table: &TableName,
+) -> Result<()> {
+    let own = format!("{}.{table}", connector.source_state.database.name);
+    for contents in connector
+        .kafka
+        .contents(table, &dry_run.target(table))
+        .await?
+    {
         let (topic, total) = (&contents.topic, contents.events.values().sum::<u64>());
         print(format_args!("topic {topic}, its newest {total} events:"))?;
         for (source, count) in &contents.events {

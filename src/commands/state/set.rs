@@ -7,8 +7,8 @@ use rowtide_core::{Action, Error, Feed, Point, Result, Stream, TableName};
 use super::{Connector, Order};
 use crate::cli::{Place, SetArgs};
 use crate::config::{Config, TableConfig};
-use crate::pipeline::plan::{Facts, origin, wanted_captures};
-use crate::pipeline::roster::explain_uncaptured;
+use crate::pipeline::reader::plan::{Facts, origin, wanted_captures};
+use crate::pipeline::selection::explain_uncaptured;
 
 pub async fn set(
     config: &Config,
@@ -109,23 +109,27 @@ impl<'a> History<'a> {
         table: &TableName,
         entry: &'a TableConfig,
     ) -> Result<Self> {
-        let (survey, feed) = (&connector.survey, entry.mode.feed());
-        let Some(facts) = survey.facts(feed, table) else {
-            return Err(
-                explain_uncaptured(&*connector.source, &survey.database, feed, table).await,
-            );
+        let (source_state, feed) = (&connector.source_state, entry.mode.feed());
+        let Some(facts) = source_state.facts(feed, table) else {
+            return Err(explain_uncaptured(
+                &*connector.source,
+                &source_state.database,
+                feed,
+                table,
+            )
+            .await);
         };
         let floors = wanted_captures(entry, facts.table)?
             .into_iter()
-            .filter_map(|c| c.floor);
-        let (oldest, head) = floors.min().zip(facts.head).ok_or_else(|| {
+            .filter_map(|c| c.min_position);
+        let (oldest, max_position) = floors.min().zip(facts.max_position).ok_or_else(|| {
             Error::permanent("capture has not begun for it. Start the capture job, and try again")
         })?;
         Ok(Self {
             facts,
             entry,
             oldest,
-            newest: head.max(oldest),
+            newest: max_position.max(oldest),
         })
     }
 
@@ -149,7 +153,11 @@ impl<'a> History<'a> {
             newest,
         } = self;
         let mut captures = wanted_captures(entry, facts.table)?.into_iter().rev();
-        let capture = captures.find(|capture| capture.floor.is_some_and(|floor| floor <= position));
+        let capture = captures.find(|capture| {
+            capture
+                .min_position
+                .is_some_and(|min_position| min_position <= position)
+        });
         let capture = capture.filter(|_| position <= *newest).ok_or_else(|| {
             Error::permanent(format!(
                 "it cannot continue after {position}: the server allows {oldest} to {newest}. \

@@ -5,17 +5,17 @@ use std::fmt;
 
 use chrono::{DateTime, SecondsFormat, Utc};
 use rowtide_core::{
-    Checkpoint, Error, Load, Note, Outcome, Point, Reading, Request, Result, StateKey, TableName,
-    decode_state,
+    Checkpoint, Error, InitialLoad, Note, Outcome, Point, ReadMode, Request, Result, StateKey,
+    TableName, decode_state,
 };
 use serde::Serialize;
 
 use crate::cli::ShowArgs;
-use crate::commands::connector::checkpoint_in;
 use crate::commands::last_run::RunReport;
 use crate::commands::{print, print_verbatim};
 use crate::config::Config;
 use crate::connect;
+use crate::connector::checkpoint_in;
 use crate::terminal::one_line;
 
 /// The `--json` output. Scripts depend on it, so it is kept apart from the stored format.
@@ -40,7 +40,7 @@ struct Report {
 pub async fn show(config: &Config, ShowArgs { table, json }: ShowArgs) -> Result<()> {
     let store = connect::store(config, &*connect::kafka(config)?)?;
     let (stored, messages) = (
-        store.checkpoints(Reading::Glance).await?,
+        store.checkpoints(ReadMode::NoWait).await?,
         store.messages().await?,
     );
     let known: BTreeSet<_> = stored
@@ -115,9 +115,9 @@ impl Report {
             (report.phase, report.loaded_rows) = match stream.load {
                 None => ("streaming", None),
                 Some(_) if stream.repair.is_some() => ("repairing", None),
-                Some(Load::Requested) => ("loading", Some(0)),
-                Some(Load::Copying { rows, .. }) => ("loading", Some(rows)),
-                Some(Load::Sweeping { .. }) => ("sweeping", None),
+                Some(InitialLoad::Requested) => ("loading", Some(0)),
+                Some(InitialLoad::Copying { rows, .. }) => ("loading", Some(rows)),
+                Some(InitialLoad::Sweeping { .. }) => ("sweeping", None),
             };
         }
         if let Some(run) = last_run {

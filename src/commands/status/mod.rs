@@ -5,18 +5,20 @@ mod report;
 use std::time::Duration;
 
 use chrono::{DateTime, Utc};
-use rowtide_core::{Checkpoint, Error, Load, Outcome, Point, Result, Source, TableName, Watch};
+use rowtide_core::{
+    ChangeRange, Checkpoint, Error, InitialLoad, Outcome, Point, Result, Source, TableName,
+};
 use rowtide_sqlserver::SqlServer;
 use tokio::time::sleep;
 
-use super::check::look::{Downstream, Look};
 use super::{print, print_verbatim};
 use crate::cli::StatusArgs;
 use crate::config::Config;
 use crate::connect;
-use crate::monitor::vitals::Vitals;
-use crate::pipeline::plan::Step;
-use crate::pipeline::{feeds, roster};
+use crate::dry_run::{Downstream, DryRun};
+use crate::monitor::capture_status::CaptureStatus;
+use crate::pipeline::reader::plan::Step;
+use crate::pipeline::{feeds, selection};
 use crate::terminal::brief;
 use report::{Phase, Report, TableReport};
 
@@ -24,10 +26,10 @@ use report::{Phase, Report, TableReport};
 const SECOND_LOOK_AFTER: Duration = Duration::from_secs(2);
 
 pub async fn status(config: &Config, StatusArgs { json }: StatusArgs) -> Result<()> {
-    let mut report = look(config).await?;
+    let mut report = dry_run(config).await?;
     if report.may_be_hasty() {
         sleep(SECOND_LOOK_AFTER).await;
-        report = look(config).await?;
+        report = dry_run(config).await?;
     }
     match json {
         true => print(serde_json::json!(report))?,
@@ -42,25 +44,31 @@ pub async fn status(config: &Config, StatusArgs { json }: StatusArgs) -> Result<
     }
 }
 
-async fn look(config: &Config) -> Result<Report> {
+async fn dry_run(config: &Config) -> Result<Report> {
     let feeds = feeds(&config.required_tables()?);
     let source = connect::source(config)?;
     let as_of = Utc::now();
     let downstream = Downstream::reach(config).await?;
     let upstream = async {
-        let look = Look::take(config, &source, &downstream, &feeds).await?;
-        let vitals = Vitals::take(&source, &look.survey.database, &feeds, &config.health).await?;
-        Ok::<_, Error>((look, vitals))
+        let dry_run = DryRun::take(config, &source, &downstream, &feeds).await?;
+        let capture_status = CaptureStatus::take(
+            &source,
+            &dry_run.source_state.database,
+            &feeds,
+            &config.health,
+        )
+        .await?;
+        Ok::<_, Error>((dry_run, capture_status))
     };
     let upstream = upstream.await;
 
     let mut report = Report::new(config, &downstream, upstream.as_ref().map(|(_, v)| v));
-    if let Ok((look, _)) = &upstream {
-        report.warnings.clone_from(&look.omissions);
+    if let Ok((dry_run, _)) = &upstream {
+        report.warnings.clone_from(&dry_run.omissions);
     }
     let tables: Vec<_> = match (&upstream, &downstream.state) {
-        (Ok((look, _)), _) => look.roster.keys().cloned().collect(),
-        (Err(_), Ok(state)) => roster::started_tables(&state.checkpoints),
+        (Ok((dry_run, _)), _) => dry_run.selection.keys().cloned().collect(),
+        (Err(_), Ok(state)) => selection::started_tables(&state.checkpoints),
         (Err(_), Err(_)) => Vec::new(),
     };
     for table in tables {
@@ -74,13 +82,13 @@ async fn look(config: &Config) -> Result<Report> {
             Ok(Err(damage)) => row.stop(damage.message),
             Ok(Ok(checkpoint)) => {
                 row.show(&checkpoint);
-                if let Ok((look, vitals)) = &upstream {
+                if let Ok((dry_run, capture_status)) = &upstream {
                     let judge = Judge {
                         source: &source,
                         stall_after: config.health.unsaved_stall_after(),
                         as_of,
-                        look,
-                        vitals,
+                        dry_run,
+                        capture_status,
                     };
                     match judge.table(&table, &checkpoint, &mut row).await {
                         Ok(()) => {}
@@ -100,8 +108,8 @@ async fn look(config: &Config) -> Result<Report> {
 
 struct Judge<'a> {
     source: &'a SqlServer,
-    look: &'a Look<'a>,
-    vitals: &'a Vitals,
+    dry_run: &'a DryRun<'a>,
+    capture_status: &'a CaptureStatus,
     stall_after: Duration,
     /// Before the checkpoints were read. The time since then is no lag of the connector's.
     as_of: DateTime<Utc>,
@@ -115,11 +123,11 @@ impl Judge<'_> {
         checkpoint: &Checkpoint,
         row: &mut TableReport,
     ) -> Result<()> {
-        let step = self.look.step(table, checkpoint).await?;
+        let step = self.dry_run.step(table, checkpoint).await?;
         let Some(stream) = &checkpoint.stream else {
             // What would stop it now comes before what stopped it last.
-            if let Some(columns) = self.look.describe(table).await {
-                let forecast = self.look.forecast(columns?).await;
+            if let Some(columns) = self.dry_run.describe(table).await {
+                let forecast = self.dry_run.forecast(columns?).await;
                 forecast.errors.into_iter().next().map_or(Ok(()), Err)?;
             }
             if step == Step::Wait {
@@ -133,24 +141,27 @@ impl Judge<'_> {
         let since = |time: DateTime<Utc>| (self.as_of - time).to_std().unwrap_or_default();
         let unsaved_for = run.map(|run| since(run.updated)).unwrap_or_default();
         let behind_for = run.map(|run| since(run.caught_up_at())).unwrap_or_default();
-        let (lag, age) = match (&step, self.look.survey.heads.of(feed)) {
+        let (lag, age) = match (&step, self.dry_run.source_state.max_positions.of(feed)) {
             (Step::Restart { gap, .. }, _) => {
                 row.warnings.push(format!("{gap}. It will be loaded again"));
                 (behind_for, Duration::MAX)
             }
-            (_, Some(head)) if stream.position < head => {
-                let span = Watch {
+            (_, Some(max_position)) if stream.position < max_position => {
+                let span = ChangeRange {
                     table: table.clone(),
                     capture: stream.origin.capture.clone(),
                     after: stream.position,
-                    to: head,
+                    to: max_position,
                 };
                 self.ages(span, behind_for).await?
             }
             _ => Default::default(),
         };
         row.lag_seconds = Some(lag.as_secs());
-        row.retention_left_seconds = self.vitals.time_left(feed, age).map(|left| left.as_secs());
+        row.retention_left_seconds = self
+            .capture_status
+            .time_left(feed, age)
+            .map(|left| left.as_secs());
 
         let has_work = lag > self.stall_after || stream.load.is_some();
         match run.map(|run| &run.outcome) {
@@ -163,19 +174,23 @@ impl Judge<'_> {
                     brief(unsaved_for)
                 ));
             }
-            _ if self.vitals.is_stalled(feed) => row.phase = Phase::Stalled,
+            _ if self.capture_status.is_stalled(feed) => row.phase = Phase::Stalled,
             Some(Outcome::Succeeded | Outcome::Interrupted) => row.phase = Phase::Idle,
             _ if stream.load.is_some() => row.phase = Phase::Loading,
             _ => row.phase = Phase::Streaming,
         }
-        if let Some(Load::Copying { rows, .. }) = stream.load {
+        if let Some(InitialLoad::Copying { rows, .. }) = stream.load {
             row.loaded_rows = Some(rows);
         }
         Ok(())
     }
 
     /// The ages of the table's first change in a span, and of the span's start.
-    async fn ages(&self, mut span: Watch, behind_for: Duration) -> Result<(Duration, Duration)> {
+    async fn ages(
+        &self,
+        mut span: ChangeRange,
+        behind_for: Duration,
+    ) -> Result<(Duration, Duration)> {
         let Point::Lsn(position) = span.after else {
             // Change Tracking shows no times, so the last save is the nearest that is known.
             let is_quiet = self.source.probe(&[span]).await? == [true];
@@ -185,7 +200,10 @@ impl Judge<'_> {
             ));
         };
         // The saved instance may have been dropped since another took over.
-        let facts = self.look.survey.facts(span.after.feed(), &span.table);
+        let facts = self
+            .dry_run
+            .source_state
+            .facts(span.after.feed(), &span.table);
         let captures = facts.map_or(&[][..], |facts| &facts.table.captures);
         if let [only] = captures {
             span.capture = only.id.clone();

@@ -7,10 +7,10 @@ use chrono::{SecondsFormat, TimeDelta, Utc};
 use rowtide_core::{Checkpoint, Error, Feed, Outcome, Point, TableName};
 use serde::Serialize;
 
-use crate::commands::check::look::Downstream;
 use crate::commands::last_run::RunReport;
 use crate::config::Config;
-use crate::monitor::vitals::{CaptureHealth, Vitals};
+use crate::dry_run::Downstream;
+use crate::monitor::capture_status::{CaptureHealth, CaptureStatus};
 use crate::terminal::{brief, one_line};
 
 #[derive(Serialize)]
@@ -68,18 +68,26 @@ pub struct TableReport {
 }
 
 impl Report {
-    pub fn new(config: &Config, downstream: &Downstream, vitals: Result<&Vitals, &Error>) -> Self {
+    pub fn new(
+        config: &Config,
+        downstream: &Downstream,
+        capture_status: Result<&CaptureStatus, &Error>,
+    ) -> Self {
         let errors = [
-            vitals.err(),
+            capture_status.err(),
             downstream.brokers.as_ref().err(),
             downstream.state.as_ref().err(),
             downstream.registry.as_ref().err(),
         ];
         let mut problems: Vec<_> = errors.into_iter().flatten().map(Error::to_string).collect();
         problems.dedup();
-        let job = vitals.ok().and_then(|vitals| vitals.capture);
+        let job = capture_status
+            .ok()
+            .and_then(|capture_status| capture_status.capture);
         problems.extend(job.and_then(|job| job.trouble()));
-        let retention = vitals.ok().and_then(|vitals| vitals.retention(Feed::Cdc));
+        let retention = capture_status
+            .ok()
+            .and_then(|capture_status| capture_status.retention(Feed::Cdc));
         Self {
             name: config.name.clone(),
             healthy: false,
@@ -178,7 +186,7 @@ impl TableReport {
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let heads = [
+        let max_positions = [
             "TABLE",
             "PHASE",
             "POSITION",
@@ -187,10 +195,10 @@ impl fmt::Display for Report {
             "SAVED",
             "LAST RUN",
         ];
-        let mut rows = vec![heads.map(String::from)];
+        let mut rows = vec![max_positions.map(String::from)];
         rows.extend(self.tables.iter().map(TableReport::cells));
         let width = |i: usize| rows.iter().map(|row| row[i].chars().count()).max();
-        let widths: Vec<_> = (0..heads.len()).filter_map(width).collect();
+        let widths: Vec<_> = (0..max_positions.len()).filter_map(width).collect();
         let mut lines = Vec::new();
         for row in &rows {
             let cells = row

@@ -9,22 +9,23 @@ use std::time::Duration;
 
 use futures_util::TryStreamExt;
 use rowtide_core::{
-    CaptureId, ChangeQuery, Checkpoint, Cursor, Error, Event, Feed, Layout, LoadEnd, Mode, Outcome,
-    Point, Position, RangeRead, Result, RowBatch, Source, Stream, TableFacts, TableName, Watch,
+    CaptureId, ChangeQuery, ChangeRange, Checkpoint, Cursor, Error, Event, Feed, Layout, LoadEnd,
+    Mode, Outcome, Point, Position, RangeRead, Result, RowBatch, Source, Stream, TableFacts,
+    TableName,
 };
 use rowtide_kafka::Audit;
 use tokio::time::{Instant, sleep};
 use tracing::info;
 
 use super::follow::{Follower, is_running};
-use crate::commands::connector::Connector;
 use crate::config::Config;
-use crate::pipeline::plan::{Memory, Step, plan, wanted_captures};
-use crate::pipeline::retry::Retry;
-use crate::pipeline::roster::explain_uncaptured;
-use crate::pipeline::shape::Shape;
-use crate::pipeline::splitter::Splitter;
-use crate::pipeline::survey::Survey;
+use crate::connector::Connector;
+use crate::pipeline::reader::plan::{Memory, Step, plan, wanted_captures};
+use crate::pipeline::reader::poller::SourceState;
+use crate::pipeline::selection::explain_uncaptured;
+use crate::pipeline::splitter::columns::Projection;
+use crate::pipeline::splitter::tagging::Splitter;
+use crate::task::retry::Retry;
 use crate::terminal::Progress;
 
 /// On an idle database, capture records a commit of its own every five minutes.
@@ -35,14 +36,14 @@ const READ_PATIENCE: Duration = Duration::from_secs(120);
 pub struct Comparison<'a> {
     config: &'a Config,
     source: &'a dyn Source,
-    survey: &'a Survey,
+    source_state: &'a SourceState,
     facts: TableFacts,
     capture: CaptureId,
     /// The table is read after this commit.
     start: Point,
     /// The server still has every change after the connector's position.
     can_continue: bool,
-    shape: Shape,
+    projection: Projection,
     rows: u64,
     pub audit: Audit,
 }
@@ -55,22 +56,26 @@ impl<'a> Comparison<'a> {
         stream: &Stream,
         layout: &Layout,
     ) -> Result<Self> {
-        let (source, entry) = (&*connector.source, &connector.roster[table]);
+        let (source, entry) = (&*connector.source, &connector.selection[table]);
         let feed = entry.mode.feed();
-        let survey = &connector.survey;
-        let Some(facts) = survey.facts(feed, table) else {
-            return Err(explain_uncaptured(source, &survey.database, feed, table).await);
+        let source_state = &connector.source_state;
+        let Some(facts) = source_state.facts(feed, table) else {
+            return Err(explain_uncaptured(source, &source_state.database, feed, table).await);
         };
         let newest = wanted_captures(entry, facts.table)?.pop();
         let capture = facts.table.capture(&stream.origin.capture).or(newest);
-        let begun =
-            capture.and_then(|capture| Some((capture.id.clone(), facts.head?.max(capture.floor?))));
+        let begun = capture.and_then(|capture| {
+            Some((
+                capture.id.clone(),
+                facts.max_position?.max(capture.min_position?),
+            ))
+        });
         let (capture, start) =
             begun.ok_or_else(|| Error::permanent("capture has not begun for it"))?;
         let step = plan(Some(stream), entry, &facts, Memory::default());
         let can_continue = step.is_ok_and(|step| !matches!(step, Step::Restart { .. }));
-        let shape = Shape::new(&source.describe(facts.table, &capture).await?, entry)?;
-        let (published, database) = (shape.published.clone(), &survey.database.name);
+        let projection = Projection::new(&source.describe(facts.table, &capture).await?, entry)?;
+        let (published, database) = (projection.published.clone(), &source_state.database.name);
         let audit = connector
             .kafka
             .audit(published, database, layout, entry.omits_large_values())
@@ -79,11 +84,11 @@ impl<'a> Comparison<'a> {
             facts: facts.table.clone(),
             config,
             source,
-            survey,
+            source_state,
             capture,
             start,
             can_continue,
-            shape,
+            projection,
             rows: 0,
             audit,
         })
@@ -109,7 +114,7 @@ impl<'a> Comparison<'a> {
         after: &mut Option<Cursor>,
         progress: &mut Progress,
     ) -> Result<bool> {
-        let (table, rows_max) = (self.shape.read.clone(), self.config.source.chunk_rows);
+        let (table, rows_max) = (self.projection.read.clone(), self.config.source.chunk_rows);
         let is_read_whole = table.identity.is_empty();
         if is_read_whole {
             self.rows = 0;
@@ -138,7 +143,7 @@ impl<'a> Comparison<'a> {
         self.read_topic().await?;
         let suspects = self.audit.narrow()?;
         let shared = self.rows.saturating_sub(self.audit.table_keys());
-        if self.shape.key_may_repeat && shared > 0 {
+        if self.projection.key_may_repeat && shared > 0 {
             return Err(Error::permanent(format!(
                 "{shared} rows share their key_columns with another, so the topic cannot hold them. \
                  Choose a unique key"
@@ -179,8 +184,8 @@ impl<'a> Comparison<'a> {
         self.read_changes(self.start, cut, Audit::expect).await?;
         match self.start.feed() {
             Feed::Cdc => {
-                let head = self.source.heads(&[Feed::Cdc]).await?.of(Feed::Cdc);
-                self.read_changes(published, head.unwrap_or(cut), Audit::excuse)
+                let max_position = self.source.max_positions(&[Feed::Cdc]).await?.of(Feed::Cdc);
+                self.read_changes(published, max_position.unwrap_or(cut), Audit::excuse)
                     .await?;
             }
             // A key moves to its newest version, and one read misses a key deleted under it.
@@ -245,15 +250,15 @@ impl<'a> Comparison<'a> {
         let table = now
             .first()
             .filter(|table| table.modified == self.facts.modified);
-        let floor = table.and_then(|table| table.capture(&self.capture)?.floor);
-        floor
-            .filter(|floor| *floor <= read_after)
+        let min_position = table.and_then(|table| table.capture(&self.capture)?.min_position);
+        min_position
+            .filter(|min_position| *min_position <= read_after)
             .map(drop)
             .ok_or_else(disturbed)
     }
 
-    fn watch(&self, after: Point, to: Point) -> Watch {
-        Watch {
+    fn watch(&self, after: Point, to: Point) -> ChangeRange {
+        ChangeRange {
             table: self.facts.name.clone(),
             capture: self.capture.clone(),
             after,
@@ -267,13 +272,13 @@ impl<'a> Comparison<'a> {
         to: Point,
         take: fn(&mut Audit, &[Event]) -> Result<()>,
     ) -> Result<()> {
-        let database = &self.survey.database;
+        let database = &self.source_state.database;
         let mut batches = self.source.read_changes(RangeRead {
-            table: self.shape.read.clone(),
+            table: self.projection.read.clone(),
             span: self.watch(after, to),
             query: match after.feed() {
                 Feed::Cdc => ChangeQuery::All {
-                    old_images: self.shape.has_mutable_key(),
+                    old_images: self.projection.has_mutable_key(),
                 },
                 Feed::Tracking => ChangeQuery::Tracked {
                     snapshot: database.snapshot_allowed,
@@ -298,8 +303,8 @@ impl<'a> Comparison<'a> {
             ordinal: 0,
         };
         let mut events =
-            Splitter::new(Mode::All, &self.shape.read.key, unused, false).split(batch.rows)?;
-        self.shape.apply(&mut events);
+            Splitter::new(Mode::All, &self.projection.read.key, unused, false).split(batch.rows)?;
+        self.projection.apply(&mut events);
         Ok(events)
     }
 }

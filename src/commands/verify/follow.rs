@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use rowtide_core::{Checkpoint, Load, Outcome, Reading, Result, TableName};
+use rowtide_core::{Checkpoint, InitialLoad, Outcome, ReadMode, Result, TableName};
 use tokio::time::{Instant, sleep};
 
-use crate::commands::connector::{Connector, checkpoint_in};
 use crate::config::Config;
+use crate::connector::{Connector, checkpoint_in};
 
 const LOOK_INTERVAL: Duration = Duration::from_millis(250);
 /// A connector that has just started may not have saved anything yet.
@@ -30,7 +30,7 @@ impl<'a> Follower<'a> {
     }
 
     pub async fn checkpoint(&self) -> Result<Checkpoint> {
-        let stored = self.connector.store.checkpoints(Reading::Glance).await?;
+        let stored = self.connector.store.checkpoints(ReadMode::NoWait).await?;
         Ok(checkpoint_in(&stored, self.table)
             .transpose()?
             .unwrap_or_default())
@@ -62,7 +62,7 @@ impl<'a> Follower<'a> {
             .and_then(|stream| stream.load.as_ref());
         let stall = match load {
             _ if !is_running(checkpoint) => Duration::ZERO,
-            Some(Load::Sweeping { .. }) => SWEEP_PATIENCE,
+            Some(InitialLoad::Sweeping { .. }) => SWEEP_PATIENCE,
             _ => self.config.kafka.transaction_timeout() + self.config.source.query_timeout,
         };
         START_PATIENCE + self.config.source.poll_interval + stall

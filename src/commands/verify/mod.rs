@@ -10,9 +10,9 @@ use rowtide_core::{Action, Checkpoint, Error, Result, TableName, TablePattern};
 use rowtide_kafka::{Audit, Mismatch};
 use tracing::{Instrument, error_span};
 
-use super::connector::{Connector, Order, checkpoint_in};
 use crate::config::Config;
-use crate::pipeline::requests::key_digest;
+use crate::connector::{Connector, Order, checkpoint_in};
+use crate::pipeline::checkpoint::requests::key_digest;
 use compare::Comparison;
 use follow::Follower;
 use report::{Report, Verdict};
@@ -43,8 +43,8 @@ pub struct VerifyArgs {
 pub async fn verify(config: &Config, arguments: VerifyArgs) -> Result<()> {
     let mut connector = Connector::look_at(config).await?;
     let tables = match &arguments.table {
-        Some(pattern) => pattern.select(connector.roster.keys())?,
-        None => connector.roster.keys().collect(),
+        Some(pattern) => pattern.select(connector.selection.keys())?,
+        None => connector.selection.keys().collect(),
     };
     if let Some(pattern) = arguments.table.as_ref().filter(|_| tables.is_empty()) {
         return Err(Error::config(format!(

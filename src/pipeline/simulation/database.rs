@@ -92,14 +92,14 @@ impl Database {
     }
 
     /// The newest commit that can be read.
-    pub fn head(&self, feed: Feed) -> u64 {
+    pub fn max_position(&self, feed: Feed) -> u64 {
         match feed {
             Feed::Cdc => self.captured,
             Feed::Tracking => self.newest(),
         }
     }
 
-    pub fn floor(&self, feed: Feed, instance: Instance) -> Option<Point> {
+    pub fn min_position(&self, feed: Feed, instance: Instance) -> Option<Point> {
         match feed {
             Feed::Cdc => (self.shows_floor_early || instance.created <= self.captured)
                 .then(|| Point::Lsn(lsn(instance.oldest).previous())),
@@ -110,7 +110,10 @@ impl Database {
     /// What an instance holds now of the commits after `after`, up to `to`.
     pub fn changes(&self, table: usize, instance: Instance, after: u64, to: u64) -> &[Change] {
         let Table { feed, history, .. } = &self.tables[table];
-        let (first, last) = (instance.oldest.max(after + 1), to.min(self.head(*feed)));
+        let (first, last) = (
+            instance.oldest.max(after + 1),
+            to.min(self.max_position(*feed)),
+        );
         let history = &history[history.partition_point(|change| change.commit < first)..];
         &history[..history.partition_point(|change| change.commit <= last)]
     }

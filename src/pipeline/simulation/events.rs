@@ -12,7 +12,7 @@ use super::process::World;
 use super::run::{CDC_MODES, Run};
 use super::source::capture_id;
 use super::table_name;
-use crate::pipeline::requests::key_digest;
+use crate::pipeline::checkpoint::requests::key_digest;
 
 type Happen = fn(&mut Run);
 
@@ -127,7 +127,11 @@ fn capture(run: &mut Run) {
 /// Removes the changes of commits before `oldest`.
 fn clean_up(run: &Run, table: usize, oldest: u64) {
     let world = &mut *run.world();
-    let oldest = oldest.min(world.database.head(world.database.tables[table].feed));
+    let oldest = oldest.min(
+        world
+            .database
+            .max_position(world.database.tables[table].feed),
+    );
     for instance in &mut world.database.tables[table].instances {
         instance.oldest = instance.oldest.max(oldest);
     }

@@ -4,8 +4,8 @@ use rand::rngs::Xoshiro256PlusPlus as Random;
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 use rowtide_core::{
-    CaptureId, Checkpoint, Load, Lsn, Mode, Origin, Point, Range, Resume, Serial, StateKey, Stream,
-    TableName, TablePattern, decode_state, encode_state,
+    CaptureId, Checkpoint, InitialLoad, Lsn, Mode, Origin, PinnedRange, Point, Resume, Serial,
+    StateKey, Stream, TableName, TablePattern, decode_state, encode_state,
 };
 
 const CASES: u64 = 3000;
@@ -74,12 +74,12 @@ fn any_checkpoint(random: &mut Random) -> Checkpoint {
         })
         .filter(|_| random.random()),
     };
-    let load = Load::Copying {
+    let load = InitialLoad::Copying {
         after: Some(vec![text(random)]),
         rows: random.random(),
         topic_ends: Some(vec![random.random()]),
     };
-    let range = Range {
+    let range = PinnedRange {
         to: any_point(random),
         resume: Some(resume).filter(|_| random.random()),
     };

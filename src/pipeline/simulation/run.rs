@@ -21,7 +21,7 @@ use super::sink::Client;
 use super::source::Server;
 use super::{events, table_name};
 use crate::config::{OnGap, TableConfig};
-use crate::pipeline::board::Board;
+use crate::pipeline::status::StatusRegistry;
 use crate::pipeline::{Pipeline, Settings};
 
 pub const CDC_MODES: [Mode; 5] = [
@@ -184,7 +184,7 @@ impl Run {
             source: Arc::new(Server(process.clone())),
             sink: client.clone(),
             store: client,
-            board: Board::default(),
+            status: StatusRegistry::default(),
             calendar: Arc::new(move || DateTime::UNIX_EPOCH + since_1970()),
             settings: Settings {
                 is_watched: false,

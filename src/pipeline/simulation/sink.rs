@@ -8,7 +8,7 @@ use async_trait::async_trait;
 use futures_util::stream::BoxStream;
 use rand::RngExt;
 use rowtide_core::{
-    Entries, Error, Event, Layout, Op, Output, Position, Reading, Record, Records, Result, Sink,
+    Entries, Error, Event, Layout, Op, Output, Position, ReadMode, Record, Records, Result, Sink,
     StateKey, StateStore, TableName, TableSchema, Target, Value,
 };
 use tokio::time::sleep;
@@ -159,8 +159,8 @@ impl StateStore for Client {
         self.process.call("create", |_| Ok(())).await
     }
 
-    async fn checkpoints(&self, reading: Reading) -> Result<Entries> {
-        if reading == Reading::Settled {
+    async fn checkpoints(&self, reading: ReadMode) -> Result<Entries> {
+        if reading == ReadMode::AwaitTransactions {
             Self::outlast_open_transaction(&self.process).await;
         }
         let read = |world: &mut World| Ok(world.broker.checkpoints.clone());

@@ -8,9 +8,10 @@ use std::sync::Arc;
 use async_stream::try_stream;
 use async_trait::async_trait;
 use rowtide_core::{
-    self as core, Capture, CaptureId, ChangeQuery, ChangeRow, Column, ColumnType, Cursor,
-    Description, Error, Feed, Heads, LoadEnd, Lsn, Mode, Point, RangeRead, Result, RowBatch,
-    RowKind, RowStream, Source, Span, SqlType, TableFacts, TableName, TableSchema, Value, Watch,
+    self as core, Capture, CaptureId, ChangeQuery, ChangeRange, ChangeRow, Column, ColumnType,
+    Cursor, Description, Error, Feed, LoadEnd, Lsn, MaxPositions, Mode, Point, RangeEnd, RangeRead,
+    Result, RowBatch, RowKind, RowStream, Source, SqlType, TableFacts, TableName, TableSchema,
+    Value,
 };
 
 use super::database::{Change, Database, Instance, Key, Stamp, commit_at, lsn, net, point};
@@ -35,7 +36,7 @@ pub fn capture_id(feed: Feed, instance: Instance) -> CaptureId {
     }
 }
 
-fn find(database: &Database, watch: &Watch) -> Result<(usize, Instance)> {
+fn find(database: &Database, watch: &ChangeRange) -> Result<(usize, Instance)> {
     let index = table_index(&watch.table);
     let table = &database.tables[index];
     let mut instances = table.instances.iter().copied();
@@ -45,7 +46,7 @@ fn find(database: &Database, watch: &Watch) -> Result<(usize, Instance)> {
     Ok((index, found.ok_or_else(|| Error::stale("error 208"))?))
 }
 
-fn changes<'a>(database: &'a Database, watch: &Watch) -> Result<&'a [Change]> {
+fn changes<'a>(database: &'a Database, watch: &ChangeRange) -> Result<&'a [Change]> {
     let (table, instance) = find(database, watch)?;
     let to = match watch.to.feed() {
         Feed::Cdc => commit_at(watch.to),
@@ -110,11 +111,11 @@ fn change_rows(database: &Database, read: &RangeRead) -> Result<Rows> {
 
 /// The net function checks its range once, before it takes any row.
 fn check_range(database: &Database, read: &RangeRead) -> Result<()> {
-    let Watch { after, to, .. } = read.span;
+    let ChangeRange { after, to, .. } = read.span;
     let (_, instance) = find(database, &read.span)?;
     let is_held = database
-        .floor(Feed::Cdc, instance)
-        .is_some_and(|floor| floor <= after)
+        .min_position(Feed::Cdc, instance)
+        .is_some_and(|min_position| min_position <= after)
         && to <= point(Feed::Cdc, database.captured);
     match read.query {
         ChangeQuery::Net(_) if !is_held => Err(Error::stale("error 313")),
@@ -185,12 +186,15 @@ impl Source for Server {
         look.await
     }
 
-    async fn heads(&self, feeds: &[Feed]) -> Result<Heads> {
+    async fn max_positions(&self, feeds: &[Feed]) -> Result<MaxPositions> {
         let look = self.0.call("heads", |world| {
-            let head = |feed| Some(world.database.head(feed)).filter(|_| feeds.contains(&feed));
-            Ok(Heads {
-                lsn: head(Feed::Cdc).filter(|head| *head > 0).map(lsn),
-                version: head(Feed::Tracking).map(u64::cast_signed),
+            let max_position =
+                |feed| Some(world.database.max_position(feed)).filter(|_| feeds.contains(&feed));
+            Ok(MaxPositions {
+                lsn: max_position(Feed::Cdc)
+                    .filter(|max_position| *max_position > 0)
+                    .map(lsn),
+                version: max_position(Feed::Tracking).map(u64::cast_signed),
             })
         });
         look.await
@@ -208,7 +212,7 @@ impl Source for Server {
             let database = &world.database;
             let capture = |instance: &Instance| Capture {
                 id: capture_id(feed, *instance),
-                floor: database.floor(feed, *instance),
+                min_position: database.min_position(feed, *instance),
                 supports_net: feed == Feed::Cdc,
             };
             let tables = (0..).zip(&database.tables).filter(|(id, table)| {
@@ -225,7 +229,7 @@ impl Source for Server {
         look.await
     }
 
-    async fn probe(&self, watches: &[Watch]) -> Result<Vec<bool>> {
+    async fn probe(&self, watches: &[ChangeRange]) -> Result<Vec<bool>> {
         let look = self.0.call("probe", |world| {
             let is_quiet = |watch| changes(&world.database, watch).is_ok_and(<[_]>::is_empty);
             Ok(watches.iter().map(is_quiet).collect())
@@ -254,15 +258,15 @@ impl Source for Server {
         self.0.call("describe", |_| Ok(description)).await
     }
 
-    async fn bound(&self, watch: &Watch, changes_max: u32) -> Result<Span> {
+    async fn bound(&self, watch: &ChangeRange, changes_max: u32) -> Result<RangeEnd> {
         if let Point::Version(after) = watch.after {
             let to = watch.to.min(Point::Version(after + i64::from(changes_max)));
-            return Ok(Span { to, empty: false });
+            return Ok(RangeEnd { to, empty: false });
         }
         let look = self.0.call("bound", |world| {
             let changes = changes(&world.database, watch)?;
             let last = changes.get(changes_max as usize - 1);
-            Ok(Span {
+            Ok(RangeEnd {
                 to: last.map_or(watch.to, |change| point(Feed::Cdc, change.commit)),
                 empty: changes.is_empty(),
             })

@@ -9,9 +9,9 @@ use rowtide_core::{Action, Checkpoint, Request, Result, StateKey, decode_state};
 use tracing::info;
 
 use super::Worker;
-use crate::pipeline::plan::{Memory, Step, plan};
-use crate::pipeline::requests;
-use crate::pipeline::survey::Survey;
+use crate::pipeline::checkpoint::requests;
+use crate::pipeline::reader::plan::{Memory, Step, plan};
+use crate::pipeline::reader::poller::SourceState;
 
 impl Worker {
     /// The request that has yet to be carried out.
@@ -40,18 +40,18 @@ impl Worker {
             return Ok(());
         };
         self.ledger.settle().await?;
-        self.surveys.refresh().await;
-        let survey = self.surveys.latest();
+        self.source_states.refresh().await;
+        let source_state = self.source_states.latest();
         self.prepared = None;
         let next = match request.action.is_resync() {
-            true => self.prepare_resync(&request, &survey).await?,
+            true => self.prepare_resync(&request, &source_state).await?,
             false => requests::carry_out(&request, self.ledger.checkpoint()),
         };
         let Some(mut next) = next else {
             return Ok(());
         };
         // In these cases nothing tells which epochs the topic already holds.
-        if self.was_restored(&survey)
+        if self.was_restored(&source_state)
             || self.ledger.checkpoint().epoch == 0
             || request.action == Action::Adopt
         {
@@ -74,9 +74,9 @@ impl Worker {
     async fn prepare_resync(
         &mut self,
         request: &Request,
-        survey: &Survey,
+        source_state: &SourceState,
     ) -> Result<Option<Checkpoint>> {
-        let Some(facts) = survey.facts(self.feed(), &self.table) else {
+        let Some(facts) = source_state.facts(self.feed(), &self.table) else {
             return Ok(None);
         };
         let mut checkpoint = self.ledger.checkpoint().clone();
@@ -96,7 +96,7 @@ impl Worker {
         };
         self.has_tried_to_begin = true;
         let prepared = self
-            .prepare_for(survey, &stream, false, Some(request))
+            .prepare_for(source_state, &stream, false, Some(request))
             .await?;
         self.prepared = None;
         self.check_keys(&prepared).await?;

@@ -8,7 +8,7 @@ use tokio::time::Instant;
 use tracing::{error, warn};
 
 use super::{Deselected, Flow, Worker};
-use crate::pipeline::board::Phase;
+use crate::pipeline::status::Phase;
 
 /// A grant or a topic setting can be mended without any sign that reaches us.
 const STOPPED_RETRY_INTERVAL: Duration = Duration::from_secs(300);
@@ -85,19 +85,21 @@ impl Worker {
     /// Waits for a reason to try a stopped table again: a request, another capture, or time.
     async fn remedy(&mut self) {
         let situation = |worker: &mut Self| {
-            let survey = worker.surveys.latest();
-            let table = survey.facts(worker.feed(), &worker.table).map(|facts| {
-                let captures = facts
-                    .table
-                    .captures
-                    .iter()
-                    .map(|c| (c.id.clone(), c.floor.is_some()));
-                (
-                    facts.table.object_id,
-                    facts.table.modified.clone(),
-                    captures.collect::<Vec<_>>(),
-                )
-            });
+            let source_state = worker.source_states.latest();
+            let table = source_state
+                .facts(worker.feed(), &worker.table)
+                .map(|facts| {
+                    let captures = facts
+                        .table
+                        .captures
+                        .iter()
+                        .map(|c| (c.id.clone(), c.min_position.is_some()));
+                    (
+                        facts.table.object_id,
+                        facts.table.modified.clone(),
+                        captures.collect::<Vec<_>>(),
+                    )
+                });
             (table, worker.request().ok().flatten())
         };
         let stopped_in = situation(self);

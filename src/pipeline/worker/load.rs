@@ -6,35 +6,37 @@
 
 use futures_util::TryStreamExt;
 use rowtide_core::wait::{Dependency, waiting_for};
-use rowtide_core::{Action, ChangeRow, Cursor, Error, Load, LoadEnd, Position, Records, Result};
+use rowtide_core::{
+    Action, ChangeRow, Cursor, Error, InitialLoad, LoadEnd, Position, Records, Result,
+};
 use tracing::{info, warn};
 
 use super::Worker;
 use super::prepare::Prepared;
-use crate::pipeline::activity::Progress::Provisional;
-use crate::pipeline::requests::key_digest;
-use crate::pipeline::splitter::Splitter;
-use crate::pipeline::survey::Survey;
+use crate::pipeline::checkpoint::requests::key_digest;
+use crate::pipeline::reader::poller::SourceState;
+use crate::pipeline::splitter::tagging::Splitter;
+use crate::task::activity::Progress::Provisional;
 use crate::terminal::Progress;
 
 /// Each try at a load without a key leaves another copy of its first rows in the topic.
 const KEYLESS_TRIES_MAX: u64 = 5;
 
 impl Worker {
-    pub(super) async fn load_chunk(&mut self, survey: &Survey) -> Result<()> {
+    pub(super) async fn load_chunk(&mut self, source_state: &SourceState) -> Result<()> {
         if self.has_lost_repair()? {
             return self.widen_repair().await;
         }
-        let prepared = self.prepare(survey, true).await?;
-        if self.stream()?.load == Some(Load::Requested) {
+        let prepared = self.prepare(source_state, true).await?;
+        if self.stream()?.load == Some(InitialLoad::Requested) {
             return self.begin_copy(&prepared).await;
         }
-        let _alone = match prepared.shape.read.identity.is_empty() {
+        let _alone = match prepared.projection.read.identity.is_empty() {
             true => Some(self.shared.keyless_loads.acquire(&self.activity).await),
             false => None,
         };
         let _turn = self.shared.turns.acquire(&self.activity).await;
-        let Some(Load::Copying {
+        let Some(InitialLoad::Copying {
             after,
             rows,
             topic_ends,
@@ -42,7 +44,7 @@ impl Worker {
         else {
             return Ok(());
         };
-        if prepared.shape.read.identity.is_empty() && rows > 0 {
+        if prepared.projection.read.identity.is_empty() && rows > 0 {
             return self.restart_load().await;
         }
         if self.load_progress.is_none() {
@@ -75,7 +77,7 @@ impl Worker {
         }
         warn!("it has no key to resume by, so its load starts again in a new epoch");
         let mut next = self.with_stream(|stream| {
-            stream.load = Some(Load::Requested);
+            stream.load = Some(InitialLoad::Requested);
             stream.load_restarts += 1;
         });
         next.epoch += 1;
@@ -93,7 +95,7 @@ impl Worker {
         }
         self.load_progress = None;
         let next = self.with_stream(|stream| {
-            stream.load = Some(Load::Copying {
+            stream.load = Some(InitialLoad::Copying {
                 after: None,
                 rows: 0,
                 topic_ends,
@@ -110,7 +112,7 @@ impl Worker {
         rows_before: u64,
         topic_ends: Option<Vec<i64>>,
     ) -> Result<()> {
-        let (table, rows_max) = (&prepared.shape.read, self.chunk_rows);
+        let (table, rows_max) = (&prepared.projection.read, self.chunk_rows);
         let mut splitter =
             Splitter::new(self.config.mode, &table.key, self.load_position()?, false);
         let batch_bytes = self.shared.settings.batch_bytes;
@@ -128,7 +130,7 @@ impl Worker {
             if batch.last && (table.identity.is_empty() || rows - rows_before < rows_max.into()) {
                 return self.end_copy(records, rows, topic_ends).await;
             }
-            let load = Load::Copying {
+            let load = InitialLoad::Copying {
                 after: Some(batch.cursor),
                 rows,
                 topic_ends: topic_ends.clone(),
@@ -167,7 +169,7 @@ impl Worker {
     ) -> Result<()> {
         let end = self.shared.source.mark_load_end(self.feed()).await?;
         let next = self.with_stream(|stream| {
-            stream.load = topic_ends.map(|topic_ends| Load::Sweeping { topic_ends });
+            stream.load = topic_ends.map(|topic_ends| InitialLoad::Sweeping { topic_ends });
             stream.load_restarts = 0;
             stream.repair.take_if(|_| stream.load.is_none());
             match end {
@@ -183,13 +185,13 @@ impl Worker {
     }
 
     /// The stream pauses meanwhile, so that no key comes back between the look and its delete.
-    pub(super) async fn sweep(&mut self, survey: &Survey) -> Result<()> {
+    pub(super) async fn sweep(&mut self, source_state: &SourceState) -> Result<()> {
         if self.has_lost_repair()? {
             return self.widen_repair().await;
         }
-        let prepared = self.prepare(survey, true).await?;
+        let prepared = self.prepare(source_state, true).await?;
         self.ledger.settle().await?;
-        let Some(Load::Sweeping { topic_ends }) = self.stream()?.load.clone() else {
+        let Some(InitialLoad::Sweeping { topic_ends }) = self.stream()?.load.clone() else {
             return Ok(());
         };
 

@@ -22,15 +22,15 @@ use tokio::time::{Instant, sleep_until};
 use tracing::{info, warn};
 
 use super::Shared;
-use super::activity::{Activity, Progress::Provisional};
-use super::board::{Gauge, Phase};
-use super::bulletin::Follower;
 use super::ledger::Ledger;
-use super::plan::{Memory, Step, is_ahead, plan};
-use super::retry::Retry;
-use super::roster::explain_uncaptured;
-use super::survey::{Survey, Surveys};
 use crate::config::TableConfig;
+use crate::pipeline::bulletin::Follower;
+use crate::pipeline::reader::plan::{Memory, Step, is_ahead, plan};
+use crate::pipeline::reader::poller::{SourceState, SourceStates};
+use crate::pipeline::selection::explain_uncaptured;
+use crate::pipeline::status::{Gauge, Phase};
+use crate::task::activity::{Activity, Progress::Provisional};
+use crate::task::retry::Retry;
 use crate::terminal::Progress;
 use prepare::Prepared;
 
@@ -39,7 +39,7 @@ pub struct Worker {
     table: TableName,
     config: Arc<TableConfig>,
     ledger: Ledger,
-    surveys: Surveys,
+    source_states: SourceStates,
     messages: Follower<Entries>,
     /// The table's newest request, carried out or not.
     posted: Result<Option<Arc<Request>>>,
@@ -79,14 +79,14 @@ impl Worker {
         stored: Option<Vec<u8>>,
         is_new: bool,
     ) -> Self {
-        let gauge = shared.board.add(table.clone(), config.mode);
+        let gauge = shared.status.add(table.clone(), config.mode);
         let ledger = Ledger::new(table.clone(), shared.queue.clone(), gauge.clone(), stored);
         let last_run = ledger.stream().and(ledger.checkpoint().last_run.as_ref());
         Self {
             caught_up_at: last_run.map(Run::caught_up_at),
             has_tried_to_begin: false,
             ledger,
-            surveys: shared.surveys.clone(),
+            source_states: shared.source_states.clone(),
             messages: shared.messages.clone(),
             posted: Ok(None),
             retry: shared.settings.retry().of(gauge.activity()),
@@ -121,7 +121,7 @@ impl Worker {
                     self.range_is_clean = false;
                     self.prepared.iter().for_each(|prepared| prepared.doubt());
                     self.retry.pause(error).await?;
-                    self.surveys.refresh().await;
+                    self.source_states.refresh().await;
                 }
             }
         }
@@ -130,13 +130,13 @@ impl Worker {
     async fn step(&mut self) -> Result<Flow> {
         self.obey_request().await?;
         self.record_handover().await?;
-        let mut survey = self.surveys.latest();
-        let mut step = self.plan(&survey);
+        let mut source_state = self.source_states.latest();
+        let mut step = self.plan(&source_state);
         // Bad news must come from a survey that is newer than the checkpoint.
         if matches!(step, None | Some(Err(_) | Ok(Step::Restart { .. }))) {
-            self.surveys.refresh().await;
-            survey = self.surveys.latest();
-            step = self.plan(&survey);
+            self.source_states.refresh().await;
+            source_state = self.source_states.latest();
+            step = self.plan(&source_state);
         }
         let Some(step) = step else {
             if self.config.is_pattern() && self.ledger.stream().is_none() {
@@ -147,15 +147,19 @@ impl Worker {
                 return Ok(Flow::Deselected);
             }
             let source = &*self.shared.source;
-            return Err(
-                explain_uncaptured(source, &survey.database, self.feed(), &self.table).await,
-            );
+            return Err(explain_uncaptured(
+                source,
+                &source_state.database,
+                self.feed(),
+                &self.table,
+            )
+            .await);
         };
         if step.is_err() {
-            self.remember_setback(&survey).await?;
+            self.remember_setback(&source_state).await?;
         }
         let step = step?;
-        self.show(&step, &survey);
+        self.show(&step, &source_state);
         let was_waiting = std::mem::replace(&mut self.is_waiting, step == Step::Wait);
         if was_waiting && !self.is_waiting {
             self.activity.note(Provisional);
@@ -171,10 +175,10 @@ impl Worker {
                     .check_patience("capture has not begun. Start the capture job")?;
                 waiting_for(Dependency::Capture, self.news(None).map(Ok)).await?;
             }
-            Step::Begin(stream) => self.begin(&survey, stream, true, None).await?,
+            Step::Begin(stream) => self.begin(&source_state, stream, true, None).await?,
             Step::Restart { stream, gap } => {
                 self.begin(
-                    &survey,
+                    &source_state,
                     stream,
                     true,
                     Some(format!("{gap}. Loading it again")),
@@ -186,21 +190,23 @@ impl Worker {
                 new_epoch,
                 note,
             } => {
-                self.begin(&survey, stream, new_epoch, Some(note)).await?;
+                self.begin(&source_state, stream, new_epoch, Some(note))
+                    .await?;
             }
-            Step::Advance(to) => self.advance(&survey, to).await?,
+            Step::Advance(to) => self.advance(&source_state, to).await?,
             Step::Read(to) => {
-                self.read_range(&survey, to).await?;
+                self.read_range(&source_state, to).await?;
                 // A snapshot can end past the survey's head, and the next poll catches up with it.
-                let is_ahead = Some(self.stream()?.position) > survey.heads.of(self.feed());
+                let is_ahead =
+                    Some(self.stream()?.position) > source_state.max_positions.of(self.feed());
                 if is_ahead && !self.shared.settings.once {
                     self.ledger.settle().await?;
                     self.activity.clone().idle(self.news(None)).await;
                 }
             }
-            Step::Load => self.load_chunk(&survey).await?,
-            Step::Sweep => self.sweep(&survey).await?,
-            Step::CaughtUp => return self.rest(&survey).await,
+            Step::Load => self.load_chunk(&source_state).await?,
+            Step::Sweep => self.sweep(&source_state).await?,
+            Step::CaughtUp => return self.rest(&source_state).await,
         }
         Ok(Flow::Continue)
     }
@@ -215,11 +221,11 @@ impl Worker {
     }
 
     /// Of all gaps, only this one would seem to close by itself, as the server's new history grows.
-    async fn remember_setback(&mut self, survey: &Survey) -> Result<()> {
+    async fn remember_setback(&mut self, source_state: &SourceState) -> Result<()> {
         let known = self
             .ledger
             .stream()
-            .zip(survey.facts(self.feed(), &self.table));
+            .zip(source_state.facts(self.feed(), &self.table));
         if known.is_some_and(|(stream, facts)| !stream.was_ahead && is_ahead(stream, &facts)) {
             self.ledger
                 .save(self.with_stream(|stream| stream.was_ahead = true))
@@ -228,12 +234,12 @@ impl Worker {
         Ok(())
     }
 
-    fn show(&mut self, step: &Step, survey: &Survey) {
-        let since = self.caught_up_at.take().unwrap_or(survey.at);
+    fn show(&mut self, step: &Step, source_state: &SourceState) {
+        let since = self.caught_up_at.take().unwrap_or(source_state.at);
         let stream = self.ledger.stream();
         let position = stream.map(|stream| stream.position);
         let is_loading = stream.is_some_and(|stream| stream.load.is_some());
-        let is_behind = position.is_some() && position < survey.heads.of(self.feed())
+        let is_behind = position.is_some() && position < source_state.max_positions.of(self.feed())
             || self.ledger.has_events_under_way();
         self.gauge.update(|state| {
             state.phase = match step {
@@ -249,10 +255,10 @@ impl Worker {
     }
 
     /// `None` if the table is not captured.
-    fn plan(&mut self, survey: &Survey) -> Option<Result<Step>> {
-        let facts = survey.facts(self.feed(), &self.table)?;
+    fn plan(&mut self, source_state: &SourceState) -> Option<Result<Step>> {
+        let facts = source_state.facts(self.feed(), &self.table)?;
         if self.shared.settings.once {
-            self.memory.goal = self.memory.goal.or(facts.head);
+            self.memory.goal = self.memory.goal.or(facts.max_position);
         }
         Some(plan(
             self.ledger.stream(),
@@ -264,7 +270,7 @@ impl Worker {
 
     async fn begin(
         &mut self,
-        survey: &Survey,
+        source_state: &SourceState,
         stream: Stream,
         new_epoch: bool,
         note: Option<String>,
@@ -276,10 +282,10 @@ impl Worker {
         }
         self.has_tried_to_begin = true;
         // No position is saved for a stream that could not publish.
-        let prepared = (self.prepare_for(survey, &stream, false, request.as_deref())).await?;
+        let prepared = (self.prepare_for(source_state, &stream, false, request.as_deref())).await?;
         let mut next = prepared.describe_in(self.ledger.checkpoint().clone());
         let has_lost_state = next.epoch == 0 && prepared.output.topic_ends().await?.is_some();
-        if has_lost_state || self.was_restored(survey) {
+        if has_lost_state || self.was_restored(source_state) {
             next.epoch = next.epoch.max(self.shared.clock_epoch());
         }
         next.epoch += u32::from(new_epoch);
@@ -299,18 +305,18 @@ impl Worker {
     }
 
     /// A restore takes a control table back with it, and so may have taken the epoch back.
-    fn was_restored(&self, survey: &Survey) -> bool {
+    fn was_restored(&self, source_state: &SourceState) -> bool {
         let known = self
             .ledger
             .stream()
             .and_then(|stream| stream.origin.fork.as_ref());
         known
-            .zip(survey.database.fork.as_ref())
+            .zip(source_state.database.fork.as_ref())
             .is_some_and(|(known, fork)| known != fork)
     }
 
-    async fn rest(&mut self, survey: &Survey) -> Result<Flow> {
-        let prepared = self.prepare(survey, false).await?;
+    async fn rest(&mut self, source_state: &SourceState) -> Result<Flow> {
+        let prepared = self.prepare(source_state, false).await?;
         if self.shared.settings.once {
             self.check_capture().await?;
             self.ledger.settle().await?;
@@ -323,7 +329,7 @@ impl Worker {
             return Ok(Flow::Finished);
         }
         self.ledger.settle().await?;
-        self.show(&Step::CaughtUp, survey);
+        self.show(&Step::CaughtUp, source_state);
         let run = self.ledger.checkpoint().last_run.as_ref();
         let has_recovered = run.is_some_and(|run| matches!(run.outcome, Outcome::Stopped(_)));
         match has_recovered.then(Instant::now).or(self.ledger.save_at()) {
@@ -350,7 +356,7 @@ impl Worker {
         tokio::select! {
             biased;
             () = self.messages.changed() => {}
-            () = self.surveys.changed() => {}
+            () = self.source_states.changed() => {}
             () = sleep_until(deadline.unwrap_or_else(Instant::now)), if deadline.is_some() => {}
         }
     }

@@ -19,9 +19,9 @@ use tokio::time::{Instant, timeout};
 use tracing::{Instrument, info, warn};
 
 use super::Worker;
-use crate::pipeline::activity::{Progress, internal_error};
-use crate::pipeline::shape::Shape;
-use crate::pipeline::survey::Survey;
+use crate::pipeline::reader::poller::SourceState;
+use crate::pipeline::splitter::columns::Projection;
+use crate::task::activity::{Progress, internal_error};
 
 /// How soon a busy table notices that someone has altered its topic.
 const RECHECK_INTERVAL: Duration = Duration::from_secs(60);
@@ -32,7 +32,7 @@ const INSPECTION_WAIT: Duration = Duration::from_secs(1);
 type Inspection = JoinSet<Result<Option<Arc<dyn Output>>>>;
 
 pub struct Prepared {
-    pub shape: Arc<Shape>,
+    pub projection: Arc<Projection>,
     pub output: Arc<dyn Output>,
     version: Version,
     at: Instant,
@@ -72,7 +72,10 @@ impl Prepared {
     }
 
     fn warnings(&self) -> impl Iterator<Item = &String> {
-        self.shape.warnings.iter().chain(self.output.warnings())
+        self.projection
+            .warnings
+            .iter()
+            .chain(self.output.warnings())
     }
 
     fn is_described_in(&self, checkpoint: &Checkpoint) -> bool {
@@ -96,11 +99,13 @@ impl Worker {
     /// Readies the current stream, and saves what that changed. `to_read` asks for a recent look.
     pub(super) async fn prepare(
         &mut self,
-        survey: &Survey,
+        source_state: &SourceState,
         to_read: bool,
     ) -> Result<Arc<Prepared>> {
         let (known, stream) = (self.prepared.clone(), self.stream()?.clone());
-        let prepared = self.prepare_for(survey, &stream, to_read, None).await?;
+        let prepared = self
+            .prepare_for(source_state, &stream, to_read, None)
+            .await?;
         let is_new = known.is_none_or(|known| !Arc::ptr_eq(&known, &prepared));
         let has_news = is_new && !prepared.output.schema_changes().is_empty();
         if has_news || !prepared.is_described_in(self.ledger.checkpoint()) {
@@ -114,12 +119,12 @@ impl Worker {
     /// `request` is the one that starts the stream, or has it loaded again.
     pub(super) async fn prepare_for(
         &mut self,
-        survey: &Survey,
+        source_state: &SourceState,
         stream: &Stream,
         to_read: bool,
         request: Option<&Request>,
     ) -> Result<Arc<Prepared>> {
-        let facts = survey
+        let facts = source_state
             .facts(self.feed(), &self.table)
             .ok_or_else(moved)?
             .table;
@@ -132,8 +137,8 @@ impl Worker {
         if let Some(known) = known.clone().filter(|known| known.version == version) {
             if let Some(output) = known.late_output()? {
                 self.check_not_emptied(&*output, request).await?;
-                let shape = known.shape.clone();
-                return Ok(self.keep(stream, (shape, version), output, JoinSet::new()));
+                let projection = known.projection.clone();
+                return Ok(self.keep(stream, (projection, version), output, JoinSet::new()));
             }
             if !(to_read && known.is_old()) {
                 return Ok(known);
@@ -144,7 +149,7 @@ impl Worker {
         let description = self.shared.source.describe(facts, &version.capture).await?;
         self.note_preparation();
         drop(turn);
-        let shape = Arc::new(Shape::new(&description, &self.config)?);
+        let projection = Arc::new(Projection::new(&description, &self.config)?);
         let target =
             (self.shared.destinations).target(&self.config, self.ledger.checkpoint(), request);
         self.shared
@@ -152,27 +157,32 @@ impl Worker {
             .claim(&self.table, &self.shared.sink.topics(&self.table, &target))?;
 
         // Publishing under schemas that are already registered needs no registry.
-        if let Some(known) = known.filter(|known| known.shape.published == shape.published) {
-            let mut inspection = self.inspect(&shape, target);
+        if let Some(known) =
+            known.filter(|known| known.projection.published == projection.published)
+        {
+            let mut inspection = self.inspect(&projection, target);
             let ended = timeout(INSPECTION_WAIT, inspection.join_next()).await;
             let output = output_of(ended.ok().flatten())?;
             if let Some(output) = &output {
                 self.check_not_emptied(&**output, request).await?;
             }
             let output = output.unwrap_or_else(|| known.output.clone());
-            return Ok(self.keep(stream, (shape, version), output, inspection));
+            return Ok(self.keep(stream, (projection, version), output, inspection));
         }
         let _permit = self.shared.preparations.acquire(&self.activity).await;
-        let output = self.shared.sink.prepare(shape.published.clone(), target);
+        let output = self
+            .shared
+            .sink
+            .prepare(projection.published.clone(), target);
         let output = waiting_for(Dependency::Kafka, output).await?;
         self.check_not_emptied(&*output, request).await?;
         self.note_preparation();
-        Ok(self.keep(stream, (shape, version), output, JoinSet::new()))
+        Ok(self.keep(stream, (projection, version), output, JoinSet::new()))
     }
 
-    fn inspect(&self, shape: &Shape, target: Target) -> Inspection {
+    fn inspect(&self, projection: &Projection, target: Target) -> Inspection {
         let (sink, permits) = (self.shared.sink.clone(), self.shared.inspections.clone());
-        let table = shape.published.clone();
+        let table = projection.published.clone();
         let inspect = async move {
             let _permit = permits.acquire().await;
             match sink.prepare(table, target).await {
@@ -199,13 +209,13 @@ impl Worker {
     fn keep(
         &mut self,
         stream: &Stream,
-        (shape, version): (Arc<Shape>, Version),
+        (projection, version): (Arc<Projection>, Version),
         output: Arc<dyn Output>,
         inspection: Inspection,
     ) -> Arc<Prepared> {
         let known = self.prepared.take();
         let prepared = Arc::new(Prepared {
-            shape,
+            projection,
             output,
             version,
             at: Instant::now(),
@@ -298,16 +308,16 @@ impl Worker {
         let table = tables
             .first()
             .filter(|t| t.name == self.table && t.modified == *modified);
-        let floor = table.and_then(|table| table.capture(capture)?.floor);
+        let min_position = table.and_then(|table| table.capture(capture)?.min_position);
         let position = self.stream()?.position;
-        floor
-            .filter(|floor| *floor <= position)
+        min_position
+            .filter(|min_position| *min_position <= position)
             .map(drop)
             .ok_or_else(moved)
     }
 
     pub(super) fn encode(&self, prepared: &Prepared, mut events: Vec<Event>) -> Result<Records> {
-        prepared.shape.apply(&mut events);
+        prepared.projection.apply(&mut events);
         let is_replaced = |v: &&Value| matches!(v, Value::Text(text) if text.contains('\u{fffd}'));
         let replaced = events
             .iter()

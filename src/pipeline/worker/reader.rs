@@ -10,17 +10,17 @@ use std::time::Duration;
 use chrono::DateTime;
 use futures_util::TryStreamExt;
 use rowtide_core::{
-    ChangeQuery, Error, Mode, Point, Position, Range, RangeRead, Records, Result, Resume, Stream,
-    Watch,
+    ChangeQuery, ChangeRange, Error, Mode, PinnedRange, Point, Position, RangeRead, Records,
+    Result, Resume, Stream,
 };
 use tokio::time::Instant;
 use tracing::{debug, warn};
 
 use super::Worker;
 use super::prepare::Prepared;
-use crate::pipeline::activity::Progress;
-use crate::pipeline::splitter::Splitter;
-use crate::pipeline::survey::Survey;
+use crate::pipeline::reader::poller::SourceState;
+use crate::pipeline::splitter::tagging::Splitter;
+use crate::task::activity::Progress;
 
 /// After this long, a read makes way for tables that wait for a connection.
 const TURN_MIN: Duration = Duration::from_secs(10);
@@ -33,20 +33,24 @@ const NET_PATIENCE: Duration = Duration::from_secs(60);
 
 impl Worker {
     /// Moves over a span that is known to hold no change.
-    pub(super) async fn advance(&mut self, survey: &Survey, to: Point) -> Result<()> {
-        self.prepare(survey, false).await?;
+    pub(super) async fn advance(&mut self, source_state: &SourceState, to: Point) -> Result<()> {
+        self.prepare(source_state, false).await?;
         self.find_overlap_end().await?;
         self.ledger
             .save_later(self.with_stream(|stream| stream.advance(to)));
         Ok(())
     }
 
-    pub(super) async fn read_range(&mut self, survey: &Survey, limit: Point) -> Result<()> {
-        let prepared = self.prepare(survey, true).await?;
+    pub(super) async fn read_range(
+        &mut self,
+        source_state: &SourceState,
+        limit: Point,
+    ) -> Result<()> {
+        let prepared = self.prepare(source_state, true).await?;
         let _turn = self.shared.turns.acquire(&self.activity).await;
         self.memory.load_is_due = true;
         if self.stream()?.range.is_some() {
-            return self.publish_range(survey, &prepared, limit).await;
+            return self.publish_range(source_state, &prepared, limit).await;
         }
 
         self.find_overlap_end().await?;
@@ -65,7 +69,7 @@ impl Worker {
         }
         // Without transactions, the pin is also what tells a retry that it may be a repeat.
         if stream.mode.is_net() || !self.shared.settings.exactly_once {
-            let range = Range {
+            let range = PinnedRange {
                 to: span.to,
                 resume: None,
             };
@@ -73,7 +77,7 @@ impl Worker {
             self.ledger.publish(Records::default(), pinned).await?;
         }
         self.range_is_clean = true;
-        self.publish_range(survey, &prepared, span.to).await
+        self.publish_range(source_state, &prepared, span.to).await
     }
 
     /// Turns the time at which a load ended into a position, once capture has passed it.
@@ -95,8 +99,8 @@ impl Worker {
         Ok(())
     }
 
-    fn watch(&self, stream: &Stream, to: Point) -> Watch {
-        Watch {
+    fn watch(&self, stream: &Stream, to: Point) -> ChangeRange {
+        ChangeRange {
             table: self.table.clone(),
             capture: stream.origin.capture.clone(),
             after: stream.position,
@@ -106,7 +110,7 @@ impl Worker {
 
     async fn publish_range(
         &mut self,
-        survey: &Survey,
+        source_state: &SourceState,
         prepared: &Prepared,
         to: Point,
     ) -> Result<()> {
@@ -121,15 +125,20 @@ impl Worker {
             ordinal,
         };
         let reprocessing = stream.overlaps() || !self.range_is_clean;
-        let mut splitter = Splitter::new(stream.mode, &prepared.shape.read.key, next, reprocessing)
-            .resuming(resume.as_ref().and_then(|resume| resume.serial));
+        let mut splitter = Splitter::new(
+            stream.mode,
+            &prepared.projection.read.key,
+            next,
+            reprocessing,
+        )
+        .resuming(resume.as_ref().and_then(|resume| resume.serial));
         let query = match stream.mode {
             Mode::ChangeTracking => ChangeQuery::Tracked {
-                snapshot: survey.database.snapshot_allowed,
+                snapshot: source_state.database.snapshot_allowed,
             },
             mode if mode.is_net() && !stream.overlaps() => ChangeQuery::Net(mode),
             mode => ChangeQuery::All {
-                old_images: mode == Mode::AllWithOld || prepared.shape.has_mutable_key(),
+                old_images: mode == Mode::AllWithOld || prepared.projection.has_mutable_key(),
             },
         };
         debug!("reading {query:?} after {} up to {to}", stream.position);
@@ -139,11 +148,15 @@ impl Worker {
         let is_open_ended = query == ChangeQuery::Tracked { snapshot: true }
             && stream.load.is_none()
             && stream.replay_until.is_none()
-            && Some(to) >= self.memory.goal.or(survey.heads.of(self.feed()));
+            && Some(to)
+                >= self
+                    .memory
+                    .goal
+                    .or(source_state.max_positions.of(self.feed()));
         let started = Instant::now();
         let mut turn = None;
         let mut batches = self.shared.source.read_changes(RangeRead {
-            table: prepared.shape.read.clone(),
+            table: prepared.projection.read.clone(),
             span: self.watch(
                 &stream,
                 if is_open_ended {
@@ -154,7 +167,7 @@ impl Worker {
             ),
             query,
             resume: resume.map(|resume| resume.cursor),
-            utc_offset_minutes: survey.database.utc_offset_minutes,
+            utc_offset_minutes: source_state.database.utc_offset_minutes,
             batch_bytes: self.shared.settings.batch_bytes,
         });
         loop {
@@ -176,8 +189,9 @@ impl Worker {
                 *turn.get_or_insert_with(|| TURN_MIN.max(started.elapsed() * TURN_PER_START_UP));
             self.recheck(prepared).await?;
             self.activity.note(Progress::Provisional);
-            let reached = match batch.last && Some(to) == survey.heads.of(self.feed()) {
-                true => Some(survey.at),
+            let reached = match batch.last && Some(to) == source_state.max_positions.of(self.feed())
+            {
+                true => Some(source_state.at),
                 false => batch
                     .rows
                     .last()
@@ -202,7 +216,7 @@ impl Worker {
                 ordinal,
                 serial,
             });
-            let next = self.with_stream(|stream| stream.range = Some(Range { to, resume }));
+            let next = self.with_stream(|stream| stream.range = Some(PinnedRange { to, resume }));
             self.ledger.publish(records, next).await?;
             if self.request()?.is_some()
                 || (started.elapsed() > turn && self.shared.turns.are_all_taken())

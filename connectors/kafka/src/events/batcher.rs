@@ -193,7 +193,7 @@ impl<'a> Batcher<'a> {
         }
         self.bytes = 0;
         let batch = Batch {
-            shape: self.decoder()?.shape.clone(),
+            schema: self.decoder()?.shape.clone(),
             changes: std::mem::take(&mut self.changes),
             offsets: self.offsets.clone(),
         };

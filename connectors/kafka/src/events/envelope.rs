@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use chrono::{DateTime, NaiveDateTime, NaiveTime};
-use rowtide_core::warehouse::{Change, Field, Shape};
+use rowtide_core::warehouse::{Change, Field, RowSchema};
 use rowtide_core::{ColumnType, Error, Op, Result, TICKS_PER_MICRO, TICKS_PER_SECOND, Value};
 use serde_json::Value as Json;
 
@@ -18,7 +18,7 @@ use crate::avro::unscaled;
 const DAYS: std::ops::RangeInclusive<i32> = -719_162..=2_932_896;
 
 pub struct Decoder {
-    pub shape: Arc<Shape>,
+    pub shape: Arc<RowSchema>,
     /// Each field's place, by its name in Avro.
     places: HashMap<String, usize>,
     keys: Option<Reader>,
@@ -54,7 +54,7 @@ impl Decoder {
         }
 
         Some(Self {
-            shape: Arc::new(Shape { fields, key }),
+            shape: Arc::new(RowSchema { fields, key }),
             places,
             keys,
             envelopes: Reader::of(value_schema)?,

@@ -10,7 +10,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use futures_util::stream::BoxStream;
-use rowtide_core::warehouse::{Batch, Shape};
+use rowtide_core::warehouse::{Batch, RowSchema};
 use rowtide_core::{Error, Result};
 use tokio::sync::Semaphore;
 
@@ -117,7 +117,7 @@ impl Events {
     }
 
     /// The columns of the topic's newest schema.
-    pub async fn shape(&self, topic: &str) -> Result<Arc<Shape>> {
+    pub async fn schema(&self, topic: &str) -> Result<Arc<RowSchema>> {
         let (schemas, topic) = (self.schemas.clone(), topic.to_owned());
         blocking(move || Ok(schemas.latest(&topic)?.shape.clone())).await
     }

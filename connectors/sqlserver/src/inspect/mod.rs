@@ -9,7 +9,7 @@ mod vitals;
 
 use rowtide_core::{ErrorKind, Result};
 
-pub use remedy::{NewInstance, Remedy};
+pub use remedy::{Fix, NewInstance};
 pub use setup::{Instance, Setup, TableRights, TableSetup, Uncaptured};
 pub use vitals::CaptureAges;
 

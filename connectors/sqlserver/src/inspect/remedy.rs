@@ -12,7 +12,7 @@ use crate::pool::within;
 
 /// One statement. It is shown and run as the same text.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Remedy {
+pub enum Fix {
     CreateUser { login: String },
     EnableCdc,
     EnableCdcOnRds { database: String },
@@ -99,7 +99,7 @@ impl fmt::Display for NewInstance {
     }
 }
 
-impl fmt::Display for Remedy {
+impl fmt::Display for Fix {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let text = match self {
             Self::CreateUser { login } => format!("CREATE USER {0} FOR LOGIN {0}", quote(login)),
@@ -145,7 +145,7 @@ impl fmt::Display for Remedy {
 }
 
 impl SqlServer {
-    pub async fn apply(&self, remedy: &Remedy) -> Result<()> {
+    pub async fn apply(&self, remedy: &Fix) -> Result<()> {
         within(self.pool.query_timeout(), async {
             let mut lease = self.pool.lease().await?;
             let session = lease.session();

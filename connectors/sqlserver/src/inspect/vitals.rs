@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use rowtide_core::{Database, Feed, Lsn, Point, Result, Watch};
+use rowtide_core::{ChangeRange, Database, Feed, Lsn, Point, Result};
 
 use super::if_offered;
 use crate::SqlServer;
@@ -94,7 +94,7 @@ impl SqlServer {
     }
 
     /// The age of the first change in a span of a CDC table, or `None` if it has none.
-    pub async fn age_of_first_change(&self, span: &Watch) -> Result<Option<Duration>> {
+    pub async fn age_of_first_change(&self, span: &ChangeRange) -> Result<Option<Duration>> {
         let mut statement = Statement::default();
         let join = "JOIN cdc.lsn_time_mapping AS m ON m.start_lsn = c.[__$start_lsn] ";
         let changes = crate::cdc::changes_in(&mut statement, span, join);

@@ -8,20 +8,20 @@ use std::time::Duration;
 
 use chrono::Utc;
 use rowtide_core::{
-    Action, Checkpoint, Entries, Error, Feed, Outcome, Reading, Request, Result, Source, StateKey,
+    Action, Checkpoint, Entries, Error, Feed, Outcome, ReadMode, Request, Result, Source, StateKey,
     StateStore, TableName, TablePattern, decode_state, encode_state,
 };
 use rowtide_kafka::Kafka;
 use rowtide_sqlserver::SqlServer;
 use tokio::time::{Instant, sleep};
 
-use super::print;
+use crate::commands::print;
 use crate::config::{Config, TableConfig};
 use crate::connect;
+use crate::pipeline::checkpoint::requests::Damage;
 use crate::pipeline::feeds;
-use crate::pipeline::requests::Damage;
-use crate::pipeline::roster::{self, Candidates, Roster};
-use crate::pipeline::survey::Survey;
+use crate::pipeline::reader::poller::SourceState;
+use crate::pipeline::selection::{self, Candidates, TableSelection};
 
 /// A running connector looks for requests twice a second.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(3);
@@ -47,9 +47,9 @@ pub struct Connector {
     pub source: Arc<SqlServer>,
     pub kafka: Arc<Kafka>,
     pub store: Arc<dyn StateStore>,
-    pub survey: Survey,
+    pub source_state: SourceState,
     pub stored: Entries,
-    pub roster: Roster,
+    pub selection: TableSelection,
 }
 
 impl Connector {
@@ -59,27 +59,27 @@ impl Connector {
         let kafka = connect::kafka(config)?;
         let store = connect::store(config, &kafka)?;
         let existing = source.table_names().await?;
-        let (stored, survey) = Self::read(&*store, &source, &feeds(&entries)).await?;
+        let (stored, source_state) = Self::read(&*store, &source, &feeds(&entries)).await?;
         let candidates = Candidates {
-            catalog: &survey.catalog,
+            catalog: &source_state.catalog,
             existing: &existing,
-            started: &roster::started_tables(&stored),
+            started: &selection::started_tables(&stored),
         };
-        let roster = roster::select(&entries, &candidates)?;
+        let selection = selection::select(&entries, &candidates)?;
         Ok(Self {
             source,
             kafka,
             store,
-            survey,
+            source_state,
             stored,
-            roster,
+            selection,
         })
     }
 
     /// Reads the checkpoints and the catalog again. The tables stay the same.
     pub async fn look_again(&mut self, config: &Config) -> Result<()> {
         let feeds = feeds(&config.required_tables()?);
-        (self.stored, self.survey) = Self::read(&*self.store, &self.source, &feeds).await?;
+        (self.stored, self.source_state) = Self::read(&*self.store, &self.source, &feeds).await?;
         Ok(())
     }
 
@@ -87,20 +87,20 @@ impl Connector {
         store: &dyn StateStore,
         source: &SqlServer,
         feeds: &[Feed],
-    ) -> Result<(Entries, Survey)> {
+    ) -> Result<(Entries, SourceState)> {
         // In this order, or a running connector could seem to be ahead of the server.
-        let stored = store.checkpoints(Reading::Glance).await?;
-        Ok((stored, Survey::take(source, feeds).await?))
+        let stored = store.checkpoints(ReadMode::NoWait).await?;
+        Ok((stored, SourceState::take(source, feeds).await?))
     }
 
     pub fn find(&self, typed: &TableName) -> Result<(TableName, Arc<TableConfig>)> {
         let pattern: TablePattern = typed.quoted().parse()?;
         let unknown = || Error::config(format!("{typed} is none of the config's tables"));
         let table = pattern
-            .select(self.roster.keys())?
+            .select(self.selection.keys())?
             .pop()
             .ok_or_else(unknown)?;
-        Ok((table.clone(), self.roster[table].clone()))
+        Ok((table.clone(), self.selection[table].clone()))
     }
 
     pub fn checkpoint(&self, table: &TableName) -> Option<Checkpoint> {
@@ -191,7 +191,7 @@ impl Connector {
         loop {
             // In this order, or a request that was taken up in between would seem to be replaced.
             let messages = self.store.messages().await?;
-            let stored = self.store.checkpoints(Reading::Glance).await?;
+            let stored = self.store.checkpoints(ReadMode::NoWait).await?;
             let fate = |(table, request): &(TableName, Request)| match request_in(&messages, table)
             {
                 _ if self.was_taken_up(&stored, table, request) => Fate::TakenUp,

@@ -9,8 +9,8 @@ use std::sync::Arc;
 
 use rowtide_core::{Action, Checkpoint, Entries, Request, Target, decode_state};
 
-use super::roster::Roster;
 use crate::config::TableConfig;
+use crate::pipeline::selection::TableSelection;
 
 /// What decides where any of a connector's tables publishes.
 #[derive(Clone)]
@@ -22,10 +22,11 @@ pub struct Destinations {
 }
 
 impl Destinations {
-    pub fn new(database: &str, topic: &str, roster: &Roster, stored: &Entries) -> Self {
-        let retired = stored
-            .iter()
-            .filter(|(key, _)| key.table().is_some_and(|table| !roster.contains_key(table)));
+    pub fn new(database: &str, topic: &str, selection: &TableSelection, stored: &Entries) -> Self {
+        let retired = stored.iter().filter(|(key, _)| {
+            key.table()
+                .is_some_and(|table| !selection.contains_key(table))
+        });
         let layouts = retired.filter_map(|(_, b)| decode_state::<Checkpoint>(b).ok()?.layout);
         Self {
             database: database.to_owned(),

@@ -7,13 +7,13 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use rowtide_core::{Entries, Error, Reading, Records, Result, Sink, StateKey, StateStore};
+use rowtide_core::{Entries, Error, ReadMode, Records, Result, Sink, StateKey, StateStore};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
 use tracing::debug;
 
-use super::Settings;
-use super::owner::Owner;
-use super::retry::Retry;
+use crate::pipeline::Settings;
+use crate::pipeline::owner::Owner;
+use crate::task::retry::Retry;
 
 /// What one transaction and the queue behind it may hold, in batches of the configured size.
 const BATCHES_IN_FLIGHT: usize = 2;
@@ -128,7 +128,7 @@ impl Producer {
         }
         self.sink.open().await?;
         self.owner.check().await?;
-        self.store.checkpoints(Reading::Settled).await
+        self.store.checkpoints(ReadMode::AwaitTransactions).await
     }
 
     pub async fn run(mut self) -> Result<()> {

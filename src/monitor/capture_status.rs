@@ -74,7 +74,7 @@ pub struct Retention {
 }
 
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Vitals {
+pub struct CaptureStatus {
     /// `None` unless CDC is configured and on.
     pub capture: Option<CaptureJob>,
     cdc: Option<Retention>,
@@ -83,16 +83,18 @@ pub struct Vitals {
     newest: Option<(Lsn, Instant)>,
 }
 
-impl Vitals {
+impl CaptureStatus {
     pub async fn take(
         source: &SqlServer,
         database: &Database,
         feeds: &[Feed],
         config: &HealthConfig,
     ) -> Result<Self> {
-        let mut vitals = Self::default();
-        vitals.renew(source, database, feeds, config).await?;
-        Ok(vitals)
+        let mut capture_status = Self::default();
+        capture_status
+            .renew(source, database, feeds, config)
+            .await?;
+        Ok(capture_status)
     }
 
     /// Takes each answer as it comes, so that a failure leaves the rest as they were.

@@ -5,7 +5,7 @@
 //! Anything else is a gap, and is reported.
 
 use rowtide_core::{
-    Capture, CaptureId, Database, Error, Feed, Load, Mode, Origin, Point, Result, Stream,
+    Capture, CaptureId, Database, Error, Feed, InitialLoad, Mode, Origin, Point, Result, Stream,
     TableFacts, find_by_name,
 };
 
@@ -14,7 +14,7 @@ use crate::config::{OnGap, TableConfig};
 /// What the server said, in this order: the head, the quiet spans, the table's captures.
 pub struct Facts<'a> {
     pub database: &'a Database,
-    pub head: Option<Point>,
+    pub max_position: Option<Point>,
     pub table: &'a TableFacts,
     /// For some captures, a point after which there is no change up to `head`.
     pub quiet_since: &'a [(CaptureId, Point)],
@@ -68,23 +68,27 @@ pub fn plan(
     let newest = wanted
         .iter()
         .rev()
-        .find_map(|capture| Some((*capture, capture.floor?)));
-    let (Some(head), Some((newest, floor))) = (facts.head, newest) else {
+        .find_map(|capture| Some((*capture, capture.min_position?)));
+    let (Some(max_position), Some((newest, min_position))) = (facts.max_position, newest) else {
         return match stream {
             // A second instance was chosen and has not begun; the first one still serves.
             Some(stream) if is_continuable(stream, facts) && stream.mode == config.mode => {
-                Ok(facts
-                    .head
-                    .map_or(Step::Wait, |head| proceed(stream, facts, head, memory)))
+                Ok(facts.max_position.map_or(Step::Wait, |max_position| {
+                    proceed(stream, facts, max_position, memory)
+                }))
             }
             _ => wait(config.mode, facts),
         };
     };
     let start = |load: bool| {
         let from_floor = memory.saw_capture_begin && !load;
-        let position = if from_floor { floor } else { head.max(floor) };
+        let position = if from_floor {
+            min_position
+        } else {
+            max_position.max(min_position)
+        };
         Stream {
-            load: load.then_some(Load::Requested),
+            load: load.then_some(InitialLoad::Requested),
             ..Stream::new(config.mode, origin(facts, newest), position)
         }
     };
@@ -92,16 +96,16 @@ pub fn plan(
         return Ok(Step::Begin(start(config.initial_load || memory.must_load)));
     };
 
-    let capture = match choose_capture(stream, &wanted, facts, head) {
+    let capture = match choose_capture(stream, &wanted, facts, max_position) {
         Ok(capture) => capture,
         Err(cause) => {
             let gap = format!(
                 "gap in its changes: {cause}; wanted {} onwards, available {} to {}",
                 stream.position.next(),
-                floor.next(),
-                head.max(floor.next()),
+                min_position.next(),
+                max_position.max(min_position.next()),
             );
-            let is_asked = stream.load == Some(Load::Requested) && stream.repair.is_none();
+            let is_asked = stream.load == Some(InitialLoad::Requested) && stream.repair.is_none();
             if config.on_gap == OnGap::Resync || is_asked {
                 return Ok(Step::Restart {
                     stream: start(true),
@@ -118,11 +122,12 @@ pub fn plan(
         return Ok(step);
     }
     // A range ends where the next instance begins.
-    let handover = Some(floor).filter(|floor| *floor > stream.position && newest.id != capture.id);
+    let handover = Some(min_position)
+        .filter(|min_position| *min_position > stream.position && newest.id != capture.id);
     Ok(proceed(
         stream,
         facts,
-        head.min(handover.unwrap_or(head)),
+        max_position.min(handover.unwrap_or(max_position)),
         memory,
     ))
 }
@@ -169,7 +174,7 @@ pub fn wanted_captures<'a>(
 
 fn wait(mode: Mode, facts: &Facts) -> Result<Step> {
     match mode.feed() {
-        Feed::Tracking if facts.head.is_some() => Err(Error::permanent(
+        Feed::Tracking if facts.max_position.is_some() => Err(Error::permanent(
             "SQL Server gives no minimum valid version for it. Grant the login SELECT and VIEW \
              CHANGE TRACKING on the table",
         )),
@@ -178,28 +183,27 @@ fn wait(mode: Mode, facts: &Facts) -> Result<Step> {
 }
 
 fn covers(capture: &Capture, position: Point) -> bool {
-    capture
-        .floor
-        .is_some_and(|floor| floor.feed() == position.feed() && floor <= position)
+    capture.min_position.is_some_and(|min_position| {
+        min_position.feed() == position.feed() && min_position <= position
+    })
 }
 
 /// A position may lie past the head only where capture has yet to reach a new instance.
 pub fn is_ahead(stream: &Stream, facts: &Facts) -> bool {
     let position = stream.position;
-    facts
-        .head
-        .is_some_and(|head| head.feed() == position.feed() && head < position)
-        && facts
-            .table
-            .captures
-            .iter()
-            .all(|capture| capture.floor != Some(position))
+    facts.max_position.is_some_and(|max_position| {
+        max_position.feed() == position.feed() && max_position < position
+    }) && facts
+        .table
+        .captures
+        .iter()
+        .all(|capture| capture.min_position != Some(position))
 }
 
 fn is_continuable(stream: &Stream, facts: &Facts) -> bool {
     facts
-        .head
-        .is_some_and(|head| choose_capture(stream, &[], facts, head).is_ok())
+        .max_position
+        .is_some_and(|max_position| choose_capture(stream, &[], facts, max_position).is_ok())
 }
 
 /// The capture that continues the stream, or the cause of a gap.
@@ -207,16 +211,16 @@ fn choose_capture<'a>(
     stream: &Stream,
     wanted: &[&'a Capture],
     facts: &Facts<'a>,
-    head: Point,
+    max_position: Point,
 ) -> Result<&'a Capture, String> {
     let Stream {
         origin, position, ..
     } = stream;
-    if position.feed() != head.feed() {
+    if position.feed() != max_position.feed() {
         return Err(format!(
             "its mode moved from {} to {}",
             position.feed(),
-            head.feed()
+            max_position.feed()
         ));
     }
     if origin.fork.is_some() && facts.database.fork.is_some() && origin.fork != facts.database.fork
@@ -227,7 +231,7 @@ fn choose_capture<'a>(
         return Err("another table has taken its name".into());
     }
     let current = facts.table.capture(&origin.capture);
-    if current.is_none() && head.feed() == Feed::Tracking {
+    if current.is_none() && max_position.feed() == Feed::Tracking {
         return Err("the table was truncated, or Change Tracking was turned off and on".into());
     }
     let serving = current.filter(|capture| covers(capture, *position));
@@ -287,7 +291,7 @@ fn proceed(stream: &Stream, facts: &Facts, limit: Point, memory: Memory) -> Step
         *capture == stream.origin.capture && *since <= stream.position
     };
     match &stream.load {
-        Some(Load::Sweeping { .. }) => Step::Sweep,
+        Some(InitialLoad::Sweeping { .. }) => Step::Sweep,
         _ if is_behind && facts.quiet_since.iter().any(is_quiet) => Step::Advance(limit),
         Some(_) if memory.load_is_due || !is_behind => Step::Load,
         _ if is_behind => Step::Read(limit),

@@ -5,23 +5,23 @@
 use std::sync::Arc;
 
 use rowtide_core::{
-    Checkpoint, ColumnType, Description, Entries, Error, Feed, Reading, Request, Result, Sink,
+    Checkpoint, ColumnType, Description, Entries, Error, Feed, ReadMode, Request, Result, Sink,
     Source, StateKey, TableName, Target, decode_state, encode_state,
 };
 use rowtide_kafka::preflight::Forecast;
 use rowtide_kafka::{Contents, Format, Kafka};
 use rowtide_sqlserver::SqlServer;
 
-use crate::commands::connector::Connector;
 use crate::config::{Config, Store, TableConfig};
 use crate::connect;
-use crate::pipeline::adoption::Destinations;
-use crate::pipeline::omissions;
-use crate::pipeline::plan::{Memory, Step, plan, wanted_captures};
-use crate::pipeline::requests::carry_out;
-use crate::pipeline::roster::{self, Candidates, Roster, TopicOwners};
-use crate::pipeline::shape::Shape;
-use crate::pipeline::survey::Survey;
+use crate::connector::Connector;
+use crate::pipeline::checkpoint::requests::carry_out;
+use crate::pipeline::producer::topics::Destinations;
+use crate::pipeline::reader::plan::{Memory, Step, plan, wanted_captures};
+use crate::pipeline::reader::poller::SourceState;
+use crate::pipeline::selection::omissions;
+use crate::pipeline::selection::{self, Candidates, TableSelection, TopicOwners};
+use crate::pipeline::splitter::columns::Projection;
 
 const AWAITS_IMPORT: &str = "its topic already has records, from Debezium, so it will stop unless \
     you run `rowtide state import` before the first `rowtide run`";
@@ -50,7 +50,7 @@ impl Downstream {
                 brokers.clone()?;
             }
             Ok(State {
-                checkpoints: store.checkpoints(Reading::Glance).await?,
+                checkpoints: store.checkpoints(ReadMode::NoWait).await?,
                 messages: store.messages().await?,
             })
         };
@@ -97,19 +97,19 @@ impl State {
     }
 }
 
-pub struct Look<'a> {
+pub struct DryRun<'a> {
     source: &'a SqlServer,
     downstream: &'a Downstream,
     destinations: Destinations,
     topics: TopicOwners,
     replaces_debezium: bool,
-    pub survey: Survey,
-    pub roster: Roster,
+    pub source_state: SourceState,
+    pub selection: TableSelection,
     /// Warnings of the tables that patterns leave out.
     pub omissions: Vec<String>,
 }
 
-impl<'a> Look<'a> {
+impl<'a> DryRun<'a> {
     /// The survey is newer than the state, so no position seems to lie ahead of the server.
     pub async fn take(
         config: &Config,
@@ -117,55 +117,61 @@ impl<'a> Look<'a> {
         downstream: &'a Downstream,
         feeds: &[Feed],
     ) -> Result<Self> {
-        let survey = Survey::take(source, feeds).await?;
+        let source_state = SourceState::take(source, feeds).await?;
         let nothing = State::default();
         let state = downstream.state.as_ref().unwrap_or(&nothing);
         let (stored, entries) = (&state.checkpoints, config.required_tables()?);
-        let mut started = roster::started_tables(stored);
+        let mut started = selection::started_tables(stored);
         started.retain(|table| !state.checkpoint(table).is_ok_and(|c| c.stream.is_none()));
         let candidates = Candidates {
-            catalog: &survey.catalog,
+            catalog: &source_state.catalog,
             existing: &source.table_names().await?,
             started: &started,
         };
-        let roster = roster::select(&entries, &candidates)?;
+        let selection = selection::select(&entries, &candidates)?;
         let control_table = config.state.table_in_source();
         Ok(Self {
-            omissions: omissions::warnings(&entries, &roster, candidates.existing, control_table),
-            topics: TopicOwners::from_checkpoints(&roster, stored),
+            omissions: omissions::warnings(
+                &entries,
+                &selection,
+                candidates.existing,
+                control_table,
+            ),
+            topics: TopicOwners::from_checkpoints(&selection, stored),
             destinations: Destinations::new(
-                &survey.database.name,
+                &source_state.database.name,
                 &config.kafka.topic,
-                &roster,
+                &selection,
                 stored,
             ),
             replaces_debezium: config.kafka.format == Format::Debezium,
             source,
             downstream,
-            survey,
-            roster,
+            source_state,
+            selection,
         })
     }
 
     /// The table's next step, or why it would stop.
     pub async fn step(&self, table: &TableName, checkpoint: &Checkpoint) -> Result<Step> {
-        let entry = &self.roster[table];
+        let entry = &self.selection[table];
         let feed = entry.mode.feed();
-        match self.survey.facts(feed, table) {
+        match self.source_state.facts(feed, table) {
             Some(facts) => plan(checkpoint.stream.as_ref(), entry, &facts, Memory::default()),
-            None => {
-                Err(
-                    roster::explain_uncaptured(self.source, &self.survey.database, feed, table)
-                        .await,
-                )
-            }
+            None => Err(selection::explain_uncaptured(
+                self.source,
+                &self.source_state.database,
+                feed,
+                table,
+            )
+            .await),
         }
     }
 
     /// The columns of the newest capture that the table may use, if it has one.
     pub async fn describe(&self, table: &TableName) -> Option<Result<Description>> {
-        let entry = &self.roster[table];
-        let facts = self.survey.facts(entry.mode.feed(), table)?.table;
+        let entry = &self.selection[table];
+        let facts = self.source_state.facts(entry.mode.feed(), table)?.table;
         let capture = wanted_captures(entry, facts).ok()?.pop()?;
         Some(self.source.describe(facts, &capture.id).await)
     }
@@ -178,7 +184,7 @@ impl<'a> Look<'a> {
         let is_unknown = entries.is_none();
         let (checkpoint, request) = entries.unwrap_or_default();
         let mut target =
-            (self.destinations).target(&self.roster[table], &checkpoint, request.as_ref());
+            (self.destinations).target(&self.selection[table], &checkpoint, request.as_ref());
         target.adopts |= is_unknown;
         target
     }
@@ -186,13 +192,13 @@ impl<'a> Look<'a> {
     /// What publishing these columns would run into.
     pub async fn forecast(&self, mut columns: Description) -> Forecast {
         let table = columns.schema.name.clone();
-        let entry = &self.roster[&table];
+        let entry = &self.selection[&table];
         let mut all = Forecast {
             errors: refuse_unsupported(&mut columns, entry),
             ..Forecast::default()
         };
-        let shape = match Shape::new(&columns, entry) {
-            Ok(shape) => shape,
+        let projection = match Projection::new(&columns, entry) {
+            Ok(projection) => projection,
             Err(error) => {
                 all.errors.push(error);
                 return all;
@@ -206,19 +212,19 @@ impl<'a> Look<'a> {
             ..
         } = self.downstream;
         let claim = self.topics.claim(&table, &kafka.topics(&table, &target));
-        all.add(claim.map(|()| shape.warnings.clone()));
+        all.add(claim.map(|()| projection.warnings.clone()));
         if brokers.is_ok() {
-            let mut topics = kafka.forecast_topics(&shape.published, &target).await;
+            let mut topics = kafka.forecast_topics(&projection.published, &target).await;
             // A move from Debezium is checked while it still runs, and so before the import.
             if !topics.errors.is_empty() && self.awaits_import(&table, &target).await {
                 target.adopts = true;
-                topics = kafka.forecast_topics(&shape.published, &target).await;
+                topics = kafka.forecast_topics(&projection.published, &target).await;
                 topics.warnings.push(AWAITS_IMPORT.into());
             }
             all.extend(topics);
         }
         if registry.is_ok() && all.errors.is_empty() {
-            all.extend(kafka.forecast_schemas(shape.published, &target).await);
+            all.extend(kafka.forecast_schemas(projection.published, &target).await);
         }
         all
     }
@@ -249,7 +255,7 @@ fn refuse_unsupported(description: &mut Description, entry: &TableConfig) -> Vec
     let refusal = |i: usize| {
         let mut alone = description.clone();
         alone.schema.columns[i].kind = ColumnType::Unsupported;
-        Shape::new(&alone, entry).err()
+        Projection::new(&alone, entry).err()
     };
     unsupported.into_iter().filter_map(refusal).collect()
 }

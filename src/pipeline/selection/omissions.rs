@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use rowtide_core::{TableName, TablePattern};
 
-use super::roster::Roster;
 use crate::config::TableConfig;
+use crate::pipeline::selection::TableSelection;
 
 /// The rest are counted, so that a warning stays one readable line.
 const NAMES_MAX: usize = 20;
@@ -13,12 +13,12 @@ const NAMES_MAX: usize = 20;
 /// One warning for each pattern and cause. The connector's own control table is no omission.
 pub fn warnings(
     entries: &[Arc<TableConfig>],
-    roster: &Roster,
+    selection: &TableSelection,
     existing: &[TableName],
     control_table: Option<&TableName>,
 ) -> Vec<String> {
     let is_left_out =
-        |name: &&TableName| !roster.contains_key(name) && Some(*name) != control_table;
+        |name: &&TableName| !selection.contains_key(name) && Some(*name) != control_table;
     let mut left_out: Vec<_> = existing.iter().filter(is_left_out).collect();
     left_out.sort();
     let mut warnings = Vec::new();

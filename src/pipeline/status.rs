@@ -7,7 +7,7 @@ use rowtide_core::wait::Dependency;
 use rowtide_core::{Error, Mode, Point, Result, TableName};
 use tokio::sync::watch;
 
-use super::activity::{Activity, Progress};
+use crate::task::activity::{Activity, Progress};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Phase {
@@ -40,7 +40,7 @@ pub enum Service {
 
 /// Counts start at zero when the process takes the table up.
 #[derive(Clone, Debug, Default)]
-pub struct TableState {
+pub struct TableStatus {
     pub mode: Mode,
     pub phase: Phase,
     pub activity: Activity,
@@ -58,25 +58,25 @@ pub struct TableState {
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct State {
+pub struct PipelineStatus {
     /// The pipeline has taken the connector over, or has its share of the tables.
     pub has_started: bool,
-    pub tables: BTreeMap<TableName, TableState>,
+    pub tables: BTreeMap<TableName, TableStatus>,
     pub services: BTreeMap<Service, Activity>,
 }
 
 #[derive(Clone, Default)]
-pub struct Board(watch::Sender<State>);
+pub struct StatusRegistry(watch::Sender<PipelineStatus>);
 
-impl Board {
+impl StatusRegistry {
     /// Holds every writer up for as long as it is kept.
-    pub fn read(&self) -> watch::Ref<'_, State> {
+    pub fn read(&self) -> watch::Ref<'_, PipelineStatus> {
         self.0.borrow()
     }
 
     pub(super) fn add(&self, table: TableName, mode: Mode) -> Gauge {
         let gauge = Gauge {
-            board: self.clone(),
+            status: self.clone(),
             table,
         };
         gauge.update(|state| state.mode = mode);
@@ -159,7 +159,7 @@ impl Board {
 /// One table's place on the board.
 #[derive(Clone)]
 pub struct Gauge {
-    board: Board,
+    status: StatusRegistry,
     table: TableName,
 }
 
@@ -171,12 +171,12 @@ impl Gauge {
     }
 
     pub fn behind_since(&self) -> Option<DateTime<Utc>> {
-        self.board.read().tables.get(&self.table)?.behind_since
+        self.status.read().tables.get(&self.table)?.behind_since
     }
 
-    pub fn update(&self, change: impl FnOnce(&mut TableState)) {
+    pub fn update(&self, change: impl FnOnce(&mut TableStatus)) {
         // Only the end of a table's work is worth waking the supervisor for.
-        self.board.0.send_if_modified(|state| {
+        self.status.0.send_if_modified(|state| {
             let table = state.tables.entry(self.table.clone()).or_default();
             change(table);
             !table.phase.is_running()

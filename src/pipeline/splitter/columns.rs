@@ -13,7 +13,7 @@ use sha2::Sha256;
 
 use crate::config::TableConfig;
 
-pub struct Shape {
+pub struct Projection {
     /// The columns that are read.
     pub read: Arc<TableSchema>,
     /// The same columns as they are published.
@@ -28,7 +28,7 @@ enum Rewrite {
     Hash(Box<Hmac<Sha256>>),
 }
 
-impl Shape {
+impl Projection {
     pub fn new(description: &Description, config: &TableConfig) -> Result<Self> {
         let names = Names::new(description);
         let (included, excluded) = (

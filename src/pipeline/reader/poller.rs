@@ -9,15 +9,16 @@ use std::time::Duration;
 
 use chrono::{DateTime, Utc};
 use rowtide_core::{
-    CaptureId, Database, Feed, Heads, Point, Result, Source, TableFacts, TableName, Watch,
+    CaptureId, ChangeRange, Database, Feed, MaxPositions, Point, Result, Source, TableFacts,
+    TableName,
 };
 use tokio::sync::watch;
 use tokio::time::{Instant, MissedTickBehavior, interval};
 
-use super::board::Board;
-use super::bulletin::{Bulletin, Follower};
-use super::plan::Facts;
-use super::retry::Retry;
+use crate::pipeline::bulletin::{Bulletin, Follower};
+use crate::pipeline::reader::plan::Facts;
+use crate::pipeline::status::StatusRegistry;
+use crate::task::retry::Retry;
 
 /// How soon an idle source shows what moves no head: a truncation, a dropped instance.
 const REFRESH_INTERVAL: Duration = Duration::from_secs(10);
@@ -26,19 +27,19 @@ pub type Catalog = BTreeMap<Feed, BTreeMap<TableName, TableFacts>>;
 type QuietSince = BTreeMap<TableName, Vec<(CaptureId, Point)>>;
 
 #[derive(Clone, Debug)]
-pub struct Survey {
+pub struct SourceState {
     /// How many refreshes had been asked for when this survey began.
     refreshes: u64,
     /// When it began.
     pub at: DateTime<Utc>,
     pub database: Arc<Database>,
-    pub heads: Heads,
+    pub max_positions: MaxPositions,
     /// The same allocation for as long as nothing in it changes.
     pub catalog: Arc<Catalog>,
     quiet_since: QuietSince,
 }
 
-impl Survey {
+impl SourceState {
     /// A survey of the feeds that are on, which knows of no quiet span.
     pub async fn take(source: &dyn Source, feeds: &[Feed]) -> Result<Self> {
         let database = Arc::new(source.database().await?);
@@ -46,7 +47,7 @@ impl Survey {
         Ok(Self {
             refreshes: 0,
             at: Utc::now(),
-            heads: source.heads(&feeds).await?,
+            max_positions: source.max_positions(&feeds).await?,
             catalog: Arc::new(read_catalog(source, &feeds).await?),
             quiet_since: QuietSince::new(),
             database,
@@ -56,7 +57,7 @@ impl Survey {
     pub fn facts(&self, feed: Feed, table: &TableName) -> Option<Facts<'_>> {
         Some(Facts {
             database: &self.database,
-            head: self.heads.of(feed),
+            max_position: self.max_positions.of(feed),
             table: self.catalog.get(&feed)?.get(table)?,
             quiet_since: self.quiet_since.get(table).map_or(&[], Vec::as_slice),
         })
@@ -88,13 +89,13 @@ async fn read_catalog(source: &dyn Source, feeds: &[Feed]) -> Result<Catalog> {
 
 /// A worker's view of the surveys.
 #[derive(Clone)]
-pub struct Surveys {
-    bulletin: Follower<Survey>,
+pub struct SourceStates {
+    bulletin: Follower<SourceState>,
     refreshes: watch::Sender<u64>,
 }
 
-impl Surveys {
-    pub fn latest(&mut self) -> Arc<Survey> {
+impl SourceStates {
+    pub fn latest(&mut self) -> Arc<SourceState> {
         self.bulletin.latest()
     }
 
@@ -112,35 +113,35 @@ impl Surveys {
     }
 }
 
-pub struct Surveyor {
+pub struct SourcePoller {
     source: Arc<dyn Source>,
     feeds: Vec<Feed>,
-    board: Board,
-    bulletin: Bulletin<Survey>,
+    status: StatusRegistry,
+    bulletin: Bulletin<SourceState>,
     refreshes: watch::Receiver<u64>,
 }
 
-impl Surveyor {
+impl SourcePoller {
     pub fn new(
         source: Arc<dyn Source>,
         feeds: Vec<Feed>,
-        board: Board,
-        first: Survey,
-    ) -> (Self, Surveys) {
+        status: StatusRegistry,
+        first: SourceState,
+    ) -> (Self, SourceStates) {
         let bulletin = Bulletin::new(first);
         let (refreshes, refreshes_receiver) = watch::channel(0);
-        let surveys = Surveys {
+        let source_states = SourceStates {
             bulletin: bulletin.follow(),
             refreshes,
         };
-        let surveyor = Self {
+        let poller = Self {
             source,
             feeds,
-            board,
+            status,
             bulletin,
             refreshes: refreshes_receiver,
         };
-        (surveyor, surveys)
+        (poller, source_states)
     }
 
     /// Ends only with an error that retries cannot mend.
@@ -158,15 +159,15 @@ impl Surveyor {
             let previous = self.bulletin.latest();
             let is_whole = refreshes > previous.refreshes || Instant::now() >= refresh_at;
             match retry.activity().watch(self.poll(&previous, is_whole)).await {
-                Ok(survey) => {
+                Ok(source_state) => {
                     retry.succeeded();
                     if is_whole {
                         refresh_at = Instant::now() + REFRESH_INTERVAL;
                     }
-                    if let Some(survey) = survey {
-                        self.bulletin.publish(Survey {
+                    if let Some(source_state) = source_state {
+                        self.bulletin.publish(SourceState {
                             refreshes,
-                            ..survey
+                            ..source_state
                         });
                     }
                 }
@@ -180,23 +181,23 @@ impl Surveyor {
     }
 
     /// `None` if no head has moved.
-    async fn poll(&self, previous: &Survey, is_whole: bool) -> Result<Option<Survey>> {
+    async fn poll(&self, previous: &SourceState, is_whole: bool) -> Result<Option<SourceState>> {
         let database = match is_whole {
             true => Arc::new(self.source.database().await?),
             false => previous.database.clone(),
         };
         let feeds = available(&self.feeds, &database);
         let at = Utc::now();
-        let heads = self.source.heads(&feeds).await?;
-        if heads == previous.heads && !is_whole {
+        let max_positions = self.source.max_positions(&feeds).await?;
+        if max_positions == previous.max_positions && !is_whole {
             return Ok(None);
         }
         let quiet_since = match database.fork == previous.database.fork {
-            true => self.probe(previous, heads).await?,
+            true => self.probe(previous, max_positions).await?,
             false => QuietSince::new(),
         };
         let catalog = read_catalog(&*self.source, &feeds).await?;
-        Ok(Some(Survey {
+        Ok(Some(SourceState {
             refreshes: previous.refreshes,
             at,
             catalog: match catalog == *previous.catalog {
@@ -204,16 +205,20 @@ impl Surveyor {
                 false => Arc::new(catalog),
             },
             database,
-            heads,
+            max_positions,
             quiet_since,
         }))
     }
 
     /// Looks between the previous heads and the new ones, and extends the quiet spans.
-    async fn probe(&self, previous: &Survey, heads: Heads) -> Result<QuietSince> {
+    async fn probe(
+        &self,
+        previous: &SourceState,
+        max_positions: MaxPositions,
+    ) -> Result<QuietSince> {
         let mut quiet_since = QuietSince::new();
         for &feed in &self.feeds {
-            let span = previous.heads.of(feed).zip(heads.of(feed));
+            let span = previous.max_positions.of(feed).zip(max_positions.of(feed));
             let Some((after, to)) = span.filter(|(after, to)| after <= to) else {
                 continue;
             };
@@ -240,19 +245,25 @@ impl Surveyor {
     }
 
     /// Every capture of every live table, busy or not, so that the probe's text stays the same.
-    fn watches(&self, survey: &Survey, feed: Feed, after: Point, to: Point) -> Vec<Watch> {
-        let board = self.board.read();
+    fn watches(
+        &self,
+        source_state: &SourceState,
+        feed: Feed,
+        after: Point,
+        to: Point,
+    ) -> Vec<ChangeRange> {
+        let status = self.status.read();
         let is_live = |table: &&TableFacts| {
-            let state = board.tables.get(&table.name);
+            let state = status.tables.get(&table.name);
             state.is_some_and(|state| state.mode.feed() == feed && state.phase.is_running())
         };
-        let tables = survey
+        let tables = source_state
             .catalog
             .get(&feed)
             .into_iter()
             .flat_map(BTreeMap::values);
         let watches = tables.filter(is_live).flat_map(|table| {
-            table.captures.iter().map(|capture| Watch {
+            table.captures.iter().map(|capture| ChangeRange {
                 table: table.name.clone(),
                 capture: capture.id.clone(),
                 after,

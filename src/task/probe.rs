@@ -6,7 +6,7 @@ use std::time::Duration;
 use rowtide_core::{Error, Result};
 use tokio::time::{sleep, timeout};
 
-use crate::pipeline::activity::{Activity, Progress, STALL_AFTER};
+use crate::task::activity::{Activity, Progress, STALL_AFTER};
 
 const INTERVAL: Duration = Duration::from_secs(2);
 

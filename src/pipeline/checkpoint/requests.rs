@@ -4,7 +4,9 @@
 //! raises the epoch, so that later events sort after all that consumers hold.
 
 use chrono::{DateTime, Utc};
-use rowtide_core::{Action, Checkpoint, Error, ErrorKind, Feed, Load, Request, Result, Stream};
+use rowtide_core::{
+    Action, Checkpoint, Error, ErrorKind, Feed, InitialLoad, Request, Result, Stream,
+};
 use sha2::{Digest, Sha256};
 
 /// 2020-01-01, in seconds since 1970.
@@ -97,7 +99,7 @@ fn moved(old: Option<&Stream>, new: &Stream) -> Stream {
         stream.load.clone_from(&old.load);
         stream.repair.clone_from(&old.repair);
     } else if old.load.is_some() {
-        stream.load = Some(Load::Requested);
+        stream.load = Some(InitialLoad::Requested);
     }
     stream
 }

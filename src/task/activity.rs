@@ -150,12 +150,12 @@ impl Activity {
     }
 
     /// From here on the task waits for whatever it calls next, and no longer for what failed.
-    pub(super) fn begin_try(&self) {
+    pub(crate) fn begin_try(&self) {
         self.waits.forget_failure();
     }
 
     /// Rises with each lasting progress.
-    pub(super) fn lasting_steps(&self) -> u64 {
+    pub(crate) fn lasting_steps(&self) -> u64 {
         self.state().lasting_steps
     }
 
@@ -187,7 +187,7 @@ impl Activity {
     }
 
     /// Time in a queue does not count, for as long as the tables ahead made progress.
-    pub(super) fn still_since(&self) -> Option<Instant> {
+    pub(crate) fn still_since(&self) -> Option<Instant> {
         let (since, queued) = {
             let state = self.state();
             (state.still_since?, state.queued.clone())
@@ -196,17 +196,17 @@ impl Activity {
         Some(since + excused.unwrap_or_default())
     }
 
-    pub(super) fn join_queue(&self, permits: &Permits) {
+    pub(crate) fn join_queue(&self, permits: &Permits) {
         self.state().queued = Some((permits.clone(), Instant::now()));
     }
 
-    pub(super) fn leave_queue(&self) {
+    pub(crate) fn leave_queue(&self) {
         let since = self.still_since();
         let mut state = self.state();
         (state.still_since, state.queued) = (since, None);
     }
 
-    pub(super) fn is(&self, other: &Self) -> bool {
+    pub(crate) fn is(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.state, &other.state)
     }
 }

@@ -1,5 +1,7 @@
 //! Which tables the config selects, and which topics are theirs.
 
+pub mod omissions;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, PoisonError};
 
@@ -8,10 +10,10 @@ use rowtide_core::{
     decode_state,
 };
 
-use super::survey::Catalog;
 use crate::config::TableConfig;
+use crate::pipeline::reader::poller::Catalog;
 
-pub type Roster = BTreeMap<TableName, Arc<TableConfig>>;
+pub type TableSelection = BTreeMap<TableName, Arc<TableConfig>>;
 
 /// The names that an entry can stand for.
 pub struct Candidates<'a> {
@@ -23,13 +25,13 @@ pub struct Candidates<'a> {
 }
 
 /// An exact name wins over a pattern, and an earlier pattern over a later one.
-pub fn select(entries: &[Arc<TableConfig>], candidates: &Candidates) -> Result<Roster> {
-    let mut roster = Roster::new();
+pub fn select(entries: &[Arc<TableConfig>], candidates: &Candidates) -> Result<TableSelection> {
+    let mut selection = TableSelection::new();
     let (patterns, exact): (Vec<_>, Vec<_>) = entries.iter().partition(|entry| entry.is_pattern());
     let index = Index::of(candidates);
     for entry in exact {
         let name = index.exact_name(entry)?;
-        if roster.insert(name.clone(), entry.clone()).is_some() {
+        if selection.insert(name.clone(), entry.clone()).is_some() {
             return Err(Error::config(format!(
                 "table {name} has two [[tables]] entries. Keep one"
             )));
@@ -38,19 +40,19 @@ pub fn select(entries: &[Arc<TableConfig>], candidates: &Candidates) -> Result<R
     // A table that is captured goes to the entry that can read it, before one that only knew it.
     for entry in &patterns {
         for name in index.captured(entry) {
-            roster
+            selection
                 .entry(name.clone())
                 .or_insert_with(|| Arc::clone(entry));
         }
     }
     for entry in &patterns {
         for name in index.started.matching(entry.pattern()) {
-            roster
+            selection
                 .entry(name.clone())
                 .or_insert_with(|| Arc::clone(entry));
         }
     }
-    Ok(roster)
+    Ok(selection)
 }
 
 /// The candidates, arranged so that an entry costs about as much as the tables that it fits.
@@ -149,9 +151,9 @@ pub struct TopicOwners {
 
 impl TopicOwners {
     /// The tables that have published before keep their topics.
-    pub fn from_checkpoints(roster: &Roster, stored: &Entries) -> Self {
+    pub fn from_checkpoints(selection: &TableSelection, stored: &Entries) -> Self {
         let mut owners = BTreeMap::new();
-        for table in roster.keys() {
+        for table in selection.keys() {
             let bytes = stored.get(&StateKey::Checkpoint(table.clone()));
             let layout = bytes.and_then(|bytes| decode_state::<Checkpoint>(bytes).ok()?.layout);
             let topics = layout.into_iter().flat_map(|layout| layout.topics);

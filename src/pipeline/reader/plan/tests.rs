@@ -1,4 +1,4 @@
-use rowtide_core::{Lsn, Range, TableName};
+use rowtide_core::{Lsn, PinnedRange, TableName};
 
 use super::*;
 
@@ -25,9 +25,9 @@ struct Case {
 
 impl Case {
     fn with_floors(floors: &[(&str, Option<u8>)]) -> Self {
-        let capture = |(name, floor): &(&str, Option<u8>)| Capture {
+        let capture = |(name, min_position): &(&str, Option<u8>)| Capture {
             id: id(name),
-            floor: floor.map(at),
+            min_position: min_position.map(at),
             supports_net: true,
         };
         let fork = Some("first".to_owned());
@@ -64,7 +64,7 @@ impl Case {
     fn step(&self) -> Result<Step> {
         let facts = Facts {
             database: &self.database,
-            head: Some(at(50)),
+            max_position: Some(at(50)),
             table: &self.table,
             quiet_since: &self.quiet_since,
         };
@@ -149,7 +149,7 @@ fn a_second_instance_takes_over_exactly_at_its_floor() {
 #[test]
 fn a_pinned_range_is_read_as_it_was_or_else_replayed_in_full() {
     let mut case = Case::with_floors(&[("a", Some(0)), ("b", Some(5))]);
-    case.stream.range = Some(Range {
+    case.stream.range = Some(PinnedRange {
         to: at(20),
         resume: None,
     });
@@ -171,7 +171,7 @@ fn a_pinned_range_is_read_as_it_was_or_else_replayed_in_full() {
 #[test]
 fn a_resync_crosses_a_gap_and_a_repair_does_not() {
     let mut case = Case::with_floors(&[("a", Some(11))]);
-    case.stream.load = Some(Load::Requested);
+    case.stream.load = Some(InitialLoad::Requested);
     assert!(matches!(case.step(), Ok(Step::Restart { .. })));
     case.stream.repair = Some("id".into());
     assert!(case.is_gap());
@@ -182,7 +182,7 @@ fn chunks_and_ranges_take_turns_and_a_goal_holds_only_after_the_load() {
     let mut case = Case::with_floors(&[("a", Some(0))]);
     case.memory.goal = Some(at(10));
     assert_eq!(case.step(), Ok(Step::CaughtUp));
-    case.stream.load = Some(Load::Requested);
+    case.stream.load = Some(InitialLoad::Requested);
     assert_eq!(case.step(), Ok(Step::Read(at(50))));
     case.memory.load_is_due = true;
     assert_eq!(case.step(), Ok(Step::Load));

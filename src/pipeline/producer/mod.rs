@@ -1,0 +1,2 @@
+pub mod committer;
+pub mod topics;
