@@ -26,7 +26,7 @@ pub fn render(name: &str, health: &Health, progress: &Progress) -> String {
     let page = html! {
         (DOCTYPE)
         html lang="en" {
-            max_position {
+            head {
                 meta charset="utf-8";
                 meta name="viewport" content="width=device-width, initial-scale=1";
                 meta http-equiv="refresh" content="5";
