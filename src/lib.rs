@@ -18,3 +18,4 @@ pub mod signals;
 mod task;
 pub mod terminal;
 mod tokens;
+mod verify;

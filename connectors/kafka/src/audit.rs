@@ -1,54 +1,36 @@
-//! Compares what a table holds with what replaying its topic gives.
+//! Reduces a table's rows and its topic's records to keys and digests, for `verify` to compare.
 //!
-//! Invariant: keys are matched by their encoded bytes alone, as compaction matches them. An audit
-//! only reads: it registers no schema and makes no topic.
+//! Invariant: an audit only reads. It registers no schema and creates no topic.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
 use apache_avro::Schema;
+use async_trait::async_trait;
 use futures_util::TryStreamExt;
 use futures_util::stream::BoxStream;
-use rowtide_core::{ColumnType, Error, Event, Layout, ReadMode, Result, TableSchema, Value};
+use rowtide_core::topic::{Audit, Auditor, DigestBatch, KeyFilter};
+use rowtide_core::{ColumnType, Error, Layout, ReadMode, Result, TableSchema, Value};
 use serde_json::Value as Json;
 
-use crate::Kafka;
 use crate::avro::{self, KeyReader, Plan, RowReader};
 use crate::cluster::{Cluster, blocking, blocking_stream};
 use crate::foreign::ForeignKeys;
 use crate::inspect::{self, Keying};
 use crate::range::Record;
 use crate::registry::Registry;
-use crate::replay::{LastValues, check_key};
+use crate::replay::check_key;
 use crate::{consume, takeover, topics};
 
 const BATCH_RECORDS: usize = 1024;
 const BATCH_BYTES: usize = 1 << 20;
 
-/// What is known of a key. It follows the key's bytes, so that its facts sort together.
-#[derive(Clone, Copy)]
-enum Fact {
-    Suspect,
-    Topic,
-    Table,
-    Changing,
+pub struct KafkaAuditor {
+    pub cluster: Arc<Cluster>,
+    pub registry: Arc<Registry>,
 }
 
-/// A key's facts. A row is its digest, and is empty where there is no row.
-type Facts = [Option<Vec<u8>>; 4];
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Mismatch {
-    /// In the table, and not in the topic.
-    Missing,
-    Extra,
-    /// In both, with other values in these columns.
-    Different(Vec<String>),
-    /// It changed again after the point of comparison, so nothing can be said.
-    Changing,
-}
-
-pub struct Audit {
+struct TopicAudit {
     cluster: Arc<Cluster>,
     registry: Arc<Registry>,
     plan: Plan,
@@ -61,14 +43,11 @@ pub struct Audit {
     allows_omitted: bool,
     /// Each partition has been read up to here.
     read_to: Vec<i64>,
-    facts: LastValues,
-    is_narrowed: bool,
-    table_keys: u64,
 }
 
-impl Kafka {
-    /// Why replaying these topics would not give a table, if it would not.
-    pub async fn why_unverifiable(&self, layout: &Layout) -> Result<Option<String>> {
+#[async_trait]
+impl Auditor for KafkaAuditor {
+    async fn why_unverifiable(&self, layout: &Layout) -> Result<Option<String>> {
         let reason = match &layout.topics[..] {
             _ if layout.key_schema_ids.is_empty() => "it has no key to compare rows by".into(),
             [topic] => match topics::settings(&self.cluster, topic).await? {
@@ -82,14 +61,13 @@ impl Kafka {
         Ok(Some(reason))
     }
 
-    /// With `allows_omitted`, a value that an event lists as unavailable is no difference.
-    pub async fn audit(
+    async fn audit(
         &self,
         table: Arc<TableSchema>,
         database: &str,
         layout: &Layout,
         allows_omitted: bool,
-    ) -> Result<Audit> {
+    ) -> Result<Box<dyn Audit>> {
         let options = &self.cluster.options;
         let format = layout.format.parse().unwrap_or(options.format);
         let plan = Plan::of(options, format, table, database)?;
@@ -99,64 +77,81 @@ impl Kafka {
         let key = takeover::inspect_key(&self.cluster, &self.registry, &plan, &topic, keying);
         let (key_id, key_schema) = (key.await?.and_then(|key| Some((key.id?, key.schema))))
             .ok_or_else(|| Error::permanent("it has lost the key that its topic has"))?;
-        Ok(Audit {
+        Ok(Box::new(TopicAudit {
             cluster: self.cluster.clone(),
             registry: self.registry.clone(),
             key_schema: avro::parse_schema(&key_schema)?,
             value_schemas: HashMap::new(),
             read_to: vec![0; partitions.unsigned_abs() as usize],
-            facts: LastValues::default(),
-            is_narrowed: false,
-            table_keys: 0,
             plan,
             database: database.to_owned(),
             topic,
             key_id,
             allows_omitted,
-        })
+        }))
     }
 }
 
-impl Audit {
-    /// Takes each event as the newest word on what the table holds.
-    pub fn expect(&mut self, events: &[Event]) -> Result<()> {
-        events.iter().try_for_each(|event| {
-            let row = event.after.as_ref().map(|row| self.plan.digest(row));
-            let key = self.key_of(event)?;
-            note(&mut self.facts, key, Fact::Table, &row.unwrap_or_default())
-        })
-    }
-
-    /// Leaves the events' keys out of the comparison.
-    pub fn excuse(&mut self, events: &[Event]) -> Result<()> {
-        events.iter().try_for_each(|event| {
-            let key = self.key_of(event)?;
-            note(&mut self.facts, key, Fact::Changing, &[])
-        })
-    }
-
-    fn key_of(&self, event: &Event) -> Result<Vec<u8>> {
+#[async_trait]
+impl Audit for TopicAudit {
+    fn key(&self, row: &[Value]) -> Result<Vec<u8>> {
         let mut key = avro::header(self.key_id).to_vec();
-        self.plan.write_key(&mut key, event.row()).map(|()| key)
+        self.plan.write_key(&mut key, row).map(|()| key)
     }
 
-    /// Reads on to the topic's present end, and tells `progress` the offsets passed and to pass.
-    pub async fn read_topic(&mut self, mut progress: impl FnMut(u64, u64)) -> Result<()> {
-        let (cluster, topic, partitions) = (
-            self.cluster.clone(),
-            self.topic.clone(),
-            self.read_to.len() as i32,
-        );
-        let ends = blocking(move || consume::true_ends(&cluster, &topic, partitions)).await?;
+    fn digest(&self, row: &[Value]) -> Vec<u8> {
+        self.plan.digest(row)
+    }
+
+    fn differing_columns(&self, a: &[u8], b: &[u8]) -> Vec<String> {
+        self.plan.differing(a, b).map(str::to_owned).collect()
+    }
+
+    fn key_as_json(&self, key: &[u8]) -> Json {
+        let as_bytes = |_| Value::Bytes(key.to_vec()).text(ColumnType::Bytes).into();
+        avro::json_of(&self.key_schema, key).unwrap_or_else(as_bytes)
+    }
+
+    fn read_to_end(&mut self) -> BoxStream<'_, Result<DigestBatch>> {
+        let (cluster, topic) = (self.cluster.clone(), self.topic.clone());
+        let partitions = self.read_to.len() as i32;
         let sum = |offsets: &[i64]| offsets.iter().sum::<i64>().unsigned_abs();
-        let mut batches = self.unread_records();
-        while let Some(records) = batches.try_next().await? {
-            self.take_records(&records).await?;
-            progress(sum(&self.read_to), sum(&ends));
-        }
-        Ok(())
+        Box::pin(async_stream::try_stream! {
+            let ends = blocking(move || consume::true_ends(&cluster, &topic, partitions)).await?;
+            let mut batches = self.unread_records();
+            while let Some(records) = batches.try_next().await? {
+                let records = self.digest_records(&records).await?;
+                yield DigestBatch {
+                    records,
+                    offsets_read: sum(&self.read_to),
+                    offsets_total: sum(&ends),
+                };
+            }
+        })
     }
 
+    async fn check_repair(self: Box<Self>, is_repaired: KeyFilter) -> Result<()> {
+        let (cluster, topic) = (self.cluster.clone(), self.topic.clone());
+        let partitions = self.read_to.len() as i32;
+        blocking(move || {
+            let mut foreign = ForeignKeys::new(&self.registry, &self.database, &self.plan);
+            consume::read_committed(
+                &cluster,
+                &topic,
+                partitions,
+                ReadMode::AwaitTransactions,
+                |record| match record.key.is_some_and(&is_repaired) {
+                    true => foreign.add(&record),
+                    false => Ok(()),
+                },
+            )?;
+            foreign.check(&topic)
+        })
+        .await
+    }
+}
+
+impl TopicAudit {
     fn unread_records(&self) -> BoxStream<'static, Result<Vec<Record<Vec<u8>>>>> {
         let (cluster, topic, from) = (
             self.cluster.clone(),
@@ -184,7 +179,10 @@ impl Audit {
         })
     }
 
-    async fn take_records(&mut self, records: &[Record<Vec<u8>>]) -> Result<()> {
+    async fn digest_records(
+        &mut self,
+        records: &[Record<Vec<u8>>],
+    ) -> Result<Vec<(Vec<u8>, Vec<u8>)>> {
         for (id, _) in records
             .iter()
             .filter_map(|record| avro::split_header(record.value.as_ref()?))
@@ -207,6 +205,7 @@ impl Audit {
             partitions: self.read_to.len() as i32,
             schema_id: Some(self.key_id),
         };
+        let mut digests = Vec::with_capacity(records.len());
         for record in records {
             check_key(record, &self.topic, keying, &key_reader)?;
             let row = record.value.as_ref().map(|value| {
@@ -220,135 +219,9 @@ impl Audit {
                 Err(_) => vec![u8::MAX; self.plan.fields.len() * size_of::<u64>()],
             };
             let key = record.key.clone().unwrap_or_default();
-            note(&mut self.facts, key, Fact::Topic, &digest)?;
+            digests.push((key, digest));
             self.read_to[record.partition.unsigned_abs() as usize] = record.offset + 1;
         }
-        Ok(())
+        Ok(digests)
     }
-
-    /// Forgets the keys on which both sides agree, and counts the rest.
-    pub fn narrow(&mut self) -> Result<u64> {
-        let (mut kept, mut suspects) = (LastValues::default(), 0);
-        self.visit(|_, key, facts, _| {
-            suspects += 1;
-            note(&mut kept, key.to_vec(), Fact::Suspect, &[])?;
-            for fact in [Fact::Topic, Fact::Table] {
-                note(
-                    &mut kept,
-                    key.to_vec(),
-                    fact,
-                    facts[fact as usize].as_deref().unwrap_or_default(),
-                )?;
-            }
-            Ok(())
-        })?;
-        (self.facts, self.is_narrowed) = (kept, true);
-        Ok(suspects)
-    }
-
-    /// How many distinct keys the table had, right after [`Self::narrow`].
-    pub fn table_keys(&self) -> u64 {
-        self.table_keys
-    }
-
-    /// Gives each mismatch with its key's bytes, and a way to show the key.
-    pub fn finish(
-        &mut self,
-        mut found: impl FnMut(Mismatch, &[u8], &dyn Fn() -> Result<Json>) -> Result<()>,
-    ) -> Result<()> {
-        self.visit(|audit, key, _, mismatch| {
-            let as_bytes = |_| Value::Bytes(key.to_vec()).text(ColumnType::Bytes).into();
-            let shown = || Ok(avro::json_of(&audit.key_schema, key).unwrap_or_else(as_bytes));
-            found(mismatch, key, &shown)
-        })
-    }
-
-    /// Reads the topic again, and fails if the repair would replace or delete another table's row.
-    /// `is_repaired` picks the keys that the repair would publish.
-    pub async fn check_repair(
-        self,
-        is_repaired: impl Fn(&[u8]) -> bool + Send + 'static,
-    ) -> Result<()> {
-        let (cluster, topic, partitions) = (self.cluster, self.topic, self.read_to.len() as i32);
-        blocking(move || {
-            let mut foreign = ForeignKeys::new(&self.registry, &self.database, &self.plan);
-            consume::read_committed(
-                &cluster,
-                &topic,
-                partitions,
-                ReadMode::AwaitTransactions,
-                |record| match record.key.is_some_and(&is_repaired) {
-                    true => foreign.add(&record),
-                    false => Ok(()),
-                },
-            )?;
-            foreign.check(&topic)
-        })
-        .await
-    }
-
-    fn visit(
-        &mut self,
-        mut visit: impl FnMut(&Self, &[u8], &Facts, Mismatch) -> Result<()>,
-    ) -> Result<()> {
-        let entries = std::mem::take(&mut self.facts);
-        let mut judge = |key: &[u8], facts: Facts| match self.mismatch(&facts) {
-            Some(mismatch) => visit(self, key, &facts, mismatch),
-            None => Ok(()),
-        };
-        let mut table_keys = 0;
-        let (mut current, mut facts) = (Vec::new(), Facts::default());
-        entries.visit(|entry, value| {
-            let Some((fact, key)) = entry.split_last() else {
-                return Ok(());
-            };
-            if key != current {
-                judge(
-                    &std::mem::replace(&mut current, key.to_vec()),
-                    std::mem::take(&mut facts),
-                )?;
-            }
-            table_keys += u64::from(*fact == Fact::Table as u8);
-            facts[usize::from(*fact)] = Some(value.to_vec());
-            Ok(())
-        })?;
-        judge(&current, facts)?;
-        self.table_keys = table_keys;
-        Ok(())
-    }
-
-    fn mismatch(&self, facts: &Facts) -> Option<Mismatch> {
-        let [suspect, topic, table, changing] = facts;
-        if self.is_narrowed && suspect.is_none() {
-            return None;
-        }
-        let mismatch = match (
-            topic.as_deref().unwrap_or_default(),
-            table.as_deref().unwrap_or_default(),
-        ) {
-            ([], []) => return None,
-            ([], _) => Mismatch::Missing,
-            (_, []) => Mismatch::Extra,
-            (topic, table) => {
-                let columns: Vec<_> = self
-                    .plan
-                    .differing(topic, table)
-                    .map(str::to_owned)
-                    .collect();
-                Some(columns)
-                    .filter(|columns| !columns.is_empty())
-                    .map(Mismatch::Different)?
-            }
-        };
-        Some(if changing.is_some() {
-            Mismatch::Changing
-        } else {
-            mismatch
-        })
-    }
-}
-
-fn note(facts: &mut LastValues, mut key: Vec<u8>, fact: Fact, value: &[u8]) -> Result<()> {
-    key.push(fact as u8);
-    facts.set(&key, value)
 }

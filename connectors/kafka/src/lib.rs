@@ -11,7 +11,7 @@ mod commit_log;
 mod consume;
 mod diagnose;
 mod errors;
-pub mod events;
+mod events;
 mod foreign;
 mod group;
 mod inspect;
@@ -40,9 +40,9 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use futures_util::stream::BoxStream;
+use rowtide_core::topic::{Auditor, TopicReader};
 use rowtide_core::{Output, Records, Result, Sink, StateStore, TableName, TableSchema, Target};
 
-pub use audit::{Audit, Mismatch};
 pub use avro::debezium::{DebeziumOptions, DecimalMode, NameMode, OnUnfitValue, TimeMode};
 use cluster::{Cluster, blocking};
 pub use group::Workers;
@@ -90,6 +90,18 @@ impl Kafka {
             self.cluster.clone(),
             self.publisher.clone(),
         ))
+    }
+
+    pub fn topic_reader(&self) -> Result<Box<dyn TopicReader>> {
+        let events = events::Events::new(self.cluster.clone(), self.registry.clone())?;
+        Ok(Box::new(events))
+    }
+
+    pub fn auditor(&self) -> Box<dyn Auditor> {
+        Box::new(audit::KafkaAuditor {
+            cluster: self.cluster.clone(),
+            registry: self.registry.clone(),
+        })
     }
 
     /// The committed records of some topics, from their beginning, as JSON.

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
+use rowtide_core::topic::TopicReader;
 use rowtide_core::warehouse::Warehouse;
 use rowtide_core::{Error, ErrorKind, Result};
-use rowtide_kafka::events::Events;
 
 use super::findings::{Findings, Level};
 use crate::commands::load::directory::Directory;
@@ -44,10 +44,10 @@ pub async fn check(config: &Config, findings: &mut Findings) -> Result<()> {
     {
         return Ok(());
     }
-    let events = kafka.events()?;
+    let events = kafka.topic_reader()?;
     for table in &tables {
         let place = &table.destination;
-        match check_table(table, &directory, &events, warehouse).await {
+        match check_table(table, &directory, &*events, warehouse).await {
             Ok(()) if warehouse.is_none() => {}
             Ok(()) => {
                 let text = format_args!("{} of {}", place.apply, place.source);
@@ -66,7 +66,7 @@ pub async fn check(config: &Config, findings: &mut Findings) -> Result<()> {
 async fn check_table(
     table: &WarehouseTable,
     directory: &Directory,
-    events: &Events,
+    events: &dyn TopicReader,
     warehouse: Option<&dyn Warehouse>,
 ) -> Result<()> {
     let topic = directory.topic(table, events).await?;

@@ -4,9 +4,9 @@
 //! only if nothing that the table lacks has been removed from it.
 
 use chrono::Utc;
+use rowtide_core::topic::TopicFacts;
 use rowtide_core::warehouse::Progress;
 use rowtide_core::{Error, Result};
-use rowtide_kafka::events::TopicFacts;
 
 const RELOAD: &str = "Reload the table, as docs/warehouse.md describes";
 
@@ -58,7 +58,7 @@ pub fn check_retention(progress: &Progress, starts: &[i64]) -> Result<()> {
 pub fn on_hole(progress: &Progress, facts: TopicFacts) -> Option<Error> {
     let behind_for = (Utc::now() - progress.complete_at).to_std().ok()?;
     let has_begun = progress.offsets.iter().any(|offset| *offset > 0);
-    (has_begun && behind_for > facts.tombstone_life?).then(|| {
+    (has_begun && behind_for > facts.tombstone_retention?).then(|| {
         Error::permanent(format!(
             "it was last complete at {}, longer ago than topic {} keeps deletes \
              (delete.retention.ms), and events that it never read are gone. {RELOAD}",

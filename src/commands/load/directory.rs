@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
+use rowtide_core::topic::TopicReader;
 use rowtide_core::{
     Checkpoint, Entries, Error, Layout, NameIndex, ReadMode, Result, StateStore, TableName,
     TablePattern, decode_state,
 };
-use rowtide_kafka::events::Events;
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 
@@ -47,7 +47,7 @@ impl Directory {
     }
 
     /// A table that has no topic yet is a transient error.
-    pub async fn topic(&self, table: &WarehouseTable, events: &Events) -> Result<String> {
+    pub async fn topic(&self, table: &WarehouseTable, events: &dyn TopicReader) -> Result<String> {
         let (source, layout) = (&table.destination.source, self.layout(table).await?);
         match (
             layout.as_ref().map(|layout| &layout.topics[..]),

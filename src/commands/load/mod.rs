@@ -11,9 +11,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use clap::Args;
+use rowtide_core::topic::TopicReader;
 use rowtide_core::warehouse::Warehouse;
 use rowtide_core::{Error, Result, TablePattern};
-use rowtide_kafka::events::Events;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 use tracing::{Instrument, error_span, warn};
@@ -43,7 +43,7 @@ pub struct LoadArgs {
 
 /// What every table's loader uses.
 struct Shared {
-    events: Events,
+    events: Box<dyn TopicReader>,
     directory: Directory,
     warehouse: Arc<dyn Warehouse>,
     /// Turns bound the consumers, and the batches in memory.
@@ -70,7 +70,7 @@ pub async fn load(config: &Config, arguments: LoadArgs, shutdown: CancellationTo
         warn!("{exposure}");
     }
     let shared = Arc::new(Shared {
-        events: kafka.events()?,
+        events: kafka.topic_reader()?,
         directory: Directory::new(config.name.clone(), kafka.state_topic()),
         warehouse: rowtide_warehouse::open(options)?,
         turns: Permits::new(config.warehouse.connections),

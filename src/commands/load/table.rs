@@ -9,9 +9,9 @@ use std::time::Duration;
 
 use chrono::{DateTime, Utc};
 use futures_util::TryStreamExt;
+use rowtide_core::topic::{OffsetKind, TopicFacts, TopicRead};
 use rowtide_core::warehouse::{Apply, Batch, Claim, Ending, Progress};
 use rowtide_core::{Error, ErrorKind, Result, Value};
-use rowtide_kafka::events::{Edge, Read, TopicFacts};
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tracing::{debug, error, info, warn};
@@ -143,10 +143,10 @@ impl TableLoader {
         let topic = claim.progress.topic.clone();
         let offsets = |edge| shared.events.offsets(&topic, facts.partitions, edge);
         if shared.once && self.goal.is_none() {
-            self.goal = Some(offsets(Edge::End).await?);
+            self.goal = Some(offsets(OffsetKind::End).await?);
         }
         let asked_at = Utc::now();
-        let ends = offsets(Edge::Committed).await?;
+        let ends = offsets(OffsetKind::LastStable).await?;
 
         if is_short(&ends, &claim.progress.offsets) {
             return Err(self.doubt(continuity::cut_short(&topic), RECOVERY_PATIENCE));
@@ -160,7 +160,7 @@ impl TableLoader {
         }
         let is_due = self.saved_at.is_none_or(|at| at.elapsed() > HEARTBEAT);
         if is_behind || is_due {
-            let starts = offsets(Edge::Start).await?;
+            let starts = offsets(OffsetKind::Start).await?;
             let read = self.plan(&claim.progress, facts, starts, &ends)?;
             claim = self.take_turn(claim, facts, read, &ends, asked_at).await?;
         }
@@ -175,7 +175,7 @@ impl TableLoader {
             .is_none_or(|at| at.elapsed() > END_INTERVAL);
         if !is_behind && is_look_due {
             self.seen_whole_at = None;
-            if shared.once || is_short(&ends, &offsets(Edge::End).await?) {
+            if shared.once || is_short(&ends, &offsets(OffsetKind::End).await?) {
                 self.retry
                     .check_patience("a transaction is still open on its topic")?;
                 sleep(shared.poll_interval.min(END_INTERVAL)).await;
@@ -226,11 +226,11 @@ impl TableLoader {
         let Shared {
             directory, events, ..
         } = &*self.shared;
-        if let Ok(topic) = directory.topic(&self.table, events).await {
+        if let Ok(topic) = directory.topic(&self.table, &**events).await {
             return Ok(topic);
         }
         directory.refresh(AWAIT_INTERVAL).await?;
-        let found = directory.topic(&self.table, events).await;
+        let found = directory.topic(&self.table, &**events).await;
         found.map_err(|e| self.awaited(e))
     }
 
@@ -241,7 +241,7 @@ impl TableLoader {
         } = &*self.shared;
         if self.table.topic.is_none() {
             directory.refresh(HEARTBEAT / 2).await?;
-            match directory.topic(&self.table, events).await {
+            match directory.topic(&self.table, &**events).await {
                 Ok(topic) if topic != known => return Err(continuity::moved(known, &topic)),
                 Err(error) if !error.is_retriable() => return Err(error),
                 _ => {}
@@ -277,7 +277,7 @@ impl TableLoader {
         facts: TopicFacts,
         starts: Vec<i64>,
         ends: &[i64],
-    ) -> Result<Read> {
+    ) -> Result<TopicRead> {
         let Progress { topic, offsets, .. } = progress;
         continuity::check_retention(progress, &starts)?;
         let (from, to) = if offsets.is_empty() {
@@ -292,7 +292,7 @@ impl TableLoader {
         } else {
             (offsets.clone(), ends.to_vec())
         };
-        Ok(Read {
+        Ok(TopicRead {
             topic: topic.clone(),
             from,
             to,
@@ -306,7 +306,7 @@ impl TableLoader {
         &mut self,
         mut claim: Claim,
         facts: TopicFacts,
-        read: Read,
+        read: TopicRead,
         ends: &[i64],
         asked_at: DateTime<Utc>,
     ) -> Result<Claim> {

@@ -46,7 +46,7 @@ async fn a_table_whose_task_panics_is_stopped_and_shown() {
     let mut tables = config.warehouse.required_tables(options.engine).unwrap();
     let board = Board::new(&config, &tables);
     let shared = Shared {
-        events: connect::kafka(&config).unwrap().events().unwrap(),
+        events: connect::kafka(&config).unwrap().topic_reader().unwrap(),
         directory: Directory::new(config.name.clone(), Arc::new(PanickingStore)),
         warehouse: rowtide_warehouse::open(options).unwrap(),
         turns: Permits::new(1),

@@ -13,7 +13,6 @@ use rowtide_core::{
     Mode, Outcome, Point, Position, RangeRead, Result, RowBatch, Source, Stream, TableFacts,
     TableName,
 };
-use rowtide_kafka::Audit;
 use tokio::time::{Instant, sleep};
 use tracing::info;
 
@@ -27,6 +26,7 @@ use crate::pipeline::splitter::columns::Projection;
 use crate::pipeline::splitter::tagging::Splitter;
 use crate::task::retry::Retry;
 use crate::terminal::Progress;
+use crate::verify::differences::Differences;
 
 /// On an idle database, capture records a commit of its own every five minutes.
 const CAPTURE_PATIENCE: Duration = Duration::from_secs(400);
@@ -45,7 +45,7 @@ pub struct Comparison<'a> {
     can_continue: bool,
     projection: Projection,
     rows: u64,
-    pub audit: Audit,
+    pub audit: Differences,
 }
 
 impl<'a> Comparison<'a> {
@@ -78,6 +78,7 @@ impl<'a> Comparison<'a> {
         let (published, database) = (projection.published.clone(), &source_state.database.name);
         let audit = connector
             .kafka
+            .auditor()
             .audit(published, database, layout, entry.omits_large_values())
             .await?;
         Ok(Self {
@@ -90,7 +91,7 @@ impl<'a> Comparison<'a> {
             can_continue,
             projection,
             rows: 0,
-            audit,
+            audit: Differences::new(audit),
         })
     }
 
@@ -141,8 +142,9 @@ impl<'a> Comparison<'a> {
     pub async fn confirm_suspects(&mut self, follower: &Follower<'_>, epoch: u32) -> Result<bool> {
         let read_end = self.source.mark_load_end(self.start.feed()).await?;
         self.read_topic().await?;
-        let suspects = self.audit.narrow()?;
-        let shared = self.rows.saturating_sub(self.audit.table_keys());
+        let counts = self.audit.narrow()?;
+        let suspects = counts.differing;
+        let shared = self.rows.saturating_sub(counts.in_table);
         if self.projection.key_may_repeat && shared > 0 {
             return Err(Error::permanent(format!(
                 "{shared} rows share their key_columns with another, so the topic cannot hold them. \
@@ -181,18 +183,27 @@ impl<'a> Comparison<'a> {
         };
 
         self.read_topic().await?;
-        self.read_changes(self.start, cut, Audit::expect).await?;
+        self.read_changes(self.start, cut, Differences::expect)
+            .await?;
         match self.start.feed() {
             Feed::Cdc => {
                 let max_position = self.source.max_positions(&[Feed::Cdc]).await?.of(Feed::Cdc);
-                self.read_changes(published, max_position.unwrap_or(cut), Audit::excuse)
-                    .await?;
+                self.read_changes(
+                    published,
+                    max_position.unwrap_or(cut),
+                    Differences::mark_changing,
+                )
+                .await?;
             }
             // A key moves to its newest version, and one read misses a key deleted under it.
             Feed::Tracking => {
                 for _ in 0..2 {
-                    self.read_changes(published, Point::Version(i64::MAX), Audit::excuse)
-                        .await?;
+                    self.read_changes(
+                        published,
+                        Point::Version(i64::MAX),
+                        Differences::mark_changing,
+                    )
+                    .await?;
                 }
             }
         }
@@ -270,7 +281,7 @@ impl<'a> Comparison<'a> {
         &mut self,
         after: Point,
         to: Point,
-        take: fn(&mut Audit, &[Event]) -> Result<()>,
+        take: fn(&mut Differences, &[Event]) -> Result<()>,
     ) -> Result<()> {
         let database = &self.source_state.database;
         let mut batches = self.source.read_changes(RangeRead {

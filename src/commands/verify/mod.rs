@@ -6,13 +6,14 @@ mod report;
 
 use std::time::{Duration, Instant};
 
+use rowtide_core::topic::Audit;
 use rowtide_core::{Action, Checkpoint, Error, Result, TableName, TablePattern};
-use rowtide_kafka::{Audit, Mismatch};
 use tracing::{Instrument, error_span};
 
 use crate::config::Config;
 use crate::connector::{Connector, Order, checkpoint_in};
 use crate::pipeline::checkpoint::requests::key_digest;
+use crate::verify::differences::Mismatch;
 use compare::Comparison;
 use follow::Follower;
 use report::{Report, Verdict};
@@ -108,7 +109,7 @@ async fn verify_table(
     let layout = layout.as_ref().filter(|_| stream.load.is_none());
     let layout = layout
         .ok_or_else(|| Error::permanent("it is being loaded. Verify it when that is done"))?;
-    if let Some(reason) = connector.kafka.why_unverifiable(layout).await? {
+    if let Some(reason) = connector.kafka.auditor().why_unverifiable(layout).await? {
         report.conclude(Verdict::Unverifiable, Some(reason));
         return Ok(());
     }
@@ -119,11 +120,11 @@ async fn verify_table(
         .confirm_suspects(&follower, checkpoint.epoch)
         .await?;
     let mut keys = Vec::new();
-    comparison.audit.finish(|mismatch, key, shown| {
+    let audit = comparison.audit.finish(|mismatch, key, audit| {
         if mismatch != Mismatch::Changing && keys.len() <= REPAIR_KEYS_MAX {
             keys.push(key_digest(key));
         }
-        report.add(mismatch, shown)
+        report.add(mismatch, &|| Ok(audit.key_as_json(key)))
     })?;
 
     if keys.is_empty() {
@@ -131,7 +132,7 @@ async fn verify_table(
     } else if !repair {
         let hint = "the table is stopped or has a gap, so its changes are not published. See `rowtide status`";
         report.conclude(Verdict::Different, is_stuck.then(|| hint.into()));
-    } else if request_repair(connector, &follower, table, comparison.audit, keys).await? {
+    } else if request_repair(connector, &follower, table, audit, keys).await? {
         report.conclude(Verdict::Repaired, None);
     } else {
         let hint =
@@ -146,13 +147,13 @@ async fn request_repair(
     connector: &Connector,
     follower: &Follower<'_>,
     table: &TableName,
-    audit: Audit,
+    audit: Box<dyn Audit>,
     mut keys: Vec<u64>,
 ) -> Result<bool> {
     keys.sort_unstable();
     let repaired = keys.clone();
     let is_repaired = move |key: &[u8]| repaired.binary_search(&key_digest(key)).is_ok();
-    audit.check_repair(is_repaired).await?;
+    audit.check_repair(Box::new(is_repaired)).await?;
     let (summary, action) = match keys.len() {
         count @ ..=REPAIR_KEYS_MAX => (
             format!("repair: publish {count} keys again"),

@@ -1,11 +1,11 @@
 //! What `verify` prints. Scripts depend on the JSON.
 
 use rowtide_core::{Result, TableName};
-use rowtide_kafka::Mismatch;
 use serde::Serialize;
 use serde_json::{Value as Json, json};
 
 use crate::commands::print;
+use crate::verify::differences::Mismatch;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, strum::Display)]
 #[serde(rename_all = "lowercase")]

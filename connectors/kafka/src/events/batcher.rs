@@ -6,11 +6,11 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
+use rowtide_core::topic::TopicRead;
 use rowtide_core::warehouse::{Batch, Change};
 use rowtide_core::{Error, Op, Result, Value};
 use tokio::runtime::Handle;
 
-use super::Read;
 use super::envelope::Decoder;
 use crate::avro::split_header;
 use crate::cluster::Outlet;
@@ -58,7 +58,7 @@ impl Schemas {
 }
 
 pub struct Batcher<'a> {
-    read: &'a Read,
+    read: &'a TopicRead,
     schemas: &'a Schemas,
     outlet: &'a Outlet<Batch>,
     starts: &'a dyn Fn() -> Result<Vec<i64>>,
@@ -74,7 +74,7 @@ pub struct Batcher<'a> {
 
 impl<'a> Batcher<'a> {
     pub fn new(
-        read: &'a Read,
+        read: &'a TopicRead,
         schemas: &'a Schemas,
         outlet: &'a Outlet<Batch>,
         starts: &'a dyn Fn() -> Result<Vec<i64>>,

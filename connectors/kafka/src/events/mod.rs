@@ -7,20 +7,22 @@ mod envelope;
 mod tests;
 
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
 
+use async_trait::async_trait;
 use futures_util::stream::BoxStream;
+use rowtide_core::Result;
+use rowtide_core::topic::{OffsetKind, TopicFacts, TopicRead, TopicReader};
 use rowtide_core::warehouse::{Batch, RowSchema};
-use rowtide_core::{Error, Result};
 use tokio::sync::Semaphore;
 
 use self::batcher::{Batcher, Schemas};
 use crate::cluster::{Cluster, blocking, blocking_stream};
 use crate::producer::lock;
+use crate::registry::Registry;
 use crate::standby::Standby;
 use crate::template::OPERATIONS;
 use crate::topics::{self, Purpose, Settings};
-use crate::{Kafka, consume, lookup, range};
+use crate::{consume, lookup, range};
 
 /// Each lookup blocks a thread.
 const LOOKUPS_MAX: usize = 8;
@@ -35,49 +37,21 @@ pub struct Events {
     lookups: Semaphore,
 }
 
-#[derive(Clone, Copy)]
-pub struct TopicFacts {
-    pub partitions: i32,
-    /// How long compaction keeps a tombstone at least; `None` if it removes none.
-    pub tombstone_life: Option<Duration>,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Edge {
-    /// The oldest record that is kept.
-    Start,
-    /// The first open transaction, or else the end.
-    Committed,
-    End,
-}
-
-pub struct Read {
-    pub topic: String,
-    /// For each partition.
-    pub from: Vec<i64>,
-    pub to: Vec<i64>,
-    pub batch_bytes: usize,
-    /// Whether a tombstone right at `from` is left out, since its delete may be just before it.
-    pub skips_first_tombstone: bool,
-    /// The error to end with if records are missing that may have been a delete and its tombstone.
-    pub on_hole: Option<Error>,
-}
-
-impl Kafka {
-    pub fn events(&self) -> Result<Events> {
-        Ok(Events {
-            cluster: self.cluster.clone(),
-            schemas: Arc::new(Schemas::new(self.registry.clone())),
-            committed: self.cluster.committed()?,
+impl Events {
+    pub fn new(cluster: Arc<Cluster>, registry: Arc<Registry>) -> Result<Self> {
+        Ok(Self {
+            schemas: Arc::new(Schemas::new(registry)),
+            committed: cluster.committed()?,
             idle: Arc::default(),
             lookups: Semaphore::new(LOOKUPS_MAX),
+            cluster,
         })
     }
 }
 
-impl Events {
-    /// `None` if there is no such topic.
-    pub async fn describe(&self, topic: &str) -> Result<Option<TopicFacts>> {
+#[async_trait]
+impl TopicReader for Events {
+    async fn describe(&self, topic: &str) -> Result<Option<TopicFacts>> {
         let _turn = self.lookups.acquire().await;
         let Some(partitions) = topics::partitions(&self.cluster, topic).await? else {
             return Ok(None);
@@ -91,18 +65,16 @@ impl Events {
         Ok(Some(TopicFacts {
             partitions,
             // A tombstone's time starts to run at its first compaction.
-            tombstone_life: life.map(|life| life.saturating_add(settings.compaction_lag())),
+            tombstone_retention: life.map(|life| life.saturating_add(settings.compaction_lag())),
         }))
     }
 
-    /// `None` where the broker has no topic ids.
-    pub async fn id(&self, topic: &str) -> Result<Option<String>> {
+    async fn id(&self, topic: &str) -> Result<Option<String>> {
         let _turn = self.lookups.acquire().await;
         topics::id(&self.cluster, topic).await
     }
 
-    /// Whether the name is one of three existing ones that an `{op}` template would give.
-    pub async fn is_operation_topic(&self, topic: &str) -> Result<bool> {
+    async fn is_operation_topic(&self, topic: &str) -> Result<bool> {
         let places = OPERATIONS.iter().flat_map(|op| topic.match_indices(op));
         'places: for (at, op) in Vec::from_iter(places) {
             for other in OPERATIONS {
@@ -116,27 +88,24 @@ impl Events {
         Ok(false)
     }
 
-    /// The columns of the topic's newest schema.
-    pub async fn schema(&self, topic: &str) -> Result<Arc<RowSchema>> {
+    async fn schema(&self, topic: &str) -> Result<Arc<RowSchema>> {
         let (schemas, topic) = (self.schemas.clone(), topic.to_owned());
         blocking(move || Ok(schemas.latest(&topic)?.shape.clone())).await
     }
 
-    /// Each partition's offset at an edge.
-    pub async fn offsets(&self, topic: &str, partitions: i32, edge: Edge) -> Result<Vec<i64>> {
+    async fn offsets(&self, topic: &str, partitions: i32, kind: OffsetKind) -> Result<Vec<i64>> {
         let _turn = self.lookups.acquire().await;
         let (cluster, committed) = (self.cluster.clone(), self.committed.clone());
         let topic = topic.to_owned();
-        blocking(move || match edge {
-            Edge::Start => lookup::starts(&committed, &topic, partitions),
-            Edge::Committed => lookup::ends(&committed, &topic, partitions),
-            Edge::End => consume::true_ends(&cluster, &topic, partitions),
+        blocking(move || match kind {
+            OffsetKind::Start => lookup::starts(&committed, &topic, partitions),
+            OffsetKind::LastStable => lookup::ends(&committed, &topic, partitions),
+            OffsetKind::End => consume::true_ends(&cluster, &topic, partitions),
         })
         .await
     }
 
-    /// At least one batch, of which the last ends at `read.to`.
-    pub fn read(&self, read: Read) -> BoxStream<'static, Result<Batch>> {
+    fn read(&self, read: TopicRead) -> BoxStream<'static, Result<Batch>> {
         let (cluster, idle) = (self.cluster.clone(), self.idle.clone());
         let (schemas, committed) = (self.schemas.clone(), self.committed.clone());
         blocking_stream(1, move |outlet| {

@@ -1,0 +1,113 @@
+//! How the loader and `verify` read a topic. Nothing here writes to one.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use futures_util::stream::BoxStream;
+
+use crate::warehouse::{Batch, RowSchema};
+use crate::{Error, Layout, Result, TableSchema, Value};
+
+#[derive(Clone, Copy)]
+pub struct TopicFacts {
+    pub partitions: i32,
+    /// The least time for which compaction keeps a tombstone, or `None` if it removes none.
+    pub tombstone_retention: Option<Duration>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum OffsetKind {
+    /// The offset of the oldest record that is kept.
+    Start,
+    /// The offset of the first open transaction, or the end if none is open.
+    LastStable,
+    End,
+}
+
+/// Which records of a topic to read, and how.
+pub struct TopicRead {
+    pub topic: String,
+    /// Each partition's first offset to read.
+    pub from: Vec<i64>,
+    /// Each partition's first offset not to read.
+    pub to: Vec<i64>,
+    pub batch_bytes: usize,
+    /// Whether a tombstone right at `from` is left out, since its delete may be just before it.
+    pub skips_first_tombstone: bool,
+    /// The error to end with if records are missing that may have been a delete and its tombstone.
+    pub on_hole: Option<Error>,
+}
+
+/// Reads committed events, decoded and in batches, from offsets that the caller keeps.
+#[async_trait]
+pub trait TopicReader: Send + Sync {
+    /// Returns `None` if there is no such topic.
+    async fn describe(&self, topic: &str) -> Result<Option<TopicFacts>>;
+
+    /// Returns `None` if the broker has no topic ids.
+    async fn id(&self, topic: &str) -> Result<Option<String>>;
+
+    /// Whether the name is one of three existing ones that an `{op}` template would give.
+    async fn is_operation_topic(&self, topic: &str) -> Result<bool>;
+
+    /// The columns of the topic's newest schema.
+    async fn schema(&self, topic: &str) -> Result<Arc<RowSchema>>;
+
+    /// Returns one offset for each partition.
+    async fn offsets(&self, topic: &str, partitions: i32, kind: OffsetKind) -> Result<Vec<i64>>;
+
+    /// Gives at least one batch, and the last one ends at `read.to`.
+    fn read(&self, read: TopicRead) -> BoxStream<'static, Result<Batch>>;
+}
+
+/// Opens a table's topic so that `verify` can compare the two.
+#[async_trait]
+pub trait Auditor: Send + Sync {
+    /// Why replaying these topics would not give the table, or `None` if it would.
+    async fn why_unverifiable(&self, layout: &Layout) -> Result<Option<String>>;
+
+    /// With `allows_omitted`, a value that an event lists as unavailable equals any other.
+    async fn audit(
+        &self,
+        table: Arc<TableSchema>,
+        database: &str,
+        layout: &Layout,
+        allows_omitted: bool,
+    ) -> Result<Box<dyn Audit>>;
+}
+
+/// Some of a topic's records, with each partition's in offset order.
+pub struct DigestBatch {
+    /// Each record's key, and the digest of its row. A delete or a tombstone has an empty digest.
+    pub records: Vec<(Vec<u8>, Vec<u8>)>,
+    /// The sum of the offsets that have been read up to, for showing progress.
+    pub offsets_read: u64,
+    /// The sum of the partitions' end offsets.
+    pub offsets_total: u64,
+}
+
+/// Reduces a table's rows and its topic's records to keys and digests, which can be compared
+/// without knowing the encoding.
+#[async_trait]
+pub trait Audit: Send {
+    /// The bytes of the key under which this row is published.
+    fn key(&self, row: &[Value]) -> Result<Vec<u8>>;
+
+    /// A short form of the row's values. It is never empty.
+    fn digest(&self, row: &[Value]) -> Vec<u8>;
+
+    /// The names of the columns in which two digests differ.
+    fn differing_columns(&self, a: &[u8], b: &[u8]) -> Vec<String>;
+
+    fn key_as_json(&self, key: &[u8]) -> serde_json::Value;
+
+    /// Reads to the topic's present end, from where the last call ended.
+    fn read_to_end(&mut self) -> BoxStream<'_, Result<DigestBatch>>;
+
+    /// Reads the topic again, and fails if a repair would replace or delete another table's row.
+    /// `is_repaired` picks the keys that the repair would publish.
+    async fn check_repair(self: Box<Self>, is_repaired: KeyFilter) -> Result<()>;
+}
+
+pub type KeyFilter = Box<dyn Fn(&[u8]) -> bool + Send>;

@@ -1,0 +1,3 @@
+//! Compares tables with their topics, for `rowtide verify`.
+
+pub mod differences;
