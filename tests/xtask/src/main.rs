@@ -6,6 +6,7 @@ mod child;
 mod demo;
 mod full;
 mod image;
+mod layout;
 mod release;
 mod stack;
 mod tools;
@@ -35,6 +36,8 @@ enum Task {
     Demo,
     /// Builds the container image with buildah, and runs it against the test servers. Needs root.
     Image(image::Options),
+    /// Checks that imports run one way, and that the methods of each type are in one file.
+    Layout(layout::Options),
     /// Starts the test servers on loopback, prints their addresses, and waits for SIGTERM.
     Stack(stack::Options),
     /// Runs every scenario against Apache Kafka, with the outside judges.
@@ -73,6 +76,7 @@ fn main() -> Result<ExitCode> {
         Task::Chaos(options) => chaos::run(options),
         Task::Demo => demo::run(),
         Task::Image(options) => image::run(options),
+        Task::Layout(options) => layout::run(options),
         Task::Stack(options) => stack::run(options),
         Task::Test { arguments } => full::run(arguments),
         Task::Tools => tools::print(),
