@@ -1,6 +1,7 @@
-# SQL Server with a sample database, Kafka, a Schema Registry and rowtide, to try things on:
+# Starts SQL Server with a sample database, Kafka, a Schema Registry and rowtide, for experiments:
 #   ACCEPT_EULA=Y docker compose --file docker/compose.yaml up --build
-# The passwords are public, so ports are published on loopback only. Nothing outlasts `down`.
+# The passwords in this file are public, so ports are published on loopback only.
+# `docker compose down` deletes all the data.
 name: rowtide
 
 x-passwords:
@@ -17,7 +18,7 @@ x-settings: &settings
   ROWTIDE_SOURCE__DATABASE: HR
   ROWTIDE_SOURCE__USER: rowtide
   ROWTIDE_SOURCE__PASSWORD: *reader-password
-  # The container's certificate is self-signed.
+  # The SQL Server container's certificate is self-signed.
   ROWTIDE_SOURCE__TRUST_SERVER_CERTIFICATE: "true"
   ROWTIDE_KAFKA__BROKERS: kafka:19092
   ROWTIDE_KAFKA__SCHEMA_REGISTRY: http://registry:8081
@@ -42,13 +43,13 @@ services:
     environment:
       ACCEPT_EULA: ${ACCEPT_EULA:?set it to Y to accept the licence of SQL Server Developer}
       MSSQL_PID: Developer
-      # The Agent runs the capture job.
+      # SQL Server Agent runs the capture job.
       MSSQL_AGENT_ENABLED: "true"
       MSSQL_SA_PASSWORD: *admin-password
       SQLCMDPASSWORD: *admin-password
     ports: ["127.0.0.1:1433:1433"]
     healthcheck:
-      # CDC cannot add its jobs until the Agent has started.
+      # CDC cannot add its jobs until SQL Server Agent has started.
       test:
         - CMD
         - /opt/mssql-tools18/bin/sqlcmd

@@ -1,6 +1,8 @@
-# Push the image to your registry, name it below, fill in the config, and then:
-#   kubectl create secret generic rowtide --from-file=password=./password.txt
-#   kubectl apply --filename docker/kubernetes.yaml
+# To deploy rowtide:
+# 1. Push the image to your registry, and put its name in the Deployment's `image`.
+# 2. Fill in rowtide.toml in the ConfigMap.
+# 3. kubectl create secret generic rowtide --from-file=password=./password.txt
+# 4. kubectl apply --filename docker/kubernetes.yaml
 apiVersion: v1
 kind: ConfigMap
 metadata:
@@ -30,7 +32,8 @@ kind: Deployment
 metadata:
   name: rowtide
 spec:
-  # For more, set workers.enabled. Without it, copies with one name fence each other in turn.
+  # To run more replicas, set workers.enabled. Without it, each copy that starts makes the other
+  # exit, and Kubernetes restarts them in turn for ever.
   replicas: 1
   strategy:
     type: Recreate
@@ -58,7 +61,8 @@ spec:
           ports:
             - name: http
               containerPort: 9090
-          # Liveness ignores the servers: a restart does not bring a broker back.
+          # /healthz does not depend on SQL Server or Kafka, because restarting rowtide would not
+          # bring either of them back.
           livenessProbe:
             httpGet: { path: /healthz, port: http }
             timeoutSeconds: 5
@@ -95,7 +99,7 @@ metadata:
 spec:
   selector:
     app.kubernetes.io/name: rowtide
-  # Metrics and the page matter most while the connector is not ready.
+  # The metrics and the status page are needed most while the connector is not ready.
   publishNotReadyAddresses: true
   ports:
     - name: http

@@ -1,4 +1,5 @@
--- The sample database of compose.yaml, for sqlcmd. Running it again changes nothing.
+-- Creates the sample database for compose.yaml, which runs this script with sqlcmd.
+-- Running the script a second time changes nothing.
 IF DB_ID(N'HR') IS NULL CREATE DATABASE HR;
 GO
 IF SUSER_ID(N'rowtide') IS NULL
