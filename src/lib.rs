@@ -11,6 +11,7 @@ mod dry_run;
 mod http;
 mod input;
 mod json_log;
+mod loader;
 pub mod log_queue;
 mod monitor;
 pub mod pipeline;

@@ -1,3 +1,14 @@
 //! Compares tables with their topics, for `rowtide verify`.
+//!
+//! It sees the source, the state and Kafka only through the traits of `rowtide_core`.
 
-pub mod differences;
+mod checkpoint_poller;
+mod compare;
+mod differences;
+mod summary;
+mod table;
+
+pub use compare::Inputs;
+pub use differences::Mismatch;
+pub use summary::{Summary, Verdict};
+pub use table::verify_table;

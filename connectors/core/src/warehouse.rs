@@ -127,15 +127,15 @@ pub struct TargetFingerprint {
 
 /// The right to write a table, which lasts until another run begins.
 #[derive(Clone, Debug)]
-pub struct Claim {
-    pub run: i64,
+pub struct LoaderRun {
+    pub number: i64,
     /// How many batches the run has committed.
     pub batches: i64,
     pub progress: Progress,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Ending<'a> {
+pub enum RunOutcome<'a> {
     Done,
     Interrupted,
     Failed(&'a str),
@@ -150,23 +150,23 @@ pub trait Warehouse: Send + Sync {
     async fn check_table(&self, table: &Destination, schema: &RowSchema) -> Result<()>;
 
     /// Starts a run where the last one left off, and ends any other run's claim.
-    async fn begin(&self, table: &Destination, topic: &str) -> Result<Claim>;
+    async fn begin(&self, table: &Destination, topic: &str) -> Result<LoaderRun>;
 
     /// What a run has committed, which an error may have left in doubt.
-    async fn reread(&self, table: &Destination, run: i64) -> Result<Claim>;
+    async fn reread(&self, table: &Destination, number: i64) -> Result<LoaderRun>;
 
     /// Commits the changes and `next` together, if `claim` still describes the table. Sets the
     /// footprint in `next`, and returns how many rows were written.
     async fn apply(
         &self,
         table: &Destination,
-        claim: &Claim,
+        run: &LoaderRun,
         schema: &RowSchema,
         changes: Vec<Change>,
         next: &mut Progress,
     ) -> Result<u64>;
 
-    async fn end(&self, table: &Destination, run: i64, ending: Ending<'_>) -> Result<()>;
+    async fn end(&self, table: &Destination, number: i64, outcome: RunOutcome<'_>) -> Result<()>;
 }
 
 #[cfg(test)]

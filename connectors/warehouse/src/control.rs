@@ -5,7 +5,7 @@
 //! a retry does after a commit whose answer was lost.
 
 use chrono::Utc;
-use rowtide_core::warehouse::{Claim, Destination, Ending, Progress};
+use rowtide_core::warehouse::{Destination, LoaderRun, Progress, RunOutcome};
 use rowtide_core::{Error, ErrorKind, Result, TableName, Value, decode_state, encode_state};
 
 use crate::footprint::Witness;
@@ -66,9 +66,9 @@ impl<'a> Control<'a> {
         session.execute(&create, &[]).await.map(drop)
     }
 
-    pub async fn begin(&self, session: &mut dyn Session, topic: &str) -> Result<Claim> {
+    pub async fn begin(&self, session: &mut dyn Session, topic: &str) -> Result<LoaderRun> {
         let last = self.newest(session).await?;
-        let run = last.as_ref().map_or(1, |last| last.run + 1);
+        let number = last.as_ref().map_or(1, |last| last.number + 1);
         let last = last.map(|last| last.progress);
         let last = self.witness().vet(session, last).await?;
         let fresh = || Progress {
@@ -90,9 +90,9 @@ impl<'a> Control<'a> {
 
         let end_others = "UPDATE {table} SET outcome = 'interrupted', ended_at = updated_at \
                           WHERE target = ?1 AND run < ?2 AND outcome = 'running'";
-        self.write(session, end_others, run, []).await?;
+        self.write(session, end_others, number, []).await?;
         let forget = "DELETE FROM {table} WHERE target = ?1 AND run <= ?2";
-        self.write(session, forget, run - RUNS_KEPT, []).await?;
+        self.write(session, forget, number - RUNS_KEPT, []).await?;
         let insert = "INSERT INTO {table} (target, run, source, started_at, updated_at, outcome, \
                       batches, events_read, rows_written, progress) \
                       VALUES (?1, ?2, ?3, {now}, {now}, 'running', 0, 0, 0, ?4)";
@@ -100,21 +100,24 @@ impl<'a> Control<'a> {
             Value::Text(self.table.source.to_string()),
             stored(&progress),
         ];
-        let inserted = self.write(session, insert, run, values).await;
+        let inserted = self.write(session, insert, number, values).await;
         // Two loaders that start together choose the same number.
         inserted.map_err(|error| match error.kind {
             ErrorKind::Permanent => Error::stale(error.message),
             _ => error,
         })?;
-        Ok(Claim {
-            run,
+        Ok(LoaderRun {
+            number,
             batches: 0,
             progress,
         })
     }
 
-    pub async fn reread(&self, session: &mut dyn Session, run: i64) -> Result<Claim> {
-        let own = self.newest(session).await?.filter(|claim| claim.run == run);
+    pub async fn reread(&self, session: &mut dyn Session, number: i64) -> Result<LoaderRun> {
+        let own = self
+            .newest(session)
+            .await?
+            .filter(|run| run.number == number);
         own.ok_or_else(|| {
             Error::permanent(format!(
                 "another `rowtide load` has taken it over, or its rows in {} were deleted",
@@ -124,13 +127,13 @@ impl<'a> Control<'a> {
     }
 
     /// A batch's first statement.
-    pub async fn advance(&self, session: &mut dyn Session, claim: &Claim) -> Result<()> {
+    pub async fn advance(&self, session: &mut dyn Session, run: &LoaderRun) -> Result<()> {
         let update = format!(
             "UPDATE {{table}} SET batches = batches + 1, updated_at = {{now}} \
              WHERE {OWN_RUN} AND batches = ?3"
         );
-        let values = [Value::Long(claim.batches)];
-        match self.write(session, &update, claim.run, values).await? {
+        let values = [Value::Long(run.batches)];
+        match self.write(session, &update, run.number, values).await? {
             0 => Err(Error::stale(format!(
                 "its row in {} has changed",
                 self.name
@@ -143,7 +146,7 @@ impl<'a> Control<'a> {
     pub async fn record(
         &self,
         session: &mut dyn Session,
-        claim: &Claim,
+        run: &LoaderRun,
         next: &Progress,
         events: u64,
         rows: u64,
@@ -153,27 +156,32 @@ impl<'a> Control<'a> {
              rows_written = rows_written + ?4, progress = ?5 WHERE {OWN_RUN}"
         );
         let [events, rows] = [events, rows].map(|count| Value::Long(count.cast_signed()));
-        self.write(session, &update, claim.run, [events, rows, stored(next)])
+        self.write(session, &update, run.number, [events, rows, stored(next)])
             .await
             .map(drop)
     }
 
-    pub async fn end(&self, session: &mut dyn Session, run: i64, ending: Ending<'_>) -> Result<()> {
-        let (outcome, message) = match ending {
-            Ending::Done => ("done", ""),
-            Ending::Interrupted => ("interrupted", ""),
-            Ending::Failed(message) => ("failed", message),
+    pub async fn end(
+        &self,
+        session: &mut dyn Session,
+        number: i64,
+        outcome: RunOutcome<'_>,
+    ) -> Result<()> {
+        let (outcome, message) = match outcome {
+            RunOutcome::Done => ("done", ""),
+            RunOutcome::Interrupted => ("interrupted", ""),
+            RunOutcome::Failed(message) => ("failed", message),
         };
         let update = format!(
             "UPDATE {{table}} SET outcome = ?3, message = NULLIF(?4, ''), ended_at = {{now}} \
              WHERE {OWN_RUN}"
         );
         let values = [outcome.into(), message.replace('\0', " ")].map(Value::Text);
-        self.write(session, &update, run, values).await.map(drop)
+        self.write(session, &update, number, values).await.map(drop)
     }
 
     /// Locks the row, and so waits for a batch that is still committing.
-    async fn newest(&self, session: &mut dyn Session) -> Result<Option<Claim>> {
+    async fn newest(&self, session: &mut dyn Session) -> Result<Option<LoaderRun>> {
         let (hint, suffix) = self.dialect.words().lock;
         let select = self.statement(&format!(
             "SELECT run, batches, progress FROM {{table}}{hint} WHERE target = ?1 \
@@ -189,18 +197,20 @@ impl<'a> Control<'a> {
         };
         match rows.first().map(Vec::as_slice) {
             None => Ok(None),
-            Some([Value::Long(run), Value::Long(batches), Value::Text(offsets)]) => {
-                Ok(Some(Claim {
-                    run: *run,
-                    batches: *batches,
-                    progress: decode_state(offsets.as_bytes()).map_err(|error| {
-                        match error.kind {
-                            ErrorKind::Config => error,
-                            _ => damaged(),
-                        }
-                    })?,
-                }))
-            }
+            Some(
+                [
+                    Value::Long(number),
+                    Value::Long(batches),
+                    Value::Text(offsets),
+                ],
+            ) => Ok(Some(LoaderRun {
+                number: *number,
+                batches: *batches,
+                progress: decode_state(offsets.as_bytes()).map_err(|error| match error.kind {
+                    ErrorKind::Config => error,
+                    _ => damaged(),
+                })?,
+            })),
             Some(_) => Err(damaged()),
         }
     }
@@ -210,10 +220,10 @@ impl<'a> Control<'a> {
         &self,
         session: &mut dyn Session,
         template: &str,
-        run: i64,
+        number: i64,
         values: [Value; N],
     ) -> Result<u64> {
-        let mut parameters = vec![self.target(), Value::Long(run)];
+        let mut parameters = vec![self.target(), Value::Long(number)];
         parameters.extend(values);
         session
             .execute(&self.statement(template), &parameters)

@@ -21,7 +21,9 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use rowtide_core::wait::{Dependency, waiting_for};
-use rowtide_core::warehouse::{Change, Claim, Destination, Ending, Progress, RowSchema, Warehouse};
+use rowtide_core::warehouse::{
+    Change, Destination, LoaderRun, Progress, RowSchema, RunOutcome, Warehouse,
+};
 use rowtide_core::{Error, Result};
 use tokio::sync::Mutex;
 
@@ -84,14 +86,14 @@ impl Target {
         &self,
         session: &mut dyn Session,
         table: &Destination,
-        claim: &Claim,
+        run: &LoaderRun,
         schema: &RowSchema,
         changes: Vec<Change>,
         next: &mut Progress,
     ) -> Result<u64> {
         let (dialect, control) = (self.server.dialect(), self.control(table));
-        let (witness, known) = (control.witness(), claim.progress.footprint.as_ref());
-        control.advance(session, claim).await?;
+        let (witness, known) = (control.witness(), run.progress.footprint.as_ref());
+        control.advance(session, run).await?;
         if let Some(known) = known {
             witness.confirm(session, known).await?;
         }
@@ -108,9 +110,7 @@ impl Target {
             written = session.execute(&statement, &[]).await?;
         }
         next.footprint = Some(witness.take(session, known, &columns, events > 0).await?);
-        control
-            .record(session, claim, next, events, written)
-            .await?;
+        control.record(session, run, next, events, written).await?;
         Ok(written)
     }
 }
@@ -128,29 +128,29 @@ impl Warehouse for Target {
         transaction!(self, session => layout::check(session, self.server.dialect(), table, schema))
     }
 
-    async fn begin(&self, table: &Destination, topic: &str) -> Result<Claim> {
+    async fn begin(&self, table: &Destination, topic: &str) -> Result<LoaderRun> {
         let creating = self.creating.lock().await;
         transaction!(self, session => self.control(table).create(session))?;
         drop(creating);
         transaction!(self, session => self.control(table).begin(session, topic))
     }
 
-    async fn reread(&self, table: &Destination, run: i64) -> Result<Claim> {
-        transaction!(self, session => self.control(table).reread(session, run))
+    async fn reread(&self, table: &Destination, number: i64) -> Result<LoaderRun> {
+        transaction!(self, session => self.control(table).reread(session, number))
     }
 
     async fn apply(
         &self,
         table: &Destination,
-        claim: &Claim,
+        run: &LoaderRun,
         schema: &RowSchema,
         changes: Vec<Change>,
         next: &mut Progress,
     ) -> Result<u64> {
-        transaction!(self, session => self.write(session, table, claim, schema, changes, next))
+        transaction!(self, session => self.write(session, table, run, schema, changes, next))
     }
 
-    async fn end(&self, table: &Destination, run: i64, ending: Ending<'_>) -> Result<()> {
-        transaction!(self, session => self.control(table).end(session, run, ending))
+    async fn end(&self, table: &Destination, number: i64, outcome: RunOutcome<'_>) -> Result<()> {
+        transaction!(self, session => self.control(table).end(session, number, outcome))
     }
 }

@@ -1,16 +1,13 @@
-//! What `load` would run into.
+//! The part of `rowtide check` that reports what would stop `rowtide load`.
 
 use std::time::Duration;
 
-use rowtide_core::topic::TopicReader;
-use rowtide_core::warehouse::Warehouse;
-use rowtide_core::{Error, ErrorKind, Result};
+use rowtide_core::{ErrorKind, Result};
 
 use super::findings::{Findings, Level};
-use crate::commands::load::directory::Directory;
 use crate::config::Config;
-use crate::config::warehouse::WarehouseTable;
 use crate::connect;
+use crate::loader::{TopicFinder, inspect_table};
 
 pub fn check_config(config: &Config, findings: &mut Findings) {
     if let Some(options) = findings.take("config", config.warehouse.options()) {
@@ -24,7 +21,7 @@ pub fn check_config(config: &Config, findings: &mut Findings) {
 pub async fn check(config: &Config, findings: &mut Findings) -> Result<()> {
     let options = config.warehouse.options()?;
     let tables = config.warehouse.required_tables(options.engine)?;
-    let who = format!("database {}, user {}", options.database, options.user);
+    let login_text = format!("database {}, user {}", options.database, options.user);
     let (kafka, warehouse) = (connect::kafka(config)?, rowtide_warehouse::open(options)?);
     let (brokers, registry, login) = tokio::join!(
         kafka.check_brokers(),
@@ -34,47 +31,31 @@ pub async fn check(config: &Config, findings: &mut Findings) -> Result<()> {
     super::note_kafka(config, &brokers, &registry, findings);
     let warehouse = findings.take("warehouse", login).map(|()| &*warehouse);
     if warehouse.is_some() {
-        findings.add(Level::Ok, "warehouse", who);
+        findings.add(Level::Ok, "warehouse", login_text);
     }
-    let directory = Directory::new(config.name.clone(), kafka.state_topic());
+    let finder = TopicFinder::new(config.name.clone(), kafka.state_topic());
     if brokers.and(registry).is_err()
         || findings
-            .take("state", directory.refresh(Duration::ZERO).await)
+            .take("state", finder.refresh(Duration::ZERO).await)
             .is_none()
     {
         return Ok(());
     }
-    let events = kafka.topic_reader()?;
+    let reader = kafka.topic_reader()?;
     for table in &tables {
-        let place = &table.destination;
-        match check_table(table, &directory, &*events, warehouse).await {
+        let destination = &table.destination;
+        match inspect_table(table, &finder, &*reader, warehouse).await {
             Ok(()) if warehouse.is_none() => {}
             Ok(()) => {
-                let text = format_args!("{} of {}", place.apply, place.source);
-                findings.add(Level::Ok, &place.target, text);
+                let text = format_args!("{} of {}", destination.apply, destination.source);
+                findings.add(Level::Ok, &destination.target, text);
             }
-            // The loader waits for a topic that the connector has yet to make.
+            // The loader waits for a topic that the connector has yet to create.
             Err(error) if error.kind == ErrorKind::Transient => {
-                findings.add(Level::Warning, &place.target, error);
+                findings.add(Level::Warning, &destination.target, error);
             }
-            Err(error) => findings.add(Level::Error, &place.target, error),
+            Err(error) => findings.add(Level::Error, &destination.target, error),
         }
     }
     Ok(())
-}
-
-async fn check_table(
-    table: &WarehouseTable,
-    directory: &Directory,
-    events: &dyn TopicReader,
-    warehouse: Option<&dyn Warehouse>,
-) -> Result<()> {
-    let topic = directory.topic(table, events).await?;
-    let missing = || Error::transient(format!("topic {topic} does not exist"));
-    events.describe(&topic).await?.ok_or_else(missing)?;
-    let schema = events.schema(&topic).await?;
-    match warehouse {
-        Some(warehouse) => warehouse.check_table(&table.destination, &schema).await,
-        None => Ok(()),
-    }
 }

@@ -1,67 +1,30 @@
 //! What `verify` prints. Scripts depend on the JSON.
 
 use rowtide_core::{Result, TableName};
-use serde::Serialize;
 use serde_json::{Value as Json, json};
 
 use crate::commands::print;
-use crate::verify::differences::Mismatch;
+use crate::verify::{Mismatch, Summary, Verdict};
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, strum::Display)]
-#[serde(rename_all = "lowercase")]
-#[strum(serialize_all = "lowercase")]
-pub enum Verdict {
-    Equal,
-    Different,
-    Repaired,
-    /// Its topics are not of a kind that gives a table.
-    Unverifiable,
-    #[default]
-    Failed,
+/// Prints one table's differences, up to a limit, and its summary.
+pub struct Report<'a> {
+    pub table: &'a TableName,
+    pub json: bool,
+    /// How many more keys may be listed.
+    pub keys_left: u64,
 }
 
-#[derive(Default, Serialize)]
-#[serde(tag = "type", rename = "summary")]
-pub struct Report {
-    table: String,
-    result: Verdict,
-    pub rows: u64,
-    missing: u64,
-    extra: u64,
-    different: u64,
-    changing: u64,
-    reason: Option<String>,
-    #[serde(skip)]
-    json: bool,
-    #[serde(skip)]
-    limit: u64,
-}
-
-impl Report {
-    pub fn new(table: &TableName, json: bool, limit: u64) -> Self {
-        Self {
-            table: table.to_string(),
-            json,
-            limit,
-            ..Self::default()
-        }
-    }
-
-    pub fn add(&mut self, mismatch: Mismatch, key: &dyn Fn() -> Result<Json>) -> Result<()> {
-        let (count, difference, columns) = match mismatch {
-            Mismatch::Missing => (&mut self.missing, "missing", Vec::new()),
-            Mismatch::Extra => (&mut self.extra, "extra", Vec::new()),
-            Mismatch::Different(columns) => (&mut self.different, "different", columns),
-            Mismatch::Changing => {
-                self.changing += 1;
-                return Ok(());
-            }
+impl Report<'_> {
+    pub fn print_mismatch(&mut self, mismatch: Mismatch, key: &dyn Fn() -> Json) -> Result<()> {
+        let (difference, columns) = match mismatch {
+            _ if self.keys_left == 0 => return Ok(()),
+            Mismatch::Changing => return Ok(()),
+            Mismatch::Missing => ("missing", Vec::new()),
+            Mismatch::Extra => ("extra", Vec::new()),
+            Mismatch::Different(columns) => ("different", columns),
         };
-        *count += 1;
-        if self.missing + self.extra + self.different > self.limit {
-            return Ok(());
-        }
-        let (table, key) = (&self.table, key()?);
+        self.keys_left -= 1;
+        let (table, key) = (self.table.to_string(), key());
         match (self.json, columns.is_empty()) {
             (true, _) => print(
                 json!({"type": "difference", "table": table, "difference": difference, "key": key, "columns": columns}),
@@ -75,37 +38,25 @@ impl Report {
         .map(drop)
     }
 
-    pub fn conclude(&mut self, result: Verdict, reason: Option<String>) {
-        (self.result, self.reason) = (result, reason);
-    }
-
-    pub fn print(self) -> Result<Verdict> {
-        let Self {
-            table,
-            result,
-            rows,
-            missing,
-            extra,
-            different,
-            changing,
-            ..
-        } = &self;
+    pub fn print_summary(&self, summary: &Summary) -> Result<()> {
+        if self.json {
+            return print(json!(summary)).map(drop);
+        }
+        let (result, changing) = (summary.result, summary.changing);
         let mut details = Vec::new();
         if !matches!(result, Verdict::Unverifiable | Verdict::Failed) {
             details.push(format!(
-                "{rows} rows, {missing} missing, {extra} extra, {different} different"
+                "{} rows, {} missing, {} extra, {} different",
+                summary.rows, summary.missing, summary.extra, summary.different
             ));
         }
-        if *changing > 0 {
+        if changing > 0 {
             details.push(format!(
                 "{changing} keys have changes that wait to be published, and were not compared"
             ));
         }
-        details.extend(self.reason.clone());
-        match self.json {
-            true => print(json!(self))?,
-            false => print(format_args!("{table}: {result} ({})", details.join("; ")))?,
-        };
-        Ok(self.result)
+        details.extend(summary.reason.clone());
+        let details = details.join("; ");
+        print(format_args!("{}: {result} ({details})", self.table)).map(drop)
     }
 }

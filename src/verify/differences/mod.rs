@@ -162,3 +162,6 @@ fn for_each_key(
     })?;
     visit(&current, &facts)
 }
+
+#[cfg(test)]
+mod tests;

@@ -1,4 +1,4 @@
-//! How each table is doing, for `/readyz` and `/metrics`. Alerts depend on every name here.
+//! Each table's status, for `/readyz` and `/metrics`. Users' alerts depend on the metrics' names.
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
@@ -16,7 +16,7 @@ pub struct State {
     pub events: u64,
     pub rows: u64,
     pub unavailable: u64,
-    /// `None` until the topic has been looked at.
+    /// This is `None` until the topic's offsets have been read.
     pub lag_offsets: Option<u64>,
     /// When the table last held everything that its topic did.
     pub current_at: Option<DateTime<Utc>>,
@@ -38,28 +38,29 @@ impl Default for State {
     }
 }
 
-/// One table's place on the board.
+/// One table's state, which its task writes and the HTTP server reads.
 #[derive(Clone, Default)]
-pub struct Tile(Arc<Mutex<State>>);
+pub struct TableStatus(Arc<Mutex<State>>);
 
-impl Tile {
+impl TableStatus {
     pub fn state(&self) -> MutexGuard<'_, State> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-pub struct Board {
+pub struct StatusRegistry {
     connector: String,
     config: HealthConfig,
-    pub tiles: Vec<(TableName, Tile)>,
-    /// The probe of the warehouse, which an idle table calls only once a minute.
+    pub tables: Vec<(TableName, TableStatus)>,
+    /// The activity of the warehouse's probe. Without the probe an outage would show late, because
+    /// an idle table calls the warehouse only once a minute.
     pub warehouse: Activity,
 }
 
-type ReadMode = fn(&State) -> Option<u64>;
+type ReadMetric = fn(&State) -> Option<u64>;
 
 #[rustfmt::skip]
-const OF_EACH_TABLE: [(&str, &str, ReadMode); 7] = [
+const TABLE_METRICS: [(&str, &str, ReadMetric); 7] = [
     ("warehouse_events_total", "Events applied.", |s| Some(s.events)),
     ("warehouse_rows_total", "Rows inserted, updated or deleted.", |s| Some(s.rows)),
     ("warehouse_unavailable_values_total", "Values that events lacked, written as NULL.", |s| Some(s.unavailable)),
@@ -71,13 +72,14 @@ const OF_EACH_TABLE: [(&str, &str, ReadMode); 7] = [
     }),
 ];
 
-impl Board {
+impl StatusRegistry {
     pub fn new(config: &Config, tables: &[WarehouseTable]) -> Self {
-        let tile = |table: &WarehouseTable| (table.destination.target.clone(), Tile::default());
+        let status =
+            |table: &WarehouseTable| (table.destination.target.clone(), TableStatus::default());
         Self {
             connector: config.name.clone(),
             config: config.health.clone(),
-            tiles: tables.iter().map(tile).collect(),
+            tables: tables.iter().map(status).collect(),
             warehouse: Activity::new(Dependency::Warehouse),
         }
     }
@@ -92,10 +94,10 @@ impl Board {
     }
 }
 
-impl Subject for Board {
+impl Subject for StatusRegistry {
     fn problems(&self) -> Vec<String> {
-        let problem = |(table, tile): &(TableName, Tile)| {
-            let state = tile.state();
+        let problem = |(table, status): &(TableName, TableStatus)| {
+            let state = status.state();
             match (self.stall(&state), state.activity.error()) {
                 (Some(stall), _) => Some(format!("{table} is stalled: {stall}")),
                 (_, Some(error)) if state.is_stopped => Some(format!("{table} stopped: {error}")),
@@ -107,7 +109,7 @@ impl Subject for Board {
         let outage = self.outage().map(|stall| format!("warehouse: {stall}"));
         outage
             .into_iter()
-            .chain(self.tiles.iter().filter_map(problem))
+            .chain(self.tables.iter().filter_map(problem))
             .collect()
     }
 
@@ -119,8 +121,8 @@ impl Subject for Board {
         up.sample(&[], Some(u8::from(self.outage().is_none())));
         let help = "1 for what a stalled table waits for.";
         let mut waits = metrics.family("warehouse_waits_for", help);
-        for (table, tile) in &self.tiles {
-            if let Some(Stall { waits_for, .. }) = self.stall(&tile.state()) {
+        for (table, status) in &self.tables {
+            if let Some(Stall { waits_for, .. }) = self.stall(&status.state()) {
                 let table = table.to_string();
                 waits.sample(
                     &[("table", &table), ("dependency", waits_for.into())],
@@ -128,10 +130,10 @@ impl Subject for Board {
                 );
             }
         }
-        for (name, help, reading) in OF_EACH_TABLE {
+        for (name, help, read) in TABLE_METRICS {
             let mut family = metrics.family(name, help);
-            for (table, tile) in &self.tiles {
-                family.sample(&[("table", &table.to_string())], reading(&tile.state()));
+            for (table, status) in &self.tables {
+                family.sample(&[("table", &table.to_string())], read(&status.state()));
             }
         }
     }

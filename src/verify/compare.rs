@@ -1,24 +1,25 @@
 //! Compares one table with its topic while both are being written.
 //!
-//! Invariant: a key is reported only if it still differs once capture has passed the read of the
-//! table and the connector has had its chance to follow. By then the change feed tells what the
-//! key held at the connector's position, and whether it has changed since. A change that the next
-//! run will publish is no difference.
+//! Invariant: a key is reported only if it still differs after capture has passed the end of the
+//! table's read, and the connector has had time to publish up to that point. The change feed then
+//! tells what the key held at the connector's position, and whether it has changed since. A change
+//! that the next `rowtide run` will publish is not a difference.
 
 use std::time::Duration;
 
 use futures_util::TryStreamExt;
+use rowtide_core::topic::Auditor;
 use rowtide_core::{
-    CaptureId, ChangeQuery, ChangeRange, Checkpoint, Cursor, Error, Event, Feed, Layout, LoadEnd,
-    Mode, Outcome, Point, Position, RangeRead, Result, RowBatch, Source, Stream, TableFacts,
-    TableName,
+    CaptureId, ChangeQuery, ChangeRange, Checkpoint, Cursor, Entries, Error, Event, Feed, Layout,
+    LoadEnd, Mode, Outcome, Point, Position, RangeRead, Result, RowBatch, Source, StateStore,
+    Stream, TableFacts, TableName,
 };
 use tokio::time::{Instant, sleep};
 use tracing::info;
 
-use super::follow::{Follower, is_running};
-use crate::config::Config;
-use crate::connector::Connector;
+use super::checkpoint_poller::{CheckpointPoller, is_running};
+use super::differences::Differences;
+use crate::config::{Config, TableConfig};
 use crate::pipeline::reader::plan::{Memory, Step, plan, wanted_captures};
 use crate::pipeline::reader::poller::SourceState;
 use crate::pipeline::selection::explain_uncaptured;
@@ -26,12 +27,24 @@ use crate::pipeline::splitter::columns::Projection;
 use crate::pipeline::splitter::tagging::Splitter;
 use crate::task::retry::Retry;
 use crate::terminal::Progress;
-use crate::verify::differences::Differences;
 
 /// On an idle database, capture records a commit of its own every five minutes.
-const CAPTURE_PATIENCE: Duration = Duration::from_secs(400);
+const CAPTURE_TIMEOUT: Duration = Duration::from_secs(400);
 
-const READ_PATIENCE: Duration = Duration::from_secs(120);
+const READ_TIMEOUT: Duration = Duration::from_secs(120);
+
+/// What one table is verified with.
+pub struct Inputs<'a> {
+    pub config: &'a Config,
+    pub source: &'a dyn Source,
+    pub store: &'a dyn StateStore,
+    pub auditor: &'a dyn Auditor,
+    /// The checkpoints, which must have been read before `source_state`.
+    pub stored: &'a Entries,
+    pub source_state: &'a SourceState,
+    pub table: &'a TableName,
+    pub entry: &'a TableConfig,
+}
 
 pub struct Comparison<'a> {
     config: &'a Config,
@@ -41,24 +54,18 @@ pub struct Comparison<'a> {
     capture: CaptureId,
     /// The table is read after this commit.
     start: Point,
-    /// The server still has every change after the connector's position.
+    /// Whether the server still has every change after the connector's position.
     can_continue: bool,
     projection: Projection,
     rows: u64,
-    pub audit: Differences,
+    pub differences: Differences,
 }
 
 impl<'a> Comparison<'a> {
-    pub async fn begin(
-        config: &'a Config,
-        connector: &'a Connector,
-        table: &TableName,
-        stream: &Stream,
-        layout: &Layout,
-    ) -> Result<Self> {
-        let (source, entry) = (&*connector.source, &connector.selection[table]);
+    pub async fn begin(inputs: &Inputs<'a>, stream: &Stream, layout: &Layout) -> Result<Self> {
+        let (source, source_state) = (inputs.source, inputs.source_state);
+        let (table, entry) = (inputs.table, inputs.entry);
         let feed = entry.mode.feed();
-        let source_state = &connector.source_state;
         let Some(facts) = source_state.facts(feed, table) else {
             return Err(explain_uncaptured(source, &source_state.database, feed, table).await);
         };
@@ -76,14 +83,13 @@ impl<'a> Comparison<'a> {
         let can_continue = step.is_ok_and(|step| !matches!(step, Step::Restart { .. }));
         let projection = Projection::new(&source.describe(facts.table, &capture).await?, entry)?;
         let (published, database) = (projection.published.clone(), &source_state.database.name);
-        let audit = connector
-            .kafka
-            .auditor()
+        let audit = inputs
+            .auditor
             .audit(published, database, layout, entry.omits_large_values())
             .await?;
         Ok(Self {
             facts: facts.table.clone(),
-            config,
+            config: inputs.config,
             source,
             source_state,
             capture,
@@ -91,7 +97,7 @@ impl<'a> Comparison<'a> {
             can_continue,
             projection,
             rows: 0,
-            audit: Differences::new(audit),
+            differences: Differences::new(audit),
         })
     }
 
@@ -99,7 +105,7 @@ impl<'a> Comparison<'a> {
     pub async fn read_table(&mut self) -> Result<u64> {
         let estimate = self.source.estimate_rows(self.facts.object_id).await?;
         let mut progress = Progress::new(format!("reading {}", self.facts.name), 0, estimate);
-        let (mut retry, mut after) = (Retry::new(Some(READ_PATIENCE)), None);
+        let (mut retry, mut after) = (Retry::new(Some(READ_TIMEOUT)), None);
         loop {
             match self.read_chunk(&mut after, &mut progress).await {
                 Ok(true) => return Ok(self.rows),
@@ -131,19 +137,22 @@ impl<'a> Comparison<'a> {
             self.rows += batch.rows.len() as u64;
             *after = Some(std::mem::take(&mut batch.cursor));
             let events = self.events(batch)?;
-            self.audit.expect(&events)?;
+            self.differences.expect(&events)?;
             progress.reach(self.rows);
         }
         Ok(is_read_whole || self.rows - rows_before < rows_max.into())
     }
 
-    /// Reads the topic, and looks again at each key that differs. Returns whether the table
-    /// was read with changes that no run will publish unless an operator steps in.
-    pub async fn confirm_suspects(&mut self, follower: &Follower<'_>, epoch: u32) -> Result<bool> {
+    /// Reads the topic, and compares each key that differs again once the connector has caught up.
+    /// Returns whether the table has changes that will not be published until an operator acts.
+    pub async fn confirm_differences(
+        &mut self,
+        poller: &CheckpointPoller<'_>,
+        epoch: u32,
+    ) -> Result<bool> {
         let read_end = self.source.mark_load_end(self.start.feed()).await?;
         self.read_topic().await?;
-        let counts = self.audit.narrow()?;
-        let suspects = counts.differing;
+        let counts = self.differences.narrow()?;
         let shared = self.rows.saturating_sub(counts.in_table);
         if self.projection.key_may_repeat && shared > 0 {
             return Err(Error::permanent(format!(
@@ -151,20 +160,22 @@ impl<'a> Comparison<'a> {
                  Choose a unique key"
             )));
         }
-        if suspects == 0 {
+        if counts.differing == 0 {
             return Ok(false);
         }
         info!(
-            "{suspects} keys differ at first sight; waiting for capture and the connector to pass the read"
+            "{} keys differ at first sight; waiting for capture and the connector to pass the read",
+            counts.differing
         );
         let passed = self.wait_for_capture(read_end).await?;
         let has_passed = async |checkpoint: &Checkpoint| {
             let position = self.position_in(checkpoint, epoch)?;
-            // A quiet table's position is saved only now and then.
+            // A quiet table's position is saved only now and then, so the connector also counts as
+            // current if the table has no change between its position and `passed`.
             Ok(position >= passed
-                || self.source.probe(&[self.watch(position, passed)]).await? == [true])
+                || self.source.probe(&[self.range(position, passed)]).await? == [true])
         };
-        let (checkpoint, is_current) = follower.until(has_passed).await?;
+        let (checkpoint, is_current) = poller.wait_until(has_passed).await?;
         if !is_current && is_running(&checkpoint) {
             return Err(Error::permanent(
                 "some keys differ, but the connector has stopped moving short of the read, so they \
@@ -172,30 +183,31 @@ impl<'a> Comparison<'a> {
             ));
         }
         let position = self.position_in(&checkpoint, epoch)?;
-        let cut = position.max(passed);
+        let compared_at = position.max(passed);
         let last_run = checkpoint.last_run.as_ref();
         let is_stopped = last_run.is_some_and(|run| matches!(run.outcome, Outcome::Stopped(_)));
         let is_stuck = !self.can_continue || (is_stopped && !is_current);
         let published = if is_current || is_stuck {
-            cut
+            compared_at
         } else {
             position
         };
 
         self.read_topic().await?;
-        self.read_changes(self.start, cut, Differences::expect)
+        self.read_changes(self.start, compared_at, Differences::expect)
             .await?;
         match self.start.feed() {
             Feed::Cdc => {
                 let max_position = self.source.max_positions(&[Feed::Cdc]).await?.of(Feed::Cdc);
                 self.read_changes(
                     published,
-                    max_position.unwrap_or(cut),
+                    max_position.unwrap_or(compared_at),
                     Differences::mark_changing,
                 )
                 .await?;
             }
-            // A key moves to its newest version, and one read misses a key deleted under it.
+            // Change Tracking lists a key only at its newest version, so the read has no upper
+            // bound. It is made twice because a read can miss a key that is deleted while it runs.
             Feed::Tracking => {
                 for _ in 0..2 {
                     self.read_changes(
@@ -207,7 +219,7 @@ impl<'a> Comparison<'a> {
                 }
             }
         }
-        self.position_in(&follower.checkpoint().await?, epoch)?;
+        self.position_in(&poller.checkpoint().await?, epoch)?;
         self.check_undisturbed(published.min(self.start)).await?;
         Ok(is_stuck)
     }
@@ -220,16 +232,17 @@ impl<'a> Comparison<'a> {
                 .get_or_insert_with(|| Progress::new(doing(), read, all))
                 .reach(read)
         };
-        self.audit.read_topic(show).await
+        self.differences.read_topic(show).await
     }
 
+    /// Returns a point that is at or after every commit that the table's read could have seen.
     async fn wait_for_capture(&self, read_end: LoadEnd) -> Result<Point> {
         let (after, clock) = match (self.start, read_end) {
             (Point::Lsn(after), LoadEnd::Clock(clock)) => (after, clock),
             (start, LoadEnd::Clock(_)) => return Ok(start),
             (_, LoadEnd::Point(point)) => return Ok(point),
         };
-        let deadline = Instant::now() + CAPTURE_PATIENCE;
+        let deadline = Instant::now() + CAPTURE_TIMEOUT;
         while Instant::now() < deadline {
             if let Some(commit) = self.source.first_commit_after(after, &clock).await? {
                 return Ok(Point::Lsn(commit.previous()));
@@ -237,7 +250,7 @@ impl<'a> Comparison<'a> {
             sleep(self.config.source.poll_interval.min(Duration::from_secs(1))).await;
         }
         Err(Error::permanent(format!(
-            "some keys differ, but capture has not moved for {CAPTURE_PATIENCE:?}, so they may \
+            "some keys differ, but capture has not moved for {CAPTURE_TIMEOUT:?}, so they may \
              only be late. Check that the capture job runs"
         )))
     }
@@ -268,7 +281,7 @@ impl<'a> Comparison<'a> {
             .ok_or_else(disturbed)
     }
 
-    fn watch(&self, after: Point, to: Point) -> ChangeRange {
+    fn range(&self, after: Point, to: Point) -> ChangeRange {
         ChangeRange {
             table: self.facts.name.clone(),
             capture: self.capture.clone(),
@@ -281,12 +294,12 @@ impl<'a> Comparison<'a> {
         &mut self,
         after: Point,
         to: Point,
-        take: fn(&mut Differences, &[Event]) -> Result<()>,
+        record: fn(&mut Differences, &[Event]) -> Result<()>,
     ) -> Result<()> {
         let database = &self.source_state.database;
         let mut batches = self.source.read_changes(RangeRead {
             table: self.projection.read.clone(),
-            span: self.watch(after, to),
+            span: self.range(after, to),
             query: match after.feed() {
                 Feed::Cdc => ChangeQuery::All {
                     old_images: self.projection.has_mutable_key(),
@@ -301,12 +314,12 @@ impl<'a> Comparison<'a> {
         });
         while let Some(batch) = batches.try_next().await? {
             let events = self.events(batch)?;
-            take(&mut self.audit, &events)?;
+            record(&mut self.differences, &events)?;
         }
         Ok(())
     }
 
-    /// The rows as the connector would publish them. Their positions are of no account here.
+    /// The rows as the connector would publish them. Their positions are not compared.
     fn events(&self, batch: RowBatch) -> Result<Vec<Event>> {
         let unused = Position {
             epoch: 0,

@@ -1,4 +1,4 @@
-//! Finds a table's topic in the connector's state, which knows the names that Kafka accepted.
+//! Finds a table's topic in the connector's checkpoints, which hold the names that Kafka accepted.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -14,10 +14,10 @@ use tokio::time::Instant;
 
 use crate::config::warehouse::WarehouseTable;
 
-pub struct Directory {
+pub struct TopicFinder {
     connector: String,
     store: Arc<dyn StateStore>,
-    seen: Mutex<Option<(Instant, Layouts)>>,
+    cached: Mutex<Option<(Instant, Layouts)>>,
 }
 
 struct Layouts {
@@ -26,35 +26,39 @@ struct Layouts {
     tables: NameIndex,
 }
 
-impl Directory {
+impl TopicFinder {
     pub fn new(connector: String, store: Arc<dyn StateStore>) -> Self {
-        let seen = Mutex::default();
+        let cached = Mutex::default();
         Self {
             connector,
             store,
-            seen,
+            cached,
         }
     }
 
-    /// Tables share one look at the state, for as long as `age_max`.
+    /// Reads the checkpoints again, unless the last read is younger than `age_max`. All tables share
+    /// that read.
     pub async fn refresh(&self, age_max: Duration) -> Result<()> {
-        let mut seen = self.seen.lock().await;
-        if seen.as_ref().is_none_or(|(at, _)| at.elapsed() >= age_max) {
+        let mut cached = self.cached.lock().await;
+        if cached
+            .as_ref()
+            .is_none_or(|(at, _)| at.elapsed() >= age_max)
+        {
             let stored = self.store.checkpoints(ReadMode::NoWait).await?;
-            *seen = Some((Instant::now(), layouts(&stored)));
+            *cached = Some((Instant::now(), layouts(&stored)));
         }
         Ok(())
     }
 
-    /// A table that has no topic yet is a transient error.
-    pub async fn topic(&self, table: &WarehouseTable, events: &dyn TopicReader) -> Result<String> {
+    /// Uses the last [`Self::refresh`]. The error is transient if the table has no topic yet.
+    pub async fn topic(&self, table: &WarehouseTable, reader: &dyn TopicReader) -> Result<String> {
         let (source, layout) = (&table.destination.source, self.layout(table).await?);
         match (
             layout.as_ref().map(|layout| &layout.topics[..]),
             &table.topic,
         ) {
             (Some([topic]), _) => Ok(topic.clone()),
-            (None, Some(topic)) if !events.is_operation_topic(topic).await? => Ok(topic.clone()),
+            (None, Some(topic)) if !reader.is_operation_topic(topic).await? => Ok(topic.clone()),
             (None, None) => Err(Error::transient(format!(
                 "connector {} has no topic for {source}. Check the name and start `rowtide run`, \
                  or set the entry's topic if the connector's state is not in Kafka",
@@ -68,7 +72,7 @@ impl Directory {
     }
 
     async fn layout(&self, table: &WarehouseTable) -> Result<Option<Layout>> {
-        let Some((_, layouts)) = &*self.seen.lock().await else {
+        let Some((_, layouts)) = &*self.cached.lock().await else {
             return Ok(None);
         };
         if let Some(topic) = &table.topic {
@@ -78,6 +82,10 @@ impl Directory {
         let found = layouts.tables.select(&pattern)?.pop();
         found.map_or(Ok(None), |name| layouts.by_table[name].clone())
     }
+}
+
+pub fn does_not_exist(topic: &str) -> String {
+    format!("topic {topic} does not exist")
 }
 
 fn layouts(stored: &Entries) -> Layouts {

@@ -1,7 +1,7 @@
-//! Whether a table's offsets still mean what they did.
+//! Checks that the loader can continue from a table's stored offsets.
 //!
-//! Invariant: a read goes on from stored offsets only in the very topic that they came from, and
-//! only if nothing that the table lacks has been removed from it.
+//! Invariant: a read continues from stored offsets only in the topic that they came from, and only
+//! if Kafka has removed no event that the table still needs.
 
 use chrono::Utc;
 use rowtide_core::topic::TopicFacts;
@@ -10,12 +10,12 @@ use rowtide_core::{Error, Result};
 
 const RELOAD: &str = "Reload the table, as docs/warehouse.md describes";
 
-/// Whether any partition's offset is before its mark.
-pub fn is_short(offsets: &[i64], marks: &[i64]) -> bool {
+/// Whether `offsets` is before `others` in any partition.
+pub fn is_before(offsets: &[i64], others: &[i64]) -> bool {
     offsets
         .iter()
-        .zip(marks)
-        .any(|(offset, mark)| offset < mark)
+        .zip(others)
+        .any(|(offset, other)| offset < other)
 }
 
 pub fn check_same_topic(progress: &Progress, id: Option<&str>, facts: TopicFacts) -> Result<()> {
@@ -39,12 +39,12 @@ pub fn moved(old: &str, new: &str) -> Error {
     ))
 }
 
-pub fn cut_short(topic: &str) -> String {
+pub fn ends_too_early(topic: &str) -> String {
     format!("topic {topic} ends before the table's offsets. If that lasts: {RELOAD}")
 }
 
 pub fn check_retention(progress: &Progress, starts: &[i64]) -> Result<()> {
-    match is_short(&progress.offsets, starts) {
+    match is_before(&progress.offsets, starts) {
         false => Ok(()),
         true => Err(Error::permanent(format!(
             "retention has removed events from topic {} that were never applied. Run \
@@ -54,7 +54,8 @@ pub fn check_retention(progress: &Progress, starts: &[i64]) -> Result<()> {
     }
 }
 
-/// What a hole in the topic means, if the table has been behind for long enough to miss a delete.
+/// The error to stop with if a read finds offsets missing. There is one only if the table has been
+/// behind for so long that compaction may have removed a delete and its tombstone.
 pub fn on_hole(progress: &Progress, facts: TopicFacts) -> Option<Error> {
     let behind_for = (Utc::now() - progress.complete_at).to_std().ok()?;
     let has_begun = progress.offsets.iter().any(|offset| *offset > 0);
