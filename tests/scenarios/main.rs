@@ -1,35 +1,30 @@
 //! Scenarios: the real binary against the rig. `docs/testing.md` says how to run and write them.
+//!
+//! There is one folder for each subject, named as the docs name it.
 
-mod backlog;
-mod broker_faults;
+// This comes first, so that the other modules see its macro.
+#[macro_use]
+mod support;
+
 mod cluster;
-mod common;
-mod crashes;
+mod commands;
+mod configuration;
 mod debezium;
-mod drop_in;
-mod judges;
-mod kafka;
-mod key_schema;
-mod life;
+mod events;
+mod gaps;
+mod guarantees;
+mod initial_load;
 mod limits;
-mod names;
-mod output;
-mod oversize;
-mod retention;
-mod running;
+mod modes;
+mod operations;
+mod resync;
+mod scale;
+mod schema_changes;
 mod security;
-mod shutdown;
-mod sql_faults;
-mod startup;
-mod statements;
-mod stream;
-mod tables;
-mod tail;
-mod topics;
-mod transactions;
-mod types;
+mod ssis;
+mod state;
+mod testing;
 mod upgrade;
-mod values;
 mod verify;
 mod warehouse;
 mod workers;

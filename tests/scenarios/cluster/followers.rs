@@ -6,8 +6,7 @@ use rowtide_rig::kafka::{Action, Cluster, NodeId, On};
 use rowtide_rig::postgres::Database;
 use rowtide_rig::{Config, Rig};
 
-use crate::common::{T, begin, create, insert};
-use crate::life::support::command;
+use crate::support::{T, begin, command, create, insert};
 use crate::warehouse::site::{Site, Warehouse};
 
 /// Has the product read partition 0 of `topic` from a follower, and returns that follower.

@@ -4,8 +4,7 @@ use rowtide_rig::Rig;
 use rowtide_rig::kafka::{Action, ApiKey, Coordinator, On};
 use rowtide_rig::wait::wait_until;
 
-use crate::common::{OTHER, T, create, insert};
-use crate::life::support::{assert_exact, command, filled, loaded};
+use crate::support::{OTHER, T, assert_exact, command, create, filled, insert, loaded};
 
 #[test]
 #[ignore = "needs Apache Kafka: run `cargo xtask test`"]

@@ -6,7 +6,7 @@ use rowtide_rig::Rig;
 use rowtide_rig::kafka::{DEFAULT_PARTITIONS, NODES};
 use rowtide_rig::postgres::{Database, PASSWORD};
 
-use crate::common::{COLUMNS, T, insert};
+use crate::support::{COLUMNS, T, insert};
 
 #[test]
 #[ignore = "needs Apache Kafka and PostgreSQL: run `cargo xtask test`"]

@@ -2,7 +2,7 @@
 
 use rowtide_rig::Rig;
 
-use crate::common::{T, create};
+use crate::support::{T, create};
 
 #[test]
 #[ignore = "needs Apache Kafka: run `cargo xtask test`"]

@@ -1,13 +1,44 @@
-//! Unmodified Debezium on the rig's servers, and the product in its place.
+//! Taking Debezium's place: its format, its topics, its config and its offset.
+//!
+//! `cut_over` and `differential` run Debezium itself. The two data files hold what Debezium 3.6.3
+//! registered and published for the tables of the other scenarios.
 
+pub mod config;
 mod cut_over;
 mod differential;
+mod format;
+mod hidden_data;
+mod offset;
+mod topics;
 mod workload;
 
 use rowtide_rig::debezium::Debezium;
 use rowtide_rig::kafka::View;
 use rowtide_rig::{Config, Message, Process, Rig, brief};
-use serde_json::json;
+use serde_json::{Value, json};
+
+use crate::support::T;
+
+/// Publishes [`T`] as Debezium does by default.
+fn as_debezium(rig: &Rig) -> Config {
+    let config = rig.config().set("kafka.format", "debezium");
+    let config = config.set("kafka.partitions", 1).table(T);
+    config.with("mode", "all-with-old")
+}
+
+/// Creates [`T`] with rows from before its capture.
+fn create(rig: &Rig, columns: &str, rows: &str) -> Config {
+    rig.sql.exec(format!("CREATE TABLE {T} ({columns})"));
+    rig.sql.exec(format!("INSERT INTO {T} VALUES {rows}"));
+    rig.sql.enable_capture(T, "@supports_net_changes = 1");
+    as_debezium(rig)
+}
+
+/// Each record's operation, `id` and `event_serial_no`.
+fn outline(messages: &[Message]) -> Value {
+    let entry = |m: &Message| json!([m.op(), m.key["id"], m.source()["event_serial_no"]]);
+    messages.iter().map(entry).collect()
+}
 
 /// Waits until Debezium has put `count` records in a table's topic, tombstones included.
 #[track_caller]

@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use rowtide_rig::{Finished, Rig};
 
 use super::{CHECK, assert_refused, capped};
-use crate::common::{T, assert_inserted_once, create, insert};
+use crate::support::{T, assert_inserted_once, create, insert};
 
 fn check_text(rig: &Rig, text: &str) -> Finished {
     let mut command = rig.capped_command();

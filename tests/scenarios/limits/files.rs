@@ -3,7 +3,7 @@
 use rowtide_rig::Rig;
 
 use super::{CHECK, assert_refused, capped};
-use crate::common::T;
+use crate::support::T;
 
 const ENDLESS: &str = "/dev/zero";
 
@@ -80,7 +80,7 @@ fn certificates_and_keys_may_have_4_mib() {
 #[test]
 fn debeziums_config_and_offsets_may_have_4_mib() {
     let rig = Rig::start();
-    let config = crate::common::create(&rig, &[T]);
+    let config = crate::support::create(&rig, &[T]);
 
     for path in [&padded(&rig, "{}", (4 << 20) + 1), ENDLESS] {
         let migrate = capped(&rig, &config, &["migrate", path]);

@@ -6,7 +6,7 @@ use std::net::TcpStream;
 use rowtide_rig::wait::patience;
 use rowtide_rig::{Connector, Rig};
 
-use crate::common::{T, create};
+use crate::support::{T, create};
 
 /// A running connector, and the address that it serves on.
 fn serve(rig: &Rig) -> (Connector<'_>, String) {

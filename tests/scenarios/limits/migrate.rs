@@ -4,7 +4,7 @@ use rowtide_rig::Rig;
 use serde_json::{Value, json};
 
 use super::{assert_refused, capped};
-use crate::drop_in::config::migrate;
+use crate::debezium::config::migrate;
 
 const TABLES: &str = "table.include.list";
 const COLUMNS: &str = "column.exclude.list";

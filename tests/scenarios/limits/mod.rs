@@ -4,6 +4,7 @@ mod config;
 mod files;
 mod http;
 mod migrate;
+mod open_files;
 mod servers;
 mod wide;
 mod workers;
@@ -20,7 +21,7 @@ fn capped(rig: &Rig, config: &Config, arguments: &[&str]) -> Finished {
 
 /// Asserts exit code 2, and a line of the log or of the output that holds all of `words`.
 #[track_caller]
-pub fn assert_refused(finished: &Finished, words: &[&str]) {
+fn assert_refused(finished: &Finished, words: &[&str]) {
     let mut lines = finished.stderr.lines().chain(finished.stdout.lines());
     let is_named = lines.any(|line| words.iter().all(|word| line.contains(word)));
     assert!(

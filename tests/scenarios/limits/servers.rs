@@ -4,7 +4,7 @@ use rowtide_rig::Rig;
 use rowtide_rig::kafka::View;
 
 use super::capped;
-use crate::common::{T, begin, begin_with, create, insert};
+use crate::support::{T, begin, begin_with, create, insert};
 
 const ONCE: &[&str] = &["run", "--once"];
 

@@ -2,7 +2,7 @@
 
 use rowtide_rig::Rig;
 
-use crate::common::T;
+use crate::support::T;
 
 /// `tail` decodes the same events and also prints them, so it takes longer than a `verify` whose
 /// cost follows the columns. Comparing CPU times makes the machine's speed and load of no account.

@@ -3,7 +3,7 @@
 use rowtide_rig::Rig;
 use rowtide_rig::wait::wait_until;
 
-use crate::common::{T, assert_inserted_once, begin, insert};
+use crate::support::{T, assert_inserted_once, begin, insert};
 
 #[test]
 #[ignore = "needs Apache Kafka: run `cargo xtask test`"]

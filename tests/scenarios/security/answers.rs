@@ -10,7 +10,7 @@ use rowtide_rig::{Config, Rig};
 use serde_json::json;
 
 use super::service_principal;
-use crate::common::{T, begin, create, insert};
+use crate::support::{T, begin, create, insert};
 
 const MIB: u64 = 1 << 20;
 

@@ -6,7 +6,7 @@ use rowtide_rig::tls::{Authority, LOOPBACK, OTHER_NAME};
 use toml::{Table, Value};
 
 use super::{HOUR, assert_streams, file, run_once_with, service_principal, trusting};
-use crate::common::{T, create};
+use crate::support::{T, create};
 
 #[test]
 fn settings_that_contradict_each_other_are_named() {

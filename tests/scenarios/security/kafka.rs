@@ -12,7 +12,7 @@ use rowtide_rig::{ClosedPort, Config, Relay, Rig, Setup};
 use super::rotation::replace;
 use super::secrets::{assert_hidden, basic_secrets};
 use super::{HOUR, assert_refused, file, run_once_with, traced};
-use crate::common::{T, assert_inserted_once, create, insert};
+use crate::support::{T, assert_inserted_once, create, insert};
 
 const KEY_PASSWORD: &str = "Passw0rd-of-the-key";
 const WRONG: &str = "Not-the-passw0rd";
@@ -287,5 +287,5 @@ fn a_login_that_may_not_describe_configs_is_told_so() {
 
     rig.try_run_once(&config).expect_code(1).expect_log(&words);
     let checked = rig.exec(&config, &["check"]).expect_code(1);
-    crate::life::support::assert_mentions(checked.stdout, &words);
+    crate::support::assert_mentions(checked.stdout, &words);
 }

@@ -3,7 +3,7 @@
 use rowtide_rig::Rig;
 
 use super::secrets::assert_hidden;
-use crate::common::T;
+use crate::support::T;
 
 const SECRET: &str = "90210771";
 

@@ -18,7 +18,7 @@ use rowtide_rig::standin::{Access, Certificate};
 use rowtide_rig::tls::Authority;
 use rowtide_rig::{APPLICATION, Config, Connector, Finished, Rig};
 
-use crate::common::{T, assert_inserted_once, insert};
+use crate::support::{T, assert_inserted_once, insert};
 
 const HOUR: Duration = Duration::from_secs(3600);
 /// `trace` alone leaves the SQL Server driver silent.

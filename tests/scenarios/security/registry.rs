@@ -6,7 +6,7 @@ use rowtide_rig::{Config, Rig, basic_authorization};
 
 use super::secrets::{assert_hidden, basic_secrets};
 use super::{assert_refused, assert_streams, file, run_once_with, traced};
-use crate::common::{T, create};
+use crate::support::{T, create};
 
 /// A registry with a certificate for `name`, and a config that trusts its CA.
 fn start(name: &str) -> (Rig, Config) {

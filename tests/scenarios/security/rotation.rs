@@ -9,7 +9,7 @@ use rowtide_rig::tls::{Authority, LOOPBACK};
 use rowtide_rig::{Rig, basic_authorization};
 
 use super::{HOUR, file, service_principal, trusting, with_certificate};
-use crate::common::{T, assert_inserted_once, create, insert};
+use crate::support::{T, assert_inserted_once, create, insert};
 
 const NEW: &str = "The-new-passw0rd";
 

@@ -10,7 +10,7 @@ use rowtide_rig::wait::patience;
 use rowtide_rig::{Config, Finished, Rig, basic_authorization};
 
 use super::{HOUR, service_principal, traced, trusting, with_certificate};
-use crate::common::{T, create, insert};
+use crate::support::{T, create, insert};
 
 /// The secret as text, in a form, and as bytes print in UTF-8 and UTF-16.
 fn spellings(secret: &str) -> Vec<String> {

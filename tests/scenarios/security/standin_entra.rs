@@ -12,7 +12,7 @@ use super::{
     HOUR, assert_no_login_arrived, assert_refused, service_principal, traced, trusting,
     with_certificate,
 };
-use crate::common::{T, assert_inserted_once, create, insert};
+use crate::support::{T, assert_inserted_once, create, insert};
 
 const BRIEF: Duration = Duration::from_secs(3);
 

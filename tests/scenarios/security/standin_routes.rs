@@ -6,7 +6,7 @@ use rowtide_rig::tls::{Authority, LOOPBACK, OTHER_NAME};
 use rowtide_rig::{APPLICATION, Browser, ClosedPort, Config, Rig};
 
 use super::{assert_no_login_arrived, assert_refused, assert_streams, trusting, with_certificate};
-use crate::common::{COLUMNS, T, assert_inserted_once, create, insert};
+use crate::support::{COLUMNS, T, assert_inserted_once, create, insert};
 
 fn to(port: u16) -> Redirect {
     Redirect {

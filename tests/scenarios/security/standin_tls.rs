@@ -9,7 +9,7 @@ use super::{
     assert_no_login_arrived, assert_refused, assert_streams, file, run_once_with, traced, trusting,
     with_certificate,
 };
-use crate::common::{T, assert_inserted_once, create, insert};
+use crate::support::{T, assert_inserted_once, create, insert};
 
 /// A server with a certificate for `name`, and a config that trusts its CA.
 fn start(name: &str, strict_only: bool) -> (Rig, Config) {

@@ -7,7 +7,7 @@ use rowtide_rig::{Message, Rig};
 use serde_json::{Value, json};
 
 use super::{Release1, assert_verified};
-use crate::life::support::{capture, command};
+use crate::support::{capture, command};
 
 const KEYED: &str = "dbo.keyed";
 const KEYLESS: &str = "dbo.keyless";

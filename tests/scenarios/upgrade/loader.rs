@@ -3,8 +3,7 @@
 use serde_json::json;
 
 use super::{Release1, assert_verified, loaded};
-use crate::common::{T, insert};
-use crate::life::support::Store;
+use crate::support::{Store, T, insert};
 use crate::warehouse::site::Site;
 
 const WAYS: [&str; 3] = ["mirror", "dimension", "staging"];

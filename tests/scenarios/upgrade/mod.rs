@@ -22,7 +22,7 @@ use rowtide_rig::{Config, Rig};
 use serde_json::Value;
 
 use self::release::Release1;
-use crate::life::support::{Store, command, filled};
+use crate::support::{Store, command, filled};
 
 /// Has release 1 load the rows 1 to `rows` of `dbo.t`, and returns the configuration.
 #[track_caller]

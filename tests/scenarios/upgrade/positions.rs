@@ -4,8 +4,9 @@ use rowtide_rig::Rig;
 use serde_json::json;
 
 use super::{Release1, assert_verified, loaded};
-use crate::common::{T, insert};
-use crate::life::support::{News, Store, TRACKING, assert_exact, command, create_filled, event};
+use crate::support::{
+    News, Store, T, TRACKING, assert_exact, command, create_filled, event, insert,
+};
 
 const TABLES: [(&str, &str); 6] = [
     ("dbo.net", "net"),

@@ -4,9 +4,10 @@ use rowtide_rig::{Config, Rig};
 use serde_json::{Value, json};
 
 use super::{Release1, assert_verified, loaded};
-use crate::common::{T, insert, last_change};
-use crate::life::support::Store::{self, ControlTable, Kafka};
-use crate::life::support::{News, TRACKING, assert_exact, capture, event, filled, shown};
+use crate::support::Store::{self, ControlTable, Kafka};
+use crate::support::{
+    News, T, TRACKING, assert_exact, capture, event, filled, insert, last_change, shown,
+};
 
 cases! {
     a_resync_waits_in_the_state_topic: a_reload(Kafka, "resync dbo.t"),

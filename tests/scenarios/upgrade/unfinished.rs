@@ -4,9 +4,8 @@ use rowtide_rig::kafka::{Action, On, View};
 use rowtide_rig::{Config, Rig};
 
 use super::{Release1, assert_verified, loaded};
-use crate::common::T;
-use crate::life::support::Store::{self, ControlTable, Kafka};
-use crate::life::support::{TRACKING, assert_exact, capture, ids};
+use crate::support::Store::{self, ControlTable, Kafka};
+use crate::support::{T, TRACKING, assert_exact, capture, ids};
 
 cases! {
     a_load_goes_on_in_net_mode: a_load_goes_on("net", Kafka),

@@ -4,7 +4,7 @@ use rowtide_rig::Config;
 use serde_json::{Value, json};
 
 use super::site::{Site, entry};
-use crate::common::{COLUMNS, T, insert};
+use crate::support::{COLUMNS, T, insert};
 
 on_both!(
     a_dimension_follows_cdc,

@@ -4,7 +4,7 @@ use rowtide_rig::sql::literal;
 use serde_json::json;
 
 use super::site::{Site, entry};
-use crate::common::{COLUMNS, OTHER, T};
+use crate::support::{COLUMNS, OTHER, T};
 
 on_both!(
     a_new_column_is_added_and_a_dropped_one_keeps_its_values,

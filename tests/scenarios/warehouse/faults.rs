@@ -6,7 +6,7 @@ use rowtide_rig::{Config, Signal};
 use serde_json::json;
 
 use super::site::Site;
-use crate::common::{T, insert};
+use crate::support::{T, insert};
 
 on_both!(
     a_loader_that_was_taken_over_applies_nothing_and_exits,

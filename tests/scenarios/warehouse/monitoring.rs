@@ -3,8 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::site::{Site, entry};
-use crate::common::T;
-use crate::running::Http;
+use crate::support::{Http, T};
 
 fn metric_names(text: &str) -> BTreeSet<&str> {
     let words = text.split(|c: char| !c.is_ascii_lowercase() && c != '_');

@@ -3,7 +3,7 @@
 use rowtide_rig::postgres::PASSWORD;
 
 use super::site::{Site, entry};
-use crate::common::T;
+use crate::support::T;
 
 on_both!(
     a_name_may_be_as_long_as_the_warehouse_allows,

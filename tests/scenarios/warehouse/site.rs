@@ -5,7 +5,7 @@ use rowtide_rig::sql::{Row, Server, Sql};
 use rowtide_rig::{Config, Connector, Finished, Rig, standin};
 use serde_json::{Value, json};
 
-use crate::common::{COLUMNS, T};
+use crate::support::{COLUMNS, T};
 
 pub struct Site {
     pub rig: Rig,

@@ -6,9 +6,8 @@ use rowtide_rig::wait::patience;
 use rowtide_rig::{Config, Connector, Relay};
 
 use super::site::{Site, entry};
-use crate::common::T;
-use crate::running::Http;
-use crate::running::silence::assert_noticed_in_time;
+use crate::operations::silence::assert_noticed_in_time;
+use crate::support::{Http, T};
 
 const MIRROR: &str = "dw.mirror";
 

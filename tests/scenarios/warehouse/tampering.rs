@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::site::{Site, entry};
-use crate::common::{COLUMNS, T, insert};
+use crate::support::{COLUMNS, T, insert};
 
 on_both!(
     a_dropped_or_emptied_target_is_loaded_afresh,

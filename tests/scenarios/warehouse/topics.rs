@@ -9,7 +9,7 @@ use rowtide_rig::{Config, Rig};
 use serde_json::json;
 
 use super::site::{Site, entry};
-use crate::common::{COLUMNS, T, create, insert};
+use crate::support::{COLUMNS, T, create, insert};
 
 #[test]
 fn operation_topics_are_refused_even_by_name() {

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::site::{Site, Warehouse};
-use crate::common::T;
+use crate::support::T;
 
 /// A source type, its PostgreSQL type, and two T-SQL values with their text in PostgreSQL.
 type Case = (

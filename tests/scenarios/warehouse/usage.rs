@@ -5,7 +5,7 @@ use rowtide_rig::standin::{Access, Certificate};
 use rowtide_rig::tls::{Authority, OTHER_NAME};
 
 use super::site::{Site, entry};
-use crate::common::T;
+use crate::support::T;
 
 on_both!(
     a_wrong_password_or_address_fails_at_once_and_shows_no_secret,

@@ -1,0 +1,161 @@
+//! `rowtide migrate`
+
+use rowtide_rig::{Finished, Rig};
+use serde_json::{Value, json};
+
+use super::create;
+use crate::support::T;
+
+const AVRO: &str = "io.confluent.connect.avro.AvroConverter";
+
+/// Migrates a connector of the rig's servers, with `more` options.
+pub fn migrate(rig: &Rig, more: Value, arguments: &[&str]) -> Finished {
+    let login = &rig.server.login;
+    let mut config = json!({
+        "connector.class": "io.debezium.connector.sqlserver.SqlServerConnector",
+        "tasks.max": 1,
+        "topic.prefix": rig.name,
+        "database.hostname": login.host,
+        "database.port": login.port,
+        "database.user": login.user,
+        "database.password": "hush-1",
+        "database.names": login.database,
+        "driver.encrypt": false,
+        "schema.history.internal.kafka.bootstrap.servers": rig.kafka.brokers(),
+        "key.converter": AVRO,
+        "value.converter": AVRO,
+        "value.converter.schema.registry.url": rig.registry.url(),
+    });
+    for (key, value) in more.as_object().unwrap() {
+        config[key] = value.clone();
+    }
+    let file = rig.file(json!({"name": "old", "config": config}).to_string());
+    let mut command = rig.capped_command();
+    let ended = rig
+        .spawn_command(command.arg("migrate").arg(file).args(arguments))
+        .finish();
+    assert!(!ended.to_string().contains("hush"), "{ended}");
+    ended
+}
+
+/// Runs a printed config once.
+pub fn run_printed(rig: &Rig, config: &str) -> Finished {
+    let mut run = rig.command();
+    run.args(["run", "--once", "--config"])
+        .arg(rig.file(config))
+        .env("ROWTIDE_SOURCE__PASSWORD", &rig.server.login.password);
+    rig.spawn_command(&mut run).finish()
+}
+
+#[test]
+fn the_printed_config_runs_and_publishes_what_debezium_would() {
+    let rig = Rig::start();
+    let columns = "id int PRIMARY KEY, code int NOT NULL, pay money, pin int, card varchar(9)";
+    create(&rig, columns, "(1, 7, 2.5, 1234, '4111')");
+    rig.sql
+        .create_captured("dbo.unlisted", "id int PRIMARY KEY");
+    let options = json!({
+        "table.include.list": "dbo\\.t.*",
+        "column.exclude.list": "dbo.t.pin,dbo.unlisted.id",
+        "column.mask.with.3.chars": "dbo.t.card",
+        "message.key.columns": "dbo.t:code,id",
+        "decimal.handling.mode": "double",
+    });
+
+    let migrated = migrate(&rig, options, &[]).expect_code(0);
+    migrated.expect_log(&["database.password", "ROWTIDE_SOURCE__PASSWORD"]);
+    rig.sql.wait_for_capture();
+    run_printed(&rig, &migrated.stdout).expect_code(0);
+
+    let loaded = &rig.messages(T)[0];
+    assert_eq!(loaded.key.to_string(), r#"{"code":7,"id":1}"#);
+    let row = json!({"id": 1, "code": 7, "pay": 2.5, "card": "***"});
+    assert_eq!(loaded.after(), &row);
+    assert!(!rig.kafka.topics().contains(&rig.topic("dbo.unlisted")));
+}
+
+#[test]
+fn what_consumers_would_notice_is_listed_and_fails_the_command() {
+    let rig = Rig::start();
+    let lost = json!({
+        "transforms": "unwrap",
+        "key.converter": "org.apache.kafka.connect.json.JsonConverter",
+        "binary.handling.mode": "hex",
+        "table.include.list": "dbo.t,dbo.log_\\d+",
+        "column.exclude.list": ".*\\.secret",
+        "column.mask.hash.SHA-256.with.salt.hush-2": "dbo.t.name",
+        "snapshot.mode": "always",
+    });
+    let mut options = lost.clone();
+    options["value.converter.schema.registry.url"] = json!("http://u:hush-3@127.0.0.1:1");
+    options["producer.override.sasl.jaas.config"] = json!("hush-4");
+    options["database.user"] = json!("${file:/run/db:user}");
+    options["new\nname = 1"] = json!("hush-5");
+
+    let migrated = migrate(&rig, options, &[]).expect_code(1);
+
+    let (noticed, rest) = migrated.stdout.split_once("# To do").unwrap();
+    for key in lost.as_object().unwrap().keys() {
+        assert!(noticed.contains(key.trim_end_matches("hush-2")), "{key}");
+    }
+    for note in ["jaas.config", "database.user: comes from", "tasks.max"] {
+        assert!(rest.contains(note), "{note} in {rest}");
+    }
+    let config: toml::Table = migrated.stdout.parse().unwrap();
+    assert_eq!(config["tables"][0]["exclude_columns"], vec!["name"].into());
+}
+
+#[test]
+fn a_hidden_column_stays_hidden_or_is_listed() {
+    let rig = Rig::start();
+    let options = json!({
+        "table.include.list": "dbo.t,dbo.log_\\d+",
+        "column.include.list": "dbo.t.(id|Name)",
+        "column.truncate.to.1.chars": "dbo.t.name,dbo.log_1.ssn",
+    });
+
+    let migrated = migrate(&rig, options, &[]).expect_code(1);
+
+    migrated.expect_log(&["dbo.log_1", "ssn", "exclude_columns"]);
+    let config: toml::Table = migrated.stdout.parse().unwrap();
+    assert_eq!(config["tables"][0]["include_columns"], vec!["id"].into());
+}
+
+#[test]
+fn each_of_several_databases_gets_a_connector_with_the_same_prefix() {
+    let rig = Rig::start();
+    let options = json!({
+        "database.names": "HR, Sales",
+        "snapshot.mode": "no_data",
+        "table.include.list": "dbo.(a|b)",
+        "column.include.list": "dbo.a.(id|v),dbo.b.*",
+    });
+    let undecided = migrate(&rig, options.clone(), &[]).expect_code(2);
+    undecided.expect_log(&["HR, Sales", "--database"]);
+
+    let migrated = migrate(&rig, options, &["--database", "sales"]).expect_code(0);
+
+    let config = json!(migrated.stdout.parse::<toml::Table>().unwrap());
+    assert_eq!(config["name"], format!("{}-Sales", rig.name));
+    assert_eq!(config["source"]["database"], "Sales");
+    assert_eq!(config["kafka"]["debezium"]["topic_prefix"], rig.name);
+    let tables = json!([
+        {"name": "dbo.a", "mode": "all-with-old", "initial_load": false, "include_columns": ["id", "v"]},
+        {"name": "dbo.b", "mode": "all-with-old", "initial_load": false},
+    ]);
+    assert_eq!(config["tables"], tables);
+}
+
+#[test]
+fn another_connectors_config_is_refused() {
+    let rig = Rig::start();
+    let postgres = json!({"connector.class": "io.debezium.connector.postgresql.PostgresConnector"});
+    for (options, advice) in [
+        (postgres, "connector.class"),
+        (json!({"topic.prefix": null}), "2.0"),
+    ] {
+        let refused = migrate(&rig, options, &[]).expect_code(2);
+        refused.expect_log(&[advice]);
+        assert_eq!(refused.stdout, "");
+    }
+}

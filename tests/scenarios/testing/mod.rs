@@ -1,0 +1,3 @@
+//! Checks on the stand-in and the rig themselves.
+
+mod judges;
