@@ -9,7 +9,7 @@ use rowtide_core::{ChangeRow, Cursor, Result, RowBatch, RowKind, RowStream, Tabl
 
 use crate::decode::Cells;
 use crate::errors::classify;
-use crate::pool::{Pool, within};
+use crate::pool::{Pool, with_timeout};
 use crate::statement::Statement;
 
 const BEGIN_SNAPSHOT: [&str; 2] = [
@@ -22,19 +22,19 @@ const END_SNAPSHOT: [&str; 2] = [
 ];
 
 pub trait OrderedRead: Send + Sync + 'static {
-    /// What a row's cursor needs beside the row.
-    type Place: Send;
+    /// The values that order a row and are not in its `ChangeRow`. The row's cursor needs them.
+    type SortValues: Send;
 
     fn table(&self) -> &TableSchema;
 
     fn statement(&self) -> Result<Statement>;
 
-    /// `None` for a row that makes no event.
-    fn decode(&self, cells: Cells) -> Result<Option<(ChangeRow, Self::Place)>>;
+    /// Returns `None` for a row that makes no event.
+    fn decode(&self, cells: Cells) -> Result<Option<(ChangeRow, Self::SortValues)>>;
 
-    fn cursor(&self, row: &ChangeRow, place: &Self::Place) -> Cursor;
+    fn cursor(&self, row: &ChangeRow, sort_values: &Self::SortValues) -> Cursor;
 
-    fn wants_snapshot(&self) -> bool {
+    fn needs_snapshot(&self) -> bool {
         false
     }
 }
@@ -43,45 +43,45 @@ pub fn read(pool: Pool, read: impl OrderedRead, batch_bytes: usize) -> RowStream
     Box::pin(try_stream! {
         let limit = pool.query_timeout();
         let query = read.statement()?.into_query();
-        let mut lease = within(limit, pool.lease()).await?;
+        let mut lease = with_timeout(limit, pool.lease()).await?;
         let session = lease.session();
-        for statement in BEGIN_SNAPSHOT.into_iter().filter(|_| read.wants_snapshot()) {
-            within(limit, session.run(statement)).await?;
+        for statement in BEGIN_SNAPSHOT.into_iter().filter(|_| read.needs_snapshot()) {
+            with_timeout(limit, session.run(statement)).await?;
         }
 
         let sent = async { query.query(&mut session.client).await.map_err(classify) };
-        let mut response = within(limit, sent).await?.into_row_stream();
-        let (mut rows, mut weight, mut last_place) = (Vec::new(), 0, None);
-        let cursor = |rows: &[ChangeRow], place: &Option<_>| match (rows.last(), place) {
-            (Some(row), Some(place)) => read.cursor(row, place),
+        let mut response = with_timeout(limit, sent).await?.into_row_stream();
+        let (mut rows, mut bytes, mut last_sort_values) = (Vec::new(), 0, None);
+        let cursor = |rows: &[ChangeRow], sort_values: &Option<_>| match (rows.last(), sort_values) {
+            (Some(row), Some(sort_values)) => read.cursor(row, sort_values),
             _ => Cursor::new(),
         };
         while let Some(cells) = response.try_next().await.map_err(classify)? {
-            let Some((row, place)) = read.decode(Cells::new(cells))? else { continue };
-            if weight >= batch_bytes && may_cut(&rows, &row, read.table()) {
-                let cursor = cursor(&rows, &last_place);
+            let Some((row, sort_values)) = read.decode(Cells::new(cells))? else { continue };
+            if bytes >= batch_bytes && may_end_batch(&rows, &row, read.table()) {
+                let cursor = cursor(&rows, &last_sort_values);
                 let next = Vec::with_capacity(rows.len());
                 yield RowBatch { rows: std::mem::replace(&mut rows, next), cursor, last: false };
-                weight = 0;
+                bytes = 0;
             }
-            weight += row.weight();
+            bytes += row.weight();
             rows.push(row);
-            last_place = Some(place);
+            last_sort_values = Some(sort_values);
         }
         drop(response);
 
-        for statement in END_SNAPSHOT.into_iter().filter(|_| read.wants_snapshot()) {
-            within(limit, session.run(statement)).await?;
+        for statement in END_SNAPSHOT.into_iter().filter(|_| read.needs_snapshot()) {
+            with_timeout(limit, session.run(statement)).await?;
         }
         session.reusable = true;
         drop(lease);
-        yield RowBatch { cursor: cursor(&rows, &last_place), rows, last: true };
+        yield RowBatch { cursor: cursor(&rows, &last_sort_values), rows, last: true };
     })
 }
 
-/// An update's two images stay together, and so do the delete and insert that the server writes
-/// for a deferred update.
-fn may_cut(rows: &[ChangeRow], next: &ChangeRow, table: &TableSchema) -> bool {
+/// Whether a batch may end before `next`. An update's two images stay in one batch, and so do the
+/// delete and the insert that the server writes for a deferred update.
+fn may_end_batch(rows: &[ChangeRow], next: &ChangeRow, table: &TableSchema) -> bool {
     rows.last().is_some_and(|last| match last.kind {
         RowKind::Before => false,
         RowKind::Delete if next.kind != RowKind::Delete => {

@@ -1,11 +1,11 @@
-//! The database's facts: its heads, and which tables are captured from where.
+//! Reads the database's settings, its max positions, and which tables are captured from where.
 
-use rowtide_core::ErrorKind::{Permanent, Stale};
 use rowtide_core::{
     Capture, CaptureId, Database, Feed, Lsn, MaxPositions, Point, Result, TableFacts, TableName,
 };
 
 use crate::decode::{Cells, ServerTime};
+use crate::errors::if_available;
 use crate::pool::Pool;
 use crate::statement::{Param, Statement};
 
@@ -23,13 +23,13 @@ SELECT s.name, t.name FROM sys.tables AS t \
 JOIN sys.schemas AS s ON s.schema_id = t.schema_id WHERE t.is_ms_shipped = 0";
 
 pub async fn database(pool: &Pool) -> Result<Database> {
-    let mut row = pool.lookup_one(Statement::new(DATABASE, [])).await?;
+    let mut row = pool.query_one(Statement::new(DATABASE, [])).await?;
     Ok(Database {
         name: row.get()?,
         cdc_enabled: row.get()?,
-        snapshot_allowed: row.maybe::<i32>()? == Some(1),
+        snapshot_allowed: row.flag()?,
         read_only: row
-            .maybe::<String>()?
+            .optional::<String>()?
             .is_some_and(|state| state == "READ_ONLY"),
         utc_offset_minutes: row.get()?,
         fork: fork(pool).await?,
@@ -37,13 +37,12 @@ pub async fn database(pool: &Pool) -> Result<Database> {
 }
 
 async fn fork(pool: &Pool) -> Result<Option<String>> {
-    let row = match pool.lookup(Statement::new(FORK, [])).await {
-        Ok(mut rows) => rows.pop(),
-        // Not every hosted service offers the view.
-        Err(error) if matches!(error.kind, Permanent | Stale) => None,
-        Err(error) => return Err(error),
-    };
-    let guid = row.map(|mut row| row.maybe::<uuid::Uuid>()).transpose()?;
+    // Not every hosted service has the view.
+    let rows = if_available(pool.query(Statement::new(FORK, [])).await)?;
+    let row = rows.and_then(|mut rows| rows.pop());
+    let guid = row
+        .map(|mut row| row.optional::<uuid::Uuid>())
+        .transpose()?;
     Ok(guid.flatten().map(|guid| guid.to_string()))
 }
 
@@ -58,19 +57,19 @@ pub async fn max_positions(pool: &Pool, feeds: &[Feed]) -> Result<MaxPositions> 
     };
     let functions: Vec<_> = feeds.iter().map(function).collect();
     let text = format!("SELECT {}", functions.join(", "));
-    let mut row = pool.lookup_one(Statement::new(text, [])).await?;
+    let mut row = pool.query_one(Statement::new(text, [])).await?;
     for feed in feeds {
         match feed {
-            Feed::Cdc => max_positions.lsn = row.maybe()?.filter(|lsn| *lsn != Lsn::ZERO),
-            Feed::Tracking => max_positions.version = row.maybe()?,
+            Feed::Cdc => max_positions.lsn = row.optional()?.filter(|lsn| *lsn != Lsn::ZERO),
+            Feed::Tracking => max_positions.version = row.optional()?,
         }
     }
-    pool.note_head(max_positions.lsn);
+    pool.record_max_lsn(max_positions.lsn);
     Ok(max_positions)
 }
 
 pub async fn table_names(pool: &Pool) -> Result<Vec<TableName>> {
-    let rows = pool.lookup(Statement::new(TABLE_NAMES, [])).await?;
+    let rows = pool.query(Statement::new(TABLE_NAMES, [])).await?;
     rows.into_iter()
         .map(|mut row| table_name(&mut row))
         .collect()
@@ -101,7 +100,7 @@ pub async fn captured_tables(
 
     let mut tables: Vec<TableFacts> = Vec::new();
     for mut row in pool
-        .lookup(Statement::new(text, object_id.map(Param::Int)))
+        .query(Statement::new(text, object_id.map(Param::Int)))
         .await?
     {
         let table = TableFacts {
@@ -121,7 +120,7 @@ pub async fn captured_tables(
     Ok(tables)
 }
 
-fn table_name(row: &mut Cells) -> Result<TableName> {
+pub fn table_name(row: &mut Cells) -> Result<TableName> {
     Ok(TableName::new(row.get::<String>()?, row.get::<String>()?))
 }
 
@@ -129,24 +128,24 @@ fn instance(mut row: Cells) -> Result<Capture> {
     let id = CaptureId::Instance {
         name: row.get()?,
         created: row
-            .maybe::<ServerTime>()?
+            .optional::<ServerTime>()?
             .map(|at| at.text())
             .unwrap_or_default(),
     };
-    // A zero start would pass every retention check.
-    let start = row.maybe::<Lsn>()?.filter(|lsn| *lsn != Lsn::ZERO);
+    // A start LSN of zero counts as unknown, because it would pass every retention check.
+    let start = row.optional::<Lsn>()?.filter(|lsn| *lsn != Lsn::ZERO);
     Ok(Capture {
         id,
         min_position: start.map(|lsn| Point::Lsn(lsn.previous())),
-        supports_net: row.maybe()?.unwrap_or(false),
+        supports_net: row.optional()?.unwrap_or(false),
     })
 }
 
 fn tracking(mut row: Cells) -> Result<Capture> {
-    let begin_version = row.maybe()?.unwrap_or(0);
+    let begin_version = row.optional()?.unwrap_or(0);
     Ok(Capture {
         id: CaptureId::Tracking { begin_version },
-        min_position: row.maybe()?.map(Point::Version),
+        min_position: row.optional()?.map(Point::Version),
         supports_net: false,
     })
 }

@@ -1,7 +1,7 @@
 //! Reads an LSN range of a capture instance.
 //!
-//! Invariant: a read covers exactly the commits after `span.after` up to `span.to`, in a total
-//! order that the server evaluates, so that it can resume after any row. Net changes come from
+//! Invariant: a read covers exactly the commits in its change range, in a total order that the
+//! server evaluates, so that it can resume after any row. Net changes come from
 //! `cdc.fn_cdc_get_net_changes_*`. All changes come from the change table, since only it has
 //! `__$command_id`, without which a key's insert can sort before its delete (KB3030352).
 
@@ -15,7 +15,7 @@ use crate::decode::{Cells, ServerTime};
 use crate::keys::{self, Bound, unusable_cursor};
 use crate::pool::Pool;
 use crate::statement::{Param, Statement};
-use crate::types::{Origin, is_legacy_lob, select_list};
+use crate::types::{SelectFrom, is_legacy_lob, select_list};
 
 const COMMIT: &str = "c.[__$start_lsn]";
 const OPERATION: &str = "c.[__$operation]";
@@ -23,7 +23,7 @@ const COMMAND: &str = "c.[__$command_id]";
 const SEQUENCE: &str = "c.[__$seqval]";
 const COMMIT_TIME_JOIN: &str =
     "LEFT JOIN cdc.lsn_time_mapping AS m ON m.start_lsn = c.[__$start_lsn]";
-/// Stands for a NULL command id, which sorts first.
+/// This stands for a NULL `__$command_id`, which sorts first.
 const NO_COMMAND: i32 = i32::MIN;
 
 fn cdc_object(prefix: &str, capture: &CaptureId, suffix: &str) -> String {
@@ -31,41 +31,43 @@ fn cdc_object(prefix: &str, capture: &CaptureId, suffix: &str) -> String {
     format!("cdc.{}", quote(&format!("{prefix}{instance}{suffix}")))
 }
 
-/// `FROM` and `WHERE` for the change rows of a span, as `c`.
-pub fn changes_in(statement: &mut Statement, span: &ChangeRange, join: &str) -> String {
+/// Returns the `FROM` and `WHERE` clauses that select a range's change rows, with the alias `c`.
+pub fn changes_in(statement: &mut Statement, range: &ChangeRange, join: &str) -> String {
     let (after, to) = (
-        statement.bind_point(span.after),
-        statement.bind_point(span.to),
+        statement.bind_point(range.after),
+        statement.bind_point(range.to),
     );
-    let table = cdc_object("", &span.capture, "_CT");
+    let table = cdc_object("", &range.capture, "_CT");
     format!("FROM {table} AS c {join}WHERE {COMMIT} > {after} AND {COMMIT} <= {to}")
 }
 
-/// Counts change rows, since they decide what the net function costs.
-pub async fn bound(pool: &Pool, watch: &ChangeRange, changes_max: u32) -> Result<RangeEnd> {
+/// Ends the range after about `changes_max` change rows. Their number decides what the net changes
+/// function costs.
+pub async fn range_end(pool: &Pool, range: &ChangeRange, changes_max: u32) -> Result<RangeEnd> {
     let mut statement = Statement::default();
     let top = statement.bind(Param::Long(changes_max.into()));
-    let changes = changes_in(&mut statement, watch, "");
+    let changes = changes_in(&mut statement, range, "");
     statement.text = format!(
         "SELECT COUNT_BIG(*), MAX(x.lsn) FROM \
          (SELECT TOP ({top}) {COMMIT} AS lsn {changes} ORDER BY {COMMIT}) AS x"
     );
-    let mut row = pool.lookup_one(statement).await?;
-    let (count, newest) = (row.get::<i64>()?, row.maybe::<Lsn>()?);
-    let full = newest.filter(|_| count >= changes_max.into());
+    let mut row = pool.query_one(statement).await?;
+    let (count, newest) = (row.get::<i64>()?, row.optional::<Lsn>()?);
+    let cut_at = newest.filter(|_| count >= changes_max.into());
     Ok(RangeEnd {
-        to: full.map_or(watch.to, Point::Lsn),
+        to: cut_at.map_or(range.to, Point::Lsn),
         empty: count == 0,
     })
 }
 
-/// Where a read of all changes continues in a commit that was published up to `last`, by a reader
-/// that took the tables' rows in the order of their sequence numbers. `None` if no row is left.
+/// Finds where to resume inside a commit that Debezium has published up to `last`. Returns `None`
+/// if no row of the commit is left.
 ///
-/// Those numbers need not rise in the change table's order. So the place is before the first
-/// larger number, or after the rows that `last` counts, whichever comes first. An update of the
-/// key was a delete and an insert with one number, of which the insert may be missing.
-pub async fn place_in(
+/// Debezium orders a commit's rows by `__$seqval`, which need not rise in the order that we read
+/// them in. So the read resumes before the first row with a larger `__$seqval`, or after the rows
+/// that `last` counts, whichever comes first. Debezium publishes an update of the key as a delete
+/// and an insert with one `__$seqval`. The insert may be missing, so such an update is read again.
+pub async fn resume_in_commit(
     pool: &Pool,
     table: &TableSchema,
     capture: &CaptureId,
@@ -82,12 +84,12 @@ pub async fn place_in(
         cdc_object("", capture, "_CT"),
     );
     let (mut cursor, mut rows) = (None, 0);
-    for mut row in pool.lookup(statement).await? {
-        let command = row.maybe()?.unwrap_or(NO_COMMAND);
+    for mut row in pool.query(statement).await? {
+        let command = row.optional()?.unwrap_or(NO_COMMAND);
         let (sequence, operation) = (row.get::<Lsn>()?, row.get::<i32>()?);
-        let changed = changed_columns(table, &row.maybe::<Vec<u8>>()?.unwrap_or_default());
-        let moves_key = operation >= 3 && changed.iter().any(|i| table.key.contains(i));
-        let is_published = sequence == last.change_lsn && rows < last.rows && !moves_key;
+        let changed = changed_columns(table, &row.optional::<Vec<u8>>()?.unwrap_or_default());
+        let changes_key = operation >= 3 && changed.iter().any(|i| table.key.contains(i));
+        let is_published = sequence == last.change_lsn && rows < last.rows && !changes_key;
         // An update's old image stays with its new one.
         let after = match (is_published, operation) {
             (_, 3) | (false, 4) => 2,
@@ -119,7 +121,7 @@ pub async fn place_in(
 
 pub struct CdcRead(pub RangeRead);
 
-pub struct Place {
+pub struct SortValues {
     commit: Lsn,
     command: i32,
     operation: i32,
@@ -197,7 +199,7 @@ impl CdcRead {
     }
 
     fn select_list(&self, order_columns: &str) -> String {
-        let values = select_list(&self.0.table, "c", Origin::ChangeTable);
+        let values = select_list(&self.0.table, "c", SelectFrom::ChangeTable);
         format!(
             "{COMMIT}, {OPERATION}, c.[__$update_mask], m.tran_end_time, {order_columns}{values}"
         )
@@ -209,7 +211,7 @@ impl CdcRead {
 }
 
 impl OrderedRead for CdcRead {
-    type Place = Place;
+    type SortValues = SortValues;
 
     fn table(&self) -> &TableSchema {
         &self.0.table
@@ -222,9 +224,9 @@ impl OrderedRead for CdcRead {
         }
     }
 
-    fn decode(&self, mut cells: Cells) -> Result<Option<(ChangeRow, Place)>> {
+    fn decode(&self, mut cells: Cells) -> Result<Option<(ChangeRow, SortValues)>> {
         let table = self.table();
-        let commit = cells.maybe::<Lsn>()?.ok_or_else(|| {
+        let commit = cells.optional::<Lsn>()?.ok_or_else(|| {
             Error::stale(
                 "the net changes function refused the range. The login probably lacks permission: \
                  it needs SELECT on the table and the capture instance's gating role",
@@ -242,11 +244,11 @@ impl OrderedRead for CdcRead {
                 )));
             }
         };
-        let mask = cells.maybe::<Vec<u8>>()?;
-        let time = cells.maybe::<ServerTime>()?;
+        let mask = cells.optional::<Vec<u8>>()?;
+        let time = cells.optional::<ServerTime>()?;
         let (command, change_lsn) = match self.is_net() {
             true => (None, None),
-            false => (cells.maybe()?, Some(cells.get()?)),
+            false => (cells.optional()?, Some(cells.get()?)),
         };
         let mut values = cells.row(table)?;
 
@@ -255,7 +257,7 @@ impl OrderedRead for CdcRead {
             .filter(|_| is_update)
             .map(|mask| changed_columns(table, &mask));
         if matches!(kind, RowKind::Before | RowKind::Delete) {
-            mark_withheld(table, &mut values, changed.as_deref());
+            mark_unavailable(table, &mut values, changed.as_deref());
         }
         let row = ChangeRow {
             kind,
@@ -265,21 +267,21 @@ impl OrderedRead for CdcRead {
             changed,
             values,
         };
-        let place = Place {
+        let sort_values = SortValues {
             commit,
             command: command.unwrap_or(NO_COMMAND),
             operation,
         };
-        Ok(Some((row, place)))
+        Ok(Some((row, sort_values)))
     }
 
-    fn cursor(&self, row: &ChangeRow, place: &Place) -> Cursor {
-        let mut cursor = vec![place.commit.to_string()];
+    fn cursor(&self, row: &ChangeRow, sort_values: &SortValues) -> Cursor {
+        let mut cursor = vec![sort_values.commit.to_string()];
         cursor.extend(match row.change_lsn {
-            Some(sequence) => vec![place.command.to_string(), sequence.to_string()],
+            Some(sequence) => vec![sort_values.command.to_string(), sequence.to_string()],
             None => keys::identity_cursor(self.table(), &row.values),
         });
-        cursor.push(place.operation.to_string());
+        cursor.push(sort_values.operation.to_string());
         cursor
     }
 }
@@ -309,7 +311,7 @@ fn changed_columns(table: &TableSchema, mask: &[u8]) -> Vec<usize> {
     (0..table.columns.len()).filter(is_set).collect()
 }
 
-/// Ordinals count from 1, and from the mask's last byte.
+/// Ordinals start at 1, which is the lowest bit of the mask's last byte.
 fn is_bit_set(mask: &[u8], ordinal: u32) -> bool {
     let bit = ordinal.saturating_sub(1) as usize;
     mask.iter()
@@ -318,9 +320,9 @@ fn is_bit_set(mask: &[u8], ordinal: u32) -> bool {
         .is_some_and(|byte| byte >> (bit % 8) & 1 == 1)
 }
 
-/// CDC writes NULL for the old value of text, ntext and image columns, and in an update for that
-/// of any large object that did not change.
-fn mark_withheld(table: &TableSchema, values: &mut [Value], changed: Option<&[usize]>) {
+/// Marks the old values that CDC did not record. It writes NULL for the old value of every `text`,
+/// `ntext` and `image` column, and in an update for that of any large object that did not change.
+fn mark_unavailable(table: &TableSchema, values: &mut [Value], changed: Option<&[usize]>) {
     for (i, (column, value)) in table.columns.iter().zip(values).enumerate() {
         if column.sql.max_bytes.is_none()
             && *value == Value::Null

@@ -1,4 +1,4 @@
-//! State kept in a SQL Server table.
+//! Keeps a connector's state in a SQL Server table.
 //!
 //! Invariant: each entry is replaced whole, by one statement. The table shares no transaction with
 //! Kafka, so delivery is at least once.
@@ -8,8 +8,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use async_trait::async_trait;
 use rowtide_core::{Entries, Error, ReadMode, Result, StateKey, StateStore, TableName};
 
-use crate::ConnectOptions;
 use crate::decode::Cells;
+use crate::options::ConnectOptions;
 use crate::pool::Pool;
 use crate::statement::{Param, Statement};
 
@@ -27,13 +27,13 @@ pub struct ControlTable {
     pool: Pool,
     table: TableName,
     connector: String,
-    /// From then on, a missing table is an error and not an empty store.
+    /// Once `create` has been called, a missing table is an error and not an empty store.
     was_created: AtomicBool,
 }
 
 impl ControlTable {
     pub fn new(options: ConnectOptions, table: TableName, connector: String) -> Self {
-        // One connection for checkpoints and one for requests.
+        // One connection serves checkpoints, and the other requests.
         let pool = Pool::new(ConnectOptions {
             connections: 2,
             read_only: false,
@@ -47,32 +47,31 @@ impl ControlTable {
         }
     }
 
-    /// Fails, without writing, if the login could not write the table or make it.
+    /// Fails if the login could not write the table, or create it. This only reads.
     pub async fn check_rights(&self) -> Result<()> {
         let table = self.table.quoted();
         let rights = Statement::new(RIGHTS, [Param::Text(table.clone())]);
-        let mut row = self.pool.lookup_one(rights).await?;
-        let mut has = || row.maybe::<i32>().map(|flag| flag == Some(1));
-        let (inserts, updates, creates) = (has()?, has()?, has()?);
+        let mut row = self.pool.query_one(rights).await?;
+        let (can_insert, can_update, can_create) = (row.flag()?, row.flag()?, row.flag()?);
         let grant = "grant it SELECT, INSERT and UPDATE on the table";
-        let fault = match self.exists().await? {
-            true if !(inserts && updates) => format!("the login cannot write to it; {grant}"),
-            false if !creates => format!(
+        let problem = match self.exists().await? {
+            true if !(can_insert && can_update) => format!("the login cannot write to it; {grant}"),
+            false if !can_create => format!(
                 "the login can neither see nor create it. Run `CREATE TABLE {table} \
                  ({DEFINITION})`, and {grant}"
             ),
             _ => return Ok(()),
         };
-        Err(self.explain(Error::permanent(fault)))
+        Err(self.in_context(Error::permanent(problem)))
     }
 
     async fn exists(&self) -> Result<bool> {
         let name = Param::Text(self.table.quoted());
         let mut row = self
             .pool
-            .lookup_one(Statement::new("SELECT OBJECT_ID(@P1)", [name]))
+            .query_one(Statement::new("SELECT OBJECT_ID(@P1)", [name]))
             .await?;
-        Ok(row.maybe::<i32>()?.is_some())
+        Ok(row.optional::<i32>()?.is_some())
     }
 
     async fn read(&self, checkpoints: bool) -> Result<Entries> {
@@ -82,9 +81,9 @@ impl ControlTable {
             if checkpoints { "" } else { "NOT " },
         );
         let statement = Statement::new(text, [Param::Text(self.connector.clone())]);
-        let rows = match self.pool.lookup(statement).await {
+        let rows = match self.pool.query(statement).await {
             Err(error) if self.was_created.load(Ordering::Relaxed) || self.exists().await? => {
-                return Err(self.explain(error));
+                return Err(self.in_context(error));
             }
             result => result.unwrap_or_default(),
         };
@@ -110,11 +109,11 @@ impl ControlTable {
     async fn write(&self, key: &StateKey, value: &[u8], text: &str) -> Result<Vec<Cells>> {
         let state = String::from_utf8_lossy(value).into_owned();
         let params = [self.connector.clone(), key.to_string(), state].map(Param::Text);
-        let written = self.pool.lookup(Statement::new(text, params)).await;
-        written.map_err(|error| self.explain(error))
+        let written = self.pool.query(Statement::new(text, params)).await;
+        written.map_err(|error| self.in_context(error))
     }
 
-    fn explain(&self, error: Error) -> Error {
+    fn in_context(&self, error: Error) -> Error {
         error.context(format_args!("control table {}", self.table))
     }
 }
@@ -127,7 +126,7 @@ impl StateStore for ControlTable {
             return Ok(());
         }
         let create = format!("CREATE TABLE {} ({DEFINITION})", self.table.quoted());
-        match self.pool.lookup(Statement::new(&create, [])).await {
+        match self.pool.query(Statement::new(&create, [])).await {
             Err(error) if !self.exists().await? => Err(Error::new(
                 error.kind,
                 format!(

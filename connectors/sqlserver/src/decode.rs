@@ -1,7 +1,8 @@
-//! The driver's rows, turned into values. No other module knows how tiberius represents data.
+//! Turns the driver's rows into values. No other module of the source knows the driver's cell
+//! types.
 //!
-//! Invariant: a cell becomes exactly the value that the server sent, or an error. A type other
-//! than the expected one means that the table was altered since it was described.
+//! Invariant: a cell becomes exactly the value that the server sent, or an error. A type other than
+//! the expected one means that the table was altered after it was described.
 
 use rowtide_core::{
     Column, ColumnType, Error, Lsn, Result, TICKS_PER_DAY, TICKS_PER_MILLI, TICKS_PER_SECOND,
@@ -23,13 +24,13 @@ impl Cells {
         Self(row.into_iter())
     }
 
-    /// The next cell, which is not NULL.
+    /// Returns the next cell, and fails if it is NULL.
     pub fn get<T: FromValue>(&mut self) -> Result<T> {
-        self.maybe()?
+        self.optional()?
             .ok_or_else(|| Error::stale("SQL Server returned NULL where a value was due"))
     }
 
-    pub fn maybe<T: FromValue>(&mut self) -> Result<Option<T>> {
+    pub fn optional<T: FromValue>(&mut self) -> Result<Option<T>> {
         match self.next(None)? {
             Value::Null => Ok(None),
             value => T::from_value(value)
@@ -38,7 +39,12 @@ impl Cells {
         }
     }
 
-    /// The cells of `types::select_list`.
+    /// Whether the next cell is the `int` 1, as `IS_MEMBER` and `HAS_PERMS_BY_NAME` say yes.
+    pub fn flag(&mut self) -> Result<bool> {
+        Ok(self.optional::<i32>()? == Some(1))
+    }
+
+    /// Decodes the cells that `types::select_list` selected.
     pub fn row(&mut self, table: &TableSchema) -> Result<Vec<Value>> {
         let mut values = Vec::with_capacity(table.columns.len());
         for column in &table.columns {
@@ -47,7 +53,7 @@ impl Cells {
         Ok(values)
     }
 
-    /// The cells of `types::select_column`.
+    /// Decodes the cells that `types::select_column` selected.
     #[inline(always)]
     pub fn column(&mut self, column: &Column) -> Result<Value> {
         use {ColumnType as Type, Value as V};
@@ -56,13 +62,13 @@ impl Cells {
             _ => None,
         };
         match (column.kind, self.next(decimal_scale)?) {
-            (Type::Spatial, wkb) => Ok(match (wkb, self.maybe()?) {
+            (Type::Spatial, wkb) => Ok(match (wkb, self.optional()?) {
                 (V::Bytes(wkb), Some(srid)) => V::Spatial {
                     wkb: wkb.into(),
                     srid,
                 },
                 (V::Null, None) => V::Null,
-                _ => return Err(retyped(column)),
+                _ => return Err(type_changed(column)),
             }),
             (Type::Text, V::Bytes(utf16)) => Ok(V::Text(escape_key_text(&utf16))),
             (_, value @ V::Null)
@@ -79,11 +85,11 @@ impl Cells {
             | (Type::Time { .. }, value @ V::Time(_))
             | (Type::Timestamp { .. }, value @ V::Timestamp(_))
             | (Type::TimestampOffset { .. }, value @ V::TimestampOffset { .. }) => Ok(value),
-            _ => Err(retyped(column)),
+            _ => Err(type_changed(column)),
         }
     }
 
-    // Returning a value through memory costs more than making it.
+    // Without inlining, returning the value through memory costs more than decoding it.
     #[inline(always)]
     fn next(&mut self, decimal_scale: Option<u8>) -> Result<Value> {
         use ColumnData as Data;
@@ -115,7 +121,7 @@ impl Cells {
                 utc_ticks: datetime2_ticks(at.datetime2()),
                 offset_minutes: at.offset(),
             }),
-            // Three-hundredths of a second, which the server shows as .000, .003 and .007.
+            // A `datetime` counts 1/300 s, which the server shows as .000, .003 and .007.
             Data::DateTime(cell) => cell.map(|at| {
                 let ms = (i64::from(at.seconds_fragments()) * 10 + 1) / 3;
                 since_1900(at.days().into(), ms * TICKS_PER_MILLI)
@@ -129,7 +135,7 @@ impl Cells {
     }
 }
 
-fn retyped(column: &Column) -> Error {
+fn type_changed(column: &Column) -> Error {
     let Column { name, sql, .. } = column;
     Error::stale(format!(
         "column {name} no longer arrives as {}",
@@ -157,7 +163,7 @@ fn since_1900(days: i64, ticks: i64) -> Value {
 pub struct ServerTime(i64);
 
 impl ServerTime {
-    /// ISO 8601, which `CAST` reads back exactly under every language setting.
+    /// Formats the time as ISO 8601, which `CAST` reads back exactly under every language setting.
     pub fn text(&self) -> String {
         Value::Timestamp(self.0).text(ColumnType::Timestamp { scale: 3 })
     }

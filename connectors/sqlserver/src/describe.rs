@@ -1,4 +1,4 @@
-//! Which columns a capture delivers, and how its rows are identified.
+//! Finds which columns a capture delivers, and which of them identify a row.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
@@ -53,12 +53,12 @@ sys.fn_cdc_get_min_lsn(capture_instance) FROM cdc.change_tables WHERE capture_in
 struct CatalogColumn {
     id: i32,
     column: Column,
-    /// Computed columns and column sets, which hold nothing of their own.
+    /// It is a computed column or a column set, and so stores no value of its own.
     derived: bool,
     masked: bool,
     has_default: bool,
-    /// Single-byte text in a collation other than the database's.
-    foreign_code_page: bool,
+    /// It holds single-byte text in a collation other than the database's.
+    has_other_code_page: bool,
     key_ordinal: Option<i32>,
 }
 
@@ -78,7 +78,7 @@ pub async fn describe(pool: &Pool, table: &TableFacts, capture: &CaptureId) -> R
     if let Some(instance) = capture.instance_name() {
         omitted = keep_captured(pool, instance, &mut columns).await?;
         let switchable = Statement::new(SWITCHABLE, [Param::Text(instance.into())]);
-        if !pool.lookup(switchable).await?.is_empty() {
+        if !pool.query(switchable).await?.is_empty() {
             warnings.push(
                 "CDC does not record the rows that ALTER TABLE SWITCH moves. Run `rowtide resync` \
                  after a switch, or capture it with @allow_partition_switch = 0"
@@ -91,22 +91,23 @@ pub async fn describe(pool: &Pool, table: &TableFacts, capture: &CaptureId) -> R
         omitted.push((derived.column.name, "is computed, so it is left out".into()));
     }
 
-    let mut doubts = Vec::new();
+    let mut column_warnings = Vec::new();
     for CatalogColumn {
         column,
         masked,
-        foreign_code_page,
+        has_other_code_page,
         ..
     } in &columns
     {
         if *masked {
-            let doubt = "has a data mask: unless the login has UNMASK, masked values are published";
-            doubts.push((column.name.clone(), doubt.into()));
+            let warning =
+                "has a data mask: unless the login has UNMASK, masked values are published";
+            column_warnings.push((column.name.clone(), warning.into()));
         }
-        if *foreign_code_page && capture.instance_name().is_some() {
-            let doubt = "has a collation other than the database's, so CDC may damage its \
+        if *has_other_code_page && capture.instance_name().is_some() {
+            let warning = "has a collation other than the database's, so CDC may damage its \
                          non-ASCII text. Make it nvarchar, or use Change Tracking";
-            doubts.push((column.name.clone(), doubt.into()));
+            column_warnings.push((column.name.clone(), warning.into()));
         }
     }
 
@@ -122,19 +123,19 @@ pub async fn describe(pool: &Pool, table: &TableFacts, capture: &CaptureId) -> R
     Ok(Description {
         schema,
         omitted,
-        doubts,
+        doubts: column_warnings,
         warnings,
         unique_keys: unique_keys(pool, table.object_id).await?,
     })
 }
 
-/// The columns are in the order of their ids.
+/// `columns` must be sorted by id.
 async fn add_defaults(pool: &Pool, object_id: i32, columns: &mut [CatalogColumn]) -> Result<()> {
     let statement = Statement::new(DEFAULTS, [Param::Int(object_id)]);
-    for mut row in pool.lookup(statement).await? {
+    for mut row in pool.query(statement).await? {
         let id: i32 = row.get()?;
-        if let Ok(place) = columns.binary_search_by_key(&id, |c| c.id) {
-            columns[place].column.default = row.maybe()?;
+        if let Ok(index) = columns.binary_search_by_key(&id, |c| c.id) {
+            columns[index].column.default = row.optional()?;
         }
     }
     Ok(())
@@ -143,7 +144,7 @@ async fn add_defaults(pool: &Pool, object_id: i32, columns: &mut [CatalogColumn]
 async fn unique_keys(pool: &Pool, object_id: i32) -> Result<Vec<Vec<String>>> {
     let mut indexes = BTreeMap::<i32, Vec<String>>::new();
     for mut row in pool
-        .lookup(Statement::new(UNIQUE_KEYS, [Param::Int(object_id)]))
+        .query(Statement::new(UNIQUE_KEYS, [Param::Int(object_id)]))
         .await?
     {
         indexes.entry(row.get()?).or_default().push(row.get()?);
@@ -151,8 +152,8 @@ async fn unique_keys(pool: &Pool, object_id: i32) -> Result<Vec<Vec<String>>> {
     Ok(indexes.into_values().collect())
 }
 
-/// Narrows `columns` to those that the instance captures, keyed by the instance's index, and
-/// returns the ones that are lost with the reason.
+/// Keeps only the `columns` that the instance captures, and takes their key from the instance's
+/// index. Returns the name of each column that is left out, with the reason.
 async fn keep_captured(
     pool: &Pool,
     instance: &str,
@@ -160,19 +161,20 @@ async fn keep_captured(
 ) -> Result<Vec<(String, String)>> {
     let change_table = change_table_id(pool, instance).await?;
     let rows = pool
-        .lookup(Statement::new(CAPTURED_COLUMNS, [Param::Int(change_table)]))
+        .query(Statement::new(CAPTURED_COLUMNS, [Param::Int(change_table)]))
         .await?;
     let captured = rows
         .into_iter()
         .map(captured_column)
         .collect::<Result<Vec<_>>>()?;
-    let stored_as: HashMap<_, _> = self::columns(pool, change_table)
+    let captured_types: HashMap<_, _> = self::columns(pool, change_table)
         .await?
         .into_iter()
         .map(|c| (c.column.name, c.column.sql.declared))
         .collect();
 
-    // By id, because a column that is dropped and added again keeps its name but is not captured.
+    // Columns are matched by id. One that is dropped and added again has its old name, but is not
+    // captured.
     let by_id: HashMap<_, _> = captured.iter().map(|c| (c.id, c)).collect();
     let find = |id| by_id.get(&Some(id));
     let live_ids: HashSet<_> = columns.iter().map(|c| Some(c.id)).collect();
@@ -187,11 +189,11 @@ async fn keep_captured(
             "was dropped, so events no longer carry it".into(),
         ));
     }
-    for lost in columns.extract_if(.., |c| find(c.id).is_none() && !c.derived) {
+    for uncaptured in columns.extract_if(.., |c| find(c.id).is_none() && !c.derived) {
         let reason = format!(
             "is not captured by instance {instance}. To publish it, add a second capture instance"
         );
-        omitted.push((lost.column.name, reason));
+        omitted.push((uncaptured.column.name, reason));
     }
 
     for source in columns.iter_mut() {
@@ -209,24 +211,25 @@ async fn keep_captured(
             )));
         }
         column.mask_ordinal = capture.map(|c| c.ordinal.unsigned_abs());
-        column.retyping = stored_as.get(&column.name) != Some(&column.sql.declared);
+        column.retyping = captured_types.get(&column.name) != Some(&column.sql.declared);
     }
     Ok(omitted)
 }
 
 async fn change_table_id(pool: &Pool, instance: &str) -> Result<i32> {
     let mut rows = pool
-        .lookup(Statement::new(INSTANCE, [Param::Text(instance.into())]))
+        .query(Statement::new(INSTANCE, [Param::Text(instance.into())]))
         .await?;
     let gone = || Error::stale(format!("capture instance {instance} is gone"));
     let mut row = rows.pop().ok_or_else(gone)?;
-    let (id, role) = (row.get()?, row.maybe::<String>()?);
+    let (id, role) = (row.get()?, row.optional::<String>()?);
     let (start, max, min) = (
-        row.maybe::<Lsn>()?,
-        row.maybe::<Lsn>()?,
-        row.maybe::<Lsn>()?,
+        row.optional::<Lsn>()?,
+        row.optional::<Lsn>()?,
+        row.optional::<Lsn>()?,
     );
-    // Until capture reaches a new instance, its minimum may be zero for everyone.
+    // A zero min LSN means a lack of permission only once capture has reached the instance. Before
+    // that, it may be zero for every login.
     if start > Some(Lsn::ZERO) && start < max && min == Some(Lsn::ZERO) {
         let role = role.map(|role| format!(", and add it to the gating role {role}"));
         return Err(Error::permanent(format!(
@@ -240,7 +243,7 @@ async fn change_table_id(pool: &Pool, instance: &str) -> Result<i32> {
 
 async fn columns(pool: &Pool, object_id: i32) -> Result<Vec<CatalogColumn>> {
     let rows = pool
-        .lookup(Statement::new(COLUMNS, [Param::Int(object_id)]))
+        .query(Statement::new(COLUMNS, [Param::Int(object_id)]))
         .await?;
     if rows.is_empty() {
         return Err(Error::stale(
@@ -253,24 +256,24 @@ async fn columns(pool: &Pool, object_id: i32) -> Result<Vec<CatalogColumn>> {
 fn catalog_column(mut row: Cells) -> Result<CatalogColumn> {
     let (name, id) = (row.get()?, row.get()?);
     let base = row
-        .maybe::<String>()?
+        .optional::<String>()?
         .unwrap_or_else(|| "a user-defined type".into());
     let (mut kind, mut sql) =
-        types::resolve(&base, row.get()?, row.get()?, row.get()?, row.maybe()?);
-    let mut flag = || row.maybe().map(|flag| flag == Some(true));
+        types::resolve(&base, row.get()?, row.get()?, row.get()?, row.optional()?);
+    let mut flag = || row.optional().map(|flag| flag == Some(true));
     let (nullable, computed, column_set, masked) = (flag()?, flag()?, flag()?, flag()?);
-    if row.maybe::<i32>()?.is_some() {
+    if row.optional::<i32>()?.is_some() {
         kind = ColumnType::Unsupported;
         sql.declared.insert_str(0, "encrypted ");
     }
-    let key_ordinal = row.maybe()?.filter(|ordinal| *ordinal > 0);
-    let database_collation = row.maybe::<String>()?;
+    let key_ordinal = row.optional()?.filter(|ordinal| *ordinal > 0);
+    let database_collation = row.optional::<String>()?;
     Ok(CatalogColumn {
         id,
         derived: computed || column_set,
         masked,
         has_default: row.get::<i32>()? != 0,
-        foreign_code_page: matches!(base.as_str(), "char" | "varchar" | "text")
+        has_other_code_page: matches!(base.as_str(), "char" | "varchar" | "text")
             && sql.collation != database_collation,
         key_ordinal,
         column: Column {
@@ -287,9 +290,9 @@ fn catalog_column(mut row: Cells) -> Result<CatalogColumn> {
 
 fn captured_column(mut row: Cells) -> Result<CapturedColumn> {
     Ok(CapturedColumn {
-        id: row.maybe()?,
+        id: row.optional()?,
         name: row.get()?,
         ordinal: row.get()?,
-        key_ordinal: row.maybe()?,
+        key_ordinal: row.optional()?,
     })
 }

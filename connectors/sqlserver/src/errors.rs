@@ -1,9 +1,10 @@
-//! Sorts the driver's errors by what can be done about them.
+//! Classifies the driver's errors by whether a retry can help, and adds the fix to their messages.
 
-use rowtide_core::{Error, ErrorKind};
+use rowtide_core::{Error, ErrorKind, Result};
 use tiberius::error::{Error as DriverError, TokenError};
 
-/// From this class up, the fault is the server's own, such as a full disk, and not the statement's.
+/// An error of this class or higher is a fault of the server, such as a full disk, and not of the
+/// statement.
 const SERVER_FAULT_CLASS: u8 = 17;
 
 pub fn classify(error: DriverError) -> Error {
@@ -27,7 +28,7 @@ fn classify_server_error(error: &TokenError) -> Error {
             Permanent,
             "Install SQL Server 2016 SP1 or later, which records the order of changes",
         ),
-        // Unknown column, object or procedure; capture or snapshot isolation switched off.
+        // A column, object or procedure is unknown, or capture or snapshot isolation is off.
         207 | 208 | 2801 | 2812 | 3952 | 22105 | 22901 | 22985 => (Stale, ""),
         313 => (
             Stale,
@@ -44,19 +45,30 @@ fn classify_server_error(error: &TokenError) -> Error {
             Unreachable,
             "Check source.database, and that the login has a user in it",
         ),
-        // Deadlocks, lock timeouts, disturbed scans, lost row versions and scarce resources.
+        // These are deadlocks, lock timeouts, disturbed scans, lost row versions and a lack of
+        // resources.
         601 | 701 | 1204 | 1205 | 1222 | 3958 | 3961 | 8645 | 10928 | 10929 => (Transient, ""),
-        // A database that is recovering, restoring, offline, in single-user mode or failing over.
+        // The database is recovering, restoring, offline, in single-user mode or failing over.
         922 | 924 | 927 | 942 | 952 | 976 | 978 | 983 | 6005 | 18401 => (Transient, ""),
-        // Documented as transient on Azure SQL.
+        // Microsoft documents these as transient on Azure SQL.
         615 | 926 | 4221 | 40197 | 40501 | 40613 | 49918..=49920 => (Transient, ""),
         _ if error.class() >= SERVER_FAULT_CLASS => (Transient, ""),
         _ => (Permanent, ""),
     };
-    let message = format!(
-        "SQL Server error {}: {} {fix}",
-        error.code(),
-        error.message()
-    );
+    with_fix(error, kind, fix)
+}
+
+pub fn with_fix(error: &TokenError, kind: ErrorKind, fix: &str) -> Error {
+    let (code, message) = (error.code(), error.message());
+    let message = format!("SQL Server error {code}: {message} {fix}");
     Error::new(kind, message.trim_end())
+}
+
+/// Returns `None` if the server has no such object, or denies it to this login.
+pub fn if_available<T>(result: Result<T>) -> Result<Option<T>> {
+    match result {
+        Ok(value) => Ok(Some(value)),
+        Err(error) if matches!(error.kind, ErrorKind::Permanent | ErrorKind::Stale) => Ok(None),
+        Err(error) => Err(error),
+    }
 }

@@ -1,8 +1,8 @@
-//! Resuming an ordered read after a row.
+//! Builds the cursors and conditions that resume an ordered read after a row.
 //!
-//! Invariant: only the server compares keys. A cursor carries a key without loss and hands it back
-//! in the column's own type and collation, because a bound of another type can sort differently
-//! and skip rows.
+//! Invariant: only the server compares keys. A cursor stores a key without loss, and binds it in
+//! the column's own type and collation, because a value of another type can sort differently and
+//! skip rows.
 
 use std::fmt::Write;
 
@@ -11,7 +11,7 @@ use rowtide_core::{Column, ColumnType, Error, Result, TableSchema, Value, quote}
 use crate::statement::{Param, Statement};
 use crate::types::is_character;
 
-const MARK: char = char::REPLACEMENT_CHARACTER;
+const ESCAPE: char = char::REPLACEMENT_CHARACTER;
 
 /// One term of a sort order, and the cursor's value for it.
 pub struct Bound {
@@ -19,8 +19,8 @@ pub struct Bound {
     pub value: String,
 }
 
-/// True for the rows that sort after the bounds. T-SQL has no tuple comparison; the leading `>=`
-/// lets the server seek.
+/// Returns a condition that is true for the rows that sort after the bounds. T-SQL cannot compare
+/// tuples, so it is spelt out. The leading `>=` lets the server seek in an index.
 pub fn after(bounds: &[Bound]) -> String {
     let strictly = bounds
         .iter()
@@ -88,7 +88,8 @@ fn bind_key(statement: &mut Statement, column: &Column, text: &str) -> Option<St
         if column.sql.base.starts_with('n') {
             return Some(unicode);
         }
-        // The collation comes first, as it chooses the code page. Its name cannot be bracketed.
+        // `COLLATE` comes before the cast, because it chooses the code page. A collation's name
+        // cannot be bracketed, so it is checked instead.
         let is_name = |name: &&str| name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
         let collation = column.sql.collation.as_deref().filter(is_name)?;
         return Some(format!(
@@ -121,13 +122,15 @@ pub fn escape_key_text(utf16: &[u8]) -> String {
     while let Some(decoded) = chars.next() {
         let unit = match decoded {
             Err(lone) => lone.unpaired_surrogate(),
-            Ok(MARK) if escaped_unit(chars.clone().map_while(Result::ok)).is_some() => MARK as u16,
+            Ok(ESCAPE) if escaped_unit(chars.clone().map_while(Result::ok)).is_some() => {
+                ESCAPE as u16
+            }
             Ok(plain) => {
                 text.push(plain);
                 continue;
             }
         };
-        let _ = write!(text, "{MARK}{unit:04X}");
+        let _ = write!(text, "{ESCAPE}{unit:04X}");
     }
     text
 }
@@ -136,7 +139,7 @@ fn unescape_key_text(text: &str) -> Vec<u8> {
     let mut units = Vec::new();
     let mut chars = text.chars();
     while let Some(c) = chars.next() {
-        match escaped_unit(chars.clone()).filter(|_| c == MARK) {
+        match escaped_unit(chars.clone()).filter(|_| c == ESCAPE) {
             Some(unit) => {
                 units.push(unit);
                 chars.nth(3);
@@ -147,7 +150,7 @@ fn unescape_key_text(text: &str) -> Vec<u8> {
     units.into_iter().flat_map(u16::to_le_bytes).collect()
 }
 
-/// The unit that the next four characters would stand for after a U+FFFD.
+/// Returns the UTF-16 unit that the next four characters would stand for after a U+FFFD.
 fn escaped_unit(mut following: impl Iterator<Item = char>) -> Option<u16> {
     let digit = |unit, _| {
         let digit = following

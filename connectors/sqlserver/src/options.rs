@@ -1,4 +1,4 @@
-//! Where a server is, and how to be let in.
+//! Where a server is, and how to log in to it.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -36,7 +36,7 @@ pub enum Login {
         user: String,
         password: Secret,
     },
-    /// With the process's Kerberos ticket.
+    /// Logs in with the process's Kerberos ticket.
     #[cfg(feature = "windows-login")]
     Windows,
     Entra(Arc<dyn TokenSource>),
@@ -44,7 +44,7 @@ pub enum Login {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Encryption {
-    /// None, unless the server insists.
+    /// The connection is not encrypted, unless the server requires it.
     Off,
     Required,
     /// TDS 8: TLS comes before the first byte of the protocol.
@@ -58,7 +58,7 @@ pub enum Trust {
     Verified {
         /// PEM certificates, trusted beside the system's.
         ca: Option<String>,
-        /// The name that the certificate bears, if not the host's.
+        /// The name in the server's certificate, if it differs from the host.
         name: Option<String>,
     },
 }

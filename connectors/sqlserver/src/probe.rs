@@ -9,42 +9,45 @@ use crate::pool::Pool;
 use crate::statement::Statement;
 use crate::{cdc, tracking};
 
-/// Well inside the server's 2,100 parameters, and quick to compile.
-const WATCHES_PER_STATEMENT: usize = 250;
+/// This stays well below the server's limit of 2,100 parameters, and is quick to compile.
+const RANGES_PER_STATEMENT: usize = 250;
 
-/// A schema lock on one table blocks the whole probe, which must not hold up the others for long.
+/// A schema lock on one table blocks the whole statement. The other tables must not wait for long.
 const PROBE_TIMEOUT: Duration = Duration::from_secs(10);
 
-pub async fn quiet(pool: &Pool, watches: &[ChangeRange]) -> Result<Vec<bool>> {
-    let mut quiet = vec![true; watches.len()];
-    let answers = quiet.chunks_mut(WATCHES_PER_STATEMENT);
-    for (watches, quiet) in watches.chunks(WATCHES_PER_STATEMENT).zip(answers) {
-        let answer = timeout(PROBE_TIMEOUT, pool.lookup(changed(watches))).await;
-        match answer.unwrap_or_else(|_| Err(Error::stale("the probe is blocked"))) {
+/// Says for each range whether it is known to have no changes.
+pub async fn find_unchanged(pool: &Pool, ranges: &[ChangeRange]) -> Result<Vec<bool>> {
+    let mut unchanged = vec![true; ranges.len()];
+    let results = unchanged.chunks_mut(RANGES_PER_STATEMENT);
+    for (ranges, unchanged) in ranges.chunks(RANGES_PER_STATEMENT).zip(results) {
+        let result = timeout(PROBE_TIMEOUT, pool.query(select_changed(ranges))).await;
+        match result.unwrap_or_else(|_| Err(Error::stale("the probe is blocked"))) {
             Ok(rows) => {
                 for mut row in rows {
-                    if let Some(quiet) = quiet.get_mut(row.get::<i32>()?.unsigned_abs() as usize) {
-                        *quiet = false;
+                    if let Some(unchanged) =
+                        unchanged.get_mut(row.get::<i32>()?.unsigned_abs() as usize)
+                    {
+                        *unchanged = false;
                     }
                 }
             }
             // One table is gone, denied or locked. Each table's own read will show which.
             Err(error) if matches!(error.kind, ErrorKind::Stale | ErrorKind::Permanent) => {
-                quiet.fill(false);
+                unchanged.fill(false);
             }
             Err(error) => return Err(error),
         }
     }
-    Ok(quiet)
+    Ok(unchanged)
 }
 
-/// Selects the index of each watch that has a change.
-fn changed(watches: &[ChangeRange]) -> Statement {
+/// Selects the index of each range that has a change.
+fn select_changed(ranges: &[ChangeRange]) -> Statement {
     let mut statement = Statement::default();
-    let branches = watches.iter().enumerate().map(|(index, watch)| {
-        let changes = match watch.after.feed() {
-            Feed::Cdc => cdc::changes_in(&mut statement, watch, ""),
-            Feed::Tracking => tracking::changes_after(&mut statement, watch),
+    let branches = ranges.iter().enumerate().map(|(index, range)| {
+        let changes = match range.after.feed() {
+            Feed::Cdc => cdc::changes_in(&mut statement, range, ""),
+            Feed::Tracking => tracking::changes_after(&mut statement, range),
         };
         format!("SELECT {index} WHERE EXISTS (SELECT 1 {changes})")
     });

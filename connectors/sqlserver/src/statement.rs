@@ -1,7 +1,7 @@
-//! Statement text and parameters.
+//! A statement's text and parameters.
 //!
-//! Invariant: values travel only as parameters and names only in brackets, so a table has a small,
-//! fixed set of statement texts.
+//! Invariant: values are sent only as parameters, and names only in brackets. So each table has a
+//! small, fixed set of statement texts.
 
 use rowtide_core::Point;
 use tiberius::Query;

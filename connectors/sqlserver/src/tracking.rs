@@ -13,21 +13,18 @@ use crate::batches::OrderedRead;
 use crate::decode::Cells;
 use crate::keys::{self, Bound, unusable_cursor};
 use crate::statement::{Param, Statement};
-use crate::types::{Origin, select_column, select_list};
+use crate::types::{SelectFrom, select_column, select_list};
 
 const VERSION: &str = "c.SYS_CHANGE_VERSION";
 
-/// `FROM` for the keys changed after `span.after`, as `c`.
-pub fn changes_after(statement: &mut Statement, span: &ChangeRange) -> String {
-    let after = statement.bind_point(span.after);
-    format!(
-        "FROM CHANGETABLE(CHANGES {}, {after}) AS c",
-        span.table.quoted()
-    )
+/// Returns the `FROM` clause for the keys that changed after `range.after`, with the alias `c`.
+pub fn changes_after(statement: &mut Statement, range: &ChangeRange) -> String {
+    let (after, table) = (statement.bind_point(range.after), range.table.quoted());
+    format!("FROM CHANGETABLE(CHANGES {table}, {after}) AS c")
 }
 
-/// Counts versions, since counting rows would cost as much as reading them.
-pub fn bound(after: i64, max_position: Point, versions_max: u32) -> RangeEnd {
+/// Limits the range by versions, since counting its rows would cost as much as reading them.
+pub fn range_end(after: i64, max_position: Point, versions_max: u32) -> RangeEnd {
     RangeEnd {
         to: max_position.min(Point::Version(after.saturating_add(versions_max.into()))),
         empty: false,
@@ -38,7 +35,7 @@ pub struct TrackedRead(pub RangeRead);
 
 impl OrderedRead for TrackedRead {
     /// The row's version.
-    type Place = i64;
+    type SortValues = i64;
 
     fn table(&self) -> &TableSchema {
         &self.0.table
@@ -67,7 +64,7 @@ impl OrderedRead for TrackedRead {
         let tracked_key = table
             .identity
             .iter()
-            .map(|&i| select_column(table, i, "c", Origin::Table));
+            .map(|&i| select_column(table, i, "c", SelectFrom::Table));
         let same_key = keys::identity_columns(table, "t")
             .zip(keys::identity_columns(table, "c"))
             .map(|(current, tracked)| format!("{current} = {tracked}"));
@@ -75,7 +72,7 @@ impl OrderedRead for TrackedRead {
             "SELECT {VERSION}, c.SYS_CHANGE_OPERATION, {}, {} {changes} \
              LEFT OUTER JOIN {} AS t ON {} WHERE {filter} ORDER BY {VERSION}, {}",
             tracked_key.collect::<Vec<_>>().join(", "),
-            select_list(table, "t", Origin::Table),
+            select_list(table, "t", SelectFrom::Table),
             table.name.quoted(),
             same_key.collect::<Vec<_>>().join(" AND "),
             keys::identity_order(table, "c"),
@@ -119,18 +116,19 @@ impl OrderedRead for TrackedRead {
         cursor
     }
 
-    fn wants_snapshot(&self) -> bool {
+    fn needs_snapshot(&self) -> bool {
         self.0.query == ChangeQuery::Tracked { snapshot: true }
     }
 }
 
-/// The row decides, since the server can record an update of a unique column as a delete.
+/// The row's existence counts for more than the operation, because the server can record an update
+/// of a unique column as a delete.
 fn kind_of(operation: &str, row_exists: bool) -> Option<RowKind> {
     match (operation, row_exists) {
         ("I", true) => Some(RowKind::Insert),
         (_, true) => Some(RowKind::Upsert),
         ("D", false) => Some(RowKind::Delete),
-        // Deleted during this read; the delete has a later version.
+        // The row was deleted during this read, and a later range has that delete.
         (_, false) => None,
     }
 }

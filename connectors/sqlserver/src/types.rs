@@ -1,13 +1,13 @@
-//! How each SQL Server type is selected, so that it reaches us exactly.
+//! How each SQL Server type is selected, so that its values arrive unchanged.
 //!
-//! Invariant: loads and change reads select a column through [`select_list`] alone, so a value is
-//! the same whichever way it came.
+//! Invariant: initial loads and reads of changes both select columns through [`select_list`], so a
+//! value is the same whichever way it was read.
 
 use rowtide_core::{Column, ColumnType, SqlType, TableSchema, quote};
 
 const NVARCHAR_UNITS_MAX: u32 = 4000;
 
-/// A column's type, from `sys.columns`.
+/// Maps a row of `sys.columns` to the column's type.
 pub fn resolve(
     base: &str,
     max_length: i32,
@@ -44,7 +44,7 @@ pub fn resolve(
         "nchar" | "nvarchar" => format!("{base}({})", max_length / 2),
         "decimal" | "numeric" => format!("{base}({precision},{scale})"),
         "time" | "datetime2" | "datetimeoffset" => format!("{base}({scale})"),
-        // What a change table holds a rowversion as.
+        // `timestamp` is a rowversion, which a change table stores as `binary(8)`.
         "timestamp" => "binary(8)".into(),
         _ => base.into(),
     };
@@ -59,7 +59,7 @@ pub fn resolve(
     (kind, sql)
 }
 
-/// The types whose old values CDC never records.
+/// Whether this is one of the types whose old values CDC never records.
 pub fn is_legacy_lob(base: &str) -> bool {
     matches!(base, "text" | "ntext" | "image")
 }
@@ -73,29 +73,31 @@ pub fn is_character(column: &Column) -> bool {
 
 /// Where a row is selected from.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Origin {
+pub enum SelectFrom {
     Table,
     ChangeTable,
 }
 
-pub fn select_list(table: &TableSchema, alias: &str, origin: Origin) -> String {
-    let columns = (0..table.columns.len()).map(|i| select_column(table, i, alias, origin));
+pub fn select_list(table: &TableSchema, alias: &str, from: SelectFrom) -> String {
+    let columns = (0..table.columns.len()).map(|i| select_column(table, i, alias, from));
     columns.collect::<Vec<_>>().join(", ")
 }
 
-/// One result column, or two for a spatial value.
-pub fn select_column(table: &TableSchema, index: usize, alias: &str, origin: Origin) -> String {
+/// Returns the expression that selects a column. A spatial column takes two.
+pub fn select_column(table: &TableSchema, index: usize, alias: &str, from: SelectFrom) -> String {
     let column = &table.columns[index];
     let name = format!("{alias}.{}", quote(&column.name));
-    let retyping = column.retyping && origin == Origin::ChangeTable;
+    let retyping = column.retyping && from == SelectFrom::ChangeTable;
     let cast = |to: &str| format!("CAST({name} AS {to})");
     match (column.kind, column.sql.base.as_str()) {
-        // As bytes, because the driver's decoding would merge keys that are not valid UTF-16.
+        // A key is read as bytes, because the driver would decode different keys to the same text
+        // if they are not valid UTF-16.
         _ if is_character(column) && table.is_key(index) => {
             format!("CAST({} AS varbinary(8000))", cast("nvarchar(4000)"))
         }
         (_, "nchar" | "nvarchar") if !retyping => name,
-        // The server converts: the driver lacks some code pages, and misreads UTF-8 collations.
+        // The server converts text to UTF-16, because the driver lacks some code pages and misreads
+        // UTF-8 collations.
         (ColumnType::Text, _) => match column.sql.max_bytes {
             Some(..=NVARCHAR_UNITS_MAX) if !retyping => cast("nvarchar(4000)"),
             _ => cast("nvarchar(max)"),

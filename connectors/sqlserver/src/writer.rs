@@ -1,7 +1,7 @@
-//! Transactions for the loader, in no type of the driver's.
+//! Runs the loader's transactions on a SQL Server warehouse, and hides the driver's types from it.
 //!
-//! Invariant: a connection is reused only after a commit. Any other end closes it, and the server
-//! rolls back.
+//! Invariant: a connection is reused only after a commit. If a transaction ends in any other way,
+//! its connection is closed and the server rolls it back.
 
 use std::borrow::Cow;
 
@@ -9,8 +9,8 @@ use rowtide_core::{Error, ErrorKind, Result, Value};
 use tiberius::error::Error as DriverError;
 use tiberius::{ColumnData, Query, TokenRow};
 
-use crate::ConnectOptions;
-use crate::errors::classify;
+use crate::errors::{classify, with_fix};
+use crate::options::ConnectOptions;
 use crate::pool::{Lease, Pool};
 
 /// The driver's bulk load refuses a longer value, even for a `max` column.
@@ -19,7 +19,7 @@ const BEGIN: &str = "SET XACT_ABORT ON; BEGIN TRANSACTION";
 
 /// The type of a bulk-loaded column. A length of `None` is `max`.
 #[derive(Clone, Copy)]
-pub enum Wire {
+pub enum BulkType {
     Bool,
     Long,
     Double,
@@ -27,7 +27,9 @@ pub enum Wire {
     Bytes(Option<u32>),
 }
 
-impl Wire {
+pub use BulkType as Wire;
+
+impl BulkType {
     fn declared(self) -> String {
         match self {
             Self::Bool => "bit".into(),
@@ -71,18 +73,18 @@ impl Writer {
     }
 
     pub async fn begin(&self) -> Result<Transaction> {
-        let lease = self.0.lease().await.map_err(name_warehouse_keys)?;
+        let lease = self.0.lease().await.map_err(with_warehouse_keys)?;
         let mut transaction = Transaction(lease);
         transaction.run(BEGIN).await?;
         Ok(transaction)
     }
 }
 
-/// No call has a deadline of its own: the caller bounds the whole transaction.
+/// No method has a timeout of its own. The caller sets one for the whole transaction.
 pub struct Transaction(Lease);
 
 impl Transaction {
-    /// Runs a plain batch, which a temporary table needs to outlast it.
+    /// Runs a plain batch. A temporary table would not outlast a parameterised statement.
     pub async fn run(&mut self, batch: &str) -> Result<()> {
         let response = self.0.session().client.simple_query(batch).await;
         let results = response.map_err(explain)?.into_results().await;
@@ -95,7 +97,7 @@ impl Transaction {
         self.send(statement, cells.collect::<Result<_>>()?).await
     }
 
-    /// For small results. A cell that is neither text nor `bigint` reads as NULL.
+    /// Runs a statement whose result is small. A cell that is neither text nor `bigint` is NULL.
     pub async fn query(
         &mut self,
         statement: &str,
@@ -116,14 +118,15 @@ impl Transaction {
             .collect())
     }
 
-    /// Creates a temporary table and bulk-loads it. The names are the caller's own, and not quoted.
+    /// Creates a temporary table and bulk-loads it. The names are not quoted, so they must not come
+    /// from a user.
     pub async fn fill(
         &mut self,
         table: &str,
-        columns: &[(String, Wire)],
+        columns: &[(String, BulkType)],
         rows: impl Iterator<Item = Vec<Value>>,
     ) -> Result<()> {
-        let define = |(name, wire): &(String, Wire)| format!("{name} {} NULL", wire.declared());
+        let define = |(name, kind): &(String, BulkType)| format!("{name} {} NULL", kind.declared());
         let definitions: Vec<_> = columns.iter().map(define).collect();
         self.run(&format!(
             "CREATE TABLE {table} ({})",
@@ -143,7 +146,7 @@ impl Transaction {
             let cells = columns
                 .iter()
                 .zip(row)
-                .map(|((_, wire), value)| wire.cell(value));
+                .map(|((_, kind), value)| kind.cell(value));
             let cells = cells.collect::<Result<Vec<_>>>()?;
             if is_large {
                 large_rows.push(cells);
@@ -199,7 +202,7 @@ fn bind<'a>(statement: &'a str, cells: Vec<ColumnData<'static>>) -> Query<'a> {
     query
 }
 
-/// As the source's errors, but with the fixes that a warehouse needs.
+/// Classifies an error as the source does, but gives the fixes that apply to a warehouse.
 fn explain(error: DriverError) -> Error {
     let DriverError::Server(cause) = &error else {
         return classify(error);
@@ -222,16 +225,11 @@ fn explain(error: DriverError) -> Error {
         2705 | 2714 => (ErrorKind::Stale, ""),
         _ => return classify(error),
     };
-    let message = format!(
-        "SQL Server error {}: {} {fix}",
-        cause.code(),
-        cause.message()
-    );
-    Error::new(kind, message.trim_end())
+    with_fix(cause, kind, fix)
 }
 
-/// The pool's advice names the source's keys.
-fn name_warehouse_keys(error: Error) -> Error {
+/// The pool's errors name config keys of `[source]`. This names those of `[warehouse]` instead.
+fn with_warehouse_keys(error: Error) -> Error {
     let parts = [
         "source.host, source.port",
         "source.host",

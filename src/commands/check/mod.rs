@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use rowtide_core::{Checkpoint, Description, ErrorKind, Feed, Result, Source, TableName};
 use rowtide_sqlserver::SqlServer;
-use rowtide_sqlserver::inspect::Setup;
+use rowtide_sqlserver::inspect::{self, Setup};
 
 use super::enable::needs::{self, Reader};
 use crate::cli::CheckArgs;
@@ -48,7 +48,7 @@ fn is_for_run(config: &Config) -> bool {
 
 async fn check_connector(config: &Config, findings: &mut Findings) -> Result<()> {
     let source = connect::source(config)?;
-    let (downstream, setup) = tokio::join!(Downstream::reach(config), source.setup());
+    let (downstream, setup) = tokio::join!(Downstream::reach(config), inspect::setup(&source));
     let downstream = downstream?;
     check_downstream(config, &downstream, findings).await;
     if let Some(setup) = findings.take("source", setup) {
@@ -146,7 +146,7 @@ async fn check_source(
     }
 
     let mut readable = feeds(&config.required_tables()?);
-    readable.retain(|feed| *feed != Feed::Cdc || setup.reads_cdc);
+    readable.retain(|feed| *feed != Feed::Cdc || setup.can_read_cdc);
     let capture_status = CaptureStatus::take(source, &database, &readable, &config.health).await;
     if let Some(capture_status) = findings.take("capture", capture_status) {
         check_vitals(&capture_status, config, &database.name, findings);
@@ -173,7 +173,7 @@ async fn check_source(
         findings.add(Level::Warning, "tables", text);
     }
     let tables = findings
-        .take("source", source.table_setups().await)
+        .take("source", inspect::table_setups(source).await)
         .unwrap_or_default();
     for (table, entry) in &dry_run.selection {
         let checkpoint = downstream
@@ -193,7 +193,7 @@ async fn check_source(
         }
         if let (None, Some(visible)) = (&columns, tables.get(table)) {
             // Until capture is on, the table's own columns tell what it will deliver.
-            let own = source.describe_table(table, visible).await;
+            let own = inspect::describe_table(source, table, visible).await;
             columns = Some(own).filter(|_| visible.has_primary_key || entry.mode.is_all());
         }
         if let Some(columns) = columns.and_then(|columns| findings.take(table, columns)) {

@@ -8,7 +8,9 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 
 use rowtide_core::{Database, Description, Mode, Result, TableName, find_by_name};
 use rowtide_sqlserver::SqlServer;
-use rowtide_sqlserver::inspect::{Fix, Instance, NewInstance, Setup, TableSetup, Uncaptured};
+use rowtide_sqlserver::inspect::{
+    self, CaptureInstance, Fix, NewInstance, Setup, TableSetup, UncapturedColumns,
+};
 
 use super::needs::Need;
 use crate::config::TableConfig;
@@ -21,17 +23,17 @@ const NAME_UNITS_MAX: usize = 94;
 pub struct Captures<'a> {
     server: &'a SqlServer,
     /// By their tables' object ids. `None` if the login may not read them.
-    instances: Option<HashMap<i32, Vec<Instance>>>,
+    instances: Option<HashMap<i32, Vec<CaptureInstance>>>,
     /// In lower case, since the database's collation may not tell cases apart.
     names_taken: BTreeSet<String>,
 }
 
 impl<'a> Captures<'a> {
     pub async fn read(server: &'a SqlServer, database: &Database, setup: &Setup) -> Result<Self> {
-        let instances = match (database.cdc_enabled, setup.reads_cdc) {
+        let instances = match (database.cdc_enabled, setup.can_read_cdc) {
             (false, _) => Some(Vec::new()),
             (true, false) => None,
-            (true, true) => server.instances().await?,
+            (true, true) => inspect::instances(server).await?,
         };
         let names = instances.iter().flatten().map(|i| i.name.to_lowercase());
         Ok(Self {
@@ -41,7 +43,7 @@ impl<'a> Captures<'a> {
         })
     }
 
-    fn of(&self, table: &TableSetup) -> Vec<Instance> {
+    fn of(&self, table: &TableSetup) -> Vec<CaptureInstance> {
         let all = self.instances.as_ref();
         let own = all.and_then(|all| all.get(&table.object_id));
         own.cloned().unwrap_or_default()
@@ -66,7 +68,7 @@ impl<'a> Captures<'a> {
                 return Ok(Some(Need::new(Some(name), reason)));
             }
             let instance = NewInstance {
-                if_off: true,
+                only_if_off: true,
                 ..self.new_instance(name, entry, None)
             };
             let need = Need::new(Some(name), "CDC may be off for this table");
@@ -76,8 +78,12 @@ impl<'a> Captures<'a> {
             return Ok(None);
         }
         let instances = self.of(table);
-        let columns = wanted_columns(&self.server.describe_table(name, table).await?, entry);
-        let Uncaptured { added, withheld } = self.uncaptured(&instances, entry, &columns).await?;
+        let columns = wanted_columns(
+            &inspect::describe_table(self.server, name, table).await?,
+            entry,
+        );
+        let UncapturedColumns { added, withheld } =
+            self.uncaptured(&instances, entry, &columns).await?;
         let Some(need) = shortfall(name, &instances, entry, &added)? else {
             let reason = format!(
                 "its capture instance leaves out {}, perhaps on purpose. To publish them, list \
@@ -117,15 +123,15 @@ impl<'a> Captures<'a> {
     /// count as added.
     async fn uncaptured(
         &self,
-        instances: &[Instance],
+        instances: &[CaptureInstance],
         entry: &TableConfig,
         wanted: &Result<Vec<String>>,
-    ) -> Result<Uncaptured> {
+    ) -> Result<UncapturedColumns> {
         let used = chosen(instances, entry)?.or(instances.last());
         let Some(used) = used else {
-            return Ok(Uncaptured::default());
+            return Ok(UncapturedColumns::default());
         };
-        let mut columns = self.server.uncaptured_columns(used).await?;
+        let mut columns = inspect::uncaptured_columns(self.server, used).await?;
         if !entry.include_columns.is_empty() {
             columns.added.append(&mut columns.withheld);
         }
@@ -142,7 +148,7 @@ impl<'a> Captures<'a> {
         &mut self,
         table: &TableName,
         entry: &TableConfig,
-        previous: Option<&Instance>,
+        previous: Option<&CaptureInstance>,
     ) -> NewInstance {
         let name = entry.capture_instance.clone();
         let name = name.unwrap_or_else(|| free_name(table, &self.names_taken));
@@ -154,12 +160,12 @@ impl<'a> Captures<'a> {
             role: previous.and_then(|instance| instance.role.clone()),
             index: previous.and_then(|instance| instance.index.clone()),
             columns: Vec::new(),
-            if_off: false,
+            only_if_off: false,
         }
     }
 }
 
-fn by_table(instances: Vec<Instance>) -> HashMap<i32, Vec<Instance>> {
+fn by_table(instances: Vec<CaptureInstance>) -> HashMap<i32, Vec<CaptureInstance>> {
     let mut tables = HashMap::<_, Vec<_>>::new();
     for instance in instances {
         let of_table = tables.entry(instance.source_object_id).or_default();
@@ -169,7 +175,10 @@ fn by_table(instances: Vec<Instance>) -> HashMap<i32, Vec<Instance>> {
 }
 
 /// The instance that `run` would read.
-fn chosen<'a>(instances: &'a [Instance], entry: &TableConfig) -> Result<Option<&'a Instance>> {
+fn chosen<'a>(
+    instances: &'a [CaptureInstance],
+    entry: &TableConfig,
+) -> Result<Option<&'a CaptureInstance>> {
     let Some(typed) = &entry.capture_instance else {
         return Ok(instances
             .iter()
@@ -182,7 +191,7 @@ fn chosen<'a>(instances: &'a [Instance], entry: &TableConfig) -> Result<Option<&
 /// Why these instances will not do.
 fn shortfall(
     name: &TableName,
-    instances: &[Instance],
+    instances: &[CaptureInstance],
     entry: &TableConfig,
     added: &[String],
 ) -> Result<Option<Need>> {

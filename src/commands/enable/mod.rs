@@ -4,7 +4,7 @@ mod capture;
 pub mod needs;
 
 use rowtide_core::{Error, ErrorKind, Feed, Result, Secret, Source, quote};
-use rowtide_sqlserver::{ConnectOptions, Login, SqlServer};
+use rowtide_sqlserver::{ConnectOptions, Login, SqlServer, inspect};
 use tracing::{error, info, warn};
 
 use super::{print, print_verbatim};
@@ -31,7 +31,7 @@ pub async fn enable(config: &Config, arguments: EnableArgs) -> Result<()> {
     })?;
     // Only a SQL login is named in the config.
     let can_make_user = admin.is_some() && !config.source.user.is_empty();
-    let reader = match own.setup().await {
+    let reader = match inspect::setup(&own).await {
         Ok(setup) => Reader::User(&own, setup),
         // The administrator got in, so the server is there and the login has no user.
         Err(error) if can_make_user && error.kind == ErrorKind::Unreachable => {
@@ -54,8 +54,7 @@ pub async fn enable(config: &Config, arguments: EnableArgs) -> Result<()> {
         print(format_args!("-- {need}"))?;
         print_verbatim(remedy)?;
         if arguments.apply.apply {
-            server
-                .apply(remedy)
+            inspect::apply(server, remedy)
                 .await
                 .map_err(|error| refused(need, error))?;
         }
@@ -79,7 +78,7 @@ pub async fn enable(config: &Config, arguments: EnableArgs) -> Result<()> {
 
 /// The administrator can read the cleanup job's setting, and the connector's login seldom can.
 async fn tell_retention(config: &Config, admin: &SqlServer) -> Result<()> {
-    let period = admin.retention(Feed::Cdc).await?;
+    let period = inspect::retention(admin, Feed::Cdc).await?;
     if let Some(period) = period.filter(|period| Some(*period) != config.health.cdc_retention) {
         let minutes = period.as_secs() / 60;
         info!("set health.cdc_retention = \"{minutes}m\", which is what the cleanup job keeps");

@@ -4,7 +4,7 @@ use std::fmt;
 
 use rowtide_core::{Database, Feed, Result, TableName};
 use rowtide_sqlserver::SqlServer;
-use rowtide_sqlserver::inspect::{Fix, Setup, TableRights, TableSetup};
+use rowtide_sqlserver::inspect::{self, Fix, Setup, TableRights, TableSetup};
 
 use super::capture::Captures;
 use crate::config::{Config, TableConfig};
@@ -86,14 +86,16 @@ impl Reader<'_> {
 
     async fn rights_on(&self, table: &TableName) -> Result<TableRights> {
         match self {
-            Self::User(server, _) => server.table_rights(table).await,
+            Self::User(server, _) => inspect::table_rights(server, table).await,
             Self::Login(_) => Ok(TableRights::default()),
         }
     }
 
     async fn is_in(&self, role: &str) -> Result<bool> {
         match self {
-            Self::User(server, setup) => Ok(setup.is_owner || server.is_member(role).await?),
+            Self::User(server, setup) => {
+                Ok(setup.is_owner || inspect::is_member(server, role).await?)
+            }
             Self::Login(_) => Ok(false),
         }
     }
@@ -107,7 +109,10 @@ pub async fn find(
     reader: &Reader<'_>,
 ) -> Result<Vec<Need>> {
     let entries = config.required_tables()?;
-    let (setup, mut tables) = (server.setup().await?, server.table_setups().await?);
+    let (setup, mut tables) = (
+        inspect::setup(server).await?,
+        inspect::table_setups(server).await?,
+    );
     if let Some(control_table) = config.state.table_in_source() {
         tables.remove(control_table);
     }
@@ -155,7 +160,7 @@ pub async fn find(
         if !is_hopeless {
             let roles = table.map_or_else(Vec::new, |table| captures.roles(table));
             of_table.extend(grants(name, table, entry, &roles, reader).await?);
-        } else if entry.is_pattern() && !reader.rights_on(name).await?.sees {
+        } else if entry.is_pattern() && !reader.rights_on(name).await?.is_visible {
             let (table, user) = (name.clone(), reader.name());
             let reason = format!("{user} cannot see it, so nothing would say that it is left out");
             let grant = Fix::GrantDefinition { table, user };
@@ -219,11 +224,11 @@ fn of_database(feeds: &[Feed], database: &Database, setup: &Setup, reader: &Read
                 false => Fix::EnableCdc,
             }));
         }
-        if !reader.has(|setup| setup.reads_cdc) {
+        if !reader.has(|setup| setup.can_read_cdc) {
             let reason = format!("{user} cannot read schema cdc");
             needs.push(need(reason).met_by(Fix::GrantCdc { user: user.clone() }));
         }
-        if !reader.has(|setup| setup.views_state) {
+        if !reader.has(|setup| setup.can_view_state) {
             let reason = format!(
                 "{user} cannot see the capture job's scans, so capture health is unknown and a \
                  stopped job shows only after ten minutes"
@@ -242,9 +247,9 @@ fn of_database(feeds: &[Feed], database: &Database, setup: &Setup, reader: &Read
 
 fn tracking(name: &TableName, table: Option<&TableSetup>) -> Option<Need> {
     let need = |reason| Need::new(Some(name), reason);
-    let track = |if_off| Fix::TrackTable {
+    let track = |only_if_off| Fix::TrackTable {
         table: name.clone(),
-        if_off,
+        only_if_off,
     };
     match table {
         None => Some(need("Change Tracking may be off for this table").met_by(track(true))),
@@ -268,7 +273,7 @@ async fn grants(
     let (mut needs, user) = (Vec::new(), reader.name());
     let mut add = |reason, remedy| needs.push(Need::new(Some(name), reason).met_by(remedy));
     let rights = reader.rights_on(name).await?;
-    if !rights.selects {
+    if !rights.can_select {
         let reason = match table {
             Some(_) => format!("{user} has no SELECT on it"),
             None => format!("{user} cannot see it, or the database has no such table"),
@@ -277,7 +282,7 @@ async fn grants(
         add(reason, Fix::GrantSelect { table, user });
     }
     match entry.mode.feed() {
-        Feed::Tracking if rights.views_tracking => {}
+        Feed::Tracking if rights.can_view_tracking => {}
         Feed::Tracking => {
             let (reason, table) = (format!("{user} cannot read its changes"), name.clone());
             add(reason, Fix::GrantTracking { table, user });

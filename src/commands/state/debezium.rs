@@ -6,6 +6,7 @@
 use std::path::Path;
 
 use rowtide_core::{Action, Error, Lsn, PinnedRange, Point, Result, Serial, Source, TableName};
+use rowtide_sqlserver::inspect;
 use serde_json::Value as Json;
 
 use super::set::{History, effect};
@@ -170,9 +171,8 @@ impl Offset {
             let source = &connector.source;
             let projection =
                 Projection::new(&source.describe(history.facts.table, capture).await?, entry)?;
-            if let Some(resume) = source
-                .place_in(&projection.read, capture, commit, last)
-                .await?
+            if let Some(resume) =
+                inspect::resume_in_commit(source, &projection.read, capture, commit, last).await?
             {
                 stream = earlier;
                 stream.range = Some(PinnedRange {

@@ -1,7 +1,7 @@
 //! `rowtide state import`
 
 use rowtide_core::{Action, Error, Feed, Point, Result, TableName, TablePattern, find_by_name};
-use rowtide_sqlserver::SqlServer;
+use rowtide_sqlserver::{SqlServer, inspect};
 
 use super::debezium::Offset;
 use super::set::{History, effect};
@@ -85,9 +85,8 @@ impl Foreign {
         let value_column = arguments.value_column.as_deref().unwrap_or(value_column);
         let mut options = config.source.connect_options()?;
         options.database = arguments.database.clone().unwrap_or(options.database);
-        let rows = SqlServer::new(options)
-            .read_pairs(table, name_column, value_column)
-            .await;
+        let server = SqlServer::new(options);
+        let rows = inspect::read_pairs(&server, table, name_column, value_column).await;
         let rows = rows.map_err(|error| {
             Error::permanent(format!(
                 "cannot read {name_column} and {value_column} from {table} ({error}). Check its \

@@ -3,6 +3,7 @@
 use std::cmp::Ordering;
 
 use rowtide_core::{Action, Error, Feed, Point, Result, Stream, TableName};
+use rowtide_sqlserver::inspect;
 
 use super::{Connector, Order};
 use crate::cli::{Place, SetArgs};
@@ -49,7 +50,7 @@ async fn order(
             },
             Feed::Cdc,
         ) => {
-            let commit = connector.source.last_commit_before(time).await?;
+            let commit = inspect::last_commit_before(&connector.source, time).await?;
             commit
                 .map(|lsn| history.newest.min(Point::Lsn(lsn)))
                 .ok_or_else(|| {

@@ -8,7 +8,7 @@ use chrono::{DateTime, Utc};
 use rowtide_core::{
     ChangeRange, Checkpoint, Error, InitialLoad, Outcome, Point, Result, Source, TableName,
 };
-use rowtide_sqlserver::SqlServer;
+use rowtide_sqlserver::{SqlServer, inspect};
 use tokio::time::sleep;
 
 use super::{print, print_verbatim};
@@ -208,8 +208,8 @@ impl Judge<'_> {
         if let [only] = captures {
             span.capture = only.id.clone();
         }
-        let lag = self.source.age_of_first_change(&span).await?;
-        let age = self.source.age_after(position).await?;
+        let lag = inspect::age_of_first_change(self.source, &span).await?;
+        let age = inspect::age_after(self.source, position).await?;
         let spent = (Utc::now() - self.as_of).to_std().unwrap_or_default();
         Ok((
             lag.unwrap_or_default().saturating_sub(spent),

@@ -1,11 +1,11 @@
-//! Reads the statements that `cdc.ddl_history` keeps as text.
+//! Parses the statements that `cdc.ddl_history` keeps as text.
 //!
-//! Invariant: a column is named only if the statement adds it. In doubt, it is not.
+//! Invariant: a column is returned only if the statement certainly adds it.
 
 use std::iter::Peekable;
 use std::str::Chars;
 
-/// What can follow `ADD` and is no column.
+/// These keywords can follow `ADD`, and are not the names of columns.
 const NOT_COLUMNS: [&str; 7] = [
     "CONSTRAINT",
     "DEFAULT",
@@ -19,10 +19,10 @@ const NOT_COLUMNS: [&str; 7] = [
 enum Token {
     Word(String),
     Quoted(String),
-    Mark(char),
+    Symbol(char),
 }
 
-/// The columns that an `ALTER TABLE … ADD` defines, as it spells them.
+/// Returns the columns that an `ALTER TABLE … ADD` defines, as it spells them.
 pub fn added_columns(statement: &str) -> Vec<String> {
     let is = |word: &str, keyword: &str| word.eq_ignore_ascii_case(keyword);
     let (mut names, mut depth, mut is_adding, mut name_is_next) = (Vec::new(), 0, false, false);
@@ -34,10 +34,10 @@ pub fn added_columns(statement: &str) -> Vec<String> {
             Token::Word(word) if is(&word, "ADD") => (is_adding, name_is_next) = (true, true),
             Token::Word(word) if NOT_COLUMNS.iter().any(|keyword| is(&word, keyword)) => {}
             Token::Word(name) | Token::Quoted(name) if is_name => names.push(name),
-            Token::Mark('(') => depth += 1,
-            Token::Mark(')') => depth -= 1,
-            Token::Mark(',') => name_is_next = is_adding && depth == 0,
-            Token::Mark(';') => break,
+            Token::Symbol('(') => depth += 1,
+            Token::Symbol(')') => depth -= 1,
+            Token::Symbol(',') => name_is_next = is_adding && depth == 0,
+            Token::Symbol(';') => break,
             _ => {}
         }
     }
@@ -45,27 +45,27 @@ pub fn added_columns(statement: &str) -> Vec<String> {
 }
 
 fn next_token(text: &mut Peekable<Chars>) -> Option<Token> {
-    let is_of_word = |c: &char| c.is_alphanumeric() || "_@#$".contains(*c);
+    let is_word_char = |c: &char| c.is_alphanumeric() || "_@#$".contains(*c);
     loop {
         match text.find(|c| !c.is_whitespace())? {
             '-' if text.next_if_eq(&'-').is_some() => drop(text.find(|c| *c == '\n')),
             '/' if text.next_if_eq(&'*').is_some() => {
                 while text.next()? != '*' || text.next_if_eq(&'/').is_none() {}
             }
-            '[' => return until(']', text).map(Token::Quoted),
-            '"' => return until('"', text).map(Token::Quoted),
-            '\'' => return until('\'', text).map(|_| Token::Mark('\'')),
-            first if is_of_word(&first) => {
-                let rest = std::iter::from_fn(|| text.next_if(is_of_word));
+            '[' => return read_quoted(']', text).map(Token::Quoted),
+            '"' => return read_quoted('"', text).map(Token::Quoted),
+            '\'' => return read_quoted('\'', text).map(|_| Token::Symbol('\'')),
+            first if is_word_char(&first) => {
+                let rest = std::iter::from_fn(|| text.next_if(is_word_char));
                 return Some(Token::Word([first].into_iter().chain(rest).collect()));
             }
-            mark => return Some(Token::Mark(mark)),
+            symbol => return Some(Token::Symbol(symbol)),
         }
     }
 }
 
-/// Inside the quotes, `end` is doubled.
-fn until(end: char, text: &mut Peekable<Chars>) -> Option<String> {
+/// Reads up to the closing quote `end`. Inside the quotes, that character is doubled.
+fn read_quoted(end: char, text: &mut Peekable<Chars>) -> Option<String> {
     let mut inside = String::new();
     loop {
         match text.next()? {

@@ -1,26 +1,14 @@
-//! What an operator needs to know of the server, and the statements that set it up.
+//! Queries that tell an operator about the server, and the statements that set it up.
 //!
-//! Invariant: only [`SqlServer::apply`] writes. What a login may not see is `None`, not an error.
+//! Invariant: only [`apply`] writes. What a login may not see is `None`, not an error.
 
+mod capture_status;
 mod ddl;
-mod remedy;
+mod fix;
+mod positions;
 mod setup;
-mod vitals;
 
-use rowtide_core::{ErrorKind, Result};
-
-pub use remedy::{Fix, NewInstance};
-pub use setup::{Instance, Setup, TableRights, TableSetup, Uncaptured};
-pub use vitals::CaptureAges;
-
-#[cfg(doc)]
-use crate::SqlServer;
-
-/// `None` where the server has no such object, or denies it to this login.
-fn if_offered<T>(answer: Result<T>) -> Result<Option<T>> {
-    match answer {
-        Ok(answer) => Ok(Some(answer)),
-        Err(error) if matches!(error.kind, ErrorKind::Permanent | ErrorKind::Stale) => Ok(None),
-        Err(error) => Err(error),
-    }
-}
+pub use capture_status::*;
+pub use fix::*;
+pub use positions::*;
+pub use setup::*;

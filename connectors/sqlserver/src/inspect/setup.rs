@@ -1,12 +1,15 @@
-//! What is turned on, and what the login may do.
+//! Reads what is turned on in the database, and what the login may do.
 
 use std::collections::BTreeMap;
 
 use rowtide_core::{CaptureId, Description, Result, TableFacts, TableName};
 
-use super::{ddl, if_offered};
-use crate::SqlServer;
+use super::ddl;
+use crate::decode::Cells;
+use crate::errors::if_available;
+use crate::source::SqlServer;
 use crate::statement::{Param, Statement};
+use crate::{catalog, describe};
 
 const SETUP: &str = "\
 SELECT USER_NAME(), CAST(SERVERPROPERTY('EngineEdition') AS int), \
@@ -32,7 +35,8 @@ const INSTANCES: &str = "\
 SELECT object_id, source_object_id, capture_instance, supports_net_changes, role_name, index_name \
 FROM cdc.change_tables ORDER BY create_date, start_lsn";
 
-/// By id, because a column that is dropped and added again keeps its name but is not captured.
+/// Columns are matched by id. One that is dropped and added again has its old name, but is not
+/// captured.
 const UNCAPTURED_COLUMNS: &str = "\
 SELECT c.name FROM sys.columns AS c \
 WHERE c.object_id = @P1 AND c.is_computed = 0 AND c.is_column_set = 0 AND NOT EXISTS \
@@ -56,12 +60,12 @@ pub struct Setup {
     pub user: String,
     pub version: String,
     pub is_too_old: bool,
-    /// Express and Web.
+    /// The edition is Express or Web.
     pub lacks_cdc: bool,
     pub is_rds: bool,
     pub tracking_enabled: bool,
-    pub reads_cdc: bool,
-    pub views_state: bool,
+    pub can_read_cdc: bool,
+    pub can_view_state: bool,
     pub is_owner: bool,
     /// The most bytes that one write may put in a captured large object.
     pub large_object_limit: Option<u32>,
@@ -76,7 +80,7 @@ pub struct TableSetup {
 }
 
 impl TableSetup {
-    /// The table's facts, as far as they are known without a look at its captures.
+    /// Returns the table's facts without its captures, which a login may not be allowed to read.
     pub fn facts(&self, name: &TableName) -> TableFacts {
         TableFacts {
             name: name.clone(),
@@ -88,7 +92,7 @@ impl TableSetup {
 }
 
 #[derive(Clone, Debug)]
-pub struct Instance {
+pub struct CaptureInstance {
     change_table: i32,
     pub source_object_id: i32,
     pub name: String,
@@ -99,18 +103,18 @@ pub struct Instance {
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct TableRights {
-    pub selects: bool,
-    pub views_tracking: bool,
+    pub can_select: bool,
+    pub can_view_tracking: bool,
     /// The catalog shows a table only to a login that has some right on it.
-    pub sees: bool,
+    pub is_visible: bool,
 }
 
 /// The table's columns that an instance does not capture.
 #[derive(Clone, Debug, Default)]
-pub struct Uncaptured {
-    /// The instance's history shows the statement that added each.
+pub struct UncapturedColumns {
+    /// These were added after the instance was made, as `cdc.ddl_history` shows.
     pub added: Vec<String>,
-    /// Whoever made the instance may have left these out on purpose.
+    /// These are the rest, which the instance's creator may have left out on purpose.
     pub withheld: Vec<String>,
 }
 
@@ -120,103 +124,107 @@ fn is_too_old(version: &str) -> bool {
     parts.is_ok_and(|parts| parts[..] < VERSION_OF_2016_SP1[..])
 }
 
-impl SqlServer {
-    pub async fn setup(&self) -> Result<Setup> {
-        let mut row = self.pool.lookup_one(Statement::new(SETUP, [])).await?;
-        let (user, engine, version) = (row.get()?, row.get::<i32>()?, row.get::<String>()?);
-        let edition: String = row.get()?;
-        let limit = if_offered(self.number(LARGE_OBJECT_LIMIT).await)?.flatten();
-        let mut flag = || row.maybe::<i32>().map(|flag| flag == Some(1));
-        Ok(Setup {
-            user,
-            is_too_old: engine < ENGINE_HOSTED && is_too_old(&version),
-            version,
-            lacks_cdc: engine == ENGINE_EXPRESS || edition.starts_with("Web"),
-            is_rds: flag()?,
-            tracking_enabled: flag()?,
-            reads_cdc: flag()?,
-            views_state: flag()?,
-            is_owner: flag()?,
-            large_object_limit: limit.and_then(|limit| limit.try_into().ok()),
-        })
-    }
+pub async fn setup(server: &SqlServer) -> Result<Setup> {
+    let mut row = server.pool.query_one(Statement::new(SETUP, [])).await?;
+    let (user, engine, version) = (row.get()?, row.get::<i32>()?, row.get::<String>()?);
+    let edition: String = row.get()?;
+    let limit = server
+        .pool
+        .query_value::<i64>(Statement::new(LARGE_OBJECT_LIMIT, []));
+    let limit = if_available(limit.await)?.flatten();
+    Ok(Setup {
+        user,
+        is_too_old: engine < ENGINE_HOSTED && is_too_old(&version),
+        version,
+        lacks_cdc: engine == ENGINE_EXPRESS || edition.starts_with("Web"),
+        is_rds: row.flag()?,
+        tracking_enabled: row.flag()?,
+        can_read_cdc: row.flag()?,
+        can_view_state: row.flag()?,
+        is_owner: row.flag()?,
+        large_object_limit: limit.and_then(|limit| limit.try_into().ok()),
+    })
+}
 
-    /// Every table that the login can see.
-    pub async fn table_setups(&self) -> Result<BTreeMap<TableName, TableSetup>> {
-        let mut tables = BTreeMap::new();
-        for mut row in self.pool.lookup(Statement::new(TABLES, [])).await? {
-            let name = TableName::new(row.get::<String>()?, row.get::<String>()?);
-            let setup = TableSetup {
-                object_id: row.get()?,
-                has_cdc: row.maybe()? == Some(true),
-                has_tracking: row.maybe::<i32>()?.is_some(),
-                has_primary_key: row.maybe::<i32>()?.is_some(),
-            };
-            tables.insert(name, setup);
-        }
-        Ok(tables)
-    }
-
-    /// The table's own columns, whether or not anything captures them.
-    pub async fn describe_table(
-        &self,
-        name: &TableName,
-        table: &TableSetup,
-    ) -> Result<Description> {
-        // Change Tracking delivers the table as it is.
-        let whole = CaptureId::Tracking { begin_version: 0 };
-        crate::describe::describe(&self.pool, &table.facts(name), &whole).await
-    }
-
-    /// Every capture instance, oldest first. `None` if CDC is off or the login may not read it.
-    pub async fn instances(&self) -> Result<Option<Vec<Instance>>> {
-        let rows = if_offered(self.pool.lookup(Statement::new(INSTANCES, [])).await)?;
-        let instance = |mut row: crate::decode::Cells| {
-            Ok(Instance {
-                change_table: row.get()?,
-                source_object_id: row.get()?,
-                name: row.get()?,
-                supports_net: row.maybe()? == Some(true),
-                role: row.maybe()?,
-                index: row.maybe()?,
-            })
+/// Returns every table that the login can see.
+pub async fn table_setups(server: &SqlServer) -> Result<BTreeMap<TableName, TableSetup>> {
+    let mut tables = BTreeMap::new();
+    for mut row in server.pool.query(Statement::new(TABLES, [])).await? {
+        let name = catalog::table_name(&mut row)?;
+        let setup = TableSetup {
+            object_id: row.get()?,
+            has_cdc: row.optional()? == Some(true),
+            has_tracking: row.optional::<i32>()?.is_some(),
+            has_primary_key: row.optional::<i32>()?.is_some(),
         };
-        rows.map(|rows| rows.into_iter().map(instance).collect())
-            .transpose()
+        tables.insert(name, setup);
     }
+    Ok(tables)
+}
 
-    pub async fn uncaptured_columns(&self, instance: &Instance) -> Result<Uncaptured> {
-        let ids = [instance.source_object_id, instance.change_table].map(Param::Int);
-        let rows = self.pool.lookup(Statement::new(UNCAPTURED_COLUMNS, ids));
-        let names = rows.await?.into_iter().map(|mut row| row.get());
-        let names: Vec<String> = names.collect::<Result<_>>()?;
-        let mut added = Vec::new();
-        if !names.is_empty() {
-            let history = Statement::new(DDL_HISTORY, [Param::Int(instance.change_table)]);
-            for mut row in self.pool.lookup(history).await? {
-                added.extend(ddl::added_columns(
-                    &row.maybe::<String>()?.unwrap_or_default(),
-                ));
-            }
-        }
-        let (added, withheld) = names.into_iter().partition(|name| added.contains(name));
-        Ok(Uncaptured { added, withheld })
-    }
+/// Describes the table's own columns, whether or not anything captures them.
+pub async fn describe_table(
+    server: &SqlServer,
+    name: &TableName,
+    table: &TableSetup,
+) -> Result<Description> {
+    // Change Tracking delivers all of a table's columns, so its description is the table's own.
+    let capture = CaptureId::Tracking { begin_version: 0 };
+    describe::describe(&server.pool, &table.facts(name), &capture).await
+}
 
-    pub async fn table_rights(&self, table: &TableName) -> Result<TableRights> {
-        let statement = Statement::new(TABLE_RIGHTS, [Param::Text(table.quoted())]);
-        let mut row = self.pool.lookup_one(statement).await?;
-        Ok(TableRights {
-            selects: row.maybe()? == Some(1),
-            views_tracking: row.maybe()? == Some(1),
-            sees: row.maybe::<i32>()?.is_some(),
+/// Returns every capture instance, oldest first, or `None` if CDC is off or the login may not read
+/// it.
+pub async fn instances(server: &SqlServer) -> Result<Option<Vec<CaptureInstance>>> {
+    let rows = if_available(server.pool.query(Statement::new(INSTANCES, [])).await)?;
+    let instance = |mut row: Cells| {
+        Ok(CaptureInstance {
+            change_table: row.get()?,
+            source_object_id: row.get()?,
+            name: row.get()?,
+            supports_net: row.optional()? == Some(true),
+            role: row.optional()?,
+            index: row.optional()?,
         })
-    }
+    };
+    rows.map(|rows| rows.into_iter().map(instance).collect())
+        .transpose()
+}
 
-    pub async fn is_member(&self, role: &str) -> Result<bool> {
-        let statement = Statement::new("SELECT IS_MEMBER(@P1)", [Param::Text(role.into())]);
-        Ok(self.pool.lookup_one(statement).await?.maybe()? == Some(1))
+pub async fn uncaptured_columns(
+    server: &SqlServer,
+    instance: &CaptureInstance,
+) -> Result<UncapturedColumns> {
+    let ids = [instance.source_object_id, instance.change_table].map(Param::Int);
+    let rows = server.pool.query(Statement::new(UNCAPTURED_COLUMNS, ids));
+    let names = rows.await?.into_iter().map(|mut row| row.get());
+    let names: Vec<String> = names.collect::<Result<_>>()?;
+    let mut added = Vec::new();
+    if !names.is_empty() {
+        let history = Statement::new(DDL_HISTORY, [Param::Int(instance.change_table)]);
+        for mut row in server.pool.query(history).await? {
+            added.extend(ddl::added_columns(
+                &row.optional::<String>()?.unwrap_or_default(),
+            ));
+        }
     }
+    let (added, withheld) = names.into_iter().partition(|name| added.contains(name));
+    Ok(UncapturedColumns { added, withheld })
+}
+
+pub async fn table_rights(server: &SqlServer, table: &TableName) -> Result<TableRights> {
+    let statement = Statement::new(TABLE_RIGHTS, [Param::Text(table.quoted())]);
+    let mut row = server.pool.query_one(statement).await?;
+    Ok(TableRights {
+        can_select: row.flag()?,
+        can_view_tracking: row.flag()?,
+        is_visible: row.optional::<i32>()?.is_some(),
+    })
+}
+
+pub async fn is_member(server: &SqlServer, role: &str) -> Result<bool> {
+    let statement = Statement::new("SELECT IS_MEMBER(@P1)", [Param::Text(role.into())]);
+    server.pool.query_one(statement).await?.flag()
 }
 
 #[cfg(test)]

@@ -1,4 +1,4 @@
-//! Reads a table itself, in chunks.
+//! Reads a table's own rows in chunks, for an initial load.
 //!
 //! Invariant: a chunk holds committed rows only (never `NOLOCK`), takes no table lock, and starts
 //! right after the previous one in the server's order of the key.
@@ -13,7 +13,7 @@ use crate::batches::OrderedRead;
 use crate::decode::{Cells, ServerTime};
 use crate::pool::Pool;
 use crate::statement::{Param, Statement};
-use crate::types::{Origin, select_list};
+use crate::types::{SelectFrom, select_list};
 use crate::{catalog, keys};
 
 const ROW_ESTIMATE: &str = "SELECT SUM(p.[rows]) FROM sys.partitions AS p WHERE p.object_id = @P1 AND p.index_id IN (0, 1)";
@@ -25,7 +25,7 @@ pub struct Chunk {
 }
 
 impl OrderedRead for Chunk {
-    type Place = ();
+    type SortValues = ();
 
     fn table(&self) -> &TableSchema {
         &self.table
@@ -33,7 +33,7 @@ impl OrderedRead for Chunk {
 
     fn statement(&self) -> Result<Statement> {
         let table = self.table();
-        let columns = select_list(table, "t", Origin::Table);
+        let columns = select_list(table, "t", SelectFrom::Table);
         let rows = format!("{columns} FROM {} AS t", table.name.quoted());
         if table.identity.is_empty() {
             return Ok(Statement::new(format!("SELECT {rows}"), []));
@@ -69,16 +69,16 @@ impl OrderedRead for Chunk {
 
 pub async fn estimate_rows(pool: &Pool, object_id: i32) -> Result<u64> {
     let mut row = pool
-        .lookup_one(Statement::new(ROW_ESTIMATE, [Param::Int(object_id)]))
+        .query_one(Statement::new(ROW_ESTIMATE, [Param::Int(object_id)]))
         .await?;
-    Ok(row.maybe::<i64>()?.unwrap_or(0).unsigned_abs())
+    Ok(row.optional::<i64>()?.unwrap_or(0).unsigned_abs())
 }
 
 pub async fn mark_end(pool: &Pool, feed: Feed) -> Result<LoadEnd> {
     match feed {
         Feed::Cdc => {
             let mut row = pool
-                .lookup_one(Statement::new("SELECT GETDATE()", []))
+                .query_one(Statement::new("SELECT GETDATE()", []))
                 .await?;
             Ok(LoadEnd::Clock(row.get::<ServerTime>()?.text()))
         }
@@ -91,9 +91,9 @@ pub async fn mark_end(pool: &Pool, feed: Feed) -> Result<LoadEnd> {
     }
 }
 
-/// A commit is stamped before it is logged, so one stamped after `clock` follows every commit that
-/// was visible by then. Stamps in the future come from before the clocks went back, and prove
-/// nothing.
+/// The server takes a commit's time before it logs the commit. So a commit with a time after
+/// `clock` follows every commit that was visible at `clock`. Times in the future are ignored,
+/// because they were taken before the server's clock was set back.
 pub async fn first_commit_after(pool: &Pool, after: Lsn, clock: &str) -> Result<Option<Lsn>> {
     let mut statement = Statement::default();
     let after = statement.bind_point(Point::Lsn(after));
@@ -102,5 +102,5 @@ pub async fn first_commit_after(pool: &Pool, after: Lsn, clock: &str) -> Result<
         "SELECT MIN(start_lsn) FROM cdc.lsn_time_mapping WHERE start_lsn > {after} \
          AND tran_end_time > CAST({clock} AS datetime) AND tran_end_time <= GETDATE()"
     );
-    pool.lookup_one(statement).await?.maybe()
+    pool.query_one(statement).await?.optional()
 }

@@ -1,14 +1,14 @@
 //! The T-SQL that turns capture on and lets a login read it.
 //!
-//! Invariant: no remedy removes anything, and every name is bracketed or a quoted literal. A
-//! statement is one line of printable text, whatever its names hold.
+//! Invariant: no fix removes anything, and every name is bracketed or a quoted literal. A statement
+//! is one line of printable text, whatever characters its names contain.
 
 use std::fmt;
 
 use rowtide_core::{Result, TableName, quote};
 
-use crate::SqlServer;
-use crate::pool::within;
+use crate::pool::with_timeout;
+use crate::source::SqlServer;
 
 /// One statement. It is shown and run as the same text.
 #[derive(Clone, Debug, PartialEq)]
@@ -18,7 +18,7 @@ pub enum Fix {
     EnableCdcOnRds { database: String },
     EnableTracking { database: String },
     AddInstance(NewInstance),
-    TrackTable { table: TableName, if_off: bool },
+    TrackTable { table: TableName, only_if_off: bool },
     GrantSelect { table: TableName, user: String },
     GrantTracking { table: TableName, user: String },
     GrantDefinition { table: TableName, user: String },
@@ -34,19 +34,19 @@ pub struct NewInstance {
     pub supports_net: bool,
     pub role: Option<String>,
     pub index: Option<String>,
-    /// Empty for all of them.
+    /// The columns to capture. If this is empty, all are captured.
     pub columns: Vec<String>,
-    /// For a table that could not be looked at, which may be captured already.
-    pub if_off: bool,
+    /// The login cannot see the table, so the statement must check that it is not yet captured.
+    pub only_if_off: bool,
 }
 
 fn literal(text: &str) -> String {
     format!("N'{}'", text.replace('\'', "''"))
 }
 
-/// A statement that runs `statement`, and spells its control characters as `NCHAR(n)`. Raw, they
-/// would reach the terminal, and a line with `GO` in a name would end the batch in sqlcmd.
-fn printable(statement: &str) -> String {
+/// Wraps `statement` in one that spells its control characters as `NCHAR(n)`. Otherwise they would
+/// reach the terminal, and a line with `GO` inside a name would end the batch in sqlcmd.
+fn escape_control_characters(statement: &str) -> String {
     let mut parts = vec!["CAST(N'' AS nvarchar(max))".to_owned()];
     for piece in statement.split_inclusive(char::is_control) {
         let control = piece.chars().next_back().filter(|c| c.is_control());
@@ -61,7 +61,7 @@ fn printable(statement: &str) -> String {
     format!("EXEC sys.sp_executesql {}", literal(&inner))
 }
 
-fn unless_listed(view: &str, table: &TableName, condition: &str) -> String {
+fn if_not_in_view(view: &str, table: &TableName, condition: &str) -> String {
     format!(
         "IF NOT EXISTS (SELECT 1 FROM {view} WHERE object_id = OBJECT_ID({}){condition}) ",
         literal(&table.quoted())
@@ -70,9 +70,9 @@ fn unless_listed(view: &str, table: &TableName, condition: &str) -> String {
 
 impl fmt::Display for NewInstance {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if self.if_off {
+        if self.only_if_off {
             let condition = " AND is_tracked_by_cdc = 1";
-            f.write_str(&unless_listed("sys.tables", &self.table, condition))?;
+            f.write_str(&if_not_in_view("sys.tables", &self.table, condition))?;
         }
         write!(
             f,
@@ -113,8 +113,9 @@ impl fmt::Display for Fix {
                 quote(database)
             ),
             Self::AddInstance(instance) => instance.to_string(),
-            Self::TrackTable { table, if_off } => {
-                let guard = if_off.then(|| unless_listed("sys.change_tracking_tables", table, ""));
+            Self::TrackTable { table, only_if_off } => {
+                let guard =
+                    only_if_off.then(|| if_not_in_view("sys.change_tracking_tables", table, ""));
                 let (guard, table) = (guard.unwrap_or_default(), table.quoted());
                 format!("{guard}ALTER TABLE {table} ENABLE CHANGE_TRACKING")
             }
@@ -138,21 +139,19 @@ impl fmt::Display for Fix {
             }
         };
         match text.contains(char::is_control) {
-            true => write!(f, "{};", printable(&text)),
+            true => write!(f, "{};", escape_control_characters(&text)),
             false => write!(f, "{text};"),
         }
     }
 }
 
-impl SqlServer {
-    pub async fn apply(&self, remedy: &Fix) -> Result<()> {
-        within(self.pool.query_timeout(), async {
-            let mut lease = self.pool.lease().await?;
-            let session = lease.session();
-            session.run(&remedy.to_string()).await?;
-            session.reusable = true;
-            Ok(())
-        })
-        .await
-    }
+pub async fn apply(server: &SqlServer, fix: &Fix) -> Result<()> {
+    with_timeout(server.pool.query_timeout(), async {
+        let mut lease = server.pool.lease().await?;
+        let session = lease.session();
+        session.run(&fix.to_string()).await?;
+        session.reusable = true;
+        Ok(())
+    })
+    .await
 }
