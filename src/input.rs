@@ -1,7 +1,7 @@
 //! Reads files and standard input as text.
 //!
-//! Invariant: no read takes more than one byte past its limit, so an endless file is refused as
-//! quickly as a large one. `docs/limits.md` lists the limits.
+//! Invariant: reading stops one byte past the limit, so an endless file is refused as quickly as a
+//! large one. `docs/limits.md` lists the limits.
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -51,25 +51,33 @@ impl Input {
         }
     }
 
-    /// The text, which is UTF-8 unless a byte-order mark says that it is UTF-16.
+    /// Reads the text as UTF-8, or as UTF-16 if a byte-order mark says so. The mark is removed.
     pub fn read(self, path: &Path) -> Result<String> {
-        let refuse = |why: String| Error::config(format!("cannot read {}: {why}", self.show(path)));
-        let bytes = self.read_bytes(path).map_err(|e| refuse(e.to_string()))?;
+        let cannot_read = |why: String| {
+            Error::config(format!(
+                "cannot read {}: {why}",
+                self.path_for_message(path)
+            ))
+        };
+        let bytes = self
+            .read_bytes(path)
+            .map_err(|e| cannot_read(e.to_string()))?;
         if bytes.len() as u64 > self.bytes_max {
             let limit = BinaryBytes(self.bytes_max).to_string().replace(".00", "");
-            return Err(refuse(format!(
+            return Err(cannot_read(format!(
                 "it is larger than {limit}, the limit for {}",
                 self.name
             )));
         }
         match encoding_rs::UTF_8.decode(&bytes) {
             (text, _, false) => Ok(text.into_owned()),
-            _ => Err(refuse("it is not UTF-8 text. Save it as UTF-8".into())),
+            _ => Err(cannot_read("it is not UTF-8 text. Save it as UTF-8".into())),
         }
     }
 
-    /// A path that names no file may be the secret itself, or a file's contents, given by mistake.
-    fn show(self, path: &Path) -> String {
+    /// Hides a path that does not exist, if the user may have given a secret or a file's contents
+    /// in its place.
+    fn path_for_message(self, path: &Path) -> String {
         let shown = path.display().to_string();
         let may_be_contents = self.is_secret || shown.contains(['\n', '=', '{']);
         match may_be_contents && !path.exists() {

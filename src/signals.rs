@@ -1,4 +1,4 @@
-//! Ctrl-C and SIGTERM.
+//! Handles Ctrl-C and SIGTERM.
 //!
 //! Invariant: the thread that listens for signals does no other work, so a signal ends the process
 //! even while a command is blocked on a pipe or a file.
@@ -11,7 +11,7 @@ use tokio::runtime::{Builder, Runtime};
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
-/// As large as a main thread's usually is.
+/// The command's thread gets the stack size that a main thread usually has.
 const STACK_BYTES: usize = 8 << 20;
 
 pub struct Signals {
@@ -23,13 +23,13 @@ impl Signals {
     pub fn listen() -> Result<Self> {
         let runtime = Builder::new_current_thread().enable_all().build();
         let runtime = runtime.map_err(cannot_start)?;
-        let shutdown = runtime.block_on(async { on_signal() });
+        let shutdown = runtime.block_on(async { cancel_on_signal() });
         let shutdown = shutdown.map_err(cannot_start)?;
         Ok(Self { runtime, shutdown })
     }
 
-    /// Runs `work` on another thread, with a token that a signal cancels. `None` if it has not
-    /// ended within `grace` of the signal; the caller must then exit.
+    /// Runs `work` on another thread, with a token that a signal cancels. Returns `None` if the work
+    /// has not ended within `grace` of the signal, and the caller must then exit the process.
     pub fn run<T: Send + 'static>(
         &self,
         grace: Duration,
@@ -59,8 +59,8 @@ pub fn cannot_start(error: io::Error) -> Error {
     Error::permanent(format!("cannot start: {error}"))
 }
 
-/// A token that Ctrl-C or SIGTERM cancels.
-fn on_signal() -> io::Result<CancellationToken> {
+/// Returns a token that Ctrl-C or SIGTERM cancels.
+fn cancel_on_signal() -> io::Result<CancellationToken> {
     #[cfg(unix)]
     let signals = {
         use tokio::signal::unix::{SignalKind, signal};

@@ -1,4 +1,4 @@
-//! Access tokens from an OAuth 2 server or an Azure managed identity.
+//! Fetches and caches access tokens from an OAuth 2 server or an Azure managed identity.
 //!
 //! Invariant: a secret goes only to the configured URL, and no error quotes a secret or a token.
 
@@ -14,16 +14,16 @@ use serde_json::Value;
 use tokio::sync::Mutex;
 use tracing::warn;
 
-use crate::config::is_loopback;
+use crate::host::is_loopback;
 use crate::terminal::one_line;
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
-/// Between tries to renew a token that still works.
-const RETRY_AFTER: Duration = Duration::from_secs(30);
-/// For an answer that gives none, as OAuth allows.
-const LIFETIME_ASSUMED: Duration = Duration::from_secs(300);
+/// The pause after a failed renewal, while the cached token is still valid.
+const RENEW_RETRY_INTERVAL: Duration = Duration::from_secs(30);
+/// OAuth allows a response to leave the lifetime out.
+const LIFETIME_DEFAULT: Duration = Duration::from_secs(300);
 const LIFETIME_MAX: Duration = Duration::from_secs(86_400);
-const ANSWER_MIB_MAX: usize = 1;
+const RESPONSE_MIB_MAX: usize = 1;
 const DETAIL_CHARS_MAX: usize = 500;
 
 #[derive(Debug)]
@@ -32,53 +32,53 @@ pub enum Grant {
         client_id: String,
         client_secret: Secret,
         scope: Option<String>,
-        /// As Entra documents it. Otherwise the client logs in by basic authentication.
+        /// Sends the id and secret in the form, as Entra documents, instead of by basic auth.
         in_form: bool,
     },
     ManagedIdentity {
         resource: String,
         client_id: Option<String>,
-        /// App Service's proof that the request comes from the application.
+        /// The secret with which App Service checks that a request comes from the application.
         header: Option<SecretString>,
     },
 }
 
 #[derive(Debug)]
-pub struct Issuer {
-    /// The part of the config that errors point to.
+pub struct TokenClient {
+    /// The config section that error messages name.
     section: &'static str,
     url: Url,
     grant: Grant,
     client: Client,
-    /// Locked during a request, so that connections that open together share one token.
-    held: Mutex<Option<Held>>,
+    /// The lock is held during a request, so that connections that open together share one token.
+    cached: Mutex<Option<CachedToken>>,
 }
 
 #[derive(Debug)]
-struct Held {
+struct CachedToken {
     token: Token,
     renew_at: SystemTime,
 }
 
-impl Issuer {
-    /// `ca` is PEM, trusted beside the system's.
+impl TokenClient {
+    /// `ca` holds PEM certificates to trust in addition to the system's.
     pub fn new(section: &'static str, url: &str, grant: Grant, ca: Option<&str>) -> Result<Self> {
-        let wrong = |what: &str| Error::config(format!("in [{section}], {what}"));
+        let invalid = |what: &str| Error::config(format!("in [{section}], {what}"));
         let url = Url::parse(url).ok();
         let url = url.filter(|url| matches!(url.scheme(), "http" | "https"));
-        let url = url.ok_or_else(|| wrong("the token service must be an http or https URL"))?;
+        let url = url.ok_or_else(|| invalid("the token service must be an http or https URL"))?;
         let roots = Certificate::from_pem_bundle(ca.unwrap_or_default().as_bytes())
-            .map_err(|_| wrong("the CA file cannot be read as PEM"))?;
+            .map_err(|_| invalid("the CA file cannot be read as PEM"))?;
         let mut client = Client::builder()
             .tls_certs_merge(roots)
             .redirect(Policy::none())
             .timeout(REQUEST_TIMEOUT);
-        // Through a proxy, the identity and the loopback address would be the proxy's.
+        // A proxy would reach its own loopback address, and get its own managed identity's token.
         if matches!(grant, Grant::ManagedIdentity { .. }) || url.host_str().is_some_and(is_loopback)
         {
             client = client.no_proxy();
         } else if url.scheme() != "https" {
-            return Err(wrong(
+            return Err(invalid(
                 "a client secret goes only to an https URL, or to loopback",
             ));
         }
@@ -86,12 +86,12 @@ impl Issuer {
             section,
             url,
             grant,
-            client: client.build().map_err(|e| wrong(&e.to_string()))?,
-            held: Mutex::default(),
+            client: client.build().map_err(|e| invalid(&e.to_string()))?,
+            cached: Mutex::default(),
         })
     }
 
-    /// A request, and the secret that it carries.
+    /// Builds a request. Also returns the secret in it, so that errors can hide that secret.
     fn request(&self) -> (RequestBuilder, Option<SecretString>) {
         let url = self.url.clone();
         match &self.grant {
@@ -130,39 +130,44 @@ impl Issuer {
         }
     }
 
-    async fn fetch(&self) -> Result<Held> {
+    async fn fetch(&self) -> Result<CachedToken> {
         let unreachable = |error: reqwest::Error| {
             let cause = root_cause(&error.without_url());
-            self.failure(ErrorKind::Unreachable, &cause)
+            self.error(ErrorKind::Unreachable, &cause)
         };
-        let asked = SystemTime::now();
+        let requested_at = SystemTime::now();
         let (request, secret) = self.request();
         let response = request.send().await.map_err(unreachable)?;
         let status = response.status();
-        let body = Limited::new(Body::from(response), ANSWER_MIB_MAX << 20).collect();
+        let body = Limited::new(Body::from(response), RESPONSE_MIB_MAX << 20).collect();
         let body = body.await.map_err(|error| match error.downcast() {
             Ok(error) => unreachable(*error),
             Err(_) => {
-                let cause = format!("its answer is over the limit of {ANSWER_MIB_MAX} MiB");
-                self.failure(ErrorKind::Permanent, &cause)
+                let cause = format!("its answer is over the limit of {RESPONSE_MIB_MAX} MiB");
+                self.error(ErrorKind::Permanent, &cause)
             }
         })?;
-        let answer: Value = serde_json::from_slice(&body.to_bytes()).unwrap_or_default();
-        match answer["access_token"].as_str() {
+        let json: Value = serde_json::from_slice(&body.to_bytes()).unwrap_or_default();
+        match json["access_token"].as_str() {
             Some(secret) if status.is_success() && !secret.is_empty() => {
-                let lifetime = lifetime(&answer, asked);
-                let (secret, expires) = (secret.into(), asked + lifetime);
-                Ok(Held {
+                let lifetime = lifetime(&json, requested_at);
+                let (secret, expires) = (secret.into(), requested_at + lifetime);
+                Ok(CachedToken {
                     token: Token { secret, expires },
-                    renew_at: asked + lifetime / 2,
+                    renew_at: requested_at + lifetime / 2,
                 })
             }
-            _ => Err(self.refusal(status, &answer, secret)),
+            _ => Err(self.response_error(status, &json, secret)),
         }
     }
 
-    fn refusal(&self, status: StatusCode, answer: &Value, secret: Option<SecretString>) -> Error {
-        // The metadata service says either while it is being updated.
+    fn response_error(
+        &self,
+        status: StatusCode,
+        json: &Value,
+        secret: Option<SecretString>,
+    ) -> Error {
+        // Azure's instance metadata service answers 404 or 410 while it is being updated.
         let is_updating = matches!(self.grant, Grant::ManagedIdentity { .. })
             && matches!(status.as_u16(), 404 | 410);
         let is_busy = status.is_server_error() || matches!(status.as_u16(), 408 | 429);
@@ -171,51 +176,51 @@ impl Issuer {
             false => ErrorKind::Permanent,
         };
         let keys = ["error_description", "message", "error"];
-        let detail = keys.iter().find_map(|key| answer[key].as_str());
+        let detail = keys.iter().find_map(|key| json[key].as_str());
         let mut detail = detail.unwrap_or("no token").to_owned();
         if let Some(secret) = secret {
             detail = detail.replace(secret.expose_secret(), "(hidden)");
         }
         let detail: String = detail.chars().take(DETAIL_CHARS_MAX).collect();
         let detail = one_line(detail.trim_end_matches('.'));
-        self.failure(kind, &format!("it answered {status}: {detail}"))
+        self.error(kind, &format!("it answered {status}: {detail}"))
     }
 
-    fn failure(&self, kind: ErrorKind, cause: &str) -> Error {
+    fn error(&self, kind: ErrorKind, cause: &str) -> Error {
         let (address, section) = (self.url.origin().ascii_serialization(), self.section);
         let message = format!("cannot get a token from {address}: {cause}. Check [{section}]");
         Error::new(kind, message)
     }
 }
 
-/// The shorter of `expires_in` and `expires_on`: a service may answer with a token that it got
-/// earlier. Azure writes either as a number or as text.
-fn lifetime(answer: &Value, now: SystemTime) -> Duration {
+/// Takes the shorter of `expires_in` and `expires_on`, because a service may return a token that it
+/// cached earlier. Azure writes each of them sometimes as a number and sometimes as a string.
+fn lifetime(json: &Value, now: SystemTime) -> Duration {
     let seconds = |key: &str| {
-        let number = answer[key].as_u64();
-        let number = number.or_else(|| answer[key].as_str()?.parse().ok());
+        let number = json[key].as_u64();
+        let number = number.or_else(|| json[key].as_str()?.parse().ok());
         number.map(Duration::from_secs)
     };
     let since_epoch = now.duration_since(UNIX_EPOCH).unwrap_or_default();
     let until_end = seconds("expires_on").and_then(|end| end.checked_sub(since_epoch));
     let given = [seconds("expires_in"), until_end].into_iter().flatten();
     let shortest = given.filter(|lifetime| !lifetime.is_zero()).min();
-    shortest.unwrap_or(LIFETIME_ASSUMED).min(LIFETIME_MAX)
+    shortest.unwrap_or(LIFETIME_DEFAULT).min(LIFETIME_MAX)
 }
 
 #[async_trait]
-impl TokenSource for Issuer {
+impl TokenSource for TokenClient {
     async fn token(&self) -> Result<Token> {
-        let mut held = self.held.lock().await;
-        if let Some(fresh) = held.as_ref().filter(|h| SystemTime::now() < h.renew_at) {
+        let mut cached = self.cached.lock().await;
+        if let Some(fresh) = cached.as_ref().filter(|h| SystemTime::now() < h.renew_at) {
             return Ok(fresh.token.clone());
         }
         let (fetched, now) = (self.fetch().await, SystemTime::now());
-        match (fetched, held.as_mut()) {
-            (Ok(new), _) => Ok(held.insert(new).token.clone()),
+        match (fetched, cached.as_mut()) {
+            (Ok(new), _) => Ok(cached.insert(new).token.clone()),
             (Err(error), Some(old)) if now < old.token.expires => {
                 warn!("{error}. The last token serves until it expires");
-                old.renew_at = old.token.expires.min(now + RETRY_AFTER);
+                old.renew_at = old.token.expires.min(now + RENEW_RETRY_INTERVAL);
                 Ok(old.token.clone())
             }
             (Err(error), _) => Err(error),
@@ -223,7 +228,7 @@ impl TokenSource for Issuer {
     }
 
     async fn discard(&self) {
-        *self.held.lock().await = None;
+        *self.cached.lock().await = None;
     }
 }
 
@@ -236,7 +241,7 @@ mod tests {
     #[test]
     fn a_lifetime_is_the_shortest_that_makes_sense() {
         let now = UNIX_EPOCH + Duration::from_secs(1000);
-        for (answer, seconds) in [
+        for (json, seconds) in [
             (json!({ "expires_in": 60 }), 60),
             (json!({ "expires_in": "60", "expires_on": "1020" }), 20),
             (json!({ "expires_in": 60, "expires_on": 999 }), 60),
@@ -244,7 +249,7 @@ mod tests {
             (json!({ "expires_in": 0 }), 300),
             (json!({}), 300),
         ] {
-            assert_eq!(lifetime(&answer, now).as_secs(), seconds, "{answer}");
+            assert_eq!(lifetime(&json, now).as_secs(), seconds, "{json}");
         }
     }
 }

@@ -3,21 +3,10 @@
 //! Invariant: errors name the server that failed, so an address holds nothing but a host and a
 //! port. A refusal here never repeats what was given.
 
-use std::net::Ipv6Addr;
-
 use reqwest::Url;
 use rowtide_core::{Error, Result};
 
-/// A name or an IP address. An IPv6 address may be in brackets, and may name its zone.
-pub fn is_host(text: &str) -> bool {
-    let is_name = |name: &str| {
-        let is_legal = |c: char| c.is_alphanumeric() || matches!(c, '.' | '-' | '_');
-        !name.is_empty() && name.chars().all(is_legal)
-    };
-    let bare = text.trim_matches(['[', ']']);
-    let (address, zone) = bare.split_once('%').unwrap_or((bare, "none"));
-    is_name(text) || (address.parse::<Ipv6Addr>().is_ok() && is_name(zone))
-}
+use crate::host::is_host;
 
 /// As librdkafka reads them: each may have a listener's name in front, and may lack its port.
 pub fn check_brokers(brokers: &str) -> Result<()> {

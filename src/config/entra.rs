@@ -9,7 +9,7 @@ use serde::Deserialize;
 
 use super::credentials::required_secret;
 use super::fields::{required, secret};
-use crate::tokens::{Grant, Issuer};
+use crate::tokens::{Grant, TokenClient};
 
 const SECTION: &str = "source.entra";
 const AUTHORITY: &str = "https://login.microsoftonline.com";
@@ -35,7 +35,7 @@ impl EntraConfig {
         !self.tenant_id.is_empty() || !self.client_id.is_empty()
     }
 
-    pub(super) fn service_principal(&self) -> Result<Issuer> {
+    pub(super) fn service_principal(&self) -> Result<TokenClient> {
         required("source.entra.tenant_id", &self.tenant_id)?;
         required("source.entra.client_id", &self.client_id)?;
         let tenant = self.tenant_id.trim();
@@ -59,10 +59,10 @@ impl EntraConfig {
         let authority = self.authority.as_deref().unwrap_or(AUTHORITY);
         let authority = authority.trim_end_matches('/');
         let url = format!("{authority}/{tenant}/oauth2/v2.0/token");
-        Issuer::new(SECTION, &url, grant, None)
+        TokenClient::new(SECTION, &url, grant, None)
     }
 
-    pub(super) fn managed_identity(&self) -> Result<Issuer> {
+    pub(super) fn managed_identity(&self) -> Result<TokenClient> {
         if self.client_secret.is_some() || self.client_secret_file.is_some() {
             return Err(Error::config(
                 "a managed identity has no source.entra.client_secret. Remove it, or set \
@@ -79,7 +79,7 @@ impl EntraConfig {
             header: variable("IDENTITY_HEADER").map(SecretString::from),
         };
         let url = endpoint.as_deref().unwrap_or(INSTANCE_METADATA);
-        Issuer::new(SECTION, url, grant, None)
+        TokenClient::new(SECTION, url, grant, None)
     }
 
     fn resource(&self) -> &str {

@@ -1,7 +1,5 @@
 //! Settings that let someone on the network read a login.
 
-use std::net::IpAddr;
-
 use super::Config;
 
 impl Config {
@@ -21,10 +19,4 @@ impl Config {
         };
         database.into_iter().chain(kafka).map(warn).collect()
     }
-}
-
-/// An IPv6 address may be in brackets.
-pub fn is_loopback(host: &str) -> bool {
-    let address = host.trim_matches(['[', ']']).parse::<IpAddr>();
-    host.eq_ignore_ascii_case("localhost") || address.is_ok_and(|address| address.is_loopback())
 }

@@ -14,10 +14,10 @@ use serde::{Deserialize, Deserializer};
 use super::address::{check_brokers, check_url};
 use super::credentials::{certificates, not_both, private_key};
 use super::debezium::DebeziumConfig;
-use super::exposure::is_loopback;
 use super::fields::{choice, duration, missing, required, secret, secret_or_file, within};
 use super::registry::RegistryConfig;
 use super::sasl::SaslConfig;
+use crate::host::is_loopback;
 
 const BROKER_DEFAULT: i32 = -1;
 

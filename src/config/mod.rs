@@ -34,11 +34,11 @@ use std::sync::Arc;
 use rowtide_core::{Error, Result};
 use serde::Deserialize;
 
-pub use exposure::is_loopback;
+pub use crate::log::LogFormat;
 pub use health::HealthConfig;
 pub use http::HttpConfig;
 pub use kafka::KafkaConfig;
-pub use log::{LogConfig, LogFormat};
+pub use log::LogConfig;
 pub use misplaced::holds_secret;
 pub use source::SourceConfig;
 pub use state::{StateConfig, Store};

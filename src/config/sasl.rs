@@ -10,7 +10,7 @@ use serde::Deserialize;
 
 use super::credentials::{certificates, not_both, required_secret};
 use super::fields::{choice, missing, required, secret};
-use crate::tokens::{Grant, Issuer};
+use crate::tokens::{Grant, TokenClient};
 
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, strum::Display, strum::EnumString, strum::VariantNames,
@@ -90,14 +90,14 @@ impl SaslConfig {
             in_form: false,
         };
         let ca = certificates("kafka.sasl.token_ca_file", &self.token_ca_file)?;
-        let issuer = Issuer::new("kafka.sasl", &self.token_url, grant, ca.as_deref())?;
+        let client = TokenClient::new("kafka.sasl", &self.token_url, grant, ca.as_deref())?;
         let pairs = self.extensions.split(',').filter(|p| !p.trim().is_empty());
         let pairs = pairs.map(|pair| {
             let (name, value) = pair.split_once('=')?;
             Some((name.trim().to_owned(), value.trim().to_owned()))
         });
         Ok(Bearer {
-            tokens: Arc::new(issuer),
+            tokens: Arc::new(client),
             principal: self.client_id.clone(),
             extensions: pairs.collect::<Option<_>>().ok_or_else(|| {
                 Error::config("kafka.sasl.extensions must be name=value, separated by commas")

@@ -9,11 +9,11 @@ use rowtide_sqlserver::{ConnectOptions, Login, Port};
 use secrecy::SecretString;
 use serde::Deserialize;
 
-use super::address::is_host;
 use super::credentials::not_both;
 use super::entra::EntraConfig;
 use super::fields::{choice, duration, missing, required, secret, secret_or_file, within};
 use super::tls::Tls;
+use crate::host::is_host;
 
 const HOUR: Duration = Duration::from_secs(3600);
 const DEFAULT_PORT: u16 = 1433;

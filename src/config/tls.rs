@@ -6,8 +6,8 @@ use rowtide_core::Result;
 use rowtide_sqlserver::{Encryption, Trust};
 
 use super::credentials::{certificates, not_both};
-use super::exposure::is_loopback;
 use super::fields::required;
+use crate::host::is_loopback;
 
 pub struct Tls<'a> {
     pub section: &'static str,

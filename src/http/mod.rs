@@ -23,7 +23,7 @@ use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tracing::{debug, info};
 
-use crate::log_queue::dropped_lines;
+use crate::log::dropped_lines;
 use crate::terminal::one_line;
 pub use metrics::Metrics;
 pub use probe::probe;

@@ -1,4 +1,5 @@
-//! Logs as JSON lines: `time`, `level`, `message`, `table` where there is one, and other fields.
+//! Writes each log event as a line of JSON, with `time`, `level`, `message`, and the fields of the
+//! event and its spans, such as `table`.
 
 use std::fmt::Debug;
 use std::io::Write;
@@ -12,7 +13,7 @@ use tracing_subscriber::Layer;
 use tracing_subscriber::layer::Context;
 use tracing_subscriber::registry::LookupSpan;
 
-use crate::log_queue::LogQueue;
+use super::queue::LogQueue;
 use crate::terminal::one_line;
 
 pub struct JsonLines;
@@ -66,7 +67,7 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for JsonLines {
         }
         event.record(&mut line);
         let line = one_line(Value::Object(line.0)) + "\n";
-        // The queue counts a line that it cannot take, and reports no error.
+        // The queue never returns an error. When it is full, it drops the line and counts it.
         let _ = LogQueue.write_all(line.as_bytes());
     }
 }

@@ -1,7 +1,7 @@
-//! Carries log lines to standard error, on a thread of its own.
+//! Queues log lines, and writes them to standard error on a separate thread.
 //!
-//! Invariant: logging never waits and never fails. A line that finds the queue full, or that
-//! standard error refuses, is dropped and counted.
+//! Invariant: logging never blocks and never fails. If the queue is full, or the write to standard
+//! error fails, the line is dropped and counted.
 
 use std::io::{self, IsTerminal, Write};
 use std::sync::LazyLock;
@@ -14,25 +14,26 @@ use tracing_appender::non_blocking::{NonBlocking, NonBlockingBuilder};
 use crate::terminal::BARS;
 
 const LINES_MAX: usize = 16_384;
-/// How long each step of an exit waits for the reader of the log.
+/// How long each step of [`finish`] waits for the queue to empty.
 const EXIT_TIMEOUT: Duration = Duration::from_secs(2);
 const EXIT_POLL_INTERVAL: Duration = Duration::from_millis(1);
 
 static QUEUE: LazyLock<NonBlocking> = LazyLock::new(|| {
     let builder = NonBlockingBuilder::default().buffered_lines_limit(LINES_MAX);
     let (queue, guard) = builder.finish(StandardError::default());
-    // Dropped with a full queue, the guard would complain on standard output. `finish` does its job.
+    // Dropping the guard flushes the queue, but prints an error on standard output if the queue is
+    // full. So `finish` flushes instead.
     std::mem::forget(guard);
     queue
 });
 static LOGGED: AtomicUsize = AtomicUsize::new(0);
 static WRITTEN: AtomicUsize = AtomicUsize::new(0);
-/// Lines that left the queue and were not written.
+/// Counts the lines that were taken from the queue but not written.
 static DISCARDED: AtomicUsize = AtomicUsize::new(0);
-/// Lines are discarded until this is cleared, so that the last one need not wait behind them.
-static SKIPS_BACKLOG: AtomicBool = AtomicBool::new(false);
+/// While this is set, queued lines are discarded, so that the final line need not wait for them.
+static IS_DISCARDING: AtomicBool = AtomicBool::new(false);
 
-/// Takes one whole line with each write.
+/// A writer to the queue. Each call of `write` must pass one whole line.
 pub struct LogQueue;
 
 impl Write for LogQueue {
@@ -51,18 +52,19 @@ pub fn dropped_lines() -> usize {
 }
 
 fn waiting_lines() -> usize {
-    let settled = WRITTEN.load(SeqCst) + dropped_lines();
-    LOGGED.load(SeqCst).saturating_sub(settled)
+    let handled = WRITTEN.load(SeqCst) + dropped_lines();
+    LOGGED.load(SeqCst).saturating_sub(handled)
 }
 
-/// Gives the reader a moment to take the waiting lines, and then those that `log_last` adds.
+/// Flushes the queue before the process exits, and then the lines that `log_last` adds. If standard
+/// error is read too slowly, the earlier lines are discarded to make way for those.
 pub fn finish(log_last: impl FnOnce()) {
     if !wait_until_empty() {
-        SKIPS_BACKLOG.store(true, SeqCst);
+        IS_DISCARDING.store(true, SeqCst);
         if !wait_until_empty() {
             return;
         }
-        SKIPS_BACKLOG.store(false, SeqCst);
+        IS_DISCARDING.store(false, SeqCst);
     }
     log_last();
     wait_until_empty();
@@ -81,12 +83,12 @@ fn wait_until_empty() -> bool {
 
 #[derive(Default)]
 struct StandardError {
-    /// The dropped lines that the log has told of.
+    /// How many dropped lines have been reported in a warning.
     reported: usize,
 }
 
 impl StandardError {
-    /// Tells of dropped lines once the reader has caught up, when the warning is sure of a place.
+    /// Warns of dropped lines only once the queue is empty, so that the warning is not dropped too.
     fn report_dropped(&mut self) {
         let dropped = dropped_lines();
         if dropped > self.reported && waiting_lines() <= 1 {
@@ -99,8 +101,9 @@ impl StandardError {
 impl Write for StandardError {
     fn write(&mut self, line: &[u8]) -> io::Result<usize> {
         let write = || io::stderr().write_all(line).is_ok();
-        // Tables take the bars' lock too, so it must not be held while a pipe is full.
-        let is_written = !SKIPS_BACKLOG.load(SeqCst)
+        // `suspend` holds a lock that table tasks also take to update their bars. A write to a pipe
+        // can block, so the lock is taken only for a terminal.
+        let is_written = !IS_DISCARDING.load(SeqCst)
             && match io::stderr().is_terminal() {
                 true => BARS.suspend(write),
                 false => write(),
