@@ -1,21 +1,24 @@
-//! Prometheus's text format, written afresh for each scrape.
+//! Collects the metrics of one scrape, and hands them to Prometheus's text encoder.
 
-use std::fmt::{Display, Write};
+use num_traits::AsPrimitive;
+use prometheus_client::collector::Collector;
+use prometheus_client::encoding::{DescriptorEncoder, EncodeMetric, prometheus_text};
+use prometheus_client::metrics::MetricType;
+use prometheus_client::metrics::counter::ConstCounter;
+use prometheus_client::registry::Registry;
 
-pub const MEDIA_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
+type Sample = (Vec<(String, String)>, f64);
 
-#[derive(Default)]
+#[derive(Debug, Default)]
 pub struct Metrics {
-    text: String,
-    /// On every sample, so that one Prometheus can tell connectors apart.
+    /// This is a label on every sample, so that one Prometheus can tell connectors apart.
     connector: String,
+    /// Each family's name, help text and samples.
+    families: Vec<(String, String, Vec<Sample>)>,
 }
 
-/// The samples of one name.
-pub struct Family<'a> {
-    metrics: &'a mut Metrics,
-    name: &'a str,
-}
+/// The samples that share one metric name.
+pub struct Family<'a>(&'a mut Vec<Sample>);
 
 impl Metrics {
     pub fn of_connector(&mut self, name: &str) -> &mut Self {
@@ -23,51 +26,52 @@ impl Metrics {
         self
     }
 
-    /// `name` goes without its prefix, `rowtide_`. One that ends in `_total` is a counter.
-    pub fn family<'a>(&'a mut self, name: &'a str, help: &str) -> Family<'a> {
-        let kind = if name.ends_with("_total") {
-            "counter"
-        } else {
-            "gauge"
-        };
-        let _ = write!(
-            self.text,
-            "# HELP rowtide_{name} {help}\n# TYPE rowtide_{name} {kind}\n"
-        );
-        Family {
-            metrics: self,
-            name,
-        }
+    /// Adds `rowtide_<name>`. It is a counter if the name ends in `_total`, and otherwise a gauge.
+    pub fn family(&mut self, name: &str, help: &str) -> Family<'_> {
+        let family = (name.to_owned(), help.to_owned(), Vec::new());
+        let (.., samples) = self.families.push_mut(family);
+        Family(samples)
     }
 
     pub(super) fn into_text(self) -> String {
-        self.text
+        let labels = [("connector".into(), self.connector.clone().into())];
+        let mut registry = Registry::with_prefix_and_labels("rowtide", labels.into_iter());
+        registry.register_collector(Box::new(self));
+        let mut text = String::new();
+        prometheus_text::encode(&mut text, &registry).expect("writing to a String cannot fail");
+        text
     }
 }
 
 impl Family<'_> {
-    /// A value that is not known has no sample.
-    pub fn sample(&mut self, labels: &[(&str, &str)], value: Option<impl Display>) {
-        let Some(value) = value else { return };
-        let Metrics { text, connector } = &mut *self.metrics;
-        let _ = write!(
-            text,
-            "rowtide_{}{{connector=\"{}\"",
-            self.name,
-            escape(connector)
-        );
-        for (name, label) in labels {
-            let _ = write!(text, ",{name}=\"{}\"", escape(label));
-        }
-        let _ = writeln!(text, "}} {value}");
+    /// Adds a sample, unless its value is unknown.
+    pub fn sample(&mut self, labels: &[(&str, &str)], value: Option<impl AsPrimitive<f64>>) {
+        let labels = labels.iter().map(|&(k, v)| (k.into(), v.into()));
+        self.0.extend(value.map(|v| (labels.collect(), v.as_())));
     }
 }
 
-fn escape(label: &str) -> String {
-    label
-        .replace('\\', r"\\")
-        .replace('"', "\\\"")
-        .replace('\n', r"\n")
+/// Unlike a registered metric, a collector lists a family even while it has no samples.
+impl Collector for Metrics {
+    fn encode(&self, mut encoder: DescriptorEncoder) -> std::fmt::Result {
+        for (name, help, samples) in &self.families {
+            let (name, kind) = match name.strip_suffix("_total") {
+                Some(stem) => (stem, MetricType::Counter),
+                None => (name.as_str(), MetricType::Gauge),
+            };
+            let mut family = encoder.encode_descriptor(name, help, None, kind)?;
+            for (labels, value) in samples {
+                let mut sample = family.encode_family(labels)?;
+                // Whole numbers are passed as integers, or the encoder would write 1 as `1.0`.
+                match kind {
+                    MetricType::Counter => ConstCounter::new(*value as u64).encode(sample)?,
+                    _ if value.fract() == 0.0 => sample.encode_gauge(&(*value as i64))?,
+                    _ => sample.encode_gauge(value)?,
+                }
+            }
+        }
+        Ok(())
+    }
 }
 
 #[cfg(test)]
@@ -84,6 +88,22 @@ mod tests {
             metrics.into_text(),
             "# HELP rowtide_events_total Events.\n# TYPE rowtide_events_total counter\n\
              rowtide_events_total{connector=\"hr\",table=\"a\\\"} 1\\nb\\\\\"} 7\n"
+        );
+    }
+
+    #[test]
+    fn a_family_without_samples_is_listed_and_fractions_are_kept() {
+        let mut metrics = Metrics::default();
+        metrics.of_connector("hr").family("rows", "Rows.");
+        let mut lag = metrics.family("lag_seconds", "Lag.");
+        lag.sample(&[("table", "a")], Some(0.001));
+        lag.sample(&[("table", "b")], Some(2.0));
+        assert_eq!(
+            metrics.into_text(),
+            "# HELP rowtide_rows Rows.\n# TYPE rowtide_rows gauge\n\
+             # HELP rowtide_lag_seconds Lag.\n# TYPE rowtide_lag_seconds gauge\n\
+             rowtide_lag_seconds{connector=\"hr\",table=\"a\"} 0.001\n\
+             rowtide_lag_seconds{connector=\"hr\",table=\"b\"} 2\n"
         );
     }
 }

@@ -1,15 +1,14 @@
-//! Asks a running rowtide how it is, for images that have no HTTP client.
+//! Calls a running rowtide's health endpoint, for container images that have no other HTTP client.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::time::Duration;
 
-use rowtide_core::{Error, Result};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpStream;
-use tokio::time::timeout;
+use reqwest::redirect::Policy;
+use reqwest::{Client, StatusCode};
+use rowtide_core::{Error, Result, root_cause};
 
 const TIMEOUT: Duration = Duration::from_secs(4);
-const ANSWER_BYTES_MAX: u64 = 64 << 10;
+const BODY_BYTES_MAX: usize = 64 << 10;
 
 /// Fails unless the server that listens on `address` answers `path` with 200.
 pub async fn probe(mut address: SocketAddr, path: &str) -> Result<()> {
@@ -18,29 +17,26 @@ pub async fn probe(mut address: SocketAddr, path: &str) -> Result<()> {
         IpAddr::V6(ip) if ip.is_unspecified() => address.set_ip(Ipv6Addr::LOCALHOST.into()),
         _ => {}
     }
-    let exchange = async {
-        let mut socket = TcpStream::connect(address).await?;
-        socket
-            .write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes())
-            .await?;
-        let mut answer = Vec::new();
-        socket
-            .take(ANSWER_BYTES_MAX)
-            .read_to_end(&mut answer)
-            .await?;
-        Ok(answer)
+    let message = match get(address, path).await {
+        Ok((StatusCode::OK, _)) => return Ok(()),
+        Ok((_, body)) => format!("{path} fails: {}", body.trim().replace('\n', "; ")),
+        Err(error) if error.is_timeout() => format!("no answer from {address}: timed out"),
+        Err(error) => format!("no answer from {address}: {}", root_cause(&error)),
     };
-    let answer = timeout(TIMEOUT, exchange).await;
-    let answer = answer
-        .unwrap_or_else(|_| Err(std::io::Error::from(std::io::ErrorKind::TimedOut)))
-        .map_err(|error| Error::permanent(format!("no answer from {address}: {error}")))?;
-    let answer = String::from_utf8_lossy(&answer);
-    let (head, body) = answer.split_once("\r\n\r\n").unwrap_or_default();
-    match head.split(' ').nth(1) {
-        Some("200") => Ok(()),
-        _ => Err(Error::permanent(format!(
-            "{path} fails: {}",
-            body.trim().replace('\n', "; ")
-        ))),
+    Err(Error::permanent(message))
+}
+
+async fn get(address: SocketAddr, path: &str) -> reqwest::Result<(StatusCode, String)> {
+    // The address is given through `resolve`, because a URL cannot hold an IPv6 zone.
+    let client = Client::builder().no_proxy().resolve("localhost", address);
+    let client = client.redirect(Policy::none()).timeout(TIMEOUT).build()?;
+    let url = format!("http://localhost:{}{path}", address.port());
+    let (mut response, mut body) = (client.get(url).send().await?, Vec::new());
+    while body.len() < BODY_BYTES_MAX
+        && let Some(chunk) = response.chunk().await?
+    {
+        body.extend(chunk);
     }
+    body.truncate(BODY_BYTES_MAX);
+    Ok((response.status(), String::from_utf8_lossy(&body).into()))
 }
