@@ -5,7 +5,7 @@ use std::time::Duration;
 use rowtide_core::Result;
 use serde::Deserialize;
 
-use super::fields::{duration, within};
+use super::values::fields::{duration, within};
 use crate::task::activity::STALL_AFTER;
 
 const DAY: Duration = Duration::from_secs(86_400);
@@ -18,7 +18,7 @@ pub struct HealthConfig {
     stall_after: Option<Duration>,
     #[serde(deserialize_with = "duration")]
     pub capture_stall_after: Duration,
-    /// Stands in for the cleanup job's setting, which only an owner of the database may read.
+    /// Is used if the login cannot read the cleanup job's retention, which needs `db_owner`.
     #[serde(deserialize_with = "duration")]
     pub cdc_retention: Option<Duration>,
 }
@@ -38,17 +38,19 @@ impl HealthConfig {
         self.stall_after.unwrap_or(STALL_AFTER)
     }
 
-    /// A setting that allows for slow queries must not hide a server that answers nothing.
+    /// The limit for calls to a server that all tables share. It is capped at the default, so that
+    /// raising `stall_after` for slow queries does not hide a server that is down.
     pub fn server_stall_after(&self) -> Duration {
         self.stall_after().min(STALL_AFTER)
     }
 
-    /// For `status`, where only checkpoints tell. They show neither a queue nor a restart.
+    /// The limit for a checkpoint that does not move. Its default is longer, because `status` cannot
+    /// tell from a checkpoint that a table is only waiting for a permit, or for a restart.
     pub fn unsaved_stall_after(&self) -> Duration {
         self.stall_after.unwrap_or(Duration::from_secs(120))
     }
 
-    /// SQL Server's default, unless the config knows better.
+    /// Returns `cdc_retention`, or else SQL Server's default of three days.
     pub fn assumed_retention(&self) -> Duration {
         self.cdc_retention.unwrap_or(3 * DAY)
     }

@@ -8,7 +8,7 @@ use serde::{Deserialize, Deserializer};
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct HttpConfig {
-    /// Without it, nothing is served.
+    /// If this is not set, no HTTP server is started.
     #[serde(deserialize_with = "address")]
     pub listen: Option<SocketAddr>,
 }

@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 
-use super::fields::choice;
+use super::values::fields::choice;
 use crate::log::LogFormat;
 
 #[derive(Clone, Debug, Default, Deserialize)]

@@ -4,7 +4,7 @@ use rowtide_core::{Error, Result, TableName};
 use rowtide_kafka::Delivery;
 use serde::Deserialize;
 
-use super::fields::{choice, parsed};
+use super::values::fields::{choice, parsed};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, strum::EnumString, strum::VariantNames)]
 #[strum(serialize_all = "lowercase", ascii_case_insensitive)]
@@ -21,7 +21,7 @@ pub struct StateConfig {
     pub store: Store,
     #[serde(deserialize_with = "parsed")]
     pub table: TableName,
-    /// Another database on the source's server.
+    /// The control table's database, if it is not the source's. It must be on the same server.
     pub database: Option<String>,
 }
 
@@ -36,7 +36,7 @@ impl Default for StateConfig {
 }
 
 impl StateConfig {
-    /// The control table, if one is used and it is among the source's tables.
+    /// Returns the control table, if one is used and it is in the source's database.
     pub fn table_in_source(&self) -> Option<&TableName> {
         (self.store == Store::SqlServer && self.database.is_none()).then_some(&self.table)
     }

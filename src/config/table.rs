@@ -8,7 +8,8 @@ use rowtide_kafka::Format;
 use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, Deserializer};
 
-use super::fields::{choice, parsed, secret, secret_or_file};
+use super::values::credentials::secret_or_file;
+use super::values::fields::{choice, parsed, secret};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, strum::EnumString, strum::VariantNames)]
 #[strum(serialize_all = "lowercase", ascii_case_insensitive)]
@@ -91,17 +92,17 @@ impl TableConfig {
         self.on_too_large == OnTooLarge::Omit
     }
 
-    /// Reads `hash_key_file` into `hash_key`, once, since another key would give other hashes.
+    /// Reads `hash_key_file` into `hash_key`. It is read only once, since a new key changes hashes.
     pub(super) fn read_hash_key(&mut self) -> Result<()> {
         let file = self.hash_key_file.take();
-        let key = secret_or_file("hash_key", self.hash_key.as_ref(), file.as_deref())?;
+        let key = secret_or_file("hash_key", &self.hash_key, &file)?;
         self.hash_key = key.map(|key| key.current());
         Ok(())
     }
 
     pub(super) fn check(&self, format: Format) -> Result<()> {
-        let nameless = || Error::config("a [[tables]] entry has no name");
-        let name = self.name.as_ref().ok_or_else(nameless)?;
+        let no_name = || Error::config("a [[tables]] entry has no name");
+        let name = self.name.as_ref().ok_or_else(no_name)?;
         let in_entry = |error: Error| error.context(format_args!("table {name}"));
         if let Some(topic) = &self.topic {
             rowtide_kafka::check_topic_template(topic, self.is_pattern()).map_err(in_entry)?;

@@ -1,4 +1,4 @@
-//! The reference lists exactly the keys that the config takes.
+//! Checks that `docs/configuration.md` lists exactly the keys that the config takes.
 
 use std::collections::BTreeSet;
 
@@ -14,7 +14,7 @@ fn join(section: &str, key: &str) -> String {
     format!("{section}.{key}").trim_start_matches('.').into()
 }
 
-/// The keys under a header, which serde lists when it meets a wrong one. `None` if the header
+/// Returns the keys under a header, from serde's error for an unknown key, or `None` if the header
 /// names no section. `parents` holds the headers above it.
 fn keys_under(parents: &str, header: &str) -> Option<Vec<String>> {
     let error = toml::from_str::<Config>(&format!("{parents}\n{header}\nwrong = 0")).err()?;

@@ -10,12 +10,11 @@ use rowtide_warehouse::{Engine, Options};
 use secrecy::{ExposeSecret, SecretString};
 use serde::Deserialize;
 
-use super::address::check_url;
-use super::fields::{choice, duration, missing, required, secret, secret_or_file, within};
-use super::misplaced::holds_secret;
-use super::tls::Tls;
-
-const HOUR: Duration = Duration::from_secs(3600);
+use super::values::address::check_url;
+use super::values::credentials::secret_or_file;
+use super::values::fields::{choice, duration, missing, required, secret, within};
+use super::values::misplaced_secret::holds_secret;
+use super::values::tls::Tls;
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -37,12 +36,12 @@ pub struct WarehouseConfig {
     #[serde(deserialize_with = "duration")]
     transaction_timeout: Duration,
     pub batch_bytes: usize,
-    tables: Vec<Entry>,
+    tables: Vec<TableEntry>,
 }
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-struct Entry {
+struct TableEntry {
     source: String,
     target: String,
     #[serde(deserialize_with = "choice")]
@@ -52,10 +51,10 @@ struct Entry {
     updated_at_column: String,
 }
 
-/// A `[[warehouse.tables]]` entry, with its names read.
+/// A `[[warehouse.tables]]` entry, with its table names parsed.
 pub struct WarehouseTable {
     pub destination: Destination,
-    /// Without it, the connector's state names the topic.
+    /// If this is not set, the topic is taken from the connector's checkpoint.
     pub topic: Option<String>,
 }
 
@@ -79,7 +78,7 @@ impl Default for WarehouseConfig {
     }
 }
 
-impl Default for Entry {
+impl Default for TableEntry {
     fn default() -> Self {
         Self {
             source: String::new(),
@@ -96,9 +95,9 @@ impl WarehouseConfig {
     pub(super) fn check(&self) -> Result<()> {
         within("warehouse.connections", self.connections, 1..=64)?;
         within("warehouse.batch_bytes", self.batch_bytes, 1..=256 << 20)?;
-        let intervals = Duration::from_millis(1)..=HOUR;
+        let intervals = Duration::from_millis(1)..=Duration::from_hours(1);
         within("warehouse.poll_interval", self.poll_interval, intervals)?;
-        let timeouts = Duration::from_millis(100)..=24 * HOUR;
+        let timeouts = Duration::from_millis(100)..=Duration::from_hours(24);
         within(
             "warehouse.transaction_timeout",
             self.transaction_timeout,
@@ -126,7 +125,7 @@ impl WarehouseConfig {
             ));
         }
         let key = "warehouse.password";
-        let password = secret_or_file(key, self.password.as_ref(), self.password_file.as_deref())?;
+        let password = secret_or_file(key, &self.password, &self.password_file)?;
         options.password = password.or(options.password);
         if options.engine == Engine::SqlServer && options.password.is_none() {
             return Err(missing(key));
@@ -139,8 +138,8 @@ impl WarehouseConfig {
         Ok(options)
     }
 
-    pub(super) fn exposure(&self) -> Option<String> {
-        self.tls().exposure(&self.options().ok()?.host)
+    pub(super) fn insecure_setting(&self) -> Option<String> {
+        self.tls().insecure_setting(&self.options().ok()?.host)
     }
 
     fn tls(&self) -> Tls<'_> {
@@ -154,7 +153,7 @@ impl WarehouseConfig {
         }
     }
 
-    /// The entries, for a command that needs some.
+    /// Returns the `[[warehouse.tables]]` entries, or an error if there are none.
     pub fn required_tables(&self, engine: Engine) -> Result<Vec<WarehouseTable>> {
         if self.tables.is_empty() {
             return Err(Error::config(
@@ -167,7 +166,7 @@ impl WarehouseConfig {
 
     fn read_tables(&self, default_schema: &str) -> Result<Vec<WarehouseTable>> {
         let mut targets = HashSet::new();
-        let read = |(i, entry): (usize, &Entry)| {
+        let read = |(i, entry): (usize, &TableEntry)| {
             let table = entry.read(&format!("warehouse.tables.{i}"), default_schema)?;
             match targets.insert(table.destination.target.quoted().to_lowercase()) {
                 true => Ok(table),
@@ -181,15 +180,15 @@ impl WarehouseConfig {
     }
 }
 
-impl Entry {
+impl TableEntry {
     fn read(&self, key: &str, default_schema: &str) -> Result<WarehouseTable> {
-        let name = |part: &str, typed: &str| {
+        let name = |part: &str, text: &str| {
             let key = format!("{key}.{part}");
-            required(&key, typed)?;
-            typed.parse::<TableName>().map_err(|e| e.context(key))
+            required(&key, text)?;
+            text.parse::<TableName>().map_err(|e| e.context(key))
         };
         let (source, mut target) = (name("source", &self.source)?, name("target", &self.target)?);
-        // Only a name without a schema can be given one.
+        // With a schema put in front, the name parses only if it had no schema of its own.
         if format!("s.{}", self.target).parse::<TableName>().is_ok() {
             target.schema = default_schema.into();
         }

@@ -6,9 +6,9 @@ use rowtide_core::{Error, Result};
 use rowtide_kafka::Delivery;
 use serde::Deserialize;
 
-use super::fields::{duration, within};
+use super::values::fields::{duration, within};
 
-/// Short, because a dead worker's open transaction holds its tables up until it times out.
+/// This is short, because a dead worker's open transaction blocks its tables until it times out.
 pub(super) const TRANSACTION_TIMEOUT: Duration = Duration::from_secs(15);
 
 #[derive(Clone, Debug, Deserialize)]

@@ -1,5 +1,9 @@
 //! `[kafka]`
 
+mod debezium;
+mod registry;
+mod sasl;
+
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -11,13 +15,15 @@ use secrecy::{ExposeSecret, SecretString};
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer};
 
-use super::address::{check_brokers, check_url};
-use super::credentials::{certificates, not_both, private_key};
-use super::debezium::DebeziumConfig;
-use super::fields::{choice, duration, missing, required, secret, secret_or_file, within};
-use super::registry::RegistryConfig;
-use super::sasl::SaslConfig;
+use crate::config::values::address::{check_brokers, check_url};
+use crate::config::values::credentials::{certificates, private_key, secret_or_file};
+use crate::config::values::fields::{
+    choice, duration, missing, not_both, required, secret, within,
+};
 use crate::host::is_loopback;
+use debezium::DebeziumConfig;
+use registry::RegistryConfig;
+use sasl::SaslConfig;
 
 const BROKER_DEFAULT: i32 = -1;
 
@@ -143,7 +149,8 @@ impl KafkaConfig {
         })
     }
 
-    pub(super) fn exposures(&self) -> Vec<&'static str> {
+    /// Describes the settings that expose a login to the network.
+    pub(super) fn insecure_settings(&self) -> Vec<&'static str> {
         let is_set = |wanted: &str, values: &[&str]| {
             let last = self.properties.iter().rfind(|(name, _)| name == wanted);
             last.is_some_and(|(_, value)| values.contains(&&*value.expose_secret().to_lowercase()))
@@ -152,7 +159,7 @@ impl KafkaConfig {
         let is_local = hosts.all(|b| is_loopback(b.rsplit_once(':').map_or(b, |(host, _)| host)));
         let url = self.schema_registry.as_ref();
         let url = url.and_then(|url| Url::parse(url.expose_secret()).ok());
-        let registry_login_is_clear = url.is_some_and(|url| {
+        let registry_login_is_unencrypted = url.is_some_and(|url| {
             let has_login = self.registry.has_login() || url.password().is_some();
             has_login && url.scheme() == "http" && !url.host_str().is_some_and(is_loopback)
         });
@@ -170,7 +177,7 @@ impl KafkaConfig {
                 "kafka.properties turns off the check of host names",
             ),
             (
-                registry_login_is_clear,
+                registry_login_is_unencrypted,
                 "kafka.schema_registry is not https",
             ),
         ];
@@ -189,7 +196,7 @@ impl KafkaConfig {
         let mut names = self.properties.iter().map(|(name, _)| name);
         let expects_tls =
             tls.ca.is_some() || tls.identity.is_some() || names.any(|n| n.starts_with("ssl."));
-        // A password goes out in the clear only where the config says so.
+        // TLS is the default with SASL, so a password is sent unencrypted only if the config asks.
         let encrypt = self.encrypt.unwrap_or(expects_tls || sasl.is_some());
         not_both(
             ("kafka.encrypt = false", !encrypt),
@@ -209,8 +216,8 @@ impl KafkaConfig {
         let key = private_key("kafka.client_key_file", &self.client_key_file)?;
         let key_password = secret_or_file(
             "kafka.client_key_password",
-            self.client_key_password.as_ref(),
-            self.client_key_password_file.as_deref(),
+            &self.client_key_password,
+            &self.client_key_password_file,
         )?;
         match (certificate, key) {
             (None, None) if key_password.is_none() => Ok(None),
@@ -234,8 +241,8 @@ fn is_encrypted(key: &SecretString) -> bool {
     text.contains("BEGIN ENCRYPTED") || text.contains(",ENCRYPTED")
 }
 
-/// Reads `"linger.ms"`, `linger.ms` and a variable's `linger_ms` as one name. The last of these
-/// sorts last, so that the environment overrides the file.
+/// Reads `"linger.ms"`, `linger.ms` and a variable's `linger_ms` as one name. The spelling with
+/// underscores sorts last, so the environment overrides the file.
 fn properties<'de, D: Deserializer<'de>>(
     deserializer: D,
 ) -> Result<Vec<(String, SecretString)>, D::Error> {
@@ -246,14 +253,14 @@ fn properties<'de, D: Deserializer<'de>>(
         .ok_or_else(|| D::Error::custom("each property must be text, a number or a boolean"))?;
     found.sort_by(|(one, _), (other, _)| one.cmp(other));
     let dotted = |(name, value): (String, _)| match &*name {
-        // The one name that has an underscore of its own.
+        // This is the only librdkafka property with an underscore in its name.
         "log_level" => (name, value),
         _ => (name.replace('_', "."), value),
     };
     Ok(found.into_iter().map(dotted).collect())
 }
 
-/// Names are spelt as those of properties are.
+/// Accepts the same spellings of a name as [`properties`].
 fn topic_config<'de, D: Deserializer<'de>>(
     deserializer: D,
 ) -> Result<BTreeMap<String, String>, D::Error> {

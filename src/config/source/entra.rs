@@ -7,8 +7,8 @@ use rowtide_core::{Error, Result};
 use secrecy::SecretString;
 use serde::Deserialize;
 
-use super::credentials::required_secret;
-use super::fields::{required, secret};
+use crate::config::values::credentials::required_secret;
+use crate::config::values::fields::{required, secret};
 use crate::tokens::{Grant, TokenClient};
 
 const SECTION: &str = "source.entra";
@@ -24,7 +24,7 @@ pub struct EntraConfig {
     #[serde(deserialize_with = "secret")]
     client_secret: Option<SecretString>,
     client_secret_file: Option<PathBuf>,
-    /// For either, an empty one is an error, never a way back to the default.
+    /// An empty `authority` or `identity_url` is an error. It never falls back to the default.
     authority: Option<String>,
     identity_url: Option<String>,
     resource: Option<String>,

@@ -1,14 +1,14 @@
 //! Checks the addresses of servers.
 //!
-//! Invariant: errors name the server that failed, so an address holds nothing but a host and a
-//! port. A refusal here never repeats what was given.
+//! Invariant: an accepted host holds no part of a login, because later errors quote the host. The
+//! errors here never quote what was given.
 
 use reqwest::Url;
 use rowtide_core::{Error, Result};
 
 use crate::host::is_host;
 
-/// As librdkafka reads them: each may have a listener's name in front, and may lack its port.
+/// Accepts what librdkafka does: a broker may start with a listener's name, and may lack its port.
 pub fn check_brokers(brokers: &str) -> Result<()> {
     let is_broker = |text: &str| {
         let (listener, address) = text.split_once("://").unwrap_or(("none", text));

@@ -4,7 +4,7 @@ use rowtide_core::{Error, Result};
 use rowtide_kafka::{DebeziumOptions, DecimalMode, NameMode, OnUnfitValue, TimeMode};
 use serde::Deserialize;
 
-use super::fields::choice;
+use crate::config::values::fields::choice;
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]

@@ -1,5 +1,7 @@
 //! `[source]`
 
+mod entra;
+
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,13 +11,14 @@ use rowtide_sqlserver::{ConnectOptions, Login, Port};
 use secrecy::SecretString;
 use serde::Deserialize;
 
-use super::credentials::not_both;
-use super::entra::EntraConfig;
-use super::fields::{choice, duration, missing, required, secret, secret_or_file, within};
-use super::tls::Tls;
+use crate::config::values::credentials::secret_or_file;
+use crate::config::values::fields::{
+    choice, duration, missing, not_both, required, secret, within,
+};
+use crate::config::values::tls::Tls;
 use crate::host::is_host;
+use entra::EntraConfig;
 
-const HOUR: Duration = Duration::from_secs(3600);
 const DEFAULT_PORT: u16 = 1433;
 
 #[derive(Clone, Copy, Debug, PartialEq, strum::EnumString, strum::VariantNames)]
@@ -78,7 +81,7 @@ impl Default for SourceConfig {
             poll_interval: Duration::from_millis(250),
             query_timeout: Duration::from_secs(300),
             range_changes: 50_000,
-            // Below the 5,000 locks at which the server escalates to a table lock.
+            // This stays below the 5,000 locks at which the server escalates to a table lock.
             chunk_rows: 4_000,
         }
     }
@@ -94,12 +97,12 @@ impl SourceConfig {
         within(
             "source.poll_interval",
             self.poll_interval,
-            Duration::from_millis(1)..=HOUR,
+            Duration::from_millis(1)..=Duration::from_hours(1),
         )?;
         within(
             "source.query_timeout",
             self.query_timeout,
-            Duration::from_millis(100)..=24 * HOUR,
+            Duration::from_millis(100)..=Duration::from_hours(24),
         )?;
         within(
             "source.range_changes",
@@ -126,12 +129,12 @@ impl SourceConfig {
         })
     }
 
-    pub(super) fn exposure(&self) -> Option<String> {
+    pub(super) fn insecure_setting(&self) -> Option<String> {
         let host = self.address().map_or("", |(host, _)| host);
-        self.tls().exposure(host)
+        self.tls().insecure_setting(host)
     }
 
-    /// As with Microsoft's drivers, a port makes an instance's name needless.
+    /// If a port is given, the instance's name is ignored, as in Microsoft's drivers.
     fn address(&self) -> Result<(&str, Port)> {
         let text = self.host.trim();
         let (host, instance) = match text.split_once('\\') {
@@ -193,7 +196,7 @@ impl SourceConfig {
     fn sql_login(&self) -> Result<Login> {
         required("source.user", &self.user)?;
         let key = "source.password";
-        let password = secret_or_file(key, self.password.as_ref(), self.password_file.as_deref())?;
+        let password = secret_or_file(key, &self.password, &self.password_file)?;
         Ok(Login::Sql {
             user: self.user.clone(),
             password: password.ok_or_else(|| missing(key))?,

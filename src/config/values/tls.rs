@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use rowtide_core::Result;
 use rowtide_sqlserver::{Encryption, Trust};
 
-use super::credentials::{certificates, not_both};
-use super::fields::required;
+use super::credentials::certificates;
+use super::fields::{not_both, required};
 use crate::host::is_loopback;
 
 pub struct Tls<'a> {
@@ -31,7 +31,7 @@ impl Tls<'_> {
     }
 
     pub fn trust(&self) -> Result<Trust> {
-        let any = self.trust_server_certificate;
+        let trusts_any = self.trust_server_certificate;
         for (key, is_set) in [
             ("strict_tls", self.strict_tls),
             ("ca_file", self.ca_file.is_some()),
@@ -39,10 +39,10 @@ impl Tls<'_> {
         ] {
             not_both(
                 (&self.key(key), is_set),
-                (&self.key("trust_server_certificate"), any),
+                (&self.key("trust_server_certificate"), trusts_any),
             )?;
         }
-        if any {
+        if trusts_any {
             return Ok(Trust::Any);
         }
         // OpenSSL checks no name at all when it is given an empty one.
@@ -55,7 +55,8 @@ impl Tls<'_> {
         })
     }
 
-    pub fn exposure(&self, host: &str) -> Option<String> {
+    /// Describes the setting, if any, that exposes the login to the network.
+    pub fn insecure_setting(&self, host: &str) -> Option<String> {
         match (
             is_loopback(host),
             self.encrypt,

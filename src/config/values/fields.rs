@@ -1,21 +1,18 @@
-//! Readers and checks that several sections share.
+//! Deserializers and checks for single keys.
 
 use std::fmt::Debug;
 use std::ops::RangeInclusive;
-use std::path::Path;
 use std::str::FromStr;
 use std::time::Duration;
 
 use humantime::parse_duration;
-use rowtide_core::{Error, Result, Secret};
+use rowtide_core::{Error, Result};
 use secrecy::SecretString;
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer};
 use strum::VariantNames;
 
-use super::secret_file;
-
-/// One of an enum's names, in any letter case.
+/// Reads one of an enum's names, in any letter case.
 pub fn choice<'de, D, T>(deserializer: D) -> Result<T, D::Error>
 where
     D: Deserializer<'de>,
@@ -38,45 +35,32 @@ where
         .map_err(D::Error::custom)
 }
 
-/// A time such as `1h 30m`, for a key that holds a `Duration` or an optional one.
+/// Reads a time such as `1h 30m`, for a key that holds a `Duration` or an optional one.
 pub fn duration<'de, D, T>(deserializer: D) -> Result<T, D::Error>
 where
     D: Deserializer<'de>,
     T: From<Duration>,
 {
-    let wrong = || D::Error::custom("expected a duration in quotes, such as \"250ms\" or \"5m\"");
-    let text = String::deserialize(deserializer).map_err(|_| wrong())?;
+    let invalid = || D::Error::custom("expected a duration in quotes, such as \"250ms\" or \"5m\"");
+    let text = String::deserialize(deserializer).map_err(|_| invalid())?;
     // humantime can panic as it adds terms up, so it is given one at a time.
     let is_in_term = |a: &u8, b: &u8| !a.is_ascii_alphabetic() || b.is_ascii_alphabetic();
     let mut terms = text.trim().as_bytes().chunk_by(is_in_term).peekable();
-    terms.peek().ok_or_else(wrong)?;
+    terms.peek().ok_or_else(invalid)?;
     let sum = terms.try_fold(Duration::ZERO, |sum, term| {
         let term = parse_duration(str::from_utf8(term).ok()?).ok()?;
         Some(sum.saturating_add(term))
     });
-    sum.map(T::from).ok_or_else(wrong)
+    sum.map(T::from).ok_or_else(invalid)
 }
 
-/// The usual message for a wrong type would show the value.
+/// Reads a secret. serde's own error for a value of the wrong type would quote the value.
 pub fn secret<'de, D: Deserializer<'de>>(
     deserializer: D,
 ) -> Result<Option<SecretString>, D::Error> {
     let text = String::deserialize(deserializer);
     text.map(|text| Some(text.into()))
         .map_err(|_| D::Error::custom("a secret must be in quotes"))
-}
-
-/// The secret given as `key`, or in the file that `key_file` names.
-pub fn secret_or_file(
-    key: &str,
-    value: Option<&SecretString>,
-    file: Option<&Path>,
-) -> Result<Option<Secret>> {
-    match (value, file) {
-        (Some(_), Some(_)) => Err(Error::config(format!("give {key} or {key}_file, not both"))),
-        (value, None) => Ok(value.cloned().map(Secret::fixed)),
-        (None, Some(path)) => secret_file::follow(key, path).map(Some),
-    }
 }
 
 pub fn required(key: &str, value: &str) -> Result<()> {
@@ -97,8 +81,18 @@ pub fn within<T: PartialOrd + Debug>(key: &str, value: T, limits: RangeInclusive
     if limits.contains(&value) {
         return Ok(());
     }
-    let (least, most) = limits.into_inner();
+    let (min, max) = limits.into_inner();
     Err(Error::config(format!(
-        "{key} is {value:?}, and must be from {least:?} to {most:?}"
+        "{key} is {value:?}, and must be from {min:?} to {max:?}"
     )))
+}
+
+/// Refuses two settings that contradict each other.
+pub fn not_both(one: (&str, bool), other: (&str, bool)) -> Result<()> {
+    match (one, other) {
+        ((one, true), (other, true)) => Err(Error::config(format!(
+            "{one} cannot be combined with {other}"
+        ))),
+        _ => Ok(()),
+    }
 }

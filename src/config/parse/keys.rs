@@ -1,36 +1,34 @@
-//! What each key of the config holds, learnt from the config's own types.
+//! Finds out what kind of value a config key takes, from the config's `Deserialize` code.
 //!
-//! The types are asked to read one key, from a reader that only notes what they ask for. So there
-//! is no second list of keys to keep up to date.
+//! The config is deserialized from a [`Probe`], which offers that one key and records which
+//! `deserialize_*` method is called for it. So there is no second list of keys to keep up to date.
 
 use std::cell::Cell;
 use std::iter::once;
 
+use serde::Deserializer;
 use serde::de::value::{Error, MapDeserializer, SeqDeserializer};
-use serde::de::{Error as _, IntoDeserializer, Visitor};
-use serde::{Deserialize, Deserializer};
-
-use super::Config;
+use serde::de::{DeserializeOwned, Error as _, IntoDeserializer, Visitor};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Kind {
     Section(&'static [&'static str]),
     List,
-    /// A table whose keys are the user's own.
+    /// A table whose keys the user chooses.
     Map,
     Number,
     Flag,
     Text,
 }
 
-/// The kind of a key such as `["tables", "0", "name"]`, if there is such a key.
-pub fn kind_of(path: &[String]) -> Option<Kind> {
+/// Returns the kind of a key such as `["tables", "0", "name"]`, if the config type `T` has it.
+pub fn kind_of<T: DeserializeOwned>(path: &[String]) -> Option<Kind> {
     let found = Cell::new(None);
     let probe = Probe {
         path,
         found: &found,
     };
-    Config::deserialize(probe).err().and(found.get())
+    T::deserialize(probe).err().and(found.get())
 }
 
 struct Probe<'a> {
@@ -39,8 +37,8 @@ struct Probe<'a> {
 }
 
 impl<'a> Probe<'a> {
-    /// Notes the kind if the path ends here, and stops the reading either way.
-    fn note<T>(self, kind: Kind) -> Result<T, Error> {
+    /// Records the kind if the path ends here. It always fails, which ends the deserialization.
+    fn record<T>(self, kind: Kind) -> Result<T, Error> {
         self.found.set(self.path.is_empty().then_some(kind));
         Err(Error::custom("the probe has no values"))
     }
@@ -51,10 +49,10 @@ impl<'a> Probe<'a> {
     }
 }
 
-macro_rules! note {
+macro_rules! record {
     ($kind:expr => $($method:ident)+) => {
         $(fn $method<V: Visitor<'de>>(self, _: V) -> Result<V::Value, Error> {
-            self.note($kind)
+            self.record($kind)
         })+
     };
 }
@@ -62,11 +60,11 @@ macro_rules! note {
 impl<'de> Deserializer<'de> for Probe<'_> {
     type Error = Error;
 
-    note!(Kind::Text => deserialize_any);
-    note!(Kind::Map => deserialize_map);
-    note!(Kind::Flag => deserialize_bool);
-    note!(Kind::Number => deserialize_i8 deserialize_i16 deserialize_i32 deserialize_i64);
-    note!(Kind::Number => deserialize_u8 deserialize_u16 deserialize_u32 deserialize_u64);
+    record!(Kind::Text => deserialize_any);
+    record!(Kind::Map => deserialize_map);
+    record!(Kind::Flag => deserialize_bool);
+    record!(Kind::Number => deserialize_i8 deserialize_i16 deserialize_i32 deserialize_i64);
+    record!(Kind::Number => deserialize_u8 deserialize_u16 deserialize_u32 deserialize_u64);
 
     fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
         visitor.visit_some(self)
@@ -77,7 +75,7 @@ impl<'de> Deserializer<'de> for Probe<'_> {
             Some((index, item)) if index.parse::<usize>().is_ok() => {
                 visitor.visit_seq(SeqDeserializer::new(once(item)))
             }
-            _ => self.note(Kind::List),
+            _ => self.record(Kind::List),
         }
     }
 
@@ -89,7 +87,7 @@ impl<'de> Deserializer<'de> for Probe<'_> {
     ) -> Result<V::Value, Error> {
         match self.step() {
             Some(entry) => visitor.visit_map(MapDeserializer::new(once(entry))),
-            None => self.note(Kind::Section(keys)),
+            None => self.record(Kind::Section(keys)),
         }
     }
 

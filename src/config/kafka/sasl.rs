@@ -8,8 +8,8 @@ use rowtide_kafka::{Bearer, Sasl};
 use secrecy::SecretString;
 use serde::Deserialize;
 
-use super::credentials::{certificates, not_both, required_secret};
-use super::fields::{choice, missing, required, secret};
+use crate::config::values::credentials::{certificates, required_secret};
+use crate::config::values::fields::{choice, missing, not_both, required, secret};
 use crate::tokens::{Grant, TokenClient};
 
 #[derive(
@@ -43,7 +43,7 @@ pub struct SaslConfig {
     client_secret: Option<SecretString>,
     client_secret_file: Option<PathBuf>,
     scope: Option<String>,
-    /// Not a table, whose keys would lose their letter case.
+    /// This is text, because the keys of a TOML table would be changed to lower case.
     extensions: String,
 }
 

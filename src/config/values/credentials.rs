@@ -1,20 +1,34 @@
-//! Secrets and certificates, as the sections that log in read them.
+//! Reads the secrets, certificates and keys that logins use.
 
 use std::path::PathBuf;
 
 use rowtide_core::{Error, Result, Secret};
 use secrecy::{ExposeSecret, SecretString};
 
-use super::fields::{missing, secret_or_file};
+use super::fields::missing;
+use super::secret_file;
 use crate::input::Input;
 
-/// The secret in `key` or `key_file`. An empty one is usually a variable that was never filled.
+/// Returns the secret that is given as `<key>`, or in the file that `<key>_file` names.
+pub fn secret_or_file(
+    key: &str,
+    value: &Option<SecretString>,
+    file: &Option<PathBuf>,
+) -> Result<Option<Secret>> {
+    match (value, file) {
+        (Some(_), Some(_)) => Err(Error::config(format!("give {key} or {key}_file, not both"))),
+        (value, None) => Ok(value.clone().map(Secret::fixed)),
+        (None, Some(path)) => secret_file::open(key, path).map(Some),
+    }
+}
+
+/// Also refuses an empty secret, which usually comes from a variable that was never filled in.
 pub fn required_secret(
     key: &str,
     value: &Option<SecretString>,
     file: &Option<PathBuf>,
 ) -> Result<Secret> {
-    secret_or_file(key, value.as_ref(), file.as_deref())?
+    secret_or_file(key, value, file)?
         .filter(|secret| !secret.current().expose_secret().is_empty())
         .ok_or_else(|| missing(key))
 }
@@ -39,15 +53,5 @@ fn pem(input: Input, key: &str, file: &Option<PathBuf>, label: &str) -> Result<O
             path.display(),
             label.to_lowercase()
         ))),
-    }
-}
-
-/// Refuses two settings that contradict each other.
-pub fn not_both(one: (&str, bool), other: (&str, bool)) -> Result<()> {
-    match (one, other) {
-        ((one, true), (other, true)) => Err(Error::config(format!(
-            "{one} cannot be combined with {other}"
-        ))),
-        _ => Ok(()),
     }
 }

@@ -7,6 +7,7 @@ use std::ffi::{OsStr, OsString};
 use std::ops::Range;
 
 use rowtide_core::{Error, Result};
+use serde::de::DeserializeOwned;
 use toml::Spanned;
 use toml::de::{DeArray, DeTable, DeValue};
 
@@ -15,14 +16,14 @@ use super::keys::{Kind, kind_of};
 const PREFIX: &str = "ROWTIDE_";
 const SEPARATOR: &str = "__";
 const NAME_CHARS_SHOWN: usize = 100;
-/// Kubernetes gives `ROWTIDE_SOURCE_PORT` such a value for a service called rowtide-source.
+/// For a service called rowtide-source, Kubernetes sets `ROWTIDE_SOURCE_PORT` to a URL like these.
 const SERVICE_SCHEMES: [&str; 3] = ["tcp://", "udp://", "sctp://"];
 
 pub struct Variable {
     pub name: String,
     path: Vec<Step>,
     kind: Kind,
-    /// A number or a flag is in TOML's spelling.
+    /// Numbers and flags are stored as TOML writes them.
     value: String,
 }
 
@@ -32,12 +33,14 @@ enum Step {
     Index(usize),
 }
 
-/// Those of `all` that set a key, with each list's items in order.
-pub fn variables(all: impl Iterator<Item = (OsString, OsString)>) -> Result<Vec<Variable>> {
+/// Picks the variables that set a key of `T`, sorted so that the items of a list come in order.
+pub fn variables<T: DeserializeOwned>(
+    all: impl Iterator<Item = (OsString, OsString)>,
+) -> Result<Vec<Variable>> {
     let mut found = Vec::new();
     for (name, value) in all {
         let name = name.to_string_lossy();
-        let variable = Variable::read(&name, &value).map_err(|why| {
+        let variable = Variable::read::<T>(&name, &value).map_err(|why| {
             let shown: String = name.chars().take(NAME_CHARS_SHOWN).collect();
             let cut = if shown.len() < name.len() { "…" } else { "" };
             Error::config(format!("the variable {shown}{cut} {why}"))
@@ -49,23 +52,26 @@ pub fn variables(all: impl Iterator<Item = (OsString, OsString)>) -> Result<Vec<
 }
 
 impl Variable {
-    /// `None` for a variable that is someone else's, such as Kubernetes's `ROWTIDE_PORT`.
-    fn read(name: &str, value: &OsStr) -> Result<Option<Self>, String> {
-        let folded = name.to_lowercase();
-        let Some(key) = folded.strip_prefix(&PREFIX.to_lowercase()) else {
+    /// Returns `None` for a variable that is not meant as a key, like Kubernetes's `ROWTIDE_PORT`.
+    fn read<T: DeserializeOwned>(name: &str, value: &OsStr) -> Result<Option<Self>, String> {
+        let lowercase = name.to_lowercase();
+        let Some(key) = lowercase.strip_prefix(&PREFIX.to_lowercase()) else {
             return Ok(None);
         };
-        let is_ours = name.starts_with(PREFIX) && (key == "name" || key.contains(SEPARATOR));
-        let mut resolved = resolve(key);
-        if !is_ours || resolved.is_err() {
+        let is_meant_as_key =
+            name.starts_with(PREFIX) && (key == "name" || key.contains(SEPARATOR));
+        let mut resolved = resolve::<T>(key);
+        if !is_meant_as_key || resolved.is_err() {
             let is_service = |scheme| value.to_string_lossy().starts_with(scheme);
             let is_service = key.ends_with("_port") && SERVICE_SCHEMES.into_iter().any(is_service);
-            match mend(&[], key).filter(|path| path.len() > 1 && !is_service) {
-                Some(path) if path.join(SEPARATOR) != key || !is_ours => {
-                    let right = path.join(SEPARATOR).to_uppercase();
-                    resolved = Err(format!("is not a config key. Write it as {PREFIX}{right}"));
+            match find_intended_key::<T>(&[], key).filter(|path| path.len() > 1 && !is_service) {
+                Some(path) if path.join(SEPARATOR) != key || !is_meant_as_key => {
+                    let intended = path.join(SEPARATOR).to_uppercase();
+                    resolved = Err(format!(
+                        "is not a config key. Write it as {PREFIX}{intended}"
+                    ));
                 }
-                _ if !is_ours => return Ok(None),
+                _ if !is_meant_as_key => return Ok(None),
                 _ => {}
             }
         }
@@ -80,16 +86,16 @@ impl Variable {
         }))
     }
 
-    /// Puts the value in the document. All that it adds gets `span`, which errors then point to.
+    /// Puts the value in the document. Each node that it adds gets `span`, for errors to point to.
     pub fn apply<'a>(&'a self, document: &mut DeValue<'a>, span: Range<usize>) -> Result<()> {
         let spanned = |value: DeValue<'a>| Spanned::new(span.clone(), value);
-        let mut place = document;
+        let mut node = document;
         for (depth, step) in self.path.iter().enumerate() {
             let empty = spanned(match self.path.get(depth + 1) {
                 Some(Step::Index(_)) => DeValue::Array(DeArray::new()),
                 _ => DeValue::Table(DeTable::new()),
             });
-            let child = match (place, step) {
+            let child = match (node, step) {
                 (DeValue::Table(table), Step::Key(key)) => {
                     let key = Spanned::new(span.clone(), key.clone().into());
                     table.entry(key).or_insert(empty)
@@ -107,13 +113,13 @@ impl Variable {
                     }
                     &mut items.as_mut()[*index]
                 }
-                // The file has a value of the wrong type here, which is refused with its line.
+                // The file has a value of the wrong type here. Deserializing reports it later.
                 _ => return Ok(()),
             };
             if depth + 1 == self.path.len() {
                 *child = spanned(self.typed_value());
             }
-            place = child.get_mut();
+            node = child.get_mut();
         }
         Ok(())
     }
@@ -127,11 +133,11 @@ impl Variable {
     }
 }
 
-/// `tables__0__name` is the key `name` of the first of `tables`.
-fn resolve(key: &str) -> Result<(Vec<Step>, Kind), String> {
+/// Splits a name into steps: `tables__0__name` is the key `name` of the first item of `tables`.
+fn resolve<T: DeserializeOwned>(key: &str) -> Result<(Vec<Step>, Kind), String> {
     let (mut parts, mut walked, mut path) = (key.split(SEPARATOR), Vec::new(), Vec::new());
     loop {
-        let kind = kind_of(&walked).unwrap_or(Kind::Text);
+        let kind = kind_of::<T>(&walked).unwrap_or(Kind::Text);
         let Some(part) = parts.next() else {
             return Ok((path, kind));
         };
@@ -155,23 +161,23 @@ fn resolve(key: &str) -> Result<(Vec<Step>, Kind), String> {
     }
 }
 
-/// The key below `parent` that differs from `text` in nothing but underscores.
-fn mend(parent: &[String], text: &str) -> Option<Vec<String>> {
+/// Finds the key below `parent` that differs from `text` only in its underscores.
+fn find_intended_key<T: DeserializeOwned>(parent: &[String], text: &str) -> Option<Vec<String>> {
     let text = text.trim_start_matches('_');
     let child = |name: &str| [parent, &[name.to_owned()]].concat();
-    match kind_of(parent)? {
+    match kind_of::<T>(parent)? {
         Kind::Section(keys) => keys.iter().find_map(|key| {
             let mut letters = key.chars().filter(|c| *c != '_');
             let rest = letters.try_fold(text, |rest, letter| {
                 rest.trim_start_matches('_').strip_prefix(letter)
             });
-            mend(&child(key), rest?)
+            find_intended_key::<T>(&child(key), rest?)
         }),
         // A list that is given as one value is meant as its first item.
-        Kind::List if text.is_empty() => mend(&child("0"), text),
+        Kind::List if text.is_empty() => find_intended_key::<T>(&child("0"), text),
         Kind::List => {
             let rest = text.trim_start_matches(|c: char| c.is_ascii_digit());
-            mend(&child(text.strip_suffix(rest)?), rest)
+            find_intended_key::<T>(&child(text.strip_suffix(rest)?), rest)
         }
         Kind::Map => (!text.is_empty()).then(|| child(text)),
         Kind::Number | Kind::Flag | Kind::Text => text.is_empty().then(|| parent.to_vec()),

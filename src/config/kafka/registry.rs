@@ -7,8 +7,8 @@ use rowtide_kafka::{RegistryLogin, RegistryOptions};
 use secrecy::SecretString;
 use serde::Deserialize;
 
-use super::credentials::{certificates, not_both, required_secret};
-use super::fields::{required, secret};
+use crate::config::values::credentials::{certificates, required_secret};
+use crate::config::values::fields::{not_both, required, secret};
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]

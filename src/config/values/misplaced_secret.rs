@@ -1,7 +1,7 @@
-//! Recognises a secret under the wrong key, before a message can repeat it.
+//! Recognises a secret under the wrong key, before a message can quote it.
 
-/// Keys whose values no message repeats, and tables of such keys.
-const UNSHOWN_KEYS: &[&str] = &[
+/// The keys and tables that may hold a secret. No message quotes their values.
+const SECRET_KEYS: &[&str] = &[
     "authority",
     "client_key_password",
     "client_secret",
@@ -18,10 +18,10 @@ const UNSHOWN_KEYS: &[&str] = &[
 ];
 
 /// How connection strings, JAAS lines and PEM files introduce a secret, in lower case.
-const MARKS: &[&str] = &["password=", "pwd=", "secret=", "accesskey=", "-----begin"];
+const SECRET_MARKERS: &[&str] = &["password=", "pwd=", "secret=", "accesskey=", "-----begin"];
 
 pub fn may_hold_secret(key: &str) -> bool {
-    UNSHOWN_KEYS.contains(&key)
+    SECRET_KEYS.contains(&key)
 }
 
 pub fn holds_secret(text: &str) -> bool {
@@ -30,5 +30,5 @@ pub fn holds_secret(text: &str) -> bool {
         .split_once("://")
         .and_then(|(_, rest)| rest.rsplit_once('@'));
     login.is_some_and(|(login, _)| login.contains(':'))
-        || MARKS.iter().any(|mark| text.contains(mark))
+        || SECRET_MARKERS.iter().any(|marker| text.contains(marker))
 }

@@ -1,7 +1,7 @@
 //! Secrets in files, which may be replaced while rowtide runs.
 //!
-//! Invariant: a file that has been read once never fails a login by being empty or gone. Its last
-//! secret serves, so a rewrite in place does no harm.
+//! Invariant: once a file has been read, its last secret stays in use if the file becomes empty or
+//! unreadable. So a login does not fail while the file is being rewritten.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -13,7 +13,7 @@ use tracing::warn;
 
 use crate::input::Input;
 
-/// Shared by all who log in with one file, since a pipe gives its secret only once.
+/// All logins that use one file share its entry, because a pipe can be read only once.
 static LAST_READ: Mutex<BTreeMap<PathBuf, LastRead>> = Mutex::new(BTreeMap::new());
 
 struct LastRead {
@@ -21,17 +21,17 @@ struct LastRead {
     has_warned: bool,
 }
 
-/// The secret that the file holds whenever it is asked for. `key` is for messages.
-pub fn follow(key: &str, path: &Path) -> Result<Secret> {
+/// Returns a secret that reads the file again each time it is used. Messages name `key`.
+pub fn open(key: &str, path: &Path) -> Result<Secret> {
     let (key, path) = (format!("{key}_file"), path.to_owned());
-    let first = latest(&key, &path)?;
+    let first = current(&key, &path)?;
     Ok(Secret::from_fn(move || {
-        latest(&key, &path).unwrap_or_else(|_| first.clone())
+        current(&key, &path).unwrap_or_else(|_| first.clone())
     }))
 }
 
-/// It can fail only the first time.
-fn latest(key: &str, path: &Path) -> Result<SecretString> {
+/// Reads the file. This fails only if the file has never been read before.
+fn current(key: &str, path: &Path) -> Result<SecretString> {
     let mut files = LAST_READ.lock().unwrap_or_else(PoisonError::into_inner);
     let Some(last) = files.get_mut(path) else {
         let secret = read(path).map_err(|error| error.context(key))?;
@@ -46,8 +46,8 @@ fn latest(key: &str, path: &Path) -> Result<SecretString> {
     if path.metadata().is_ok_and(|file| !file.is_file()) {
         return Ok(last.secret.clone());
     }
-    let is_lost = |new: &SecretString| is_empty(new) && !is_empty(&last.secret);
-    let outcome = read(path).and_then(|secret| match is_lost(&secret) {
+    let was_emptied = |new: &SecretString| is_empty(new) && !is_empty(&last.secret);
+    let outcome = read(path).and_then(|secret| match was_emptied(&secret) {
         true => Err(Error::config("the file is empty")),
         false => Ok(secret),
     });

@@ -1,0 +1,7 @@
+//! Merges the TOML file with the environment's variables, and deserializes the result.
+
+mod document;
+mod environment;
+mod keys;
+
+pub use document::merge;

@@ -1,0 +1,213 @@
+//! The config as a whole: its sections, and the checks that involve more than one of them.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use rowtide_core::{Error, Result};
+use serde::Deserialize;
+
+use super::health::HealthConfig;
+use super::http::HttpConfig;
+use super::kafka::KafkaConfig;
+use super::log::LogConfig;
+use super::parse::merge;
+use super::source::SourceConfig;
+use super::state::StateConfig;
+use super::table::TableConfig;
+use super::values::fields::required;
+use super::warehouse::WarehouseConfig;
+use super::workers::{self, WorkersConfig};
+use crate::input::Input;
+
+/// Leaves room in a topic name for the database, the schema and the table.
+const NAME_CHARS_MAX: usize = 64;
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Config {
+    pub name: String,
+    pub source: SourceConfig,
+    pub kafka: KafkaConfig,
+    pub state: StateConfig,
+    pub workers: WorkersConfig,
+    pub tables: Vec<TableConfig>,
+    pub http: HttpConfig,
+    pub health: HealthConfig,
+    pub log: LogConfig,
+    pub warehouse: WarehouseConfig,
+}
+
+impl Config {
+    /// Reads the file and the environment, and checks the result.
+    pub fn read(file: Option<&Path>) -> Result<Self> {
+        Self::read_part(file)?.complete()
+    }
+
+    /// Reads the keys that are given, without checking that they make a usable config.
+    pub fn read_part(file: Option<&Path>) -> Result<Self> {
+        let text = file.map(|path| Input::CONFIG.read(path)).transpose()?;
+        let file = file.unwrap_or(Path::new(""));
+        merge(file, &text.unwrap_or_default(), std::env::vars_os())
+    }
+
+    /// Reads the hash keys, sets the defaults that depend on another section, and checks all keys.
+    fn complete(mut self) -> Result<Self> {
+        for table in &mut self.tables {
+            table.read_hash_key()?;
+        }
+        if self.workers.enabled {
+            self.kafka
+                .transaction_timeout
+                .get_or_insert(workers::TRANSACTION_TIMEOUT);
+        }
+        self.check()?;
+        Ok(self)
+    }
+
+    fn check(&self) -> Result<()> {
+        required("name", &self.name)?;
+        if self.name.len() > NAME_CHARS_MAX || !self.name.chars().all(rowtide_kafka::is_topic_char)
+        {
+            return Err(Error::config(format!(
+                "name becomes part of topic names, so it may have up to {NAME_CHARS_MAX} ASCII \
+                 letters, digits, `.`, `_` and `-`"
+            )));
+        }
+        self.source.check()?;
+        self.kafka.check()?;
+        self.health.check()?;
+        self.warehouse.check()?;
+        self.state.check(self.kafka.delivery)?;
+        self.workers.check(self.kafka.delivery)?;
+        self.tables
+            .iter()
+            .try_for_each(|table| table.check(self.kafka.format))
+    }
+
+    /// Returns the `[[tables]]` entries, or an error if there are none.
+    pub fn required_tables(&self) -> Result<Vec<Arc<TableConfig>>> {
+        if self.tables.is_empty() {
+            return Err(Error::config(
+                "no table is configured. Add a [[tables]] entry, or set ROWTIDE_TABLES__0__NAME",
+            ));
+        }
+        let without_topic = self.tables.iter().filter(|table| table.topic.is_none());
+        let serves_many =
+            without_topic.clone().count() > 1 || without_topic.clone().any(TableConfig::is_pattern);
+        rowtide_kafka::check_topic_template(&self.kafka.topic, serves_many)?;
+        Ok(self.tables.iter().cloned().map(Arc::new).collect())
+    }
+
+    /// Warns of the settings that expose the logins of `run` to the network.
+    pub fn exposures(&self) -> Vec<String> {
+        self.security_warnings_with(self.source.insecure_setting())
+    }
+
+    /// Warns of the settings that expose the loader's logins to the network.
+    pub fn loader_exposures(&self) -> Vec<String> {
+        self.security_warnings_with(self.warehouse.insecure_setting())
+    }
+
+    fn security_warnings_with(&self, database: Option<String>) -> Vec<String> {
+        let kafka = self.kafka.insecure_settings().into_iter().map(String::from);
+        let warn = |cause| {
+            format!("{cause}, so anyone on the network path could read the traffic and its login")
+        };
+        database.into_iter().chain(kafka).map(warn).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rowtide_core::{Mode, Secret};
+    use rowtide_sqlserver::{Login, Port};
+    use secrecy::ExposeSecret;
+
+    use super::*;
+
+    fn read(text: &str, variables: &[(&str, &str)]) -> Result<Config> {
+        let variables = variables
+            .iter()
+            .map(|(name, value)| (name.into(), value.into()));
+        merge(Path::new("rowtide.toml"), text, variables).and_then(Config::complete)
+    }
+
+    #[test]
+    fn letter_case_and_line_ends_do_not_matter() {
+        let text = "Name = 'hr'\r\n[[TABLES]]\r\nNAME = '[dbo].[Emp]'\r\nMode = 'All_With_Old'\r\n\
+                    Replace_Columns = { 'Tax.No' = 'x' }\r\n";
+        let table = &read(text, &[]).unwrap().tables[0];
+        assert_eq!(table.mode, Mode::AllWithOld);
+        assert_eq!(table.replace_columns["Tax.No"], "x");
+    }
+
+    #[test]
+    fn a_key_in_two_spellings_is_refused() {
+        let error = read("name = 'a'\nNAME = 'b'", &[]).unwrap_err();
+        assert!(error.message.contains("twice"), "{error}");
+    }
+
+    #[test]
+    fn variables_reach_into_lists_and_stay_text() {
+        let file = "name = 'hr'\n[source]\nhost = 'h'\ndatabase = 'd'\nuser = 'u'\n\
+                    [[tables]]\nname = 'a'";
+        let variables = [
+            ("ROWTIDE_SOURCE__PASSWORD", "007"),
+            ("ROWTIDE_SOURCE__PORT", "14330"),
+            ("ROWTIDE_TABLES__0__EXCLUDE_COLUMNS__0", "a,b"),
+            ("ROWTIDE_TABLES__1__NAME", "b"),
+            ("ROWTIDE_PORT", "tcp://rowtide:9090"),
+        ];
+        let config = read(file, &variables).unwrap();
+        let options = config.source.connect_options().unwrap();
+        let is_given = |password: &Secret| password.current().expose_secret() == "007";
+        assert!(matches!(options.login, Login::Sql { password, .. } if is_given(&password)));
+        assert_eq!(options.port, Port::Fixed(14330));
+        assert_eq!(config.tables[0].exclude_columns, ["a,b"]);
+        assert_eq!(config.tables[1].pattern().to_string(), "b");
+    }
+
+    #[test]
+    fn an_unknown_variable_is_named() {
+        let error = read("name = 'hr'", &[("ROWTIDE_SOURCE__PASWORD", "s3cret")]).unwrap_err();
+        assert!(
+            error.message.contains("pasword") && !error.message.contains("s3cret"),
+            "{error}"
+        );
+    }
+
+    #[test]
+    fn a_mistyped_secret_is_not_shown() {
+        for value in ["987654", "'987654", "x987654"] {
+            let error = read(&format!("[source]\npassword = {value}"), &[]).unwrap_err();
+            assert!(
+                error.message.contains("line 2") && !error.message.contains("987654"),
+                "{error}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_pasted_or_quoted_mistake_is_named() {
+        for (text, hint) in [
+            ("name\u{a0}= 'hr'", "no-break space"),
+            ("name = \u{201c}hr\u{201d}", "curly quotes"),
+            ("```toml\nname = 'hr'", "Markdown"),
+            ("source.port = '1433'", "whole number without quotes"),
+            ("source.encrypt = 'true'", "true or false"),
+            ("source = 'db'", "[section]"),
+        ] {
+            let error = read(text, &[]).unwrap_err().message;
+            assert!(error.contains("line 1") && error.contains(hint), "{error}");
+        }
+    }
+
+    #[test]
+    fn the_sample_file_is_valid() {
+        let sample = include_str!("../../config/rowtide.toml");
+        let config = read(sample, &[("ROWTIDE_SOURCE__PASSWORD", "x")]).unwrap();
+        config.required_tables().unwrap();
+        config.source.connect_options().unwrap();
+        config.kafka.options(&config.name).unwrap();
+    }
+}

@@ -1,0 +1,8 @@
+//! Readers and checks for the kinds of values that several sections have.
+
+pub mod address;
+pub mod credentials;
+pub mod fields;
+pub mod misplaced_secret;
+pub mod secret_file;
+pub mod tls;
