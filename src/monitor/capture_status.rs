@@ -1,4 +1,4 @@
-//! Judges the capture job, and knows how long the server keeps changes.
+//! Reads whether SQL Server's capture job is running, and how long the server retains changes.
 
 use std::time::{Duration, Instant};
 
@@ -10,7 +10,7 @@ use serde::Serialize;
 use crate::config::HealthConfig;
 use crate::terminal::brief;
 
-/// Twice the pause after which capture records a commit in an idle database.
+/// In an idle database, the capture job records a commit every five minutes. This is twice that.
 const IDLE_COMMIT_AGE_MAX: Duration = Duration::from_secs(600);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::Display, strum::VariantArray)]
@@ -19,7 +19,7 @@ const IDLE_COMMIT_AGE_MAX: Duration = Duration::from_secs(600);
 pub enum CaptureHealth {
     Running,
     Stalled,
-    /// No scan shows, and the job's newest commit is not old enough to tell.
+    /// No recent log scan is visible, but the newest commit is not old enough to prove a stall.
     Unknown,
 }
 
@@ -30,13 +30,13 @@ pub struct CaptureJob {
 }
 
 impl CaptureJob {
-    fn judge(ages: CaptureAges, stall_after: Duration) -> Self {
+    fn from_ages(ages: CaptureAges, stall_after: Duration) -> Self {
         let commit_is_older = |limit| ages.commit.is_some_and(|age| age > limit);
         let health = match ages.scan {
-            // A job can scan and get nowhere, as when it waits for a replica.
+            // A job can scan the log and still capture nothing, as when it waits for a replica.
             _ if commit_is_older(IDLE_COMMIT_AGE_MAX.max(stall_after)) => CaptureHealth::Stalled,
             Some(scan) if scan <= stall_after => CaptureHealth::Running,
-            // A restart or a failover empties the list of scans.
+            // A restart or a failover empties the list of scans, so the commit must be old too.
             _ if ages.sees_scans && commit_is_older(stall_after) => CaptureHealth::Stalled,
             Some(_) if ages.commit.is_some() => CaptureHealth::Running,
             _ => CaptureHealth::Unknown,
@@ -44,7 +44,7 @@ impl CaptureJob {
         Self { health, ages }
     }
 
-    /// What is wrong, and the fix.
+    /// If the job is stalled, returns a message that says so and gives the fix.
     pub fn trouble(&self) -> Option<String> {
         let age = brief(self.ages.commit.filter(|_| self.is_stalled())?);
         Some(format!(
@@ -62,20 +62,20 @@ impl CaptureJob {
 /// Fails, with the fix, if the capture job has stalled.
 pub async fn check_capture(source: &SqlServer, stall_after: Duration) -> Result<()> {
     let ages = source.capture_ages(&source.database().await?).await?;
-    let trouble = CaptureJob::judge(ages, stall_after).trouble();
-    trouble.map_or(Ok(()), |text| Err(Error::permanent(text)))
+    let message = CaptureJob::from_ages(ages, stall_after).trouble();
+    message.map_or(Ok(()), |text| Err(Error::permanent(text)))
 }
 
 #[derive(Clone, Copy, Debug)]
 pub struct Retention {
     pub period: Duration,
-    /// It comes from the config, because the login cannot read the server's setting.
+    /// The period comes from the config, because the login cannot read the server's setting.
     pub is_assumed: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct CaptureStatus {
-    /// `None` unless CDC is configured and on.
+    /// This is `None` unless a table is configured for CDC, and the database has CDC enabled.
     pub capture: Option<CaptureJob>,
     cdc: Option<Retention>,
     tracking: Option<Retention>,
@@ -90,15 +90,13 @@ impl CaptureStatus {
         feeds: &[Feed],
         config: &HealthConfig,
     ) -> Result<Self> {
-        let mut capture_status = Self::default();
-        capture_status
-            .renew(source, database, feeds, config)
-            .await?;
-        Ok(capture_status)
+        let mut status = Self::default();
+        status.refresh(source, database, feeds, config).await?;
+        Ok(status)
     }
 
-    /// Takes each answer as it comes, so that a failure leaves the rest as they were.
-    pub async fn renew(
+    /// Stores each query's result at once. If a query fails, the later fields keep their values.
+    pub async fn refresh(
         &mut self,
         source: &SqlServer,
         database: &Database,
@@ -107,9 +105,10 @@ impl CaptureStatus {
     ) -> Result<()> {
         if feeds.contains(&Feed::Cdc) && database.cdc_enabled {
             let mut ages = source.capture_ages(database).await?;
-            // Our own clock goes on while the server's repeats an hour.
-            ages.commit = ages.commit.max(self.time_standing(ages.newest));
-            self.capture = Some(CaptureJob::judge(ages, config.capture_stall_after));
+            // The server measures the age in local time, which repeats an hour when daylight saving
+            // ends. The age by our own clock covers that hour.
+            ages.commit = ages.commit.max(self.newest_commit_age(ages.newest));
+            self.capture = Some(CaptureJob::from_ages(ages, config.capture_stall_after));
             let period = source.retention(Feed::Cdc).await?;
             self.cdc = Some(Retention {
                 period: period.unwrap_or(config.assumed_retention()),
@@ -128,16 +127,16 @@ impl CaptureStatus {
         Ok(())
     }
 
-    /// For how long this has been the newest commit, if it was seen before.
-    fn time_standing(&mut self, newest: Option<Lsn>) -> Option<Duration> {
+    /// Returns how long ago `newest` was first seen, or `None` if this is the first time.
+    fn newest_commit_age(&mut self, newest: Option<Lsn>) -> Option<Duration> {
         let known = self.newest.filter(|(lsn, _)| Some(*lsn) == newest);
         self.newest = known.or(newest.map(|lsn| (lsn, Instant::now())));
         known.map(|(_, seen)| Duration::from_secs(seen.elapsed().as_secs()))
     }
 
-    /// After a failed question, good news of capture is old news. A stall stands until an answer
-    /// ends it.
-    pub fn doubt(&mut self, feeds: &[Feed]) {
+    /// Records that a query failed. A job that was running is now unknown, but a stalled job stays
+    /// stalled until a query shows otherwise.
+    pub fn mark_unknown(&mut self, feeds: &[Feed]) {
         if feeds.contains(&Feed::Cdc) && !self.is_stalled(Feed::Cdc) {
             self.capture = Some(CaptureJob {
                 health: CaptureHealth::Unknown,
@@ -153,7 +152,7 @@ impl CaptureStatus {
         }
     }
 
-    /// How long until cleanup may remove what follows a position of this age.
+    /// Returns the time until cleanup may remove a change of this age.
     pub fn time_left(&self, feed: Feed, age: Duration) -> Option<Duration> {
         Some(self.retention(feed)?.period.saturating_sub(age))
     }
@@ -190,7 +189,7 @@ mod tests {
                 sees_scans,
                 newest: None,
             };
-            let job = CaptureJob::judge(ages, Duration::from_secs(120));
+            let job = CaptureJob::from_ages(ages, Duration::from_secs(120));
             assert_eq!(job.health, expected, "{case}");
         }
     }

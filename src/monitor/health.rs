@@ -1,6 +1,5 @@
-//! The one verdict that `/readyz`, the metrics and the page all show.
+//! Works out the connector's health. `/readyz`, the metrics and the page all show this one result.
 
-use std::fmt::Display;
 use std::time::Duration;
 
 use chrono::{DateTime, Utc};
@@ -8,7 +7,7 @@ use rowtide_core::wait::Dependency;
 use rowtide_core::{Feed, TableName};
 
 use super::capture_status::{CaptureJob, Retention};
-use super::enquiry::Enquiry;
+use super::poller::{SourceHealth, poll_failure_message};
 use crate::config::HealthConfig;
 use crate::pipeline::status::{self, PipelineStatus, Service, TableStatus};
 use crate::task::activity::Stall;
@@ -33,7 +32,7 @@ pub enum Phase {
 }
 
 pub struct Health {
-    /// Why the connector is not ready.
+    /// The reasons why the connector is not ready.
     pub problems: Vec<String>,
     pub capture: Option<CaptureJob>,
     pub cdc_retention: Option<Retention>,
@@ -50,26 +49,26 @@ pub struct ServiceHealth {
 pub struct TableHealth {
     pub name: TableName,
     pub phase: Phase,
-    /// `Some` while the table is stalled.
+    /// This is `Some` while the table is stalled.
     pub stall: Option<Stall>,
     pub lag: Duration,
     pub retention_left: Option<Duration>,
-    pub state: TableStatus,
+    pub status: TableStatus,
 }
 
 impl Health {
-    pub(super) fn judge(
-        state: PipelineStatus,
-        enquiry: &Enquiry,
+    pub fn evaluate(
+        pipeline: PipelineStatus,
+        source: &SourceHealth,
         config: &HealthConfig,
         now: DateTime<Utc>,
     ) -> Self {
         let since = |time: DateTime<Utc>| (now - time).to_std().unwrap_or_default();
-        let capture = enquiry.capture_status.capture;
+        let capture = source.capture_status.capture;
         let mut problems = Vec::from_iter(capture.and_then(|job| job.trouble()));
         let (mut services, mut outages) = (Vec::new(), Vec::new());
         for (service, name) in SERVICES {
-            let activity = match state.services.get(&service) {
+            let activity = match pipeline.services.get(&service) {
                 None if service == Service::Kafka => continue,
                 activity => activity.cloned().unwrap_or_default(),
             };
@@ -84,47 +83,48 @@ impl Health {
         }
         let outage = outages.into_iter().max_by_key(|stall| stall.lasted);
         if outage.is_none() {
-            problems.extend(enquiry.activity.stall(config.stall_after()).map(blind));
+            let stall = source.activity.stall(config.stall_after());
+            problems.extend(stall.map(poll_failure_message));
         }
-        let has_started = state.has_started && enquiry.is_made;
+        let has_started = pipeline.has_started && source.has_polled;
 
-        let tables = state.tables.into_iter().map(|(name, state)| {
-            let feed = state.mode.feed();
-            let unread_since = enquiry.unread_since(&name, &state);
-            let lag = state.behind_since.map(since).unwrap_or_default();
-            let usual = phase(state.phase);
-            let own = state.activity.stall(match usual {
-                // On an idle database, a healthy job takes minutes to reach a new instance.
+        let tables = pipeline.tables.into_iter().map(|(name, status)| {
+            let feed = status.mode.feed();
+            let unread_since = source.unread_since(&name, &status);
+            let lag = status.behind_since.map(since).unwrap_or_default();
+            let reported = from_pipeline(status.phase);
+            let own_stall = status.activity.stall(match reported {
+                // In an idle database, the capture job takes minutes to reach a new instance.
                 Phase::Waiting => config.capture_stall_after,
                 _ => config.stall_after(),
             });
-            let behind_capture = capture.filter(|_| enquiry.capture_status.is_stalled(feed));
-            let behind_capture = behind_capture.map(|job| Stall {
+            let capture_stall = capture.filter(|_| source.capture_status.is_stalled(feed));
+            let capture_stall = capture_stall.map(|job| Stall {
                 waits_for: Dependency::Capture,
                 lasted: job.ages.commit.unwrap_or_default(),
                 error: None,
             });
-            let (stall, trouble) = match (usual, own) {
+            let (stall, problem) = match (reported, own_stall) {
                 (Phase::Finished, _) => (None, None),
-                (Phase::Stopped, _) => (None, state.activity.error()),
+                (Phase::Stopped, _) => (None, status.activity.error()),
                 (_, Some(stall)) => (Some(stall.clone()), Some(stall.to_string())),
-                // The cause is listed once, and not for each table.
-                _ => (outage.clone().or(behind_capture), None),
+                // An outage or a stalled capture job is already listed, once for all tables.
+                _ => (outage.clone().or(capture_stall), None),
             };
-            let phase = stall.as_ref().map_or(usual, |_| Phase::Stalled);
-            let word: &str = phase.into();
-            problems.extend(trouble.map(|text| format!("{name} is {word}: {text}")));
-            // While a server is away the position ages, whether or not a change is known to wait.
+            let phase = stall.as_ref().map_or(reported, |_| Phase::Stalled);
+            let phase_name: &str = phase.into();
+            problems.extend(problem.map(|text| format!("{name} is {phase_name}: {text}")));
+            // During an outage the position ages, even if no change is known to be waiting.
             let age = outage.as_ref().map_or(lag, |outage| lag.max(outage.lasted));
             TableHealth {
-                retention_left: enquiry
+                retention_left: source
                     .capture_status
                     .time_left(feed, unread_since.map_or(age, since)),
                 name,
                 phase,
                 stall,
                 lag,
-                state,
+                status,
             }
         });
         let tables: Vec<_> = tables.collect();
@@ -133,7 +133,7 @@ impl Health {
         }
         Self {
             tables,
-            cdc_retention: enquiry.capture_status.retention(Feed::Cdc),
+            cdc_retention: source.capture_status.retention(Feed::Cdc),
             services,
             capture,
             problems,
@@ -141,13 +141,8 @@ impl Health {
     }
 }
 
-/// What to say while the monitor's own questions fail.
-pub(super) fn blind(error: impl Display) -> String {
-    format!("capture health is unknown, and retention may be out of date: {error}")
-}
-
-fn phase(on_board: status::Phase) -> Phase {
-    match on_board {
+fn from_pipeline(phase: status::Phase) -> Phase {
+    match phase {
         status::Phase::Starting => Phase::Starting,
         status::Phase::Waiting => Phase::Waiting,
         status::Phase::Loading => Phase::Loading,
@@ -167,17 +162,17 @@ mod tests {
 
     const SECOND: Duration = Duration::from_secs(1);
 
-    fn judge(table: &TableStatus) -> (Phase, bool) {
-        let state = PipelineStatus {
+    fn evaluate(table: &TableStatus) -> (Phase, bool) {
+        let pipeline = PipelineStatus {
             has_started: true,
             tables: [(TableName::new("dbo", "t"), table.clone())].into(),
             ..PipelineStatus::default()
         };
-        let enquiry = Enquiry {
-            is_made: true,
-            ..Enquiry::default()
+        let source = SourceHealth {
+            has_polled: true,
+            ..SourceHealth::default()
         };
-        let health = Health::judge(state, &enquiry, &HealthConfig::default(), Utc::now());
+        let health = Health::evaluate(pipeline, &source, &HealthConfig::default(), Utc::now());
         (health.tables[0].phase, health.problems.is_empty())
     }
 
@@ -197,23 +192,23 @@ mod tests {
     async fn a_table_is_stalled_only_if_it_has_work_and_does_not_move() {
         let table = table(status::Phase::Streaming);
         sleep(600 * SECOND).await;
-        assert_eq!(judge(&table), (Phase::Streaming, true));
+        assert_eq!(evaluate(&table), (Phase::Streaming, true));
         hang(&table, 10).await;
-        assert_eq!(judge(&table), (Phase::Streaming, true));
+        assert_eq!(evaluate(&table), (Phase::Streaming, true));
         hang(&table, 7).await;
-        assert_eq!(judge(&table), (Phase::Stalled, false));
+        assert_eq!(evaluate(&table), (Phase::Stalled, false));
         table.activity.note(Progress::Lasting);
-        assert_eq!(judge(&table), (Phase::Streaming, true));
+        assert_eq!(evaluate(&table), (Phase::Streaming, true));
     }
 
     #[tokio::test(start_paused = true)]
     async fn a_table_that_starts_or_waits_too_long_is_not_ready() {
         let [starting, waiting] = [status::Phase::Starting, status::Phase::Waiting].map(table);
-        assert_eq!(judge(&starting), (Phase::Starting, false));
+        assert_eq!(evaluate(&starting), (Phase::Starting, false));
         hang(&waiting, 60).await;
-        assert_eq!(judge(&waiting), (Phase::Waiting, true));
+        assert_eq!(evaluate(&waiting), (Phase::Waiting, true));
         hang(&waiting, 120).await;
-        assert_eq!(judge(&waiting), (Phase::Stalled, false));
+        assert_eq!(evaluate(&waiting), (Phase::Stalled, false));
     }
 
     #[tokio::test(start_paused = true)]
@@ -225,9 +220,9 @@ mod tests {
         table.activity.fail(&deadlock);
         sleep(SECOND).await;
         table.activity.fail(&deadlock);
-        assert_eq!(judge(&table), (Phase::Streaming, true));
+        assert_eq!(evaluate(&table), (Phase::Streaming, true));
         sleep(5 * SECOND).await;
         table.activity.fail(&deadlock);
-        assert_eq!(judge(&table), (Phase::Stalled, false));
+        assert_eq!(evaluate(&table), (Phase::Stalled, false));
     }
 }

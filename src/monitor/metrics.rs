@@ -8,26 +8,26 @@ use super::capture_status::CaptureHealth;
 use super::health::{Health, Phase, TableHealth};
 use crate::http::Metrics;
 
-type ReadMode = fn(&TableHealth) -> Option<f64>;
+type TableValue = fn(&TableHealth) -> Option<f64>;
 
-const OF_EACH_TABLE: [(&str, &str, ReadMode); 8] = [
+const TABLE_METRICS: [(&str, &str, TableValue); 8] = [
     ("events_total", "Committed events, tombstones aside.", |t| {
-        Some(t.state.events as f64)
+        Some(t.status.events as f64)
     }),
     (
         "bytes_total",
         "Committed keys and values, before compression.",
-        |t| Some(t.state.bytes as f64),
+        |t| Some(t.status.bytes as f64),
     ),
     (
         "errors_total",
         "Faults of one table, retried or not.",
-        |t| Some(t.state.activity.errors() as f64),
+        |t| Some(t.status.activity.errors() as f64),
     ),
     (
         "replaced_values_total",
         "Text values that hold U+FFFD.",
-        |t| Some(t.state.replaced_values as f64),
+        |t| Some(t.status.replaced_values as f64),
     ),
     (
         "lag_seconds",
@@ -42,13 +42,13 @@ const OF_EACH_TABLE: [(&str, &str, ReadMode); 8] = [
     (
         "initial_load_rows",
         "Rows that the current load has published.",
-        |t| t.state.load.map(|(rows, _)| rows as f64),
+        |t| t.status.load.map(|(rows, _)| rows as f64),
     ),
     (
         "initial_load_estimated_rows",
         "The server's estimate of the rows to load.",
         |t| {
-            t.state
+            t.status
                 .load
                 .map(|(rows, estimate)| estimate.max(rows) as f64)
         },
@@ -134,7 +134,7 @@ pub fn measure(health: &Health, metrics: &mut Metrics) {
             );
         }
     }
-    for (metric, help, read) in OF_EACH_TABLE {
+    for (metric, help, read) in TABLE_METRICS {
         let mut family = metrics.family(metric, help);
         for (name, table) in &tables {
             family.sample(&[("table", name)], read(table));

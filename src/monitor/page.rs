@@ -5,21 +5,21 @@
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use super::health::{Health, Phase, TableHealth};
-use super::progress::{Progress, SAMPLE_INTERVAL, SAMPLES};
+use super::throughput::{Rates, SAMPLE_INTERVAL, SAMPLES, Throughput};
 use crate::terminal::brief;
 
 const STYLE: &str = include_str!("page.css");
 
-pub fn render(name: &str, health: &Health, progress: &Progress) -> String {
+pub fn render(name: &str, health: &Health, throughput: &Throughput) -> String {
     let mut tables: Vec<_> = health
         .tables
         .iter()
-        .map(|t| (t, progress.rates(&t.name)))
+        .map(|t| (t, throughput.rates(&t.name)))
         .collect();
-    // Among a thousand tables, those in trouble must not need looking for.
+    // Stalled and stopped tables come first, so that they are easy to find in a long list.
     tables.sort_by_key(|(table, _)| !matches!(table.phase, Phase::Stalled | Phase::Stopped));
-    let total: [f64; SAMPLES] = std::array::from_fn(|i| tables.iter().map(|(_, r)| r[i]).sum());
-    let (verdict, class) = match health.problems.is_empty() {
+    let total: Rates = std::array::from_fn(|i| tables.iter().map(|(_, r)| r[i]).sum());
+    let (readiness, class) = match health.problems.is_empty() {
         true => ("ready", "streaming"),
         false => ("not ready", "stopped"),
     };
@@ -31,13 +31,13 @@ pub fn render(name: &str, health: &Health, progress: &Progress) -> String {
                 meta name="viewport" content="width=device-width, initial-scale=1";
                 meta http-equiv="refresh" content="5";
                 link rel="icon" href="data:,";
-                title { (name) ": " (verdict) " · rowtide" }
+                title { (name) ": " (readiness) " · rowtide" }
                 style { (PreEscaped(STYLE)) }
             }
             body {
                 header {
                     h1 { (name) }
-                    span #verdict class={ "badge " (class) } { (verdict) }
+                    span #verdict class={ "badge " (class) } { (readiness) }
                     @if let Some(job) = health.capture {
                         span .quiet { "capture health: " (job.health) }
                     }
@@ -75,21 +75,21 @@ pub fn render(name: &str, health: &Health, progress: &Progress) -> String {
     page.into_string()
 }
 
-fn row(table: &TableHealth, rates: &[f64; SAMPLES]) -> Markup {
+fn row(table: &TableHealth, rates: &Rates) -> Markup {
     let phase: &str = table.phase.into();
     html! {
         tr {
             th scope="row" { (table.name) }
-            td { (table.state.mode) }
+            td { (table.status.mode) }
             td {
                 span class={ "badge " (phase) } { (phase) }
-                @if let Some((rows, estimate)) = table.state.load {
+                @if let Some((rows, estimate)) = table.status.load {
                     " " progress value=(rows) max=(estimate.max(rows).max(1)) {}
                 }
             }
             td .number { (brief(table.lag)) }
             td .number { (table.retention_left.map_or("unknown".into(), brief)) }
-            td .number { (count(table.state.events as f64)) }
+            td .number { (count(table.status.events as f64)) }
             td .number { (count(rates[SAMPLES - 1])) }
             td { (plot(rates)) }
         }
@@ -104,8 +104,8 @@ fn peak(rates: &[f64]) -> f64 {
     rates.iter().copied().fold(0.0, f64::max)
 }
 
-/// Scaled to its own peak.
-fn plot(rates: &[f64; SAMPLES]) -> Markup {
+/// Draws a line chart that is scaled to its own peak.
+fn plot(rates: &Rates) -> Markup {
     let (top, last) = (peak(rates).max(1.0), SAMPLES - 1);
     let point = |(x, rate): (usize, &f64)| format!("{x},{:.0} ", 100.0 - 96.0 * rate / top);
     let line: String = rates.iter().enumerate().map(point).collect();

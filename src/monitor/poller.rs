@@ -1,0 +1,143 @@
+//! Polls the source for the state of the capture job, the retention, and the age of unread changes.
+//!
+//! Invariant: a poll that fails clears neither a known stall nor the last known retention.
+
+use std::collections::BTreeMap;
+use std::convert::Infallible;
+use std::fmt::Display;
+use std::sync::Arc;
+use std::time::Duration;
+
+use chrono::{DateTime, Utc};
+use rowtide_core::{Feed, Point, Result, Source, TableName};
+use rowtide_sqlserver::SqlServer;
+use tokio::sync::watch;
+use tokio::time::sleep;
+use tracing::{info, warn};
+
+use super::capture_status::{CaptureHealth, CaptureStatus};
+use crate::config::HealthConfig;
+use crate::pipeline::status::{Phase, PipelineStatus, StatusRegistry, TableStatus};
+use crate::task::activity::{Activity, Progress};
+
+const POLL_INTERVAL: Duration = Duration::from_secs(15);
+/// This is short enough that one failed poll is retried before it counts as a stall.
+const RETRY_INTERVAL: Duration = Duration::from_secs(4);
+/// One poll reads the age of only this many positions, oldest first. Other tables use their lag.
+const AGE_QUERIES_MAX: usize = 20;
+
+/// What the polls so far have found.
+#[derive(Clone, Default)]
+pub struct SourceHealth {
+    /// At least one poll has ended, with or without an error.
+    pub has_polled: bool,
+    pub activity: Activity,
+    pub capture_status: CaptureStatus,
+    /// For each stopped or lagging table: its position, and the time of the first commit after it.
+    pub unread: BTreeMap<TableName, (Point, DateTime<Utc>)>,
+}
+
+impl SourceHealth {
+    /// Returns the time of the table's oldest unread commit, if known for its current position.
+    pub fn unread_since(&self, name: &TableName, table: &TableStatus) -> Option<DateTime<Utc>> {
+        let (position, since) = self.unread.get(name)?;
+        (Some(*position) == table.position).then_some(*since)
+    }
+}
+
+pub struct HealthPoller {
+    pub source: Arc<SqlServer>,
+    pub feeds: Vec<Feed>,
+    pub config: HealthConfig,
+    pub status: StatusRegistry,
+}
+
+impl HealthPoller {
+    /// Publishes the result of each poll, and logs when a problem begins or ends.
+    pub async fn run(self, results: watch::Sender<SourceHealth>) -> Infallible {
+        let config = &self.config;
+        let pause = POLL_INTERVAL.min(config.stall_after().min(config.capture_stall_after / 2));
+        let (mut health, mut logged) = (results.borrow().clone(), None);
+        let activity = health.activity.clone();
+        loop {
+            let status = self.status.read().clone();
+            match activity.watch(self.poll(&mut health, status)).await {
+                Ok(()) => activity.note(Progress::Lasting),
+                Err(error) => {
+                    health.capture_status.mark_unknown(&self.feeds);
+                    activity.fail(&error);
+                }
+            }
+            health.has_polled = true;
+
+            let stall = health.capture_status.capture.and_then(|job| job.trouble());
+            let problem = match (stall, activity.error()) {
+                (Some(text), _) => Some((CaptureHealth::Stalled, text)),
+                (None, Some(error)) => Some((CaptureHealth::Unknown, poll_failure_message(error))),
+                (None, None) => None,
+            };
+            let (kind, text) = problem.unzip();
+            if std::mem::replace(&mut logged, kind) != kind {
+                match text {
+                    Some(text) => warn!("{text}"),
+                    None => info!("no fault shows in capture any more"),
+                }
+            }
+            results.send_replace(health.clone());
+            match activity.error() {
+                Some(_) => sleep(pause.min(RETRY_INTERVAL)).await,
+                None => sleep(pause).await,
+            }
+        }
+    }
+
+    async fn poll(&self, health: &mut SourceHealth, status: PipelineStatus) -> Result<()> {
+        let (source, feeds, config) = (&self.source, &self.feeds, &self.config);
+        let database = source.database().await?;
+        let capture = &mut health.capture_status;
+        capture.refresh(source, &database, feeds, config).await?;
+
+        let is_late = |since| since + config.unsaved_stall_after() < Utc::now();
+        let mut behind = Vec::new();
+        for (name, table) in &status.tables {
+            let is_stopped = table.phase == Phase::Stopped;
+            if let Some(position) = table.position
+                && (position.feed() == Feed::Tracking || database.cdc_enabled)
+                && (is_stopped || table.behind_since.is_some_and(is_late))
+            {
+                behind.push((position, name, is_stopped));
+            }
+        }
+        behind.sort();
+
+        let (mut unread, mut queries) = (BTreeMap::new(), 0..AGE_QUERIES_MAX);
+        for &feed in feeds {
+            let of_feed = || behind.iter().filter(|(at, ..)| at.feed() == feed);
+            let catalog = match of_feed().any(|(.., is_stopped)| *is_stopped) {
+                true => source.catalog(feed, None).await?,
+                false => Vec::new(),
+            };
+            for &(position, name, is_stopped) in of_feed() {
+                let tables = catalog.iter().filter(|t| t.name == *name);
+                let captures = tables.flat_map(|t| &t.captures);
+                let mut min_positions = captures.filter_map(|c| c.min_position);
+                let has_gap = is_stopped && min_positions.all(|min| min > position);
+                let since = match position {
+                    // After a gap no retention is left, which a time in the distant past expresses.
+                    _ if has_gap => Some(DateTime::UNIX_EPOCH),
+                    Point::Lsn(lsn) if queries.next().is_some() => {
+                        source.age_after(lsn).await?.map(|age| Utc::now() - age)
+                    }
+                    _ => None,
+                };
+                unread.extend(since.map(|since| (name.clone(), (position, since))));
+            }
+        }
+        health.unread = unread;
+        Ok(())
+    }
+}
+
+pub fn poll_failure_message(error: impl Display) -> String {
+    format!("capture health is unknown, and retention may be out of date: {error}")
+}
