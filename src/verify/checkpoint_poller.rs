@@ -1,4 +1,4 @@
-//! Waits for a table's checkpoint to meet a condition, for as long as the checkpoint keeps changing.
+//! Waits for a table's checkpoint to meet a condition, for as long as it keeps changing.
 
 use std::time::Duration;
 

@@ -28,6 +28,7 @@ pub enum Apply {
     /// Overwrites changed rows, and marks deleted ones inactive.
     #[default]
     Dimension,
+    /// Overwrites changed rows, and removes deleted ones.
     Mirror,
     /// Appends every event.
     Staging,
@@ -61,22 +62,22 @@ impl Field {
 #[derive(Debug, PartialEq)]
 pub struct RowSchema {
     pub fields: Vec<Field>,
-    /// Empty for a table without a key.
+    /// The indexes of the key's fields. There are none for a table without a key.
     pub key: Vec<usize>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Change {
     pub op: Op,
-    /// The record's key. Equal bytes are the same row, and nothing else is.
+    /// The record's key. Two changes are of the same row only if these bytes are equal.
     pub key: Vec<u8>,
-    /// `None` for a tombstone whose delete event has been compacted away.
+    /// This is `None` for a tombstone whose delete event has been compacted away.
     pub position: Option<String>,
     /// The new row, or what is known of a deleted one.
     pub values: Vec<Value>,
 }
 
-/// Events of one shape, with each partition's in offset order.
+/// Events of one row schema, with each partition's in offset order.
 #[derive(Debug)]
 pub struct Batch {
     pub schema: Arc<RowSchema>,
@@ -100,32 +101,34 @@ pub struct Destination {
 #[serde(deny_unknown_fields)]
 pub struct Progress {
     pub topic: String,
-    /// `None` until the first batch, and where the broker has no ids.
+    /// This is `None` until the first batch, and if the broker has no ids.
     pub topic_id: Option<String>,
     pub apply: Apply,
-    /// Each partition's next offset; empty until the first batch.
+    /// Each partition's next offset. It is empty until the first batch.
     pub offsets: Vec<i64>,
-    /// The table lacks no delete that was published before this time.
+    /// Every delete that was published before this time has been applied.
     pub complete_at: DateTime<Utc>,
-    /// `None` until the first batch.
-    pub footprint: Option<TargetFingerprint>,
+    /// This is `None` until the first batch.
+    #[serde(rename = "footprint")]
+    pub fingerprint: Option<TargetFingerprint>,
 }
 
-/// The table as the last batch left it. The offsets describe no other.
+/// The target table as the last batch left it. The offsets are valid only while it still matches.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct TargetFingerprint {
     /// The server's id for the table.
     pub table_id: i64,
-    /// And for the control table, which changes with the table's when both are restored.
+    /// The server's id for the control table. If both ids have changed, the two tables were restored
+    /// together, and the offsets are still valid.
     pub control_id: i64,
-    /// Those that have been written.
+    /// The columns that the loader has written.
     pub columns: Vec<String>,
-    /// Always false for a staging table, whose readers may empty it.
+    /// This is always false for a staging table, whose readers may empty it.
     pub has_rows: bool,
 }
 
-/// The right to write a table, which lasts until another run begins.
+/// One run of the loader for one table. It may write the table until another run begins.
 #[derive(Clone, Debug)]
 pub struct LoaderRun {
     pub number: i64,
@@ -146,22 +149,22 @@ pub trait Warehouse: Send + Sync {
     /// Fails unless the server answers and accepts the login.
     async fn check(&self) -> Result<()>;
 
-    /// Fails if the table could not take rows of this shape. It only reads.
-    async fn check_table(&self, table: &Destination, schema: &RowSchema) -> Result<()>;
+    /// Fails if the table could not take rows of this schema. It only reads.
+    async fn check_table(&self, table: &Destination, row_schema: &RowSchema) -> Result<()>;
 
-    /// Starts a run where the last one left off, and ends any other run's claim.
+    /// Starts a run where the last one left off, and stops any other run from writing.
     async fn begin(&self, table: &Destination, topic: &str) -> Result<LoaderRun>;
 
-    /// What a run has committed, which an error may have left in doubt.
+    /// Reads what a run has committed. After an error, the caller cannot know that otherwise.
     async fn reread(&self, table: &Destination, number: i64) -> Result<LoaderRun>;
 
-    /// Commits the changes and `next` together, if `claim` still describes the table. Sets the
-    /// footprint in `next`, and returns how many rows were written.
+    /// Commits the changes and `next` together, if `run` is still up to date. Sets the
+    /// fingerprint in `next`, and returns how many rows were written.
     async fn apply(
         &self,
         table: &Destination,
         run: &LoaderRun,
-        schema: &RowSchema,
+        row_schema: &RowSchema,
         changes: Vec<Change>,
         next: &mut Progress,
     ) -> Result<u64>;

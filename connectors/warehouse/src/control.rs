@@ -1,29 +1,30 @@
-//! The control table: one row for each run of each table, of which the newest has the offsets.
+//! The control table, which has one row for each run of each target. The newest has the offsets.
 //!
 //! Invariant: a batch commits only if its run is still the newest and has committed exactly the
-//! batches that the caller knows of. So no batch applies twice, whether a second loader sends it or
-//! a retry does after a commit whose answer was lost.
+//! batches that the caller knows of. So no batch is applied twice, either by a second loader or by
+//! a retry after a commit whose answer was lost.
 
 use chrono::Utc;
 use rowtide_core::warehouse::{Destination, LoaderRun, Progress, RunOutcome};
 use rowtide_core::{Error, ErrorKind, Result, TableName, Value, decode_state, encode_state};
 
-use crate::footprint::Witness;
-use crate::layout::text_field;
-use crate::server::{Dialect, Session};
+use crate::column::text_field;
+use crate::fingerprint::Fingerprinter;
+use crate::server::{Dialect, Session, Syntax};
 
-/// In the schema of each target, so that a backup of the schema has both rows and offsets.
+/// The control table is in each target's database schema, so that a backup of that schema has both
+/// the rows and their offsets.
 pub const TABLE: &str = "rowtide_loads";
 const RUNS_KEPT: i64 = 1000;
 const OWN_RUN: &str = "target = ?1 AND run = ?2 AND outcome = 'running'";
 
-pub struct Control<'a> {
+pub struct ControlTable<'a> {
     dialect: &'a dyn Dialect,
     table: &'a Destination,
     name: TableName,
 }
 
-impl<'a> Control<'a> {
+impl<'a> ControlTable<'a> {
     pub fn new(dialect: &'a dyn Dialect, table: &'a Destination) -> Self {
         let name = TableName::new(&table.target.schema, TABLE);
         Self {
@@ -33,8 +34,8 @@ impl<'a> Control<'a> {
         }
     }
 
-    pub fn witness(&self) -> Witness<'_> {
-        Witness {
+    pub fn fingerprinter(&self) -> Fingerprinter<'_> {
+        Fingerprinter {
             dialect: self.dialect,
             table: self.table,
             control: &self.name,
@@ -48,18 +49,18 @@ impl<'a> Control<'a> {
             return Ok(());
         }
         session.ensure_schema(&self.name.schema).await?;
-        // In the database's own collation, by which two spellings may be one table.
+        // The name has the database's own collation, so two spellings of one table share their rows.
         let name = self
             .dialect
             .declare(&text_field("", "nvarchar(128)"), false);
         let text = self
             .dialect
             .declare(&text_field("", "nvarchar(max)"), false);
-        let instant = self.dialect.words().instant;
+        let now_type = self.dialect.syntax().now_type;
         let create = self.statement(&format!(
             "CREATE TABLE {{table}} (target {name} NOT NULL, run bigint NOT NULL, \
-             source {text} NOT NULL, started_at {instant} NOT NULL, updated_at {instant} NOT NULL, \
-             ended_at {instant} NULL, outcome varchar(20) NOT NULL, message {text} NULL, \
+             source {text} NOT NULL, started_at {now_type} NOT NULL, updated_at {now_type} NOT NULL, \
+             ended_at {now_type} NULL, outcome varchar(20) NOT NULL, message {text} NULL, \
              batches bigint NOT NULL, events_read bigint NOT NULL, rows_written bigint NOT NULL, \
              progress {text} NOT NULL, PRIMARY KEY (target, run))"
         ));
@@ -70,14 +71,14 @@ impl<'a> Control<'a> {
         let last = self.newest(session).await?;
         let number = last.as_ref().map_or(1, |last| last.number + 1);
         let last = last.map(|last| last.progress);
-        let last = self.witness().vet(session, last).await?;
+        let last = self.fingerprinter().validate(session, last).await?;
         let fresh = || Progress {
             topic: topic.to_owned(),
             topic_id: None,
             apply: self.table.apply,
             offsets: Vec::new(),
             complete_at: Utc::now(),
-            footprint: None,
+            fingerprint: None,
         };
         let progress = last.unwrap_or_else(fresh);
         if (progress.topic.as_str(), progress.apply) != (topic, self.table.apply) {
@@ -91,17 +92,18 @@ impl<'a> Control<'a> {
         let end_others = "UPDATE {table} SET outcome = 'interrupted', ended_at = updated_at \
                           WHERE target = ?1 AND run < ?2 AND outcome = 'running'";
         self.write(session, end_others, number, []).await?;
-        let forget = "DELETE FROM {table} WHERE target = ?1 AND run <= ?2";
-        self.write(session, forget, number - RUNS_KEPT, []).await?;
+        let delete_old = "DELETE FROM {table} WHERE target = ?1 AND run <= ?2";
+        self.write(session, delete_old, number - RUNS_KEPT, [])
+            .await?;
         let insert = "INSERT INTO {table} (target, run, source, started_at, updated_at, outcome, \
                       batches, events_read, rows_written, progress) \
                       VALUES (?1, ?2, ?3, {now}, {now}, 'running', 0, 0, 0, ?4)";
         let values = [
             Value::Text(self.table.source.to_string()),
-            stored(&progress),
+            encode_progress(&progress),
         ];
         let inserted = self.write(session, insert, number, values).await;
-        // Two loaders that start together choose the same number.
+        // Two loaders that start together choose the same run number, and one has to retry.
         inserted.map_err(|error| match error.kind {
             ErrorKind::Permanent => Error::stale(error.message),
             _ => error,
@@ -126,8 +128,8 @@ impl<'a> Control<'a> {
         })
     }
 
-    /// A batch's first statement.
-    pub async fn advance(&self, session: &mut dyn Session, run: &LoaderRun) -> Result<()> {
+    /// A batch's first statement. It locks the run's row, and fails if `run` is out of date.
+    pub async fn begin_batch(&self, session: &mut dyn Session, run: &LoaderRun) -> Result<()> {
         let update = format!(
             "UPDATE {{table}} SET batches = batches + 1, updated_at = {{now}} \
              WHERE {OWN_RUN} AND batches = ?3"
@@ -142,8 +144,8 @@ impl<'a> Control<'a> {
         }
     }
 
-    /// And its last.
-    pub async fn record(
+    /// A batch's last statement, which stores the new offsets.
+    pub async fn end_batch(
         &self,
         session: &mut dyn Session,
         run: &LoaderRun,
@@ -156,9 +158,14 @@ impl<'a> Control<'a> {
              rows_written = rows_written + ?4, progress = ?5 WHERE {OWN_RUN}"
         );
         let [events, rows] = [events, rows].map(|count| Value::Long(count.cast_signed()));
-        self.write(session, &update, run.number, [events, rows, stored(next)])
-            .await
-            .map(drop)
+        self.write(
+            session,
+            &update,
+            run.number,
+            [events, rows, encode_progress(next)],
+        )
+        .await
+        .map(drop)
     }
 
     pub async fn end(
@@ -180,12 +187,16 @@ impl<'a> Control<'a> {
         self.write(session, &update, number, values).await.map(drop)
     }
 
-    /// Locks the row, and so waits for a batch that is still committing.
+    /// Returns the newest run. It locks that row, and so waits for a batch that is still committing.
     async fn newest(&self, session: &mut dyn Session) -> Result<Option<LoaderRun>> {
-        let (hint, suffix) = self.dialect.words().lock;
+        let Syntax {
+            lock_hint,
+            lock_clause,
+            ..
+        } = self.dialect.syntax();
         let select = self.statement(&format!(
-            "SELECT run, batches, progress FROM {{table}}{hint} WHERE target = ?1 \
-             ORDER BY run DESC OFFSET 0 ROWS FETCH FIRST 1 ROWS ONLY{suffix}"
+            "SELECT run, batches, progress FROM {{table}}{lock_hint} WHERE target = ?1 \
+             ORDER BY run DESC OFFSET 0 ROWS FETCH FIRST 1 ROWS ONLY{lock_clause}"
         ));
         let rows = session.query(&select, &[self.target()]).await?;
         let damaged = || {
@@ -236,13 +247,13 @@ impl<'a> Control<'a> {
 
     /// The table's name goes in last, so nothing in it is taken for a placeholder.
     fn statement(&self, template: &str) -> String {
-        let words = self.dialect.words();
-        let text = template.replace('?', words.parameter);
-        text.replace("{now}", words.now)
+        let syntax = self.dialect.syntax();
+        let text = template.replace('?', syntax.parameter);
+        text.replace("{now}", syntax.now)
             .replace("{table}", &self.dialect.table(&self.name))
     }
 }
 
-fn stored(progress: &Progress) -> Value {
+fn encode_progress(progress: &Progress) -> Value {
     Value::Text(String::from_utf8_lossy(&encode_state(progress)).into_owned())
 }

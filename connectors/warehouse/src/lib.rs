@@ -5,16 +5,18 @@
 //!
 //! This crate is an internal part of the `rowtide` binary, and its API may change in any release.
 
+mod batch_rows;
+mod capacity;
+mod column;
 mod control;
-mod fit;
-mod fold;
-mod footprint;
-mod layout;
+mod fingerprint;
 mod merge;
 mod options;
 mod postgres;
 mod server;
 mod sqlserver;
+mod target_table;
+mod validate;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -27,7 +29,7 @@ use rowtide_core::warehouse::{
 use rowtide_core::{Error, Result};
 use tokio::sync::Mutex;
 
-use control::Control;
+use control::ControlTable;
 pub use options::{Engine, Options};
 use server::{Server, Session};
 
@@ -38,26 +40,26 @@ pub fn open(options: Options) -> Result<Arc<dyn Warehouse>> {
         Engine::Postgres => Box::new(postgres::Postgres::new(options)?),
         Engine::SqlServer => Box::new(sqlserver::SqlServer::new(options)),
     };
-    Ok(Arc::new(Target {
+    Ok(Arc::new(SqlWarehouse {
         server,
         timeout,
         creating: Mutex::new(()),
     }))
 }
 
-struct Target {
+struct SqlWarehouse {
     server: Box<dyn Server>,
     timeout: Duration,
-    /// Tables of one schema share a control table, which only one of them may create.
+    /// Targets in one database schema share a control table, and only one of them may create it.
     creating: Mutex<()>,
 }
 
 /// Runs `$work` in a transaction. An error or a timeout closes the connection, which rolls it back.
-/// A function that took an async closure could not promise that its future is `Send`.
+/// It is a macro because a function that took an async closure could not promise a `Send` future.
 macro_rules! transaction {
-    ($target:ident, $session:ident => $work:expr) => {
-        within($target.timeout, async {
-            let mut open = $target.server.begin().await?;
+    ($warehouse:ident, $session:ident => $work:expr) => {
+        within($warehouse.timeout, async {
+            let mut open = $warehouse.server.begin().await?;
             let $session = &mut *open;
             let result = $work.await?;
             open.commit().await.map(|()| result)
@@ -77,9 +79,9 @@ async fn within<T>(limit: Duration, work: impl Future<Output = Result<T>>) -> Re
     waiting_for(Dependency::Warehouse, Box::pin(work)).await
 }
 
-impl Target {
-    fn control<'a>(&'a self, table: &'a Destination) -> Control<'a> {
-        Control::new(self.server.dialect(), table)
+impl SqlWarehouse {
+    fn control<'a>(&'a self, table: &'a Destination) -> ControlTable<'a> {
+        ControlTable::new(self.server.dialect(), table)
     }
 
     async fn write(
@@ -87,36 +89,43 @@ impl Target {
         session: &mut dyn Session,
         table: &Destination,
         run: &LoaderRun,
-        schema: &RowSchema,
+        row_schema: &RowSchema,
         changes: Vec<Change>,
         next: &mut Progress,
     ) -> Result<u64> {
         let (dialect, control) = (self.server.dialect(), self.control(table));
-        let (witness, known) = (control.witness(), run.progress.footprint.as_ref());
-        control.advance(session, run).await?;
-        if let Some(known) = known {
-            witness.confirm(session, known).await?;
+        let (fingerprinter, previous) =
+            (control.fingerprinter(), run.progress.fingerprint.as_ref());
+        control.begin_batch(session, run).await?;
+        if let Some(previous) = previous {
+            fingerprinter.check_unchanged(session, previous).await?;
         }
-        let columns = layout::prepare(session, dialect, table, schema, known).await?;
+        let columns = target_table::prepare(session, dialect, table, row_schema, previous).await?;
         let (events, mut written) = (changes.len() as u64, 0);
         if events > 0 {
-            let rows = fold::rows(table.apply, schema, changes);
-            fit::check(dialect, table, &columns, &rows)?;
+            let rows = batch_rows::from_changes(table.apply, row_schema, changes);
+            validate::check_values(dialect, table, &columns, &rows)?;
             let staged = session.stage(&columns, rows).await?;
-            if let Some(known) = known {
-                witness.confirm(session, known).await?;
+            if let Some(previous) = previous {
+                fingerprinter.check_unchanged(session, previous).await?;
             }
             let statement = merge::statement(dialect, table, &columns, &staged);
             written = session.execute(&statement, &[]).await?;
         }
-        next.footprint = Some(witness.take(session, known, &columns, events > 0).await?);
-        control.record(session, run, next, events, written).await?;
+        next.fingerprint = Some(
+            fingerprinter
+                .take(session, previous, &columns, events > 0)
+                .await?,
+        );
+        control
+            .end_batch(session, run, next, events, written)
+            .await?;
         Ok(written)
     }
 }
 
 #[async_trait]
-impl Warehouse for Target {
+impl Warehouse for SqlWarehouse {
     async fn check(&self) -> Result<()> {
         within(self.timeout, async {
             self.server.begin().await?.commit().await
@@ -124,8 +133,8 @@ impl Warehouse for Target {
         .await
     }
 
-    async fn check_table(&self, table: &Destination, schema: &RowSchema) -> Result<()> {
-        transaction!(self, session => layout::check(session, self.server.dialect(), table, schema))
+    async fn check_table(&self, table: &Destination, row_schema: &RowSchema) -> Result<()> {
+        transaction!(self, session => target_table::check(session, self.server.dialect(), table, row_schema))
     }
 
     async fn begin(&self, table: &Destination, topic: &str) -> Result<LoaderRun> {
@@ -143,11 +152,11 @@ impl Warehouse for Target {
         &self,
         table: &Destination,
         run: &LoaderRun,
-        schema: &RowSchema,
+        row_schema: &RowSchema,
         changes: Vec<Change>,
         next: &mut Progress,
     ) -> Result<u64> {
-        transaction!(self, session => self.write(session, table, run, schema, changes, next))
+        transaction!(self, session => self.write(session, table, run, row_schema, changes, next))
     }
 
     async fn end(&self, table: &Destination, number: i64, outcome: RunOutcome<'_>) -> Result<()> {

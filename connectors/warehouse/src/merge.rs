@@ -5,12 +5,12 @@
 
 use rowtide_core::warehouse::{Apply, Destination};
 
-use crate::layout::{Bound, Role};
-use crate::server::{Dialect, Words};
+use crate::column::{Binding, Role};
+use crate::server::{Dialect, Syntax};
 
 /// A column as the statement refers to it.
-struct Pair<'a> {
-    bound: &'a Bound,
+struct ColumnRefs<'a> {
+    binding: &'a Binding,
     name: String,
     stored: String,
     staged: String,
@@ -19,35 +19,37 @@ struct Pair<'a> {
 pub fn statement(
     dialect: &dyn Dialect,
     table: &Destination,
-    columns: &[Bound],
+    columns: &[Binding],
     rows: &str,
 ) -> String {
-    let Words { yes, no, now, .. } = dialect.words();
-    let pairs: Vec<_> = (columns.iter().enumerate())
-        .map(|(i, bound)| {
-            let name = dialect.quote(&bound.column.name);
-            let staged = match bound.role {
+    let Syntax { yes, no, now, .. } = dialect.syntax();
+    let column_refs: Vec<_> = (columns.iter().enumerate())
+        .map(|(i, binding)| {
+            let name = dialect.quote(&binding.column.name);
+            let staged = match binding.role {
                 Role::UpdatedAt => (*now).to_owned(),
                 _ => format!("s.c{i}"),
             };
-            Pair {
-                bound,
+            ColumnRefs {
+                binding,
                 stored: format!("t.{name}"),
                 name,
                 staged,
             }
         })
         .collect();
-    let list = |roles: &[Role], separator: &str, item: &dyn Fn(&Pair) -> String| {
-        let chosen = pairs.iter().filter(|pair| roles.contains(&pair.bound.role));
+    let list = |roles: &[Role], separator: &str, item: &dyn Fn(&ColumnRefs) -> String| {
+        let chosen = column_refs
+            .iter()
+            .filter(|refs| roles.contains(&refs.binding.role));
         chosen.map(item).collect::<Vec<_>>().join(separator)
     };
-    let names = |roles| list(roles, ", ", &|pair| pair.name.clone());
-    let staged = |roles| list(roles, ", ", &|pair| pair.staged.clone());
+    let names = |roles| list(roles, ", ", &|refs| refs.name.clone());
+    let staged = |roles| list(roles, ", ", &|refs| refs.staged.clone());
 
     let target = dialect.table(&table.target);
     let written: &[Role] = match table.apply {
-        Apply::Dimension => &[Role::Key, Role::Value, Role::Live, Role::UpdatedAt],
+        Apply::Dimension => &[Role::Key, Role::Value, Role::IsLive, Role::UpdatedAt],
         _ => &[Role::Key, Role::Value],
     };
     let (written_names, written_values) = (names(written), staged(written));
@@ -57,22 +59,22 @@ pub fn statement(
         );
     }
 
-    let (live, known) = (staged(&[Role::Live]), staged(&[Role::Known]));
-    let same_key = list(&[Role::Key], " AND ", &|pair| {
-        dialect.same_key(&pair.bound.column, &pair.stored, &pair.staged)
+    let (live, has_values) = (staged(&[Role::IsLive]), staged(&[Role::HasValues]));
+    let same_key = list(&[Role::Key], " AND ", &|refs| {
+        dialect.same_key(&refs.binding.column, &refs.stored, &refs.staged)
     });
     let differ = |roles: &[Role]| {
         let stored = list(roles, ", ", &|p| {
-            dialect.comparable(&p.bound.column, &p.stored)
+            dialect.comparable(&p.binding.column, &p.stored)
         });
         let staged = list(roles, ", ", &|p| {
-            dialect.comparable(&p.bound.column, &p.staged)
+            dialect.comparable(&p.binding.column, &p.staged)
         });
         (!stored.is_empty()).then(|| dialect.differ(&stored, &staged))
     };
     let mut text = format!("MERGE INTO {target} AS t USING ({rows}) AS s ON {same_key}");
     let mut changed = Vec::from_iter(
-        differ(&[Role::Value]).map(|differ| format!("({known} = {yes} AND {differ})")),
+        differ(&[Role::Value]).map(|differ| format!("({has_values} = {yes} AND {differ})")),
     );
     let assignments = if table.apply == Apply::Mirror {
         text += &format!(" WHEN MATCHED AND {live} = {no} THEN DELETE");
@@ -80,19 +82,21 @@ pub fn statement(
             format!("{} = {}", p.name, p.staged)
         })
     } else {
-        changed.extend(differ(&[Role::Live]));
+        changed.extend(differ(&[Role::IsLive]));
         // SQL Server allows one UPDATE in a MERGE, which must serve deletes too.
         list(
             &written[1..],
             ", ",
-            &|Pair {
-                  bound,
+            &|ColumnRefs {
+                  binding,
                   name,
                   stored,
                   staged,
-              }| match bound.role {
+              }| match binding.role {
                 Role::Value => {
-                    format!("{name} = CASE WHEN {known} = {yes} THEN {staged} ELSE {stored} END")
+                    format!(
+                        "{name} = CASE WHEN {has_values} = {yes} THEN {staged} ELSE {stored} END"
+                    )
                 }
                 _ => format!("{name} = {staged}"),
             },
@@ -103,7 +107,7 @@ pub fn statement(
         text += &format!(" WHEN MATCHED AND ({changed}) THEN UPDATE SET {assignments}");
     }
     text + &format!(
-        " WHEN NOT MATCHED AND {known} = {yes} THEN INSERT ({written_names}) \
+        " WHEN NOT MATCHED AND {has_values} = {yes} THEN INSERT ({written_names}) \
          VALUES ({written_values});"
     )
 }

@@ -1,4 +1,4 @@
-//! Where the warehouse is.
+//! How to connect to the warehouse.
 
 use std::time::Duration;
 

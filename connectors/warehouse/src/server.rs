@@ -1,21 +1,10 @@
-//! What differs between the two servers.
+//! The traits that hide the differences between PostgreSQL and SQL Server.
 
 use async_trait::async_trait;
 use rowtide_core::warehouse::Field;
 use rowtide_core::{Result, TableName, Value};
 
-use crate::fit::Holds;
-use crate::layout::Bound;
-
-/// A column of a warehouse table.
-#[derive(Clone, Debug)]
-pub struct Column {
-    pub name: String,
-    /// As the server spells it, and safe to place in a statement.
-    pub declared: String,
-    pub holds: Holds,
-    pub collation: Option<String>,
-}
+use crate::column::{Binding, Column};
 
 #[async_trait]
 pub trait Server: Send + Sync {
@@ -30,39 +19,41 @@ pub trait Session: Send {
     /// Returns how many rows were written. Parameters are `Value::Text` or `Value::Long`.
     async fn execute(&mut self, statement: &str, parameters: &[Value]) -> Result<u64>;
 
-    /// For small results of text and `bigint`.
+    /// Runs a query whose result is small, and has only text and `bigint` columns.
     async fn query(&mut self, statement: &str, parameters: &[Value]) -> Result<Vec<Vec<Value>>>;
 
-    /// `None` if there is no such table.
+    /// Returns `None` if there is no such table.
     async fn columns(&mut self, table: &TableName) -> Result<Option<Vec<Column>>>;
 
-    /// `None` if there is no such table. One that is made anew gets another id.
+    /// Returns `None` if there is no such table. A table that is created again gets another id.
     async fn table_id(&mut self, table: &TableName) -> Result<Option<i64>>;
 
     async fn ensure_schema(&mut self, schema: &str) -> Result<()>;
 
     /// Copies rows to a temporary table. Returns a query that gives them in the columns' own types,
     /// as `c0`, `c1` and so on.
-    async fn stage(&mut self, columns: &[Bound], rows: Vec<Vec<Value>>) -> Result<String>;
+    async fn stage(&mut self, columns: &[Binding], rows: Vec<Vec<Value>>) -> Result<String>;
 
     async fn commit(self: Box<Self>) -> Result<()>;
 }
 
-/// Words and types that are spelt differently.
-pub struct Words {
+/// The parts of SQL that each server spells in its own way.
+pub struct Syntax {
     pub yes: &'static str,
     pub no: &'static str,
     pub now: &'static str,
     /// The type of `now`.
-    pub instant: &'static str,
+    pub now_type: &'static str,
     /// What precedes a parameter's number.
     pub parameter: &'static str,
-    /// To lock what a query reads: after the table's name, and at the query's end.
-    pub lock: (&'static str, &'static str),
+    /// What follows a table's name to lock the rows that a query reads.
+    pub lock_hint: &'static str,
+    /// What ends a query to lock the rows that it reads.
+    pub lock_clause: &'static str,
 }
 
 pub trait Dialect: Send + Sync {
-    fn words(&self) -> &'static Words;
+    fn syntax(&self) -> &'static Syntax;
 
     fn quote(&self, name: &str) -> String;
 
@@ -86,7 +77,7 @@ pub trait Dialect: Send + Sync {
 }
 
 /// The result of a query for one `bigint`.
-pub fn number(rows: &[Vec<Value>]) -> Option<i64> {
+pub fn first_bigint(rows: &[Vec<Value>]) -> Option<i64> {
     match rows.first()?.first()? {
         Value::Long(number) => Some(*number),
         _ => None,

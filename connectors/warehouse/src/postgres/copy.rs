@@ -5,42 +5,42 @@ use std::io::Write;
 use chrono::DateTime;
 use rowtide_core::{TICKS_PER_MICRO, Value};
 
-use crate::fit::Holds;
-use crate::layout::Bound;
+use crate::capacity::Capacity;
+use crate::column::Binding;
 
 /// Marks a geometry type that an SRID follows.
 const EWKB_SRID: u32 = 0x2000_0000;
 
-pub fn write_row(out: &mut Vec<u8>, columns: &[Bound], row: &[Value]) {
-    for (i, (bound, value)) in columns.iter().zip(row).enumerate() {
+pub fn write_row(out: &mut Vec<u8>, columns: &[Binding], row: &[Value]) {
+    for (i, (binding, value)) in columns.iter().zip(row).enumerate() {
         if i > 0 {
             out.push(b'\t');
         }
         // Writing to a vector cannot fail.
-        let _ = write_value(out, bound, value);
+        let _ = write_value(out, binding, value);
     }
     out.push(b'\n');
 }
 
-fn write_value(out: &mut Vec<u8>, bound: &Bound, value: &Value) -> std::io::Result<()> {
+fn write_value(out: &mut Vec<u8>, binding: &Binding, value: &Value) -> std::io::Result<()> {
     let bytea = |out: &mut Vec<u8>, bytes: &[u8]| write!(out, "\\\\x{}", hex::encode(bytes));
-    match (value, bound.column.holds) {
+    match (value, binding.column.capacity) {
         (Value::Null | Value::Unavailable, _) => out.write_all(b"\\N"),
         (Value::Bool(value), _) => out.write_all(if *value { b"1" } else { b"0" }),
         (Value::Int(value), _) => write!(out, "{value}"),
         (Value::Long(value), _) => write!(out, "{value}"),
-        (Value::Float(value), Holds::Double) => write!(out, "{:e}", f64::from(*value)),
-        (Value::Float(value), Holds::Float) => write!(out, "{value:e}"),
-        (Value::Double(value), Holds::Double) => write!(out, "{value:e}"),
-        // Several times as quick as the exact text form, which only a text column needs.
-        (Value::Timestamp(ticks), Holds::Timestamp(_))
+        (Value::Float(value), Capacity::Double) => write!(out, "{:e}", f64::from(*value)),
+        (Value::Float(value), Capacity::Float) => write!(out, "{value:e}"),
+        (Value::Double(value), Capacity::Double) => write!(out, "{value:e}"),
+        // This is several times faster than `Value::text`, whose exact form only a text column needs.
+        (Value::Timestamp(ticks), Capacity::Timestamp(_))
             if let Some(at) = DateTime::from_timestamp_micros(ticks / TICKS_PER_MICRO) =>
         {
             write!(out, "{}", at.naive_utc())
         }
         (Value::Bytes(bytes), _) => bytea(out, bytes),
         (Value::Spatial { wkb, srid }, _) => bytea(out, &extended(wkb, *srid)),
-        (Value::Text(text), Holds::AnyBytes) => bytea(out, text.as_bytes()),
+        (Value::Text(text), Capacity::AnyBytes) => bytea(out, text.as_bytes()),
         (Value::Text(text), _) if text.bytes().all(|byte| byte >= b' ' && byte != b'\\') => {
             out.write_all(text.as_bytes())
         }
@@ -56,11 +56,11 @@ fn write_value(out: &mut Vec<u8>, bound: &Bound, value: &Value) -> std::io::Resu
             }
             Ok(())
         }
-        _ => out.write_all(value.text(bound.field.kind).as_bytes()),
+        _ => out.write_all(value.text(binding.field.kind).as_bytes()),
     }
 }
 
-/// WKB with its SRID, as PostGIS reads it.
+/// Adds the SRID to WKB, which gives the EWKB that PostGIS reads.
 fn extended(wkb: &[u8], srid: i32) -> Vec<u8> {
     let Some((&[order, a, b, c, d], body)) = wkb.split_first_chunk() else {
         return wkb.to_vec();

@@ -3,8 +3,9 @@
 use rowtide_core::warehouse::Field;
 use rowtide_core::{ColumnType, Error, Result};
 
-use crate::fit::{Holds, step};
-use crate::server::{Column, Dialect, Words};
+use crate::capacity::{Capacity, resolution};
+use crate::column::Column;
+use crate::server::{Dialect, Syntax};
 
 /// The server cuts a longer name short without an error.
 const NAME_BYTES_MAX: usize = 63;
@@ -13,14 +14,15 @@ const TIME_DIGITS_MAX: u8 = 6;
 pub struct PostgresDialect;
 
 impl Dialect for PostgresDialect {
-    fn words(&self) -> &'static Words {
-        &Words {
+    fn syntax(&self) -> &'static Syntax {
+        &Syntax {
             yes: "true",
             no: "false",
             now: "statement_timestamp()",
-            instant: "timestamptz",
+            now_type: "timestamptz",
             parameter: "$",
-            lock: ("", " FOR UPDATE"),
+            lock_hint: "",
+            lock_clause: " FOR UPDATE",
         }
     }
 
@@ -47,7 +49,8 @@ impl Dialect for PostgresDialect {
             ColumnType::Float => "real".into(),
             ColumnType::Double => "double precision".into(),
             ColumnType::Decimal { precision, scale } => format!("numeric({precision},{scale})"),
-            // Never char(n), which would pad a value that has a surrogate pair once more.
+            // char(n) is never used. PostgreSQL counts a surrogate pair as one character and SQL
+            // Server as two, so PostgreSQL would add padding to such a value.
             ColumnType::Text => match field.size().filter(|_| field.base().ends_with("char")) {
                 Some(length) => format!("character varying({length})"),
                 None => "text".into(),
@@ -61,12 +64,12 @@ impl Dialect for PostgresDialect {
             ColumnType::Timestamp {
                 scale: scale @ ..=TIME_DIGITS_MAX,
             } => format!("timestamp({scale})"),
-            // No type keeps a seventh digit, or an offset.
+            // No PostgreSQL type keeps a seventh decimal of a second, or a UTC offset.
             _ => "text".into(),
         }
     }
 
-    /// The plain comparison is the one that can use an index.
+    /// The plain comparison is kept beside the exact one, because only it can use an index.
     fn same_key(&self, column: &Column, stored: &str, staged: &str) -> String {
         let exact = [stored, staged].map(|value| self.comparable(column, value));
         let mut conditions = vec![format!("{stored} = {staged}"), exact.join(" = ")];
@@ -75,9 +78,9 @@ impl Dialect for PostgresDialect {
     }
 
     fn comparable(&self, column: &Column, value: &str) -> String {
-        match column.holds {
+        match column.capacity {
             // json and xml have no equality, and a collation may ignore letter case.
-            Holds::Parsed | Holds::Characters(_) => format!("{value}::text COLLATE \"C\""),
+            Capacity::FromText | Capacity::Characters(_) => format!("{value}::text COLLATE \"C\""),
             _ => value.to_owned(),
         }
     }
@@ -87,31 +90,33 @@ impl Dialect for PostgresDialect {
     }
 }
 
-/// From `pg_type.typname` and `pg_attribute.atttypmod`.
-pub fn holds(name: &str, modifier: i64) -> Holds {
+/// A column's capacity, from `pg_type.typname` and `pg_attribute.atttypmod`.
+pub fn capacity(name: &str, modifier: i64) -> Capacity {
     // Lengths and precisions are stored with the four bytes of a value's header added.
     let size = u32::try_from(modifier - 4).ok();
-    let step = step(u32::try_from(modifier).unwrap_or(TIME_DIGITS_MAX.into()));
+    let resolution = resolution(u32::try_from(modifier).unwrap_or(TIME_DIGITS_MAX.into()));
     match name {
-        "bool" => Holds::Bool,
-        "int2" => Holds::integer(i16::MIN, i16::MAX),
-        "int4" => Holds::integer(i32::MIN, i32::MAX),
-        "int8" => Holds::integer(i64::MIN, i64::MAX),
-        "float4" => Holds::Float,
-        "float8" => Holds::Double,
+        "bool" => Capacity::Bool,
+        "int2" => Capacity::integer(i16::MIN, i16::MAX),
+        "int4" => Capacity::integer(i32::MIN, i32::MAX),
+        "int8" => Capacity::integer(i64::MIN, i64::MAX),
+        "float4" => Capacity::Float,
+        "float8" => Capacity::Double,
         "numeric" => match size.map(|size| (size >> 16, size & 0xffff)) {
-            None => Holds::AnyDecimal,
-            Some((precision, scale)) if scale <= precision => Holds::Decimal { precision, scale },
+            None => Capacity::AnyDecimal,
+            Some((precision, scale)) if scale <= precision => {
+                Capacity::Decimal { precision, scale }
+            }
             // A negative scale rounds whole numbers.
-            Some(_) => Holds::Parsed,
+            Some(_) => Capacity::FromText,
         },
-        "text" | "varchar" | "bpchar" => Holds::Characters(size),
-        "uuid" => Holds::Uuid,
-        "bytea" => Holds::AnyBytes,
-        "date" => Holds::Date,
-        "time" => Holds::Time(step),
-        "timestamp" => Holds::Timestamp(step),
-        "timestamptz" => Holds::TimestampOffset(step),
-        _ => Holds::Parsed,
+        "text" | "varchar" | "bpchar" => Capacity::Characters(size),
+        "uuid" => Capacity::Uuid,
+        "bytea" => Capacity::AnyBytes,
+        "date" => Capacity::Date,
+        "time" => Capacity::Time(resolution),
+        "timestamp" => Capacity::Timestamp(resolution),
+        "timestamptz" => Capacity::TimestampOffset(resolution),
+        _ => Capacity::FromText,
     }
 }

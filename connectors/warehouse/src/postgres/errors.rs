@@ -20,7 +20,7 @@ pub fn classify(error: tokio_postgres::Error) -> Error {
         (_, "55P03" | "25006" | "25P03") => (Transient, ""),
         // A table, column or schema that someone has just made or removed.
         (_, "42P01" | "42P06" | "42P07" | "42703") => (Stale, ""),
-        // The same, unless they last.
+        // These two may also come from such a race. If they last, the hint applies.
         (_, "42701") => (
             Stale,
             ". Add the column to the source table's exclude_columns",

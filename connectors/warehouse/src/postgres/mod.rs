@@ -1,6 +1,7 @@
 //! PostgreSQL, over tokio-postgres.
 //!
-//! Invariant: a connection is reused only after a commit, and nothing outlasts a transaction.
+//! Invariant: a connection is reused only after a commit, and no setting or temporary table
+//! outlasts a transaction.
 
 mod copy;
 mod dialect;
@@ -26,9 +27,9 @@ use tokio_postgres::{Client, Config, Row};
 use self::dialect::PostgresDialect;
 use self::errors::{causes, classify};
 use self::tls::Tls;
-use crate::Options;
-use crate::layout::{Bound, staged};
-use crate::server::{Column, Dialect, Server, Session};
+use crate::column::{Binding, Column, staged};
+use crate::options::Options;
+use crate::server::{Dialect, Server, Session, first_bigint};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
 const KEEPALIVE_AFTER: Duration = Duration::from_secs(30);
@@ -37,7 +38,8 @@ const VERSION_MIN: u32 = 15;
 const COPY_BYTES: usize = 64 << 10;
 const BEGIN: [&str; 5] = [
     "BEGIN ISOLATION LEVEL READ COMMITTED",
-    // A loader that hangs must not keep its successor waiting, nor a locked table the others.
+    // These keep a loader that hangs from blocking the next loader, and a table that is locked from
+    // holding a connection that other tables need.
     "SET LOCAL idle_in_transaction_session_timeout = '60s'",
     "SET LOCAL lock_timeout = '10s'",
     // Compiling a statement for one batch takes longer than running it.
@@ -57,7 +59,7 @@ pub struct Postgres {
     options: Options,
     tls: Tls,
     idle: Mutex<Vec<Connection>>,
-    turns: Semaphore,
+    permits: Semaphore,
 }
 
 struct Connection {
@@ -65,7 +67,7 @@ struct Connection {
     driver: JoinHandle<()>,
 }
 
-/// Left to itself, the driver would wait for a statement that is still running.
+/// Unless it is aborted, the driver's task would wait for a statement that is still running.
 impl Drop for Connection {
     fn drop(&mut self) {
         self.driver.abort();
@@ -77,7 +79,7 @@ impl Postgres {
         Ok(Self {
             tls: Tls::new(&options.trust)?,
             idle: Mutex::default(),
-            turns: Semaphore::new(options.connections),
+            permits: Semaphore::new(options.connections),
             options,
         })
     }
@@ -125,7 +127,7 @@ impl Postgres {
                 "the warehouse is PostgreSQL {version}, and the loader needs {VERSION_MIN} or later"
             )));
         }
-        // The client's own calls report a failure.
+        // The driver's error is dropped, because the client's own calls report the failure.
         let driver = tokio::spawn(async { drop(driver.await) });
         Ok(Connection { client, driver })
     }
@@ -138,8 +140,8 @@ impl Server for Postgres {
     }
 
     async fn begin(&self) -> Result<Box<dyn Session + '_>> {
-        let turn = self
-            .turns
+        let permit = self
+            .permits
             .acquire()
             .await
             .expect("the semaphore is never closed");
@@ -159,7 +161,7 @@ impl Server for Postgres {
         Ok(Box::new(Transaction {
             server: self,
             connection,
-            _turn: turn,
+            _permit: permit,
         }))
     }
 }
@@ -167,7 +169,7 @@ impl Server for Postgres {
 struct Transaction<'a> {
     server: &'a Postgres,
     connection: Connection,
-    _turn: SemaphorePermit<'a>,
+    _permit: SemaphorePermit<'a>,
 }
 
 fn typed(parameters: &[Value]) -> Vec<(&(dyn ToSql + Sync), Type)> {
@@ -217,7 +219,7 @@ impl Session for Transaction<'_> {
             ] => Some(Column {
                 name: name.clone(),
                 declared: declared.clone(),
-                holds: dialect::holds(base, *modifier),
+                capacity: dialect::capacity(base, *modifier),
                 collation: None,
             }),
             _ => None,
@@ -228,7 +230,7 @@ impl Session for Transaction<'_> {
     async fn table_id(&mut self, table: &TableName) -> Result<Option<i64>> {
         let name = [Value::Text(PostgresDialect.table(table))];
         let find = "SELECT pg_catalog.to_regclass($1)::oid::bigint";
-        Ok(crate::server::number(&self.query(find, &name).await?))
+        Ok(first_bigint(&self.query(find, &name).await?))
     }
 
     /// `IF NOT EXISTS` would need the right to create schemas even where this one exists.
@@ -245,7 +247,7 @@ impl Session for Transaction<'_> {
         Ok(())
     }
 
-    async fn stage(&mut self, columns: &[Bound], rows: Vec<Vec<Value>>) -> Result<String> {
+    async fn stage(&mut self, columns: &[Binding], rows: Vec<Vec<Value>>) -> Result<String> {
         let definitions = staged(columns).map(|(i, c)| format!("c{i} {}", c.column.declared));
         let create = format!(
             "CREATE TEMPORARY TABLE rowtide_batch ({}) ON COMMIT DROP",

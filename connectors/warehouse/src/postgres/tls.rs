@@ -1,4 +1,4 @@
-//! Which certificates of PostgreSQL's are accepted.
+//! Decides which server certificates are accepted from PostgreSQL.
 
 use native_tls::Certificate;
 use postgres_native_tls::{TlsConnector, TlsStream};
@@ -10,7 +10,7 @@ use tokio_postgres::tls::MakeTlsConnect;
 #[derive(Clone)]
 pub struct Tls {
     connector: native_tls::TlsConnector,
-    /// What the certificate bears in place of the host's name.
+    /// The name that the certificate must have, if it is not the host's.
     name: Option<String>,
 }
 

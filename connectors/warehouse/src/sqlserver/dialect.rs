@@ -3,26 +3,28 @@
 use rowtide_core::warehouse::Field;
 use rowtide_core::{ColumnType, Error, Result, TICKS_PER_SECOND, quote};
 
-use crate::fit::{Holds, step};
-use crate::server::{Column, Dialect, Words};
+use crate::capacity::{Capacity, resolution};
+use crate::column::Column;
+use crate::server::{Dialect, Syntax};
 
 pub const BINARY_COLLATION: &str = "Latin1_General_BIN2";
 const NVARCHAR_UNITS_MAX: u32 = 4000;
 const NAME_UNITS_MAX: usize = 128;
-/// The most that an index key holds.
+/// An index key holds at most 900 bytes, which is this many UTF-16 code units.
 const KEY_UNITS_MAX: u32 = 450;
 
 pub struct SqlServerDialect;
 
 impl Dialect for SqlServerDialect {
-    fn words(&self) -> &'static Words {
-        &Words {
+    fn syntax(&self) -> &'static Syntax {
+        &Syntax {
             yes: "1",
             no: "0",
             now: "SYSUTCDATETIME()",
-            instant: "datetime2(7)",
+            now_type: "datetime2(7)",
             parameter: "@P",
-            lock: (" WITH (UPDLOCK, HOLDLOCK)", ""),
+            lock_hint: " WITH (UPDLOCK, HOLDLOCK)",
+            lock_clause: "",
         }
     }
 
@@ -62,7 +64,7 @@ impl Dialect for SqlServerDialect {
             (T::Time { .. }, _) => format!("time({})", size.unwrap_or(7)),
             (T::Timestamp { .. }, _) => format!("datetime2({})", size.unwrap_or(7)),
             (T::TimestampOffset { scale }, _) => format!("datetimeoffset({scale})"),
-            // Always Unicode, since the events do not say which code page a varchar had.
+            // Text is always Unicode, since the events do not say which code page a varchar had.
             (T::Text | T::Unsupported, _) => {
                 let size =
                     size.filter(|size| base.ends_with("char") && *size <= NVARCHAR_UNITS_MAX);
@@ -77,7 +79,7 @@ impl Dialect for SqlServerDialect {
         }
     }
 
-    /// The plain comparison is the one that can seek.
+    /// The plain comparison is kept beside the exact ones, because only it can seek an index.
     fn same_key(&self, column: &Column, stored: &str, staged: &str) -> String {
         let exact = exact(column, stored).into_iter().zip(exact(column, staged));
         let mut conditions = vec![format!("{stored} = {staged}")];
@@ -99,58 +101,64 @@ fn length(size: Option<u32>) -> String {
     size.map_or("max".into(), |size| size.to_string())
 }
 
-/// Equality ignores trailing spaces and zero bytes, an offset, and whatever the collation does.
+/// Expressions that are all equal only for identical values. Plain equality ignores trailing
+/// spaces, trailing zero bytes, a UTC offset, and whatever the collation ignores.
 fn exact(column: &Column, value: &str) -> Vec<String> {
     let text = format!("CAST({value} AS nvarchar(max))");
-    match column.holds {
-        Holds::Units(_) | Holds::Parsed | Holds::TimestampOffset(_) => vec![
+    match column.capacity {
+        Capacity::Utf16Units(_) | Capacity::FromText | Capacity::TimestampOffset(_) => vec![
             format!("{text} COLLATE {BINARY_COLLATION}"),
             format!("DATALENGTH({text})"),
         ],
-        Holds::Bytes(_) => vec![
+        Capacity::Bytes(_) => vec![
             format!("CAST({value} AS varbinary(max))"),
             format!("DATALENGTH({value})"),
         ],
-        Holds::Spatial => vec![format!("{value}.AsBinaryZM()"), format!("{value}.STSrid")],
+        Capacity::Spatial => vec![format!("{value}.AsBinaryZM()"), format!("{value}.STSrid")],
         _ => vec![value.to_owned()],
     }
 }
 
-/// A column's type and what it holds, from `sys.columns`.
-pub fn resolve(base: &str, bytes: i64, precision: u32, scale: u32) -> (String, Holds) {
+/// A column's type and capacity, from `sys.columns`.
+pub fn resolve(base: &str, bytes: i64, precision: u32, scale: u32) -> (String, Capacity) {
     let bytes = u32::try_from(bytes).ok();
     let units = bytes.map(|bytes| bytes / 2);
     let sized = |size| format!("{base}({})", length(size));
-    let holds = match base {
-        "char" | "varchar" => return (sized(bytes), Holds::Units(bytes)),
-        "nchar" | "nvarchar" => return (sized(units), Holds::Units(units)),
-        "binary" | "varbinary" => return (sized(bytes), Holds::Bytes(bytes)),
+    let capacity = match base {
+        "char" | "varchar" => return (sized(bytes), Capacity::Utf16Units(bytes)),
+        "nchar" | "nvarchar" => return (sized(units), Capacity::Utf16Units(units)),
+        "binary" | "varbinary" => return (sized(bytes), Capacity::Bytes(bytes)),
         // Values are converted to the types that replaced these.
-        "text" => return ("varchar(max)".into(), Holds::Units(None)),
-        "ntext" => return ("nvarchar(max)".into(), Holds::Units(None)),
-        "image" => return ("varbinary(max)".into(), Holds::Bytes(None)),
+        "text" => return ("varchar(max)".into(), Capacity::Utf16Units(None)),
+        "ntext" => return ("nvarchar(max)".into(), Capacity::Utf16Units(None)),
+        "image" => return ("varbinary(max)".into(), Capacity::Bytes(None)),
         "decimal" | "numeric" => {
             let declared = format!("{base}({precision},{scale})");
-            return (declared, Holds::Decimal { precision, scale });
+            return (declared, Capacity::Decimal { precision, scale });
         }
-        "time" => return (sized(Some(scale)), Holds::Time(step(scale))),
-        "datetime2" => return (sized(Some(scale)), Holds::Timestamp(step(scale))),
-        "datetimeoffset" => return (sized(Some(scale)), Holds::TimestampOffset(step(scale))),
-        "bit" => Holds::Bool,
-        "tinyint" => Holds::integer(u8::MIN, u8::MAX),
-        "smallint" => Holds::integer(i16::MIN, i16::MAX),
-        "int" => Holds::integer(i32::MIN, i32::MAX),
-        "bigint" => Holds::integer(i64::MIN, i64::MAX),
-        "real" => Holds::Float,
-        "float" => Holds::Double,
-        "money" | "smallmoney" => Holds::Decimal { precision, scale },
-        "uniqueidentifier" => Holds::Uuid,
-        "geometry" | "geography" => Holds::Spatial,
-        "date" => Holds::Date,
-        "datetime" => Holds::CoarseTimestamp,
-        "smalldatetime" => Holds::Timestamp(60 * TICKS_PER_SECOND),
-        "xml" | "json" | "hierarchyid" => Holds::Parsed,
-        _ => return (quote(base), Holds::Parsed),
+        "time" => return (sized(Some(scale)), Capacity::Time(resolution(scale))),
+        "datetime2" => return (sized(Some(scale)), Capacity::Timestamp(resolution(scale))),
+        "datetimeoffset" => {
+            return (
+                sized(Some(scale)),
+                Capacity::TimestampOffset(resolution(scale)),
+            );
+        }
+        "bit" => Capacity::Bool,
+        "tinyint" => Capacity::integer(u8::MIN, u8::MAX),
+        "smallint" => Capacity::integer(i16::MIN, i16::MAX),
+        "int" => Capacity::integer(i32::MIN, i32::MAX),
+        "bigint" => Capacity::integer(i64::MIN, i64::MAX),
+        "real" => Capacity::Float,
+        "float" => Capacity::Double,
+        "money" | "smallmoney" => Capacity::Decimal { precision, scale },
+        "uniqueidentifier" => Capacity::Uuid,
+        "geometry" | "geography" => Capacity::Spatial,
+        "date" => Capacity::Date,
+        "datetime" => Capacity::Datetime,
+        "smalldatetime" => Capacity::Timestamp(60 * TICKS_PER_SECOND),
+        "xml" | "json" | "hierarchyid" => Capacity::FromText,
+        _ => return (quote(base), Capacity::FromText),
     };
-    (base.into(), holds)
+    (base.into(), capacity)
 }

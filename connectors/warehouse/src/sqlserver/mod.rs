@@ -9,9 +9,9 @@ use rowtide_sqlserver::writer::{self, Writer};
 use rowtide_sqlserver::{ConnectOptions, Login, Port};
 
 use self::dialect::SqlServerDialect;
-use crate::Options;
-use crate::layout::{Bound, staged};
-use crate::server::{Column, Dialect, Server, Session};
+use crate::column::{Binding, Column, staged};
+use crate::options::Options;
+use crate::server::{Dialect, Server, Session, first_bigint};
 
 /// An alias type is described by its system type, and a CLR type by its own name.
 const COLUMNS: &str = "\
@@ -84,7 +84,7 @@ impl Session for Transaction {
             else {
                 return None;
             };
-            let (declared, holds) =
+            let (declared, capacity) =
                 dialect::resolve(base, *bytes, *precision as u32, *scale as u32);
             // COLLATE takes no brackets.
             let is_word = |name: &str| name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
@@ -95,7 +95,7 @@ impl Session for Transaction {
             Some(Column {
                 name: name.clone(),
                 declared,
-                holds,
+                capacity,
                 collation,
             })
         };
@@ -105,7 +105,7 @@ impl Session for Transaction {
     async fn table_id(&mut self, table: &TableName) -> Result<Option<i64>> {
         let name = [Value::Text(table.quoted())];
         let find = "SELECT CAST(OBJECT_ID(@P1) AS bigint)";
-        Ok(crate::server::number(&self.query(find, &name).await?))
+        Ok(first_bigint(&self.query(find, &name).await?))
     }
 
     async fn ensure_schema(&mut self, schema: &str) -> Result<()> {
@@ -122,21 +122,21 @@ impl Session for Transaction {
         Ok(())
     }
 
-    async fn stage(&mut self, columns: &[Bound], rows: Vec<Vec<Value>>) -> Result<String> {
+    async fn stage(&mut self, columns: &[Binding], rows: Vec<Vec<Value>>) -> Result<String> {
         let rows = rows.into_iter().map(|row| stage::row(columns, row));
         let wires = stage::wires(columns);
         self.session.fill(stage::TABLE, &wires, rows).await?;
         self.has_staged = true;
-        for (i, bound) in staged(columns) {
-            if let Some(query) = stage::unrepresentable(i, bound)
+        for (i, binding) in staged(columns) {
+            if let Some(query) = stage::unrepresentable(i, binding)
                 && !self.query(&query, &[]).await?.is_empty()
             {
                 return Err(Error::permanent(format!(
                     "a value has characters that do not fit column {}, which is {}. Change its \
                      type to {}",
-                    bound.column.name,
-                    bound.column.declared,
-                    SqlServerDialect.declare(&bound.field, false)
+                    binding.column.name,
+                    binding.column.declared,
+                    SqlServerDialect.declare(&binding.field, false)
                 )));
             }
         }

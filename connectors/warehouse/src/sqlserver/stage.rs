@@ -1,14 +1,14 @@
-//! The temporary table, and the way from its columns to the target's types.
+//! The temporary table that holds a batch, and the casts from its columns to the target's types.
 //!
-//! Invariant: values travel in the few types that the driver writes exactly, and otherwise as ISO
+//! Invariant: values are sent in the few types that the driver writes exactly, and otherwise as ISO
 //! text, which the server reads alike under every language setting.
 
 use rowtide_core::{ColumnType, Value};
 use rowtide_sqlserver::writer::Wire;
 
 use super::dialect::{BINARY_COLLATION, SqlServerDialect};
-use crate::fit::Holds;
-use crate::layout::{Bound, staged};
+use crate::capacity::Capacity;
+use crate::column::{Binding, staged};
 use crate::server::Dialect;
 
 pub const TABLE: &str = "#rowtide_batch";
@@ -17,22 +17,24 @@ const BULK_UNITS_MAX: u32 = 2000;
 /// Enough for any decimal, time or GUID.
 const SCALAR_UNITS: u32 = 50;
 
-/// The temporary table's columns: one for each value, and a second for a shape's SRID.
-pub fn wires(columns: &[Bound]) -> Vec<(String, Wire)> {
+/// The temporary table's columns: one for each value, and a second for a spatial value's SRID.
+pub fn wires(columns: &[Binding]) -> Vec<(String, Wire)> {
     let mut wires = Vec::new();
-    for (i, bound) in staged(columns) {
-        wires.push((format!("c{i}"), wire(bound)));
-        if bound.field.kind == ColumnType::Spatial {
+    for (i, binding) in staged(columns) {
+        wires.push((format!("c{i}"), wire(binding)));
+        if binding.field.kind == ColumnType::Spatial {
             wires.push((format!("srid{i}"), Wire::Long));
         }
     }
     wires
 }
 
-fn wire(bound: &Bound) -> Wire {
-    match (bound.column.holds, bound.field.kind) {
-        (Holds::Units(units), _) => Wire::Text(units.filter(|units| *units <= BULK_UNITS_MAX)),
-        (Holds::Bytes(bytes), _) => Wire::Bytes(bytes),
+fn wire(binding: &Binding) -> Wire {
+    match (binding.column.capacity, binding.field.kind) {
+        (Capacity::Utf16Units(units), _) => {
+            Wire::Text(units.filter(|units| *units <= BULK_UNITS_MAX))
+        }
+        (Capacity::Bytes(bytes), _) => Wire::Bytes(bytes),
         (_, ColumnType::Text) => Wire::Text(None),
         (_, ColumnType::Spatial) => Wire::Bytes(None),
         (_, ColumnType::Bool) => Wire::Bool,
@@ -43,18 +45,18 @@ fn wire(bound: &Bound) -> Wire {
 }
 
 /// A row as [`wires`] describes it.
-pub fn row(columns: &[Bound], row: Vec<Value>) -> Vec<Value> {
+pub fn row(columns: &[Binding], row: Vec<Value>) -> Vec<Value> {
     let mut cells = Vec::with_capacity(row.len());
-    for (bound, value) in columns.iter().zip(row) {
-        match (value, wire(bound)) {
+    for (binding, value) in columns.iter().zip(row) {
+        match (value, wire(binding)) {
             (Value::Spatial { wkb, srid }, _) => {
                 cells.extend([Value::Bytes(wkb.into()), Value::Long(srid.into())]);
             }
-            (Value::Null, _) if bound.field.kind == ColumnType::Spatial => {
+            (Value::Null, _) if binding.field.kind == ColumnType::Spatial => {
                 cells.extend([Value::Null, Value::Null]);
             }
             (value @ (Value::Null | Value::Text(_)), _) => cells.push(value),
-            (value, Wire::Text(_)) => cells.push(Value::Text(value.text(bound.field.kind))),
+            (value, Wire::Text(_)) => cells.push(Value::Text(value.text(binding.field.kind))),
             (Value::Int(value), _) => cells.push(Value::Long(value.into())),
             (Value::Float(value), _) => cells.push(Value::Double(value.into())),
             (value, _) => cells.push(value),
@@ -63,18 +65,18 @@ pub fn row(columns: &[Bound], row: Vec<Value>) -> Vec<Value> {
     cells
 }
 
-pub fn select(columns: &[Bound]) -> String {
-    let list = staged(columns).map(|(i, bound)| format!("{} AS c{i}", convert(i, bound)));
+pub fn select(columns: &[Binding]) -> String {
+    let list = staged(columns).map(|(i, binding)| format!("{} AS c{i}", convert(i, binding)));
     format!(
         "SELECT {} FROM {TABLE}",
         list.collect::<Vec<_>>().join(", ")
     )
 }
 
-fn convert(i: usize, Bound { field, column, .. }: &Bound) -> String {
+fn convert(i: usize, Binding { field, column, .. }: &Binding) -> String {
     let declared = &column.declared;
-    match (column.holds, &column.collation, field.kind) {
-        (Holds::Spatial, ..) => format!(
+    match (column.capacity, &column.collation, field.kind) {
+        (Capacity::Spatial, ..) => format!(
             "CASE WHEN c{i} IS NOT NULL \
              THEN {declared}::STGeomFromWKB(c{i}, CAST(srid{i} AS int)) END"
         ),
@@ -93,17 +95,17 @@ fn convert(i: usize, Bound { field, column, .. }: &Bound) -> String {
 }
 
 /// For a column that is not Unicode, a query for the values that its code page would change.
-pub fn unrepresentable(i: usize, bound: &Bound) -> Option<String> {
+pub fn unrepresentable(i: usize, binding: &Binding) -> Option<String> {
     let narrow = ["char(", "varchar("]
         .iter()
-        .any(|base| bound.column.declared.starts_with(base));
+        .any(|base| binding.column.declared.starts_with(base));
     narrow.then(|| {
         // An expression may have only one COLLATE, so the conversion has a query of its own.
         format!(
             "SELECT TOP (1) 1 FROM (SELECT c{i} AS sent, {} AS kept FROM {TABLE}) AS s \
              WHERE CAST(kept AS nvarchar(max)) COLLATE {BINARY_COLLATION} \
              <> sent COLLATE {BINARY_COLLATION}",
-            convert(i, bound)
+            convert(i, binding)
         )
     })
 }

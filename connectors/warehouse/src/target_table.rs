@@ -1,4 +1,5 @@
-//! Matches a table's columns with the events', and creates what is missing.
+//! Matches a target table's columns with the events' fields, and creates the table or the columns
+//! that are missing.
 //!
 //! Invariant: a column is only ever added. None is dropped or retyped, and one that the events lack
 //! is never written.
@@ -9,50 +10,25 @@ use rowtide_core::warehouse::{Apply, Destination, Field, RowSchema, TargetFinger
 use rowtide_core::{ColumnType, Error, NameList, Result};
 use tracing::{info, warn};
 
+use crate::capacity::Capacity;
+use crate::column::{Binding, Column, Role, field, text_field};
 use crate::control;
-use crate::server::{Column, Dialect, Session};
+use crate::server::{Dialect, Session};
+use crate::validate::check_type;
 
 const STATUS: &str = "__status";
 const POSITION: &str = "__position";
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Role {
-    Key,
-    Value,
-    /// Whether the key is live.
-    Live,
-    /// Whether the staged row has values to write.
-    Known,
-    /// Not staged.
-    UpdatedAt,
-}
-
-impl Role {
-    pub fn is_stored(self, apply: Apply) -> bool {
-        match self {
-            Self::Known => false,
-            Self::Live => apply == Apply::Dimension,
-            _ => true,
-        }
-    }
-}
-
-/// A value of the staged rows, and the column that it goes to.
-pub struct Bound {
-    pub field: Field,
-    pub column: Column,
-    pub role: Role,
-}
-
-/// The staged rows' columns in order, and then a dimension's time of update.
+/// Returns a binding for each value of the staged rows, in order, and then one for a dimension's
+/// time of update.
 pub async fn prepare(
     session: &mut dyn Session,
     dialect: &dyn Dialect,
     table: &Destination,
-    schema: &RowSchema,
-    known: Option<&TargetFingerprint>,
-) -> Result<Vec<Bound>> {
-    let wanted = wanted(table, schema)?;
+    row_schema: &RowSchema,
+    previous: Option<&TargetFingerprint>,
+) -> Result<Vec<Binding>> {
+    let wanted = wanted(table, row_schema)?;
     let is_stored = |role: Role| role.is_stored(table.apply);
     let stored: Vec<_> = wanted.iter().filter(|(_, role)| is_stored(*role)).collect();
     let names: Vec<_> = stored.iter().map(|(field, _)| &*field.name).collect();
@@ -60,11 +36,11 @@ pub async fn prepare(
 
     let mut existing = match session.columns(&table.target).await? {
         Some(existing) => existing,
-        None if known.is_none() => {
+        None if previous.is_none() => {
             let definitions = stored.iter().map(|column| define(dialect, column));
             let mut parts = definitions.collect::<Result<Vec<_>>>()?;
             if table.apply != Apply::Staging {
-                let key: Vec<_> = schema
+                let key: Vec<_> = row_schema
                     .key
                     .iter()
                     .map(|&i| dialect.quote(names[i]))
@@ -78,10 +54,13 @@ pub async fn prepare(
         }
         None => return Err(Error::stale("it was dropped during a batch")),
     };
-    let written: HashSet<_> = known.iter().flat_map(|known| &known.columns).collect();
+    let written: HashSet<_> = previous
+        .iter()
+        .flat_map(|previous| &previous.columns)
+        .collect();
     let (found, mut has_added) = (Matcher::new(&existing, &names), false);
     for column @ (field, role) in stored {
-        let is_new = *role == Role::Value && known.is_some() && !written.contains(&field.name);
+        let is_new = *role == Role::Value && previous.is_some() && !written.contains(&field.name);
         if found.column(&field.name).is_some() {
             if is_new {
                 warn!(
@@ -94,8 +73,9 @@ pub async fn prepare(
         if *role == Role::Key {
             return Err(lacks_key(field));
         }
-        // Added now, it would be empty in every row, or make each inactive one active.
-        if known.is_some() && !is_new {
+        // If the column were added now, it would be NULL in every row that is already loaded. If it
+        // is the active column, its default would make every inactive row active.
+        if previous.is_some() && !is_new {
             return Err(Error::permanent(format!(
                 "it lacks column {}, though it has been loaded. Give the old column that name, or \
                  reload the table, as docs/warehouse.md describes",
@@ -118,18 +98,18 @@ pub async fn prepare(
             false => Some(Column {
                 name: String::new(),
                 declared: dialect.declare(field, false),
-                holds: crate::fit::Holds::Bool,
+                capacity: Capacity::Bool,
                 collation: None,
             }),
         };
         let column = column.ok_or_else(|| Error::stale("its columns changed during a batch"))?;
         let (field, role) = (field.clone(), *role);
-        let bound = Bound {
+        let binding = Binding {
             field,
             column,
             role,
         };
-        crate::fit::check_type(dialect, &bound).map(|()| bound)
+        check_type(dialect, &binding).map(|()| binding)
     };
     wanted.iter().map(bind).collect()
 }
@@ -139,11 +119,11 @@ pub async fn check(
     session: &mut dyn Session,
     dialect: &dyn Dialect,
     table: &Destination,
-    schema: &RowSchema,
+    row_schema: &RowSchema,
 ) -> Result<()> {
     dialect.check_name(&table.target.schema)?;
     dialect.check_name(&table.target.table)?;
-    let mut stored = wanted(table, schema)?;
+    let mut stored = wanted(table, row_schema)?;
     stored.retain(|(_, role)| role.is_stored(table.apply));
     let names: Vec<_> = stored.iter().map(|(field, _)| &*field.name).collect();
     let existing = session.columns(&table.target).await?;
@@ -151,12 +131,12 @@ pub async fn check(
     stored.iter().try_for_each(|(field, role)| {
         match found.as_ref().map(|found| found.column(&field.name)) {
             Some(Some(column)) => {
-                let bound = Bound {
+                let binding = Binding {
                     field: field.clone(),
                     column: column.clone(),
                     role: *role,
                 };
-                crate::fit::check_type(dialect, &bound)
+                check_type(dialect, &binding)
             }
             Some(None) if *role == Role::Key => Err(lacks_key(field)),
             _ => dialect.check_name(&field.name),
@@ -171,13 +151,14 @@ fn lacks_key(field: &Field) -> Error {
     ))
 }
 
-fn wanted(table: &Destination, schema: &RowSchema) -> Result<Vec<(Field, Role)>> {
+/// The source's fields, followed by those that the loader adds.
+fn wanted(table: &Destination, row_schema: &RowSchema) -> Result<Vec<(Field, Role)>> {
     if table.target.table.eq_ignore_ascii_case(control::TABLE) {
         return Err(Error::permanent(
             "that is the control table. Choose another target",
         ));
     }
-    if schema.key.is_empty() && table.apply != Apply::Staging {
+    if row_schema.key.is_empty() && table.apply != Apply::Staging {
         return Err(Error::permanent(format!(
             "{} has no key, so its events cannot be merged. Set apply = \"staging\", or publish it \
              with key_columns",
@@ -193,14 +174,17 @@ fn wanted(table: &Destination, schema: &RowSchema) -> Result<Vec<(Field, Role)>>
             ],
             "Add it to the source table's exclude_columns",
         ),
-        Apply::Mirror => (vec![(flag(""), Role::Live), (flag(""), Role::Known)], ""),
+        Apply::Mirror => (
+            vec![(flag(""), Role::IsLive), (flag(""), Role::HasValues)],
+            "",
+        ),
         Apply::Dimension => {
             let instant = ColumnType::Timestamp { scale: 6 };
             let updated_at = field(&table.updated_column, instant, "datetime2(6)");
             (
                 vec![
-                    (flag(&table.active_column), Role::Live),
-                    (flag(""), Role::Known),
+                    (flag(&table.active_column), Role::IsLive),
+                    (flag(""), Role::HasValues),
                     (updated_at, Role::UpdatedAt),
                 ],
                 "Set active_column or updated_at_column to another name",
@@ -209,31 +193,31 @@ fn wanted(table: &Destination, schema: &RowSchema) -> Result<Vec<(Field, Role)>>
     };
     let clashes = |field: &&Field| {
         own.iter()
-            .any(|(own, _)| same_letters(&own.name, &field.name))
+            .any(|(own, _)| equal_ignoring_case(&own.name, &field.name))
     };
-    if let Some(field) = schema.fields.iter().find(clashes) {
+    if let Some(field) = row_schema.fields.iter().find(clashes) {
         return Err(Error::permanent(format!(
             "the source has a column {}, and the loader needs that name for its own. {fix}",
             field.name
         )));
     }
-    let role = |i| match schema.key.contains(&i) && table.apply != Apply::Staging {
+    let role = |i| match row_schema.key.contains(&i) && table.apply != Apply::Staging {
         true => Role::Key,
         false => Role::Value,
     };
-    let fields = schema.fields.iter().cloned().zip((0..).map(role));
+    let fields = row_schema.fields.iter().cloned().zip((0..).map(role));
     Ok(fields.chain(own).collect())
 }
 
 fn define(dialect: &dyn Dialect, (field, role): &(Field, Role)) -> Result<String> {
     dialect.check_name(&field.name)?;
-    let (name, words) = (dialect.quote(&field.name), dialect.words());
+    let (name, syntax) = (dialect.quote(&field.name), dialect.syntax());
     let declared = dialect.declare(field, *role == Role::Key);
     Ok(match role {
         Role::Key => format!("{name} {declared} NOT NULL"),
-        Role::Live => format!("{name} {declared} NOT NULL DEFAULT {}", words.yes),
-        Role::UpdatedAt => format!("{name} {} NOT NULL DEFAULT {}", words.instant, words.now),
-        Role::Value | Role::Known => format!("{name} {declared} NULL"),
+        Role::IsLive => format!("{name} {declared} NOT NULL DEFAULT {}", syntax.yes),
+        Role::UpdatedAt => format!("{name} {} NOT NULL DEFAULT {}", syntax.now_type, syntax.now),
+        Role::Value | Role::HasValues => format!("{name} {declared} NULL"),
     })
 }
 
@@ -253,34 +237,17 @@ impl<'a> Matcher<'a> {
         }
     }
 
-    /// The column of that exact name, or else one in another letter case that no other name wants.
+    /// Returns the column of exactly that name. Failing that, it returns one whose name differs only
+    /// in letter case, unless another wanted name could also mean that column.
     fn column(&self, name: &str) -> Option<&'a Column> {
-        let place = self.existing.exact(name).or_else(|| {
+        let index = self.existing.exact(name).or_else(|| {
             let similar = self.existing.similar(name).first().copied();
             similar.filter(|_| self.wanted.similar(name).len() == 1)
         });
-        place.map(|place| &self.columns[place])
+        index.map(|index| &self.columns[index])
     }
 }
 
-fn same_letters(a: &str, b: &str) -> bool {
+fn equal_ignoring_case(a: &str, b: &str) -> bool {
     a.to_lowercase() == b.to_lowercase()
-}
-
-pub fn text_field(name: &str, declared: &str) -> Field {
-    field(name, ColumnType::Text, declared)
-}
-
-fn field(name: &str, kind: ColumnType, declared: &str) -> Field {
-    Field {
-        name: name.into(),
-        kind,
-        declared: declared.into(),
-    }
-}
-
-/// The columns that the staged rows have values for.
-pub fn staged(columns: &[Bound]) -> impl Iterator<Item = (usize, &Bound)> + Clone {
-    let columns = columns.iter().enumerate();
-    columns.filter(|(_, bound)| bound.role != Role::UpdatedAt)
 }

@@ -1,7 +1,7 @@
-//! Whether a target is still the table that its offsets describe.
+//! Checks that a target is still the table that its stored offsets describe.
 //!
-//! Invariant: offsets are never used with a table that was dropped, replaced or emptied behind the
-//! loader's back. A run that meets one stops, and the next reads the topic from its start. A
+//! Invariant: offsets are never used with a table that someone else has dropped, replaced or
+//! emptied. A run that finds such a table stops, and the next run reads the topic from its start. A
 //! staging table only has to exist, since its readers may empty or rotate it.
 
 use std::collections::HashSet;
@@ -10,18 +10,18 @@ use rowtide_core::warehouse::{Apply, Destination, Progress, TargetFingerprint};
 use rowtide_core::{Error, Result, TableName};
 use tracing::warn;
 
-use crate::layout::Bound;
+use crate::column::Binding;
 use crate::server::{Dialect, Session};
 
-pub struct Witness<'a> {
+pub struct Fingerprinter<'a> {
     pub dialect: &'a dyn Dialect,
     pub table: &'a Destination,
     pub control: &'a TableName,
 }
 
-impl Witness<'_> {
-    /// The last run's progress, if the next can go on from it.
-    pub async fn vet(
+impl Fingerprinter<'_> {
+    /// Returns the last run's progress if the next run can continue from it.
+    pub async fn validate(
         &self,
         session: &mut dyn Session,
         last: Option<Progress>,
@@ -35,10 +35,10 @@ impl Witness<'_> {
         );
         let is_staging = self.table.apply == Apply::Staging;
         let kept = last.and_then(|mut progress| {
-            let known = progress.footprint.as_mut()?;
-            let is_replaced = known.table_id != table_id && known.control_id == control_id;
-            let is_emptied = known.has_rows && !has_rows;
-            (known.table_id, known.control_id) = (table_id, control_id);
+            let previous = progress.fingerprint.as_mut()?;
+            let is_replaced = previous.table_id != table_id && previous.control_id == control_id;
+            let is_emptied = previous.has_rows && !has_rows;
+            (previous.table_id, previous.control_id) = (table_id, control_id);
             let is_valid = is_staging || !(is_emptied || is_replaced);
             is_valid.then_some(progress)
         });
@@ -58,34 +58,35 @@ impl Witness<'_> {
         Ok(kept)
     }
 
-    /// Before a batch, and again just before its rows are merged.
-    pub async fn confirm(
+    /// Fails if the table has been dropped, replaced or emptied since `previous` was taken. It is
+    /// called before a batch, and again just before the batch's rows are merged.
+    pub async fn check_unchanged(
         &self,
         session: &mut dyn Session,
-        known: &TargetFingerprint,
+        previous: &TargetFingerprint,
     ) -> Result<()> {
-        let fate = match session.table_id(&self.table.target).await? {
+        let change = match session.table_id(&self.table.target).await? {
             None => "dropped",
             Some(_) if self.table.apply == Apply::Staging => return Ok(()),
-            Some(id) if id != known.table_id => "replaced",
-            _ if known.has_rows && !self.has_rows(session).await? => "emptied",
+            Some(id) if id != previous.table_id => "replaced",
+            _ if previous.has_rows && !self.has_rows(session).await? => "emptied",
             _ => return Ok(()),
         };
         Err(Error::permanent(format!(
-            "it has been {fate}. Start `rowtide load` again to load it afresh"
+            "it has been {change}. Start `rowtide load` again to load it afresh"
         )))
     }
 
-    /// After a batch.
+    /// Returns the table's fingerprint after a batch.
     pub async fn take(
         &self,
         session: &mut dyn Session,
-        known: Option<&TargetFingerprint>,
-        columns: &[Bound],
+        previous: Option<&TargetFingerprint>,
+        columns: &[Binding],
         has_merged: bool,
     ) -> Result<TargetFingerprint> {
-        let (table_id, control_id) = match known {
-            Some(known) => (known.table_id, known.control_id),
+        let (table_id, control_id) = match previous {
+            Some(previous) => (previous.table_id, previous.control_id),
             None => {
                 let table_id = session.table_id(&self.table.target).await?;
                 (
@@ -94,17 +95,21 @@ impl Witness<'_> {
                 )
             }
         };
-        let mut written = known.map_or_else(Vec::new, |known| known.columns.clone());
-        let earlier: HashSet<_> = known.iter().flat_map(|known| &known.columns).collect();
-        for Bound { field, role, .. } in columns {
+        let mut written = previous.map_or_else(Vec::new, |previous| previous.columns.clone());
+        let earlier: HashSet<_> = previous
+            .iter()
+            .flat_map(|previous| &previous.columns)
+            .collect();
+        for Binding { field, role, .. } in columns {
             if role.is_stored(self.table.apply) && !earlier.contains(&field.name) {
                 written.push(field.name.clone());
             }
         }
-        let has_rows = match known {
+        let has_rows = match previous {
             _ if self.table.apply == Apply::Staging => false,
-            // Only a merge may be what emptied the table.
-            Some(known) if known.has_rows && !has_merged => true,
+            // Without a merge this batch cannot have emptied the table. If someone else did, the
+            // next check has to notice that.
+            Some(previous) if previous.has_rows && !has_merged => true,
             _ => self.has_rows(session).await?,
         };
         Ok(TargetFingerprint {
