@@ -1,9 +1,11 @@
 //! A connector's configuration, built key by key.
 
 use std::fmt;
+use std::net::Ipv4Addr;
 
 use toml::{Table, Value};
 
+use crate::relay::Relay;
 use crate::sql::Login;
 
 #[derive(Clone, Debug, Default)]
@@ -34,6 +36,12 @@ impl Config {
             .set("source.database", &*login.database)
             .set("source.user", &*login.user)
             .set("source.password", &*login.password)
+    }
+
+    /// Makes the product reach SQL Server through `relay`.
+    pub fn source_through(self, relay: &Relay) -> Self {
+        self.set("source.host", Ipv4Addr::LOCALHOST.to_string())
+            .set("source.port", i64::from(relay.address().port()))
     }
 
     /// Adds a `[[tables]]` entry with the product's defaults.

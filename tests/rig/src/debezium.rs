@@ -8,18 +8,11 @@ use std::{env, fs};
 
 use serde_json::{Value, json};
 
-use crate::Rig;
 use crate::process::Process;
-use crate::sql::Login;
+use crate::sql::{DEBEZIUM_APPLICATION, Login};
 
 /// Names the folder that holds Debezium's jars and the classes of `tests/debezium`.
 pub const DEBEZIUM_VARIABLE: &str = "ROWTIDE_TEST_DEBEZIUM";
-
-/// The name under which Debezium logs in.
-pub const APPLICATION: &str = "debezium";
-
-/// For short runs, in which the optimising compiler costs more than it saves.
-const FRUGAL_JVM: [&str; 3] = ["-Xmx512m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1"];
 
 /// One connector, and the worker that runs it.
 pub struct Debezium {
@@ -30,31 +23,6 @@ pub struct Debezium {
     pub jvm_options: Vec<String>,
     jars: PathBuf,
     home: PathBuf,
-}
-
-impl Rig {
-    /// Debezium on this rig's servers, under this rig's name, for the tables that `pattern` matches.
-    #[track_caller]
-    pub fn debezium(&self, pattern: &str) -> Debezium {
-        let jars = env::var_os(DEBEZIUM_VARIABLE)
-            .expect("this scenario needs Debezium: run it with `cargo xtask test`");
-        let (login, registry) = (&self.server.login, self.registry.url());
-        let mut debezium = Debezium::new(
-            jars.as_ref(),
-            self.folder.path(),
-            &self.name,
-            login,
-            self.kafka.broker(),
-            &registry,
-        );
-        debezium.jvm_options = FRUGAL_JVM.map(String::from).into();
-        debezium
-            .set("table.include.list", pattern)
-            .set("poll.interval.ms", 50)
-            // A topic that is still being created can refuse one request and take the next, and
-            // then refuses the first for ever (KAFKA-15591).
-            .set_worker("producer.max.in.flight.requests.per.connection", 1)
-    }
 }
 
 impl Debezium {
@@ -88,7 +56,7 @@ impl Debezium {
         .set("database.password", &login.password)
         .set("database.names", &login.database)
         .set("driver.encrypt", false)
-        .set("driver.applicationName", APPLICATION)
+        .set("driver.applicationName", DEBEZIUM_APPLICATION)
         .set("schema.history.internal.kafka.bootstrap.servers", broker)
         .set(
             "schema.history.internal.kafka.topic",

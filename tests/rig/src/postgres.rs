@@ -12,6 +12,7 @@ use tempfile::{NamedTempFile, TempDir};
 
 use crate::net::ClosedPort;
 use crate::process::{Finished, Process, Signal};
+use crate::relay::Relay;
 use crate::sql::Row;
 use crate::tls::Identity;
 
@@ -84,6 +85,13 @@ impl Database {
         ));
         let rows = serde_json::Deserializer::from_str(&lines).into_iter();
         rows.map(|row| row.expect("a JSON row")).collect()
+    }
+
+    /// The URL for `warehouse.url` that leads through a relay in front of this database.
+    pub fn url_through(&self, relay: &Relay) -> String {
+        let mut relayed = self.clone();
+        relayed.address = relay.address();
+        relayed.url()
     }
 }
 

@@ -1,7 +1,7 @@
 //! A loopback port in front of any TCP server, which can make that server slow or silent.
 
 use std::io;
-use std::net::{Ipv4Addr, SocketAddr, ToSocketAddrs};
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
@@ -13,8 +13,6 @@ use tokio::sync::watch;
 use tokio::task::{JoinHandle, JoinSet};
 
 use crate::net::{listen, runtime};
-use crate::postgres::Database;
-use crate::{Config, Rig};
 
 pub struct Relay {
     address: SocketAddr,
@@ -138,31 +136,5 @@ impl Shared {
             let mut is_silent = self.is_silent.subscribe();
             drop(is_silent.wait_for(|is_silent| !is_silent).await);
         }
-    }
-}
-
-impl Rig {
-    /// A relay in front of the rig's SQL Server, for [`Config::source_through`].
-    pub fn source_relay(&self) -> Relay {
-        let login = &self.server.login;
-        let addresses = (&*login.host, login.port).to_socket_addrs();
-        let first = addresses.ok().and_then(|mut addresses| addresses.next());
-        Relay::before(first.expect("the server's address"))
-    }
-}
-
-impl Config {
-    pub fn source_through(self, relay: &Relay) -> Self {
-        self.set("source.host", Ipv4Addr::LOCALHOST.to_string())
-            .set("source.port", i64::from(relay.address.port()))
-    }
-}
-
-impl Database {
-    /// The URL for `warehouse.url` that leads through a relay in front of this database.
-    pub fn url_through(&self, relay: &Relay) -> String {
-        let mut relayed = self.clone();
-        relayed.address = relay.address;
-        relayed.url()
     }
 }

@@ -11,7 +11,7 @@ use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
 use rowtide_rig::wait::unwind_if_interrupted;
 
-use crate::tools;
+use crate::cache;
 
 pub fn workspace() -> &'static Path {
     let xtask = Path::new(env!("CARGO_MANIFEST_DIR"));
@@ -56,7 +56,7 @@ pub fn continue_optimised() -> Result<()> {
         return Ok(());
     }
     run(cargo("build").arg("--release"))?;
-    let optimised = tools::folder()?.with_file_name("release/rowtide-xtask");
+    let optimised = cache::folder()?.with_file_name("release/rowtide-xtask");
     let failure = Command::new(optimised).args(env::args_os().skip(1)).exec();
     Err(failure.into())
 }

@@ -1,6 +1,7 @@
 //! `cargo xtask`: the commands that need more than Cargo.
 
 mod bench;
+mod cache;
 mod chaos;
 mod child;
 mod demo;

@@ -10,8 +10,8 @@ use std::process::Command;
 use anyhow::{Context, Result};
 use tempfile::TempDir;
 
+use crate::cache;
 use crate::child::{self, build_rowtide, workspace};
-use crate::tools;
 
 /// Names the binary of release 1.
 pub const RELEASE_1_VARIABLE: &str = "ROWTIDE_TEST_RELEASE_1";
@@ -19,7 +19,7 @@ const RELEASE_1: &str = "991fa4fb246b67e11d4bbc36a1c9a68f49768425";
 
 /// The binary, which is built on first use.
 pub fn first() -> Result<PathBuf> {
-    let folder = tools::cached_for("release-1", RELEASE_1.as_bytes(), |folder| {
+    let folder = cache::cached_for("release-1", RELEASE_1.as_bytes(), |folder| {
         fs::create_dir(folder)?;
         let source = TempDir::new_in(folder)?;
         export(source.path())?;
@@ -55,7 +55,7 @@ fn build(source: &Path) -> Result<PathBuf> {
         .current_dir(source)
         .arg("--locked")
         // Dependencies are found in today's target folder, and the binary is put elsewhere.
-        .env("CARGO_BUILD_BUILD_DIR", tools::target()?)
+        .env("CARGO_BUILD_BUILD_DIR", cache::target()?)
         .env("CARGO_TARGET_DIR", &output)
         // Both workspaces have the same members at the same relative paths, so Cargo would give
         // their files the same names. It adds a wrapper's name to the hash of members alone.

@@ -2,12 +2,13 @@
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::{env, fs, io};
+use std::{fs, io};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use rowtide_rig::debezium::DEBEZIUM_VARIABLE;
 use rowtide_rig::kafka::JARS_VARIABLE;
 
+use crate::cache::cached_for;
 use crate::child::{self, workspace};
 use crate::release::{self, RELEASE_1_VARIABLE};
 
@@ -79,20 +80,6 @@ pub fn debezium() -> Result<PathBuf> {
     Ok(folder)
 }
 
-/// Cargo's target directory.
-pub fn target() -> Result<PathBuf> {
-    let running = env::current_exe()?;
-    let target = running.ancestors().nth(2).map(Path::to_owned);
-    target.context("xtask runs from the target directory")
-}
-
-/// `target/xtask`, made if it is missing.
-pub fn folder() -> Result<PathBuf> {
-    let folder = target()?.join("xtask");
-    fs::create_dir_all(&folder)?;
-    Ok(folder)
-}
-
 /// As [`cached_for`], with the versions that the file `pins` names.
 fn cached(
     name: &str,
@@ -101,26 +88,4 @@ fn cached(
 ) -> Result<PathBuf> {
     let pins = workspace().join(pins);
     cached_for(name, &fs::read(&pins)?, |folder| fill(&pins, folder))
-}
-
-/// Fills `target/xtask/<name>` unless it was last filled for the same `version`.
-pub fn cached_for(
-    name: &str,
-    version: &[u8],
-    fill: impl FnOnce(&Path) -> Result<()>,
-) -> Result<PathBuf> {
-    let folder = folder()?.join(name);
-    let stamp = folder.join("pins");
-
-    let lock = fs::File::create(folder.with_extension("lock"))?;
-    lock.lock()?;
-    if !fs::read(&stamp).is_ok_and(|filled_for| filled_for == version) {
-        eprintln!("Preparing {name} in {}", folder.display());
-        if folder.exists() {
-            fs::remove_dir_all(&folder)?;
-        }
-        fill(&folder)?;
-        fs::write(stamp, version)?;
-    }
-    Ok(folder)
 }

@@ -11,7 +11,7 @@ use rdkafka::message::{Header, Headers};
 use rdkafka::types::RDKafkaRespErr;
 use rdkafka::{Message, Offset, TopicPartitionList};
 
-use super::client_config;
+use super::node::client_config;
 use crate::wait::{wait_for, wait_until};
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(5);

@@ -11,7 +11,7 @@ use axum::{Json, Router};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::Shared;
+use super::state::Shared;
 use super::store::{Answer, Level, Refusal, Version, refuse};
 
 type Reply<T = Value> = Answer<Json<T>>;

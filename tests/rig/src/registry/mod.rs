@@ -1,14 +1,13 @@
 //! An in-process Schema Registry that speaks Confluent's REST API.
 
 mod api;
+mod state;
 mod store;
-
-use std::sync::{Arc, Mutex, MutexGuard};
 
 use serde_json::Value;
 
+use self::state::Shared;
 pub use self::store::Level;
-use self::store::Store;
 use crate::relay::Relay;
 use crate::tls::Identity;
 use crate::web::WebServer;
@@ -16,23 +15,6 @@ use crate::web::WebServer;
 pub struct Registry {
     server: WebServer,
     shared: Shared,
-}
-
-#[derive(Clone, Default)]
-struct Shared(Arc<Mutex<State>>);
-
-#[derive(Default)]
-struct State {
-    store: Store,
-    authorization: Option<String>,
-    down: bool,
-    turned_away: usize,
-}
-
-impl Shared {
-    fn lock(&self) -> MutexGuard<'_, State> {
-        self.0.lock().expect("no registry handler panics")
-    }
 }
 
 impl Registry {

@@ -10,7 +10,7 @@ use percent_encoding::percent_decode_str;
 use reqwest::Url;
 use rowtide_standin::{Options, Standin};
 
-use super::{Login, Sql};
+use super::{APPLICATION, DEBEZIUM_APPLICATION, Login, Sql};
 
 /// Names a real server, as `sqlserver://user:password@host:port`.
 pub const SERVER_VARIABLE: &str = "ROWTIDE_TEST_SQLSERVER";
@@ -141,9 +141,9 @@ fn parse_url(url: &str) -> Login {
 /// One file a text, named by its hash, so that scenarios need not coordinate.
 fn save_statements(standin: &Standin, folder: &Path) {
     let mut statements = standin.statements();
-    statements.retain(|statement| statement.application != crate::debezium::APPLICATION);
+    statements.retain(|statement| statement.application != DEBEZIUM_APPLICATION);
     let statements = statements.into_iter().map(|statement| {
-        let sender = if statement.application == crate::APPLICATION {
+        let sender = if statement.application == APPLICATION {
             "product"
         } else {
             "scenario"

@@ -6,13 +6,9 @@ use std::{process, thread};
 
 use rowtide_rig::wait::{patience, unwind_if_interrupted};
 
-use super::report::Figures;
+use super::report::{FIRST_EVENT, Figures, PEAK, RATE};
 use super::stage::Contender::{AllChanges, Debezium, DebeziumFormat, NetChanges, SmallDebezium};
 use super::stage::{Entrant, Job, Stage, TABLE, cpu_seconds, insert, peak_mib};
-
-pub const RATE: &str = "thousand events per CPU second";
-pub const PEAK: &str = "peak memory, MiB";
-pub const FIRST_EVENT: &str = "start to first event, s";
 
 const ROWS_PER_TRANSACTION: u32 = 100;
 const TRANSACTIONS_PER_BATCH: usize = 100;

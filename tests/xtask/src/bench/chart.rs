@@ -6,8 +6,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 
-use super::backlog::{FIRST_EVENT, PEAK, RATE};
-use super::report::Figures;
+use super::report::{FIRST_EVENT, Figures, PEAK, RATE};
 use super::stage::Contender::{self, AllChanges, Debezium, SmallDebezium};
 
 /// The phase, the measure, its decimals, and the Debezium to compare with.

@@ -1,7 +1,10 @@
 //! Measurements, and their medians and ratios.
 
-use super::backlog::PEAK;
 use super::stage::Contender;
+
+pub const RATE: &str = "thousand events per CPU second";
+pub const PEAK: &str = "peak memory, MiB";
+pub const FIRST_EVENT: &str = "start to first event, s";
 
 /// One measurement in one pass.
 pub struct Figure {

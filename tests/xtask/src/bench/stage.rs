@@ -7,12 +7,12 @@ use std::path::Path;
 use std::time::Duration;
 
 use nix::unistd::{SysconfVar, sysconf};
-use rowtide_rig::debezium::{self, Debezium};
+use rowtide_rig::debezium::Debezium;
 use rowtide_rig::kafka::Broker;
 use rowtide_rig::{Config, Process, Rig, Setup, standin};
 use tempfile::TempDir;
 
-use super::Options;
+use super::options::Options;
 use super::topic::Topic;
 
 pub const TABLE: &str = "dbo.busy";
@@ -57,7 +57,7 @@ impl Contender {
     /// The name under which it logs in.
     pub fn application(self) -> &'static str {
         match self.is_debezium() {
-            true => debezium::APPLICATION,
+            true => rowtide_rig::sql::DEBEZIUM_APPLICATION,
             false => rowtide_rig::APPLICATION,
         }
     }

@@ -10,7 +10,7 @@ use rand::seq::IndexedRandom;
 use rowtide_rig::kafka::{self, Action, ApiKey, Cluster, Coordinator, NODES, NodeId, On};
 use rowtide_rig::wait::poll;
 
-use super::Campaign;
+use super::campaign::Campaign;
 use super::schedule::Hold;
 use super::timeline::{HANG_PAUSE_MAX, PAUSE_MAX, Time, Window, now};
 

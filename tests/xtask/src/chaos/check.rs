@@ -5,8 +5,9 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use rowtide_rig::kafka::View;
 use rowtide_rig::{Message, Rig};
 
-use super::lane::Delivery;
-use super::workload::{Change, History, Table};
+use super::delivery::Delivery;
+use super::tables::Table;
+use super::workload::{Change, History};
 
 #[derive(Default)]
 pub struct Verdict {
@@ -222,7 +223,7 @@ fn is_whole(events: &[&Event], changes: &[Change], delivery: Delivery, table: &T
 
 #[cfg(test)]
 mod tests {
-    use super::super::workload::TABLES;
+    use super::super::tables::TABLES;
     use super::*;
 
     /// The losses of a key that was updated from 0 to 1, 2 and 3, if these values were published.

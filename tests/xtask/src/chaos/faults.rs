@@ -14,8 +14,10 @@ use rowtide_rig::standin::{self, FaultHandle, Trigger};
 use rowtide_rig::wait::wait_for;
 use rowtide_rig::{APPLICATION, Checkpoint, Relay, Signal};
 
-use super::lane::{Delivery, Lane, TRANSACTION_TIMEOUT};
-use super::workload::{TABLES, Table};
+use super::delivery::Delivery;
+use super::lane::{Lane, TRANSACTION_TIMEOUT};
+use super::servers::DEADLOCK;
+use super::tables::{TABLES, Table};
 
 pub struct Fault {
     pub name: &'static str,
@@ -84,7 +86,6 @@ impl Fault {
     }
 }
 
-pub const DEADLOCK: standin::Action = standin::Action::Error(1205);
 const AZURE_ERRORS: [u32; 7] = [10928, 10929, 40197, 40501, 40613, 49918, 49920];
 
 /// Applies `action` to the first request that fits one of `requests`, and waits for that.

@@ -13,10 +13,10 @@ use rowtide_rig::standin::FaultHandle;
 use rowtide_rig::wait::{poll, wait_until};
 
 use super::brokers::{self, FAULTS};
+use super::campaign::{Campaign, FailTogether};
 use super::schedule::Hold;
 use super::servers::Servers;
 use super::timeline::{READY_MAX, Window, clock, now};
-use super::{Campaign, FailTogether};
 
 const BROKER_FAULTS_PER_SILENCE: usize = 25;
 const SILENCE: Duration = READY_MAX.saturating_add(Duration::from_secs(5));

@@ -1,26 +1,22 @@
-//! One connector with its servers, from the first write to the verdict.
+//! A lane is one connector with servers of its own. This starts, replaces and waits for its processes.
 
 use std::fs::File;
 use std::io::Write;
-use std::sync::atomic::Ordering;
 use std::thread;
 use std::time::Duration;
 
+use rand::RngExt;
 use rand::rngs::StdRng;
-use rand::seq::{IndexedRandom, SliceRandom};
-use rand::{RngExt, SeedableRng};
+use rand::seq::IndexedRandom;
 use rowtide_rig::kafka::NodeId;
 use rowtide_rig::wait::{poll, unwind_if_interrupted};
 use rowtide_rig::{Checkpoint, Config, Rig};
 
-use super::check::{self, Verdict};
-use super::faults::{FAULTS, Fault};
-use super::loader::Loader;
+use super::campaign::Campaign;
+use super::delivery::Delivery;
 use super::observer::Instance;
 use super::servers::{Servers, any_rack};
-use super::timeline::{clock, now};
-use super::workload::{History, Pace, TABLES, Table, Writer};
-use super::{Campaign, FailTogether};
+use super::tables::{TABLES, Table};
 
 pub const TRANSACTION_TIMEOUT: Duration = Duration::from_secs(3);
 const SESSION_TIMEOUT: Duration = Duration::from_secs(2);
@@ -29,28 +25,6 @@ const WORKERS: usize = 3;
 pub const AIM_TIMEOUT: Duration = Duration::from_secs(10);
 /// A connector that meets none of this many faults in a row has hung.
 pub const MISSES_MAX: u32 = 15;
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Delivery {
-    ExactlyOnce,
-    AtLeastOnce,
-    /// Exactly once, by workers that share the tables.
-    ByWorkers,
-}
-
-impl Delivery {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::ExactlyOnce => "exactly-once",
-            Self::AtLeastOnce => "at-least-once",
-            Self::ByWorkers => "workers",
-        }
-    }
-
-    pub fn is_exactly_once(self) -> bool {
-        self != Self::AtLeastOnce
-    }
-}
 
 pub struct Lane<'a> {
     pub campaign: &'a Campaign,
@@ -63,54 +37,6 @@ pub struct Lane<'a> {
     pub peers: Vec<Instance<'a>>,
     delivery: Delivery,
     log: File,
-}
-
-pub fn run(campaign: &Campaign, servers: &Servers, mut random: StdRng) -> Vec<Verdict> {
-    let _together = FailTogether;
-    let (rig, observer, delivery) = (&servers.rig, &servers.observer, servers.delivery);
-    // Change Tracking is read in another way where it can have a snapshot.
-    if delivery == Delivery::ExactlyOnce {
-        rig.sql
-            .exec("ALTER DATABASE CURRENT SET ALLOW_SNAPSHOT_ISOLATION ON");
-    }
-    let writer = Writer::new(rig.sql.session(), StdRng::seed_from_u64(random.random()));
-    let log = campaign.logs.join(delivery.name()).with_extension("log");
-    let peers = match delivery {
-        Delivery::ByWorkers => WORKERS - 1,
-        _ => 0,
-    };
-    let mut start = || start(servers, any_rack(&mut random), &mut random);
-    let mut lane = Lane {
-        peers: (0..peers).map(|_| start()).collect(),
-        connector: start(),
-        log: File::create(log).expect("a log file"),
-        campaign,
-        servers,
-        rig,
-        random,
-        delivery,
-    };
-    let (histories, loader) = thread::scope(|scope| {
-        let _together = FailTogether;
-        scope.spawn(|| {
-            let _together = FailTogether;
-            observer.follow_checkpoints(rig, &campaign.cluster);
-        });
-        scope.spawn(|| {
-            let _together = FailTogether;
-            observer.probe();
-        });
-        let outcome = lane.write_under_attack(writer);
-        lane.catch_up();
-        observer.stop();
-        outcome
-    });
-    let tables = TABLES.iter().zip(&histories);
-    let verdicts = tables.map(|(table, history)| check::judge(rig, delivery, table, history));
-    let verdicts = Vec::from_iter(verdicts.chain(loader.map(Loader::judge)));
-    let has_reloaded = verdicts.iter().any(|table| table.reloads > 0);
-    assert!(has_reloaded, "no cleanup led to a reload");
-    verdicts
 }
 
 fn start<'a>(servers: &'a Servers, rack: Option<NodeId>, random: &mut StdRng) -> Instance<'a> {
@@ -154,91 +80,35 @@ fn config(servers: &Servers, rack: Option<NodeId>, random: &mut StdRng) -> Confi
 }
 
 impl<'a> Lane<'a> {
-    fn write_under_attack(
-        &mut self,
-        writer: Writer,
-    ) -> ([History; TABLES.len()], Option<Loader<'a>>) {
-        // Every change is owed from here on.
-        self.wait_until("every table to start", |lane| {
-            TABLES.iter().all(|table| lane.checkpoint(table).is_some())
-        });
-        let (pace, connector) = (Pace::default(), &self.servers.observer.connector);
-        let mut loader = Loader::start(self);
-        let histories = thread::scope(|scope| {
-            let _together = FailTogether;
-            let writer = scope.spawn(|| {
-                let _together = FailTogether;
-                writer.run(&pace, connector)
-            });
-            let loader = loader
-                .as_mut()
-                .map(|loader| scope.spawn(|| loader.attack()));
-            self.attack(&pace);
-            // The loader's faults need events to strike.
-            while loader.as_ref().is_some_and(|loader| !loader.is_finished()) {
-                self.rest();
-            }
-            pace.is_over.store(true, Ordering::Relaxed);
-            writer.join().expect("the writer")
-        });
-        (histories, loader)
-    }
-
-    fn attack(&mut self, pace: &Pace) {
-        let Campaign {
-            schedule,
-            size,
-            lanes,
-            ..
-        } = self.campaign;
-        let (faults, changes) = (
-            size.faults.max(1),
-            size.changes.div_ceil(lanes.len() as u64),
-        );
-        let applies = |fault: &&Fault| (fault.applies)(self.delivery);
-        let kinds: Vec<_> = FAULTS.iter().filter(applies).collect();
-        let mut untried = kinds.clone();
-        untried.shuffle(&mut self.random);
-        let mut misses = 0;
-        while !self.campaign.has_enough_faults()
-            || pace.written.load(Ordering::Relaxed) < changes
-            || !untried.is_empty()
-        {
-            let wanted = changes * faults.min(schedule.total() + 1) / faults;
-            pace.wanted.store(wanted, Ordering::Relaxed);
-            let turn = schedule.take_turn();
-            if turn.is_none() && !schedule.take_brief_turn() {
-                self.rest();
-                continue;
-            }
-            let is_allowed = |fault: &&Fault| fault.is_brief || turn.is_some();
-            let weight = |fault: &&Fault| fault.weight * u32::from(is_allowed(fault));
-            let any = *kinds
-                .choose_weighted(&mut self.random, weight)
-                .expect("a fault");
-            let fault = untried.iter().copied().find(is_allowed).unwrap_or(any);
-            self.turn_to_next_worker();
-            let (name, started) = (fault.name, now());
-            let has_struck = (fault.strike)(self);
-            let (at, took) = (clock(started), now().saturating_sub(started));
-            self.note(&format!("==== {at} {name}: {has_struck} in {took:.1?}\n"));
-            if has_struck {
-                untried.retain(|other| other.name != name);
-                schedule.count(self.delivery.name(), name);
-            }
-            misses = if has_struck { 0 } else { misses + 1 };
-            assert!(misses < MISSES_MAX, "the connector has hung");
+    /// Starts the connector, or all of its workers.
+    pub fn start(campaign: &'a Campaign, servers: &'a Servers, mut random: StdRng) -> Self {
+        let delivery = servers.delivery;
+        let log = campaign.logs.join(delivery.name()).with_extension("log");
+        let peers = match delivery {
+            Delivery::ByWorkers => WORKERS - 1,
+            _ => 0,
+        };
+        let mut start = || start(servers, any_rack(&mut random), &mut random);
+        Self {
+            peers: (0..peers).map(|_| start()).collect(),
+            connector: start(),
+            log: File::create(log).expect("a log file"),
+            campaign,
+            servers,
+            rig: &servers.rig,
+            random,
+            delivery,
         }
     }
 
-    fn rest(&mut self) {
+    pub fn rest(&mut self) {
         unwind_if_interrupted();
         self.supervise();
         thread::sleep(Duration::from_millis(20));
     }
 
     /// The copy that met the last faults must get to the end by itself.
-    fn catch_up(&mut self) {
+    pub fn catch_up(&mut self) {
         let sql = &self.rig.sql;
         sql.wait_for_capture();
         for table in &TABLES {
@@ -269,7 +139,7 @@ impl<'a> Lane<'a> {
         self.rig.run_once(&config.set("workers.enabled", false));
     }
 
-    fn turn_to_next_worker(&mut self) {
+    pub fn turn_to_next_worker(&mut self) {
         if let Some(next) = self.peers.pop() {
             self.peers
                 .insert(0, std::mem::replace(&mut self.connector, next));
@@ -347,7 +217,7 @@ impl<'a> Lane<'a> {
         self.delivery.is_exactly_once()
     }
 
-    fn note(&mut self, text: &str) {
+    pub fn note(&mut self, text: &str) {
         self.log.write_all(text.as_bytes()).expect("a log file");
     }
 }

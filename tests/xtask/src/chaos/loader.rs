@@ -16,14 +16,14 @@ use rowtide_rig::wait::{poll, wait_until};
 use rowtide_rig::{Config, Signal};
 use serde_json::json;
 
+use super::campaign::{Campaign, FailTogether};
 use super::check::{Verdict, count_missing_and_extra};
 use super::faults::end_silence;
 use super::lane::{AIM_TIMEOUT, Lane, MISSES_MAX};
 use super::observer::{Instance, Observed, lock};
 use super::servers::{Servers, Warehouse, any_rack};
+use super::tables::{TABLES, Table, targets};
 use super::timeline::{clock, now};
-use super::workload::{TABLES, Table};
-use super::{Campaign, FailTogether};
 
 /// Between faults, the loader gets up to this long to recover and be caught in a batch.
 const RESPITE: Duration = Duration::from_secs(4);
@@ -275,11 +275,6 @@ impl Drop for Loader<'_> {
     fn drop(&mut self) {
         self.note(&self.process.stderr());
     }
-}
-
-/// A source table's mirror and staging table, each as `apply` and `target`.
-pub fn targets(table: &Table) -> [(&'static str, String); 2] {
-    ["mirror", "staging"].map(|apply| (apply, format!("{apply}.{}", table.name)))
 }
 
 fn config(

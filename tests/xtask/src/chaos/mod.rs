@@ -5,7 +5,10 @@
 //! time decides when.
 
 mod brokers;
+mod campaign;
 mod check;
+mod delivery;
+mod driver;
 mod faults;
 mod holds;
 mod lane;
@@ -14,11 +17,10 @@ mod observer;
 mod report;
 mod schedule;
 mod servers;
+mod tables;
 mod timeline;
 mod workload;
 
-use std::path::PathBuf;
-use std::sync::atomic::Ordering;
 use std::time::Instant;
 use std::{env, fs, thread};
 
@@ -28,20 +30,14 @@ use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use rowtide_rig::kafka::Cluster;
 use rowtide_rig::sql::SERVER_VARIABLE;
-use rowtide_rig::wait;
 
+use crate::cache;
 use crate::child::{self, cargo};
 use crate::tools;
-use lane::Delivery;
+use campaign::{Campaign, LONG, SHORT, Size};
+use delivery::DELIVERIES;
 use schedule::Schedule;
 use servers::Servers;
-use timeline::Time;
-
-const DELIVERIES: [Delivery; 3] = [
-    Delivery::ExactlyOnce,
-    Delivery::AtLeastOnce,
-    Delivery::ByWorkers,
-];
 
 #[derive(Args)]
 pub struct Options {
@@ -55,70 +51,12 @@ pub struct Options {
     seed: Option<u64>,
 }
 
-#[derive(Args, Clone, Copy)]
-struct Size {
-    /// Go on until this many faults have struck, and each kind at least once.
-    #[arg(long, default_value_t = SHORT.faults)]
-    faults: u64,
-    /// How many of the faults strike brokers.
-    #[arg(long, default_value_t = SHORT.broker_faults)]
-    broker_faults: u64,
-    /// Go on until this many rows have been inserted, updated or deleted.
-    #[arg(long, default_value_t = SHORT.changes)]
-    changes: u64,
-}
-
-const SHORT: Size = Size {
-    faults: 70,
-    broker_faults: 6,
-    changes: 20_000,
-};
-
-const LONG: Size = Size {
-    faults: 3000,
-    broker_faults: 100,
-    changes: 1_000_000,
-};
-
 impl Options {
     pub fn short() -> Self {
         Self {
             long: false,
             size: SHORT,
             seed: Some(1),
-        }
-    }
-}
-
-/// What the lanes share.
-pub struct Campaign {
-    lanes: [Servers; DELIVERIES.len()],
-    cluster: Cluster,
-    schedule: Schedule,
-    size: Size,
-    is_long: bool,
-    logs: PathBuf,
-}
-
-impl Campaign {
-    fn has_moved_since(&self, time: Time) -> bool {
-        let mut lanes = self.lanes.iter();
-        lanes.all(|lane| lane.observer.has_moved_since(time))
-    }
-
-    fn has_enough_faults(&self) -> bool {
-        self.schedule.has_no_more_holds.load(Ordering::SeqCst)
-            && self.schedule.total() >= self.size.faults
-    }
-}
-
-/// Stops every other thread's waits if this one fails.
-pub struct FailTogether;
-
-impl Drop for FailTogether {
-    fn drop(&mut self) {
-        if thread::panicking() {
-            wait::interrupt();
         }
     }
 }
@@ -134,7 +72,7 @@ pub fn run(options: &Options) -> Result<()> {
             false => child::run(cargo("test").args(["--test", "scenarios", "--no-run"]))?,
         }
     }
-    let logs = tools::folder()?.join("chaos");
+    let logs = cache::folder()?.join("chaos");
     fs::create_dir_all(&logs)?;
     let seed = options.seed.unwrap_or_else(|| rand::random::<u32>().into());
     eprintln!("Chaos with --seed {seed}; logs are in {}", logs.display());
@@ -154,7 +92,7 @@ pub fn run(options: &Options) -> Result<()> {
     let (verdicts, windows) = thread::scope(|scope| {
         let lanes = campaign.lanes.each_ref().map(|servers| {
             let random = fork();
-            scope.spawn(move || lane::run(campaign, servers, random))
+            scope.spawn(move || driver::run(campaign, servers, random))
         });
         let random = fork();
         let holds = scope.spawn(move || holds::run(campaign, random));

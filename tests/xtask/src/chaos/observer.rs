@@ -15,9 +15,8 @@ use rowtide_rig::wait::{unwind_if_interrupted, wait_until};
 use rowtide_rig::{Checkpoint, ClosedPort, Config, Connector, Rig, http_get};
 use serde_json::Value;
 
-use super::loader::targets;
+use super::tables::{TABLES, Table, targets};
 use super::timeline::{Probe, Time, Timeline, Track, Work, now};
-use super::workload::{TABLES, Table};
 
 const PROBE_INTERVAL: Duration = Duration::from_millis(400);
 const PROBE_TIMEOUT: Duration = Duration::from_secs(2);

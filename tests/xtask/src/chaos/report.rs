@@ -1,7 +1,7 @@
 //! Prints what a campaign did and found.
 
-use super::Campaign;
 use super::brokers::BROKERS;
+use super::campaign::Campaign;
 use super::check::Verdict;
 use super::servers::Servers;
 use super::timeline::{Pause, Window};

@@ -6,13 +6,14 @@ use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 use rowtide_rig::kafka::{Cluster, NODES, NodeId};
 use rowtide_rig::postgres::{Database, Postgres};
-use rowtide_rig::standin::FaultHandle;
+use rowtide_rig::standin::{self, FaultHandle};
 use rowtide_rig::{Config, Relay, Rig, Setup};
 
-use super::faults::DEADLOCK;
-use super::lane::Delivery;
+use super::delivery::Delivery;
 use super::observer::Observer;
-use super::workload::TABLES;
+use super::tables::TABLES;
+
+pub const DEADLOCK: standin::Action = standin::Action::Error(1205);
 
 pub struct Servers {
     pub delivery: Delivery,

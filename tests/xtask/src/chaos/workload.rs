@@ -11,11 +11,11 @@ use std::time::Duration;
 use rand::RngExt;
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
-use rowtide_rig::Config;
 use rowtide_rig::sql::Sql;
 use rowtide_rig::wait::unwind_if_interrupted;
 
 use super::observer::Observed;
+use super::tables::TABLES;
 use super::timeline::now;
 
 const LOADED_ROWS: i64 = 600;
@@ -23,67 +23,6 @@ const WINDOW_KEYS: i64 = 300;
 const CHANGES_PER_KEY: usize = 8;
 /// The pause between the small transactions that give faults something to strike.
 const TRICKLE_PAUSE: Duration = Duration::from_millis(40);
-
-pub struct Table {
-    pub name: &'static str,
-    pub mode: &'static str,
-    /// Cleanup may remove changes that were not read, and the table is then loaded again.
-    pub may_be_overtaken: bool,
-}
-
-pub const TABLES: [Table; 8] = [
-    Table::new("net", "net", false),
-    Table::new("net_mask", "net-with-mask", false),
-    Table::new("net_merge", "net-with-merge", false),
-    Table::new("every", "all", false),
-    Table::new("every_old", "all-with-old", false),
-    Table::new("tracked", "change-tracking", false),
-    Table::new("net_gaps", "net", true),
-    Table::new("every_gaps", "all", true),
-];
-
-impl Table {
-    const fn new(name: &'static str, mode: &'static str, may_be_overtaken: bool) -> Self {
-        Self {
-            name,
-            mode,
-            may_be_overtaken,
-        }
-    }
-
-    pub fn full_name(&self) -> String {
-        format!("dbo.{}", self.name)
-    }
-
-    pub fn is_tracked(&self) -> bool {
-        self.mode == "change-tracking"
-    }
-
-    pub fn has_every_change(&self) -> bool {
-        self.mode.starts_with("all")
-    }
-
-    pub fn instance(&self) -> String {
-        format!("dbo_{}", self.name)
-    }
-
-    /// The object that the connector reads this table's changes from.
-    pub fn change_source(&self) -> String {
-        match self.mode {
-            _ if self.is_tracked() => self.full_name(),
-            _ if self.has_every_change() => format!("cdc.{}_CT", self.instance()),
-            _ => format!("cdc.fn_cdc_get_net_changes_{}", self.instance()),
-        }
-    }
-
-    pub fn add_to(&self, config: Config) -> Config {
-        let config = config.table(&self.full_name()).with("mode", self.mode);
-        match self.may_be_overtaken {
-            true => config.with("on_gap", "resync"),
-            false => config,
-        }
-    }
-}
 
 /// A row's value before and after. Each statement writes a value of its own.
 pub type Change = (Option<i64>, Option<i64>);

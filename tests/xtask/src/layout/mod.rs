@@ -10,6 +10,9 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 
+/// The folders that are checked, besides `connectors/*/src`.
+const FOLDERS: [&str; 4] = ["src", "tests/rig/src", "tests/scenarios", "tests/xtask/src"];
+
 #[derive(clap::Args)]
 pub struct Options {
     /// Folders with a lib.rs or a main.rs, to check instead of the workspace's.
@@ -33,11 +36,10 @@ pub fn run(options: &Options) -> Result<()> {
 }
 
 fn workspace_folders() -> Result<Vec<PathBuf>> {
-    let mut folders = vec![PathBuf::from("src")];
+    let mut folders = Vec::from(FOLDERS.map(PathBuf::from));
     for connector in fs::read_dir("connectors")? {
         folders.push(connector?.path().join("src"));
     }
-    folders.retain(|folder| folder.is_dir());
     folders.sort();
     Ok(folders)
 }

@@ -1,0 +1,69 @@
+//! The tables of a lane: one in each mode, and two in which cleanup may open a gap.
+
+use rowtide_rig::Config;
+
+pub struct Table {
+    pub name: &'static str,
+    pub mode: &'static str,
+    /// Cleanup may remove changes that were not read, and the table is then loaded again.
+    pub may_be_overtaken: bool,
+}
+
+pub const TABLES: [Table; 8] = [
+    Table::new("net", "net", false),
+    Table::new("net_mask", "net-with-mask", false),
+    Table::new("net_merge", "net-with-merge", false),
+    Table::new("every", "all", false),
+    Table::new("every_old", "all-with-old", false),
+    Table::new("tracked", "change-tracking", false),
+    Table::new("net_gaps", "net", true),
+    Table::new("every_gaps", "all", true),
+];
+
+impl Table {
+    const fn new(name: &'static str, mode: &'static str, may_be_overtaken: bool) -> Self {
+        Self {
+            name,
+            mode,
+            may_be_overtaken,
+        }
+    }
+
+    pub fn full_name(&self) -> String {
+        format!("dbo.{}", self.name)
+    }
+
+    pub fn is_tracked(&self) -> bool {
+        self.mode == "change-tracking"
+    }
+
+    pub fn has_every_change(&self) -> bool {
+        self.mode.starts_with("all")
+    }
+
+    pub fn instance(&self) -> String {
+        format!("dbo_{}", self.name)
+    }
+
+    /// The object that the connector reads this table's changes from.
+    pub fn change_source(&self) -> String {
+        match self.mode {
+            _ if self.is_tracked() => self.full_name(),
+            _ if self.has_every_change() => format!("cdc.{}_CT", self.instance()),
+            _ => format!("cdc.fn_cdc_get_net_changes_{}", self.instance()),
+        }
+    }
+
+    pub fn add_to(&self, config: Config) -> Config {
+        let config = config.table(&self.full_name()).with("mode", self.mode);
+        match self.may_be_overtaken {
+            true => config.with("on_gap", "resync"),
+            false => config,
+        }
+    }
+}
+
+/// A source table's mirror and staging table, each as `apply` and `target`.
+pub fn targets(table: &Table) -> [(&'static str, String); 2] {
+    ["mirror", "staging"].map(|apply| (apply, format!("{apply}.{}", table.name)))
+}
