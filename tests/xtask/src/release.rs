@@ -1,4 +1,4 @@
-//! Builds release 1 from this repository's history, for the upgrade scenarios.
+//! Builds release 1 from this repository's history, for the upgrade scenarios and the benchmark.
 //!
 //! Invariant: the source and its `Cargo.lock` are the commit's own, and the build shares the
 //! compiled dependencies with today's without replacing any of today's crates or binaries.
@@ -11,19 +11,32 @@ use anyhow::{Context, Result};
 use tempfile::TempDir;
 
 use crate::cache;
-use crate::child::{self, build_rowtide, workspace};
+use crate::child::{self, build_rowtide, cargo, workspace};
 
 /// Names the binary of release 1.
 pub const RELEASE_1_VARIABLE: &str = "ROWTIDE_TEST_RELEASE_1";
 const RELEASE_1: &str = "991fa4fb246b67e11d4bbc36a1c9a68f49768425";
 
-/// The binary, which is built on first use.
+/// The debug binary, which is built on first use.
 pub fn first() -> Result<PathBuf> {
-    let folder = cache::cached_for("release-1", RELEASE_1.as_bytes(), |folder| {
+    cached("release-1", build_rowtide(), "debug/rowtide")
+}
+
+/// The release binary, which is built on first use with the same command as today's.
+pub fn first_optimised() -> Result<PathBuf> {
+    let mut build = cargo("build");
+    build.args(["--release", "--bin", "rowtide"]);
+    cached("release-1-optimised", build, "release/rowtide")
+}
+
+/// `binary` is the path in the target folder at which `command` puts it.
+fn cached(name: &str, command: Command, binary: &str) -> Result<PathBuf> {
+    let folder = cache::cached_for(name, RELEASE_1.as_bytes(), |folder| {
         fs::create_dir(folder)?;
         let source = TempDir::new_in(folder)?;
         export(source.path())?;
-        fs::copy(build(source.path())?, folder.join("rowtide"))?;
+        let target = build(source.path(), command)?;
+        fs::copy(target.join(binary), folder.join("rowtide"))?;
         Ok(())
     })?;
     Ok(folder.join("rowtide"))
@@ -48,9 +61,9 @@ fn export(source: &Path) -> Result<()> {
     )
 }
 
-fn build(source: &Path) -> Result<PathBuf> {
+/// Returns the target folder.
+fn build(source: &Path, mut cargo: Command) -> Result<PathBuf> {
     let output = source.join("target");
-    let mut cargo = build_rowtide();
     cargo
         .current_dir(source)
         .arg("--locked")
@@ -62,5 +75,5 @@ fn build(source: &Path) -> Result<PathBuf> {
         .env("RUSTC_WORKSPACE_WRAPPER", "env")
         .env("CARGO_INCREMENTAL", "0");
     child::run(&mut cargo)?;
-    Ok(output.join("debug/rowtide"))
+    Ok(output)
 }

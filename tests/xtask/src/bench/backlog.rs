@@ -7,7 +7,9 @@ use std::{process, thread};
 use rowtide_rig::wait::{patience, unwind_if_interrupted};
 
 use super::report::{FIRST_EVENT, Figures, PEAK, RATE};
-use super::stage::Contender::{AllChanges, Debezium, DebeziumFormat, NetChanges, SmallDebezium};
+use super::stage::Contender::{
+    AllChanges, Debezium, DebeziumFormat, NetChanges, Release1, SmallDebezium,
+};
 use super::stage::{Entrant, Job, Stage, TABLE, cpu_seconds, insert, peak_mib};
 
 const ROWS_PER_TRANSACTION: u32 = 100;
@@ -33,6 +35,7 @@ pub fn compare(stage: &Stage) -> Figures {
     let everyone = [
         Debezium,
         AllChanges,
+        Release1,
         NetChanges,
         DebeziumFormat,
         SmallDebezium,
@@ -43,10 +46,10 @@ pub fn compare(stage: &Stage) -> Figures {
 
     race(
         "Initial load",
-        &stage.entrants(&[Debezium, AllChanges], LOAD),
+        &stage.entrants(&[Debezium, AllChanges, Release1], LOAD),
     );
 
-    let entrants = stage.entrants(&[Debezium, AllChanges], STREAM);
+    let entrants = stage.entrants(&[Debezium, AllChanges, Release1], STREAM);
     make_backlog(stage, &entrants, rows, |ids| {
         let (first, last) = ids.into_inner();
         format!("UPDATE {TABLE} SET amount = amount + 1 WHERE id BETWEEN {first} AND {last};")

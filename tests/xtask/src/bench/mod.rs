@@ -19,15 +19,19 @@ use rowtide_rig::kafka::Broker;
 use self::options::Case;
 pub use self::options::Options;
 use self::stage::Stage;
-use crate::{cache, child, tools};
+use crate::{cache, child, release, tools};
 
 pub fn run(options: &Options) -> Result<()> {
     child::continue_optimised()?;
     let (jars, debezium) = (tools::kafka_jars()?, tools::debezium()?);
+    let release_1 = options
+        .against_release_1
+        .then(release::first_optimised)
+        .transpose()?;
     let is_wanted = |case: &&Case| options.cases.is_empty() || options.cases.contains(case);
     for case in Case::value_variants().iter().filter(is_wanted) {
         let broker = Broker::start_strict(&jars);
-        let stage = &Stage::new(options, &broker, &debezium);
+        let stage = &Stage::new(options, &broker, &debezium, release_1.as_deref());
         let figures = match case {
             Case::Backlog => backlog::compare(stage),
             Case::Idle => live::statements(stage),

@@ -31,6 +31,9 @@ pub struct Options {
     /// Leaves Debezium out.
     #[arg(long)]
     pub alone: bool,
+    /// Also measures release 1 in the backlog case, in turn with today's binary.
+    #[arg(long)]
+    pub against_release_1: bool,
     /// Options for Debezium's JVM, where it is not given a small heap.
     #[arg(
         long,

@@ -53,8 +53,10 @@ pub fn print(figures: &Figures) {
             rows.insert(last_of_kind.map_or(rows.len(), |at| at + 1), row);
         }
     }
-    println!("\n| Measure | Connector | Median | Least | Most | Ratio to Debezium |");
-    println!("|---|---|---|---|---|---|");
+    println!(
+        "\n| Measure | Connector | Median | Least | Most | Ratio to Debezium | Ratio to release 1 |"
+    );
+    println!("|---|---|---|---|---|---|---|");
     for (what, contender) in rows {
         let [median, least, most] =
             [50, 0, 100].map(|percent| percentile(figures.passes(what, contender), percent));
@@ -62,9 +64,12 @@ pub fn print(figures: &Figures) {
             true => Contender::SmallDebezium,
             false => Contender::Debezium,
         };
-        let theirs = figures.median(what, rival);
-        let ratio = theirs.map_or(String::new(), |theirs| format!("{:.2}", median / theirs));
+        let ratios = [rival, Contender::Release1].map(|baseline| {
+            let theirs = figures.median(what, baseline);
+            theirs.map_or(String::new(), |theirs| format!("{:.2}", median / theirs))
+        });
+        let ratios = ratios.join(" | ");
         let label = contender.label();
-        println!("| {what} | {label} | {median:.2} | {least:.2} | {most:.2} | {ratio} |");
+        println!("| {what} | {label} | {median:.2} | {least:.2} | {most:.2} | {ratios} |");
     }
 }

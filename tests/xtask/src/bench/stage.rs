@@ -4,6 +4,7 @@ use std::cell::Cell;
 use std::fs;
 use std::ops::RangeInclusive;
 use std::path::Path;
+use std::process::Command;
 use std::time::Duration;
 
 use nix::unistd::{SysconfVar, sysconf};
@@ -41,6 +42,8 @@ pub enum Contender {
     AllChanges,
     NetChanges,
     DebeziumFormat,
+    /// Release 1, with the configuration of `AllChanges`.
+    Release1,
 }
 
 impl Contender {
@@ -51,6 +54,7 @@ impl Contender {
             Self::AllChanges => "rowtide",
             Self::NetChanges => "rowtide, net mode",
             Self::DebeziumFormat => "rowtide, Debezium's format",
+            Self::Release1 => "rowtide, release 1",
         }
     }
 
@@ -79,6 +83,7 @@ pub struct Stage<'a> {
     pub options: &'a Options,
     pub rig: Rig,
     debezium_jars: &'a Path,
+    release_1: Option<&'a Path>,
     entrants: Cell<u32>,
 }
 
@@ -92,7 +97,12 @@ pub struct Entrant<'a> {
 }
 
 impl<'a> Stage<'a> {
-    pub fn new(options: &'a Options, broker: &Broker, debezium_jars: &'a Path) -> Self {
+    pub fn new(
+        options: &'a Options,
+        broker: &Broker,
+        debezium_jars: &'a Path,
+        release_1: Option<&'a Path>,
+    ) -> Self {
         let rig = Rig::start_with(Setup {
             broker: Some(broker),
             standin: standin::Options {
@@ -108,6 +118,7 @@ impl<'a> Stage<'a> {
             options,
             rig,
             debezium_jars,
+            release_1,
             entrants: Cell::new(0),
         }
     }
@@ -128,6 +139,7 @@ impl<'a> Stage<'a> {
         let turns = (0..self.options.passes).flat_map(|_| contenders);
         turns
             .filter(|contender| !(self.options.alone && contender.is_debezium()))
+            .filter(|contender| **contender != Contender::Release1 || self.release_1.is_some())
             .map(|&contender| self.entrant(contender, job))
             .collect()
     }
@@ -166,15 +178,25 @@ impl Entrant<'_> {
             process.wait_until("a heartbeat", || heartbeats.end() > 0);
             process.terminate().expect_code(0);
         } else {
-            self.stage.rig.run_once(&self.config());
+            self.stage.rig.let_capture_catch_up();
+            self.rowtide(&["run", "--once"]).finish().expect_code(0);
         }
     }
 
     pub fn start(&self) -> Process {
         match self.contender.is_debezium() {
             true => self.debezium().start(),
-            false => self.stage.rig.run(&self.config()).into(),
+            false => self.rowtide(&["run"]),
         }
+    }
+
+    fn rowtide(&self, arguments: &[&str]) -> Process {
+        let Stage { rig, release_1, .. } = self.stage;
+        let command = match self.contender {
+            Contender::Release1 => rig.isolate(Command::new(release_1.expect("release 1"))),
+            _ => rig.command(),
+        };
+        rig.spawn_from(command, &self.config(), arguments).into()
     }
 
     pub fn config(&self) -> Config {
