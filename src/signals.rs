@@ -28,8 +28,8 @@ impl Signals {
         Ok(Self { runtime, shutdown })
     }
 
-    /// Runs `work` on another thread, with a token that a signal cancels. Returns `None` if the work
-    /// has not ended within `grace` of the signal, and the caller must then exit the process.
+    /// Runs `work` on another thread, with a token that a signal cancels. Returns `None` if the
+    /// work has not ended within `grace` of the signal, and the caller must then exit the process.
     pub fn run<T: Send + 'static>(
         &self,
         grace: Duration,

@@ -212,7 +212,7 @@ fn lifetime(json: &Value, now: SystemTime) -> Duration {
 impl TokenSource for TokenClient {
     async fn token(&self) -> Result<Token> {
         let mut cached = self.cached.lock().await;
-        if let Some(fresh) = cached.as_ref().filter(|h| SystemTime::now() < h.renew_at) {
+        if let Some(fresh) = cached.as_ref().filter(|c| SystemTime::now() < c.renew_at) {
             return Ok(fresh.token.clone());
         }
         let (fetched, now) = (self.fetch().await, SystemTime::now());

@@ -18,7 +18,7 @@ pub struct HealthConfig {
     stall_after: Option<Duration>,
     #[serde(deserialize_with = "duration")]
     pub capture_stall_after: Duration,
-    /// Is used if the login cannot read the cleanup job's retention, which needs `db_owner`.
+    /// This is used if the login cannot read the cleanup job's retention, which needs `db_owner`.
     #[serde(deserialize_with = "duration")]
     pub cdc_retention: Option<Duration>,
 }
@@ -44,8 +44,8 @@ impl HealthConfig {
         self.stall_after().min(STALL_AFTER)
     }
 
-    /// The limit for a checkpoint that does not move. Its default is longer, because `status` cannot
-    /// tell from a checkpoint that a table is only waiting for a permit, or for a restart.
+    /// The limit for a checkpoint that does not move. Its default is longer, because `status`
+    /// cannot tell from a checkpoint that a table is only waiting for a permit, or for a restart.
     pub fn unsaved_stall_after(&self) -> Duration {
         self.stall_after.unwrap_or(Duration::from_secs(120))
     }

@@ -14,7 +14,7 @@ use super::parse::merge;
 use super::source::SourceConfig;
 use super::state::StateConfig;
 use super::table::TableConfig;
-use super::values::fields::required;
+use super::values::fields::{is_topic_name, required};
 use super::warehouse::WarehouseConfig;
 use super::workers::{self, WorkersConfig};
 use crate::input::Input;
@@ -66,8 +66,7 @@ impl Config {
 
     fn check(&self) -> Result<()> {
         required("name", &self.name)?;
-        if self.name.len() > NAME_CHARS_MAX || !self.name.chars().all(rowtide_kafka::is_topic_char)
-        {
+        if self.name.len() > NAME_CHARS_MAX || !is_topic_name(&self.name) {
             return Err(Error::config(format!(
                 "name becomes part of topic names, so it may have up to {NAME_CHARS_MAX} ASCII \
                  letters, digits, `.`, `_` and `-`"

@@ -12,7 +12,7 @@ use serde::Deserialize;
 
 use super::values::address::check_url;
 use super::values::credentials::secret_or_file;
-use super::values::fields::{choice, duration, missing, required, secret, within};
+use super::values::fields::{choice, duration, is_topic_name, missing, required, secret, within};
 use super::values::misplaced_secret::holds_secret;
 use super::values::tls::Tls;
 
@@ -199,9 +199,7 @@ impl TableEntry {
                 "{key}: active_column and updated_at_column must differ"
             )));
         }
-        if (self.topic.as_ref()).is_some_and(|topic| {
-            topic.is_empty() || !topic.chars().all(rowtide_kafka::is_topic_char)
-        }) {
+        if !self.topic.as_deref().is_none_or(is_topic_name) {
             return Err(Error::config(format!(
                 "{key}.topic must be one topic's full name, without {{op}} or any other placeholder"
             )));

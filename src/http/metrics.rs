@@ -33,6 +33,11 @@ impl Metrics {
         Family(samples)
     }
 
+    /// Adds a family that has at most one sample.
+    pub fn single(&mut self, name: &str, help: &str, value: Option<impl AsPrimitive<f64>>) {
+        self.family(name, help).sample(&[], value);
+    }
+
     pub(super) fn into_text(self) -> String {
         let labels = [("connector".into(), self.connector.clone().into())];
         let mut registry = Registry::with_prefix_and_labels("rowtide", labels.into_iter());

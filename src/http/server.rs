@@ -14,7 +14,7 @@ use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper::{Method, Response, StatusCode};
 use hyper_util::rt::TokioIo;
-use prometheus_client::encoding::prometheus_text;
+use prometheus_client::encoding::prometheus_text::CONTENT_TYPE as METRICS_TEXT;
 use rowtide_core::{Error, Result};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::{AbortHandle, JoinSet};
@@ -32,6 +32,7 @@ const CONNECTION_AGE_MIN: Duration = Duration::from_millis(100);
 const REQUEST_BYTES_MAX: usize = 64 << 10;
 const ACCEPT_RETRY_INTERVAL: Duration = Duration::from_millis(100);
 const TEXT: &str = "text/plain; charset=utf-8";
+const HTML: &str = "text/html; charset=utf-8";
 /// Forbids scripts and outside resources, in case a table's name is ever taken for HTML.
 const SECURITY_POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; img-src data:";
 
@@ -110,22 +111,12 @@ async fn serve_connection(socket: TcpStream, subject: Arc<dyn Subject>) {
 }
 
 fn respond(subject: &dyn Subject, method: &Method, path: &str) -> Response<String> {
-    let not_found = || {
-        (
-            StatusCode::NOT_FOUND,
-            TEXT,
-            "try /healthz, /readyz or /metrics\n".into(),
-        )
-    };
     let (status, content_type, body) = match path {
-        _ if !matches!(*method, Method::GET | Method::HEAD) => (
-            StatusCode::METHOD_NOT_ALLOWED,
-            TEXT,
-            "this server only reads\n".into(),
-        ),
-        "/" => subject.page().map_or_else(not_found, |page| {
-            (StatusCode::OK, "text/html; charset=utf-8", page)
-        }),
+        _ if !matches!(*method, Method::GET | Method::HEAD) => {
+            let body = "this server only reads\n".into();
+            (StatusCode::METHOD_NOT_ALLOWED, TEXT, body)
+        }
+        "/" if let Some(page) = subject.page() => (StatusCode::OK, HTML, page),
         "/healthz" => (StatusCode::OK, TEXT, "ok\n".into()),
         "/readyz" => match subject.problems() {
             problems if problems.is_empty() => (StatusCode::OK, TEXT, "ok\n".into()),
@@ -138,15 +129,13 @@ fn respond(subject: &dyn Subject, method: &Method, path: &str) -> Response<Strin
             let mut metrics = Metrics::default();
             subject.measure(&mut metrics);
             let help = "Log lines that were dropped, because standard error was not being read.";
-            let mut dropped = metrics.family("log_lines_dropped_total", help);
-            dropped.sample(&[], Some(dropped_lines()));
-            (
-                StatusCode::OK,
-                prometheus_text::CONTENT_TYPE,
-                metrics.into_text(),
-            )
+            metrics.single("log_lines_dropped_total", help, Some(dropped_lines()));
+            (StatusCode::OK, METRICS_TEXT, metrics.into_text())
         }
-        _ => not_found(),
+        _ => {
+            let body = "try /healthz, /readyz or /metrics\n".into();
+            (StatusCode::NOT_FOUND, TEXT, body)
+        }
     };
     let mut response = Response::new(body);
     *response.status_mut() = status;

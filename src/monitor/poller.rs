@@ -123,7 +123,7 @@ impl HealthPoller {
                 let mut min_positions = captures.filter_map(|c| c.min_position);
                 let has_gap = is_stopped && min_positions.all(|min| min > position);
                 let since = match position {
-                    // After a gap no retention is left, which a time in the distant past expresses.
+                    // A time in the distant past reports that no retention is left.
                     _ if has_gap => Some(DateTime::UNIX_EPOCH),
                     Point::Lsn(lsn) if queries.next().is_some() => {
                         source.age_after(lsn).await?.map(|age| Utc::now() - age)

@@ -4,7 +4,7 @@ use rowtide_core::{Error, Result};
 use rowtide_kafka::{DebeziumOptions, DecimalMode, NameMode, OnUnfitValue, TimeMode};
 use serde::Deserialize;
 
-use crate::config::values::fields::choice;
+use crate::config::values::fields::{choice, is_topic_name};
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -25,16 +25,12 @@ pub struct DebeziumConfig {
 
 impl DebeziumConfig {
     pub(super) fn check(&self) -> Result<()> {
-        match &self.topic_prefix {
-            Some(prefix)
-                if prefix.is_empty() || !prefix.chars().all(rowtide_kafka::is_topic_char) =>
-            {
-                Err(Error::config(
-                    "kafka.debezium.topic_prefix must be of ASCII letters, digits, `.`, `_` and `-`",
-                ))
-            }
-            _ => Ok(()),
+        if !self.topic_prefix.as_deref().is_none_or(is_topic_name) {
+            return Err(Error::config(
+                "kafka.debezium.topic_prefix must be of ASCII letters, digits, `.`, `_` and `-`",
+            ));
         }
+        Ok(())
     }
 
     pub fn options(&self, name: &str) -> DebeziumOptions {

@@ -94,21 +94,12 @@ impl SourceConfig {
         within("source.browser_port", self.browser_port, 1..=u16::MAX)?;
         // A read holds one connection while it checks retention on another.
         within("source.connections", self.connections, 2..=64)?;
-        within(
-            "source.poll_interval",
-            self.poll_interval,
-            Duration::from_millis(1)..=Duration::from_hours(1),
-        )?;
-        within(
-            "source.query_timeout",
-            self.query_timeout,
-            Duration::from_millis(100)..=Duration::from_hours(24),
-        )?;
-        within(
-            "source.range_changes",
-            self.range_changes,
-            1..=1_000_000_000,
-        )?;
+        let intervals = Duration::from_millis(1)..=Duration::from_hours(1);
+        within("source.poll_interval", self.poll_interval, intervals)?;
+        let timeouts = Duration::from_millis(100)..=Duration::from_hours(24);
+        within("source.query_timeout", self.query_timeout, timeouts)?;
+        let counts = 1..=1_000_000_000;
+        within("source.range_changes", self.range_changes, counts)?;
         within("source.chunk_rows", self.chunk_rows, 1..=1_000_000)
     }
 

@@ -87,6 +87,10 @@ pub fn within<T: PartialOrd + Debug>(key: &str, value: T, limits: RangeInclusive
     )))
 }
 
+pub fn is_topic_name(text: &str) -> bool {
+    !text.is_empty() && text.chars().all(rowtide_kafka::is_topic_char)
+}
+
 /// Refuses two settings that contradict each other.
 pub fn not_both(one: (&str, bool), other: (&str, bool)) -> Result<()> {
     match (one, other) {
