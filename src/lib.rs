@@ -2,11 +2,12 @@
 //!
 //! The library exists so that the simulation can run the pipeline. Its API may change in any release.
 
-pub mod cli;
+mod check;
 pub mod commands;
 pub mod config;
 mod connect;
 mod connector;
+mod connector_view;
 mod dry_run;
 mod host;
 mod http;
@@ -14,10 +15,16 @@ mod input;
 mod loader;
 pub mod log;
 pub use log as log_queue;
+mod migrate;
 mod monitor;
 pub mod pipeline;
+mod prerequisites;
+mod reports;
+mod requests;
 pub mod signals;
 mod task;
 pub mod terminal;
 mod tokens;
 mod verify;
+
+pub use commands::cli;

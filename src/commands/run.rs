@@ -3,17 +3,28 @@
 use std::sync::Arc;
 
 use chrono::Utc;
+use clap::Args;
 use futures_util::FutureExt;
-use rowtide_core::{Error, Result};
+use rowtide_core::{Error, Result, TablePattern};
 use rowtide_kafka::{Delivery, Workers};
 use tokio_util::sync::CancellationToken;
 
-use crate::cli::RunArgs;
 use crate::config::Config;
 use crate::connect;
 use crate::monitor::capture_status::check_capture;
 use crate::pipeline::status::StatusRegistry;
 use crate::pipeline::{Pipeline, Settings};
+
+#[derive(Args)]
+pub struct RunArgs {
+    /// Finish loads, catch up to the position that is current now, and exit
+    #[arg(long)]
+    once: bool,
+
+    /// Run only this table or pattern of the config; may be repeated
+    #[arg(long, value_name = "TABLE")]
+    table: Vec<TablePattern>,
+}
 
 pub async fn run(config: &Config, arguments: RunArgs, shutdown: CancellationToken) -> Result<()> {
     if config.workers.enabled && (arguments.once || !arguments.table.is_empty()) {

@@ -1,12 +1,21 @@
 //! `rowtide tail`
 
+use clap::Args;
 use futures_util::TryStreamExt;
-use rowtide_core::{Checkpoint, Error, ReadMode, Result, StateKey, decode_state};
+use rowtide_core::{Checkpoint, Error, ReadMode, Result, StateKey, TablePattern, decode_state};
 
-use super::print;
-use crate::cli::TailArgs;
+use super::output::print;
 use crate::config::Config;
 use crate::connect;
+
+#[derive(Args)]
+pub struct TailArgs {
+    table: TablePattern,
+
+    /// Keep printing new events until stopped
+    #[arg(long, short)]
+    follow: bool,
+}
 
 pub async fn tail(config: &Config, TailArgs { table, follow }: TailArgs) -> Result<()> {
     let kafka = connect::kafka(config)?;

@@ -1,303 +1,50 @@
 //! `rowtide check`
-//!
-//! Invariant: it only reads, and one problem never hides another that can still be looked for.
 
-mod findings;
 mod loader;
 
-use std::time::Duration;
+use clap::Args;
+use rowtide_core::{ErrorKind, Result};
 
-use rowtide_core::{Checkpoint, Description, ErrorKind, Feed, Result, Source, TableName};
-use rowtide_sqlserver::SqlServer;
-use rowtide_sqlserver::inspect::{self, Setup};
+use super::output::print;
+use crate::check;
+use crate::check::connector::note_kafka;
+use crate::check::findings::{self, Findings};
+use crate::config::Config;
 
-use super::enable::needs::{self, Reader};
-use crate::cli::CheckArgs;
-use crate::config::{Config, Store};
-use crate::connect;
-use crate::dry_run::{Downstream, DryRun};
-use crate::monitor::capture_status::{CaptureHealth, CaptureStatus};
-use crate::pipeline::feeds;
-use crate::pipeline::reader::plan::Step;
-use crate::pipeline::selection::{self, Candidates};
-use crate::terminal::brief;
-use findings::{Findings, Level};
-
-/// With less, one night's outage costs a reload.
-const RETENTION_MIN: Duration = Duration::from_secs(86_400);
+#[derive(Args)]
+pub struct CheckArgs {
+    /// Check the config alone, and reach no server
+    #[arg(long)]
+    offline: bool,
+}
 
 pub async fn check(config: &Config, CheckArgs { offline }: CheckArgs) -> Result<()> {
     let mut findings = Findings::default();
-    check_config(config, &mut findings);
-    if offline || findings.has_error("config") {
-        return findings.conclude(ErrorKind::Config);
+    check::config::check_settings(config, &mut findings);
+    if config.warehouse.is_given() {
+        loader::check_config(config, &mut findings);
     }
-    if is_for_run(config) {
-        check_connector(config, &mut findings).await?;
+    check::config::finish(config, &mut findings);
+    if offline || findings.has_error("config") {
+        return print_findings(&findings, ErrorKind::Config);
+    }
+    if check::config::is_for_run(config) {
+        check::connector::check(config, &mut findings).await?;
     }
     if config.warehouse.is_given() {
         loader::check(config, &mut findings).await?;
     }
-    findings.conclude(ErrorKind::Permanent)
+    print_findings(&findings, ErrorKind::Permanent)
 }
 
-/// A config with a warehouse and no `[[tables]]` is for `load` alone.
-fn is_for_run(config: &Config) -> bool {
-    !config.tables.is_empty() || !config.warehouse.is_given()
-}
-
-async fn check_connector(config: &Config, findings: &mut Findings) -> Result<()> {
-    let source = connect::source(config)?;
-    let (downstream, setup) = tokio::join!(Downstream::reach(config), inspect::setup(&source));
-    let downstream = downstream?;
-    check_downstream(config, &downstream, findings).await;
-    if let Some(setup) = findings.take("source", setup) {
-        let checked = check_source(config, &source, setup, &downstream, findings).await;
-        findings.take("source", checked);
-    }
-    Ok(())
-}
-
-fn check_config(config: &Config, findings: &mut Findings) {
-    let nothing = Candidates {
-        catalog: &Default::default(),
-        existing: &[],
-        started: &[],
-    };
-    let kafka = config.kafka.options(&config.name);
-    let kafka = kafka.and_then(|options| rowtide_kafka::preflight::check_options(&options));
-    if is_for_run(config) {
-        findings.take("config", config.source.connect_options());
-        let tables = config.required_tables();
-        let selection = tables.and_then(|tables| selection::select(&tables, &nothing));
-        findings.take("config", selection);
-    }
-    findings.take("config", kafka);
-    if config.warehouse.is_given() {
-        loader::check_config(config, findings);
-    }
-    for exposure in config.exposures() {
-        findings.add(Level::Warning, "config", exposure);
-    }
-    if !findings.has_error("config") {
-        findings.add(
-            Level::Ok,
-            "config",
-            format_args!("connector {}", config.name),
-        );
-    }
-}
-
-fn note_kafka(
-    config: &Config,
-    brokers: &Result<()>,
-    registry: &Result<()>,
-    findings: &mut Findings,
-) {
-    if findings.take("kafka", brokers.clone()).is_some() {
-        findings.add(Level::Ok, "kafka", &config.kafka.brokers);
-    }
-    if findings.take("registry", registry.clone()).is_some() {
-        findings.add(Level::Ok, "registry", "it answers");
-    }
-}
-
-async fn check_downstream(config: &Config, downstream: &Downstream, findings: &mut Findings) {
-    note_kafka(config, &downstream.brokers, &downstream.registry, findings);
-    if config.state.store == Store::Kafka {
-        if downstream.brokers.is_err() {
-            return;
-        }
-        findings.take("state", downstream.kafka.check_state_topic().await);
-        if config.workers.enabled {
-            findings.take("workers", downstream.kafka.check_workers_topic().await);
+/// Fails with `kind` if any finding is an error.
+fn print_findings(findings: &Findings, kind: ErrorKind) -> Result<()> {
+    for finding in findings.iter() {
+        let (level, subject) = (finding.level.to_string(), &finding.subject);
+        print(format_args!("{level:<8} {subject}: {}", finding.text))?;
+        if let Some(fix) = &finding.fix {
+            print(format_args!("{:<10} {fix}", ""))?;
         }
     }
-    findings.take("state", downstream.state.as_ref().map_err(Clone::clone));
-}
-
-async fn check_source(
-    config: &Config,
-    source: &SqlServer,
-    setup: Setup,
-    downstream: &Downstream,
-    findings: &mut Findings,
-) -> Result<()> {
-    let database = source.database().await?;
-    let Setup { version, user, .. } = &setup;
-    let who = format!(
-        "SQL Server {version}, database {}, user {user}",
-        database.name
-    );
-    findings.add(Level::Ok, "source", who);
-    let reader = Reader::User(source, setup.clone());
-    let needs = needs::find(config, source, &database, &reader).await;
-    for need in findings.take("source", needs).unwrap_or_default() {
-        let level = if need.is_required {
-            Level::Error
-        } else {
-            Level::Warning
-        };
-        let subject = need
-            .table
-            .map_or("source".into(), |table| table.to_string());
-        let fix = need.remedy.map(|remedy| remedy.to_string());
-        findings.add_with_fix(level, subject, need.reason, fix);
-    }
-
-    let mut readable = feeds(&config.required_tables()?);
-    readable.retain(|feed| *feed != Feed::Cdc || setup.can_read_cdc);
-    let capture_status = CaptureStatus::take(source, &database, &readable, &config.health).await;
-    if let Some(capture_status) = findings.take("capture", capture_status) {
-        check_vitals(&capture_status, config, &database.name, findings);
-    }
-    if readable.contains(&Feed::Tracking) && !database.snapshot_allowed {
-        let text = "without snapshot isolation, large reads of tracked changes take locks";
-        let name = rowtide_core::quote(&database.name);
-        let fix = format!("ALTER DATABASE {name} SET ALLOW_SNAPSHOT_ISOLATION ON;");
-        findings.add_with_fix(Level::Warning, "source", text, Some(fix));
-    }
-    if config.state.store == Store::SqlServer {
-        findings.take(
-            "state",
-            connect::control_table(config)?.check_rights().await,
-        );
-    }
-
-    let dry_run = DryRun::take(config, source, downstream, &readable).await?;
-    if dry_run.selection.is_empty() && !findings.has_error("source") {
-        let text = "no captured table fits the config. `rowtide enable` turns capture on";
-        findings.add(Level::Error, "source", text);
-    }
-    for text in &dry_run.omissions {
-        findings.add(Level::Warning, "tables", text);
-    }
-    let tables = findings
-        .take("source", inspect::table_setups(source).await)
-        .unwrap_or_default();
-    for (table, entry) in &dry_run.selection {
-        let checkpoint = downstream
-            .state
-            .as_ref()
-            .ok()
-            .map(|state| state.checkpoint(table));
-        let checkpoint = checkpoint.and_then(|checkpoint| findings.take(table, checkpoint));
-        let checkpoint = checkpoint.unwrap_or_default();
-        let is_readable = readable.contains(&entry.mode.feed());
-        // A fault that is already listed would come up again in other words.
-        let is_sound = is_readable && !findings.has_error(table);
-        let mut columns = None;
-        if is_sound {
-            check_position(&dry_run, table, &checkpoint, findings).await;
-            columns = dry_run.describe(table).await;
-        }
-        if let (None, Some(visible)) = (&columns, tables.get(table)) {
-            // Until capture is on, the table's own columns tell what it will deliver.
-            let own = inspect::describe_table(source, table, visible).await;
-            columns = Some(own).filter(|_| visible.has_primary_key || entry.mode.is_all());
-        }
-        if let Some(columns) = columns.and_then(|columns| findings.take(table, columns)) {
-            if entry.mode.feed() == Feed::Cdc {
-                check_large_objects(&columns, &setup, findings);
-            }
-            let forecast = dry_run.forecast(columns).await;
-            for error in forecast.errors {
-                findings.add(Level::Error, table, error);
-            }
-            for warning in forecast.warnings {
-                findings.add(Level::Warning, table, warning);
-            }
-            for note in forecast.notes {
-                findings.add(Level::Ok, table, note);
-            }
-        }
-        if is_sound && !findings.has_error(table) {
-            findings.add(Level::Ok, table, format_args!("mode {}", entry.mode));
-        }
-    }
-    Ok(())
-}
-
-async fn check_position(
-    dry_run: &DryRun<'_>,
-    table: &TableName,
-    checkpoint: &Checkpoint,
-    findings: &mut Findings,
-) {
-    let warning = match findings.take(table, dry_run.step(table, checkpoint).await) {
-        Some(Step::Wait) => "capture has not reached it yet. If this lasts, check that SQL Server \
-                             Agent and the capture job run"
-            .into(),
-        Some(Step::Restart { gap, .. }) => format!("{gap}. It will be loaded again"),
-        _ => return,
-    };
-    findings.add(Level::Warning, table, warning);
-}
-
-fn check_vitals(
-    capture_status: &CaptureStatus,
-    config: &Config,
-    database: &str,
-    findings: &mut Findings,
-) {
-    if let Some(job) = capture_status.capture {
-        match job.trouble() {
-            Some(trouble) => findings.add(Level::Error, "capture", trouble),
-            None if job.health == CaptureHealth::Running => {
-                findings.add(Level::Ok, "capture", "the job is running");
-            }
-            None => findings.add(
-                Level::Warning,
-                "capture",
-                "its health is unknown: no scan shows",
-            ),
-        }
-    }
-    for feed in [Feed::Cdc, Feed::Tracking] {
-        let Some(retention) = capture_status.retention(feed) else {
-            continue;
-        };
-        let kept = format!("{feed} keeps changes for {}", brief(retention.period));
-        if retention.is_assumed && config.health.cdc_retention.is_none() {
-            let text = format!(
-                "the login cannot read the cleanup job, so rowtide assumes that {kept}. Set \
-                 health.cdc_retention; `rowtide enable --admin-user` prints the value"
-            );
-            findings.add(Level::Warning, "retention", text);
-        } else if retention.is_assumed {
-            let text = format!("{kept}, says health.cdc_retention; the login cannot read the job");
-            findings.add(Level::Ok, "retention", text);
-        } else if retention.period < RETENTION_MIN {
-            let fix = match feed {
-                Feed::Cdc => {
-                    "EXEC sys.sp_cdc_change_job @job_type = N'cleanup', @retention = 4320;".into()
-                }
-                Feed::Tracking => format!(
-                    "ALTER DATABASE {} SET CHANGE_TRACKING (CHANGE_RETENTION = 3 DAYS);",
-                    rowtide_core::quote(database)
-                ),
-            };
-            let text = format!("{kept}, so a longer outage costs a reload");
-            findings.add_with_fix(Level::Warning, "retention", text, Some(fix));
-        } else {
-            findings.add(Level::Ok, "retention", kept);
-        }
-    }
-}
-
-fn check_large_objects(table: &Description, setup: &Setup, findings: &mut Findings) {
-    let large = table
-        .schema
-        .columns
-        .iter()
-        .filter(|c| c.sql.max_bytes.is_none());
-    let names: Vec<_> = large.map(|column| column.name.as_str()).collect();
-    if let Some(limit) = setup.large_object_limit.filter(|_| !names.is_empty()) {
-        let text = format!(
-            "under CDC, the application's writes of more than {limit} bytes to {} fail",
-            names.join(", ")
-        );
-        let fix = "EXEC sp_configure N'max text repl size', -1; RECONFIGURE;".into();
-        findings.add_with_fix(Level::Warning, &table.schema.name, text, Some(fix));
-    }
+    print(findings.summary(kind)?).map(drop)
 }

@@ -1,0 +1,257 @@
+//! Checks the servers that `run` uses, and each table.
+
+use std::time::Duration;
+
+use rowtide_core::{Checkpoint, Description, Feed, Result, Source, TableName};
+use rowtide_sqlserver::SqlServer;
+use rowtide_sqlserver::inspect::{self, Setup};
+
+use super::findings::{Findings, Level};
+use crate::config::{Config, Store};
+use crate::connect;
+use crate::dry_run::{Downstream, DryRun};
+use crate::monitor::capture_status::{CaptureHealth, CaptureStatus};
+use crate::pipeline::feeds;
+use crate::pipeline::reader::plan::Step;
+use crate::prerequisites::{self, SourceLogin};
+use crate::terminal::brief;
+
+/// With a shorter retention, an outage of one night forces a new initial load.
+const RETENTION_MIN: Duration = Duration::from_secs(86_400);
+
+pub async fn check(config: &Config, findings: &mut Findings) -> Result<()> {
+    let source = connect::source(config)?;
+    let (downstream, setup) = tokio::join!(Downstream::reach(config), inspect::setup(&source));
+    let downstream = downstream?;
+    check_downstream(config, &downstream, findings).await;
+    if let Some(setup) = findings.take("source", setup) {
+        let checked = check_source(config, &source, setup, &downstream, findings).await;
+        findings.take("source", checked);
+    }
+    Ok(())
+}
+
+pub fn note_kafka(
+    config: &Config,
+    brokers: &Result<()>,
+    registry: &Result<()>,
+    findings: &mut Findings,
+) {
+    if findings.take("kafka", brokers.clone()).is_some() {
+        findings.add(Level::Ok, "kafka", &config.kafka.brokers);
+    }
+    if findings.take("registry", registry.clone()).is_some() {
+        findings.add(Level::Ok, "registry", "it answers");
+    }
+}
+
+async fn check_downstream(config: &Config, downstream: &Downstream, findings: &mut Findings) {
+    note_kafka(config, &downstream.brokers, &downstream.registry, findings);
+    if config.state.store == Store::Kafka {
+        if downstream.brokers.is_err() {
+            return;
+        }
+        findings.take("state", downstream.kafka.check_state_topic().await);
+        if config.workers.enabled {
+            findings.take("workers", downstream.kafka.check_workers_topic().await);
+        }
+    }
+    findings.take("state", downstream.state.as_ref().map_err(Clone::clone));
+}
+
+async fn check_source(
+    config: &Config,
+    source: &SqlServer,
+    setup: Setup,
+    downstream: &Downstream,
+    findings: &mut Findings,
+) -> Result<()> {
+    let database = source.database().await?;
+    let Setup { version, user, .. } = &setup;
+    let summary = format!(
+        "SQL Server {version}, database {}, user {user}",
+        database.name
+    );
+    findings.add(Level::Ok, "source", summary);
+    let login = SourceLogin::WithUser(source, setup.clone());
+    let unmet = prerequisites::find(config, source, &database, &login).await;
+    for prerequisite in findings.take("source", unmet).unwrap_or_default() {
+        let level = if prerequisite.is_required {
+            Level::Error
+        } else {
+            Level::Warning
+        };
+        let subject = prerequisite
+            .table
+            .map_or("source".into(), |table| table.to_string());
+        let fix = prerequisite.fix.map(|fix| fix.to_string());
+        findings.add_with_fix(level, subject, prerequisite.reason, fix);
+    }
+
+    let mut readable = feeds(&config.required_tables()?);
+    readable.retain(|feed| *feed != Feed::Cdc || setup.can_read_cdc);
+    let capture_status = CaptureStatus::take(source, &database, &readable, &config.health).await;
+    if let Some(capture_status) = findings.take("capture", capture_status) {
+        check_capture_status(&capture_status, config, &database.name, findings);
+    }
+    if readable.contains(&Feed::Tracking) && !database.snapshot_allowed {
+        let text = "without snapshot isolation, large reads of tracked changes take locks";
+        let name = rowtide_core::quote(&database.name);
+        let fix = format!("ALTER DATABASE {name} SET ALLOW_SNAPSHOT_ISOLATION ON;");
+        findings.add_with_fix(Level::Warning, "source", text, Some(fix));
+    }
+    if config.state.store == Store::SqlServer {
+        findings.take(
+            "state",
+            connect::control_table(config)?.check_rights().await,
+        );
+    }
+
+    let dry_run = DryRun::take(config, source, downstream, &readable).await?;
+    if dry_run.selection.is_empty() && !findings.has_error("source") {
+        let text = "no captured table fits the config. `rowtide enable` turns capture on";
+        findings.add(Level::Error, "source", text);
+    }
+    for text in &dry_run.omissions {
+        findings.add(Level::Warning, "tables", text);
+    }
+    check_tables(source, &setup, downstream, &dry_run, &readable, findings).await;
+    Ok(())
+}
+
+async fn check_tables(
+    source: &SqlServer,
+    setup: &Setup,
+    downstream: &Downstream,
+    dry_run: &DryRun<'_>,
+    readable: &[Feed],
+    findings: &mut Findings,
+) {
+    let tables = findings
+        .take("source", inspect::table_setups(source).await)
+        .unwrap_or_default();
+    for (table, entry) in &dry_run.selection {
+        let checkpoint = downstream
+            .state
+            .as_ref()
+            .ok()
+            .map(|state| state.checkpoint(table));
+        let checkpoint = checkpoint.and_then(|checkpoint| findings.take(table, checkpoint));
+        let checkpoint = checkpoint.unwrap_or_default();
+        let is_readable = readable.contains(&entry.mode.feed());
+        // If the table has an error already, these checks would report the same one in other words.
+        let can_check = is_readable && !findings.has_error(table);
+        let mut columns = None;
+        if can_check {
+            check_position(dry_run, table, &checkpoint, findings).await;
+            columns = dry_run.describe(table).await;
+        }
+        if let (None, Some(visible)) = (&columns, tables.get(table)) {
+            // Until capture is on, the table's own columns show what a capture would deliver.
+            let own = inspect::describe_table(source, table, visible).await;
+            columns = Some(own).filter(|_| visible.has_primary_key || entry.mode.is_all());
+        }
+        if let Some(columns) = columns.and_then(|columns| findings.take(table, columns)) {
+            if entry.mode.feed() == Feed::Cdc {
+                check_large_objects(&columns, setup, findings);
+            }
+            let forecast = dry_run.forecast(columns).await;
+            for error in forecast.errors {
+                findings.add(Level::Error, table, error);
+            }
+            for warning in forecast.warnings {
+                findings.add(Level::Warning, table, warning);
+            }
+            for note in forecast.notes {
+                findings.add(Level::Ok, table, note);
+            }
+        }
+        if can_check && !findings.has_error(table) {
+            findings.add(Level::Ok, table, format_args!("mode {}", entry.mode));
+        }
+    }
+}
+
+async fn check_position(
+    dry_run: &DryRun<'_>,
+    table: &TableName,
+    checkpoint: &Checkpoint,
+    findings: &mut Findings,
+) {
+    let warning = match findings.take(table, dry_run.step(table, checkpoint).await) {
+        Some(Step::Wait) => "capture has not reached it yet. If this lasts, check that SQL Server \
+                             Agent and the capture job run"
+            .into(),
+        Some(Step::Restart { gap, .. }) => format!("{gap}. It will be loaded again"),
+        _ => return,
+    };
+    findings.add(Level::Warning, table, warning);
+}
+
+fn check_capture_status(
+    capture_status: &CaptureStatus,
+    config: &Config,
+    database: &str,
+    findings: &mut Findings,
+) {
+    if let Some(job) = capture_status.capture {
+        match job.trouble() {
+            Some(error) => findings.add(Level::Error, "capture", error),
+            None if job.health == CaptureHealth::Running => {
+                findings.add(Level::Ok, "capture", "the job is running");
+            }
+            None => findings.add(
+                Level::Warning,
+                "capture",
+                "its health is unknown: no scan shows",
+            ),
+        }
+    }
+    for feed in [Feed::Cdc, Feed::Tracking] {
+        let Some(retention) = capture_status.retention(feed) else {
+            continue;
+        };
+        let kept = format!("{feed} keeps changes for {}", brief(retention.period));
+        if retention.is_assumed && config.health.cdc_retention.is_none() {
+            let text = format!(
+                "the login cannot read the cleanup job, so rowtide assumes that {kept}. Set \
+                 health.cdc_retention; `rowtide enable --admin-user` prints the value"
+            );
+            findings.add(Level::Warning, "retention", text);
+        } else if retention.is_assumed {
+            let text = format!("{kept}, says health.cdc_retention; the login cannot read the job");
+            findings.add(Level::Ok, "retention", text);
+        } else if retention.period < RETENTION_MIN {
+            let fix = match feed {
+                Feed::Cdc => {
+                    "EXEC sys.sp_cdc_change_job @job_type = N'cleanup', @retention = 4320;".into()
+                }
+                Feed::Tracking => format!(
+                    "ALTER DATABASE {} SET CHANGE_TRACKING (CHANGE_RETENTION = 3 DAYS);",
+                    rowtide_core::quote(database)
+                ),
+            };
+            let text = format!("{kept}, so a longer outage costs a reload");
+            findings.add_with_fix(Level::Warning, "retention", text, Some(fix));
+        } else {
+            findings.add(Level::Ok, "retention", kept);
+        }
+    }
+}
+
+fn check_large_objects(table: &Description, setup: &Setup, findings: &mut Findings) {
+    let large = table
+        .schema
+        .columns
+        .iter()
+        .filter(|c| c.sql.max_bytes.is_none());
+    let names: Vec<_> = large.map(|column| column.name.as_str()).collect();
+    if let Some(limit) = setup.large_object_limit.filter(|_| !names.is_empty()) {
+        let text = format!(
+            "under CDC, the application's writes of more than {limit} bytes to {} fail",
+            names.join(", ")
+        );
+        let fix = "EXEC sp_configure N'max text repl size', -1; RECONFIGURE;".into();
+        findings.add_with_fix(Level::Warning, &table.schema.name, text, Some(fix));
+    }
+}

@@ -1,0 +1,96 @@
+//! The list of what `check` has found.
+
+use std::collections::HashMap;
+use std::fmt::Display;
+
+use rowtide_core::{Error, ErrorKind, Result};
+
+#[derive(Clone, Copy, PartialEq, strum::Display)]
+#[strum(serialize_all = "lowercase")]
+pub enum Level {
+    Ok,
+    Warning,
+    Error,
+}
+
+pub struct Finding {
+    pub level: Level,
+    pub subject: String,
+    pub text: String,
+    /// The T-SQL that fixes it.
+    pub fix: Option<String>,
+}
+
+#[derive(Default)]
+pub struct Findings {
+    all: Vec<Finding>,
+    /// The indexes in `all` of each subject's findings.
+    indexes: HashMap<String, Vec<usize>>,
+}
+
+impl Findings {
+    pub fn add(&mut self, level: Level, subject: impl Display, text: impl Display) {
+        self.add_with_fix(level, subject, text, None);
+    }
+
+    pub fn add_with_fix(
+        &mut self,
+        level: Level,
+        subject: impl Display,
+        text: impl Display,
+        fix: Option<String>,
+    ) {
+        let (subject, text) = (subject.to_string(), text.to_string());
+        // Two checks can find the same problem, which is listed once.
+        if !self
+            .about(&subject)
+            .any(|known| known.text.ends_with(&text))
+        {
+            let indexes = self.indexes.entry(subject.clone()).or_default();
+            indexes.push(self.all.len());
+            self.all.push(Finding {
+                level,
+                subject,
+                text,
+                fix,
+            });
+        }
+    }
+
+    /// Returns the value of a result, or adds its error as a finding.
+    pub fn take<T>(&mut self, subject: impl Display, outcome: Result<T>) -> Option<T> {
+        outcome
+            .map_err(|error| self.add(Level::Error, subject, error))
+            .ok()
+    }
+
+    pub fn has_error(&self, subject: impl Display) -> bool {
+        self.about(&subject.to_string())
+            .any(|finding| finding.level == Level::Error)
+    }
+
+    fn about(&self, subject: &str) -> impl Iterator<Item = &Finding> {
+        let indexes = self.indexes.get(subject).into_iter().flatten();
+        indexes.map(|&index| &self.all[index])
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Finding> {
+        self.all.iter()
+    }
+
+    /// Counts the errors and warnings. If there are errors, the count is an error of this `kind`.
+    pub fn summary(&self, kind: ErrorKind) -> Result<String> {
+        let count = |level| self.all.iter().filter(|f| f.level == level).count();
+        let (errors, warnings) = (count(Level::Error), count(Level::Warning));
+        let plural = |count: usize| if count == 1 { "" } else { "s" };
+        let summary = format!(
+            "{errors} error{}, {warnings} warning{}",
+            plural(errors),
+            plural(warnings)
+        );
+        match errors {
+            0 => Ok(summary),
+            _ => Err(Error::new(kind, summary)),
+        }
+    }
+}

@@ -1,0 +1,171 @@
+//! Parses the command line, and calls the command that it names.
+
+use std::path::PathBuf;
+
+use clap::{CommandFactory, Parser, Subcommand};
+use clap_complete::Shell;
+use futures_util::FutureExt;
+use rowtide_core::{Error, Result};
+use tokio_util::sync::CancellationToken;
+
+use super::output::{print, print_verbatim};
+use super::{check, enable, load, migrate, resync, run, state, status, tail, verify};
+use crate::config::Config;
+
+/// Publishes the changes of SQL Server tables as Avro events on Kafka topics.
+///
+/// Exit codes: 0 done, 1 failed or a table stopped, 2 wrong usage or config.
+#[derive(Parser)]
+#[command(
+    version,
+    after_help = "\
+Examples:
+  export ROWTIDE_CONFIG=rowtide.toml
+  rowtide enable        # print the T-SQL that turns capture on
+  rowtide check         # list whatever is still missing
+  rowtide run           # load the tables, then stream their changes
+  rowtide status        # see how far each table is
+  rowtide tail dbo.Emp  # read its events"
+)]
+pub struct Cli {
+    /// The config file. Any key can also come from the environment, as in ROWTIDE_SOURCE__PASSWORD
+    #[arg(
+        long,
+        short,
+        global = true,
+        value_name = "FILE",
+        env = "ROWTIDE_CONFIG"
+    )]
+    pub config: Option<PathBuf>,
+
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Load the configured tables, and stream their changes until stopped
+    #[command(after_help = "\
+Examples:
+  rowtide run --config rowtide.toml
+  rowtide run --once --table 'sales.*'")]
+    Run(run::RunArgs),
+    /// List every unmet prerequisite with its fix, changing nothing
+    #[command(after_help = "\
+Examples:
+  rowtide check
+  rowtide check --offline --config new.toml")]
+    Check(check::CheckArgs),
+    /// Print or run the T-SQL that turns capture on, with the least grants
+    #[command(after_help = "\
+Examples:
+  rowtide enable > enable.sql
+  ROWTIDE_ADMIN_PASSWORD=... rowtide enable --admin-user sa --apply")]
+    Enable(enable::EnableArgs),
+    /// Show each table's phase, lag and retention left; exit 1 if data is stuck
+    #[command(after_help = "\
+Examples:
+  rowtide status
+  rowtide status --json | jq '.tables[] | {table, lag_seconds}'")]
+    Status(status::StatusArgs),
+    /// Print a table's events as JSON lines
+    #[command(after_help = "\
+Examples:
+  rowtide tail dbo.Emp --follow")]
+    Tail(tail::TailArgs),
+    /// Compare tables with what replaying their topics gives, key by key
+    #[command(after_help = "\
+Examples:
+  rowtide verify
+  rowtide verify dbo.Emp --repair")]
+    Verify(verify::VerifyArgs),
+    /// Load one table again, and delete the keys that it no longer has
+    #[command(after_help = "\
+Examples:
+  rowtide resync dbo.Emp
+  rowtide resync dbo.Emp --adopt --apply")]
+    Resync(resync::ResyncArgs),
+    /// Read and move positions
+    #[command(
+        subcommand,
+        after_help = "\
+Examples:
+  rowtide state show --json
+  rowtide state set dbo.Emp --time 2026-01-31T18:00:00 --apply
+  rowtide state import --ssis dbo.cdc_states
+  rowtide state import --debezium-topic connect-offsets"
+    )]
+    State(state::StateCommand),
+    /// Merge topics into warehouse tables
+    #[command(after_help = "\
+Examples:
+  rowtide load --config warehouse.toml
+  rowtide load --once --table dw.dim_emp")]
+    Load(load::LoadArgs),
+    /// Print the config that replaces a Debezium connector, and list what it cannot carry over
+    #[command(after_help = "\
+Examples:
+  rowtide migrate connector.json > rowtide.toml
+  rowtide migrate connector.json --brokers kafka:9092 --database HR")]
+    Migrate(migrate::MigrateArgs),
+    /// Ask the running connector's HTTP server whether it is alive
+    #[command(after_help = "\
+Examples:
+  rowtide health
+  rowtide health --ready")]
+    Health {
+        /// Ask whether every table is moving, as /readyz does
+        #[arg(long)]
+        ready: bool,
+    },
+    /// Print a shell's completion script
+    #[command(after_help = "\
+Examples:
+  source <(rowtide completions bash)
+  rowtide completions fish > ~/.config/fish/completions/rowtide.fish")]
+    Completions { shell: Shell },
+}
+
+pub async fn dispatch(
+    command: Command,
+    config: &Config,
+    shutdown: CancellationToken,
+) -> Result<()> {
+    let task = match command {
+        Command::Run(arguments) => return run::run(config, arguments, shutdown).await,
+        Command::Load(arguments) => return load::load(config, arguments, shutdown).await,
+        Command::Tail(arguments) => {
+            let tail = shutdown.run_until_cancelled(tail::tail(config, arguments));
+            return tail.await.unwrap_or(Ok(()));
+        }
+        Command::Completions { shell } => return completions(shell),
+        Command::Migrate(arguments) => return migrate::migrate(arguments),
+        Command::Check(arguments) => check::check(config, arguments).boxed_local(),
+        Command::Enable(arguments) => enable::enable(config, arguments).boxed_local(),
+        Command::Status(arguments) => status::status(config, arguments).boxed_local(),
+        Command::Health { ready } => health(config, ready).boxed_local(),
+        Command::Verify(arguments) => verify::verify(config, arguments).boxed_local(),
+        Command::Resync(arguments) => resync::resync(config, arguments).boxed_local(),
+        Command::State(command) => state::dispatch(config, command).boxed_local(),
+    };
+    let outcome = shutdown.run_until_cancelled(task).await;
+    outcome.unwrap_or_else(|| Err(interrupted()))
+}
+
+pub fn interrupted() -> Error {
+    Error::permanent("interrupted")
+}
+
+fn completions(shell: Shell) -> Result<()> {
+    // The generator panics if it writes to a closed pipe, so it writes to memory.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "rowtide", &mut script);
+    print_verbatim(String::from_utf8_lossy(&script).trim_end()).map(drop)
+}
+
+async fn health(config: &Config, ready: bool) -> Result<()> {
+    let unset = || Error::config("http.listen is not set, so there is no server to ask");
+    let address = config.http.listen.ok_or_else(unset)?;
+    crate::http::probe(address, if ready { "/readyz" } else { "/healthz" }).await?;
+    print("ok").map(drop)
+}

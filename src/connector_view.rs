@@ -1,0 +1,103 @@
+//! What a command other than `run` reads of a connector: its tables, their checkpoints and the
+//! source's state. Reading it writes nothing, and does not fence a running connector.
+
+use std::sync::Arc;
+
+use rowtide_core::{
+    Checkpoint, Entries, Error, Feed, ReadMode, Request, Result, Source, StateKey, StateStore,
+    TableName, TablePattern, decode_state,
+};
+use rowtide_kafka::Kafka;
+use rowtide_sqlserver::SqlServer;
+
+use crate::config::{Config, TableConfig};
+use crate::connect;
+use crate::pipeline::feeds;
+use crate::pipeline::reader::poller::SourceState;
+use crate::pipeline::selection::{self, Candidates, TableSelection};
+
+pub struct ConnectorView {
+    pub source: Arc<SqlServer>,
+    pub kafka: Arc<Kafka>,
+    pub store: Arc<dyn StateStore>,
+    pub source_state: SourceState,
+    /// The encoded checkpoints.
+    pub stored: Entries,
+    pub selection: TableSelection,
+}
+
+impl ConnectorView {
+    pub async fn read(config: &Config) -> Result<Self> {
+        let entries = config.required_tables()?;
+        let source = connect::source(config)?;
+        let kafka = connect::kafka(config)?;
+        let store = connect::store(config, &kafka)?;
+        let existing = source.table_names().await?;
+        let (stored, source_state) = Self::read_state(&*store, &source, &feeds(&entries)).await?;
+        let candidates = Candidates {
+            catalog: &source_state.catalog,
+            existing: &existing,
+            started: &selection::started_tables(&stored),
+        };
+        let selection = selection::select(&entries, &candidates)?;
+        Ok(Self {
+            source,
+            kafka,
+            store,
+            source_state,
+            stored,
+            selection,
+        })
+    }
+
+    /// Reads the checkpoints and the catalog again. The tables stay the same.
+    pub async fn refresh(&mut self, config: &Config) -> Result<()> {
+        let feeds = feeds(&config.required_tables()?);
+        (self.stored, self.source_state) =
+            Self::read_state(&*self.store, &self.source, &feeds).await?;
+        Ok(())
+    }
+
+    async fn read_state(
+        store: &dyn StateStore,
+        source: &SqlServer,
+        feeds: &[Feed],
+    ) -> Result<(Entries, SourceState)> {
+        // The checkpoints are read first. Otherwise a running connector could save a position that
+        // is ahead of the max position read here.
+        let stored = store.checkpoints(ReadMode::NoWait).await?;
+        Ok((stored, SourceState::take(source, feeds).await?))
+    }
+
+    /// Finds the configured table that a user means by `name`.
+    pub fn find(&self, name: &TableName) -> Result<(TableName, Arc<TableConfig>)> {
+        let pattern: TablePattern = name.quoted().parse()?;
+        let unknown = || Error::config(format!("{name} is none of the config's tables"));
+        let table = pattern
+            .select(self.selection.keys())?
+            .pop()
+            .ok_or_else(unknown)?;
+        Ok((table.clone(), self.selection[table].clone()))
+    }
+
+    pub fn checkpoint(&self, table: &TableName) -> Option<Checkpoint> {
+        checkpoint_in(&self.stored, table)?.ok()
+    }
+
+    pub fn position_text(&self, table: &TableName) -> String {
+        let stream = self
+            .checkpoint(table)
+            .and_then(|checkpoint| checkpoint.stream);
+        stream.map_or("no position".into(), |stream| stream.position.to_string())
+    }
+}
+
+pub fn request_in(messages: &Entries, table: &TableName) -> Option<Request> {
+    decode_state(messages.get(&StateKey::Request(table.clone()))?).ok()
+}
+
+pub fn checkpoint_in(stored: &Entries, table: &TableName) -> Option<Result<Checkpoint>> {
+    stored
+        .get(&StateKey::Checkpoint(table.clone()))
+        .map(|bytes| decode_state(bytes))
+}

@@ -1,0 +1,208 @@
+//! Builds the report of `status`. It queries the servers, so it works whether or not the connector
+//! runs.
+
+use std::time::Duration;
+
+use chrono::{DateTime, Utc};
+use rowtide_core::{
+    ChangeRange, Checkpoint, Error, InitialLoad, Outcome, Point, Result, Source, TableName,
+};
+use rowtide_sqlserver::{SqlServer, inspect};
+use tokio::time::sleep;
+
+use super::status::{Phase, Report, TableReport};
+use crate::config::Config;
+use crate::connect;
+use crate::dry_run::{Downstream, DryRun};
+use crate::monitor::capture_status::CaptureStatus;
+use crate::pipeline::reader::plan::Step;
+use crate::pipeline::{feeds, selection};
+use crate::terminal::brief;
+
+/// This is long enough for a running connector to see a change, publish it and save a checkpoint.
+const RECHECK_DELAY: Duration = Duration::from_secs(2);
+
+pub async fn status(config: &Config) -> Result<Report> {
+    let report = collect(config).await?;
+    if !report.may_be_false_stall() {
+        return Ok(report);
+    }
+    sleep(RECHECK_DELAY).await;
+    collect(config).await
+}
+
+async fn collect(config: &Config) -> Result<Report> {
+    let feeds = feeds(&config.required_tables()?);
+    let source = connect::source(config)?;
+    let as_of = Utc::now();
+    let downstream = Downstream::reach(config).await?;
+    let upstream = async {
+        let dry_run = DryRun::take(config, &source, &downstream, &feeds).await?;
+        let capture_status = CaptureStatus::take(
+            &source,
+            &dry_run.source_state.database,
+            &feeds,
+            &config.health,
+        )
+        .await?;
+        Ok::<_, Error>((dry_run, capture_status))
+    };
+    let upstream = upstream.await;
+
+    let mut report = Report::new(config, &downstream, upstream.as_ref().map(|(_, v)| v));
+    if let Ok((dry_run, _)) = &upstream {
+        report.warnings.clone_from(&dry_run.omissions);
+    }
+    let tables: Vec<_> = match (&upstream, &downstream.state) {
+        (Ok((dry_run, _)), _) => dry_run.selection.keys().cloned().collect(),
+        (Err(_), Ok(state)) => selection::started_tables(&state.checkpoints),
+        (Err(_), Err(_)) => Vec::new(),
+    };
+    for table in tables {
+        let mut row = TableReport::new(&table);
+        match downstream
+            .state
+            .as_ref()
+            .map(|state| state.checkpoint(&table))
+        {
+            Err(_) => {}
+            Ok(Err(error)) => row.stop(error.message),
+            Ok(Ok(checkpoint)) => {
+                row.fill_from(&checkpoint);
+                if let Ok((dry_run, capture_status)) = &upstream {
+                    let progress = SourceProgress {
+                        source: &source,
+                        stall_after: config.health.unsaved_stall_after(),
+                        as_of,
+                        dry_run,
+                        capture_status,
+                    };
+                    match progress.fill(&table, &checkpoint, &mut row).await {
+                        Ok(()) => {}
+                        // A query of this command failed, which does not mean that the table has
+                        // stopped.
+                        Err(error) if error.is_retriable() => {
+                            row.error.get_or_insert(error.message);
+                        }
+                        Err(error) => row.stop(error.message),
+                    }
+                }
+            }
+        }
+        report.add(row);
+    }
+    Ok(report)
+}
+
+/// Measures a table's checkpoint against the source.
+struct SourceProgress<'a> {
+    source: &'a SqlServer,
+    dry_run: &'a DryRun<'a>,
+    capture_status: &'a CaptureStatus,
+    stall_after: Duration,
+    /// The time just before the checkpoints were read. Time after this does not count as lag.
+    as_of: DateTime<Utc>,
+}
+
+impl SourceProgress<'_> {
+    /// Fills in the phase, the lag and the retention left. An error is what would stop the table.
+    async fn fill(
+        &self,
+        table: &TableName,
+        checkpoint: &Checkpoint,
+        row: &mut TableReport,
+    ) -> Result<()> {
+        let step = self.dry_run.step(table, checkpoint).await?;
+        let Some(stream) = &checkpoint.stream else {
+            // An error that would stop the table now replaces the error of its last run.
+            if let Some(columns) = self.dry_run.describe(table).await {
+                let forecast = self.dry_run.forecast(columns?).await;
+                forecast.errors.into_iter().next().map_or(Ok(()), Err)?;
+            }
+            if step == Step::Wait {
+                (row.phase, row.error) = (Phase::Waiting, None);
+            } else if row.phase != Phase::Stopped {
+                row.phase = Phase::New;
+            }
+            return Ok(());
+        };
+        let (feed, run) = (stream.position.feed(), checkpoint.last_run.as_ref());
+        let since = |time: DateTime<Utc>| (self.as_of - time).to_std().unwrap_or_default();
+        let unsaved_for = run.map(|run| since(run.updated)).unwrap_or_default();
+        let behind_for = run.map(|run| since(run.caught_up_at())).unwrap_or_default();
+        let (lag, age) = match (&step, self.dry_run.source_state.max_positions.of(feed)) {
+            (Step::Restart { gap, .. }, _) => {
+                row.warnings.push(format!("{gap}. It will be loaded again"));
+                (behind_for, Duration::MAX)
+            }
+            (_, Some(max_position)) if stream.position < max_position => {
+                let range = ChangeRange {
+                    table: table.clone(),
+                    capture: stream.origin.capture.clone(),
+                    after: stream.position,
+                    to: max_position,
+                };
+                self.lag_and_age(range, behind_for).await?
+            }
+            _ => Default::default(),
+        };
+        row.lag_seconds = Some(lag.as_secs());
+        row.retention_left_seconds = self
+            .capture_status
+            .time_left(feed, age)
+            .map(|left| left.as_secs());
+
+        let has_work = lag > self.stall_after || stream.load.is_some();
+        match run.map(|run| &run.outcome) {
+            Some(Outcome::Stopped(_)) => {}
+            _ if has_work && unsaved_for > self.stall_after => {
+                row.phase = Phase::Stalled;
+                row.error = Some(format!(
+                    "work is waiting, and nothing has been saved for {}. Check that `rowtide run` \
+                     is running, and read its log",
+                    brief(unsaved_for)
+                ));
+            }
+            _ if self.capture_status.is_stalled(feed) => row.phase = Phase::Stalled,
+            Some(Outcome::Succeeded | Outcome::Interrupted) => row.phase = Phase::Idle,
+            _ if stream.load.is_some() => row.phase = Phase::Loading,
+            _ => row.phase = Phase::Streaming,
+        }
+        if let Some(InitialLoad::Copying { rows, .. }) = stream.load {
+            row.loaded_rows = Some(rows);
+        }
+        Ok(())
+    }
+
+    /// Returns the age of the table's first change in a range, and the age of the range's start.
+    async fn lag_and_age(
+        &self,
+        mut range: ChangeRange,
+        behind_for: Duration,
+    ) -> Result<(Duration, Duration)> {
+        let Point::Lsn(position) = range.after else {
+            // Change Tracking records no times, so the time of the last save is the best estimate.
+            let is_quiet = self.source.probe(&[range]).await? == [true];
+            return Ok((
+                if is_quiet { Duration::ZERO } else { behind_for },
+                behind_for,
+            ));
+        };
+        // The checkpoint's capture instance may have been replaced by another, and dropped.
+        let facts = self
+            .dry_run
+            .source_state
+            .facts(range.after.feed(), &range.table);
+        let captures = facts.map_or(&[][..], |facts| &facts.table.captures);
+        if let [only] = captures {
+            range.capture = only.id.clone();
+        }
+        let lag = inspect::age_of_first_change(self.source, &range).await?;
+        let age = inspect::age_after(self.source, position).await?;
+        let spent = (Utc::now() - self.as_of).to_std().unwrap_or_default();
+        Ok((
+            lag.unwrap_or_default().saturating_sub(spent),
+            age.unwrap_or_default(),
+        ))
+    }
+}

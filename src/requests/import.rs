@@ -1,0 +1,192 @@
+//! The requests of `state import`, which takes positions over from another tool.
+
+use std::path::PathBuf;
+
+use rowtide_core::{Action, Error, Feed, Point, Result, TableName, TablePattern, find_by_name};
+use rowtide_sqlserver::{SqlServer, inspect};
+
+use super::debezium::Offset;
+use super::history::History;
+use super::ssis;
+use super::submit::Draft;
+use crate::config::{Config, TableConfig};
+use crate::connector_view::ConnectorView;
+
+const NAMES_SHOWN: usize = 10;
+
+/// Where another tool keeps its positions.
+pub enum ImportSource {
+    DebeziumFile(PathBuf),
+    /// `name` is the Debezium connector's, if the topic has the offsets of several.
+    DebeziumTopic {
+        topic: String,
+        name: Option<String>,
+    },
+    Table(PositionTable),
+}
+
+/// Another tool's table, with a name and a position in each row. The positions are SSIS states for
+/// [`Feed::Cdc`], and version numbers for [`Feed::Tracking`].
+pub struct PositionTable {
+    pub name: TableName,
+    pub feed: Feed,
+    pub database: Option<String>,
+    pub name_column: Option<String>,
+    pub value_column: Option<String>,
+    /// The name of the row to use for every table.
+    pub row: Option<String>,
+}
+
+enum Positions {
+    Debezium(Offset),
+    Table(PositionRows),
+}
+
+struct PositionRows {
+    table: PositionTable,
+    rows: Vec<(String, Option<String>)>,
+}
+
+/// Drafts a request for each table that matches `pattern` and is read with the source's feed.
+pub async fn import(
+    config: &Config,
+    view: &ConnectorView,
+    source: ImportSource,
+    pattern: Option<TablePattern>,
+) -> Result<Vec<Draft>> {
+    let positions = match source {
+        ImportSource::DebeziumFile(path) => Positions::Debezium(Offset::from_file(config, &path)?),
+        ImportSource::DebeziumTopic { topic, name } => {
+            Positions::Debezium(Offset::from_topic(config, view, &topic, name).await?)
+        }
+        ImportSource::Table(table) => Positions::Table(PositionRows::read(config, table).await?),
+    };
+    let feed = match &positions {
+        Positions::Debezium(_) => Feed::Cdc,
+        Positions::Table(rows) => rows.table.feed,
+    };
+    let mut tables: Vec<_> = view.selection.keys().collect();
+    tables.retain(|table| view.selection[*table].mode.feed() == feed);
+    if let Some(pattern) = &pattern {
+        tables = pattern.select(tables)?;
+    }
+    if tables.is_empty() {
+        let among = pattern
+            .map(|pattern| format!(" matches {pattern} and"))
+            .unwrap_or_default();
+        return Err(Error::config(format!(
+            "no configured table{among} is read with {feed}"
+        )));
+    }
+
+    let mut drafts = Vec::new();
+    for table in tables {
+        let entry = &view.selection[table];
+        let draft = match &positions {
+            Positions::Debezium(offset) => offset.draft(view, table, entry).await,
+            Positions::Table(rows) => rows.draft(view, table, entry).await,
+        };
+        drafts.push(draft.map_err(|error| error.context(format_args!("table {table}")))?);
+    }
+    Ok(drafts)
+}
+
+impl PositionRows {
+    async fn read(config: &Config, table: PositionTable) -> Result<Self> {
+        let (name_column, value_column) = match table.feed {
+            Feed::Cdc => ("name", "state"),
+            Feed::Tracking => ("table_name", "version"),
+        };
+        let name_column = table.name_column.as_deref().unwrap_or(name_column);
+        let value_column = table.value_column.as_deref().unwrap_or(value_column);
+        let mut options = config.source.connect_options()?;
+        options.database = table.database.clone().unwrap_or(options.database);
+        let server = SqlServer::new(options);
+        let rows = inspect::read_pairs(&server, &table.name, name_column, value_column).await;
+        let rows = rows.map_err(|error| {
+            Error::permanent(format!(
+                "cannot read {name_column} and {value_column} from {} ({error}). Check its \
+                 name, --database, --name-column and --value-column",
+                table.name
+            ))
+        })?;
+        Ok(Self { table, rows })
+    }
+
+    async fn draft(
+        &self,
+        view: &ConnectorView,
+        table: &TableName,
+        entry: &TableConfig,
+    ) -> Result<Draft> {
+        let (name, value) = self.row_for(table)?;
+        let origin = format!("row {name} of {}", self.table.name);
+        let position = self
+            .position(value.as_deref())
+            .map_err(|error| error.context(&origin))?;
+        let Some(position) = position else {
+            let summary = format!("state import: {origin} has no finished load, so load the table");
+            return Ok(Draft {
+                table: table.clone(),
+                summary,
+                action: Action::Resync,
+            });
+        };
+        let history = History::of(view, table, entry).await?;
+        let mut stream = history.stream_after(position)?;
+        // The other tool may have published some of the changes after its position.
+        stream.replay_through(history.newest);
+        let to = format!("{position}, as {origin} has it");
+        Ok(history.draft_move("state import", to, stream))
+    }
+
+    fn position(&self, value: Option<&str>) -> Result<Option<Point>> {
+        let Some(value) = value else { return Ok(None) };
+        match self.table.feed {
+            Feed::Cdc => Ok(ssis::position(value)?.map(Point::Lsn)),
+            Feed::Tracking => match value.trim().parse() {
+                Ok(version) => Ok(Some(Point::Version(version))),
+                Err(_) => Err(Error::permanent(format!(
+                    "`{value}` is not a version number"
+                ))),
+            },
+        }
+    }
+
+    fn row_for(&self, table: &TableName) -> Result<&(String, Option<String>)> {
+        let names = || self.rows.iter().map(|(name, _)| name.as_str());
+        let matching: Vec<_> = match &self.table.row {
+            Some(chosen) => {
+                let name = find_by_name(chosen, names())?.map(|index| &self.rows[index].0);
+                self.rows
+                    .iter()
+                    .filter(|row| Some(&row.0) == name)
+                    .collect()
+            }
+            // One SSIS state usually serves every table of a package.
+            None if self.table.feed == Feed::Cdc && self.rows.len() == 1 => {
+                self.rows.iter().collect()
+            }
+            None => {
+                let names_table = |name: &str| {
+                    name.parse().is_ok_and(|pattern: TablePattern| {
+                        pattern.exact().is_some() && pattern.matches(table)
+                    })
+                };
+                self.rows
+                    .iter()
+                    .filter(|(name, _)| names_table(name))
+                    .collect()
+            }
+        };
+        match matching[..] {
+            [row] => Ok(row),
+            _ => Err(Error::permanent(format!(
+                "{} has {} rows for it, among: {}. Name one with --row",
+                self.table.name,
+                matching.len(),
+                names().take(NAMES_SHOWN).collect::<Vec<_>>().join(", ")
+            ))),
+        }
+    }
+}

@@ -1,0 +1,13 @@
+//! Builds and posts the requests of `state set`, `state reset`, `state import` and `resync`.
+//!
+//! Invariant: a command never writes a checkpoint and never fences the connector. It posts a
+//! request to the state store, and the table's task carries it out: at once if the connector runs,
+//! and otherwise when it next starts.
+
+mod debezium;
+mod history;
+pub mod import;
+pub mod resync;
+pub mod set;
+mod ssis;
+pub mod submit;

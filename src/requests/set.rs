@@ -1,0 +1,77 @@
+//! The requests of `state set` and `state reset`.
+
+use chrono::NaiveDateTime;
+use rowtide_core::{Action, Error, Feed, Lsn, Point, Result, TableName};
+use rowtide_sqlserver::inspect;
+
+use super::history::History;
+use super::submit::Draft;
+use crate::config::TableConfig;
+use crate::connector_view::ConnectorView;
+
+/// Where `state set` moves a table to.
+pub enum NewPosition {
+    Lsn(Lsn),
+    Version(i64),
+    /// A time on the server's clock.
+    Time(NaiveDateTime),
+    Earliest,
+    Latest,
+}
+
+pub async fn set(view: &ConnectorView, table: &TableName, to: NewPosition) -> Result<Draft> {
+    let (table, entry) = view.find(table)?;
+    let draft = draft_move(view, &table, &entry, to).await;
+    draft.map_err(|error| error.context(format_args!("table {table}")))
+}
+
+async fn draft_move(
+    view: &ConnectorView,
+    table: &TableName,
+    entry: &TableConfig,
+    to: NewPosition,
+) -> Result<Draft> {
+    let history = History::of(view, table, entry).await?;
+    let position = match (to, entry.mode.feed()) {
+        (NewPosition::Earliest, _) => history.oldest,
+        (NewPosition::Latest, _) => history.newest,
+        (NewPosition::Lsn(lsn), Feed::Cdc) => Point::Lsn(lsn),
+        (NewPosition::Version(version), Feed::Tracking) => Point::Version(version),
+        (NewPosition::Time(time), Feed::Cdc) => {
+            let Some(commit) = inspect::last_commit_before(&view.source, time).await? else {
+                return Err(Error::permanent(format!(
+                    "the server's history does not reach back to {time}. Give a later time, or \
+                     --earliest"
+                )));
+            };
+            history.newest.min(Point::Lsn(commit))
+        }
+        (_, Feed::Cdc) => return Err(Error::config("it is read with CDC: give --lsn or --time")),
+        (_, Feed::Tracking) => {
+            return Err(Error::config(
+                "it is read with Change Tracking: give --version",
+            ));
+        }
+    };
+
+    let mut stream = history.stream_after(position)?;
+    let published = history.published(&stream);
+    // Without a stored position to compare, the topic may already have any retained change.
+    if published.is_none_or(|published| published > position) {
+        stream.replay_through(published.unwrap_or(history.newest));
+    }
+    Ok(history.draft_move("state set", position, stream))
+}
+
+pub fn reset(view: &ConnectorView, table: &TableName) -> Result<Draft> {
+    let (table, entry) = view.find(table)?;
+    let then = match entry.initial_load {
+        true => "load the table again",
+        false => "skip to the newest change without a load",
+    };
+    Ok(Draft {
+        summary: format!("reset: forget {}, and {then}", view.position_text(&table)),
+        table,
+        action: Action::Reset,
+    })
+}
