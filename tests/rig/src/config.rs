@@ -69,13 +69,13 @@ impl Config {
 
     /// The same settings as `ROWTIDE_…` variables.
     pub fn to_environment(&self) -> Vec<(String, String)> {
-        let top = self.vetted().iter();
+        let top = self.validated().iter();
         top.flat_map(|(key, value)| variables(format!("ROWTIDE_{}", key.to_uppercase()), value))
             .collect()
     }
 
-    /// A tenant without an authority would send the product to Microsoft's.
-    fn vetted(&self) -> &Table {
+    /// Refuses `tenant_id` without `authority`, since the product would then contact Microsoft.
+    fn validated(&self) -> &Table {
         let entra = self.0.get("source").and_then(|source| source.get("entra"));
         let has = |key| entra.is_some_and(|entra| entra.get(key).is_some());
         assert!(
@@ -126,6 +126,6 @@ fn variables(name: String, value: &Value) -> Vec<(String, String)> {
 /// The text of the file.
 impl fmt::Display for Config {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&toml::to_string(self.vetted()).map_err(|_| fmt::Error)?)
+        f.write_str(&toml::to_string(self.validated()).map_err(|_| fmt::Error)?)
     }
 }

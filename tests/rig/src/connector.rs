@@ -40,7 +40,7 @@ impl Connector<'_> {
             })
     }
 
-    /// Waits until the table's load, and every change made so far, are published and checkpointed.
+    /// Waits until the table's initial load and every change so far are published and checkpointed.
     #[track_caller]
     pub fn wait_caught_up(&mut self, table: &str) -> Checkpoint {
         let sql = self.sql;
@@ -76,11 +76,11 @@ impl Connector<'_> {
             .collect()
     }
 
-    /// How many tables a worker says that it has. `None` while they are being divided.
+    /// How many tables a worker's log says that it has, or `None` during a rebalance.
     pub fn share(&self) -> Option<usize> {
         let log = self.stderr();
-        let (_, news) = log.rsplit_once("this worker ")?;
-        news.strip_prefix("has ")?.split(' ').next()?.parse().ok()
+        let (_, rest) = log.rsplit_once("this worker ")?;
+        rest.strip_prefix("has ")?.split(' ').next()?.parse().ok()
     }
 
     /// Sends SIGTERM and expects a clean exit.

@@ -30,13 +30,13 @@ pub struct Issuer {
 }
 
 #[derive(Clone)]
-struct Shared(Arc<Mutex<Ledger>>);
+struct Shared(Arc<Mutex<Tokens>>);
 
-struct Ledger {
+struct Tokens {
     lifetime: Duration,
     issued: Vec<Issued>,
     is_down: bool,
-    spoils_next: bool,
+    expires_next: bool,
     turned_away: usize,
 }
 
@@ -50,11 +50,11 @@ type Answer = Result<Json<Value>, (StatusCode, Json<Value>)>;
 
 impl Issuer {
     pub fn start(lifetime: Duration, identity: Option<&Identity>) -> Self {
-        let shared = Shared(Arc::new(Mutex::new(Ledger {
+        let shared = Shared(Arc::new(Mutex::new(Tokens {
             lifetime,
             issued: Vec::new(),
             is_down: false,
-            spoils_next: false,
+            expires_next: false,
             turned_away: 0,
         })));
         let routes = Router::new()
@@ -80,8 +80,8 @@ impl Issuer {
 
     /// Every token so far, oldest first.
     pub fn tokens(&self) -> Vec<String> {
-        let ledger = self.shared.lock();
-        ledger.issued.iter().map(|i| i.token.clone()).collect()
+        let tokens = self.shared.lock();
+        tokens.issued.iter().map(|i| i.token.clone()).collect()
     }
 
     pub fn is_valid(&self, token: &str) -> bool {
@@ -89,13 +89,13 @@ impl Issuer {
     }
 
     pub fn revoke_all(&self) {
-        let mut ledger = self.shared.lock();
-        ledger.issued.iter_mut().for_each(|i| i.expires = 0);
+        let mut tokens = self.shared.lock();
+        tokens.issued.iter_mut().for_each(|i| i.expires = 0);
     }
 
     /// The next token is said to last an hour, and has expired already.
-    pub fn spoil_next(&self) {
-        self.shared.lock().spoils_next = true;
+    pub fn expire_next(&self) {
+        self.shared.lock().expires_next = true;
     }
 
     /// While down, it answers 503.
@@ -115,27 +115,27 @@ impl Issuer {
 }
 
 impl Shared {
-    fn lock(&self) -> MutexGuard<'_, Ledger> {
+    fn lock(&self) -> MutexGuard<'_, Tokens> {
         self.0.lock().expect("no handler panics")
     }
 
     fn is_valid(&self, token: &str) -> bool {
         let now = Utc::now().timestamp();
-        let ledger = self.lock();
-        let mut issued = ledger.issued.iter();
+        let tokens = self.lock();
+        let mut issued = tokens.issued.iter();
         issued.any(|issued| issued.token == token && now < issued.expires)
     }
 
     /// `lifetime` writes the seconds that the token lasts, and the second at which it ends.
     fn issue(&self, lifetime: impl FnOnce(i64, i64) -> Value) -> Answer {
-        let mut ledger = self.lock();
-        if ledger.is_down {
-            ledger.turned_away += 1;
+        let mut tokens = self.lock();
+        if tokens.is_down {
+            tokens.turned_away += 1;
             return refuse(StatusCode::SERVICE_UNAVAILABLE, "try again later");
         }
-        let (now, seconds) = (Utc::now().timestamp(), ledger.lifetime.as_secs() as i64);
+        let (now, seconds) = (Utc::now().timestamp(), tokens.lifetime.as_secs() as i64);
         // Rounded up, so that a token lasts at least as long as the answer says.
-        let (now, seconds, expires) = match std::mem::take(&mut ledger.spoils_next) {
+        let (now, seconds, expires) = match std::mem::take(&mut tokens.expires_next) {
             true => (now - 120, 3600, now - 60),
             false => (now, seconds, now + seconds + 1),
         };
@@ -145,7 +145,7 @@ impl Shared {
         let mut answer = lifetime(seconds, expires);
         answer["token_type"] = "Bearer".into();
         answer["access_token"] = token.clone().into();
-        ledger.issued.push(Issued { token, expires });
+        tokens.issued.push(Issued { token, expires });
         Ok(Json(answer))
     }
 }
@@ -177,7 +177,7 @@ async fn entra(
     }
     let client = [("client_id", CLIENT_ID), ("client_secret", CLIENT_SECRET)];
     if !has(&form, &client) {
-        // Awkward on purpose: it quotes the secret, which a client must not pass on.
+        // The error quotes the secret on purpose, to test that a client does not log it.
         let given = form.get("client_secret").map_or("", String::as_str);
         let why = format!("Invalid client secret {given}");
         return refuse(StatusCode::UNAUTHORIZED, &why);

@@ -34,7 +34,7 @@ pub struct Database {
 }
 
 impl Database {
-    /// A new one on the server that the scenarios share, which is far quicker than a new server.
+    /// Creates a database on the server that the scenarios share. A new server would be far slower.
     #[track_caller]
     pub fn create() -> Self {
         let address = env::var(SHARED_VARIABLE).expect("PostgreSQL: run `cargo xtask test`");
@@ -101,12 +101,12 @@ pub struct Postgres {
     _port: ClosedPort,
     settings: Vec<String>,
     home: TempDir,
-    /// The account that the server runs as, unless that is ours.
+    /// The user that the server runs as, or `None` if it is the user of this process.
     account: Option<u32>,
 }
 
 impl Postgres {
-    /// A server that does not wait for its disk, which no scenario takes away from it.
+    /// Starts a server with `fsync` off. That is safe, because no scenario crashes the machine.
     pub fn start() -> Self {
         Self::start_with(&["fsync=off", "shared_buffers=32MB"])
     }
@@ -187,7 +187,7 @@ impl Postgres {
 
 impl Drop for Postgres {
     fn drop(&mut self) {
-        // No wait of the rig's may run here, since it would unwind after an interrupt.
+        // The functions of `wait` must not be called here, since they unwind after an interrupt.
         if let Some(process) = self.process.as_mut()
             && process.is_running()
         {

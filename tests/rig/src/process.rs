@@ -20,7 +20,7 @@ pub struct Process {
     output: TempDir,
 }
 
-/// What a process left behind.
+/// The exit code and the output of a process that has ended.
 pub struct Finished {
     /// `None` if a signal ended the process.
     pub code: Option<i32>,
@@ -39,7 +39,7 @@ impl Process {
     pub fn spawn_on_terminal(label: impl Into<String>, command: &mut Command) -> Self {
         Self::spawn_with(label.into(), command.env("TERM", "xterm"), |mut log| {
             let terminal = nix::pty::openpty(None, None).expect("a terminal");
-            // Ends, with an error, once nothing holds the other side.
+            // The copy ends, with an error, once the terminal's other side is closed.
             thread::spawn(move || io::copy(&mut File::from(terminal.master), &mut log));
             terminal.slave.into()
         })

@@ -54,7 +54,7 @@ impl Replay {
         self.keyed.values().chain(keyless).cloned().collect()
     }
 
-    /// One line for each row that only one side has, judged on `columns`.
+    /// One line for each row that only one side has, comparing only `columns`.
     #[track_caller]
     pub fn differences(&self, sql: &Sql, table: &str, columns: &[&str]) -> Vec<String> {
         let in_table = sql.table_rows(table, columns, |column| self.strings.contains(column));

@@ -25,17 +25,17 @@ use crate::replay::Replay;
 use crate::sql::{APPLICATION, Server, Sql};
 use crate::state::Checkpoint;
 
-/// For short runs, in which the optimising compiler costs more than it saves.
+/// JVM options for short runs, in which the optimising compiler costs more than it saves.
 const SMALL_JVM: [&str; 3] = ["-Xmx512m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1"];
 
-/// Departures from the default rig.
+/// The ways in which a rig can differ from the default one.
 #[derive(Default)]
 pub struct Setup<'a> {
     /// The database's collation.
     pub collation: Option<&'a str>,
     /// Has no effect on a real server.
     pub standin: standin::Options,
-    /// A broker of the scenario's own, which it may kill.
+    /// A broker that only this scenario uses, so that the scenario may kill it.
     pub broker: Option<&'a Broker>,
     /// Three brokers, in place of one.
     pub cluster: Option<&'a Cluster>,
@@ -62,7 +62,8 @@ impl Rig {
         Self::start_with(Setup::default())
     }
 
-    /// For scenarios that the mock cluster cannot judge.
+    /// For scenarios that need transactions, fencing or topic settings, which the mock cluster
+    /// lacks.
     #[track_caller]
     pub fn start_on_real_kafka() -> Self {
         let available = env::var_os(BROKER_VARIABLE).is_some();
@@ -243,7 +244,8 @@ impl Rig {
         Relay::before(first.expect("the server's address"))
     }
 
-    /// Debezium on this rig's servers, under this rig's name, for the tables that `pattern` matches.
+    /// Debezium on this rig's servers, under this rig's name, for the tables that `pattern`
+    /// matches.
     #[track_caller]
     pub fn debezium(&self, pattern: &str) -> Debezium {
         let jars = env::var_os(DEBEZIUM_VARIABLE)
@@ -314,7 +316,8 @@ impl Rig {
         self.spawn_command(command.args(arguments).arg("--config").arg(file))
     }
 
-    /// Gives a command none of this process's settings, and no default that leads off loopback.
+    /// Removes this process's settings from a command, and overrides each default that would make
+    /// it connect to an address outside loopback.
     pub fn isolate(&self, mut command: Command) -> Command {
         for (name, _) in
             env::vars_os().filter(|(name, _)| name.to_string_lossy().starts_with("ROWTIDE_"))

@@ -44,12 +44,12 @@ impl Checkpoint {
         self.0["stream"]["position"]["version"].as_i64()
     }
 
-    /// Whether a load, or the deletes that follow one, are still to finish.
+    /// Whether an initial load, or the deletes that follow one, are still to finish.
     pub fn is_loading(&self) -> bool {
         !self.0["stream"]["load"].is_null()
     }
 
-    /// How many rows an unfinished load has published.
+    /// How many rows an unfinished initial load has published.
     pub fn loaded_rows(&self) -> Option<u64> {
         self.0["stream"]["load"]["copying"]["rows"].as_u64()
     }

@@ -1,4 +1,4 @@
-//! How values that JSON lacks are written, so that Avro, table rows and literals compare equal.
+//! Writes the types that JSON lacks as text, so that Avro, table rows and literals compare equal.
 
 use chrono::{DateTime, NaiveDateTime, TimeDelta};
 

@@ -11,9 +11,9 @@ static INTERRUPTED: AtomicBool = AtomicBool::new(false);
 /// The payload with which a wait unwinds after [`interrupt`].
 pub struct Interrupted;
 
-/// How long any wait may take. It bounds a failing test and never paces a passing one.
-pub fn patience() -> Duration {
-    static PATIENCE: LazyLock<Duration> = LazyLock::new(|| {
+/// How long any wait may take. It only ends a test that is failing.
+pub fn wait_timeout() -> Duration {
+    static TIMEOUT: LazyLock<Duration> = LazyLock::new(|| {
         let seconds = env::var("ROWTIDE_TEST_PATIENCE").map_or(90, |seconds| {
             seconds
                 .parse()
@@ -21,13 +21,13 @@ pub fn patience() -> Duration {
         });
         Duration::from_secs(seconds)
     });
-    *PATIENCE
+    *TIMEOUT
 }
 
-/// Polls until `probe` gives a value, and panics with `what` once [`patience`] runs out.
+/// Polls until `probe` gives a value, and panics with `what` once [`wait_timeout`] runs out.
 #[track_caller]
 pub fn wait_for<T>(what: impl Display, mut probe: impl FnMut() -> Option<T>) -> T {
-    let deadline = Instant::now() + patience();
+    let deadline = Instant::now() + wait_timeout();
     let mut pause = Duration::from_millis(2);
     loop {
         unwind_if_interrupted();
@@ -40,7 +40,7 @@ pub fn wait_for<T>(what: impl Display, mut probe: impl FnMut() -> Option<T>) -> 
     }
 }
 
-/// Polls until `condition` holds, and panics with `what` once [`patience`] runs out.
+/// Polls until `condition` holds, and panics with `what` once [`wait_timeout`] runs out.
 #[track_caller]
 pub fn wait_until(what: impl Display, mut condition: impl FnMut() -> bool) {
     wait_for(what, || condition().then_some(()));

@@ -8,8 +8,8 @@ use std::process::{Child, Command, Stdio};
 
 use crate::process::Process;
 
-/// A shell that acts when its input closes, which the end of this process brings about. Dropping
-/// it ends the shell first, so it does nothing.
+/// A shell that runs a script when its input closes, which happens when this process ends. Dropping
+/// the watchdog kills the shell, so the script does not run.
 pub(crate) struct Watchdog(Child);
 
 impl Watchdog {

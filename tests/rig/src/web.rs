@@ -15,7 +15,7 @@ use tokio_native_tls::{TlsAcceptor, TlsStream, native_tls};
 use crate::net::{listen, runtime};
 use crate::relay::Relay;
 use crate::tls::Identity;
-use crate::wait::patience;
+use crate::wait::wait_timeout;
 
 pub(crate) struct WebServer {
     pub url: String,
@@ -71,7 +71,7 @@ impl Listener for TlsListener {
         loop {
             let (socket, peer) = Listener::accept(&mut self.0).await;
             // A client that refuses the certificate ends its handshake.
-            if let Ok(Ok(stream)) = timeout(patience(), self.1.accept(socket)).await {
+            if let Ok(Ok(stream)) = timeout(wait_timeout(), self.1.accept(socket)).await {
                 return (stream, peer);
             }
         }

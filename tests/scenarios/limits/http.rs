@@ -3,7 +3,7 @@
 use std::io::{Read, Write};
 use std::net::TcpStream;
 
-use rowtide_rig::wait::patience;
+use rowtide_rig::wait::wait_timeout;
 use rowtide_rig::{Connector, Rig};
 
 use crate::support::{T, create};
@@ -45,7 +45,7 @@ fn a_request_may_have_64_kib() {
         let (start, end) = ("GET /healthz HTTP/1.0\r\nCookie: ", "\r\n\r\n");
         let cookie = "x".repeat(bytes - start.len() - end.len());
         let mut socket = TcpStream::connect(&address).unwrap();
-        socket.set_read_timeout(Some(patience())).unwrap();
+        socket.set_read_timeout(Some(wait_timeout())).unwrap();
         let request = [start, &cookie, end].concat();
         socket.write_all(request.as_bytes()).unwrap();
         let mut line = [0; "HTTP/1.1 200".len()];

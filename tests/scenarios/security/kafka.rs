@@ -204,7 +204,7 @@ fn a_refused_token_is_replaced() {
     let mut connector = rig.run(&with_token(at(&secured.sasl, &config), &issuer));
     connector.wait_started(T);
 
-    issuer.spoil_next();
+    issuer.expire_next();
     connector.wait_for_log(&["Check [kafka.sasl]"]);
     insert(&rig, T, 1..=3);
     connector.wait_caught_up(T);

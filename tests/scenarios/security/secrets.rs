@@ -6,7 +6,7 @@ use std::net::TcpStream;
 use rowtide_rig::issuer::{CLIENT_SECRET, Issuer};
 use rowtide_rig::standin::Access;
 use rowtide_rig::tls::{Authority, LOOPBACK};
-use rowtide_rig::wait::patience;
+use rowtide_rig::wait::wait_timeout;
 use rowtide_rig::{Config, Finished, Rig, basic_authorization};
 
 use super::{HOUR, service_principal, traced, trusting, with_certificate};
@@ -57,7 +57,7 @@ fn the_search_finds_a_secret_in_disguise() {
 
 fn page(address: &str, path: &str) -> String {
     let mut socket = TcpStream::connect(address).unwrap();
-    socket.set_read_timeout(Some(patience())).unwrap();
+    socket.set_read_timeout(Some(wait_timeout())).unwrap();
     write!(socket, "GET {path} HTTP/1.0\r\nHost: {address}\r\n\r\n").unwrap();
     let mut answer = String::new();
     socket.read_to_string(&mut answer).unwrap();

@@ -3,7 +3,7 @@
 use std::io::{Read, Write};
 use std::net::TcpStream;
 
-use rowtide_rig::wait::patience;
+use rowtide_rig::wait::wait_timeout;
 use rowtide_rig::{Config, Connector, Rig};
 
 /// A connector's HTTP server.
@@ -29,7 +29,7 @@ impl Http {
     #[track_caller]
     pub fn request(&self, method: &str, path: &str) -> (u16, String) {
         let mut socket = TcpStream::connect(&self.0).expect("a connection");
-        socket.set_read_timeout(Some(patience())).unwrap();
+        socket.set_read_timeout(Some(wait_timeout())).unwrap();
         write!(
             socket,
             "{method} {path} HTTP/1.1\r\nHost: {}\r\n\r\n",

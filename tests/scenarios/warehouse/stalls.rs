@@ -2,7 +2,7 @@
 
 use rdkafka::ClientConfig;
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
-use rowtide_rig::wait::patience;
+use rowtide_rig::wait::wait_timeout;
 use rowtide_rig::{Config, Connector, Relay};
 
 use super::site::{Site, entry};
@@ -54,17 +54,17 @@ fn events_behind_an_open_transaction_are_work_that_does_not_shrink() {
     let mut settings = ClientConfig::new();
     settings.set("bootstrap.servers", site.rig.kafka.brokers());
     let other: BaseProducer = settings.set("transactional.id", &topic).create().unwrap();
-    other.init_transactions(patience()).unwrap();
+    other.init_transactions(wait_timeout()).unwrap();
     other.begin_transaction().unwrap();
     other
         .send(BaseRecord::to(&topic).key("key").payload("value"))
         .unwrap();
-    other.flush(patience()).unwrap();
+    other.flush(wait_timeout()).unwrap();
 
     site.publish_unreadable(&connector, "INSERT INTO dbo.t VALUES (1, 'behind')");
 
     http.wait_unready(&mut loader, &["dw.mirror is stalled", "waiting for Kafka"]);
-    other.abort_transaction(patience()).unwrap();
+    other.abort_transaction(wait_timeout()).unwrap();
     http.wait_for_metric(&mut loader, "warehouse_rows_total", &[MIRROR], 1.0);
     http.wait_ready(&mut loader);
 }

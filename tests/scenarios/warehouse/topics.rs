@@ -4,7 +4,7 @@ use rdkafka::admin::AdminOptions;
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 use rdkafka::{ClientConfig, Offset, TopicPartitionList};
 use rowtide_rig::kafka::{Kafka, View};
-use rowtide_rig::wait::{patience, wait_until};
+use rowtide_rig::wait::{wait_timeout, wait_until};
 use rowtide_rig::{Config, Rig};
 use serde_json::json;
 
@@ -238,11 +238,11 @@ fn aborted_records_are_passed_over_and_an_open_transaction_is_waited_for() {
         .set("transactional.id", &topic)
         .create()
         .unwrap();
-    other.init_transactions(patience()).unwrap();
+    other.init_transactions(wait_timeout()).unwrap();
     let send = || {
         let record = BaseRecord::to(&topic).key("key").payload("value");
         other.send(record).unwrap();
-        other.flush(patience()).unwrap();
+        other.flush(wait_timeout()).unwrap();
     };
     site.publish(&connector, "INSERT INTO dbo.t VALUES (1, 'before')");
     other.begin_transaction().unwrap();
@@ -255,7 +255,7 @@ fn aborted_records_are_passed_over_and_an_open_transaction_is_waited_for() {
         site.accepts("SELECT * FROM dw.mirror") && site.count("dw.mirror") == 1
     });
 
-    other.abort_transaction(patience()).unwrap();
+    other.abort_transaction(wait_timeout()).unwrap();
 
     load.finish().expect_code(0);
     site.assert_mirrored();

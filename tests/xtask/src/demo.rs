@@ -50,7 +50,7 @@ pub fn run() -> Result<()> {
     let mut connector = rig.run(&config);
     for topic in [&mut emp, &mut dept] {
         println!("\nTopic {}", rig.topic(topic.table));
-        topic.show_news(&mut connector, &["r", "r"])?;
+        topic.print_new_records(&mut connector, &["r", "r"])?;
     }
 
     println!("\n== Changes to {EMP}, read through CDC");
@@ -148,11 +148,15 @@ impl<'a> Topic<'a> {
     ) -> Result<()> {
         println!("\nSQL> {statement}");
         self.rig.sql.exec(statement);
-        self.show_news(connector, expected)
+        self.print_new_records(connector, expected)
     }
 
     /// Prints the new records, and checks their operations and that the topic now gives the table.
-    fn show_news(&mut self, connector: &mut Connector<'_>, expected: &[&str]) -> Result<()> {
+    fn print_new_records(
+        &mut self,
+        connector: &mut Connector<'_>,
+        expected: &[&str],
+    ) -> Result<()> {
         connector.wait_caught_up(self.table);
         let mut new = self.rig.messages(self.table);
         new.retain(|message| {

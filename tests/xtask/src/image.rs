@@ -55,7 +55,7 @@ pub fn run(options: &Options) -> Result<()> {
     ensure!(bytes < BYTES_MAX, "the image is too large");
 
     let name = output(&["from", "--pull-never", &options.tag])?;
-    try_out(&Container(name), &image["Docker"]["config"])
+    smoke_test(&Container(name), &image["Docker"]["config"])
 }
 
 fn buildah(arguments: &[&str]) -> Command {
@@ -113,7 +113,7 @@ impl Drop for Container {
 }
 
 /// Runs the image's own command and health check, as its own user, with no file.
-fn try_out(container: &Container, image: &Value) -> Result<()> {
+fn smoke_test(container: &Container, image: &Value) -> Result<()> {
     let words = |list: &Value| serde_json::from_value::<Vec<String>>(list.clone());
     let command = [words(&image["Entrypoint"])?, words(&image["Cmd"])?].concat();
     let health_check = words(&image["Healthcheck"]["Test"]).context("no health check")?;

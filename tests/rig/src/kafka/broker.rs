@@ -167,7 +167,7 @@ log.index.size.max.bytes=262144
     }
 
     /// Resumes or restarts the broker, whichever it needs.
-    pub(super) fn revive(&mut self) {
+    pub(super) fn resume_or_restart(&mut self) {
         match self.running {
             Some(_) => self.resume(),
             None => self.restart(),

@@ -1,4 +1,5 @@
-//! One scenario's view of Kafka: it reads and manages topics, and has the proxy that injects faults.
+//! One scenario's view of Kafka: it reads and manages topics, and has the proxy that injects
+//! faults.
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
@@ -19,7 +20,7 @@ use super::proxy::Proxy;
 use super::reader::{Reader, Record, View};
 use super::wire::call;
 use crate::net::runtime;
-use crate::wait::{patience, wait_until};
+use crate::wait::{wait_timeout, wait_until};
 
 /// Names a running one-node cluster (`address:port`) to use in place of the mock.
 pub const BROKER_VARIABLE: &str = "ROWTIDE_TEST_KAFKA";
@@ -108,7 +109,7 @@ impl Kafka {
         });
     }
 
-    /// The mock cluster cannot.
+    /// Deletes a topic. The mock cluster cannot.
     pub fn delete_topic(&self, topic: &str) {
         let results =
             runtime().block_on(self.admin().delete_topics(&[topic], &AdminOptions::new()));
@@ -116,7 +117,7 @@ impl Kafka {
             .expect("an answer to DeleteTopics")
             .remove(0)
             .expect("a deleted topic");
-        // The old one remembers the topic's records.
+        // The old reader has cached the deleted topic's records.
         *self.reader() = Reader::new(&self.nodes);
         wait_until(format_args!("{topic} to go"), || {
             self.partitions(topic) == 0
@@ -181,7 +182,7 @@ impl Kafka {
         let producer: FutureProducer = client_config(&self.nodes).create().expect("a producer");
         let record = FutureRecord::to(topic).partition(0).key(key).payload(value);
         runtime()
-            .block_on(producer.send(record, patience()))
+            .block_on(producer.send(record, wait_timeout()))
             .expect("a delivery");
     }
 
@@ -190,7 +191,7 @@ impl Kafka {
         let list = self
             .admin()
             .inner()
-            .fetch_group_list(Some(group), patience());
+            .fetch_group_list(Some(group), wait_timeout());
         let list = list.expect("a list of groups");
         for member in list.groups().iter().flat_map(|group| group.members()) {
             let request = LeaveGroupRequest::default()

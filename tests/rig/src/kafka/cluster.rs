@@ -120,11 +120,11 @@ replica.selector.class={SELECTOR}
     }
 
     /// Brings every node back, and gives each partition its preferred leader.
-    pub fn heal(&self) {
+    pub fn reset(&self) {
         let serving = self.serving();
         thread::scope(|scope| {
             for node in NODES.into_iter().filter(|node| !serving.contains(node)) {
-                scope.spawn(move || self.bring_back(node, Broker::revive));
+                scope.spawn(move || self.bring_back(node, Broker::resume_or_restart));
             }
         });
         self.wait_in_sync();

@@ -11,8 +11,8 @@ use super::cluster::lock;
 
 static CLUSTER: OnceLock<Cluster> = OnceLock::new();
 static USERS: RwLock<()> = RwLock::new(());
-/// The next user heals the cluster, because a scenario that is unwinding cannot wait for that.
-static NEEDS_HEALING: Mutex<bool> = Mutex::new(false);
+/// The next user resets the cluster, because a scenario that is unwinding cannot wait for that.
+static NEEDS_RESET: Mutex<bool> = Mutex::new(false);
 
 pub(crate) struct Lease {
     pub cluster: &'static Cluster,
@@ -25,7 +25,7 @@ impl Lease {
         Self {
             _shared: Some(USERS.read().unwrap_or_else(PoisonError::into_inner)),
             _exclusive: None,
-            cluster: healed(true),
+            cluster: reset_cluster(true),
         }
     }
 
@@ -33,18 +33,18 @@ impl Lease {
         Self {
             _shared: None,
             _exclusive: Some(USERS.write().unwrap_or_else(PoisonError::into_inner)),
-            cluster: healed(false),
+            cluster: reset_cluster(false),
         }
     }
 }
 
-fn healed(is_shared: bool) -> &'static Cluster {
+fn reset_cluster(is_shared: bool) -> &'static Cluster {
     let cluster = CLUSTER.get_or_init(|| Cluster::start_strict(&jars_for_test()));
-    let mut needs_healing = lock(&NEEDS_HEALING);
-    if *needs_healing {
-        cluster.heal();
+    let mut needs_reset = lock(&NEEDS_RESET);
+    if *needs_reset {
+        cluster.reset();
     }
-    *needs_healing = !is_shared;
+    *needs_reset = !is_shared;
     cluster.is_shared.store(is_shared, Ordering::SeqCst);
     cluster
 }

@@ -152,7 +152,7 @@ impl Shared {
         client.set_nodelay(true)?;
         socket.set_nodelay(true)?;
         let broker = Upstream { node, socket };
-        while broker.stays_for_request(client) {
+        while broker.is_open_until_request(client) {
             let request = Request::parse(read_frame(client)?)?;
             if !request.expects_reply() {
                 write_frame(&broker.socket, &request.frame)?;
@@ -243,9 +243,9 @@ impl Shared {
 }
 
 impl Upstream {
-    /// Waits for the client's next request. A broker that closes the connection meanwhile must be
-    /// seen to do so, since that is how a client learns that it has left.
-    fn stays_for_request(&self, client: &TcpStream) -> bool {
+    /// Waits for the client's next request, and returns false if the broker closes the connection
+    /// first. The proxy must pass that on, since it is how a client learns that a broker has left.
+    fn is_open_until_request(&self, client: &TcpStream) -> bool {
         let mut sockets = [client, &self.socket].map(|s| PollFd::new(s.as_fd(), PollFlags::POLLIN));
         while poll(&mut sockets, PollTimeout::NONE) == Err(nix::Error::EINTR) {}
         sockets[1].any() == Some(false)

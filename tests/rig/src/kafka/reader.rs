@@ -16,7 +16,7 @@ use crate::wait::{wait_for, wait_until};
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(5);
 /// Bounded, so that a wait still meets its deadline while errors keep coming.
-const ERRORS_PER_LOOK: usize = 200;
+const ERRORS_PER_POLL: usize = 200;
 
 /// Which records a read returns. The mock cluster shows every record in every view.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -92,7 +92,7 @@ impl Reader {
     pub(super) fn read(&mut self, topic: &str, view: View) -> Vec<Record> {
         let partitions = self.partitions(topic);
         if view == View::Settled {
-            self.settle(topic, partitions);
+            self.wait_for_open_transactions(topic, partitions);
         }
         match view {
             View::Settled | View::Committed => self.committed.read(topic, partitions),
@@ -102,12 +102,12 @@ impl Reader {
 
     pub(super) fn scan(&self, topic: &str, visit: impl FnMut(Record)) {
         let partitions = self.partitions(topic);
-        self.settle(topic, partitions);
+        self.wait_for_open_transactions(topic, partitions);
         self.committed
             .fetch(topic, &mut vec![0; partitions as usize], visit);
     }
 
-    fn settle(&self, topic: &str, partitions: i32) {
+    fn wait_for_open_transactions(&self, topic: &str, partitions: i32) {
         for partition in 0..partitions {
             let (_, end) = self.uncommitted.offsets(topic, partition);
             wait_until(
@@ -198,9 +198,10 @@ impl Log {
         while !unfinished.is_empty() {
             let poll = || {
                 let queued = iter::from_fn(|| self.consumer.poll(Duration::from_millis(100)));
-                // An outage leaves many connection errors in the queue, which are no reason to pause.
+                // An outage leaves many connection errors in the queue, which are no reason to
+                // pause.
                 queued
-                    .take(ERRORS_PER_LOOK)
+                    .take(ERRORS_PER_POLL)
                     .find_map(|polled| match polled {
                         Ok(message) => Some(Ok(message)),
                         Err(KafkaError::PartitionEOF(partition)) => Some(Err(partition)),

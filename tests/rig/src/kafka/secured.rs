@@ -29,7 +29,7 @@ pub enum Operation {
     DescribeConfigs = 10,
 }
 
-/// A client that has not logged in may do anything, and one that has only what it is allowed.
+/// A client that has not logged in may do anything. One that has logged in needs an ACL.
 pub struct SecuredBroker {
     /// Its own address stays plain, for the rig to read from.
     pub broker: Broker,

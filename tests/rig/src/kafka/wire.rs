@@ -20,13 +20,14 @@ use kafka_protocol::protocol::{
     self, Decodable, Encodable, HeaderVersion, StrBytes, decode_request_header_from_buffer,
 };
 
-/// Later versions can name a leader's real address in an error, which leads round the proxy.
+/// Later versions can name a leader's real address in an error, and a client would bypass the
+/// proxy.
 const NEWEST_VERSIONS: [(ApiKey, i16); 2] = [(ApiKey::Produce, 9), (ApiKey::Fetch, 15)];
 
-/// Well within a wait's patience, so that a caller can turn to another node.
+/// This is far shorter than `wait_timeout`, so that a caller has time to ask another node.
 const CALL_TIMEOUT: Duration = Duration::from_secs(20);
 
-/// Sends one request on a connection of its own, for what librdkafka has no call.
+/// Sends one request on a connection of its own, for the APIs that librdkafka lacks.
 pub(super) fn call<R: protocol::Request>(
     broker: SocketAddr,
     version: i16,

@@ -41,7 +41,7 @@ pub(super) fn routes(shared: Shared) -> Router {
         .route("/config", get(level).put(set_level))
         .route("/config/{subject}", get(level).put(set_level))
         .fallback(async || refuse(404, "HTTP 404 Not Found"))
-        .layer(middleware::from_fn_with_state(shared.clone(), admit))
+        .layer(middleware::from_fn_with_state(shared.clone(), check_access))
         .with_state(shared)
 }
 
@@ -61,7 +61,11 @@ impl IntoResponse for Refusal {
     }
 }
 
-async fn admit(State(shared): State<Shared>, request: Request, next: Next) -> Answer<Response> {
+async fn check_access(
+    State(shared): State<Shared>,
+    request: Request,
+    next: Next,
+) -> Answer<Response> {
     {
         let mut state = shared.lock();
         if state.down {
@@ -71,7 +75,7 @@ async fn admit(State(shared): State<Shared>, request: Request, next: Next) -> An
         let given = request.headers().get("authorization");
         let given = given.and_then(|header| header.to_str().ok());
         if state.authorization.is_some() && given != state.authorization.as_deref() {
-            // Awkward on purpose: it quotes the credentials, which a client must not pass on.
+            // The error quotes the credentials on purpose, to test that a client does not log it.
             return Err(refuse(401, format!("Unauthorized: {given:?}")));
         }
     }

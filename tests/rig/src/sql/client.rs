@@ -13,7 +13,7 @@ use super::login::Login;
 use super::lsn::Lsn;
 use crate::name::TableName;
 use crate::net::runtime;
-use crate::wait::{patience, unwind_if_interrupted, wait_until};
+use crate::wait::{unwind_if_interrupted, wait_timeout, wait_until};
 
 /// Column names and their values, written as decoded Avro is.
 pub type Row = Map<String, Value>;
@@ -38,7 +38,7 @@ impl Sql {
         config.authentication(AuthMethod::sql_server(&login.user, &login.password));
         config.application_name("rig");
         config.encryption(EncryptionLevel::NotSupported);
-        config.command_timeout(Some(patience()));
+        config.command_timeout(Some(wait_timeout()));
         config.lossy_utf16_decoding(true);
         let client = runtime().block_on(async {
             let socket = TcpStream::connect(config.get_addr()).await?;

@@ -4,13 +4,13 @@ use std::ops::RangeInclusive;
 use std::time::{Duration, Instant};
 use std::{process, thread};
 
-use rowtide_rig::wait::{patience, unwind_if_interrupted};
+use rowtide_rig::wait::{unwind_if_interrupted, wait_timeout};
 
 use super::report::{FIRST_EVENT, Figures, PEAK, RATE};
-use super::stage::Contender::{
+use super::testbed::Variant::{
     AllChanges, Debezium, DebeziumFormat, NetChanges, Release1, SmallDebezium,
 };
-use super::stage::{Entrant, Job, Stage, TABLE, cpu_seconds, insert, peak_mib};
+use super::testbed::{Instance, Job, TABLE, Testbed, cpu_seconds, insert, peak_mib};
 
 const ROWS_PER_TRANSACTION: u32 = 100;
 const TRANSACTIONS_PER_BATCH: usize = 100;
@@ -24,15 +24,15 @@ const LOAD: Job = Job {
     ..STREAM
 };
 
-pub fn compare(stage: &Stage) -> Figures {
-    let (mut figures, rows) = (Figures::default(), stage.options.changes);
-    let mut race = |phase, entrants: &[Entrant]| {
-        for entrant in entrants {
-            drain(stage, entrant, rows, phase, &mut figures);
+pub fn compare(testbed: &Testbed) -> Figures {
+    let (mut figures, rows) = (Figures::default(), testbed.options.changes);
+    let mut measure = |phase, instances: &[Instance]| {
+        for instance in instances {
+            drain(testbed, instance, rows, phase, &mut figures);
         }
     };
 
-    let everyone = [
+    let variants = [
         Debezium,
         AllChanges,
         Release1,
@@ -40,46 +40,52 @@ pub fn compare(stage: &Stage) -> Figures {
         DebeziumFormat,
         SmallDebezium,
     ];
-    let entrants = stage.entrants(&everyone, STREAM);
-    make_backlog(stage, &entrants, rows, |ids| insert(TABLE, ids));
-    race("Inserts", &entrants);
+    let instances = testbed.instances(&variants, STREAM);
+    make_backlog(testbed, &instances, rows, |ids| insert(TABLE, ids));
+    measure("Inserts", &instances);
 
-    race(
+    measure(
         "Initial load",
-        &stage.entrants(&[Debezium, AllChanges, Release1], LOAD),
+        &testbed.instances(&[Debezium, AllChanges, Release1], LOAD),
     );
 
-    let entrants = stage.entrants(&[Debezium, AllChanges, Release1], STREAM);
-    make_backlog(stage, &entrants, rows, |ids| {
+    let instances = testbed.instances(&[Debezium, AllChanges, Release1], STREAM);
+    make_backlog(testbed, &instances, rows, |ids| {
         let (first, last) = ids.into_inner();
         format!("UPDATE {TABLE} SET amount = amount + 1 WHERE id BETWEEN {first} AND {last};")
     });
-    race("Updates", &entrants);
+    measure("Updates", &instances);
     figures
 }
 
-pub fn memory(stage: &Stage) -> Figures {
-    let (mut figures, rows) = (Figures::default(), stage.options.changes * 10);
-    let entrants = stage.entrants(&[AllChanges], STREAM);
-    make_backlog(stage, &entrants, rows, |ids| insert(TABLE, ids));
-    for entrant in &entrants {
-        drain(stage, entrant, rows, "Ten times the inserts", &mut figures);
+pub fn memory(testbed: &Testbed) -> Figures {
+    let (mut figures, rows) = (Figures::default(), testbed.options.changes * 10);
+    let instances = testbed.instances(&[AllChanges], STREAM);
+    make_backlog(testbed, &instances, rows, |ids| insert(TABLE, ids));
+    for instance in &instances {
+        drain(
+            testbed,
+            instance,
+            rows,
+            "Ten times the inserts",
+            &mut figures,
+        );
     }
     figures
 }
 
 fn make_backlog(
-    stage: &Stage,
-    entrants: &[Entrant],
+    testbed: &Testbed,
+    instances: &[Instance],
     rows: u32,
     change: impl Fn(RangeInclusive<u32>) -> String,
 ) {
     eprintln!("Making a backlog of {rows} changes");
-    entrants.iter().for_each(Entrant::take_position);
+    instances.iter().for_each(Instance::save_position);
     let firsts = Vec::from_iter((1..=rows).step_by(ROWS_PER_TRANSACTION as usize));
     let transaction = |&first: &u32| change(first..=rows.min(first + ROWS_PER_TRANSACTION - 1));
     for batch in firsts.chunks(TRANSACTIONS_PER_BATCH) {
-        let sql = &stage.rig.sql;
+        let sql = &testbed.rig.sql;
         sql.exec(String::from_iter(batch.iter().map(transaction)));
         sql.wait_for_capture();
     }
@@ -90,19 +96,19 @@ struct Reading {
     offset: f64,
     seconds: f64,
     connector_cpu: f64,
-    /// This process's, nearly all of which is the stand-in's.
+    /// The CPU time of this process, nearly all of which is the stand-in's.
     own_cpu: f64,
 }
 
-fn drain(stage: &Stage, entrant: &Entrant, rows: u32, phase: &str, figures: &mut Figures) {
-    let topic = entrant.topic(TABLE);
+fn drain(testbed: &Testbed, instance: &Instance, rows: u32, phase: &str, figures: &mut Figures) {
+    let topic = instance.topic(TABLE);
     let started = Instant::now();
-    let mut connector = entrant.start();
+    let mut connector = instance.start();
     let mut reach = |wanted: u32, pause_ms| {
         let (mut offset, mut moved) = (0, Instant::now());
         while offset < wanted.into() {
             unwind_if_interrupted();
-            assert!(connector.is_running() && moved.elapsed() < patience());
+            assert!(connector.is_running() && moved.elapsed() < wait_timeout());
             thread::sleep(Duration::from_millis(pause_ms));
             let end = topic.end();
             if end > offset {
@@ -121,15 +127,15 @@ fn drain(stage: &Stage, entrant: &Entrant, rows: u32, phase: &str, figures: &mut
     let mut records = 0;
     connector.wait_until("the last events", || {
         records = 0;
-        stage.rig.kafka.scan(&topic.name, |_| records += 1);
+        testbed.rig.kafka.scan(&topic.name, |_| records += 1);
         records >= rows
     });
     assert_eq!(records, rows, "the records in {}", topic.name);
     let peak = peak_mib(&connector);
     connector.terminate().expect_code(0);
-    stage.rig.kafka.delete_topic(&topic.name);
+    testbed.rig.kafka.delete_topic(&topic.name);
 
-    // The second half, by which a JVM has compiled what it runs.
+    // Rates are measured on the second half, when the JVM has compiled Debezium's code.
     let thousands = (end.offset - half.offset) / 1e3;
     let cpu = end.connector_cpu - half.connector_cpu;
     let own_cpu = end.own_cpu - half.own_cpu;
@@ -147,6 +153,6 @@ fn drain(stage: &Stage, entrant: &Entrant, rows: u32, phase: &str, figures: &mut
         (PEAK, peak),
         (FIRST_EVENT, first.seconds),
     ] {
-        figures.add(format!("{phase}: {what}"), entrant.contender, value);
+        figures.add(format!("{phase}: {what}"), instance.variant, value);
     }
 }

@@ -7,10 +7,10 @@ use std::path::Path;
 use anyhow::{Context, Result};
 
 use super::report::{FIRST_EVENT, Figures, PEAK, RATE};
-use super::stage::Contender::{self, AllChanges, Debezium, SmallDebezium};
+use super::testbed::Variant::{self, AllChanges, Debezium, SmallDebezium};
 
 /// The phase, the measure, its decimals, and the Debezium to compare with.
-const PANELS: [(&str, &str, usize, Contender); 5] = [
+const PANELS: [(&str, &str, usize, Variant); 5] = [
     ("Inserts", RATE, 0, Debezium),
     ("Updates", RATE, 0, Debezium),
     ("Initial load", RATE, 0, Debezium),
@@ -30,10 +30,10 @@ pub fn draw(figures: &Figures, path: &Path) -> Result<()> {
 <rect width="100%" height="100%" fill="white"/>
 "#
     );
-    for (panel, (phase, measure, digits, rival)) in PANELS.into_iter().enumerate() {
+    for (panel, (phase, measure, digits, debezium)) in PANELS.into_iter().enumerate() {
         let what = format!("{phase}: {measure}");
-        let median = |contender| figures.median(&what, contender).context(what.clone());
-        let values = [median(AllChanges)?, median(rival)?];
+        let median = |variant| figures.median(&what, variant).context(what.clone());
+        let values = [median(AllChanges)?, median(debezium)?];
         let better = if measure == RATE { "more" } else { "less" };
         let top = panel * PANEL_HEIGHT + 24;
         writeln!(

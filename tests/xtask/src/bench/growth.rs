@@ -22,7 +22,7 @@ use crate::tools;
 
 const GROWTH: u32 = 10;
 const RATIO_MAX: f64 = 12.0;
-const PATIENCE_VARIABLE: &str = "ROWTIDE_TEST_PATIENCE";
+const TIMEOUT_VARIABLE: &str = "ROWTIDE_TEST_PATIENCE";
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
 enum Dimension {
@@ -83,11 +83,11 @@ impl Dimension {
 type Times = Vec<(&'static str, Duration)>;
 
 pub fn run(options: &Options) -> Result<()> {
-    if env::var_os(PATIENCE_VARIABLE).is_none() {
+    if env::var_os(TIMEOUT_VARIABLE).is_none() {
         // A command may take longer here than the rig lets a scenario wait.
         let mut again = Command::new(env::current_exe()?);
         again.args(env::args_os().skip(1));
-        return Err(again.env(PATIENCE_VARIABLE, "1800").exec().into());
+        return Err(again.env(TIMEOUT_VARIABLE, "1800").exec().into());
     }
     if env::var_os("ROWTIDE_TEST_BINARY").is_none() {
         child::run(&mut build_rowtide())?;
@@ -101,7 +101,7 @@ pub fn run(options: &Options) -> Result<()> {
         let counts = [smaller, smaller * GROWTH];
         let (mut small, mut large) = (Times::new(), Times::new());
         for _ in 0..options.passes {
-            // A broker with the topics of earlier passes would have more to say to each client.
+            // The topics of earlier passes would make the broker's metadata replies longer.
             let broker = Broker::start_strict(&jars);
             for (least, count) in [&mut small, &mut large].into_iter().zip(counts) {
                 eprintln!("{dimension:?}: {count}");
@@ -196,7 +196,8 @@ fn measure(broker: &Broker, size: Size) -> Times {
     times
 }
 
-/// Tables of `int` columns. Configs name each table and column, since names cost more than patterns.
+/// Tables of `int` columns. Configs name each table and column, since names cost more than
+/// patterns.
 struct Tables<'a> {
     rig: &'a Rig,
     size: Size,

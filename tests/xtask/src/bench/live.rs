@@ -7,8 +7,8 @@ use rowtide_rig::Process;
 use rowtide_rig::kafka::View;
 
 use super::report::{Figures, percentile};
-use super::stage::Contender::{AllChanges, Debezium, NetChanges};
-use super::stage::{Entrant, Job, Stage, TABLE, insert, peak_mib};
+use super::testbed::Variant::{AllChanges, Debezium, NetChanges};
+use super::testbed::{Instance, Job, TABLE, Testbed, insert, peak_mib};
 
 const WARM_UP: Duration = Duration::from_secs(10);
 const MEASURED: Duration = Duration::from_secs(20);
@@ -36,22 +36,22 @@ impl Pace {
 }
 
 struct Writer<'a> {
-    stage: &'a Stage<'a>,
+    testbed: &'a Testbed<'a>,
     /// When the commit of the row with each id was sent.
     sent: Vec<Instant>,
 }
 
 impl<'a> Writer<'a> {
-    fn new(stage: &'a Stage) -> Self {
+    fn new(testbed: &'a Testbed) -> Self {
         let sent = Vec::new();
-        Self { stage, sent }
+        Self { testbed, sent }
     }
 
     fn commit(&mut self, rows: u32) {
         let first = self.sent.len() as u32;
         self.sent.extend(vec![Instant::now(); rows as usize]);
         let statement = insert(TABLE, first..=first + rows - 1);
-        self.stage.rig.sql.exec(statement);
+        self.testbed.rig.sql.exec(statement);
     }
 
     fn write(&mut self, pace: Pace, time: Duration) {
@@ -66,45 +66,45 @@ impl<'a> Writer<'a> {
     }
 
     /// Starts the connector, and returns once it has published one change.
-    fn start(&mut self, entrant: &Entrant) -> Process {
-        self.stage.rig.sql.wait_for_capture();
-        entrant.take_position();
+    fn start(&mut self, instance: &Instance) -> Process {
+        self.testbed.rig.sql.wait_for_capture();
+        instance.save_position();
         self.commit(1);
-        let (mut connector, topic) = (entrant.start(), entrant.topic(TABLE));
+        let (mut connector, topic) = (instance.start(), instance.topic(TABLE));
         connector.wait_until("the first event", || topic.end() > 0);
         connector
     }
 }
 
-pub fn statements(stage: &Stage) -> Figures {
-    let (mut figures, mut writer) = (Figures::default(), Writer::new(stage));
-    stage.add_tables(100);
+pub fn statements(testbed: &Testbed) -> Figures {
+    let (mut figures, mut writer) = (Figures::default(), Writer::new(testbed));
+    testbed.add_tables(100);
     for (poll_ms, polling) in [(None, "as by default"), (Some(250), "every 250 ms")] {
         let job = Job {
             loads: false,
             poll_ms,
         };
-        for entrant in stage.entrants(&[Debezium, NetChanges], job) {
+        for instance in testbed.instances(&[Debezium, NetChanges], job) {
             let sent = || -> u64 {
-                let all = stage.rig.standin().statements().into_iter();
-                let own = all.filter(|s| s.application == entrant.contender.application());
+                let all = testbed.rig.standin().statements().into_iter();
+                let own = all.filter(|s| s.application == instance.variant.application());
                 own.map(|statement| statement.count).sum()
             };
-            let mut connector = writer.start(&entrant);
+            let mut connector = writer.start(&instance);
             writer.write(TRICKLE, Duration::from_secs(2));
             let before = sent();
             writer.write(TRICKLE, MEASURED);
             let rate = (sent() - before) as f64 / MEASURED.as_secs_f64();
             connector.terminate().expect_code(0);
             let what = format!("Statements a second, polling {polling}");
-            figures.add(what, entrant.contender, rate);
+            figures.add(what, instance.variant, rate);
         }
     }
     figures
 }
 
-pub fn latency(stage: &Stage) -> Figures {
-    let (mut figures, mut writer) = (Figures::default(), Writer::new(stage));
+pub fn latency(testbed: &Testbed) -> Figures {
+    let (mut figures, mut writer) = (Figures::default(), Writer::new(testbed));
     let pace = THOUSAND_A_SECOND;
     let rows_in = |time| (pace.commits_in(time) * pace.rows_per_commit) as usize;
     for poll_ms in [250, 25] {
@@ -112,8 +112,8 @@ pub fn latency(stage: &Stage) -> Figures {
             loads: false,
             poll_ms: Some(poll_ms),
         };
-        for entrant in stage.entrants(&[Debezium, AllChanges], job) {
-            let (mut connector, topic) = (writer.start(&entrant), entrant.topic(TABLE));
+        for instance in testbed.instances(&[Debezium, AllChanges], job) {
+            let (mut connector, topic) = (writer.start(&instance), instance.topic(TABLE));
             let first_measured = writer.sent.len() + rows_in(WARM_UP);
             let expected = 1 + rows_in(WARM_UP + MEASURED);
             let arrivals = thread::scope(|scope| {
@@ -124,7 +124,7 @@ pub fn latency(stage: &Stage) -> Figures {
             connector.terminate().expect_code(0);
 
             let delay_ms = |(arrived, record): (Instant, _)| {
-                let key = stage.rig.decode(record).key;
+                let key = testbed.rig.decode(record).key;
                 let id = key["id"].as_u64().expect("an id") as usize;
                 (id >= first_measured).then(|| (arrived - writer.sent[id]).as_secs_f64() * 1e3)
             };
@@ -132,7 +132,7 @@ pub fn latency(stage: &Stage) -> Figures {
             assert_eq!(delays.len(), rows_in(MEASURED));
             for percent in [50, 99] {
                 let what = format!("Polling every {poll_ms} ms: p{percent}, ms");
-                figures.add(what, entrant.contender, percentile(delays.clone(), percent));
+                figures.add(what, instance.variant, percentile(delays.clone(), percent));
             }
         }
     }
@@ -140,22 +140,22 @@ pub fn latency(stage: &Stage) -> Figures {
 }
 
 /// One pass, since a second would meet the first one's topics in the broker.
-pub fn many_tables(stage: &Stage) -> Figures {
-    let (mut figures, mut writer) = (Figures::default(), Writer::new(stage));
-    let (rig, tables) = (&stage.rig, stage.add_tables(999));
+pub fn many_tables(testbed: &Testbed) -> Figures {
+    let (mut figures, mut writer) = (Figures::default(), Writer::new(testbed));
+    let (rig, tables) = (&testbed.rig, testbed.add_tables(999));
     let job = Job {
         loads: true,
         poll_ms: None,
     };
-    let entrant = stage.entrant(NetChanges, job);
-    let config = entrant.config().set("kafka.partitions", 1);
-    let mut topic = entrant.topic(TABLE);
+    let instance = testbed.instance(NetChanges, job);
+    let config = instance.config().set("kafka.partitions", 1);
+    let mut topic = instance.topic(TABLE);
     for (id, phase) in [(1, "first start"), (2, "restart")] {
         let row = |table: &String| rig.sql.exec(insert(table, id..=id));
         tables.iter().for_each(row);
         rig.sql.wait_for_capture();
         let mut end_of = |table: &str| {
-            topic.name = entrant.topic_name(table);
+            topic.name = instance.topic_name(table);
             topic.end()
         };
         let ends = Vec::from_iter(tables.iter().map(|table| end_of(table)));
@@ -172,7 +172,7 @@ pub fn many_tables(stage: &Stage) -> Figures {
         connector.wait_until("the busy table's events", || {
             let records = rig
                 .kafka
-                .records(&entrant.topic_name(TABLE), View::Committed);
+                .records(&instance.topic_name(TABLE), View::Committed);
             records.len() >= writer.sent.len()
         });
         let what = format!("1,000 tables, {phase}: peak memory, MiB");

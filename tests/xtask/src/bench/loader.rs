@@ -177,7 +177,7 @@ impl Bench<'_> {
     }
 
     fn compare_with_increments(&mut self, [full_run, full_load]: [f64; 2]) {
-        // As autovacuum would have, between two nights.
+        // Autovacuum would have done this between two nightly runs.
         self.warehouse.exec("VACUUM ANALYZE; CHECKPOINT");
         let mut passes = Vec::new();
         for pass in 0..self.options.passes {

@@ -9,7 +9,7 @@ mod live;
 pub mod loader;
 mod options;
 mod report;
-mod stage;
+mod testbed;
 mod topic;
 
 use anyhow::Result;
@@ -18,7 +18,7 @@ use rowtide_rig::kafka::Broker;
 
 use self::options::Case;
 pub use self::options::Options;
-use self::stage::Stage;
+use self::testbed::Testbed;
 use crate::{cache, child, release, tools};
 
 pub fn run(options: &Options) -> Result<()> {
@@ -31,13 +31,13 @@ pub fn run(options: &Options) -> Result<()> {
     let is_wanted = |case: &&Case| options.cases.is_empty() || options.cases.contains(case);
     for case in Case::value_variants().iter().filter(is_wanted) {
         let broker = Broker::start_strict(&jars);
-        let stage = &Stage::new(options, &broker, &debezium, release_1.as_deref());
+        let testbed = &Testbed::new(options, &broker, &debezium, release_1.as_deref());
         let figures = match case {
-            Case::Backlog => backlog::compare(stage),
-            Case::Idle => live::statements(stage),
-            Case::Latency => live::latency(stage),
-            Case::Tables => live::many_tables(stage),
-            Case::Memory => backlog::memory(stage),
+            Case::Backlog => backlog::compare(testbed),
+            Case::Idle => live::statements(testbed),
+            Case::Latency => live::latency(testbed),
+            Case::Tables => live::many_tables(testbed),
+            Case::Memory => backlog::memory(testbed),
         };
         report::print(&figures);
         if *case == Case::Backlog && !options.alone {

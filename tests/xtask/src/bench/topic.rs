@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
 use rowtide_rig::kafka::Record;
-use rowtide_rig::wait::{patience, unwind_if_interrupted};
+use rowtide_rig::wait::{unwind_if_interrupted, wait_timeout};
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -49,7 +49,7 @@ impl Topic {
         self.consumer.assign(&assignment).expect("an assignment");
         let next = |_| {
             unwind_if_interrupted();
-            let polled = self.consumer.poll(patience()).expect("another record");
+            let polled = self.consumer.poll(wait_timeout()).expect("another record");
             let message = polled.expect("a readable topic");
             let record = Record {
                 partition: message.partition(),

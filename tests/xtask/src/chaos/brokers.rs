@@ -1,7 +1,7 @@
-//! The faults on brokers, which every lane meets. To add one, list it in [`FAULTS`].
+//! The faults on brokers, which affect every lane. To add one, list it in [`FAULTS`].
 //!
-//! Each strikes while a connector's request is on its way to the node, which shows that it was met.
-//! A node that was taken away stays away until every table has moved without it.
+//! Each is injected while a connector's request is on its way to the node, so it must have an
+//! effect. A node that was taken away stays away until every table has moved without it.
 
 use std::time::Duration;
 
@@ -17,19 +17,19 @@ use super::timeline::{HANG_PAUSE_MAX, PAUSE_MAX, Time, Window, now};
 /// Under this name the schedule counts these faults.
 pub const BROKERS: &str = "brokers";
 const HANG: &str = "broker paused";
-/// The lanes' faults during one of these. Each costs a table a retry, which adds to its pause.
+/// How many faults the lanes may inject meanwhile. Each adds a retry to a table's pause.
 const BRIEF_FAULTS: u32 = 6;
 /// Long enough to show that a pause is over the limit.
 const RECOVERY_TIMEOUT: Duration = HANG_PAUSE_MAX.saturating_add(Duration::from_secs(10));
-const AIM_TIMEOUT: Duration = Duration::from_secs(5);
+const TRIGGER_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub struct Fault {
     pub name: &'static str,
     /// How often it is chosen. A fault that takes longer is rarer.
     pub weight: u32,
-    /// The requests that it aims at.
-    aim: &'static [ApiKey],
-    strike: fn(&Cluster, NodeId, kafka::Fault, &mut StdRng),
+    /// The requests that can trigger it.
+    apis: &'static [ApiKey],
+    inject: fn(&Cluster, NodeId, kafka::Fault, &mut StdRng),
     /// Brings the node back.
     pub restore: Option<fn(&Cluster, NodeId)>,
 }
@@ -40,15 +40,15 @@ pub const FAULTS: &[Fault] = &[
     Fault {
         name: "broker killed",
         weight: 3,
-        aim: WRITES,
-        strike: |cluster, node, _held, _| cluster.kill(node),
+        apis: WRITES,
+        inject: |cluster, node, _held, _| cluster.kill(node),
         restore: Some(Cluster::restart),
     },
     Fault {
         name: "broker leaves cleanly",
         weight: 4,
-        aim: WRITES,
-        strike: |cluster, node, held, _| {
+        apis: WRITES,
+        inject: |cluster, node, held, _| {
             held.release();
             cluster.stop(node);
         },
@@ -57,8 +57,8 @@ pub const FAULTS: &[Fault] = &[
     Fault {
         name: HANG,
         weight: 2,
-        aim: WRITES,
-        strike: |cluster, node, held, _| {
+        apis: WRITES,
+        inject: |cluster, node, held, _| {
             cluster.pause(node);
             held.release();
         },
@@ -67,15 +67,15 @@ pub const FAULTS: &[Fault] = &[
     Fault {
         name: "leaders move",
         weight: 5,
-        aim: &[ApiKey::Produce],
-        strike: move_leaders,
+        apis: &[ApiKey::Produce],
+        inject: move_leaders,
         restore: None,
     },
     Fault {
         name: "transaction coordinator moves",
         weight: 4,
-        aim: &[ApiKey::EndTxn, ApiKey::AddPartitionsToTxn],
-        strike: |cluster, node, held, random| {
+        apis: &[ApiKey::EndTxn, ApiKey::AddPartitionsToTxn],
+        inject: |cluster, node, held, random| {
             cluster.move_coordinator(Coordinator::Transaction, other_than(node, random));
             held.release();
         },
@@ -84,8 +84,8 @@ pub const FAULTS: &[Fault] = &[
     Fault {
         name: "group coordinator moves",
         weight: 2,
-        aim: &[ApiKey::TxnOffsetCommit],
-        strike: |cluster, node, held, random| {
+        apis: &[ApiKey::TxnOffsetCommit],
+        inject: |cluster, node, held, random| {
             cluster.move_coordinator(Coordinator::Group, other_than(node, random));
             held.release();
         },
@@ -112,8 +112,8 @@ fn move_leaders(cluster: &Cluster, node: NodeId, held: kafka::Fault, random: &mu
     held.release();
 }
 
-/// Strikes, and waits for the tables to recover. `None` if no request came to aim at.
-pub fn strike(
+/// Injects the fault and waits for the tables to recover. `None` if no request came to trigger it.
+pub fn inject(
     campaign: &Campaign,
     hold: &Hold,
     fault: &Fault,
@@ -121,7 +121,7 @@ pub fn strike(
 ) -> Option<(NodeId, Window)> {
     let (node, held) = intercept(campaign, fault, random)?;
     let (start, mut leaderless) = (now(), Vec::new());
-    (fault.strike)(&campaign.cluster, node, held, random);
+    (fault.inject)(&campaign.cluster, node, held, random);
     hold.allow_brief_faults(BRIEF_FAULTS);
     let mut wait = |is_done: &dyn Fn(&[kafka::Partition]) -> bool| {
         poll(RECOVERY_TIMEOUT, Duration::from_millis(200), || {
@@ -164,19 +164,19 @@ fn intercept(
     fault: &Fault,
     random: &mut StdRng,
 ) -> Option<(NodeId, kafka::Fault)> {
-    let api = *fault.aim.choose(random)?;
+    let api = *fault.apis.choose(random)?;
     let action = *[Action::HoldRequest, Action::HoldReply].choose(random)?;
     let lanes = campaign.lanes.iter();
     let lanes = lanes.filter(|lane| lane.delivery.is_exactly_once());
-    let mut traps = Vec::from_iter(lanes.flat_map(|lane| {
+    let mut faults = Vec::from_iter(lanes.flat_map(|lane| {
         let on = |node| On::api(api).at(node).once();
         NODES.map(|node| (node, lane.rig.kafka.proxy.inject(on(node), action)))
     }));
-    let first_hit = |traps: &[(_, kafka::Fault)]| traps.iter().position(|(_, t)| t.hits() > 0);
-    poll(AIM_TIMEOUT, Duration::from_millis(2), || {
-        first_hit(&traps).is_some()
+    let first_hit = |faults: &[(_, kafka::Fault)]| faults.iter().position(|(_, t)| t.hits() > 0);
+    poll(TRIGGER_TIMEOUT, Duration::from_millis(2), || {
+        first_hit(&faults).is_some()
     });
-    let caught = first_hit(&traps).map(|index| traps.swap_remove(index));
-    traps.into_iter().for_each(|(_, trap)| trap.release());
+    let caught = first_hit(&faults).map(|index| faults.swap_remove(index));
+    faults.into_iter().for_each(|(_, fault)| fault.release());
     caught
 }

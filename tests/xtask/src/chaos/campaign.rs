@@ -15,10 +15,10 @@ use super::timeline::Time;
 
 #[derive(Args, Clone, Copy)]
 pub struct Size {
-    /// Go on until this many faults have struck, and each kind at least once.
+    /// Go on until this many faults have been injected, and each kind at least once.
     #[arg(long, default_value_t = SHORT.faults)]
     pub faults: u64,
-    /// How many of the faults strike brokers.
+    /// How many of the faults are on brokers.
     #[arg(long, default_value_t = SHORT.broker_faults)]
     pub broker_faults: u64,
     /// Go on until this many rows have been inserted, updated or deleted.
@@ -61,9 +61,9 @@ impl Campaign {
 }
 
 /// Stops every other thread's waits if this one fails.
-pub struct FailTogether;
+pub struct InterruptOnPanic;
 
-impl Drop for FailTogether {
+impl Drop for InterruptOnPanic {
     fn drop(&mut self) {
         if thread::panicking() {
             wait::interrupt();

@@ -1,4 +1,4 @@
-//! Judges a topic against the writer's own record. It knows the product only by its events.
+//! Checks a topic against the writer's own record. It knows the product only by its events.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
@@ -30,7 +30,7 @@ struct Event {
     before: Option<i64>,
     after: Option<i64>,
     position: String,
-    /// Read from the changes, and not made by a load.
+    /// Read from the changes, and not made by an initial load.
     is_change: bool,
     is_committed: bool,
     /// The tombstones between it and its key's next event.
@@ -66,7 +66,7 @@ impl Event {
     }
 }
 
-pub fn judge(rig: &Rig, delivery: Delivery, table: &Table, history: &History) -> Verdict {
+pub fn verify(rig: &Rig, delivery: Delivery, table: &Table, history: &History) -> Verdict {
     assert_recorded(rig, table, history);
     let mut by_key = read(rig, table);
     for key in history.rows.keys().chain(history.by_key.keys()) {
@@ -122,7 +122,7 @@ pub fn judge(rig: &Rig, delivery: Delivery, table: &Table, history: &History) ->
     verdict
 }
 
-/// The record is worth something only if it agrees with the server.
+/// Checks the writer's record against the server, since every other check relies on it.
 fn assert_recorded(rig: &Rig, table: &Table, history: &History) {
     let name = table.full_name();
     let rows = rig
@@ -156,7 +156,8 @@ fn read(rig: &Rig, table: &Table) -> BTreeMap<i64, Vec<Event>> {
     by_key
 }
 
-/// At least once, a failure can part a delete from its tombstone, and both then come again.
+/// With at-least-once delivery, a failure can separate a delete from its tombstone, and both are
+/// then repeated.
 fn has_its_tombstones(events: &[&Event], delivery: Delivery) -> bool {
     events.iter().enumerate().all(|(index, event)| {
         let may_be_parted = delivery == Delivery::AtLeastOnce && index + 1 < events.len();

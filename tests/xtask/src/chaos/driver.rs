@@ -1,4 +1,5 @@
-//! Runs one lane: it writes, injects the faults, lets the connector catch up, and checks the topics.
+//! Runs one lane: it writes, injects the faults, lets the connector catch up, and checks the
+//! topics.
 
 use std::sync::atomic::Ordering;
 use std::thread;
@@ -7,7 +8,7 @@ use rand::rngs::StdRng;
 use rand::seq::{IndexedRandom, SliceRandom};
 use rand::{RngExt, SeedableRng};
 
-use super::campaign::{Campaign, FailTogether};
+use super::campaign::{Campaign, InterruptOnPanic};
 use super::check::{self, Verdict};
 use super::delivery::Delivery;
 use super::faults::{FAULTS, Fault};
@@ -19,7 +20,7 @@ use super::timeline::{clock, now};
 use super::workload::{History, Pace, Writer};
 
 pub fn run(campaign: &Campaign, servers: &Servers, mut random: StdRng) -> Vec<Verdict> {
-    let _together = FailTogether;
+    let _interrupt = InterruptOnPanic;
     let (rig, observer, delivery) = (&servers.rig, &servers.observer, servers.delivery);
     // Change Tracking is read in another way where it can have a snapshot.
     if delivery == Delivery::ExactlyOnce {
@@ -29,51 +30,51 @@ pub fn run(campaign: &Campaign, servers: &Servers, mut random: StdRng) -> Vec<Ve
     let writer = Writer::new(rig.sql.session(), StdRng::seed_from_u64(random.random()));
     let mut lane = Lane::start(campaign, servers, random);
     let (histories, loader) = thread::scope(|scope| {
-        let _together = FailTogether;
+        let _interrupt = InterruptOnPanic;
         scope.spawn(|| {
-            let _together = FailTogether;
+            let _interrupt = InterruptOnPanic;
             observer.follow_checkpoints(rig, &campaign.cluster);
         });
         scope.spawn(|| {
-            let _together = FailTogether;
+            let _interrupt = InterruptOnPanic;
             observer.probe();
         });
-        let outcome = write_under_attack(&mut lane, writer);
+        let outcome = write_with_faults(&mut lane, writer);
         lane.catch_up();
         observer.stop();
         outcome
     });
     let tables = TABLES.iter().zip(&histories);
-    let verdicts = tables.map(|(table, history)| check::judge(rig, delivery, table, history));
-    let verdicts = Vec::from_iter(verdicts.chain(loader.map(Loader::judge)));
+    let verdicts = tables.map(|(table, history)| check::verify(rig, delivery, table, history));
+    let verdicts = Vec::from_iter(verdicts.chain(loader.map(Loader::verify)));
     let has_reloaded = verdicts.iter().any(|table| table.reloads > 0);
     assert!(has_reloaded, "no cleanup led to a reload");
     verdicts
 }
 
-fn write_under_attack<'a>(
+fn write_with_faults<'a>(
     lane: &mut Lane<'a>,
     writer: Writer,
 ) -> ([History; TABLES.len()], Option<Loader<'a>>) {
-    // Every change is owed from here on.
+    // Once a table has a checkpoint, every later change must be published.
     lane.wait_until("every table to start", |lane| {
         TABLES.iter().all(|table| lane.checkpoint(table).is_some())
     });
     let (pace, connector) = (Pace::default(), &lane.servers.observer.connector);
     let mut loader = Loader::start(lane);
     let histories = thread::scope(|scope| {
-        let _together = FailTogether;
+        let _interrupt = InterruptOnPanic;
         let writer = scope.spawn(|| {
-            let _together = FailTogether;
+            let _interrupt = InterruptOnPanic;
             writer.run(&pace, connector)
         });
         let loader = loader
             .as_mut()
-            .map(|loader| scope.spawn(|| loader.attack()));
-        attack(lane, &pace);
-        // The loader's faults need events to strike.
+            .map(|loader| scope.spawn(|| loader.inject_faults()));
+        inject_faults(lane, &pace);
+        // The writer goes on, because the loader's faults need events to trigger them.
         while loader.as_ref().is_some_and(|loader| !loader.is_finished()) {
-            lane.rest();
+            lane.idle();
         }
         pace.is_over.store(true, Ordering::Relaxed);
         writer.join().expect("the writer")
@@ -81,7 +82,7 @@ fn write_under_attack<'a>(
     (histories, loader)
 }
 
-fn attack(lane: &mut Lane, pace: &Pace) {
+fn inject_faults(lane: &mut Lane, pace: &Pace) {
     let Campaign {
         schedule,
         size,
@@ -103,27 +104,27 @@ fn attack(lane: &mut Lane, pace: &Pace) {
     {
         let wanted = changes * faults.min(schedule.total() + 1) / faults;
         pace.wanted.store(wanted, Ordering::Relaxed);
-        let turn = schedule.take_turn();
-        if turn.is_none() && !schedule.take_brief_turn() {
-            lane.rest();
+        let permit = schedule.try_permit();
+        if permit.is_none() && !schedule.try_brief_permit() {
+            lane.idle();
             continue;
         }
-        let is_allowed = |fault: &&Fault| fault.is_brief || turn.is_some();
+        let is_allowed = |fault: &&Fault| fault.is_brief || permit.is_some();
         let weight = |fault: &&Fault| fault.weight * u32::from(is_allowed(fault));
         let any = *kinds
             .choose_weighted(&mut lane.random, weight)
             .expect("a fault");
         let fault = untried.iter().copied().find(is_allowed).unwrap_or(any);
-        lane.turn_to_next_worker();
+        lane.select_next_worker();
         let (name, started) = (fault.name, now());
-        let has_struck = (fault.strike)(lane);
+        let was_hit = (fault.inject)(lane);
         let (at, took) = (clock(started), now().saturating_sub(started));
-        lane.note(&format!("==== {at} {name}: {has_struck} in {took:.1?}\n"));
-        if has_struck {
+        lane.append_log(&format!("==== {at} {name}: {was_hit} in {took:.1?}\n"));
+        if was_hit {
             untried.retain(|other| other.name != name);
             schedule.count(lane.servers.delivery.name(), name);
         }
-        misses = if has_struck { 0 } else { misses + 1 };
+        misses = if was_hit { 0 } else { misses + 1 };
         assert!(misses < MISSES_MAX, "the connector has hung");
     }
 }

@@ -1,6 +1,6 @@
-//! The faults that strike one lane. To add one, write a function and list it in [`FAULTS`].
+//! The faults on one lane. To add one, write a function and list it in [`FAULTS`].
 //!
-//! None waits for the connector to recover, so the next one strikes while it does.
+//! No fault waits for the connector to recover, so the next one is injected during the recovery.
 
 use std::thread::sleep;
 use std::time::Duration;
@@ -21,24 +21,24 @@ use super::tables::{TABLES, Table};
 
 pub struct Fault {
     pub name: &'static str,
-    /// How often it is chosen, beside the others.
+    /// How often it is chosen, relative to the other faults.
     pub weight: u32,
     pub applies: fn(Delivery) -> bool,
-    /// It costs a table a retry and no more, so it may strike while a broker is away.
+    /// It costs a table only one retry, so it may be injected while a broker is down.
     pub is_brief: bool,
-    /// Says whether the connector met the fault.
-    pub strike: fn(&mut Lane) -> bool,
+    /// Injects the fault, and says whether the connector triggered it.
+    pub inject: fn(&mut Lane) -> bool,
 }
 
 pub const FAULTS: &[Fault] = &[
     Fault::new("kill -9", 48, kill).only(|lane| lane != Delivery::ByWorkers),
-    // Rarer, since each costs a session's wait.
+    // This is rarer, since the other workers wait for the session timeout each time.
     Fault::new("worker killed", 24, kill).only(|lane| lane == Delivery::ByWorkers),
     Fault::new("worker paused past its session", 24, pause_worker)
         .only(|lane| lane == Delivery::ByWorkers),
     Fault::new("SIGTERM", 6, terminate),
     // Without transactions nothing fences the old copy, and it may publish stale events.
-    Fault::new("paused copy wakes beside a new one", 20, wake_old_copy)
+    Fault::new("paused copy wakes beside a new one", 20, resume_old_copy)
         .only(|lane| lane == Delivery::ExactlyOnce),
     Fault::new("restart in a follower's rack", 8, restart_beside_follower),
     Fault::new("broker connections cut", 12, cut_broker_off),
@@ -64,13 +64,13 @@ pub const FAULTS: &[Fault] = &[
 ];
 
 impl Fault {
-    const fn new(name: &'static str, weight: u32, strike: fn(&mut Lane) -> bool) -> Self {
+    const fn new(name: &'static str, weight: u32, inject: fn(&mut Lane) -> bool) -> Self {
         Self {
             name,
             weight,
             applies: |_| true,
             is_brief: false,
-            strike,
+            inject,
         }
     }
 
@@ -92,7 +92,7 @@ const AZURE_ERRORS: [u32; 7] = [10928, 10929, 40197, 40501, 40613, 49918, 49920]
 fn intercept(lane: &mut Lane, requests: Vec<On>, action: kafka::Action) -> Option<kafka::Fault> {
     let inject = |on: On| lane.rig.kafka.proxy.inject(on.once(), action);
     let faults: Vec<_> = requests.into_iter().map(inject).collect();
-    lane.aim(|_| faults.iter().any(|fault| fault.hits() > 0));
+    lane.wait_for_trigger(|_| faults.iter().any(|fault| fault.hits() > 0));
     faults.into_iter().find(|fault| fault.hits() > 0)
 }
 
@@ -119,7 +119,7 @@ fn hold_anywhere(lane: &mut Lane) -> Option<kafka::Fault> {
     intercept(lane, requests, action)
 }
 
-fn linger(lane: &mut Lane, most: Duration) {
+fn sleep_up_to(lane: &mut Lane, most: Duration) {
     sleep(most.mul_f64(lane.random.random()));
 }
 
@@ -128,7 +128,7 @@ fn kill(lane: &mut Lane) -> bool {
         return false;
     };
     // Whatever does not wait for the held request gets ahead of it.
-    linger(lane, Duration::from_millis(100));
+    sleep_up_to(lane, Duration::from_millis(100));
     lane.restart();
     true
 }
@@ -149,7 +149,7 @@ fn intercept_events(lane: &mut Lane, action: kafka::Action) -> Option<kafka::Fau
     intercept(lane, requests, action)
 }
 
-fn wake_old_copy(lane: &mut Lane) -> bool {
+fn resume_old_copy(lane: &mut Lane) -> bool {
     // A copy that is still starting could claim the connector after the new one.
     lane.wait_until("a start", is_streaming);
     let Some(held) = hold_anywhere(lane) else {
@@ -158,23 +158,23 @@ fn wake_old_copy(lane: &mut Lane) -> bool {
     lane.connector.signal(Signal::SIGSTOP);
     let mut old = lane.start_copy();
     lane.wait_until("the new copy to take over", is_streaming);
-    linger(lane, Duration::from_millis(300));
+    sleep_up_to(lane, Duration::from_millis(300));
     held.release();
     old.signal(Signal::SIGCONT);
     old.finish().expect_code(1).expect_log(&["fenced"]);
-    lane.retire(old);
+    lane.kill_copy(old);
     true
 }
 
 fn pause_worker(lane: &mut Lane) -> bool {
-    if !lane.aim(|lane| lane.connector.share() > Some(0)) {
+    if !lane.wait_for_trigger(|lane| lane.connector.share() > Some(0)) {
         return false;
     }
     let Some(held) = hold_anywhere(lane) else {
         return false;
     };
     lane.connector.signal(Signal::SIGSTOP);
-    // The request may be another worker's, which must get on.
+    // The request may be another worker's, which must be able to continue.
     held.release();
     lane.wait_until("the other workers to have every table", |lane| {
         lane.peers
@@ -183,7 +183,7 @@ fn pause_worker(lane: &mut Lane) -> bool {
             .sum::<Option<usize>>()
             == Some(TABLES.len())
     });
-    linger(lane, Duration::from_millis(300));
+    sleep_up_to(lane, Duration::from_millis(300));
     lane.connector.signal(Signal::SIGCONT);
     true
 }
@@ -192,7 +192,7 @@ fn is_streaming(lane: &Lane) -> bool {
     lane.connector.stderr().contains("streaming to")
 }
 
-/// It has struck once the new copy has read its checkpoints from that follower.
+/// The fault counts once the new copy has read its checkpoints from that follower.
 fn restart_beside_follower(lane: &mut Lane) -> bool {
     let (proxy, topic) = (&lane.rig.kafka.proxy, lane.rig.state_topic());
     let followers = lane.campaign.cluster.partition(&topic, 0).followers();
@@ -202,10 +202,10 @@ fn restart_beside_follower(lane: &mut Lane) -> bool {
         return false;
     };
     let old = lane.start_copy_in(Some(follower));
-    lane.retire(old);
+    lane.kill_copy(old);
     drop(held);
     let before = proxy.fetches(&topic, 0, follower);
-    lane.aim(|_| proxy.fetches(&topic, 0, follower) > before)
+    lane.wait_for_trigger(|_| proxy.fetches(&topic, 0, follower) > before)
 }
 
 fn cut_broker_off(lane: &mut Lane) -> bool {
@@ -214,7 +214,7 @@ fn cut_broker_off(lane: &mut Lane) -> bool {
     };
     lane.rig.kafka.proxy.down();
     drop(held);
-    linger(lane, Duration::from_millis(500));
+    sleep_up_to(lane, Duration::from_millis(500));
     lane.rig.kafka.proxy.up();
     true
 }
@@ -272,27 +272,29 @@ fn take_registry_down(lane: &mut Lane) -> bool {
     let registry = &lane.rig.registry;
     let before = registry.turned_away();
     registry.down();
-    let is_met = break_read(lane, DEADLOCK) && lane.aim(|_| registry.turned_away() > before);
+    let was_hit =
+        break_read(lane, DEADLOCK) && lane.wait_for_trigger(|_| registry.turned_away() > before);
     registry.up();
-    is_met
+    was_hit
 }
 
 fn silence_registry(lane: &mut Lane) -> bool {
     let relay = lane.rig.registry.relay();
     let before = relay.unanswered();
     relay.silence();
-    let is_met = break_read(lane, DEADLOCK) && lane.aim(|_| relay.unanswered() > before);
+    let was_hit =
+        break_read(lane, DEADLOCK) && lane.wait_for_trigger(|_| relay.unanswered() > before);
     end_silence(relay, &mut lane.random);
-    is_met
+    was_hit
 }
 
 fn silence_source(lane: &mut Lane) -> bool {
     let relay = &lane.servers.source;
     let before = relay.unanswered();
     relay.silence();
-    let is_met = lane.aim(|_| relay.unanswered() > before);
+    let was_hit = lane.wait_for_trigger(|_| relay.unanswered() > before);
     end_silence(relay, &mut lane.random);
-    is_met
+    was_hit
 }
 
 /// After up to 4 s, which outlasts a query's timeout, the server answers late or has lost its
@@ -314,8 +316,8 @@ fn plant(lane: &Lane, on: Trigger, after: Option<u64>, action: standin::Action) 
     })
 }
 
-/// Strikes the first read of one of `objects`, and says which that was.
-fn strike_read(
+/// Fails the first read of one of `objects`, and says which that was.
+fn fail_first_read(
     lane: &mut Lane,
     objects: impl IntoIterator<Item = String>,
     after_rows: Option<u64>,
@@ -328,35 +330,35 @@ fn strike_read(
     let mut faults: Vec<_> = reads
         .map(|on| plant(lane, on, after_rows, action))
         .collect();
-    lane.aim(|_| faults.iter().any(|fault| fault.hits() > 0));
+    lane.wait_for_trigger(|_| faults.iter().any(|fault| fault.hits() > 0));
     let first = faults.iter().position(|fault| fault.hits() > 0);
     let first = first.map(|index| (index, faults.swap_remove(index)));
     faults.iter().for_each(FaultHandle::release);
     first
 }
 
-/// Strikes after the first rows of some table's changes. Two or more tell them from a lookup.
+/// Fails a read of some table's changes after two or more rows, which a lookup never returns.
 fn break_read(lane: &mut Lane, action: standin::Action) -> bool {
     let changes = some_tables(lane).into_iter().map(Table::change_source);
     let rows = lane.random.random_range(2..5);
-    strike_read(lane, changes, Some(rows), action).is_some()
+    fail_first_read(lane, changes, Some(rows), action).is_some()
 }
 
-/// Strikes a read of changes, or one of the lookups around it.
+/// Fails a read of changes, or one of the lookups around it.
 fn break_any_query(lane: &mut Lane, action: standin::Action) -> bool {
     if lane.random.random_bool(0.6) {
         return break_read(lane, action);
     }
     let catalog = lane.pick(&["cdc.change_tables", "sys.change_tracking_tables"]);
     let rows = lane.pick(&[None, Some(0), Some(1)]);
-    strike_read(lane, [catalog.into()], rows, action).is_some()
+    fail_first_read(lane, [catalog.into()], rows, action).is_some()
 }
 
 fn cut_result(lane: &mut Lane) -> bool {
     break_any_query(lane, standin::Action::Close)
 }
 
-/// Never released: only the connector's own deadline ends it.
+/// The query is never released, so only the connector's own timeout ends it.
 fn black_hole(lane: &mut Lane) -> bool {
     break_any_query(lane, standin::Action::Hold)
 }
@@ -383,7 +385,7 @@ fn clean_up_during_read(
     let changes = tables.iter().map(|table| table.change_source());
     // A table's lookups read its change table too, but give no second row.
     let rows = lane.pick(&[0, 2]);
-    let (first, held) = strike_read(lane, changes, Some(rows), standin::Action::Hold)?;
+    let (first, held) = fail_first_read(lane, changes, Some(rows), standin::Action::Hold)?;
     let (sql, table) = (&lane.rig.sql, tables[first]);
     let checkpoint = wait_for("a checkpoint", || lane.checkpoint(table));
     let commit = sql.value(format!(
@@ -411,17 +413,19 @@ fn clean_up_behind_a_read(lane: &mut Lane) -> bool {
     clean_up_during_read(lane, |t| !t.is_tracked() && !t.may_be_overtaken, position).is_some()
 }
 
-/// It has struck once the connector starts the table again, in a new epoch.
+/// The fault counts once the connector starts the table again, in a new epoch.
 fn clean_up_under_a_read(lane: &mut Lane) -> bool {
     // A reload into a topic that is still empty would leave the checker nothing to see.
     let mut tables = TABLES.iter().filter(|table| table.may_be_overtaken);
-    if !tables.all(|table| lane.aim(|lane| lane.checkpoint(table).is_some_and(has_published))) {
+    if !tables.all(|table| {
+        lane.wait_for_trigger(|lane| lane.checkpoint(table).is_some_and(has_published))
+    }) {
         return false;
     }
     let everything = |lane: &Lane, _: &Checkpoint| lane.rig.sql.max_lsn();
     let cleaned = clean_up_during_read(lane, |table| table.may_be_overtaken, everything);
     cleaned.is_some_and(|(table, before)| {
-        lane.aim(|lane| {
+        lane.wait_for_trigger(|lane| {
             lane.checkpoint(table)
                 .is_some_and(|now| epoch(&now) > before)
         })

@@ -13,7 +13,7 @@ use rowtide_rig::standin::FaultHandle;
 use rowtide_rig::wait::{poll, wait_until};
 
 use super::brokers::{self, FAULTS};
-use super::campaign::{Campaign, FailTogether};
+use super::campaign::{Campaign, InterruptOnPanic};
 use super::schedule::Hold;
 use super::servers::Servers;
 use super::timeline::{READY_MAX, Window, clock, now};
@@ -55,9 +55,9 @@ impl Silent {
     }
 }
 
-/// Returns the windows in which pauses are the brokers' doing.
+/// Returns the windows in which a table's pause is caused by a broker.
 pub fn run(campaign: &Campaign, mut random: StdRng) -> Vec<Window> {
-    let _together = FailTogether;
+    let _interrupt = InterruptOnPanic;
     let mut log = File::create(campaign.logs.join("brokers.log")).expect("a log file");
     let mut note = |text: &str| writeln!(log, "{} {text}", clock(now())).expect("a log file");
     let wanted = FAULTS.len().max(campaign.size.broker_faults as usize);
@@ -74,13 +74,13 @@ pub fn run(campaign: &Campaign, mut random: StdRng) -> Vec<Window> {
             silences += 1;
             wait_for_moves(campaign);
         }
-        // Getting hold of the lanes takes seconds, so faults follow each other until a node is away.
+        // Holding the lanes takes seconds, so faults follow each other until a node is away.
         let mut absent = None;
         while absent.is_none() && windows.len() < wanted {
             let any = FAULTS.choose_weighted(&mut random, |fault| fault.weight);
             let fault = *untried.last().unwrap_or(&any.expect("a fault"));
             note(fault.name);
-            let Some((node, window)) = brokers::strike(campaign, &hold, fault, &mut random) else {
+            let Some((node, window)) = brokers::inject(campaign, &hold, fault, &mut random) else {
                 misses += 1;
                 assert!(misses < MISSES_MAX, "the connectors have hung");
                 continue;
@@ -103,7 +103,8 @@ pub fn run(campaign: &Campaign, mut random: StdRng) -> Vec<Window> {
     windows
 }
 
-/// Waits until `part` in `whole` of the campaign's faults have struck. A lane that hangs ends this.
+/// Waits until `part` in `whole` of the campaign's faults are injected. If a lane hangs, it panics
+/// and interrupts this wait.
 fn wait_for_share(campaign: &Campaign, part: usize, whole: usize) {
     let share = campaign.size.faults * part as u64 / whole as u64;
     let is_reached = || campaign.schedule.total() >= share;
@@ -114,7 +115,7 @@ fn wait_for_share(campaign: &Campaign, part: usize, whole: usize) {
     ) {}
 }
 
-/// Returns once every table has got over the lanes' own faults.
+/// Returns once every table has recovered from the lanes' own faults.
 fn hold_lanes(campaign: &Campaign) -> Hold<'_> {
     let hold = campaign.schedule.hold_lanes();
     wait_for_moves(campaign);
@@ -135,7 +136,7 @@ fn silence(campaign: &Campaign, servers: [Silent; 3], random: &mut StdRng) {
     let mut silenced = Vec::from_iter(silenced);
     poll(SILENCE, Duration::from_millis(500), || {
         for (lane, silent, before, failure) in &mut silenced {
-            // A table asks the registry again after an error. The shared poll can meet that error
+            // A table asks the registry again after an error. The source poller can get that error
             // in its place, so errors follow each other until the registry is asked.
             let is_asked = silent.relay(lane).unanswered() > *before;
             let is_spent = failure.as_ref().is_none_or(|f: &FaultHandle| f.hits() > 0);

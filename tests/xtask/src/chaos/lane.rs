@@ -1,4 +1,5 @@
-//! A lane is one connector with servers of its own. This starts, replaces and waits for its processes.
+//! A lane is one connector with servers of its own. This starts, replaces and waits for its
+//! processes.
 
 use std::fs::File;
 use std::io::Write;
@@ -21,9 +22,10 @@ use super::tables::{TABLES, Table};
 pub const TRANSACTION_TIMEOUT: Duration = Duration::from_secs(3);
 const SESSION_TIMEOUT: Duration = Duration::from_secs(2);
 const WORKERS: usize = 3;
-/// How long a fault waits for its moment. One that misses it does not count.
-pub const AIM_TIMEOUT: Duration = Duration::from_secs(10);
-/// A connector that meets none of this many faults in a row has hung.
+/// How long a fault waits for the request that triggers it. If none comes, the fault is not
+/// counted.
+pub const TRIGGER_TIMEOUT: Duration = Duration::from_secs(10);
+/// A connector that triggers none of this many faults in a row has hung.
 pub const MISSES_MAX: u32 = 15;
 
 pub struct Lane<'a> {
@@ -31,7 +33,7 @@ pub struct Lane<'a> {
     pub servers: &'a Servers,
     pub rig: &'a Rig,
     pub random: StdRng,
-    /// The copy that faults strike.
+    /// The process that the next fault is applied to.
     pub connector: Instance<'a>,
     /// The other workers.
     pub peers: Vec<Instance<'a>>,
@@ -101,13 +103,14 @@ impl<'a> Lane<'a> {
         }
     }
 
-    pub fn rest(&mut self) {
+    pub fn idle(&mut self) {
         unwind_if_interrupted();
         self.supervise();
         thread::sleep(Duration::from_millis(20));
     }
 
-    /// The copy that met the last faults must get to the end by itself.
+    /// Waits for every change to be published. The process that had the last faults must get there
+    /// without a restart.
     pub fn catch_up(&mut self) {
         let sql = &self.rig.sql;
         sql.wait_for_capture();
@@ -131,7 +134,7 @@ impl<'a> Lane<'a> {
             });
         }
         for _ in 0..=self.peers.len() {
-            self.turn_to_next_worker();
+            self.select_next_worker();
             assert_no_stop(&self.connector.terminate().expect_code(0).stderr);
         }
         // Cleanup may have left a table with no change to wait for, and a gap still to find.
@@ -139,7 +142,7 @@ impl<'a> Lane<'a> {
         self.rig.run_once(&config.set("workers.enabled", false));
     }
 
-    pub fn turn_to_next_worker(&mut self) {
+    pub fn select_next_worker(&mut self) {
         if let Some(next) = self.peers.pop() {
             self.peers
                 .insert(0, std::mem::replace(&mut self.connector, next));
@@ -158,22 +161,22 @@ impl<'a> Lane<'a> {
     }
 
     /// Kills a copy if it still runs, and keeps its log. No fault here may stop a table.
-    pub fn retire(&mut self, copy: Instance) {
+    pub fn kill_copy(&mut self, copy: Instance) {
         let log = copy.stderr();
         drop(copy);
-        self.note(&log);
+        self.append_log(&log);
         assert_no_stop(&log);
     }
 
     pub fn restart(&mut self) {
         let old = self.start_copy();
-        self.retire(old);
+        self.kill_copy(old);
     }
 
     /// Restarts a copy that found a server down as it started. Any other exit is a failure.
     fn supervise(&mut self) {
         for _ in 0..=self.peers.len() {
-            self.turn_to_next_worker();
+            self.select_next_worker();
             self.supervise_one();
         }
     }
@@ -190,9 +193,9 @@ impl<'a> Lane<'a> {
         }
     }
 
-    /// Waits for the moment that a fault aims at, and says whether it came.
-    pub fn aim(&mut self, mut has_come: impl FnMut(&Self) -> bool) -> bool {
-        poll(AIM_TIMEOUT, Duration::from_millis(5), || {
+    /// Waits for the event that triggers a fault, and says whether it came in time.
+    pub fn wait_for_trigger(&mut self, mut has_come: impl FnMut(&Self) -> bool) -> bool {
+        poll(TRIGGER_TIMEOUT, Duration::from_millis(5), || {
             self.supervise();
             has_come(self)
         })
@@ -217,7 +220,7 @@ impl<'a> Lane<'a> {
         self.delivery.is_exactly_once()
     }
 
-    pub fn note(&mut self, text: &str) {
+    pub fn append_log(&mut self, text: &str) {
         self.log.write_all(text.as_bytes()).expect("a log file");
     }
 }
@@ -230,6 +233,6 @@ fn assert_no_stop(log: &str) {
 impl Drop for Lane<'_> {
     fn drop(&mut self) {
         let copies = self.peers.iter().chain([&self.connector]);
-        self.note(&copies.map(|copy| copy.stderr()).collect::<String>());
+        self.append_log(&copies.map(|copy| copy.stderr()).collect::<String>());
     }
 }

@@ -16,19 +16,19 @@ use rowtide_rig::wait::{poll, wait_until};
 use rowtide_rig::{Config, Signal};
 use serde_json::json;
 
-use super::campaign::{Campaign, FailTogether};
+use super::campaign::{Campaign, InterruptOnPanic};
 use super::check::{Verdict, count_missing_and_extra};
 use super::faults::end_silence;
-use super::lane::{AIM_TIMEOUT, Lane, MISSES_MAX};
+use super::lane::{Lane, MISSES_MAX, TRIGGER_TIMEOUT};
 use super::observer::{Instance, Observed, lock};
 use super::servers::{Servers, Warehouse, any_rack};
 use super::tables::{TABLES, Table, targets};
 use super::timeline::{clock, now};
 
 /// Between faults, the loader gets up to this long to recover and be caught in a batch.
-const RESPITE: Duration = Duration::from_secs(4);
+const RECOVERY_TIME_MAX: Duration = Duration::from_secs(4);
 
-/// A name, and a function that says whether the loader met the fault.
+/// A name, and a function that injects the fault and says whether the loader triggered it.
 type Fault = (&'static str, fn(&mut Loader) -> bool);
 
 const FAULTS: [Fault; 6] = [
@@ -50,7 +50,7 @@ const FAULTS: [Fault; 6] = [
         true
     }),
     ("loader: paused copy wakes beside a new one", |loader| {
-        loader.wake_old_copy()
+        loader.resume_old_copy()
     }),
 ];
 
@@ -85,22 +85,22 @@ impl<'a> Loader<'a> {
         })
     }
 
-    /// Strikes with each fault in turn until the campaign has enough, and with each at least once.
-    pub fn attack(&mut self) {
-        let _together = FailTogether;
+    /// Injects each fault in turn until the campaign has enough, and each at least once.
+    pub fn inject_faults(&mut self) {
+        let _interrupt = InterruptOnPanic;
         let (schedule, lane) = (&self.campaign.schedule, self.servers.delivery.name());
-        let (mut struck, mut misses) = (0, 0);
-        while !self.campaign.has_enough_faults() || struck < FAULTS.len() {
+        let (mut hits, mut misses) = (0, 0);
+        while !self.campaign.has_enough_faults() || hits < FAULTS.len() {
             self.wait_started();
-            sleep(RESPITE.mul_f64(self.random.random()));
-            let Some(_turn) = schedule.take_turn() else {
+            sleep(RECOVERY_TIME_MAX.mul_f64(self.random.random()));
+            let Some(_permit) = schedule.try_permit() else {
                 continue;
             };
-            let (name, strike) = FAULTS[struck % FAULTS.len()];
-            self.note(&format!("==== {} {name}\n", clock(now())));
-            if strike(self) {
+            let (name, inject) = FAULTS[hits % FAULTS.len()];
+            self.append_log(&format!("==== {} {name}\n", clock(now())));
+            if inject(self) {
                 schedule.count(lane, name);
-                (struck, misses) = (struck + 1, 0);
+                (hits, misses) = (hits + 1, 0);
             } else {
                 misses += 1;
                 assert!(misses < MISSES_MAX, "the loader has hung");
@@ -128,7 +128,7 @@ impl<'a> Loader<'a> {
         let new = self.observed.start(&self.servers.rig, config, "load");
         let old = std::mem::replace(&mut self.process, new);
         let log = old.stderr();
-        self.note(&log);
+        self.append_log(&log);
         let stop = log.lines().find(|line| line.contains("stopped: "));
         assert!(stop.is_none(), "a warehouse table stopped: {stop:?}");
         old
@@ -139,7 +139,8 @@ impl<'a> Loader<'a> {
         drop(self.start_copy(rack));
     }
 
-    /// It has struck once the rack's node has served events of a partition that it does not lead.
+    /// The fault counts once the rack's node has served events of a partition that it does not
+    /// lead.
     fn restart_beside_follower(&mut self) -> bool {
         let (rig, node) = (
             &self.servers.rig,
@@ -159,7 +160,7 @@ impl<'a> Loader<'a> {
             each.sum::<usize>()
         };
         let before = fetches();
-        poll(AIM_TIMEOUT, Duration::from_millis(20), || {
+        poll(TRIGGER_TIMEOUT, Duration::from_millis(20), || {
             fetches() > before
         })
     }
@@ -176,31 +177,31 @@ impl<'a> Loader<'a> {
         let relay = &self.warehouse.relay;
         let before = relay.unanswered();
         relay.silence();
-        let is_met = poll(AIM_TIMEOUT, Duration::from_millis(20), || {
+        let was_hit = poll(TRIGGER_TIMEOUT, Duration::from_millis(20), || {
             relay.unanswered() > before
         });
         end_silence(relay, &mut self.random);
-        is_met
+        was_hit
     }
 
-    /// The old copy wakes with batches in hand that the new one may have applied.
-    fn wake_old_copy(&mut self) -> bool {
+    /// The old copy resumes with batches in memory that the new one may have applied.
+    fn resume_old_copy(&mut self) -> bool {
         self.process.signal(Signal::SIGSTOP);
-        // Or a transaction that it has open would hold the new copy up for a minute.
+        // Otherwise its open transaction would block the new copy for a minute.
         self.cut_connections();
         let mut old = self.start_copy(None);
         self.wait_started();
         old.signal(Signal::SIGCONT);
-        sleep(RESPITE / 2);
+        sleep(RECOVERY_TIME_MAX / 2);
         true
     }
 
-    fn note(&mut self, text: &str) {
+    fn append_log(&mut self, text: &str) {
         self.log.write_all(text.as_bytes()).expect("a log file");
     }
 
-    /// Judges the warehouse, once the topics have stopped growing.
-    pub fn judge(mut self) -> Verdict {
+    /// Checks the warehouse, once the topics have stopped growing.
+    pub fn verify(mut self) -> Verdict {
         self.restart();
         self.wait_started();
         self.process.terminate().expect_code(0);
@@ -273,7 +274,7 @@ impl<'a> Loader<'a> {
 
 impl Drop for Loader<'_> {
     fn drop(&mut self) {
-        self.note(&self.process.stderr());
+        self.append_log(&self.process.stderr());
     }
 }
 

@@ -1,8 +1,9 @@
 //! `cargo xtask chaos`: the real binary under random writes and faults.
 //!
-//! Three lanes share three brokers: one for each delivery, and one of several workers. Each has its
-//! own stand-in, proxy, registry and connector. A seed decides what is written and broken, but real
-//! time decides when.
+//! One run is called a campaign. It has three lanes, which share three brokers. A lane is a
+//! connector with its own stand-in, proxy and registry: one delivers exactly once, one at least
+//! once, and one has several workers. A seed decides what is written and broken, but real time
+//! decides when.
 
 mod brokers;
 mod campaign;

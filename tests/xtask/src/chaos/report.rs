@@ -51,9 +51,9 @@ pub fn print(campaign: &Campaign, verdicts: &[Vec<Verdict>], windows: &[Window])
     flaws
 }
 
-fn print_faults(campaign: &Campaign, victim: &str) -> u64 {
-    println!("\n{victim}");
-    let counts = campaign.schedule.counts(victim);
+fn print_faults(campaign: &Campaign, target: &str) -> u64 {
+    println!("\n{target}");
+    let counts = campaign.schedule.counts(target);
     for (fault, count) in &counts {
         println!("  {count:>5}  {fault}");
     }

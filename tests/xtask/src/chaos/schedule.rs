@@ -1,4 +1,4 @@
-//! Decides whose turn it is to strike, and counts the faults that were met.
+//! Decides which threads may inject a fault, and counts the faults that were triggered.
 //!
 //! Invariant: while the lanes are held, no process is restarted or paused. So a pause is not
 //! lengthened by another fault, nor ended by a restart that would hide it.
@@ -15,30 +15,30 @@ const REPORT_EVERY: u64 = 100;
 
 #[derive(Default)]
 pub struct Schedule {
-    turns: RwLock<()>,
+    permits: RwLock<()>,
     is_hold_wanted: AtomicBool,
-    /// How many brief faults the lanes may still strike during this hold.
+    /// How many brief faults the lanes may still inject during this hold.
     brief_faults: AtomicU32,
-    /// Whether the faults that hold the lanes have all struck.
+    /// Whether the faults that hold the lanes have all been injected.
     pub has_no_more_holds: AtomicBool,
     counts: Mutex<BTreeMap<(&'static str, &'static str), u64>>,
 }
 
-/// Keeps the lanes from striking.
+/// While this exists, the lanes inject no faults, except the brief ones that it allows.
 pub struct Hold<'a> {
     schedule: &'a Schedule,
-    _turns: RwLockWriteGuard<'a, ()>,
+    _permits: RwLockWriteGuard<'a, ()>,
 }
 
 impl Schedule {
-    /// A lane may strike any fault while it has this.
-    pub fn take_turn(&self) -> Option<RwLockReadGuard<'_, ()>> {
-        let turn = self.turns.try_read().ok();
-        turn.filter(|_| !self.is_hold_wanted.load(SeqCst))
+    /// A lane may inject any fault while it holds this permit.
+    pub fn try_permit(&self) -> Option<RwLockReadGuard<'_, ()>> {
+        let permit = self.permits.try_read().ok();
+        permit.filter(|_| !self.is_hold_wanted.load(SeqCst))
     }
 
-    /// Whether a lane that is held may strike one brief fault.
-    pub fn take_brief_turn(&self) -> bool {
+    /// Whether a lane that is held may inject one brief fault.
+    pub fn try_brief_permit(&self) -> bool {
         let take = |left: u32| left.checked_sub(1);
         self.brief_faults.fetch_update(SeqCst, SeqCst, take).is_ok()
     }
@@ -47,14 +47,14 @@ impl Schedule {
     pub fn hold_lanes(&self) -> Hold<'_> {
         self.is_hold_wanted.store(true, SeqCst);
         Hold {
-            _turns: wait_for("the lanes' faults to end", || self.turns.try_write().ok()),
+            _permits: wait_for("the lanes' faults to end", || self.permits.try_write().ok()),
             schedule: self,
         }
     }
 
-    /// Counts a fault that `victim`, a lane or the brokers, has met.
-    pub fn count(&self, victim: &'static str, fault: &'static str) {
-        *lock(&self.counts).entry((victim, fault)).or_default() += 1;
+    /// Counts a fault on `target`, which names a lane or the brokers.
+    pub fn count(&self, target: &'static str, fault: &'static str) {
+        *lock(&self.counts).entry((target, fault)).or_default() += 1;
         let total = self.total();
         if total.is_multiple_of(REPORT_EVERY) {
             eprintln!("{total} faults");
@@ -67,7 +67,7 @@ impl Schedule {
 
     pub fn counts(&self, of: &str) -> BTreeMap<&'static str, u64> {
         let counts = lock(&self.counts);
-        let own = counts.iter().filter(|((victim, _), _)| *victim == of);
+        let own = counts.iter().filter(|((target, _), _)| *target == of);
         own.map(|((_, fault), count)| (*fault, *count)).collect()
     }
 }

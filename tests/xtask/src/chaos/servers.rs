@@ -1,4 +1,4 @@
-//! What one lane has to itself, and the faults on every lane can reach.
+//! The servers of one lane. They are apart from `Lane` so that other threads can inject faults.
 
 use std::sync::Mutex;
 
@@ -60,7 +60,7 @@ impl Servers {
         self.rig.config().set("kafka.properties", properties)
     }
 
-    /// Plants a deadlock in the next read of one table's changes, which may be the shared poll's.
+    /// Plants a deadlock in the next read of one table's changes, which may be the source poller's.
     pub fn fail_a_read(&self, random: &mut StdRng) -> FaultHandle {
         let table = TABLES.choose(random).expect("a table");
         // A table's lookups read its change table too, but give no second row.

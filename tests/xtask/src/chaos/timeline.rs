@@ -1,4 +1,5 @@
-//! Judges when tables moved, against what `/readyz` said and what the brokers did.
+//! Compares the times at which tables made progress with what `/readyz` said and what the brokers
+//! did.
 //!
 //! A table stands still from the first work that it was given after its last move, until its next
 //! move. Work from before a move never counts, because that move may have covered it.
@@ -14,7 +15,7 @@ pub const PAUSE_MAX: Duration = Duration::from_secs(30);
 /// What a short campaign allows for a broker that hangs, so that CI does not fail by chance. A
 /// coordinator that has sent that broker a transaction's end marker waits for the brokers'
 /// `request.timeout.ms` of 30 s, and no client can shorten that. The marker may be sent until the
-/// broker's session of 9 s has ended, and the connector then needs another try.
+/// broker's session of 9 s has ended, and the connector then needs another attempt.
 pub const HANG_PAUSE_MAX: Duration = Duration::from_secs(45);
 
 /// Counted from the Unix epoch, like the timestamps of Kafka's records.
@@ -138,7 +139,7 @@ impl Timeline {
 
     pub fn flaws(&self, windows: &[Window]) -> Vec<String> {
         let mut flaws = Vec::new();
-        // With nothing to judge, the two checks below could not fail.
+        // With no data, the two checks below could not fail.
         if self.probes.iter().all(|p| p.ready_processes.is_none()) {
             flaws.push("/readyz never said 200".into());
         }

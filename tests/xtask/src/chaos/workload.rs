@@ -21,8 +21,8 @@ use super::timeline::now;
 const LOADED_ROWS: i64 = 600;
 const WINDOW_KEYS: i64 = 300;
 const CHANGES_PER_KEY: usize = 8;
-/// The pause between the small transactions that give faults something to strike.
-const TRICKLE_PAUSE: Duration = Duration::from_millis(40);
+/// The pause between the small transactions that keep requests flowing for the faults.
+const SMALL_WRITE_PAUSE: Duration = Duration::from_millis(40);
 
 /// A row's value before and after. Each statement writes a value of its own.
 pub type Change = (Option<i64>, Option<i64>);
@@ -45,7 +45,7 @@ impl History {
     }
 }
 
-/// How a lane steers its writer.
+/// The lane sets how fast its writer writes through this.
 #[derive(Default)]
 pub struct Pace {
     /// The writer hurries until it has made this many changes.
@@ -100,7 +100,7 @@ impl Writer {
                 return self.histories;
             } else {
                 self.transact(6, connector);
-                thread::sleep(TRICKLE_PAUSE);
+                thread::sleep(SMALL_WRITE_PAUSE);
             }
         }
     }

@@ -32,13 +32,14 @@ pub fn insert(table: &str, ids: RangeInclusive<u32>) -> String {
     format!("INSERT INTO {table} SELECT {VALUES} FROM GENERATE_SERIES({first}, {last});")
 }
 
+/// A connector and its settings. The report has a row for each.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Contender {
-    /// Set up to spend the least CPU.
+pub enum Variant {
+    /// Debezium, set up to use the least CPU time.
     Debezium,
-    /// And to take little memory.
+    /// Debezium with a small heap.
     SmallDebezium,
-    /// With old images, as Debezium has them.
+    /// rowtide in `all-with-old` mode, which publishes what Debezium does.
     AllChanges,
     NetChanges,
     DebeziumFormat,
@@ -46,7 +47,7 @@ pub enum Contender {
     Release1,
 }
 
-impl Contender {
+impl Variant {
     pub fn label(self) -> &'static str {
         match self {
             Self::Debezium => "Debezium",
@@ -71,32 +72,32 @@ impl Contender {
     }
 }
 
-/// What both connectors are told alike.
+/// The settings that rowtide and Debezium both get.
 #[derive(Clone, Copy)]
 pub struct Job {
     pub loads: bool,
-    /// `None` leaves each its default.
+    /// With `None`, each connector keeps its default.
     pub poll_ms: Option<u32>,
 }
 
-pub struct Stage<'a> {
+pub struct Testbed<'a> {
     pub options: &'a Options,
     pub rig: Rig,
     debezium_jars: &'a Path,
     release_1: Option<&'a Path>,
-    entrants: Cell<u32>,
+    instances: Cell<u32>,
 }
 
-/// A connector with a name, and so topics and a position, of its own.
-pub struct Entrant<'a> {
-    pub contender: Contender,
-    stage: &'a Stage<'a>,
+/// One pass of one variant. It has its own name, and so its own topics and position.
+pub struct Instance<'a> {
+    pub variant: Variant,
+    testbed: &'a Testbed<'a>,
     name: String,
     job: Job,
     home: TempDir,
 }
 
-impl<'a> Stage<'a> {
+impl<'a> Testbed<'a> {
     pub fn new(
         options: &'a Options,
         broker: &Broker,
@@ -106,7 +107,7 @@ impl<'a> Stage<'a> {
         let rig = Rig::start_with(Setup {
             broker: Some(broker),
             standin: standin::Options {
-                // So that a commit's time stands for that of its capture.
+                // Capture is then so quick that a commit's time can be taken as its capture's.
                 capture_interval: Duration::from_millis(2),
                 idle_interval: Duration::from_mins(5),
                 ..standin::Options::default()
@@ -119,7 +120,7 @@ impl<'a> Stage<'a> {
             rig,
             debezium_jars,
             release_1,
-            entrants: Cell::new(0),
+            instances: Cell::new(0),
         }
     }
 
@@ -134,76 +135,76 @@ impl<'a> Stage<'a> {
         tables
     }
 
-    /// One entrant for each contender in each pass, in the order of their turns.
-    pub fn entrants(&self, contenders: &[Contender], job: Job) -> Vec<Entrant<'_>> {
-        let turns = (0..self.options.passes).flat_map(|_| contenders);
-        turns
-            .filter(|contender| !(self.options.alone && contender.is_debezium()))
-            .filter(|contender| **contender != Contender::Release1 || self.release_1.is_some())
-            .map(|&contender| self.entrant(contender, job))
+    /// One instance for each variant in each pass, in the order in which they run.
+    pub fn instances(&self, variants: &[Variant], job: Job) -> Vec<Instance<'_>> {
+        let order = (0..self.options.passes).flat_map(|_| variants);
+        order
+            .filter(|variant| !(self.options.alone && variant.is_debezium()))
+            .filter(|variant| **variant != Variant::Release1 || self.release_1.is_some())
+            .map(|&variant| self.instance(variant, job))
             .collect()
     }
 
-    pub fn entrant(&self, contender: Contender, job: Job) -> Entrant<'_> {
-        Entrant {
-            contender,
-            stage: self,
-            name: format!("bench{}", self.entrants.replace(self.entrants.get() + 1)),
+    pub fn instance(&self, variant: Variant, job: Job) -> Instance<'_> {
+        Instance {
+            variant,
+            testbed: self,
+            name: format!("bench{}", self.instances.replace(self.instances.get() + 1)),
             job,
             home: TempDir::new().expect("a temporary directory"),
         }
     }
 }
 
-impl Entrant<'_> {
+impl Instance<'_> {
     pub fn topic(&self, table: &str) -> Topic {
         self.topic_named(self.topic_name(table))
     }
 
     pub fn topic_name(&self, table: &str) -> String {
-        let database = &self.stage.rig.server.login.database;
+        let database = &self.testbed.rig.server.login.database;
         format!("{}.{database}.{table}", self.name)
     }
 
     fn topic_named(&self, name: String) -> Topic {
-        Topic::new(self.stage.rig.kafka.broker(), name)
+        Topic::new(self.testbed.rig.kafka.broker(), name)
     }
 
-    /// Has it store the current position, so that later changes are its backlog.
-    pub fn take_position(&self) {
-        if self.contender.is_debezium() {
+    /// Makes the connector save the current position, so that later changes are its backlog.
+    pub fn save_position(&self) {
+        if self.variant.is_debezium() {
             // The first heartbeat carries the offset that follows the snapshot of the schema.
             let mut process = self.debezium().set("heartbeat.interval.ms", 100).start();
             let heartbeats = self.topic_named(format!("__debezium-heartbeat.{}", self.name));
             process.wait_until("a heartbeat", || heartbeats.end() > 0);
             process.terminate().expect_code(0);
         } else {
-            self.stage.rig.let_capture_catch_up();
+            self.testbed.rig.let_capture_catch_up();
             self.rowtide(&["run", "--once"]).finish().expect_code(0);
         }
     }
 
     pub fn start(&self) -> Process {
-        match self.contender.is_debezium() {
+        match self.variant.is_debezium() {
             true => self.debezium().start(),
             false => self.rowtide(&["run"]),
         }
     }
 
     fn rowtide(&self, arguments: &[&str]) -> Process {
-        let Stage { rig, release_1, .. } = self.stage;
-        let command = match self.contender {
-            Contender::Release1 => rig.isolate(Command::new(release_1.expect("release 1"))),
+        let Testbed { rig, release_1, .. } = self.testbed;
+        let command = match self.variant {
+            Variant::Release1 => rig.isolate(Command::new(release_1.expect("release 1"))),
             _ => rig.command(),
         };
         rig.spawn_from(command, &self.config(), arguments).into()
     }
 
     pub fn config(&self) -> Config {
-        let rig = &self.stage.rig;
-        let (mode, format) = match self.contender {
-            Contender::NetChanges => ("net", "envelope"),
-            Contender::DebeziumFormat => ("all-with-old", "debezium"),
+        let rig = &self.testbed.rig;
+        let (mode, format) = match self.variant {
+            Variant::NetChanges => ("net", "envelope"),
+            Variant::DebeziumFormat => ("all-with-old", "debezium"),
             _ => ("all-with-old", "envelope"),
         };
         let config = (rig.config().table("dbo.*"))
@@ -220,17 +221,17 @@ impl Entrant<'_> {
     }
 
     fn debezium(&self) -> Debezium {
-        let Stage { rig, options, .. } = self.stage;
+        let Testbed { rig, options, .. } = self.testbed;
         let mut debezium = Debezium::new(
-            self.stage.debezium_jars,
+            self.testbed.debezium_jars,
             self.home.path(),
             &self.name,
             &rig.server.login,
             rig.kafka.broker(),
             &rig.registry.url(),
         );
-        let jvm = match self.contender {
-            Contender::SmallDebezium => "-Xmx128m -XX:+UseSerialGC",
+        let jvm = match self.variant {
+            Variant::SmallDebezium => "-Xmx128m -XX:+UseSerialGC",
             _ => &options.jvm,
         };
         debezium.jvm_options = jvm.split_whitespace().map(String::from).collect();
