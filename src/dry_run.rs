@@ -1,6 +1,8 @@
-//! What `run` would make of each table, found with the pipeline's own roster, plan and shape.
+//! Predicts what `run` would do with each table, by calling the same code that `run` calls: the table
+//! selection, `plan`, the projection, and the inspection of topics and schemas.
 //!
-//! Invariant: a look only reads. A server that does not answer narrows it, and does not end it.
+//! Invariant: a dry run only reads. If Kafka or the registry does not answer, it leaves out the checks
+//! that need that server, and goes on with the others.
 
 use std::sync::Arc;
 
@@ -8,8 +10,7 @@ use rowtide_core::{
     Checkpoint, ColumnType, Description, Entries, Error, Feed, ReadMode, Request, Result, Sink,
     Source, StateKey, TableName, Target, decode_state, encode_state,
 };
-use rowtide_kafka::preflight::Forecast;
-use rowtide_kafka::{Contents, Format, Kafka};
+use rowtide_kafka::{Contents, Findings, Format, InspectionMode, Kafka};
 use rowtide_sqlserver::SqlServer;
 
 use crate::config::{Config, Store, TableConfig};
@@ -26,7 +27,7 @@ use crate::pipeline::splitter::columns::Projection;
 const AWAITS_IMPORT: &str = "its topic already has records, from Debezium, so it will stop unless \
     you run `rowtide state import` before the first `rowtide run`";
 
-/// Kafka, the registry and the stored state, as far as they answer.
+/// Whether the brokers and the registry answer, and the stored state if it could be read.
 pub struct Downstream {
     pub kafka: Arc<Kafka>,
     pub brokers: Result<()>,
@@ -62,7 +63,7 @@ impl Downstream {
         })
     }
 
-    /// As things would stand if this request had been posted.
+    /// The state as it would be if this request had been posted.
     pub fn supposing(connector: &Connector, table: &TableName, request: &Request) -> Self {
         let state = State {
             checkpoints: connector.stored.clone(),
@@ -88,7 +89,7 @@ impl State {
         ))
     }
 
-    /// The checkpoint as the table's owner will see it, once it has obeyed a waiting request.
+    /// The checkpoint as it will be once the table's task has carried out a pending request.
     pub fn checkpoint(&self, table: &TableName) -> Result<Checkpoint> {
         let (checkpoint, request) = self.entries(table)?;
         let waiting = request.filter(|r| Some(&r.id) != checkpoint.last_request.as_ref());
@@ -105,12 +106,13 @@ pub struct DryRun<'a> {
     replaces_debezium: bool,
     pub source_state: SourceState,
     pub selection: TableSelection,
-    /// Warnings of the tables that patterns leave out.
+    /// Warnings about the tables that patterns leave out.
     pub omissions: Vec<String>,
 }
 
 impl<'a> DryRun<'a> {
-    /// The survey is newer than the state, so no position seems to lie ahead of the server.
+    /// This reads the source after the stored state was read. In the other order, a running
+    /// connector could save a position that seems to be ahead of the server's max position.
     pub async fn take(
         config: &Config,
         source: &'a SqlServer,
@@ -176,11 +178,12 @@ impl<'a> DryRun<'a> {
         Some(self.source.describe(facts, &capture.id).await)
     }
 
-    /// Where the table will publish, once it has obeyed a waiting request.
+    /// Where the table will publish, once its task has carried out a pending request.
     pub fn target(&self, table: &TableName) -> Target {
         let state = self.downstream.state.as_ref().ok();
         let entries = state.and_then(|state| state.entries(table).ok());
-        // State that cannot be read is reported as such, and says nothing on whose a topic is.
+        // Without the state, nobody knows whose records a topic holds. The failure to read it is
+        // reported elsewhere, so the topic is not refused as well.
         let is_unknown = entries.is_none();
         let (checkpoint, request) = entries.unwrap_or_default();
         let mut target =
@@ -189,13 +192,13 @@ impl<'a> DryRun<'a> {
         target
     }
 
-    /// What publishing these columns would run into.
-    pub async fn forecast(&self, mut columns: Description) -> Forecast {
+    /// The errors and warnings that publishing these columns would cause.
+    pub async fn forecast(&self, mut columns: Description) -> Findings {
         let table = columns.schema.name.clone();
         let entry = &self.selection[&table];
-        let mut all = Forecast {
+        let mut all = Findings {
             errors: refuse_unsupported(&mut columns, entry),
-            ..Forecast::default()
+            ..Findings::default()
         };
         let projection = match Projection::new(&columns, entry) {
             Ok(projection) => projection,
@@ -212,19 +215,27 @@ impl<'a> DryRun<'a> {
             ..
         } = self.downstream;
         let claim = self.topics.claim(&table, &kafka.topics(&table, &target));
-        all.add(claim.map(|()| projection.warnings.clone()));
+        if all.record(claim).is_some() {
+            all.warnings.extend_from_slice(&projection.warnings);
+        }
+        let mode = InspectionMode::Check {
+            topics: brokers.is_ok(),
+            schemas: registry.is_ok() && all.errors.is_empty(),
+        };
+        let mut inspection = kafka
+            .inspect(projection.published.clone(), &target, mode)
+            .await;
         if brokers.is_ok() {
-            let mut topics = kafka.forecast_topics(&projection.published, &target).await;
-            // A move from Debezium is checked while it still runs, and so before the import.
-            if !topics.errors.is_empty() && self.awaits_import(&table, &target).await {
+            // Users check a move from Debezium while it still runs, which is before the import.
+            if !inspection.topics.errors.is_empty() && self.awaits_import(&table, &target).await {
                 target.adopts = true;
-                topics = kafka.forecast_topics(&projection.published, &target).await;
-                topics.warnings.push(AWAITS_IMPORT.into());
+                inspection = kafka.inspect(projection.published, &target, mode).await;
+                inspection.topics.warnings.push(AWAITS_IMPORT.into());
             }
-            all.extend(topics);
+            all.extend(inspection.topics);
         }
         if registry.is_ok() && all.errors.is_empty() {
-            all.extend(kafka.forecast_schemas(projection.published, &target).await);
+            all.extend(inspection.schemas);
         }
         all
     }
@@ -237,14 +248,14 @@ impl<'a> DryRun<'a> {
         let own = [Some(format!("{}.{table}", target.database))];
         let contents = self.downstream.kafka.contents(table, target).await;
         let is_own = |topic: &Contents| {
-            topic.is_debeziums && topic.events.keys().all(|source| own.contains(source))
+            topic.is_from_debezium && topic.events.keys().all(|source| own.contains(source))
         };
         contents.is_ok_and(|topics| !topics.is_empty() && topics.iter().all(is_own))
     }
 }
 
-/// A shape stops at the first column that it cannot carry. This gives each one its turn, and
-/// leaves it as text, so that the rest can be judged.
+/// [`Projection::new`] fails at the first unsupported column. This returns the error for each such
+/// column, and changes its type to text so that the rest of the table can be checked.
 fn refuse_unsupported(description: &mut Description, entry: &TableConfig) -> Vec<Error> {
     let columns = &mut description.schema.columns;
     let mut unsupported: Vec<_> = (0..columns.len()).collect();

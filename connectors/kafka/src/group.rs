@@ -1,11 +1,11 @@
-//! Shares the tables through a consumer group.
+//! Divides the tables among workers, through a consumer group.
 //!
-//! The group divides the partitions of a topic that stays empty, and a table belongs to the
-//! partition that its name hashes to. Every rebalance ends every worker's term.
+//! The group divides the partitions of a topic that stays empty. These partitions are called slots,
+//! and a table belongs to the slot that its name hashes to. Every rebalance revokes every assignment.
 //!
-//! Invariant: a term's transactions carry the generation in which it began, after their
-//! checkpoints. So either the broker refuses one, or its checkpoints were written before the next
-//! term began, whose settled read then waits for it.
+//! Invariant: each transaction includes, after its checkpoints, the group's generation in which its
+//! assignment began. So either the broker refuses the transaction, or its checkpoints were written
+//! before the next assignment began, and the next owner waits for it when it reads the checkpoints.
 
 use std::sync::{Arc, Mutex, mpsc};
 use std::thread;
@@ -13,53 +13,46 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use rdkafka::config::RDKafkaLogLevel;
-use rdkafka::consumer::{
-    BaseConsumer, Consumer, ConsumerContext, ConsumerGroupMetadata, Rebalance,
-};
+use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext, Rebalance};
 use rdkafka::error::KafkaError;
 use rdkafka::{ClientContext, Offset, TopicPartitionList};
 use rowtide_core::{Assignment, Error, Group, Result, Revocation, Sink, StateStore, TableName};
 use tokio::sync::{mpsc as channel, watch};
 use tokio::time::timeout;
 
-use crate::clients::Supplied;
-use crate::cluster::{Cluster, QuietLogs, REQUEST_TIMEOUT};
-use crate::errors::classify;
-use crate::producer::{Publisher, lock};
-use crate::topics::{self, Purpose};
-use crate::{Kafka, avro};
+use crate::client::blocking::lock;
+use crate::client::cluster::Cluster;
+use crate::client::errors::classify;
+use crate::client::factory::{DebugLogger, ManagedClient};
+use crate::kafka::Kafka;
+use crate::options::REQUEST_TIMEOUT;
+use crate::producer::Membership;
+use crate::routing::partition_of;
+use crate::topics::{self, Purpose, SLOTS, check_slots};
 
-/// Divides evenly among 1, 2, 3, 4, 6, 8 or 12 workers. Workers of different releases must agree
-/// on it, and on [`slot_of`].
-pub const SLOTS: i32 = 24;
 const HEARTBEAT_INTERVAL: Duration = Duration::from_millis(500);
-/// Longer than the pipeline takes to drain.
+/// How long a rebalance waits for revoked tables. It is longer than the pipeline takes to drain.
 const HANDOVER_TIMEOUT: Duration = Duration::from_secs(10);
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
-/// A worker that leaves without a word keeps its tables until its session ends.
-const FAREWELL_TIMEOUT: Duration = Duration::from_secs(1);
+/// How long a worker waits to leave the group. If it exits without leaving, its tables stay assigned
+/// to it until its session times out.
+const LEAVE_TIMEOUT: Duration = Duration::from_secs(1);
 
+/// Workers of different releases must agree on this.
 fn slot_of(table: &TableName) -> i32 {
-    avro::partition_of(table.quoted().as_bytes(), SLOTS)
-}
-
-/// A term's proof of membership, as a transaction presents it.
-pub struct Membership {
-    pub generation: ConsumerGroupMetadata,
-    /// The broker checks the generation only of a transaction that has an offset.
-    pub offsets: TopicPartitionList,
+    partition_of(table.quoted().as_bytes(), SLOTS)
 }
 
 /// What one rebalance gave this worker.
-struct Grant {
+struct AssignedSlots {
     slots: Vec<i32>,
     membership: Arc<Membership>,
     revocation: watch::Receiver<Option<Revocation>>,
-    _held: mpsc::SyncSender<()>,
+    _release_on_drop: mpsc::SyncSender<()>,
 }
 
-/// The other end of a [`Grant`].
-struct Recall {
+/// Revokes [`AssignedSlots`], and learns when they have been dropped.
+struct Revoker {
     revocation: watch::Sender<Option<Revocation>>,
     released: mpsc::Receiver<()>,
 }
@@ -67,14 +60,14 @@ struct Recall {
 pub struct Workers {
     kafka: Arc<Kafka>,
     session_timeout: Duration,
-    /// A producer fences only earlier ones of its own process.
+    /// The id is unique, so a producer fences only earlier producers of the same process.
     transactional_id: String,
     member: Option<Member>,
 }
 
-/// The thread that answers the group.
+/// The channels from the thread that polls the group's consumer.
 struct Member {
-    grants: channel::Receiver<Result<Grant>>,
+    assignments: channel::Receiver<Result<AssignedSlots>>,
     has_left: mpsc::Receiver<()>,
 }
 
@@ -84,7 +77,6 @@ impl Workers {
         Self {
             transactional_id: format!("{group}-{}", uuid::Uuid::new_v4()),
             member: None,
-
             kafka,
             session_timeout,
         }
@@ -94,17 +86,17 @@ impl Workers {
         let options = &self.kafka.cluster.options;
         let name = options.workers_name();
         let millis = |time: Duration| time.as_millis().to_string();
-        let (sender, grants) = channel::channel(1);
-        let context = Rebalances {
+        let (sender, assignments) = channel::channel(1);
+        let context = RebalanceListener {
             topic: name.clone(),
-            grants: sender.clone(),
-            recall: Mutex::default(),
+            assignments: sender.clone(),
+            revoker: Mutex::default(),
         };
         let mut config = options.client_config();
         config
             .set("group.id", &name)
             .set("group.protocol", "classic")
-            // An eager strategy, which takes every partition back before it divides them again.
+            // This strategy is eager: it revokes every partition before it divides them again.
             .set("partition.assignment.strategy", "roundrobin")
             .set("session.timeout.ms", millis(self.session_timeout))
             .set("heartbeat.interval.ms", millis(HEARTBEAT_INTERVAL))
@@ -115,7 +107,7 @@ impl Workers {
             .set("enable.auto.commit", "false")
             .set("fetch.wait.max.ms", "5000");
         let clients = &self.kafka.cluster.clients;
-        let consumer: Supplied<BaseConsumer<_>> = clients.make(&mut config, context)?;
+        let consumer: ManagedClient<BaseConsumer<_>> = clients.create(&mut config, context)?;
         let failed = move |error| classify(format_args!("cannot join group {name}"), &error);
         consumer
             .subscribe(&[&consumer.context().topic])
@@ -137,7 +129,10 @@ impl Workers {
             }
             drop((consumer, leaving));
         });
-        Ok(Member { grants, has_left })
+        Ok(Member {
+            assignments,
+            has_left,
+        })
     }
 }
 
@@ -150,16 +145,6 @@ async fn find_or_create_topic(cluster: &Arc<Cluster>) -> Result<()> {
     check_slots(&topic, count)
 }
 
-pub fn check_slots(topic: &str, partitions: i32) -> Result<()> {
-    if partitions < SLOTS {
-        return Err(Error::permanent(format!(
-            "topic {topic} has {partitions} partitions, and workers share the tables through \
-             {SLOTS}. Add partitions, or delete the topic and let rowtide create it"
-        )));
-    }
-    Ok(())
-}
-
 #[async_trait]
 impl Group for Workers {
     async fn next_assignment(&mut self) -> Result<Arc<dyn Assignment>> {
@@ -168,11 +153,11 @@ impl Group for Workers {
             Some(member) => member,
             None => self.join()?,
         };
-        let grants = &mut self.member.insert(member).grants;
-        // The group waits out the session of a worker that has died.
-        let patience = self.session_timeout + HANDOVER_TIMEOUT + REQUEST_TIMEOUT;
-        let grant = match timeout(patience, grants.recv()).await {
-            Ok(Some(Ok(grant))) => grant,
+        let assignments = &mut self.member.insert(member).assignments;
+        // If a worker has died, the group first waits for its session to time out.
+        let wait_max = self.session_timeout + HANDOVER_TIMEOUT + REQUEST_TIMEOUT;
+        let assigned = match timeout(wait_max, assignments.recv()).await {
+            Ok(Some(Ok(assigned))) => assigned,
             Ok(ended) => {
                 self.member = None;
                 let error = ended.and_then(Result::err);
@@ -180,51 +165,40 @@ impl Group for Workers {
             }
             Err(_) => {
                 return Err(Error::transient(format!(
-                    "group {} has given this worker no share in {patience:?}. Check the brokers, \
+                    "group {} has given this worker no share in {wait_max:?}. Check the brokers, \
                      and that no more than {SLOTS} workers run",
                     self.kafka.cluster.options.workers_name()
                 )));
             }
         };
-        let (id, membership) = (self.transactional_id.clone(), grant.membership.clone());
-        let kafka = Arc::new(self.kafka.publishing_as(id, Some(membership)));
-        Ok(Arc::new(Share { kafka, grant }))
+        let (id, membership) = (self.transactional_id.clone(), assigned.membership.clone());
+        let kafka = Arc::new(self.kafka.with_producer(id, Some(membership)));
+        Ok(Arc::new(WorkerAssignment { kafka, assigned }))
     }
 
     fn lone_sink(&self) -> Arc<dyn Sink> {
         let id = self.kafka.cluster.options.client_name();
-        Arc::new(self.kafka.publishing_as(id, None))
+        Arc::new(self.kafka.with_producer(id, None))
     }
 }
 
 impl Drop for Member {
     fn drop(&mut self) {
-        self.grants.close();
-        while self.grants.try_recv().is_ok() {}
-        let _ = self.has_left.recv_timeout(FAREWELL_TIMEOUT);
+        self.assignments.close();
+        while self.assignments.try_recv().is_ok() {}
+        let _ = self.has_left.recv_timeout(LEAVE_TIMEOUT);
     }
 }
 
-impl Kafka {
-    /// The same cluster, through a producer of its own.
-    fn publishing_as(&self, id: String, membership: Option<Arc<Membership>>) -> Self {
-        Self {
-            cluster: self.cluster.clone(),
-            registry: self.registry.clone(),
-            publisher: Arc::new(Publisher::new(self.cluster.clone(), id, membership)),
-        }
-    }
-}
-
-struct Share {
+struct WorkerAssignment {
     kafka: Arc<Kafka>,
-    grant: Grant,
+    assigned: AssignedSlots,
 }
 
 #[async_trait]
-impl Assignment for Share {
+impl Assignment for WorkerAssignment {
     fn owns(&self, table: &TableName) -> bool {
-        self.grant.slots.contains(&slot_of(table))
+        self.assigned.slots.contains(&slot_of(table))
     }
 
     fn sink(&self) -> Arc<dyn Sink> {
@@ -236,7 +210,7 @@ impl Assignment for Share {
     }
 
     async fn revocation(&self) -> Revocation {
-        let mut revocation = self.grant.revocation.clone();
+        let mut revocation = self.assigned.revocation.clone();
         let revocation = revocation.wait_for(Option::is_some).await;
         revocation
             .ok()
@@ -245,46 +219,51 @@ impl Assignment for Share {
     }
 }
 
-struct Rebalances {
+struct RebalanceListener {
     topic: String,
-    grants: channel::Sender<Result<Grant>>,
-    recall: Mutex<Option<Recall>>,
+    assignments: channel::Sender<Result<AssignedSlots>>,
+    revoker: Mutex<Option<Revoker>>,
 }
 
-impl Rebalances {
-    /// `None` if the worker was given nothing.
-    fn grant(&self, consumer: &BaseConsumer<Self>, given: &TopicPartitionList) -> Option<Grant> {
+impl RebalanceListener {
+    /// Returns `None` if the worker was assigned no slots.
+    fn accept(
+        &self,
+        consumer: &BaseConsumer<Self>,
+        given: &TopicPartitionList,
+    ) -> Option<AssignedSlots> {
         let slots: Vec<_> = given.elements().iter().map(|p| p.partition()).collect();
         let mut offsets = TopicPartitionList::new();
         offsets
             .add_partition_offset(&self.topic, *slots.first()?, Offset::Offset(0))
             .ok()?;
         let generation = consumer.group_metadata()?;
-        let (revocation, ending_receiver) = watch::channel(None);
-        let (_held, released) = mpsc::sync_channel(0);
-        *lock(&self.recall) = Some(Recall {
+        let (revocation, revocation_receiver) = watch::channel(None);
+        let (_release_on_drop, released) = mpsc::sync_channel(0);
+        *lock(&self.revoker) = Some(Revoker {
             revocation,
             released,
         });
-        Some(Grant {
+        Some(AssignedSlots {
             membership: Arc::new(Membership {
                 generation,
                 offsets,
             }),
-            revocation: ending_receiver,
+            revocation: revocation_receiver,
             slots,
-            _held,
+            _release_on_drop,
         })
     }
 }
 
-impl ConsumerContext for Rebalances {
-    /// The client cannot join again before this returns, so the generation is the assignment's.
+impl ConsumerContext for RebalanceListener {
+    /// The client cannot rejoin the group before this returns, so the generation that is read here
+    /// is the one of this assignment.
     fn pre_rebalance(&self, consumer: &BaseConsumer<Self>, rebalance: &Rebalance<'_>) {
-        if let Some(Recall {
+        if let Some(Revoker {
             revocation,
             released,
-        }) = lock(&self.recall).take()
+        }) = lock(&self.revoker).take()
         {
             if consumer.assignment_lost() {
                 revocation.send_replace(Some(Revocation::Lost));
@@ -294,20 +273,20 @@ impl ConsumerContext for Rebalances {
             }
         }
         if let Rebalance::Assign(given) = rebalance
-            && let Some(grant) = self.grant(consumer, given)
+            && let Some(assigned) = self.accept(consumer, given)
         {
-            let _ = self.grants.blocking_send(Ok(grant));
+            let _ = self.assignments.blocking_send(Ok(assigned));
         }
     }
 }
 
-impl ClientContext for Rebalances {
+impl ClientContext for RebalanceListener {
     fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
-        QuietLogs.log(level, facility, message);
+        DebugLogger.log(level, facility, message);
     }
 
     fn error(&self, error: KafkaError, reason: &str) {
-        QuietLogs.error(error, reason);
+        DebugLogger.error(error, reason);
     }
 }
 

@@ -1,8 +1,8 @@
-//! State kept in a compacted topic.
+//! Keeps the connector's state in a compacted topic.
 //!
-//! Invariant: checkpoints are written by the events' producer, inside the events' transaction.
-//! Messages are written outside any transaction, and so can be read past an open one. Everything
-//! goes to partition 0, so entries have one order however the topic was made.
+//! Invariant: checkpoints are written by the producer of the events, in the same transaction as the
+//! events. Messages are written outside any transaction, so they can be read while one is open.
+//! Everything goes to partition 0, so the entries are in order even if the topic has more partitions.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
@@ -11,38 +11,41 @@ use std::time::Duration;
 use async_trait::async_trait;
 use rowtide_core::{Entries, Error, ReadMode, Record, Records, Result, StateKey, StateStore};
 
-use crate::cluster::{Cluster, REQUEST_TIMEOUT, blocking, close_later};
-use crate::producer::{Publisher, Sender, lock};
+use crate::client::blocking::{blocking, lock};
+use crate::client::cluster::Cluster;
+use crate::client::factory::drop_in_background;
+use crate::consumer::{committed, range};
+use crate::options::REQUEST_TIMEOUT;
+use crate::producer::{EventProducer, Sender};
 use crate::topics::{self, Purpose};
-use crate::{consume, range};
 
-/// Long enough to give up on a leader that hangs, and to try the next one.
+/// This is long enough to give up on a leader that hangs, and to try the next one.
 const POST_TIMEOUT: Duration = REQUEST_TIMEOUT.saturating_mul(2);
 
 pub struct StateTopic {
     cluster: Arc<Cluster>,
-    publisher: Arc<Publisher>,
+    producer: Arc<EventProducer>,
     topic: String,
-    inbox: Arc<Mutex<Inbox>>,
+    cache: Arc<Mutex<MessageCache>>,
     was_seen: AtomicBool,
 }
 
-/// The messages below an offset.
+/// The messages that were read before `next_offset`.
 #[derive(Default)]
-struct Inbox {
+struct MessageCache {
     messages: Entries,
     next_offset: i64,
 }
 
-impl Inbox {
-    /// Reads on to the topic's end, and shows `visit` each new message with the one it replaces.
+impl MessageCache {
+    /// Reads to the topic's end, and passes `visit` each new message and the one that it replaces.
     fn catch_up(
         &mut self,
         cluster: &Cluster,
         topic: &str,
         mut visit: impl FnMut(&StateKey, Option<&[u8]>, Option<Vec<u8>>),
     ) -> Result<()> {
-        let end = consume::true_ends(cluster, topic, 1)?[0];
+        let end = committed::high_watermarks(cluster, topic, 1)?[0];
         if end < self.next_offset {
             return Err(Error::transient(format!(
                 "state topic {topic} now ends at offset {end}, and it had reached {}. If it was \
@@ -67,13 +70,13 @@ impl Inbox {
 }
 
 impl StateTopic {
-    pub fn new(cluster: Arc<Cluster>, publisher: Arc<Publisher>) -> Self {
+    pub fn new(cluster: Arc<Cluster>, producer: Arc<EventProducer>) -> Self {
         Self {
             topic: cluster.options.state_topic(),
-            inbox: Arc::default(),
+            cache: Arc::default(),
             was_seen: AtomicBool::new(false),
             cluster,
-            publisher,
+            producer,
         }
     }
 
@@ -99,7 +102,8 @@ impl StateTopic {
         vec![records]
     }
 
-    /// A broker that is starting up denies topics that it has, which must not read as no state.
+    /// A broker that is starting up can report an existing topic as missing. That must not be
+    /// mistaken for an empty state, so it is an error once the topic has been seen.
     async fn exists(&self) -> Result<bool> {
         let exists = topics::partitions(&self.cluster, &self.topic)
             .await?
@@ -114,6 +118,7 @@ impl StateTopic {
     }
 }
 
+/// Fails if the state topic could lose positions.
 pub async fn check_settings(cluster: &Arc<Cluster>, topic: &str) -> Result<()> {
     let settings = topics::settings(cluster, topic).await?;
     if settings.is_some_and(|settings| settings.can_expire()) {
@@ -148,14 +153,14 @@ impl StateStore for StateTopic {
         check_settings(&self.cluster, topic).await
     }
 
-    async fn checkpoints(&self, reading: ReadMode) -> Result<Entries> {
+    async fn checkpoints(&self, mode: ReadMode) -> Result<Entries> {
         let mut entries = Entries::new();
         if !self.exists().await? {
             return Ok(entries);
         }
         let (cluster, topic) = (self.cluster.clone(), self.topic.clone());
         blocking(move || {
-            consume::read_committed(&cluster, &topic, 1, reading, |record| {
+            committed::read_committed(&cluster, &topic, 1, mode, |record| {
                 if let Some(key) = key_of(&record).filter(StateKey::is_checkpoint) {
                     apply(&mut entries, key, record.value);
                 }
@@ -167,38 +172,38 @@ impl StateStore for StateTopic {
     }
 
     async fn save(&self, checkpoints: Entries) -> Result<()> {
-        let (publisher, records) = (self.publisher.clone(), self.records(checkpoints));
-        blocking(move || publisher.deliver(records)).await
+        let (producer, records) = (self.producer.clone(), self.records(checkpoints));
+        blocking(move || producer.deliver(records)).await
     }
 
     async fn messages(&self) -> Result<Entries> {
         if !self.exists().await? {
             return Ok(Entries::new());
         }
-        let (cluster, topic, inbox) =
-            (self.cluster.clone(), self.topic.clone(), self.inbox.clone());
+        let (cluster, topic, cache) =
+            (self.cluster.clone(), self.topic.clone(), self.cache.clone());
         blocking(move || {
-            let mut inbox = lock(&inbox);
-            inbox.catch_up(&cluster, &topic, |_, _, _| ())?;
-            Ok(inbox.messages.clone())
+            let mut cache = lock(&cache);
+            cache.catch_up(&cluster, &topic, |_, _, _| ())?;
+            Ok(cache.messages.clone())
         })
         .await
     }
 
     async fn post(&self, messages: Entries) -> Result<Entries> {
-        let (cluster, topic, inbox) =
-            (self.cluster.clone(), self.topic.clone(), self.inbox.clone());
+        let (cluster, topic, cache) =
+            (self.cluster.clone(), self.topic.clone(), self.cache.clone());
         let records = self.records(messages.clone());
         blocking(move || {
-            // Held from here on, so that no other reader passes the new messages first.
-            let mut inbox = lock(&inbox);
+            // The lock is taken before sending, so that no other call reads the new messages first.
+            let mut cache = lock(&cache);
             let config = cluster.options.client_config();
             let mut sender = Sender::new(cluster.clone(), config, POST_TIMEOUT)?;
             let delivered = sender.deliver(records);
-            close_later(sender);
+            drop_in_background(sender);
             delivered?;
             let mut replaced = Entries::new();
-            inbox.catch_up(&cluster, &topic, |key, value, old| {
+            cache.catch_up(&cluster, &topic, |key, value, old| {
                 if messages.get(key).is_some_and(|own| value == Some(own)) {
                     replaced.extend(old.map(|old| (key.clone(), old)));
                 }

@@ -1,0 +1,128 @@
+//! Admin requests that the rdkafka crate lacks, or whose errors it drops.
+
+use std::collections::HashMap;
+use std::ffi::{CStr, CString, c_char};
+
+use rdkafka::bindings as c;
+use rdkafka::error::RDKafkaErrorCode as Code;
+
+use super::cluster::Cluster;
+use super::native::{Native, Owned};
+use crate::options::REQUEST_TIMEOUT;
+
+/// The topic id that a broker older than Kafka 2.8 returns.
+const NO_ID: &str = "AAAAAAAAAAAAAAAAAAAAAA";
+
+/// Returns the id that distinguishes a topic from an earlier one of the same name, or `None` if the
+/// broker has no topic ids.
+#[allow(unsafe_code)]
+pub fn topic_id(cluster: &Cluster, broker: i32, topic: &str) -> Result<Option<String>, Code> {
+    let name = CString::new(topic).map_err(|_| Code::InvalidTopic)?;
+    let (mut names, mut count) = ([name.as_ptr()], 0);
+    // SAFETY: librdkafka copies its arguments, and everything that is borrowed from the answer is
+    // read before the answer is dropped.
+    let id = unsafe {
+        let topics = Owned(
+            c::rd_kafka_TopicCollection_of_topic_names(names.as_mut_ptr(), names.len()),
+            c::rd_kafka_TopicCollection_destroy,
+        );
+        let answer = request(cluster, broker, |client, options, queue| {
+            c::rd_kafka_DescribeTopics(client, topics.0, options, queue);
+        })?;
+        let result = c::rd_kafka_event_DescribeTopics_result(answer.0);
+        let found = c::rd_kafka_DescribeTopics_result_topics(result, &raw mut count);
+        if count != 1 {
+            return Err(Code::Partial);
+        }
+        let error = c::rd_kafka_TopicDescription_error(*found);
+        check(c::rd_kafka_error_code(error))?;
+        let id = c::rd_kafka_TopicDescription_topic_id(*found);
+        text(c::rd_kafka_Uuid_base64str(id))
+    };
+    Ok(id.filter(|id| id != NO_ID))
+}
+
+/// Sends DescribeConfigs. The rdkafka crate's call returns an empty list when the broker refuses.
+#[allow(unsafe_code)]
+pub fn topic_settings(
+    cluster: &Cluster,
+    broker: i32,
+    topic: &str,
+) -> Result<HashMap<String, String>, Code> {
+    let name = CString::new(topic).map_err(|_| Code::InvalidTopic)?;
+    let (kind, mut count) = (c::rd_kafka_ResourceType_t::RD_KAFKA_RESOURCE_TOPIC, 0);
+    // SAFETY: the same holds as in `topic_id`.
+    unsafe {
+        let resource = Owned(
+            c::rd_kafka_ConfigResource_new(kind, name.as_ptr()),
+            c::rd_kafka_ConfigResource_destroy,
+        );
+        if resource.0.is_null() {
+            return Err(Code::InvalidTopic);
+        }
+        let answer = request(cluster, broker, |client, options, queue| {
+            c::rd_kafka_DescribeConfigs(client, [resource.0].as_mut_ptr(), 1, options, queue);
+        })?;
+        let result = c::rd_kafka_event_DescribeConfigs_result(answer.0);
+        let found = c::rd_kafka_DescribeConfigs_result_resources(result, &raw mut count);
+        if count != 1 {
+            return Err(Code::Partial);
+        }
+        check(c::rd_kafka_ConfigResource_error(*found))?;
+        let entries = c::rd_kafka_ConfigResource_configs(*found, &raw mut count);
+        let setting = |i: usize| {
+            let entry = *entries.add(i);
+            text(c::rd_kafka_ConfigEntry_name(entry))
+                .zip(text(c::rd_kafka_ConfigEntry_value(entry)))
+        };
+        Ok((0..count).filter_map(setting).collect())
+    }
+}
+
+/// Sends a request to one broker. By default librdkafka waits for the controller, which hangs on a
+/// cluster that reports none.
+#[allow(unsafe_code)]
+fn request(
+    cluster: &Cluster,
+    broker: i32,
+    send: impl FnOnce(*mut c::rd_kafka_t, *mut c::rd_kafka_AdminOptions_t, *mut c::rd_kafka_queue_t),
+) -> Result<Owned<c::rd_kafka_event_t>, Code> {
+    let (client, timeout_ms) = (cluster.admin.handle(), REQUEST_TIMEOUT.as_millis() as i32);
+    let mut error_text = [0; 256];
+    let (error_text, capacity) = (error_text.as_mut_ptr(), error_text.len());
+    // SAFETY: the client is borrowed, so its handle lives, and each pointer has one owner.
+    unsafe {
+        let queue = Owned(c::rd_kafka_queue_new(client), c::rd_kafka_queue_destroy);
+        let options = Owned(
+            c::rd_kafka_AdminOptions_new(client, c::rd_kafka_admin_op_t::RD_KAFKA_ADMIN_OP_ANY),
+            c::rd_kafka_AdminOptions_destroy,
+        );
+        c::rd_kafka_AdminOptions_set_broker(options.0, broker, error_text, capacity);
+        c::rd_kafka_AdminOptions_set_request_timeout(options.0, timeout_ms, error_text, capacity);
+        send(client, options.0, queue.0);
+        let answer = Owned(
+            c::rd_kafka_queue_poll(queue.0, 2 * timeout_ms),
+            c::rd_kafka_event_destroy,
+        );
+        if answer.0.is_null() {
+            return Err(Code::OperationTimedOut);
+        }
+        check(c::rd_kafka_event_error(answer.0)).map(|()| answer)
+    }
+}
+
+fn check(error: c::rd_kafka_resp_err_t) -> Result<(), Code> {
+    match Code::from(error) {
+        Code::NoError => Ok(()),
+        code => Err(code),
+    }
+}
+
+/// # Safety
+///
+/// The pointer is null, or points to a C string.
+#[allow(unsafe_code)]
+unsafe fn text(pointer: *const c_char) -> Option<String> {
+    let text = (!pointer.is_null()).then(|| unsafe { CStr::from_ptr(pointer) })?;
+    Some(text.to_string_lossy().into_owned())
+}

@@ -1,0 +1,76 @@
+//! Looks up metadata and offsets, even while brokers are leaving and joining.
+//!
+//! librdkafka sends such a request to one broker, which it picks from its cache, and waits for that
+//! broker alone. The cache may keep a leader that has left for 15 minutes. So the first attempts are
+//! short, and the leaders are looked up again after each failure.
+
+use std::time::{Duration, Instant};
+
+use rdkafka::client::Client;
+use rdkafka::consumer::Consumer as _;
+use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
+use rdkafka::metadata::Metadata;
+use rdkafka::{ClientContext, Offset, TopicPartitionList};
+use rowtide_core::Result;
+
+use super::errors::{cannot_read, classify};
+use super::factory::Consumer;
+use crate::options::REQUEST_TIMEOUT;
+
+const SHORT_ATTEMPT: Duration = Duration::from_secs(2);
+/// After this time, one attempt gets all the time that is left, so that a slow broker can answer too.
+const SHORT_ATTEMPTS_END: Duration = Duration::from_secs(4);
+const PAUSE: Duration = Duration::from_millis(100);
+
+/// Repeats a request, which is given its timeout, for up to [`REQUEST_TIMEOUT`].
+fn retry<T>(mut request: impl FnMut(Duration) -> KafkaResult<T>) -> KafkaResult<T> {
+    let started = Instant::now();
+    let left = || REQUEST_TIMEOUT.saturating_sub(started.elapsed());
+    loop {
+        let is_early = started.elapsed() < SHORT_ATTEMPTS_END;
+        match request(if is_early { SHORT_ATTEMPT } else { left() }) {
+            Err(error) if classify("", &error).is_retriable() && left() > 2 * PAUSE => {
+                std::thread::sleep(PAUSE);
+            }
+            answer => return answer,
+        }
+    }
+}
+
+/// Fetches a topic's metadata, which also refreshes the leaders that the client has cached.
+pub fn metadata<C: ClientContext>(client: &Client<C>, topic: &str) -> KafkaResult<Metadata> {
+    retry(|timeout| client.fetch_metadata(Some(topic), timeout))
+}
+
+/// Refreshes the cached leaders, if a broker answers soon.
+pub fn refresh(consumer: &Consumer, topic: &str) {
+    let _ = consumer.fetch_metadata(Some(topic), SHORT_ATTEMPT);
+}
+
+/// Each partition's end offset, which for a `read_committed` consumer is the last stable offset.
+pub fn end_offsets(consumer: &Consumer, topic: &str, partitions: i32) -> Result<Vec<i64>> {
+    offsets(consumer, topic, partitions, Offset::End)
+}
+
+/// The offset of each partition's oldest record.
+pub fn start_offsets(consumer: &Consumer, topic: &str, partitions: i32) -> Result<Vec<i64>> {
+    offsets(consumer, topic, partitions, Offset::Beginning)
+}
+
+/// This takes one request for each broker, whereas `fetch_watermarks` takes two for each partition.
+fn offsets(consumer: &Consumer, topic: &str, partitions: i32, which: Offset) -> Result<Vec<i64>> {
+    let ask = |timeout| {
+        let mut wanted = TopicPartitionList::new();
+        wanted.add_partition_range(topic, 0, partitions - 1);
+        wanted.set_all_offsets(which)?;
+        let found = consumer.offsets_for_times(wanted, timeout)?;
+        let entries = found.elements().into_iter();
+        let offsets = entries.map(|entry| match entry.error().map(|()| entry.offset())? {
+            Offset::Offset(offset) => Ok(offset),
+            _ => Err(KafkaError::OffsetFetch(Code::OffsetNotAvailable)),
+        });
+        offsets.collect::<KafkaResult<_>>()
+    };
+    retry(|timeout| ask(timeout).inspect_err(|_| refresh(consumer, topic)))
+        .map_err(|error| cannot_read(topic, &error))
+}

@@ -1,0 +1,12 @@
+//! librdkafka's clients: how they are created, logged in, shared and called.
+
+pub mod admin;
+pub mod blocking;
+pub mod cluster;
+mod credentials;
+pub mod diagnose;
+pub mod errors;
+pub mod factory;
+pub mod long_lived;
+pub mod lookup;
+pub mod native;

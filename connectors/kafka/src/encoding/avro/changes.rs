@@ -1,0 +1,193 @@
+//! Turns an event in the envelope format into a change, for the loader.
+//!
+//! Invariant: everything about a column comes from the registered schema, and a record is either read
+//! to its last byte or refused.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use chrono::{DateTime, NaiveTime};
+use rowtide_core::warehouse::{Change, Field, RowSchema};
+use rowtide_core::{ColumnType, Error, Op, Result, Value};
+use serde_json::Value as Json;
+
+use super::decoder::{Datum, Decoder};
+use super::schema::{COLUMN_NAME, COLUMN_TYPE, ROW_FIELDS};
+use crate::format::values::{ticks, timestamp_offset};
+
+/// The dates from 0001-01-01 to 9999-12-31, in days since 1970.
+const DAYS: std::ops::RangeInclusive<i32> = -719_162..=2_932_896;
+
+pub struct ChangeDecoder {
+    pub schema: Arc<RowSchema>,
+    /// Each field's index, by its name in Avro.
+    indexes: HashMap<String, usize>,
+    keys: Option<Decoder>,
+    envelopes: Decoder,
+}
+
+impl ChangeDecoder {
+    pub fn new(key_schema: Option<&str>, value_schema: &str) -> Result<Self> {
+        Self::from_schemas(key_schema, value_schema).ok_or_else(|| {
+            Error::permanent(
+                "its events are not in rowtide's envelope format. Publish the table with \
+                 kafka.format = \"envelope\"",
+            )
+        })
+    }
+
+    fn from_schemas(key_schema: Option<&str>, value_schema: &str) -> Option<Self> {
+        let envelope: Json = serde_json::from_str(value_schema).ok()?;
+        let row = envelope.pointer(ROW_FIELDS)?.as_array()?;
+        let fields = row.iter().map(column).collect::<Option<_>>()?;
+
+        let index = |(index, field): (usize, &Json)| Some((field["name"].as_str()?.into(), index));
+        let indexes: HashMap<String, _> =
+            row.iter().enumerate().map(index).collect::<Option<_>>()?;
+
+        let (mut key, mut keys) = (Vec::new(), None);
+        if let Some(schema) = key_schema {
+            let schema: Json = serde_json::from_str(schema).ok()?;
+            for field in schema["fields"].as_array()? {
+                key.push(*indexes.get(field["name"].as_str()?)?);
+            }
+            keys = Some(Decoder::new(schema).ok()?);
+        }
+
+        Some(Self {
+            schema: Arc::new(RowSchema { fields, key }),
+            indexes,
+            keys,
+            envelopes: Decoder::new(envelope).ok()?,
+        })
+    }
+
+    /// Neither argument includes its header. Returns `None` if the record cannot be read.
+    pub fn event(&self, key: &[u8], value: &[u8]) -> Option<Change> {
+        let mut envelope = self.envelopes.decode(value).ok()?.into_record()?;
+        let op = envelope.take("op").as_text()?;
+        let position = envelope.take("source").into_record()?.take("position");
+        let row = envelope.take("after").into_record();
+        let row = row.or_else(|| envelope.take("before").into_record())?;
+        if row.fields.len() != self.schema.fields.len() {
+            return None;
+        }
+        // The loader adds two values to each row that it stages.
+        let mut values = Vec::with_capacity(row.fields.len() + 2);
+        for (datum, field) in row.fields.into_iter().zip(&self.schema.fields) {
+            values.push(column_value(datum, field.kind)?);
+        }
+        // A delete's values never overwrite others, so it does not matter which are missing.
+        for name in envelope.take("unavailable").texts().filter(|_| op != "d") {
+            let value = &mut values[*self.indexes.get(name)?];
+            if *value == Value::Null {
+                *value = Value::Unavailable;
+            }
+        }
+        Some(Change {
+            op: match op {
+                "r" => Op::Load,
+                "c" => Op::Insert,
+                "u" => Op::Update,
+                "d" => Op::Delete,
+                _ => return None,
+            },
+            key: key.to_vec(),
+            position: Some(position.as_text()?.to_owned()),
+            values,
+        })
+    }
+
+    pub fn tombstone(&self, key: &[u8]) -> Option<Change> {
+        let parts = self.keys.as_ref()?.decode(key).ok()?.into_record()?.fields;
+        let mut values = vec![Value::Null; self.schema.fields.len()];
+        for (&i, part) in self.schema.key.iter().zip(parts) {
+            values[i] = column_value(part, self.schema.fields[i].kind)?;
+        }
+        Some(Change {
+            op: Op::Delete,
+            key: key.to_vec(),
+            position: None,
+            values,
+        })
+    }
+}
+
+fn column(schema: &Json) -> Option<Field> {
+    let mut field = Field {
+        name: schema[COLUMN_NAME].as_str()?.to_owned(),
+        kind: ColumnType::Unsupported,
+        declared: schema[COLUMN_TYPE].as_str()?.to_owned(),
+    };
+    let avro = match schema["type"][0] == "null" {
+        true => &schema["type"][1],
+        false => &schema["type"],
+    };
+    let name = [&avro["logicalType"], &avro["name"], &avro["type"], avro];
+    let name = name.into_iter().find_map(Json::as_str)?;
+    let digits = |attribute: &str| u8::try_from(avro[attribute].as_u64()?).ok();
+    let scale = match field.base() {
+        "smalldatetime" => 0,
+        "datetime" => 3,
+        _ => field.size().unwrap_or(7).min(7) as u8,
+    };
+    field.kind = match (name.rsplit('.').next()?, field.base()) {
+        ("boolean", _) => ColumnType::Bool,
+        ("int", _) => ColumnType::Int,
+        ("long", _) => ColumnType::Long,
+        ("float", _) => ColumnType::Float,
+        ("double", _) => ColumnType::Double,
+        ("decimal", _) => ColumnType::Decimal {
+            precision: digits("precision").filter(|digits| *digits <= 38)?,
+            scale: digits("scale").map_or(Some(0), |digits| (digits <= 38).then_some(digits))?,
+        },
+        ("uuid", _) => ColumnType::Uuid,
+        ("bytes", _) => ColumnType::Bytes,
+        ("Spatial", _) => ColumnType::Spatial,
+        ("date", _) => ColumnType::Date,
+        ("time-micros", _) => ColumnType::Time {
+            scale: scale.min(6),
+        },
+        ("local-timestamp-micros", _) => ColumnType::Timestamp {
+            scale: scale.min(6),
+        },
+        ("string", "time") => ColumnType::Time { scale },
+        ("string", "datetime2") => ColumnType::Timestamp { scale },
+        ("string", "datetimeoffset") => ColumnType::TimestampOffset { scale },
+        ("string", _) => ColumnType::Text,
+        _ => return None,
+    };
+    Some(field)
+}
+
+/// Returns `None` if the datum is not a value of this kind. Times that were published as text are
+/// parsed.
+fn column_value(datum: Datum, kind: ColumnType) -> Option<Value> {
+    use {ColumnType as T, Value as V};
+    let value = datum.into_value().ok()?;
+    match (kind, &value) {
+        (_, V::Null)
+        | (T::Bool, V::Bool(_))
+        | (T::Int, V::Int(_))
+        | (T::Long, V::Long(_))
+        | (T::Float, V::Float(_))
+        | (T::Double, V::Double(_))
+        | (T::Decimal { .. }, V::Decimal(_))
+        | (T::Text, V::Text(_))
+        | (T::Uuid, V::Uuid(_))
+        | (T::Bytes, V::Bytes(_))
+        | (T::Spatial, V::Spatial { .. })
+        | (T::Time { .. }, V::Time(_))
+        | (T::Timestamp { .. }, V::Timestamp(_)) => Some(value),
+        (T::Date, V::Date(days)) if DAYS.contains(days) => Some(value),
+        (T::Time { .. }, V::Text(text)) => {
+            let time: NaiveTime = text.parse().ok()?;
+            ticks(DateTime::UNIX_EPOCH.date_naive().and_time(time)).map(V::Time)
+        }
+        (T::Timestamp { .. }, V::Text(text)) => ticks(text.parse().ok()?).map(V::Timestamp),
+        (T::TimestampOffset { .. }, V::Text(text)) => {
+            timestamp_offset(DateTime::parse_from_rfc3339(text).ok()?)
+        }
+        _ => None,
+    }
+}

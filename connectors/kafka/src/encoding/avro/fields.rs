@@ -1,0 +1,85 @@
+//! Writes columns' values. The bytes follow the types in `schema` and `debezium_schema`.
+
+use rowtide_core::{Error, Result, TICKS_PER_MICRO, Value};
+
+use super::binary;
+use crate::format::Field;
+
+/// Writes a row as a `["null", record]` union.
+pub fn write_optional_row<'a>(
+    out: &mut Vec<u8>,
+    fields: &[Field],
+    row: Option<impl IntoIterator<Item = &'a Value>>,
+) -> Result<()> {
+    out.push(if row.is_some() {
+        binary::PRESENT
+    } else {
+        binary::NULL
+    });
+    row.map_or(Ok(()), |row| write_row(out, fields, row))
+}
+
+pub fn write_row<'a>(
+    out: &mut Vec<u8>,
+    fields: &[Field],
+    row: impl IntoIterator<Item = &'a Value>,
+) -> Result<()> {
+    (fields.iter().zip(row)).try_for_each(|(field, value)| write_field(out, field, value))
+}
+
+pub fn write_field(out: &mut Vec<u8>, field: &Field, value: &Value) -> Result<()> {
+    if let Some(column) = &field.debezium {
+        let primitive = column.published(value)?;
+        if field.nullable {
+            // The first branch of a union is the type of its default.
+            let is_first = primitive.is_some() == column.default().is_some();
+            binary::long(out, (!is_first).into());
+        }
+        if let Some(primitive) = primitive {
+            write_value(out, field, &primitive);
+        }
+        return Ok(());
+    }
+    match (value, field.nullable) {
+        (Value::Null | Value::Unavailable, true) => out.push(binary::NULL),
+        (Value::Null | Value::Unavailable, false) => {
+            return Err(Error::permanent(format!(
+                "key column {} is NULL in a change, so the change has no key. Run \
+                 `rowtide state set` to pass it and `rowtide resync` to mend the topic",
+                field.name
+            )));
+        }
+        (_, true) => out.push(binary::PRESENT),
+        (_, false) => {}
+    }
+    write_value(out, field, value);
+    Ok(())
+}
+
+fn write_value(out: &mut Vec<u8>, field: &Field, value: &Value) {
+    match value {
+        Value::Null | Value::Unavailable => {}
+        Value::Bool(value) => out.push(u8::from(*value)),
+        Value::Int(value) | Value::Date(value) => binary::long(out, (*value).into()),
+        Value::Long(value) => binary::long(out, *value),
+        Value::Float(value) => out.extend_from_slice(&value.to_le_bytes()),
+        Value::Double(value) => out.extend_from_slice(&value.to_le_bytes()),
+        Value::Decimal(unscaled) => binary::decimal(out, *unscaled),
+        Value::Text(text) => binary::bytes(out, text.as_bytes()),
+        Value::Uuid(uuid) => {
+            binary::bytes(out, uuid.hyphenated().encode_lower(&mut [0; 36]).as_bytes());
+        }
+        Value::Bytes(bytes) => binary::bytes(out, bytes),
+        Value::Spatial { wkb, srid } => {
+            binary::bytes(out, wkb);
+            binary::long(out, (*srid).into());
+        }
+        Value::Time(ticks) | Value::Timestamp(ticks) if !field.as_text => {
+            // This rounds down, so that the last instant of a day stays in that day.
+            binary::long(out, ticks.div_euclid(TICKS_PER_MICRO));
+        }
+        Value::Time(_) | Value::Timestamp(_) | Value::TimestampOffset { .. } => {
+            binary::bytes(out, value.text(field.kind).as_bytes());
+        }
+    }
+}

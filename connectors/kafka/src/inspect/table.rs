@@ -1,0 +1,171 @@
+//! The inspection of one table: its topics' names, and then each topic with its two schemas.
+
+use std::sync::Arc;
+
+use rowtide_core::{Error, Result, TableSchema, Target};
+
+use super::keys::{self, KeyLayout};
+use super::topic::{self, UsableTopic};
+use crate::client::cluster::Cluster;
+use crate::encoding::avro::Writer;
+use crate::encoding::avro::subjects::{self, AcceptedSchema};
+use crate::encoding::registry::Registry;
+use crate::format::TableFormat;
+use crate::topics::{self, Purpose};
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum InspectionMode {
+    /// Inspects everything, and stops at the first error.
+    Run,
+    /// Goes on after an error, to find the others. A part can be left out if its server is down.
+    Check { topics: bool, schemas: bool },
+}
+
+#[derive(Default)]
+pub struct Findings {
+    pub errors: Vec<Error>,
+    pub warnings: Vec<String>,
+    /// Facts that are worth knowing, though nothing is wrong.
+    pub notes: Vec<String>,
+}
+
+impl Findings {
+    pub fn extend(&mut self, other: Self) {
+        self.errors.extend(other.errors);
+        self.warnings.extend(other.warnings);
+        self.notes.extend(other.notes);
+    }
+
+    /// Returns the value, or records the error.
+    pub fn record<T>(&mut self, outcome: Result<T>) -> Option<T> {
+        outcome.map_err(|error| self.errors.push(error)).ok()
+    }
+}
+
+#[derive(Default)]
+pub struct Inspection {
+    pub topics: Findings,
+    /// The schemas are inspected only until a topic is refused.
+    pub schemas: Findings,
+    accepted: Option<AcceptedTable>,
+}
+
+/// What must be created and registered before a table can publish.
+pub(crate) struct AcceptedTable {
+    pub writer: Writer,
+    pub purpose: Purpose,
+    pub topics: Vec<AcceptedTopic>,
+}
+
+pub(crate) struct AcceptedTopic {
+    pub topic: UsableTopic,
+    /// `None` for a table without a key.
+    pub key: Option<AcceptedSchema>,
+    pub value: AcceptedSchema,
+}
+
+impl Inspection {
+    fn first_error(&self) -> Option<&Error> {
+        self.topics.errors.first().or(self.schemas.errors.first())
+    }
+
+    pub(crate) fn into_accepted(self) -> Result<AcceptedTable> {
+        match self.first_error() {
+            Some(error) => Err(error.clone()),
+            None => Ok(self
+                .accepted
+                .expect("only an error ends an inspection early")),
+        }
+    }
+}
+
+pub async fn inspect(
+    cluster: &Arc<Cluster>,
+    registry: &Registry,
+    table: Arc<TableSchema>,
+    target: &Target,
+    mode: InspectionMode,
+) -> Inspection {
+    let (options, mut found) = (&cluster.options, Inspection::default());
+    let (with_topics, with_schemas) = match mode {
+        InspectionMode::Run => (true, true),
+        InspectionMode::Check { topics, schemas } => (topics, schemas),
+    };
+    let must_stop =
+        |found: &Inspection| mode == InspectionMode::Run && found.first_error().is_some();
+    let Some((names, purpose)) = found.topics.record(topic::names(options, &table, target)) else {
+        return found;
+    };
+    let format = TableFormat::new(options, options.format, table, &target.database);
+    let writer = found.schemas.record(format.and_then(Writer::new));
+
+    let mut accepted = Vec::new();
+    for name in &names {
+        if must_stop(&found) {
+            break;
+        }
+        let mut topic = None;
+        if with_topics {
+            let inspected = topic::inspect(cluster, name, purpose, target).await;
+            topic = found.topics.record(inspected);
+        }
+        if let Some(topic) = topic.as_ref().filter(|_| mode != InspectionMode::Run) {
+            report_topic(cluster, name, topic, purpose, &mut found.topics).await;
+        }
+        let Some(writer) =
+            (writer.as_ref()).filter(|_| with_schemas && found.topics.errors.is_empty())
+        else {
+            continue;
+        };
+
+        let subject = topic.as_ref().map_or(name, |topic| &topic.name);
+        let key = async {
+            let layout = match (&topic, topic::fixed_layout(target)) {
+                (Some(topic), _) => topic.key_layout,
+                (None, Some(known)) => KeyLayout::of(known, name),
+                // Without a checkpoint, only the brokers know how the topic's records are keyed.
+                (None, None) => (topic::inspect(cluster, name, purpose, target).await?).key_layout,
+            };
+            keys::inspect_schema(cluster, registry, writer, subject, layout).await
+        };
+        let key = found.schemas.record(key.await);
+        if must_stop(&found) {
+            break;
+        }
+        let value = subjects::inspect_value(registry, subject, &writer.value_schema).await;
+        let value = found.schemas.record(value);
+        (found.schemas.warnings).extend(value.iter().flat_map(|value| value.changes.clone()));
+        if let (Some(topic), Some(key), Some(value)) = (topic, key, value) {
+            accepted.push(AcceptedTopic { topic, key, value });
+        }
+    }
+    found.accepted = writer.map(|writer| AcceptedTable {
+        writer,
+        purpose,
+        topics: accepted,
+    });
+    found
+}
+
+/// Adds what `check` says about a usable topic. `run` learns the same when it creates the topic.
+async fn report_topic(
+    cluster: &Cluster,
+    name: &str,
+    topic: &UsableTopic,
+    purpose: Purpose,
+    findings: &mut Findings,
+) {
+    // Only the broker knows which settings exist.
+    if topic.partitions.is_none()
+        && !cluster.options.topic_config.is_empty()
+        && let Err(error) = topics::check_creation(cluster, name, purpose).await
+    {
+        return findings.errors.push(error);
+    }
+    if purpose != Purpose::Keyed && topic.warnings.is_empty() {
+        findings.notes.push(format!(
+            "topic {name} cannot be compacted, so it keeps every event and only grows"
+        ));
+    }
+    findings.warnings.extend_from_slice(&topic.warnings);
+}

@@ -1,0 +1,249 @@
+//! Decides whether a table may use a topic.
+//!
+//! Invariant: a topic that has records is used only if a checkpoint of this connector names it, or an
+//! operator has adopted it. Its partition count must not have changed, since that would move keys.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use rowtide_core::{Error, Layout, Result, TableSchema, Target};
+use tokio::time::{Instant, sleep};
+
+use super::keys::{self, KeyLayout};
+use crate::client::blocking::blocking;
+use crate::client::cluster::Cluster;
+use crate::client::lookup;
+use crate::consumer::committed;
+use crate::options::{Format, KafkaOptions};
+use crate::routing;
+use crate::topics::{self, Purpose, Settings};
+
+/// A broker that is starting up can report an existing topic as missing for this long.
+const MISSING_TOPIC_WAIT: Duration = Duration::from_secs(5);
+
+/// A topic that a table may use.
+pub struct UsableTopic {
+    pub name: String,
+    /// `None` for a topic that has yet to be created.
+    pub partitions: Option<i32>,
+    /// `None` if new records may be keyed in any way.
+    pub key_layout: Option<KeyLayout>,
+    /// `None` if the topic is missing, or the broker does not support DescribeConfigs.
+    pub settings: Option<Settings>,
+    pub warnings: Vec<String>,
+}
+
+/// The layout that the table must keep, unless it is new or is about to be loaded again.
+pub fn fixed_layout(target: &Target) -> Option<&Layout> {
+    target.known.as_ref().filter(|_| !target.may_move)
+}
+
+/// The names of a table's topics, and what they are for.
+pub fn names(
+    options: &KafkaOptions,
+    table: &TableSchema,
+    target: &Target,
+) -> Result<(Vec<String>, Purpose)> {
+    let names = routing::topics_of(options, target, &table.name);
+    let purpose = match (table.key.is_empty(), names.len()) {
+        (true, _) => Purpose::Keyless,
+        (false, 1) => Purpose::Keyed,
+        (false, _) => Purpose::Operation,
+    };
+    if names.contains(&options.state_topic()) {
+        return Err(Error::permanent(
+            "its topic would be the state topic. Choose another name",
+        ));
+    }
+    match fixed_layout(target) {
+        Some(known) => {
+            check_same_destination(known, &options.format.to_string(), &names, purpose)?;
+            Ok((known.topics.clone(), purpose))
+        }
+        None => Ok((names, purpose)),
+    }
+}
+
+fn check_same_destination(
+    known: &Layout,
+    format: &str,
+    names: &[String],
+    purpose: Purpose,
+) -> Result<()> {
+    let is_named =
+        |(topic, name): (&String, &String)| topic == name || *topic == routing::alternate(name);
+    let change =
+        if known.topics.len() != names.len() || !known.topics.iter().zip(names).all(is_named) {
+            format!(
+                "its topic changed from {} to {}",
+                known.topics.join(", "),
+                names.join(", ")
+            )
+        } else if known.format != format {
+            format!("its format changed from {} to {format}", known.format)
+        } else if known.key_schema_ids.is_empty() != (purpose == Purpose::Keyless) {
+            "it gained or lost its key".into()
+        } else {
+            return Ok(());
+        };
+    Err(Error::permanent(format!(
+        "{change}. Undo that, or run `rowtide resync` to load the table into a new topic"
+    )))
+}
+
+/// Inspects one of the topics that [`names`] returned.
+pub async fn inspect(
+    cluster: &Arc<Cluster>,
+    name: &str,
+    purpose: Purpose,
+    target: &Target,
+) -> Result<UsableTopic> {
+    if let Some(key_layout) = fixed_layout(target).and_then(|known| KeyLayout::of(known, name)) {
+        check_unchanged(cluster, name, key_layout.partitions).await?;
+        return inspect_settings(
+            cluster,
+            name.into(),
+            key_layout.partitions,
+            Some(key_layout),
+            purpose,
+        )
+        .await;
+    }
+    if let Some((name, partitions)) = topics::find(cluster, name).await? {
+        return inspect_existing(cluster, name, partitions, purpose, target).await;
+    }
+    let settings = Settings::of_new_topic(&cluster.options, purpose);
+    Ok(UsableTopic {
+        name: name.to_owned(),
+        partitions: None,
+        key_layout: None,
+        settings: None,
+        warnings: check_settings(name, &settings, purpose)?,
+    })
+}
+
+/// Inspects a topic that the table is about to start in, or to be loaded into again.
+pub async fn inspect_existing(
+    cluster: &Arc<Cluster>,
+    name: String,
+    partitions: i32,
+    purpose: Purpose,
+    target: &Target,
+) -> Result<UsableTopic> {
+    let (starts, ends) = start_and_end_offsets(cluster, &name, partitions).await?;
+    let own = target.known.as_ref().and_then(|k| KeyLayout::of(k, &name));
+    // Records that have expired count too, since they show that a position has been lost.
+    if own.is_none() && ends.iter().any(|end| *end > 0) {
+        check_adopted(&cluster.options, &name, target)?;
+    }
+    // New events supersede old records only if they give each key the same bytes and partition.
+    let key_layout = match own {
+        _ if purpose != Purpose::Keyed || starts == ends => None,
+        Some(own) => check_count(&name, own.partitions, partitions).map(|()| Some(own))?,
+        // Debezium's keys may have another schema text, so `keys::inspect_schema` samples them.
+        None if cluster.options.format == Format::Debezium => None,
+        None => keys::sample_layout(cluster, &name, partitions).await?,
+    };
+    inspect_settings(cluster, name, partitions, key_layout, purpose).await
+}
+
+async fn inspect_settings(
+    cluster: &Arc<Cluster>,
+    name: String,
+    partitions: i32,
+    key_layout: Option<KeyLayout>,
+    purpose: Purpose,
+) -> Result<UsableTopic> {
+    let settings = topics::settings(cluster, &name).await?;
+    let warnings = match &settings {
+        Some(settings) => check_settings(&name, settings, purpose)?,
+        None => Vec::new(),
+    };
+    Ok(UsableTopic {
+        name,
+        partitions: Some(partitions),
+        key_layout,
+        settings,
+        warnings,
+    })
+}
+
+async fn start_and_end_offsets(
+    cluster: &Arc<Cluster>,
+    topic: &str,
+    count: i32,
+) -> Result<(Vec<i64>, Vec<i64>)> {
+    let (cluster, topic) = (cluster.clone(), topic.to_owned());
+    blocking(move || {
+        let ends = committed::high_watermarks(&cluster, &topic, count)?;
+        match ends.iter().all(|end| *end == 0) {
+            true => Ok((ends.clone(), ends)),
+            false => Ok((
+                lookup::start_offsets(&cluster.uncommitted, &topic, count)?,
+                ends,
+            )),
+        }
+    })
+    .await
+}
+
+fn check_adopted(options: &KafkaOptions, topic: &str, target: &Target) -> Result<()> {
+    if target.adopts || target.retired_topics.contains(topic) {
+        return Ok(());
+    }
+    Err(Error::permanent(format!(
+        "topic {topic} already has records, and no checkpoint of connector {} names it. Either \
+         something else writes to it, or the connector's state was lost. Give the table another \
+         topic. Or, if the records are this table's, go on from a known position with `rowtide \
+         state set` or `rowtide state import`, or load the table again with `rowtide resync \
+         --adopt`",
+        options.name
+    )))
+}
+
+/// Fails if the topic has been deleted, or no longer has the `known` partition count.
+pub async fn check_unchanged(cluster: &Arc<Cluster>, topic: &str, known: i32) -> Result<()> {
+    let mut found = topics::partitions(cluster, topic).await?;
+    let deadline = Instant::now() + MISSING_TOPIC_WAIT;
+    while found.is_none() && Instant::now() < deadline {
+        sleep(MISSING_TOPIC_WAIT / 20).await;
+        found = topics::partitions(cluster, topic).await?;
+    }
+    match found {
+        Some(count) => check_count(topic, known, count),
+        None => Err(Error::permanent(format!(
+            "topic {topic} was deleted, with the events in it. Run `rowtide resync` to fill it again"
+        ))),
+    }
+}
+
+fn check_count(topic: &str, known: i32, count: i32) -> Result<()> {
+    if count != known {
+        return Err(Error::permanent(format!(
+            "topic {topic} went from {known} to {count} partitions, which would move its keys. \
+             Delete it or give the table a new topic, and run `rowtide resync`"
+        )));
+    }
+    Ok(())
+}
+
+/// Returns the warnings, or refuses settings that would lose events at once.
+fn check_settings(topic: &str, settings: &Settings, purpose: Purpose) -> Result<Vec<String>> {
+    if purpose != Purpose::Keyed && settings.is_compacted() {
+        return Err(Error::permanent(format!(
+            "topic {topic} is compacted, which would lose events of a table without a key or with \
+             a topic for each operation. Set cleanup.policy=delete on it"
+        )));
+    }
+    let fix = match purpose {
+        Purpose::Keyed => "cleanup.policy=compact",
+        _ => "retention.ms=-1 and retention.bytes=-1",
+    };
+    let warning = settings.can_expire().then(|| {
+        format!(
+            "topic {topic} expires old events, so replaying it will not give the whole table. \
+             Set {fix} on it"
+        )
+    });
+    Ok(Vec::from_iter(warning))
+}

@@ -1,0 +1,175 @@
+//! The crate's entry point, which connects its parts and implements the pipeline's [`Sink`].
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use futures_util::stream::BoxStream;
+use rowtide_core::topic::{Auditor, TopicReader};
+use rowtide_core::{Output, Records, Result, Sink, StateStore, TableName, TableSchema, Target};
+
+use crate::client::blocking::blocking;
+use crate::client::cluster::Cluster;
+use crate::encoding::registry::Registry;
+use crate::inspect::table::{self, Inspection, InspectionMode};
+use crate::options::KafkaOptions;
+use crate::producer::{self, EventProducer, Membership};
+use crate::reader::changes::ChangeReader;
+use crate::reader::contents::{self, Contents};
+use crate::reader::{audit, tail};
+use crate::sink::output;
+use crate::{routing, state, topics};
+
+/// Refuses the options that [`Kafka::new`] would refuse, without connecting to a server.
+pub fn check_options(options: &KafkaOptions) -> Result<()> {
+    producer::check_settings(options)?;
+    Registry::new(&options.schema_registry).map(drop)
+}
+
+/// A Kafka cluster and its Schema Registry.
+pub struct Kafka {
+    pub(crate) cluster: Arc<Cluster>,
+    registry: Arc<Registry>,
+    producer: Arc<EventProducer>,
+}
+
+impl Kafka {
+    /// This must be called inside a Tokio runtime.
+    pub fn new(options: KafkaOptions) -> Result<Self> {
+        producer::check_settings(&options)?;
+        let registry = Arc::new(Registry::new(&options.schema_registry)?);
+        let cluster = Arc::new(Cluster::new(options)?);
+        Ok(Self {
+            producer: Arc::new(EventProducer::new(
+                cluster.clone(),
+                cluster.options.client_name(),
+                None,
+            )),
+            cluster,
+            registry,
+        })
+    }
+
+    /// The same cluster and registry, with a producer of its own.
+    pub(crate) fn with_producer(&self, id: String, membership: Option<Arc<Membership>>) -> Self {
+        Self {
+            cluster: self.cluster.clone(),
+            registry: self.registry.clone(),
+            producer: Arc::new(EventProducer::new(self.cluster.clone(), id, membership)),
+        }
+    }
+
+    /// Fails unless a broker answers.
+    pub async fn check_brokers(&self) -> Result<()> {
+        let topic = self.cluster.options.state_topic();
+        topics::partitions(&self.cluster, &topic).await.map(drop)
+    }
+
+    /// Fails unless the registry answers.
+    pub async fn check_registry(&self) -> Result<()> {
+        self.registry.check().await
+    }
+
+    /// Fails if the state topic exists and could lose positions.
+    pub async fn check_state_topic(&self) -> Result<()> {
+        let topic = self.cluster.options.state_topic();
+        match topics::partitions(&self.cluster, &topic).await? {
+            Some(_) => state::check_settings(&self.cluster, &topic).await,
+            None => Ok(()),
+        }
+    }
+
+    /// Fails if the workers' topic exists and has too few partitions.
+    pub async fn check_workers_topic(&self) -> Result<()> {
+        let topic = self.cluster.options.workers_name();
+        let partitions = topics::partitions(&self.cluster, &topic).await?;
+        partitions.map_or(Ok(()), |count| topics::check_slots(&topic, count))
+    }
+
+    /// Inspects a table's topics and schemas, and changes nothing. [`Sink::prepare`] starts here.
+    pub async fn inspect(
+        &self,
+        table: Arc<TableSchema>,
+        target: &Target,
+        mode: InspectionMode,
+    ) -> Inspection {
+        table::inspect(&self.cluster, &self.registry, table, target, mode).await
+    }
+
+    /// Says where the newest events in a table's existing topics come from.
+    pub async fn contents(&self, table: &TableName, target: &Target) -> Result<Vec<Contents>> {
+        contents::sample(&self.cluster, &self.registry, self.topics(table, target)).await
+    }
+
+    /// The last value of each live key of a compacted topic. `name` returns a name for each key
+    /// that is wanted.
+    pub async fn last_values(
+        &self,
+        topic: &str,
+        name: impl Fn(&[u8]) -> Option<String> + Send + 'static,
+    ) -> Result<BTreeMap<String, Vec<u8>>> {
+        contents::last_values(&self.cluster, topic, name).await
+    }
+
+    /// The store whose checkpoints commit in this sink's transactions.
+    pub fn state_topic(&self) -> Arc<dyn StateStore> {
+        Arc::new(state::StateTopic::new(
+            self.cluster.clone(),
+            self.producer.clone(),
+        ))
+    }
+
+    pub fn topic_reader(&self) -> Result<Box<dyn TopicReader>> {
+        let reader = ChangeReader::new(self.cluster.clone(), self.registry.clone())?;
+        Ok(Box::new(reader))
+    }
+
+    pub fn auditor(&self) -> Box<dyn Auditor> {
+        Box::new(audit::KafkaAuditor {
+            cluster: self.cluster.clone(),
+            registry: self.registry.clone(),
+        })
+    }
+
+    /// The committed records of some topics, from their beginning, as JSON.
+    pub fn tail(
+        &self,
+        topics: Vec<String>,
+        follow: bool,
+    ) -> BoxStream<'static, Result<serde_json::Value>> {
+        tail::tail(self.cluster.clone(), self.registry.clone(), topics, follow)
+    }
+}
+
+#[async_trait]
+impl Sink for Kafka {
+    fn topics(&self, table: &TableName, target: &Target) -> Vec<String> {
+        routing::topics_of(&self.cluster.options, target, table)
+    }
+
+    async fn prepare(&self, table: Arc<TableSchema>, target: Target) -> Result<Arc<dyn Output>> {
+        let inspection = self.inspect(table, &target, InspectionMode::Run).await;
+        let accepted = inspection.into_accepted()?;
+        let output = output::apply(&self.cluster, &self.registry, accepted, &target).await?;
+        Ok(Arc::new(output))
+    }
+
+    async fn open(&self) -> Result<()> {
+        let producer = self.producer.clone();
+        blocking(move || producer.open()).await
+    }
+
+    async fn send(&self, batches: Vec<Records>) -> Result<()> {
+        let producer = self.producer.clone();
+        blocking(move || {
+            producer.begin()?;
+            producer.deliver(batches)
+        })
+        .await
+    }
+
+    async fn commit(&self) -> Result<()> {
+        let producer = self.producer.clone();
+        blocking(move || producer.commit()).await
+    }
+}

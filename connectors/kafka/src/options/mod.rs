@@ -1,0 +1,127 @@
+//! The settings that the crate is given.
+
+mod properties;
+mod security;
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use rdkafka::ClientConfig;
+use rowtide_core::Secret;
+use secrecy::SecretString;
+
+pub use properties::Properties;
+pub use security::{Bearer, Identity, Sasl, Security, Tls};
+
+/// The timeout of one metadata, offset, admin or registry request.
+pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// Defines enums whose variants the config names in kebab case. The first variant is the default.
+macro_rules! choices {
+    ($($(#[$doc:meta])* $name:ident { $default:ident, $($other:ident),+ })+) => {$(
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, strum::Display, strum::EnumString, strum::VariantNames)]
+        #[strum(serialize_all = "kebab-case", ascii_case_insensitive)]
+        pub enum $name {
+            #[default]
+            $default,
+            $($other),+
+        }
+    )+};
+}
+
+choices! {
+    Delivery { ExactlyOnce, AtLeastOnce }
+    /// Which fields an event has.
+    Format { Envelope, Flat, Debezium }
+    /// What happens to a value that its field in Debezium's format cannot hold.
+    OnUnfitValue { Stop, Clamp }
+    DecimalMode { Precise, Double, String }
+    TimeMode { Adaptive, Connect }
+    /// How Debezium rewrites a name that Avro does not allow.
+    NameMode { None, Avro, AvroUnicode }
+}
+
+#[derive(Clone, Debug)]
+pub struct DebeziumOptions {
+    /// The first part of the names of topics and schemas.
+    pub topic_prefix: String,
+    pub on_unfit_value: OnUnfitValue,
+    pub tombstones: bool,
+    pub decimals: DecimalMode,
+    pub times: TimeMode,
+    pub schema_names: NameMode,
+    pub field_names: NameMode,
+}
+
+#[derive(Clone)]
+pub struct RegistryOptions {
+    /// The URL is a secret because it may hold credentials.
+    pub url: SecretString,
+    pub login: Option<RegistryLogin>,
+    /// Certificates in PEM, which are trusted in addition to the system's.
+    pub ca: Option<String>,
+}
+
+#[derive(Clone)]
+pub enum RegistryLogin {
+    Basic { user: String, password: Secret },
+    Bearer(Secret),
+}
+
+#[derive(Clone)]
+pub struct KafkaOptions {
+    /// The connector's name.
+    pub name: String,
+    pub brokers: String,
+    pub security: Security,
+    pub properties: Properties,
+    pub schema_registry: RegistryOptions,
+    pub delivery: Delivery,
+    pub format: Format,
+    pub debezium: DebeziumOptions,
+    /// Whether times with seven fractional digits are published as text instead of microseconds.
+    pub exact_time: bool,
+    /// The partition count of new topics. `None` uses the broker's default.
+    pub partitions: Option<i32>,
+    /// For new topics, `None` means three replicas, or one on each broker if there are fewer.
+    pub replication_factor: Option<i32>,
+    /// Settings for the tables' new topics, which override rowtide's own.
+    pub topic_config: BTreeMap<String, String>,
+    pub transaction_timeout: Duration,
+}
+
+impl KafkaOptions {
+    /// The client id, the transactional id, and the group id of consumers that join no group.
+    pub(crate) fn client_name(&self) -> String {
+        format!("{}-rowtide", self.name)
+    }
+
+    /// The name of the workers' group and topic, and the prefix of their transactional ids.
+    pub(crate) fn workers_name(&self) -> String {
+        format!("{}-rowtide-workers", self.name)
+    }
+
+    pub(crate) fn state_topic(&self) -> String {
+        format!("{}-rowtide-state", self.name)
+    }
+
+    pub(crate) fn client_config(&self) -> ClientConfig {
+        let mut config = ClientConfig::new();
+        let timeout_ms = REQUEST_TIMEOUT.as_millis().to_string();
+        config
+            .set("bootstrap.servers", &self.brokers)
+            .set("client.id", self.client_name())
+            // A topic that the broker creates by itself would have the wrong cleanup policy.
+            .set("allow.auto.create.topics", "false")
+            // A broker that hangs keeps its connections open, so only these timeouts detect it.
+            .set("socket.timeout.ms", &timeout_ms)
+            .set("socket.connection.setup.timeout.ms", &timeout_ms)
+            .set("socket.keepalive.enable", "true")
+            .set("socket.nagle.disable", "true")
+            .set("reconnect.backoff.max.ms", "2000")
+            .set("enable.metrics.push", "false");
+        self.security.apply(&mut config);
+        config
+    }
+}

@@ -1,0 +1,8 @@
+//! Sends encoded records to Kafka, and commits them.
+
+mod commit_log;
+mod event_producer;
+mod sender;
+
+pub use event_producer::{EventProducer, check_settings};
+pub use sender::{MESSAGE_BYTES_MAX, Membership, Sender};

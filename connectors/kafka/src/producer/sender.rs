@@ -1,0 +1,297 @@
+//! Sends records through one librdkafka producer.
+//!
+//! Invariant: `deliver` succeeds only when the broker has acknowledged every record.
+
+use std::collections::{BTreeMap, HashSet};
+use std::sync::{Arc, Mutex, mpsc};
+use std::time::{Duration, Instant};
+
+use rdkafka::config::RDKafkaLogLevel;
+use rdkafka::consumer::ConsumerGroupMetadata;
+use rdkafka::error::{KafkaError, RDKafkaErrorCode};
+use rdkafka::message::{DeliveryResult, Header, Message, OwnedHeaders};
+use rdkafka::producer::{BaseRecord, Producer, ProducerContext, ThreadedProducer};
+use rdkafka::{ClientConfig, ClientContext, TopicPartitionList};
+use rowtide_core::{Error, Record, Records, Result};
+
+use super::commit_log::CommitLog;
+use crate::client::blocking::lock;
+use crate::client::cluster::Cluster;
+use crate::client::errors::{classify, classify_code};
+use crate::client::factory::{DebugLogger, ManagedClient};
+use crate::client::lookup;
+use crate::options::REQUEST_TIMEOUT;
+
+/// The most that one request carries for a partition, where the topic allows it.
+const BATCH_BYTES: usize = 256 << 10;
+/// The size of a batch's header. The broker applies a topic's size limit to whole batches.
+const BATCH_FRAMING_BYTES: usize = 61;
+/// The most that a batch adds to a record's key, value and header.
+const RECORD_FRAMING_BYTES: usize = 46;
+/// The largest record that is sent. It is below the broker's default limit on a request.
+pub const MESSAGE_BYTES_MAX: usize = 96 << 20;
+/// A leader that hangs returns no error, so librdkafka does not look for its successor. Without this
+/// refresh, the next events would go to the old leader and wait there until their request timed out.
+const LEADERS_REFRESH: Duration = Duration::from_secs(10);
+const CONNECT_WAIT: Duration = Duration::from_millis(500);
+
+pub fn tune(config: &mut ClientConfig, timeout: Duration) {
+    config
+        .set("acks", "all")
+        .set("enable.idempotence", "true")
+        .set("compression.type", "lz4")
+        .set("batch.size", BATCH_BYTES.to_string())
+        .set("message.max.bytes", MESSAGE_BYTES_MAX.to_string())
+        .set("message.timeout.ms", timeout.as_millis().to_string())
+        // Every delivery ends in a flush, which ends this wait early.
+        .set("linger.ms", "20")
+        // The pipeline bounds a transaction by bytes, and sends one at a time.
+        .set("queue.buffering.max.messages", "10000000")
+        .set("delivery.report.only.error", "true")
+        .set("retry.backoff.ms", "10")
+        .set(
+            "topic.metadata.refresh.interval.ms",
+            LEADERS_REFRESH.as_millis().to_string(),
+        )
+        // This is the default, which would otherwise shrink with that interval.
+        .set("metadata.max.age.ms", "900000");
+}
+
+/// Shows the broker that a worker's assignment is still the group's current one.
+pub struct Membership {
+    pub generation: ConsumerGroupMetadata,
+    /// The broker checks the generation only of a transaction that has an offset.
+    pub offsets: TopicPartitionList,
+}
+
+/// One librdkafka producer.
+pub struct Sender {
+    producer: ManagedClient<ThreadedProducer<Callbacks>>,
+    cluster: Arc<Cluster>,
+    timeout: Duration,
+    known_topics: HashSet<String>,
+}
+
+impl Sender {
+    pub fn new(cluster: Arc<Cluster>, mut config: ClientConfig, timeout: Duration) -> Result<Self> {
+        tune(&mut config, timeout);
+        Ok(Self {
+            producer: cluster.clients.create(&mut config, Callbacks::default())?,
+            cluster,
+            timeout,
+            known_topics: HashSet::new(),
+        })
+    }
+
+    /// `topic` can be any topic, and is only used to connect.
+    pub fn init_transactions(&self, topic: &str) -> Result<()> {
+        // If no broker is connected, librdkafka sleeps for half a second. The first answer only
+        // lists the brokers, and the second connects to one. If they fail, so does the next call.
+        let fetch = || (self.producer.client()).fetch_metadata(Some(topic), CONNECT_WAIT);
+        let _ = fetch().and_then(|_| fetch());
+        let initialized = self.producer.init_transactions(self.timeout);
+        initialized.map_err(|e| classify("cannot start Kafka transactions", &e))
+    }
+
+    pub fn begin(&self) -> Result<()> {
+        let begun = self.producer.begin_transaction();
+        begun.map_err(|e| classify("the Kafka transaction failed", &e))
+    }
+
+    pub fn commit(&self) -> Result<()> {
+        let committed = self.producer.commit_transaction(self.timeout);
+        committed.map_err(|e| classify("Kafka did not confirm a commit", &e))?;
+        match self.producer.context().commits.was_clean() {
+            true => Ok(()),
+            false => Err(Error::transient(
+                "Kafka confirmed a commit only when it was repeated, so the producer is replaced",
+            )),
+        }
+    }
+
+    /// Adds the membership to the transaction. librdkafka can exceed this call's timeout while a
+    /// coordinator is down, so the call runs on its own thread.
+    pub fn send_membership(&self, membership: Arc<Membership>) -> Result<()> {
+        const DOING: &str = "the group did not confirm this worker's tables";
+        let (producer, timeout) = (self.producer.clone(), self.timeout);
+        let (answer, answered) = mpsc::sync_channel(1);
+        std::thread::spawn(move || {
+            let Membership {
+                generation,
+                offsets,
+            } = &*membership;
+            let sent = producer.send_offsets_to_transaction(offsets, generation, timeout);
+            let _ = answer.send(sent.map_err(|e| classify(DOING, &e)));
+        });
+        let answer = answered.recv_timeout(timeout);
+        answer.unwrap_or_else(|_| Err(Error::transient(format!("{DOING} in {timeout:?}"))))
+    }
+
+    /// Sends in rounds of at most one request for each partition. librdkafka keeps no more than that
+    /// in flight, and its thread spins while another request is waiting.
+    pub fn deliver(&mut self, batches: Vec<Records>) -> Result<()> {
+        for topic in batches.iter().flat_map(|batch| batch.topics.iter()) {
+            self.find_leaders(topic)?;
+        }
+        let mut unsent = Vec::from_iter(batches.iter().map(|batch| (batch, &batch.index[..])));
+        let started = Instant::now();
+        while unsent.iter().any(|(_, rest)| !rest.is_empty()) {
+            if started.elapsed() > self.timeout {
+                return Err(Error::transient(
+                    "Kafka did not acknowledge a batch in time",
+                ));
+            }
+            for (batch, rest) in &mut unsent {
+                let (round, later) =
+                    rest.split_at(round_length(rest, self.request_bytes_max(batch)));
+                round.iter().try_for_each(|entry| self.send(batch, entry))?;
+                *rest = later;
+            }
+            self.await_acknowledgements()?;
+        }
+        Ok(())
+    }
+
+    /// The bytes of records that one request may carry for a partition of these topics.
+    fn request_bytes_max(&self, batch: &Records) -> usize {
+        let limits = lock(&self.cluster.message_limits);
+        let limits = batch.topics.iter().filter_map(|topic| limits.get(topic));
+        let limit = limits.fold(BATCH_BYTES, |least, limit| least.min(*limit));
+        limit.saturating_sub(BATCH_FRAMING_BYTES)
+    }
+
+    fn send(&self, batch: &Records, entry: &Record) -> Result<()> {
+        let topic = &batch.topics[entry.topic];
+        let mut record = BaseRecord::<[u8], [u8]>::to(topic).partition(entry.partition);
+        record.key = entry.key.clone().map(|range| &batch.bytes[range]);
+        record.payload = entry.value.clone().map(|range| &batch.bytes[range]);
+        record.headers = entry.header.as_ref().map(|header| {
+            OwnedHeaders::new().insert(Header {
+                key: header.name,
+                value: Some(&header.value),
+            })
+        });
+        let sent = self.producer.send(record);
+        sent.map_err(|(error, _)| {
+            self.first_failure()
+                .unwrap_or_else(|| refused(topic, &error))
+        })
+    }
+
+    fn await_acknowledgements(&self) -> Result<()> {
+        let flushed = self.flush();
+        match self.first_failure() {
+            Some(failure) => Err(failure),
+            None if flushed == RDKafkaErrorCode::NoError => Ok(()),
+            None => Err(classify_code("Kafka did not acknowledge in time", flushed)),
+        }
+    }
+
+    /// Without this request, librdkafka can take a second to look up a new topic.
+    fn find_leaders(&mut self, topic: &str) -> Result<()> {
+        if !self.known_topics.contains(topic) {
+            lookup::metadata(self.producer.client(), topic).map_err(|e| refused(topic, &e))?;
+            self.known_topics.insert(topic.to_owned());
+        }
+        Ok(())
+    }
+
+    fn first_failure(&self) -> Option<Error> {
+        lock(&self.producer.context().first_failure).clone()
+    }
+
+    /// The rdkafka crate's `flush` polls in steps of 100 ms, and waits out `linger.ms`.
+    #[allow(unsafe_code)]
+    fn flush(&self) -> RDKafkaErrorCode {
+        let timeout_ms = (self.timeout + REQUEST_TIMEOUT)
+            .as_millis()
+            .try_into()
+            .unwrap_or(i32::MAX);
+        // SAFETY: the handle lives as long as `self.producer`, and librdkafka's calls are
+        // thread-safe.
+        unsafe {
+            rdkafka::bindings::rd_kafka_flush(self.producer.client().native_ptr(), timeout_ms)
+        }
+        .into()
+    }
+}
+
+/// How many of the records fit one request for each partition. A lone record always does.
+fn round_length(records: &[Record], request_bytes_max: usize) -> usize {
+    let mut filled = BTreeMap::new();
+    let overflows = |record: &Record| {
+        let parts = [&record.key, &record.value].into_iter().flatten();
+        let header = record.header.iter().map(|h| h.name.len() + h.value.len());
+        let size = RECORD_FRAMING_BYTES + parts.map(|part| part.len()).chain(header).sum::<usize>();
+        let bytes = filled.entry((record.topic, record.partition)).or_insert(0);
+        *bytes += size;
+        *bytes > request_bytes_max && *bytes > size
+    };
+    records.iter().position(overflows).unwrap_or(records.len())
+}
+
+fn refused(topic: &str, error: &KafkaError) -> Error {
+    classify(format_args!("cannot publish to topic {topic}"), error)
+}
+
+/// Collects what librdkafka reports from its own threads.
+#[derive(Default)]
+pub struct Callbacks {
+    /// The first failure names the cause. A transaction's later records are only reported as purged.
+    first_failure: Mutex<Option<Error>>,
+    commits: CommitLog,
+}
+
+impl ClientContext for Callbacks {
+    fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
+        self.commits.note(message);
+        DebugLogger.log(level, facility, message);
+    }
+
+    fn error(&self, error: KafkaError, reason: &str) {
+        DebugLogger.error(error, reason);
+    }
+}
+
+impl ProducerContext for Callbacks {
+    type DeliveryOpaque = ();
+
+    fn delivery(&self, result: &DeliveryResult<'_>, (): ()) {
+        if let Err((error, message)) = result {
+            let mut first = lock(&self.first_failure);
+            let failure = refused(message.topic(), error);
+            if first
+                .as_ref()
+                .is_none_or(|f| f.is_retriable() && !failure.is_retriable())
+            {
+                *first = Some(failure);
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_round_ends_where_one_partition_would_need_a_second_request() {
+        let length = |records: &[(i32, usize)]| {
+            let record = |&(partition, bytes)| Record {
+                topic: 0,
+                partition,
+                key: None,
+                value: Some(0..bytes),
+                header: None,
+            };
+            round_length(&Vec::from_iter(records.iter().map(record)), BATCH_BYTES)
+        };
+        let most = BATCH_BYTES * 2 / 3;
+        assert_eq!(
+            length(&[(0, most), (1, most), (0, 9), (1, most), (0, 9)]),
+            3
+        );
+        assert_eq!(length(&[(0, BATCH_BYTES * 2), (0, 9)]), 1);
+        assert_eq!(length(&[]), 0);
+    }
+}

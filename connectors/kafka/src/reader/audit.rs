@@ -1,0 +1,246 @@
+//! Reduces a table's rows and its topic's records to keys and digests, for `verify` to compare.
+//!
+//! Invariant: a digest is made from the bytes that the table's current schema gives each column, for a
+//! row and for a record alike. An audit only reads: it registers no schema and creates no topic.
+
+use std::collections::HashMap;
+use std::hash::{DefaultHasher, Hasher};
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use futures_util::TryStreamExt;
+use futures_util::stream::BoxStream;
+use rowtide_core::topic::{Audit, Auditor, DigestBatch, KeyFilter};
+use rowtide_core::{ColumnType, Error, Layout, ReadMode, Result, TableSchema, Value};
+use serde_json::Value as Json;
+
+use crate::client::blocking::{blocking, blocking_stream};
+use crate::client::cluster::Cluster;
+use crate::consumer::committed;
+use crate::consumer::range::Record;
+use crate::encoding::avro::{self, Decoder, KeyDecoder, RowDecoder, Writer};
+use crate::encoding::registry::Registry;
+use crate::format::TableFormat;
+use crate::inspect::keys::{self, KeyLayout, check_key};
+use crate::inspect::other_tables::OtherTableKeys;
+use crate::inspect::topic::check_unchanged;
+use crate::topics;
+
+const BATCH_RECORDS: usize = 1024;
+const BATCH_BYTES: usize = 1 << 20;
+/// A digest has one hash for each column. It is never stored, so the hash may differ between builds.
+const HASH_BYTES: usize = size_of::<u64>();
+/// The hash of a value that was left out of its event on purpose. It counts as equal to any other.
+const OMITTED: [u8; HASH_BYTES] = [0; HASH_BYTES];
+
+pub struct KafkaAuditor {
+    pub cluster: Arc<Cluster>,
+    pub registry: Arc<Registry>,
+}
+
+struct TopicAudit {
+    cluster: Arc<Cluster>,
+    registry: Arc<Registry>,
+    writer: Writer,
+    topic: String,
+    key_id: u32,
+    key_decoder: Decoder,
+    /// `None` for an id that the registry lacks, or whose schema is not Avro.
+    row_decoders: HashMap<u32, Option<RowDecoder>>,
+    allows_omitted: bool,
+    /// The offset up to which each partition has been read.
+    read_to: Vec<i64>,
+}
+
+#[async_trait]
+impl Auditor for KafkaAuditor {
+    async fn why_unverifiable(&self, layout: &Layout) -> Result<Option<String>> {
+        let reason = match &layout.topics[..] {
+            _ if layout.key_schema_ids.is_empty() => "it has no key to compare rows by".into(),
+            [topic] => match topics::settings(&self.cluster, topic).await? {
+                Some(settings) if settings.can_expire() => format!(
+                    "topic {topic} expires old events by its retention. Set cleanup.policy=compact on it"
+                ),
+                _ => return Ok(None),
+            },
+            _ => "its events are split over {op} topics, which have no order between them".into(),
+        };
+        Ok(Some(reason))
+    }
+
+    async fn audit(
+        &self,
+        table: Arc<TableSchema>,
+        database: &str,
+        layout: &Layout,
+        allows_omitted: bool,
+    ) -> Result<Box<dyn Audit>> {
+        let options = &self.cluster.options;
+        let format = layout.format.parse().unwrap_or(options.format);
+        let writer = Writer::new(TableFormat::new(options, format, table, database)?)?;
+        let (topic, partitions) = (layout.topics[0].clone(), layout.partitions[0]);
+        check_unchanged(&self.cluster, &topic, partitions).await?;
+        let key_layout = KeyLayout::of(layout, &topic);
+        let key = keys::inspect_schema(&self.cluster, &self.registry, &writer, &topic, key_layout);
+        let (key_id, key_schema) = (key.await?.and_then(|key| Some((key.id?, key.schema))))
+            .ok_or_else(|| Error::permanent("it has lost the key that its topic has"))?;
+        Ok(Box::new(TopicAudit {
+            cluster: self.cluster.clone(),
+            registry: self.registry.clone(),
+            key_decoder: Decoder::parse(&key_schema)?,
+            row_decoders: HashMap::new(),
+            read_to: vec![0; partitions.unsigned_abs() as usize],
+            writer,
+            topic,
+            key_id,
+            allows_omitted,
+        }))
+    }
+}
+
+#[async_trait]
+impl Audit for TopicAudit {
+    fn key(&self, row: &[Value]) -> Result<Vec<u8>> {
+        let mut key = Vec::new();
+        self.writer
+            .write_key(&mut key, self.key_id, row)
+            .map(|()| key)
+    }
+
+    fn digest(&self, row: &[Value]) -> Vec<u8> {
+        let (mut digest, mut bytes) = (Vec::with_capacity(row.len() * HASH_BYTES), Vec::new());
+        for (field, value) in self.writer.table.fields.iter().zip(row) {
+            bytes.clear();
+            let mut hasher = DefaultHasher::new();
+            hasher.write_u8(avro::write_field(&mut bytes, field, value).is_ok().into());
+            hasher.write(&bytes);
+            digest.extend(match value {
+                Value::Unavailable => OMITTED,
+                _ => (hasher.finish() | 1).to_le_bytes(),
+            });
+        }
+        digest
+    }
+
+    fn differing_columns(&self, a: &[u8], b: &[u8]) -> Vec<String> {
+        let pairs = a.chunks(HASH_BYTES).zip(b.chunks(HASH_BYTES));
+        let columns = pairs.zip(&self.writer.table.schema.columns);
+        let columns = columns.filter(|((a, b), _)| a != b && *a != OMITTED && *b != OMITTED);
+        columns.map(|(_, column)| column.name.clone()).collect()
+    }
+
+    fn key_as_json(&self, key: &[u8]) -> Json {
+        let as_bytes = |_| Value::Bytes(key.to_vec()).text(ColumnType::Bytes).into();
+        avro::json_of(&self.key_decoder, key).unwrap_or_else(as_bytes)
+    }
+
+    fn read_to_end(&mut self) -> BoxStream<'_, Result<DigestBatch>> {
+        let (cluster, topic) = (self.cluster.clone(), self.topic.clone());
+        let partitions = self.read_to.len() as i32;
+        let sum = |offsets: &[i64]| offsets.iter().sum::<i64>().unsigned_abs();
+        Box::pin(async_stream::try_stream! {
+            let ends = blocking(move || committed::high_watermarks(&cluster, &topic, partitions)).await?;
+            let mut batches = self.unread_records();
+            while let Some(records) = batches.try_next().await? {
+                let records = self.digest_records(&records).await?;
+                yield DigestBatch {
+                    records,
+                    offsets_read: sum(&self.read_to),
+                    offsets_total: sum(&ends),
+                };
+            }
+        })
+    }
+
+    async fn check_repair(self: Box<Self>, is_repaired: KeyFilter) -> Result<()> {
+        let (cluster, topic) = (self.cluster.clone(), self.topic.clone());
+        let partitions = self.read_to.len() as i32;
+        blocking(move || {
+            let mut others = OtherTableKeys::new(&self.registry, &self.writer);
+            committed::read_committed(
+                &cluster,
+                &topic,
+                partitions,
+                ReadMode::AwaitTransactions,
+                |record| match record.key.is_some_and(&is_repaired) {
+                    true => others.add(&record),
+                    false => Ok(()),
+                },
+            )?;
+            others.check(&topic)
+        })
+        .await
+    }
+}
+
+impl TopicAudit {
+    fn unread_records(&self) -> BoxStream<'static, Result<Vec<Record<Vec<u8>>>>> {
+        let (cluster, topic, from) = (
+            self.cluster.clone(),
+            self.topic.clone(),
+            self.read_to.clone(),
+        );
+        blocking_stream(1, move |stream| {
+            let (mut batch, mut bytes) = (Vec::new(), 0);
+            committed::read_committed_from(
+                &cluster,
+                &topic,
+                &from,
+                ReadMode::AwaitTransactions,
+                |record| {
+                    bytes += record.value.map_or(0, <[u8]>::len);
+                    batch.push(record.to_owned_record());
+                    if batch.len() >= BATCH_RECORDS || bytes >= BATCH_BYTES {
+                        bytes = 0;
+                        stream.send(std::mem::take(&mut batch))?;
+                    }
+                    Ok(())
+                },
+            )?;
+            stream.send(batch)
+        })
+    }
+
+    async fn digest_records(
+        &mut self,
+        records: &[Record<Vec<u8>>],
+    ) -> Result<Vec<(Vec<u8>, Vec<u8>)>> {
+        for (id, _) in records
+            .iter()
+            .filter_map(|record| avro::split_header(record.value.as_ref()?))
+        {
+            if !self.row_decoders.contains_key(&id) {
+                let decoder = avro::fetch_decoder(&self.registry, id).await?.ok();
+                let decoder = decoder.map(|decoder| RowDecoder::new(decoder, self.allows_omitted));
+                self.row_decoders.insert(id, decoder);
+            }
+        }
+        let key_decoder = KeyDecoder::new(&self.writer)?;
+        let key_layout = KeyLayout {
+            partitions: self.read_to.len() as i32,
+            schema_id: Some(self.key_id),
+        };
+        let mut digests = Vec::with_capacity(records.len());
+        for record in records {
+            check_key(record, &self.topic, key_layout, &key_decoder)?;
+            let digest =
+                (record.value.as_ref()).map_or(Vec::new(), |value| self.digest_event(value));
+            let key = record.key.clone().unwrap_or_default();
+            digests.push((key, digest));
+            self.read_to[record.partition.unsigned_abs() as usize] = record.offset + 1;
+        }
+        Ok(digests)
+    }
+
+    /// The digest of the row after an event, which is empty for a delete.
+    fn digest_event(&self, value: &[u8]) -> Vec<u8> {
+        let table = &self.writer.table;
+        let row = avro::split_header(value)
+            .and_then(|(id, datum)| self.row_decoders.get(&id)?.as_ref()?.row(table, datum).ok());
+        match row {
+            Some(row) => row.map(|row| self.digest(&row)).unwrap_or_default(),
+            // A value that cannot be read differs in every column, so a repair replaces it.
+            None => vec![u8::MAX; table.fields.len() * HASH_BYTES],
+        }
+    }
+}

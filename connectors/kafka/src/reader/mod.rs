@@ -1,0 +1,7 @@
+//! Reads topics back for the commands: `load`, `verify`, `tail`, `resync` and `state import`.
+
+pub mod audit;
+mod batcher;
+pub mod changes;
+pub mod contents;
+pub mod tail;

@@ -1,0 +1,5 @@
+//! Prepares a table for publishing, and turns its events into records.
+
+pub mod output;
+pub mod records;
+mod sweep;

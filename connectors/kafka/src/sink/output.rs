@@ -1,0 +1,183 @@
+//! Applies a table's inspection: creates its missing topics and registers its schemas.
+//!
+//! Invariant: all of a table's topics and schemas have been inspected before the first is created,
+//! so a table that is refused leaves nothing behind.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use futures_util::stream::BoxStream;
+use rowtide_core::{Event, Layout, Output, Position, Records, Result, Target};
+
+use super::records::{OutputTopic, RecordBuilder};
+use super::sweep::Sweep;
+use crate::client::blocking::blocking;
+use crate::client::cluster::Cluster;
+use crate::consumer::committed;
+use crate::encoding::avro::subjects;
+use crate::encoding::registry::Registry;
+use crate::inspect::table::{AcceptedTable, AcceptedTopic};
+use crate::inspect::{keys, topic::inspect_existing};
+use crate::producer::MESSAGE_BYTES_MAX;
+use crate::routing;
+use crate::topics::{self, Purpose};
+
+/// Kafka's default `max.message.bytes`, for brokers that do not report a topic's settings.
+const MESSAGE_BYTES_DEFAULT: usize = 1_048_588;
+
+pub struct TableOutput {
+    cluster: Arc<Cluster>,
+    registry: Arc<Registry>,
+    records: Arc<RecordBuilder>,
+    purpose: Purpose,
+    layout: Layout,
+    warnings: Vec<String>,
+    schema_changes: Vec<String>,
+}
+
+pub async fn apply(
+    cluster: &Arc<Cluster>,
+    registry: &Arc<Registry>,
+    table: AcceptedTable,
+    target: &Target,
+) -> Result<TableOutput> {
+    let (writer, purpose) = (table.writer, table.purpose);
+    let mut layout = Layout {
+        format: writer.table.format.to_string(),
+        topics: Vec::new(),
+        partitions: Vec::new(),
+        key_schema_ids: Vec::new(),
+    };
+    let (mut outputs, mut warnings, mut schema_changes) = (Vec::new(), Vec::new(), Vec::new());
+    for accepted in table.topics {
+        let AcceptedTopic {
+            mut topic,
+            mut key,
+            mut value,
+        } = accepted;
+        let partitions = match topic.partitions {
+            Some(count) => count,
+            None => {
+                let (name, count) = create(cluster, &topic.name, purpose).await?;
+                let is_renamed = name != topic.name;
+                // Another connector may have created the topic first.
+                topic = inspect_existing(cluster, name, count, purpose, target).await?;
+                if is_renamed {
+                    let (name, layout) = (&topic.name, topic.key_layout);
+                    key = keys::inspect_schema(cluster, registry, &writer, name, layout).await?;
+                    value = subjects::inspect_value(registry, name, &writer.value_schema).await?;
+                }
+                count
+            }
+        };
+        let key_id = match key {
+            Some(key) => Some(key.register(registry).await?),
+            None => None,
+        };
+        let limit = topic.settings.and_then(|s| s.message_bytes_max());
+        outputs.push(OutputTopic {
+            key_id,
+            value_id: value.register(registry).await?,
+            partitions,
+            omits_large_values: target.omit_large_values,
+            message_bytes_max: limit
+                .unwrap_or(MESSAGE_BYTES_DEFAULT)
+                .min(MESSAGE_BYTES_MAX),
+        });
+        if schema_changes.is_empty() {
+            schema_changes = value.changes;
+        }
+        warnings.extend(topic.warnings);
+        layout.topics.push(topic.name);
+        layout.partitions.push(partitions);
+        layout.key_schema_ids.extend(key_id);
+    }
+    Ok(TableOutput {
+        records: Arc::new(RecordBuilder {
+            writer,
+            names: layout.topics.clone().into(),
+            topics: outputs,
+        }),
+        cluster: cluster.clone(),
+        registry: registry.clone(),
+        purpose,
+        layout,
+        warnings,
+        schema_changes,
+    })
+}
+
+/// Returns the name that Kafka accepted, and the partition count.
+async fn create(cluster: &Arc<Cluster>, name: &str, purpose: Purpose) -> Result<(String, i32)> {
+    if let Some(count) = topics::try_create(cluster, name, purpose).await? {
+        return Ok((name.into(), count));
+    }
+    let alternate = routing::alternate(name);
+    let count = topics::create(cluster, &alternate, purpose).await?;
+    Ok((alternate, count))
+}
+
+impl TableOutput {
+    fn sweep(&self) -> Sweep {
+        Sweep {
+            cluster: self.cluster.clone(),
+            records: self.records.clone(),
+        }
+    }
+}
+
+#[async_trait]
+impl Output for TableOutput {
+    fn layout(&self) -> &Layout {
+        &self.layout
+    }
+
+    fn warnings(&self) -> &[String] {
+        &self.warnings
+    }
+
+    fn schema_changes(&self) -> &[String] {
+        &self.schema_changes
+    }
+
+    fn encode(&self, events: &[Event], now_ms: i64) -> Result<Records> {
+        self.records.build(events, now_ms)
+    }
+
+    async fn topic_ends(&self) -> Result<Option<Vec<i64>>> {
+        if self.purpose != Purpose::Keyed {
+            return Ok(None);
+        }
+        let cluster = self.cluster.clone();
+        let (topic, partitions) = (self.layout.topics[0].clone(), self.layout.partitions[0]);
+        let ends =
+            blocking(move || committed::high_watermarks(&cluster, &topic, partitions)).await?;
+        Ok(ends.iter().any(|end| *end > 0).then_some(ends))
+    }
+
+    async fn await_readable(&self) -> Result<()> {
+        let (cluster, layout) = (self.cluster.clone(), self.layout.clone());
+        blocking(move || {
+            let mut topics = layout.topics.iter().zip(layout.partitions);
+            topics.try_for_each(|(topic, count)| committed::await_readable(&cluster, topic, count))
+        })
+        .await
+    }
+
+    fn check_keys(self: Arc<Self>, adopts: bool) -> BoxStream<'static, Result<()>> {
+        match self.purpose {
+            Purpose::Keyed => self.sweep().check_keys(self.registry.clone(), adopts),
+            _ => Box::pin(futures_util::stream::empty()),
+        }
+    }
+
+    fn delete_vanished(
+        self: Arc<Self>,
+        topic_ends: Vec<i64>,
+        position: Position,
+        batch_bytes: usize,
+    ) -> BoxStream<'static, Result<Records>> {
+        self.sweep()
+            .delete_vanished(topic_ends, position, batch_bytes)
+    }
+}

@@ -1,0 +1,484 @@
+//! The direct writer, checked against apache-avro's decoder.
+
+use std::sync::Arc;
+
+use apache_avro::Schema;
+use apache_avro::reader::datum::GenericDatumReader;
+use apache_avro::types::Value as Avro;
+use rand::rngs::StdRng;
+use rand::seq::IndexedRandom;
+use rand::{RngExt, SeedableRng};
+use rowtide_core::{
+    Column, ColumnType, Event, Lsn, Op, Point, Position, SqlType, TICKS_PER_DAY, TableName,
+    TableSchema, Value,
+};
+
+use crate::encoding::avro::{Decoder, KeyDecoder, Writer, json_of, split_header};
+use crate::format::TableFormat;
+use crate::options::Format;
+use crate::sink::records::{OutputTopic, RecordBuilder};
+
+const FIRST_DAY: i64 = -719_162;
+const LAST_DAY: i64 = 2_932_896;
+const NOW_MS: i64 = 1_700_000_000_123;
+
+fn table(columns: &[(&str, ColumnType)], key: Vec<usize>) -> Arc<TableSchema> {
+    let column = |&(name, kind): &(&str, ColumnType)| Column {
+        name: name.into(),
+        kind,
+        sql: SqlType {
+            base: "int".into(),
+            declared: "int".into(),
+            collation: None,
+            max_bytes: None,
+        },
+        nullable: true,
+        default: None,
+        mask_ordinal: None,
+        retyping: false,
+    };
+    Arc::new(TableSchema {
+        name: TableName::new("dbo", "t"),
+        columns: columns.iter().map(column).collect(),
+        identity: key.clone(),
+        key,
+    })
+}
+
+fn builder(table: Arc<TableSchema>, format: Format, exact_time: bool) -> RecordBuilder {
+    let topic = OutputTopic {
+        key_id: Some(1),
+        value_id: 258,
+        partitions: 1000,
+        omits_large_values: false,
+        message_bytes_max: 1 << 20,
+    };
+    RecordBuilder {
+        writer: Writer::new(TableFormat::own(table, "HR", format, exact_time)).unwrap(),
+        names: ["topic".to_owned()].into(),
+        topics: vec![topic],
+    }
+}
+
+/// Decodes exactly one datum with apache-avro.
+fn decode(schema: &Schema, mut datum: &[u8]) -> Option<Avro> {
+    let reader = GenericDatumReader::builder(schema).build().unwrap();
+    reader
+        .read_value(&mut datum)
+        .ok()
+        .filter(|_| datum.is_empty())
+}
+
+fn random_type(rng: &mut StdRng, is_key: bool) -> ColumnType {
+    use ColumnType as T;
+    let (precision, scale) = (rng.random_range(1..=38), rng.random_range(0..=7));
+    let decimal = T::Decimal {
+        precision,
+        scale: rng.random_range(0..=precision),
+    };
+    let (time, timestamp) = (T::Time { scale }, T::Timestamp { scale });
+    let kinds = [
+        T::Spatial,
+        T::Bool,
+        T::Int,
+        T::Long,
+        T::Float,
+        T::Double,
+        decimal,
+        T::Text,
+        T::Uuid,
+        T::Bytes,
+        T::Date,
+        time,
+        timestamp,
+        T::TimestampOffset { scale },
+    ];
+    *kinds[usize::from(is_key)..].choose(rng).unwrap()
+}
+
+/// Extremes a third of the time, and otherwise any magnitude.
+fn number(rng: &mut StdRng, min: i128, max: i128) -> i128 {
+    match rng.random_range(0..6) {
+        0 => min,
+        1 => max,
+        2 => rng.random_range(min..=max),
+        _ => (rng.random::<i128>() >> rng.random_range(0..128)).clamp(min, max),
+    }
+}
+
+fn random_value(rng: &mut StdRng, kind: ColumnType) -> Value {
+    let mut between = |min: i64, max: i64| number(rng, min.into(), max.into()) as i64;
+    let mut ticks = |first_day: i64, last_day: i64, scale: u8| {
+        let ticks = between(
+            first_day * TICKS_PER_DAY,
+            (last_day + 1) * TICKS_PER_DAY - 1,
+        );
+        ticks - ticks.rem_euclid(10_i64.pow(7 - u32::from(scale)))
+    };
+    match kind {
+        ColumnType::Time { scale } => Value::Time(ticks(0, 0, scale)),
+        ColumnType::Timestamp { scale } => Value::Timestamp(ticks(FIRST_DAY, LAST_DAY, scale)),
+        ColumnType::TimestampOffset { scale } => Value::TimestampOffset {
+            utc_ticks: ticks(FIRST_DAY + 1, LAST_DAY - 1, scale),
+            offset_minutes: rng.random_range(-840..=840),
+        },
+        ColumnType::Date => Value::Date(between(FIRST_DAY, LAST_DAY) as i32),
+        ColumnType::Int => Value::Int(between(i32::MIN.into(), i32::MAX.into()) as i32),
+        ColumnType::Long => Value::Long(between(i64::MIN, i64::MAX)),
+        ColumnType::Bool => Value::Bool(rng.random()),
+        ColumnType::Float => Value::Float(rng.random::<f32>() * -3.4e38),
+        ColumnType::Double => Value::Double(rng.random::<f64>() * 1.7e308),
+        ColumnType::Decimal { precision, .. } => {
+            let max = 10_i128.pow(precision.into()) - 1;
+            Value::Decimal(number(rng, -max, max))
+        }
+        ColumnType::Text => Value::Text(
+            (0..rng.random_range(0..80))
+                .map(|_| rng.random::<char>())
+                .collect(),
+        ),
+        ColumnType::Uuid => Value::Uuid(uuid::Uuid::from_u128(rng.random())),
+        ColumnType::Bytes => Value::Bytes(
+            (0..rng.random_range(0..200))
+                .map(|_| rng.random())
+                .collect(),
+        ),
+        ColumnType::Spatial | ColumnType::Unsupported => Value::Spatial {
+            wkb: rng.random::<[u8; 21]>().into(),
+            srid: rng.random(),
+        },
+    }
+}
+
+fn random_event(rng: &mut StdRng, table: &TableSchema) -> Event {
+    let mut row = |absent: &[Value]| {
+        let cell =
+            |(i, column): (usize, &Column)| match table.key.contains(&i) || rng.random_bool(0.8) {
+                true => random_value(rng, column.kind),
+                false => absent.choose(rng).unwrap().clone(),
+            };
+        table
+            .columns
+            .iter()
+            .enumerate()
+            .map(cell)
+            .collect::<Vec<_>>()
+    };
+    let (before, after) = (row(&[Value::Null, Value::Unavailable]), row(&[Value::Null]));
+    let op = *[Op::Load, Op::Insert, Op::Update, Op::Delete]
+        .choose(rng)
+        .unwrap();
+    let point = *[Point::Lsn(Lsn(rng.random())), Point::Version(77)]
+        .choose(rng)
+        .unwrap();
+    let changed = (0..table.columns.len()).filter(|_| rng.random()).collect();
+    Event {
+        op,
+        before: matches!(op, Op::Update | Op::Delete).then_some(before),
+        after: (op != Op::Delete).then_some(after),
+        changed: rng.random::<bool>().then_some(changed),
+        commit: (op != Op::Load).then_some(point),
+        commit_ms: rng.random::<bool>().then_some(rng.random()),
+        change_lsn: rng.random::<bool>().then_some(Lsn(rng.random())),
+        serial: None,
+        reprocessing: rng.random(),
+        position: Position::after(rng.random(), point),
+    }
+}
+
+fn union(value: Option<Avro>) -> Avro {
+    Avro::Union(
+        value.is_some().into(),
+        Box::new(value.unwrap_or(Avro::Null)),
+    )
+}
+
+fn record<const N: usize>(fields: [(&str, Avro); N]) -> Avro {
+    Avro::Record(fields.map(|(name, value)| (name.to_owned(), value)).into())
+}
+
+fn expected_cell(value: &Value, kind: ColumnType, exact: bool) -> Option<Avro> {
+    let seven_digits = matches!(
+        kind,
+        ColumnType::Time { scale: 7 } | ColumnType::Timestamp { scale: 7 }
+    );
+    Some(match value.clone() {
+        Value::Null | Value::Unavailable => return None,
+        Value::TimestampOffset { .. } => Avro::String(value.text(kind)),
+        _ if seven_digits && exact => Avro::String(value.text(kind)),
+        Value::Bool(value) => Avro::Boolean(value),
+        Value::Int(value) => Avro::Int(value),
+        Value::Long(value) => Avro::Long(value),
+        Value::Float(value) => Avro::Float(value),
+        Value::Double(value) => Avro::Double(value),
+        Value::Decimal(unscaled) => {
+            Avro::Decimal(apache_avro::Decimal::new(unscaled.to_be_bytes()).unwrap())
+        }
+        Value::Text(text) => Avro::String(text),
+        Value::Uuid(uuid) => Avro::Uuid(uuid),
+        Value::Bytes(bytes) => Avro::Bytes(bytes),
+        Value::Spatial { wkb, srid } => {
+            record([("wkb", Avro::Bytes(wkb.into())), ("srid", Avro::Int(srid))])
+        }
+        Value::Date(days) => Avro::Date(days),
+        Value::Time(ticks) => Avro::TimeMicros(ticks / 10),
+        Value::Timestamp(ticks) => Avro::LocalTimestampMicros((ticks - ticks.rem_euclid(10)) / 10),
+    })
+}
+
+fn expected_row(table: &TableSchema, row: &[Value], exact_time: bool) -> Vec<(String, Avro)> {
+    let field = |(i, (column, value)): (usize, (&Column, &Value))| {
+        let is_key = table.key.contains(&i);
+        let cell = expected_cell(value, column.kind, is_key || exact_time);
+        (
+            column.name.clone(),
+            if is_key { cell.unwrap() } else { union(cell) },
+        )
+    };
+    table
+        .columns
+        .iter()
+        .zip(row)
+        .enumerate()
+        .map(field)
+        .collect()
+}
+
+fn expected_value(table: &TableSchema, event: &Event, format: Format, exact_time: bool) -> Avro {
+    let text = |text: &str| Avro::String(text.into());
+    let position = text(str::from_utf8(&event.position.text()).unwrap());
+    let (op, status) = match event.op {
+        Op::Load => ("r", 0),
+        Op::Insert => ("c", 0),
+        Op::Update => ("u", 1),
+        Op::Delete => ("d", 2),
+    };
+    if format == Format::Flat {
+        let mut fields = expected_row(table, event.row(), exact_time);
+        fields.push(("__status".into(), Avro::Int(status)));
+        fields.push(("__position".into(), position));
+        fields.push(("__ts_ms".into(), Avro::Long(NOW_MS)));
+        return Avro::Record(fields);
+    }
+    let image = |row: &Option<Vec<Value>>| {
+        union(
+            row.as_ref()
+                .map(|row| Avro::Record(expected_row(table, row, exact_time))),
+        )
+    };
+    let names = |columns: &[usize]| {
+        Avro::Array(
+            columns
+                .iter()
+                .map(|&i| text(&table.columns[i].name))
+                .collect(),
+        )
+    };
+    let before = event.before.iter().flatten().enumerate();
+    let unavailable: Vec<_> = before
+        .filter(|(_, v)| **v == Value::Unavailable)
+        .map(|(i, _)| i)
+        .collect();
+    let (commit_lsn, version) = match event.commit {
+        Some(Point::Lsn(lsn)) => (Some(text(&lsn.to_string())), None),
+        Some(Point::Version(version)) => (None, Some(Avro::Long(version))),
+        None => (None, None),
+    };
+    let source = record([
+        ("db", text("HR")),
+        ("schema", text("dbo")),
+        ("table", text("t")),
+        ("ts_ms", union(event.commit_ms.map(Avro::Long))),
+        ("commit_lsn", union(commit_lsn)),
+        (
+            "change_lsn",
+            union(event.change_lsn.map(|lsn| text(&lsn.to_string()))),
+        ),
+        ("version", union(version)),
+        ("reprocessing", Avro::Boolean(event.reprocessing)),
+        ("position", position),
+    ]);
+    record([
+        ("before", image(&event.before)),
+        ("after", image(&event.after)),
+        ("op", text(op)),
+        ("ts_ms", Avro::Long(NOW_MS)),
+        ("changed", union(event.changed.as_deref().map(names))),
+        (
+            "unavailable",
+            union((!unavailable.is_empty()).then(|| names(&unavailable))),
+        ),
+        ("source", source),
+    ])
+}
+
+#[test]
+fn apache_avro_reads_back_what_the_direct_writer_wrote() {
+    for seed in 0..300 {
+        let rng = &mut StdRng::seed_from_u64(seed);
+        let names: Vec<_> = (0..rng.random_range(2..14))
+            .map(|i| format!("c{i}"))
+            .collect();
+        let key = if rng.random() { vec![0] } else { vec![1, 0] };
+        let column = |(i, name)| (String::as_str(name), random_type(rng, key.contains(&i)));
+        let table = table(
+            &names.iter().enumerate().map(column).collect::<Vec<_>>(),
+            key,
+        );
+        let (format, exact_time) = (
+            *[Format::Envelope, Format::Flat].choose(rng).unwrap(),
+            rng.random(),
+        );
+        let builder = builder(table.clone(), format, exact_time);
+        let writer = &builder.writer;
+        let key_schema = Schema::parse_str(writer.key_schema.as_ref().unwrap()).unwrap();
+        let value_schema = Schema::parse_str(&writer.value_schema).unwrap();
+
+        let events: Vec<_> = (0..8).map(|_| random_event(rng, &table)).collect();
+        let records = builder.build(&events, NOW_MS).unwrap();
+        let mut index = records.index.iter();
+        for event in &events {
+            let entry = index.next().unwrap();
+            let (id, datum) = split_header(&records.bytes[entry.value.clone().unwrap()]).unwrap();
+            let expected = expected_value(&table, event, format, exact_time);
+            assert_eq!(
+                (id, decode(&value_schema, datum).unwrap()),
+                (258, expected),
+                "seed {seed}"
+            );
+
+            let key = &records.bytes[entry.key.clone().unwrap()];
+            let row = expected_row(&table, event.row(), exact_time);
+            let expected = Avro::Record(table.key.iter().map(|&i| row[i].clone()).collect());
+            assert_eq!(
+                decode(&key_schema, &key[5..]).unwrap(),
+                expected,
+                "seed {seed}"
+            );
+
+            let mut again = Vec::new();
+            writer
+                .write_key(
+                    &mut again,
+                    1,
+                    &KeyDecoder::new(writer).unwrap().row(key).unwrap(),
+                )
+                .unwrap();
+            assert_eq!(
+                again, key,
+                "seed {seed}: a key that is read back keeps its bytes"
+            );
+
+            if event.op == Op::Delete {
+                let tombstone = index.next().unwrap();
+                assert_eq!(
+                    (&tombstone.key, &tombstone.value),
+                    (&entry.key, &None),
+                    "seed {seed}"
+                );
+            }
+        }
+        assert!(index.next().is_none(), "seed {seed}");
+    }
+}
+
+/// Any other text would give every released key a new schema id.
+#[test]
+fn the_key_schema_text_never_changes() {
+    let columns = [
+        ("No_ 1", ColumnType::Text),
+        ("at", ColumnType::Timestamp { scale: 3 }),
+    ];
+    let builder = builder(table(&columns, vec![0, 1]), Format::Envelope, false);
+    assert_eq!(
+        builder.writer.key_schema.as_deref().unwrap(),
+        r#"{"type":"record","name":"Key","fields":[{"name":"No__1","type":"string"},"#.to_owned()
+            + r#"{"name":"at","type":{"type":"long","logicalType":"local-timestamp-micros"}}],"#
+            + r#""namespace":"rowtide.dbo.t"}"#
+    );
+}
+
+#[test]
+fn an_event_over_the_limit_names_its_key_and_column() {
+    let table = table(
+        &[("id", ColumnType::Int), ("file", ColumnType::Bytes)],
+        vec![0],
+    );
+    let event = Event {
+        before: None,
+        after: Some(vec![Value::Int(7), Value::Bytes(vec![0; 1 << 20])]),
+        ..random_event(&mut StdRng::seed_from_u64(0), &table)
+    };
+    let error = builder(table, Format::Envelope, false)
+        .build(&[event], NOW_MS)
+        .unwrap_err();
+    for part in ["id = \"7\"", "column is file", "accepts 1048576"] {
+        assert!(error.message.contains(part), "{error}");
+    }
+}
+
+#[test]
+fn the_decoder_and_apache_avro_refuse_the_same_damaged_records_in_the_same_words() {
+    for seed in 0..60 {
+        let rng = &mut StdRng::seed_from_u64(seed);
+        let columns = ["a", "b", "c", "d", "e"].map(|name| (name, random_type(rng, name == "a")));
+        let table = table(&columns, vec![0]);
+        let builder = builder(table.clone(), Format::Envelope, false);
+        let decoder = Decoder::parse(&builder.writer.value_schema).unwrap();
+        let schema = Schema::parse_str(&builder.writer.value_schema).unwrap();
+        let reference = GenericDatumReader::builder(&schema).build().unwrap();
+        let records = builder.build(&[random_event(rng, &table)], NOW_MS).unwrap();
+        let datum = &records.bytes[records.index[0].value.clone().unwrap()][5..];
+
+        for at in 0..datum.len() {
+            let mut changed = datum.to_vec();
+            changed[at] = rng.random();
+            for damaged in [&datum[..at], &changed] {
+                let own = decoder.decode_prefix(damaged).err().map(|e| e.message);
+                let expected = reference.read_value(&mut &*damaged).err();
+                let expected = expected.map(|e| format!("the record is not valid Avro: {e}"));
+                assert_eq!(own, expected, "seed {seed}, byte {at}");
+            }
+        }
+    }
+}
+
+#[test]
+fn a_short_record_cannot_take_unbounded_memory_or_stack() {
+    let error = |schema, datum: &[u8]| {
+        let decoder = Decoder::parse(schema).unwrap();
+        decoder.decode(datum).err().unwrap().message
+    };
+    let many = [0x80, 0x80, 0x80, 0x80, 0x01, 0];
+    let nulls = error(r#"{"type": "array", "items": "null"}"#, &many);
+    assert!(nulls.contains("Unable to allocate"), "{nulls}");
+    let list =
+        r#"{"type": "record", "name": "L", "fields": [{"name": "next", "type": ["null", "L"]}]}"#;
+    let deep = error(list, &[2; 100_000]);
+    assert!(deep.contains("recursion depth"), "{deep}");
+}
+
+#[test]
+fn a_type_that_rowtide_does_not_write_is_an_error_only_where_it_is_used() {
+    let schema = r#"{"type": "record", "name": "R", "fields": [
+        {"name": "m", "type": {"type": "map", "values": "long"}},
+        {"name": "e", "type": {"type": "enum", "name": "E", "symbols": ["A", "B"]}},
+        {"name": "f", "type": {"type": "fixed", "name": "F", "size": 2}},
+        {"name": "s", "type": "string"}]}"#;
+    let decoder = Decoder::parse(schema).unwrap();
+    // The map's block has a negative count, and so also gives its size.
+    let bytes = [0, 0, 0, 0, 1, 1, 6, 2, b'k', 8, 0, 2, 9, 9, 2, b'x'];
+    let mut record = decoder.decode(&bytes[5..]).unwrap().into_record().unwrap();
+    assert_eq!(record.take("s").as_text(), Some("x"));
+    let error = json_of(&decoder, &bytes).unwrap_err();
+    assert!(error.message.contains("does not write"), "{error}");
+}
+
+#[test]
+fn a_schema_that_only_java_accepts_is_still_read() {
+    let schema = r#"{"type": "record", "name": "Key", "namespace": "my-server.1db",
+                     "fields": [{"name": "id", "type": "int", "default": "x"}]}"#;
+    let schema = Decoder::parse(schema).unwrap();
+    let key = json_of(&schema, &[0, 0, 0, 0, 1, 14]).unwrap();
+    assert_eq!(key, serde_json::json!({"id": 7}));
+}

@@ -1,0 +1,205 @@
+//! The requests that find, describe and create topics.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
+
+use rdkafka::admin::{AdminOptions, NewTopic, TopicReplication};
+use rdkafka::error::RDKafkaErrorCode as Code;
+use rdkafka::metadata::Metadata;
+use rowtide_core::{Error, Result};
+
+use super::settings::{Purpose, SLOTS, Settings};
+use crate::client::blocking::{blocking, lock};
+use crate::client::cluster::Cluster;
+use crate::client::errors::{classify, classify_code};
+use crate::client::{admin, diagnose, lookup};
+use crate::options::REQUEST_TIMEOUT;
+use crate::routing;
+
+const BROKER_DEFAULT: i32 = -1;
+const CREATION_POLL: Duration = Duration::from_millis(20);
+
+async fn metadata(cluster: &Arc<Cluster>, topic: &str) -> Result<Metadata> {
+    let ready = cluster.clients.ready().await;
+    ready.map_err(|error| diagnose::no_token(cluster, error))?;
+    let (cluster, topic) = (cluster.clone(), topic.to_owned());
+    blocking(move || {
+        let metadata = lookup::metadata(cluster.admin.inner(), &topic);
+        metadata.map_err(|error| diagnose::unreachable(&cluster, &topic, &error))
+    })
+    .await
+}
+
+/// The topic's partition count, or `None` if it does not exist.
+pub async fn partitions(cluster: &Arc<Cluster>, topic: &str) -> Result<Option<i32>> {
+    let metadata = metadata(cluster, topic).await?;
+    let doing = format!("cannot describe topic {topic}");
+    let found = metadata
+        .topics()
+        .first()
+        .ok_or_else(|| Error::transient(&doing))?;
+    match (
+        found.error().map(Code::from),
+        found.partitions().len() as i32,
+    ) {
+        (Some(Code::UnknownTopicOrPartition), _) => Ok(None),
+        (Some(code), _) => Err(classify_code(doing, code)),
+        (None, 0) => Err(Error::transient(doing)),
+        (None, count) => Ok(Some(count)),
+    }
+}
+
+/// Like [`partitions`], but fails if the topic does not exist.
+pub async fn existing_partitions(cluster: &Arc<Cluster>, topic: &str) -> Result<i32> {
+    let missing = || Error::permanent(format!("topic {topic} does not exist"));
+    partitions(cluster, topic).await?.ok_or_else(missing)
+}
+
+/// Finds a table's topic under its name or its alternate name, and returns its partition count too.
+pub async fn find(cluster: &Arc<Cluster>, name: &str) -> Result<Option<(String, i32)>> {
+    for name in [name.to_owned(), routing::alternate(name)] {
+        if let Some(count) = partitions(cluster, &name).await? {
+            return Ok(Some((name, count)));
+        }
+    }
+    Ok(None)
+}
+
+/// Asks a broker about a topic that exists. It retries while the broker does not know the topic,
+/// since brokers learn of a new one at slightly different times.
+async fn describe<T: Send + 'static>(
+    cluster: &Arc<Cluster>,
+    topic: &str,
+    request: fn(&Cluster, i32, &str) -> Result<T, Code>,
+) -> Result<Result<T, Code>> {
+    let deadline = Instant::now() + REQUEST_TIMEOUT;
+    loop {
+        let metadata = metadata(cluster, topic).await?;
+        // Prefer the broker that has just answered, since it is up. If that was an address from
+        // the config, it has no id, and any broker is used.
+        let ids = metadata.brokers().iter().map(|broker| broker.id());
+        let broker = ids.max_by_key(|id| *id == metadata.orig_broker_id());
+        let broker = broker.ok_or_else(|| Error::transient("Kafka names no broker"))?;
+        let (cluster, topic) = (cluster.clone(), topic.to_owned());
+        match blocking(move || Ok(request(&cluster, broker, &topic))).await? {
+            Err(Code::UnknownTopicOrPartition) if Instant::now() < deadline => {
+                tokio::time::sleep(5 * CREATION_POLL).await;
+            }
+            answer => return Ok(answer),
+        }
+    }
+}
+
+fn cannot_describe(topic: &str, code: Code) -> Error {
+    classify_code(format_args!("cannot describe topic {topic}"), code)
+}
+
+/// Returns `None` if the broker has no topic ids.
+pub async fn id(cluster: &Arc<Cluster>, topic: &str) -> Result<Option<String>> {
+    let id = describe(cluster, topic, admin::topic_id).await?;
+    id.map_err(|code| cannot_describe(topic, code))
+}
+
+/// Returns `None` if the broker does not support DescribeConfigs.
+pub async fn settings(cluster: &Arc<Cluster>, topic: &str) -> Result<Option<Settings>> {
+    let settings = match describe(cluster, topic, admin::topic_settings).await? {
+        Ok(settings) => Settings(settings),
+        Err(Code::UnsupportedFeature) => return Ok(None),
+        Err(Code::TopicAuthorizationFailed) => {
+            return Err(Error::permanent(format!(
+                "the login may not read the settings of topic {topic}, so rowtide cannot tell \
+                 whether it keeps its events. Allow DescribeConfigs on the topic"
+            )));
+        }
+        Err(code) => return Err(cannot_describe(topic, code)),
+    };
+    if let Some(limit) = settings.message_bytes_max() {
+        lock(&cluster.message_limits).insert(topic.to_owned(), limit);
+    }
+    Ok(Some(settings))
+}
+
+/// Creates the topic and returns its partition count.
+pub async fn create(cluster: &Arc<Cluster>, topic: &str, purpose: Purpose) -> Result<i32> {
+    let created = try_create(cluster, topic, purpose).await?;
+    created.ok_or_else(|| {
+        Error::permanent(format!(
+            "Kafka refuses the topic name {topic}. It may differ from another topic's only in \
+             dots and underscores; choose another name"
+        ))
+    })
+}
+
+/// Like [`create`], but returns `None` if Kafka refuses the name.
+pub async fn try_create(
+    cluster: &Arc<Cluster>,
+    topic: &str,
+    purpose: Purpose,
+) -> Result<Option<i32>> {
+    let doing = format!("cannot create topic {topic}");
+    match request_creation(cluster, topic, purpose, false).await? {
+        Code::NoError => tracing::info!(topic, "created topic"),
+        Code::InvalidTopic => return Ok(None),
+        _ => {}
+    }
+
+    // Brokers learn of a new topic a moment after the controller.
+    let deadline = Instant::now() + REQUEST_TIMEOUT;
+    while Instant::now() < deadline {
+        if let Some(count) = partitions(cluster, topic).await? {
+            return Ok(Some(count));
+        }
+        tokio::time::sleep(CREATION_POLL).await;
+    }
+    Err(Error::transient(format!(
+        "{doing}: it has not appeared yet"
+    )))
+}
+
+/// Asks the broker to validate a new topic's settings, without creating the topic.
+pub async fn check_creation(cluster: &Cluster, topic: &str, purpose: Purpose) -> Result<()> {
+    request_creation(cluster, topic, purpose, true)
+        .await
+        .map(drop)
+}
+
+/// Returns `NoError`, `TopicAlreadyExists` or `InvalidTopic`.
+async fn request_creation(
+    cluster: &Cluster,
+    topic: &str,
+    purpose: Purpose,
+    validate_only: bool,
+) -> Result<Code> {
+    let count = match purpose {
+        Purpose::Keyless | Purpose::State => 1,
+        Purpose::Workers => SLOTS,
+        _ => cluster.options.partitions.unwrap_or(BROKER_DEFAULT),
+    };
+    let Settings(settings) = Settings::of_new_topic(&cluster.options, purpose);
+    let options = AdminOptions::new()
+        .request_timeout(Some(REQUEST_TIMEOUT))
+        .validate_only(validate_only);
+    let doing = format!("cannot create topic {topic}");
+    let configured = cluster.options.replication_factor;
+    loop {
+        let replicas = configured.unwrap_or_else(|| cluster.replicas.load(Ordering::Relaxed));
+        let mut new_topic = NewTopic::new(topic, count, TopicReplication::Fixed(replicas));
+        new_topic.config = settings.iter().map(|(k, v)| (&**k, &**v)).collect();
+        let results = cluster.admin.create_topics([&new_topic], &options).await;
+        match results.map_err(|e| classify(&doing, &e))?.pop() {
+            Some(Ok(_)) => return Ok(Code::NoError),
+            // Metadata lists only the brokers that are up, so only the controller can count them.
+            Some(Err((_, Code::InvalidReplicationFactor)))
+                if configured.is_none() && replicas > 1 =>
+            {
+                cluster.replicas.fetch_min(replicas - 1, Ordering::Relaxed);
+            }
+            Some(Err((_, code @ (Code::TopicAlreadyExists | Code::InvalidTopic)))) => {
+                return Ok(code);
+            }
+            Some(Err((_, code))) => return Err(classify_code(doing, code)),
+            None => return Err(Error::transient(doing)),
+        }
+    }
+}

@@ -1,0 +1,107 @@
+//! What each kind of topic is for, and the settings that it needs.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use rowtide_core::{Error, Result};
+
+use crate::options::KafkaOptions;
+
+/// The partition count of the workers' topic, which divides evenly among 1, 2, 3, 4, 6, 8 or 12
+/// workers. Workers of different releases must agree on it.
+pub const SLOTS: i32 = 24;
+const SEVEN_DAYS_MS: &str = "604800000";
+const UNLIMITED: &str = "-1";
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Purpose {
+    /// Holds a keyed table. The newest event of each key is that row's current state.
+    Keyed,
+    /// Holds only the inserts, updates or deletes of a keyed table, so no event may be removed.
+    Operation,
+    /// Holds a table without a key. It has one partition, which keeps the events in order.
+    Keyless,
+    State,
+    /// Stays empty. The workers divide its partitions among themselves.
+    Workers,
+}
+
+impl Purpose {
+    fn defaults(self) -> &'static [(&'static str, &'static str)] {
+        match self {
+            Self::Keyed => &[
+                ("cleanup.policy", "compact"),
+                ("min.compaction.lag.ms", SEVEN_DAYS_MS),
+                ("delete.retention.ms", SEVEN_DAYS_MS),
+            ],
+            // No event supersedes an earlier one, so every event must be kept.
+            Self::Operation | Self::Keyless => &[
+                ("cleanup.policy", "delete"),
+                ("retention.ms", UNLIMITED),
+                ("retention.bytes", UNLIMITED),
+            ],
+            Self::Workers => &[("cleanup.policy", "delete")],
+            // Small segments get compacted soon, so there is little to read at start-up.
+            Self::State => &[
+                ("cleanup.policy", "compact"),
+                ("min.compaction.lag.ms", "0"),
+                ("segment.bytes", "16777216"),
+            ],
+        }
+    }
+}
+
+pub struct Settings(pub(super) HashMap<String, String>);
+
+impl Settings {
+    fn has_policy(&self, policy: &str) -> bool {
+        self.0
+            .get("cleanup.policy")
+            .is_some_and(|value| value.contains(policy))
+    }
+
+    pub fn is_compacted(&self) -> bool {
+        self.has_policy("compact")
+    }
+
+    pub fn can_expire(&self) -> bool {
+        let limited = |key| self.0.get(key).is_none_or(|value| value != UNLIMITED);
+        self.has_policy("delete") && (limited("retention.ms") || limited("retention.bytes"))
+    }
+
+    pub fn tombstone_retention(&self) -> Option<Duration> {
+        self.duration("delete.retention.ms")
+    }
+
+    pub fn compaction_lag(&self) -> Duration {
+        self.duration("min.compaction.lag.ms").unwrap_or_default()
+    }
+
+    fn duration(&self, key: &str) -> Option<Duration> {
+        self.0.get(key)?.parse().ok().map(Duration::from_millis)
+    }
+
+    /// The settings that rowtide gives a topic that it creates.
+    pub fn of_new_topic(options: &KafkaOptions, purpose: Purpose) -> Self {
+        let own = purpose.defaults().iter();
+        let mut settings = HashMap::from_iter(own.map(|&(k, v)| (k.into(), v.into())));
+        if !matches!(purpose, Purpose::State | Purpose::Workers) {
+            settings.extend(options.topic_config.clone());
+        }
+        Self(settings)
+    }
+
+    pub fn message_bytes_max(&self) -> Option<usize> {
+        self.0.get("max.message.bytes")?.parse().ok()
+    }
+}
+
+pub fn check_slots(topic: &str, partitions: i32) -> Result<()> {
+    if partitions < SLOTS {
+        return Err(Error::permanent(format!(
+            "topic {topic} has {partitions} partitions, and workers share the tables through \
+             {SLOTS}. Add partitions, or delete the topic and let rowtide create it"
+        )));
+    }
+    Ok(())
+}
