@@ -1,8 +1,8 @@
-//! Predicts what `run` would do with each table, by calling the same code that `run` calls: the table
-//! selection, `plan`, the projection, and the inspection of topics and schemas.
+//! Predicts what `run` would do with each table, by calling the same code that `run` calls: the
+//! table selection, `plan`, the projection, and the inspection of topics and schemas.
 //!
-//! Invariant: a dry run only reads. If Kafka or the registry does not answer, it leaves out the checks
-//! that need that server, and goes on with the others.
+//! Invariant: a dry run only reads. If Kafka or the registry does not answer, it leaves out the
+//! checks that need that server, and goes on with the others.
 
 use std::sync::Arc;
 

@@ -1,7 +1,8 @@
 //! Divides the tables among workers, through a consumer group.
 //!
 //! The group divides the partitions of a topic that stays empty. These partitions are called slots,
-//! and a table belongs to the slot that its name hashes to. Every rebalance revokes every assignment.
+//! and a table belongs to the slot that its name hashes to. Every rebalance revokes every
+//! assignment.
 //!
 //! Invariant: each transaction includes, after its checkpoints, the group's generation in which its
 //! assignment began. So either the broker refuses the transaction, or its checkpoints were written
@@ -34,8 +35,8 @@ const HEARTBEAT_INTERVAL: Duration = Duration::from_millis(500);
 /// How long a rebalance waits for revoked tables. It is longer than the pipeline takes to drain.
 const HANDOVER_TIMEOUT: Duration = Duration::from_secs(10);
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
-/// How long a worker waits to leave the group. If it exits without leaving, its tables stay assigned
-/// to it until its session times out.
+/// How long a worker waits to leave the group. If it exits without leaving, its tables stay
+/// assigned to it until its session times out.
 const LEAVE_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Workers of different releases must agree on this.
@@ -260,16 +261,12 @@ impl ConsumerContext for RebalanceListener {
     /// The client cannot rejoin the group before this returns, so the generation that is read here
     /// is the one of this assignment.
     fn pre_rebalance(&self, consumer: &BaseConsumer<Self>, rebalance: &Rebalance<'_>) {
-        if let Some(Revoker {
-            revocation,
-            released,
-        }) = lock(&self.revoker).take()
-        {
+        if let Some(revoker) = lock(&self.revoker).take() {
             if consumer.assignment_lost() {
-                revocation.send_replace(Some(Revocation::Lost));
+                revoker.revocation.send_replace(Some(Revocation::Lost));
             } else {
-                revocation.send_replace(Some(Revocation::Revoked));
-                let _ = released.recv_timeout(HANDOVER_TIMEOUT);
+                revoker.revocation.send_replace(Some(Revocation::Revoked));
+                let _ = revoker.released.recv_timeout(HANDOVER_TIMEOUT);
             }
         }
         if let Rebalance::Assign(given) = rebalance

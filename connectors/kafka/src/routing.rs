@@ -70,7 +70,8 @@ pub fn topics_of(options: &KafkaOptions, target: &Target, table: &TableName) -> 
     names.iter().map(|name| debezium_name(name)).collect()
 }
 
-/// Debezium replaces each UTF-16 unit that a topic name cannot have, and cuts a name that is too long.
+/// Debezium replaces each UTF-16 unit that a topic name cannot have, and cuts a name that is too
+/// long.
 pub fn debezium_name(name: &str) -> String {
     let legal = |unit: u16| char::from_u32(unit.into()).filter(|c| is_topic_char(*c));
     let chars = name.encode_utf16().map(|unit| legal(unit).unwrap_or('_'));

@@ -2,7 +2,8 @@
 //!
 //! Invariant: checkpoints are written by the producer of the events, in the same transaction as the
 //! events. Messages are written outside any transaction, so they can be read while one is open.
-//! Everything goes to partition 0, so the entries are in order even if the topic has more partitions.
+//! Everything goes to partition 0, so the entries are in order even if the topic has more
+//! partitions.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};

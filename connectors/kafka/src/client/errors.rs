@@ -59,7 +59,8 @@ fn explain(doing: impl Display, code: Code, detail: impl Display) -> Error {
             ". Check the names and values in [kafka.topic_config]",
         ),
         Code::InvalidRecord | Code::InvalidTopic | Code::InvalidTimestamp => (Permanent, ""),
-        // `UnknownPartition` is left out, because librdkafka also reports it when no broker answers.
+        // `UnknownPartition` is left out, because librdkafka also reports it when no broker
+        // answers.
         Code::UnknownTopic | Code::UnknownTopicOrPartition => (Stale, ""),
         _ => (Transient, ""),
     };

@@ -61,7 +61,8 @@ pub fn queue_length(client: &impl Native) -> i32 {
     unsafe { rd_kafka_outq_len(client.handle()) }
 }
 
-/// Dereferences to the consumer, for lookups. Records come only through [`LongLivedConsumer::read`].
+/// Dereferences to the consumer, for lookups. Records come only through
+/// [`LongLivedConsumer::read`].
 pub struct LongLivedConsumer {
     consumer: ManagedClient<Consumer>,
     polling: Mutex<()>,

@@ -1,8 +1,8 @@
 //! Looks up metadata and offsets, even while brokers are leaving and joining.
 //!
 //! librdkafka sends such a request to one broker, which it picks from its cache, and waits for that
-//! broker alone. The cache may keep a leader that has left for 15 minutes. So the first attempts are
-//! short, and the leaders are looked up again after each failure.
+//! broker alone. The cache may keep a leader that has left for 15 minutes. So the first attempts
+//! are short, and the leaders are looked up again after each failure.
 
 use std::time::{Duration, Instant};
 
@@ -18,7 +18,8 @@ use super::factory::Consumer;
 use crate::options::REQUEST_TIMEOUT;
 
 const SHORT_ATTEMPT: Duration = Duration::from_secs(2);
-/// After this time, one attempt gets all the time that is left, so that a slow broker can answer too.
+/// After this time, one attempt gets all the time that is left, so that a slow broker can answer
+/// too.
 const SHORT_ATTEMPTS_END: Duration = Duration::from_secs(4);
 const PAUSE: Duration = Duration::from_millis(100);
 

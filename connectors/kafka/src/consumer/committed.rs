@@ -79,14 +79,9 @@ pub fn newest(
     blocking_stream(1, move |stream| {
         let ends = high_watermarks(&cluster, &topic, partitions)?;
         let from = Vec::from_iter(ends.iter().map(|end| (end - offsets).max(0)));
-        read_committed_between(
-            &cluster,
-            &topic,
-            &from,
-            &ends,
-            ReadMode::AwaitTransactions,
-            |record| stream.send(record.to_owned_record()),
-        )
+        let send = |record: Record<&[u8]>| stream.send(record.to_owned_record());
+        let mode = ReadMode::AwaitTransactions;
+        read_committed_between(&cluster, &topic, &from, &ends, mode, send)
     })
 }
 
@@ -98,15 +93,8 @@ pub fn high_watermarks(cluster: &Cluster, topic: &str, partitions: i32) -> Resul
 /// Waits until a consumer of committed records could read all that the topic has now.
 pub fn await_readable(cluster: &Cluster, topic: &str, partitions: i32) -> Result<()> {
     let ends = high_watermarks(cluster, topic, partitions)?;
-    let consumer = cluster.committed()?;
-    await_transactions(
-        cluster,
-        &consumer,
-        topic,
-        &ends,
-        ReadMode::AwaitTransactions,
-    )
-    .map(drop)
+    let (consumer, mode) = (cluster.committed()?, ReadMode::AwaitTransactions);
+    await_transactions(cluster, &consumer, topic, &ends, mode).map(drop)
 }
 
 /// Waits for the transactions that are open before `ends`, and returns how far a read can go.

@@ -4,7 +4,8 @@
 //! that reaches the end of the range. A follower or a new leader reports the end of what it has so
 //! far, and stopping there would skip records for good.
 //!
-//! The rdkafka crate drops the offset of an end-of-partition event, so this polls librdkafka itself.
+//! The rdkafka crate drops the offset of an end-of-partition event, so this polls librdkafka
+//! itself.
 
 use std::collections::HashMap;
 use std::ffi::{CStr, c_void};
@@ -73,7 +74,8 @@ pub fn read(
 }
 
 /// Visits all records of some topics, which are given with their partition counts, and waits for
-/// new ones. It ends only with an error, which `between_polls` can return even while no records come.
+/// new ones. It ends only with an error, which `between_polls` can return even while no records
+/// come.
 pub fn follow(
     consumer: &Consumer,
     topics: &[(String, i32)],

@@ -23,7 +23,7 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const DETAIL_CHARS_MAX: usize = 500;
 /// Confluent's registry stores no schema over 1 MB by default.
 const ANSWER_MIB_MAX: usize = 4;
-/// Parsing a schema is recursive. The schemas that rowtide and Debezium write have about ten levels.
+/// Parsing is recursive. The schemas that rowtide and Debezium write have about ten levels.
 const SCHEMA_LEVELS_MAX: usize = 64;
 /// The registry's error codes for a missing subject, version and schema.
 const ABSENCE_CODES: RangeInclusive<u32> = 40401..=40403;

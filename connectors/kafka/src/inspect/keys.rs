@@ -1,8 +1,9 @@
 //! Checks that new events will supersede the records that a topic already has.
 //!
 //! Invariant: a key always has the same bytes, which include its schema id, and the same partition.
-//! In Debezium's format a key keeps the schema id of the topic's newest record, even if rowtide's own
-//! schema has another text. If that is not possible, the table stops before it publishes anything.
+//! In Debezium's format a key keeps the schema id of the topic's newest record, even if rowtide's
+//! own schema has another text. If that is not possible, the table stops before it publishes
+//! anything.
 
 use std::sync::Arc;
 
@@ -60,7 +61,7 @@ pub async fn inspect_schema(
     };
     if is_debezium
         && known.is_none()
-        && let Some(newest) = newest_record(cluster, topic).await?
+        && let Some((newest, in_place)) = newest_record(cluster, topic).await?
     {
         id = match (&newest.key, &writer.key_schema) {
             (None, None) => None,
@@ -68,9 +69,7 @@ pub async fn inspect_schema(
             (Some(_), None) => return Err(mismatch("with a key, and the table has none")),
             (Some(key), Some(_)) => match split_header(key) {
                 None => return Err(mismatch("whose keys are not Confluent's Avro")),
-                Some(_) if !newest.is_in_its_partition => {
-                    return Err(mismatch("in other partitions"));
-                }
+                Some(_) if !in_place => return Err(mismatch("in other partitions")),
                 Some((id, _)) => Some(id),
             },
         };
@@ -94,36 +93,30 @@ pub async fn inspect_schema(
     accepted.map(Some)
 }
 
-struct Sample {
-    key: Option<Vec<u8>>,
-    /// Whether Java's default partitioner would put it where it is.
-    is_in_its_partition: bool,
-    at_ms: i64,
+/// Whether Java's default partitioner would put the record in the partition that it is in.
+fn is_in_place(record: &Record<impl AsRef<[u8]>>, partitions: i32) -> bool {
+    let key = record.key.as_ref();
+    key.is_some_and(|key| partition_of(key.as_ref(), partitions) == record.partition)
 }
 
-async fn newest_record(cluster: &Arc<Cluster>, topic: &str) -> Result<Option<Sample>> {
+/// The topic's newest record, and whether it [`is_in_place`].
+async fn newest_record(
+    cluster: &Arc<Cluster>,
+    topic: &str,
+) -> Result<Option<(Record<Vec<u8>>, bool)>> {
     let Some(partitions) = topics::partitions(cluster, topic).await? else {
         return Ok(None);
     };
-    let (mut newest, mut has_moved_keys) = (None::<Sample>, false);
+    let (mut newest, mut has_moved_keys) = (None::<(Record<_>, _)>, false);
     let mut records = committed::newest(cluster, topic, partitions, NEWEST_RECORD_OFFSETS);
     while let Some(record) = records.try_next().await? {
-        let (key, at_ms) = (record.key, record.timestamp_ms);
-        let partition = key.as_ref().map(|key| partition_of(key, partitions));
-        has_moved_keys |= partition.is_some_and(|partition| partition != record.partition);
-        if newest.as_ref().is_none_or(|newest| newest.at_ms <= at_ms) {
-            newest = Some(Sample {
-                key,
-                is_in_its_partition: partition == Some(record.partition),
-                at_ms,
-            });
+        let (in_place, at_ms) = (is_in_place(&record, partitions), record.timestamp_ms);
+        has_moved_keys |= record.key.is_some() && !in_place;
+        if newest.as_ref().is_none_or(|(r, _)| r.timestamp_ms <= at_ms) {
+            newest = Some((record, in_place));
         }
     }
-    if has_moved_keys
-        && newest
-            .as_ref()
-            .is_some_and(|newest| newest.is_in_its_partition)
-    {
+    if has_moved_keys && matches!(newest, Some((_, true))) {
         tracing::warn!(
             "topic {topic} has keys in other partitions than they get now: it has grown, or had \
              another partitioner. `verify` and `resync` will need a new topic"
@@ -146,7 +139,7 @@ pub async fn sample_layout(
         let Some((id, _)) = split_header(key) else {
             continue;
         };
-        if *schema_id.get_or_insert(id) != id || partition_of(key, partitions) != record.partition {
+        if *schema_id.get_or_insert(id) != id || !is_in_place(&record, partitions) {
             return Err(cannot_supersede(&record.place(topic)));
         }
     }
@@ -165,16 +158,14 @@ pub fn check_key(
     key_layout: KeyLayout,
     decoder: &KeyDecoder,
 ) -> Result<()> {
-    let key = record.key.as_ref().map(AsRef::as_ref);
-    match key.map(|key| (key, split_header(key))) {
-        Some((_, None)) => return Ok(()),
-        Some((key, Some((id, _)))) if Some(id) == key_layout.schema_id => {
-            let is_in_its_partition = record.partition == partition_of(key, key_layout.partitions);
-            if is_in_its_partition || decoder.row(key).is_err() {
-                return Ok(());
-            }
+    if let Some(key) = record.key.as_ref().map(AsRef::as_ref) {
+        let Some((id, _)) = split_header(key) else {
+            return Ok(());
+        };
+        let in_place = is_in_place(record, key_layout.partitions);
+        if Some(id) == key_layout.schema_id && (in_place || decoder.row(key).is_err()) {
+            return Ok(());
         }
-        _ => {}
     }
     Err(cannot_supersede(&record.place(topic)))
 }

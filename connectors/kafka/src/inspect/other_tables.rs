@@ -1,9 +1,10 @@
 //! Finds the live keys that another table has published to a table's topic.
 //!
-//! Two connectors can end up in one topic if both began while it was empty. An initial load or a repair
-//! by one of them would then overwrite and delete the other's rows.
+//! Two connectors can end up in one topic if both began while it was empty. An initial load or a
+//! repair by one of them would then overwrite and delete the other's rows.
 //!
-//! Invariant: a key counts as another table's only if its last record names that table as its source.
+//! Invariant: a key counts as another table's only if its last record names that table as its
+//! source.
 
 use std::sync::Arc;
 

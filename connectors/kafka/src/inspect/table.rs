@@ -112,13 +112,12 @@ pub async fn inspect(
         if let Some(topic) = topic.as_ref().filter(|_| mode != InspectionMode::Run) {
             report_topic(cluster, name, topic, purpose, &mut found.topics).await;
         }
-        let Some(writer) =
-            (writer.as_ref()).filter(|_| with_schemas && found.topics.errors.is_empty())
-        else {
+        let (Some(writer), true) = (&writer, with_schemas && found.topics.errors.is_empty()) else {
             continue;
         };
 
-        let subject = topic.as_ref().map_or(name, |topic| &topic.name);
+        // The topic may exist under its alternate name, which its subjects then have too.
+        let actual_name = topic.as_ref().map_or(name, |topic| &topic.name);
         let key = async {
             let layout = match (&topic, topic::fixed_layout(target)) {
                 (Some(topic), _) => topic.key_layout,
@@ -126,13 +125,13 @@ pub async fn inspect(
                 // Without a checkpoint, only the brokers know how the topic's records are keyed.
                 (None, None) => (topic::inspect(cluster, name, purpose, target).await?).key_layout,
             };
-            keys::inspect_schema(cluster, registry, writer, subject, layout).await
+            keys::inspect_schema(cluster, registry, writer, actual_name, layout).await
         };
         let key = found.schemas.record(key.await);
         if must_stop(&found) {
             break;
         }
-        let value = subjects::inspect_value(registry, subject, &writer.value_schema).await;
+        let value = subjects::inspect_value(registry, actual_name, &writer.value_schema).await;
         let value = found.schemas.record(value);
         (found.schemas.warnings).extend(value.iter().flat_map(|value| value.changes.clone()));
         if let (Some(topic), Some(key), Some(value)) = (topic, key, value) {

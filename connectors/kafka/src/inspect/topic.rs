@@ -1,7 +1,8 @@
 //! Decides whether a table may use a topic.
 //!
-//! Invariant: a topic that has records is used only if a checkpoint of this connector names it, or an
-//! operator has adopted it. Its partition count must not have changed, since that would move keys.
+//! Invariant: a topic that has records is used only if a checkpoint of this connector names it, or
+//! an operator has adopted it. Its partition count must not have changed, since that would move
+//! keys.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -98,16 +99,9 @@ pub async fn inspect(
     purpose: Purpose,
     target: &Target,
 ) -> Result<UsableTopic> {
-    if let Some(key_layout) = fixed_layout(target).and_then(|known| KeyLayout::of(known, name)) {
-        check_unchanged(cluster, name, key_layout.partitions).await?;
-        return inspect_settings(
-            cluster,
-            name.into(),
-            key_layout.partitions,
-            Some(key_layout),
-            purpose,
-        )
-        .await;
+    if let Some(keys) = fixed_layout(target).and_then(|known| KeyLayout::of(known, name)) {
+        check_unchanged(cluster, name, keys.partitions).await?;
+        return inspect_settings(cluster, name.into(), keys.partitions, Some(keys), purpose).await;
     }
     if let Some((name, partitions)) = topics::find(cluster, name).await? {
         return inspect_existing(cluster, name, partitions, purpose, target).await;

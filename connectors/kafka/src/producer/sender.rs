@@ -30,8 +30,9 @@ const BATCH_FRAMING_BYTES: usize = 61;
 const RECORD_FRAMING_BYTES: usize = 46;
 /// The largest record that is sent. It is below the broker's default limit on a request.
 pub const MESSAGE_BYTES_MAX: usize = 96 << 20;
-/// A leader that hangs returns no error, so librdkafka does not look for its successor. Without this
-/// refresh, the next events would go to the old leader and wait there until their request timed out.
+/// A leader that hangs returns no error, so librdkafka does not look for its successor. Without
+/// this refresh, the next events would go to the old leader and wait there until their request
+/// timed out.
 const LEADERS_REFRESH: Duration = Duration::from_secs(10);
 const CONNECT_WAIT: Duration = Duration::from_millis(500);
 
@@ -127,8 +128,8 @@ impl Sender {
         answer.unwrap_or_else(|_| Err(Error::transient(format!("{DOING} in {timeout:?}"))))
     }
 
-    /// Sends in rounds of at most one request for each partition. librdkafka keeps no more than that
-    /// in flight, and its thread spins while another request is waiting.
+    /// Sends in rounds of at most one request for each partition. librdkafka keeps no more than
+    /// that in flight, and its thread spins while another request is waiting.
     pub fn deliver(&mut self, batches: Vec<Records>) -> Result<()> {
         for topic in batches.iter().flat_map(|batch| batch.topics.iter()) {
             self.find_leaders(topic)?;
@@ -237,7 +238,8 @@ fn refused(topic: &str, error: &KafkaError) -> Error {
 /// Collects what librdkafka reports from its own threads.
 #[derive(Default)]
 pub struct Callbacks {
-    /// The first failure names the cause. A transaction's later records are only reported as purged.
+    /// The first failure names the cause. A transaction's later records are only reported as
+    /// purged.
     first_failure: Mutex<Option<Error>>,
     commits: CommitLog,
 }

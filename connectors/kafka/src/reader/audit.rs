@@ -1,7 +1,8 @@
 //! Reduces a table's rows and its topic's records to keys and digests, for `verify` to compare.
 //!
-//! Invariant: a digest is made from the bytes that the table's current schema gives each column, for a
-//! row and for a record alike. An audit only reads: it registers no schema and creates no topic.
+//! Invariant: a digest is made from the bytes that the table's current schema gives each column,
+//! for a row and for a record alike. An audit only reads: it registers no schema and creates no
+//! topic.
 
 use std::collections::HashMap;
 use std::hash::{DefaultHasher, Hasher};
@@ -28,7 +29,8 @@ use crate::topics;
 
 const BATCH_RECORDS: usize = 1024;
 const BATCH_BYTES: usize = 1 << 20;
-/// A digest has one hash for each column. It is never stored, so the hash may differ between builds.
+/// A digest has one hash for each column. It is never stored, so the hash may differ between
+/// builds.
 const HASH_BYTES: usize = size_of::<u64>();
 /// The hash of a value that was left out of its event on purpose. It counts as equal to any other.
 const OMITTED: [u8; HASH_BYTES] = [0; HASH_BYTES];
@@ -157,16 +159,13 @@ impl Audit for TopicAudit {
         let partitions = self.read_to.len() as i32;
         blocking(move || {
             let mut others = OtherTableKeys::new(&self.registry, &self.writer);
-            committed::read_committed(
-                &cluster,
-                &topic,
-                partitions,
-                ReadMode::AwaitTransactions,
-                |record| match record.key.is_some_and(&is_repaired) {
+            let mode = ReadMode::AwaitTransactions;
+            committed::read_committed(&cluster, &topic, partitions, mode, |record| {
+                match record.key.is_some_and(&is_repaired) {
                     true => others.add(&record),
                     false => Ok(()),
-                },
-            )?;
+                }
+            })?;
             others.check(&topic)
         })
         .await
@@ -175,28 +174,19 @@ impl Audit for TopicAudit {
 
 impl TopicAudit {
     fn unread_records(&self) -> BoxStream<'static, Result<Vec<Record<Vec<u8>>>>> {
-        let (cluster, topic, from) = (
-            self.cluster.clone(),
-            self.topic.clone(),
-            self.read_to.clone(),
-        );
+        let (cluster, topic) = (self.cluster.clone(), self.topic.clone());
+        let (from, mode) = (self.read_to.clone(), ReadMode::AwaitTransactions);
         blocking_stream(1, move |stream| {
             let (mut batch, mut bytes) = (Vec::new(), 0);
-            committed::read_committed_from(
-                &cluster,
-                &topic,
-                &from,
-                ReadMode::AwaitTransactions,
-                |record| {
-                    bytes += record.value.map_or(0, <[u8]>::len);
-                    batch.push(record.to_owned_record());
-                    if batch.len() >= BATCH_RECORDS || bytes >= BATCH_BYTES {
-                        bytes = 0;
-                        stream.send(std::mem::take(&mut batch))?;
-                    }
-                    Ok(())
-                },
-            )?;
+            committed::read_committed_from(&cluster, &topic, &from, mode, |record| {
+                bytes += record.value.map_or(0, <[u8]>::len);
+                batch.push(record.to_owned_record());
+                if batch.len() >= BATCH_RECORDS || bytes >= BATCH_BYTES {
+                    bytes = 0;
+                    stream.send(std::mem::take(&mut batch))?;
+                }
+                Ok(())
+            })?;
             stream.send(batch)
         })
     }
@@ -205,10 +195,8 @@ impl TopicAudit {
         &mut self,
         records: &[Record<Vec<u8>>],
     ) -> Result<Vec<(Vec<u8>, Vec<u8>)>> {
-        for (id, _) in records
-            .iter()
-            .filter_map(|record| avro::split_header(record.value.as_ref()?))
-        {
+        let values = records.iter().filter_map(|record| record.value.as_deref());
+        for (id, _) in values.filter_map(avro::split_header) {
             if !self.row_decoders.contains_key(&id) {
                 let decoder = avro::fetch_decoder(&self.registry, id).await?.ok();
                 let decoder = decoder.map(|decoder| RowDecoder::new(decoder, self.allows_omitted));

@@ -1,7 +1,7 @@
 //! Turns an event in the envelope format into a change, for the loader.
 //!
-//! Invariant: everything about a column comes from the registered schema, and a record is either read
-//! to its last byte or refused.
+//! Invariant: everything about a column comes from the registered schema, and a record is either
+//! read to its last byte or refused.
 
 use std::collections::HashMap;
 use std::sync::Arc;

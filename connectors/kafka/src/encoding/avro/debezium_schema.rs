@@ -143,7 +143,8 @@ fn record(prefix: &str, name: &str, fields: Vec<Json>, version: Option<u8>) -> J
     record
 }
 
-/// Each field's name and type, without the attributes that affect neither its bytes nor their meaning.
+/// Each field's name and type, without the attributes that affect neither its bytes nor their
+/// meaning.
 fn encodings(fields: &Json) -> Vec<(String, String)> {
     fn describe(avro: &Json) -> String {
         match avro {

@@ -99,9 +99,7 @@ impl<'a> Datum<'a> {
                 return Err(not_avro("a decimal has more than 38 digits"));
             }
             Self::Decimal(bytes, _) => {
-                let sign = bytes
-                    .first()
-                    .map_or(0, |b| i128::from(b.cast_signed() >> 7));
+                let sign = -i128::from(bytes.first() >= Some(&0x80));
                 Value::Decimal(bytes.iter().fold(sign, |n, b| n << 8 | i128::from(*b)))
             }
             Self::Record(mut record) => match (record.take("wkb"), record.take("srid")) {
@@ -189,30 +187,26 @@ struct Cursor<'a> {
 impl<'a> Cursor<'a> {
     fn datum(&mut self, schema: &'a Schema, depth: usize) -> Result<Datum<'a>> {
         if depth > DEPTH_MAX {
-            return Err(not_avro(Details::DecodeRecursionLimit {
-                maximum: DEPTH_MAX,
-            }));
+            let maximum = DEPTH_MAX;
+            return Err(not_avro(Details::DecodeRecursionLimit { maximum }));
         }
-        let time = |count: i64, ticks_each, value: fn(i64) -> Value| {
-            let ticks = count.checked_mul(ticks_each).map(value);
-            Ok(ticks.map_or(Datum::Unsupported("a time is out of range"), Datum::Scalar))
-        };
-        let scalar = |value| Ok(Datum::Scalar(value));
         let other = Ok(Datum::Unsupported(OTHER_TYPE));
         match schema {
-            Schema::Null => scalar(Value::Null),
+            Schema::Null => Ok(Datum::NULL),
             Schema::Boolean => match self.array(Details::ReadBoolean)? {
                 [byte @ (0 | 1)] => scalar(Value::Bool(byte == 1)),
                 [byte] => Err(not_avro(Details::BoolValue(byte))),
             },
             Schema::Int => scalar(Value::Int(self.int()?)),
             Schema::Long => scalar(Value::Long(self.long()?)),
-            Schema::Float => scalar(Value::Float(f32::from_le_bytes(
-                self.array(Details::ReadFloat)?,
-            ))),
-            Schema::Double => scalar(Value::Double(f64::from_le_bytes(
-                self.array(Details::ReadDouble)?,
-            ))),
+            Schema::Float => {
+                let bytes = self.array(Details::ReadFloat)?;
+                scalar(Value::Float(f32::from_le_bytes(bytes)))
+            }
+            Schema::Double => {
+                let bytes = self.array(Details::ReadDouble)?;
+                scalar(Value::Double(f64::from_le_bytes(bytes)))
+            }
             Schema::String => self.text().map(Datum::Text),
             Schema::Bytes => self.sized(Details::ReadBytes).map(Datum::Bytes),
             Schema::Date => scalar(Value::Date(self.int()?)),
@@ -236,20 +230,12 @@ impl<'a> Cursor<'a> {
                     UuidSchema::Bytes => Uuid::from_slice(self.sized(Details::ReadBytes)?),
                     UuidSchema::Fixed(fixed) => Uuid::from_slice(self.fixed(fixed.size)?),
                 };
-                scalar(Value::Uuid(
-                    uuid.map_err(|e| not_avro(Details::ConvertStrToUuid(e)))?,
-                ))
+                let uuid = uuid.map_err(Details::ConvertStrToUuid);
+                scalar(Value::Uuid(uuid.map_err(not_avro)?))
             }
             Schema::Union(union) => {
-                let (index, num_variants) = (self.long()?, union.variants().len());
-                let unknown = || {
-                    not_avro(Details::GetUnionVariant {
-                        index,
-                        num_variants,
-                    })
-                };
-                let branch = union.variants().get(unsigned(index)?).ok_or_else(unknown)?;
-                self.datum(branch, depth + 1)
+                let branch = union.get_variant(unsigned(self.long()?)?);
+                self.datum(branch.map_err(not_avro)?, depth + 1)
             }
             Schema::Ref { name } => {
                 let unknown = || not_avro(Details::SchemaResolutionError(name.clone()));
@@ -263,19 +249,12 @@ impl<'a> Cursor<'a> {
                 }
                 Ok(Datum::Record(Record { schema, fields }))
             }
-            Schema::Array(array) => {
-                let items = self.blocks(|cursor| cursor.datum(&array.items, depth + 1));
-                items.map(Datum::Array)
-            }
+            Schema::Array(array) => self.blocks(|c| c.datum(&array.items, depth + 1)),
 
             // The remaining types are only skipped.
             Schema::Map(map) => {
-                self.blocks(|cursor| {
-                    cursor
-                        .text()
-                        .and_then(|_| cursor.datum(&map.types, depth + 1))
-                })?;
-                other
+                let entry = |c: &mut Self| c.text().and_then(|_| c.datum(&map.types, depth + 1));
+                self.blocks(entry).and(other)
             }
             Schema::Fixed(fixed) | Schema::Duration(fixed) => self.fixed(fixed.size).and(other),
             Schema::BigDecimal => self.sized(Details::ReadBytes).and(other),
@@ -288,17 +267,17 @@ impl<'a> Cursor<'a> {
     }
 
     /// Reads the items of an array or a map, which come in blocks that each start with a count.
-    fn blocks(&mut self, item: impl Fn(&mut Self) -> Result<Datum<'a>>) -> Result<Vec<Datum<'a>>> {
+    fn blocks(&mut self, item: impl Fn(&mut Self) -> Result<Datum<'a>>) -> Result<Datum<'a>> {
         let mut items = Vec::new();
         loop {
             let count = self.long()?;
             match count {
-                0 => return Ok(items),
+                0 => return Ok(Datum::Array(items)),
                 // A negative count is followed by the block's size in bytes.
                 ..0 => drop(self.long()?),
                 _ => {}
             }
-            let count = limited(unsigned(count.saturating_abs())?)?;
+            let count = within(unsigned(count.saturating_abs())?, BYTES_MAX)?;
             self.reserve(count)?;
             items.reserve_exact(count);
             for _ in 0..count {
@@ -307,13 +286,10 @@ impl<'a> Cursor<'a> {
         }
     }
 
-    /// Takes the memory for some datums out of the budget.
+    /// Takes the memory for some datums out of the budget, at the size of apache-avro's values.
     fn reserve(&mut self, datums: usize) -> Result<()> {
-        let bytes = datums.saturating_mul(size_of::<Datum>());
-        self.budget = self
-            .budget
-            .checked_sub(bytes)
-            .ok_or_else(|| too_large(bytes))?;
+        let bytes = datums.saturating_mul(size_of::<apache_avro::types::Value>());
+        self.budget -= within(bytes, self.budget)?;
         Ok(())
     }
 
@@ -341,47 +317,43 @@ impl<'a> Cursor<'a> {
 
     /// Reads a length, and then that many bytes.
     fn sized(&mut self, error: fn(io::Error) -> Details) -> Result<&'a [u8]> {
-        let length = limited(unsigned(self.long()?)?)?;
-        self.bytes
-            .split_off(..length)
-            .ok_or_else(|| truncated(error))
+        let length = within(unsigned(self.long()?)?, BYTES_MAX)?;
+        self.take(length, error)
     }
 
     fn fixed(&mut self, size: usize) -> Result<&'a [u8]> {
-        let bytes = self.bytes.split_off(..size);
-        bytes.ok_or_else(|| truncated(|error| Details::ReadFixed(error, size)))
+        self.take(size, |error| Details::ReadFixed(error, size))
     }
 
     fn array<const N: usize>(&mut self, error: fn(io::Error) -> Details) -> Result<[u8; N]> {
-        let (array, rest) = self
-            .bytes
-            .split_first_chunk()
-            .ok_or_else(|| truncated(error))?;
-        self.bytes = rest;
-        Ok(*array)
+        let bytes = self.take(N, error)?;
+        Ok(std::array::from_fn(|i| bytes[i]))
     }
+
+    fn take(&mut self, length: usize, error: impl Fn(io::Error) -> Details) -> Result<&'a [u8]> {
+        let end = || io::Error::new(UnexpectedEof, "failed to fill whole buffer");
+        let bytes = self.bytes.split_off(..length);
+        bytes.ok_or_else(|| not_avro(error(end())))
+    }
+}
+
+fn scalar<'a>(value: Value) -> Result<Datum<'a>> {
+    Ok(Datum::Scalar(value))
+}
+
+fn time<'a>(units: i64, ticks_per_unit: i64, value: fn(i64) -> Value) -> Result<Datum<'a>> {
+    let time = units.checked_mul(ticks_per_unit).map(value);
+    time.map_or(Ok(Datum::Unsupported("a time is out of range")), scalar)
 }
 
 fn unsigned(number: i64) -> Result<usize> {
     usize::try_from(number).map_err(|error| not_avro(Details::ConvertI64ToUsize(error, number)))
 }
 
-fn limited(length: usize) -> Result<usize> {
-    (length <= BYTES_MAX)
-        .then_some(length)
-        .ok_or_else(|| too_large(length))
-}
-
-fn too_large(bytes: usize) -> Error {
-    not_avro(Details::MemoryAllocation {
-        desired: Some(bytes),
-        maximum: BYTES_MAX,
-    })
-}
-
-fn truncated(error: impl Fn(io::Error) -> Details) -> Error {
-    not_avro(error(io::Error::new(
-        UnexpectedEof,
-        "failed to fill whole buffer",
-    )))
+fn within(size: usize, limit: usize) -> Result<usize> {
+    if size > limit {
+        let (desired, maximum) = (Some(size), BYTES_MAX);
+        return Err(not_avro(Details::MemoryAllocation { desired, maximum }));
+    }
+    Ok(size)
 }

@@ -1,8 +1,8 @@
 //! The constant that Debezium reads from a column's default, and puts in the schema.
 //!
-//! Debezium evaluates nothing, and only looks at the definition's brackets and quotes. This does the
-//! same, since consumers already have those schemas. For example, `(suser_name())` gives the empty
-//! text between its inner brackets.
+//! Debezium evaluates nothing, and only looks at the definition's brackets and quotes. This does
+//! the same, since consumers already have those schemas. For example, `(suser_name())` gives the
+//! empty text between its inner brackets.
 
 use chrono::{DateTime, NaiveDate, NaiveDateTime, NaiveTime};
 use rowtide_core::{Column, ColumnType, TICKS_PER_DAY, Value};
