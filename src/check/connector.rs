@@ -76,10 +76,9 @@ async fn check_source(
     let login = SourceLogin::WithUser(source, setup.clone());
     let unmet = prerequisites::find(config, source, &database, &login).await;
     for prerequisite in findings.take("source", unmet).unwrap_or_default() {
-        let level = if prerequisite.is_required {
-            Level::Error
-        } else {
-            Level::Warning
+        let level = match prerequisite.is_required {
+            true => Level::Error,
+            false => Level::Warning,
         };
         let subject = prerequisite
             .table

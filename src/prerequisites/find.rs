@@ -85,10 +85,8 @@ pub async fn find(
     login: &SourceLogin<'_>,
 ) -> Result<Vec<Prerequisite>> {
     let entries = config.required_tables()?;
-    let (setup, mut tables) = (
-        inspect::setup(server).await?,
-        inspect::table_setups(server).await?,
-    );
+    let setup = inspect::setup(server).await?;
+    let mut tables = inspect::table_setups(server).await?;
     if let Some(control_table) = config.state.table_in_source() {
         tables.remove(control_table);
     }
@@ -130,11 +128,8 @@ pub async fn find(
             Feed::Tracking => tracking(name, table),
         };
         let is_on = table.is_some_and(|table| is_captured(table, entry.mode.feed()));
-        let cannot_be_captured = table.is_some()
-            && !is_on
-            && capture
-                .as_ref()
-                .is_some_and(|prerequisite| prerequisite.fix.is_none());
+        let has_no_fix = capture.as_ref().is_some_and(|unmet| unmet.fix.is_none());
+        let cannot_be_captured = table.is_some() && !is_on && has_no_fix;
         let mut of_table = Vec::from_iter(capture);
         if !cannot_be_captured {
             let roles = table.map_or_else(Vec::new, |table| captures.roles(table));
@@ -190,9 +185,8 @@ fn of_database(
     }
     if matches!(login, SourceLogin::WithoutUser(_)) {
         let reason = format!("login {user} has no user in {name}");
-        unmet.push(prerequisite(reason).with_fix(Fix::CreateUser {
-            login: user.clone(),
-        }));
+        let login = user.clone();
+        unmet.push(prerequisite(reason).with_fix(Fix::CreateUser { login }));
     }
     if feeds.contains(&Feed::Cdc) && setup.lacks_cdc {
         let reason = "the Express and Web editions have no CDC. Set mode = \"change-tracking\"";
@@ -303,18 +297,11 @@ mod tests {
             lacks_cdc: true,
             ..Setup::default()
         };
+        let login = SourceLogin::WithoutUser("r".into());
 
-        let unmet = of_database(
-            &[Feed::Cdc],
-            &database,
-            &setup,
-            &SourceLogin::WithoutUser("r".into()),
-        );
+        let unmet = of_database(&[Feed::Cdc], &database, &setup, &login);
 
-        let fixes: Vec<_> = unmet
-            .iter()
-            .map(|prerequisite| prerequisite.fix.clone())
-            .collect();
+        let fixes: Vec<_> = unmet.iter().map(|unmet| unmet.fix.clone()).collect();
         assert_eq!(fixes, [Some(Fix::CreateUser { login: "r".into() }), None]);
         assert!(unmet[1].reason.contains("change-tracking"));
     }

@@ -33,15 +33,11 @@ impl<'a> History<'a> {
                 explain_uncaptured(&*view.source, &source_state.database, feed, table).await,
             );
         };
-        let min_positions = wanted_captures(entry, facts.table)?
-            .into_iter()
-            .filter_map(|c| c.min_position);
-        let (oldest, max_position) =
-            min_positions.min().zip(facts.max_position).ok_or_else(|| {
-                Error::permanent(
-                    "capture has not begun for it. Start the capture job, and try again",
-                )
-            })?;
+        let captures = wanted_captures(entry, facts.table)?;
+        let oldest = captures.iter().filter_map(|c| c.min_position).min();
+        let (oldest, max_position) = oldest.zip(facts.max_position).ok_or_else(|| {
+            Error::permanent("capture has not begun for it. Start the capture job, and try again")
+        })?;
         Ok(Self {
             view,
             table,
@@ -59,7 +55,7 @@ impl<'a> History<'a> {
             .then_some(current.position)
     }
 
-    /// Returns a stream that continues after `position`, in the newest capture that reaches back to it.
+    /// Returns a stream that continues after `position`, in the newest capture that covers it.
     pub fn stream_after(&self, position: Point) -> Result<Stream> {
         let (facts, entry, oldest, newest) = (&self.facts, self.entry, self.oldest, self.newest);
         let mut captures = wanted_captures(entry, facts.table)?.into_iter().rev();
@@ -75,10 +71,8 @@ impl<'a> History<'a> {
 
     /// Drafts the move to `stream`. Its summary says what consumers will see of the move.
     pub fn draft_move(&self, command: &str, to: impl Display, stream: Stream) -> Draft {
-        let effect = match self
-            .published(&stream)
-            .map(|from| stream.position.cmp(&from))
-        {
+        let published = self.published(&stream);
+        let effect = match published.map(|from| stream.position.cmp(&from)) {
             Some(Ordering::Greater) => "The changes in between are never published",
             Some(Ordering::Less) => "The changes in between are published again",
             Some(Ordering::Equal) => "Nothing is skipped",

@@ -155,30 +155,19 @@ impl PositionRows {
 
     fn row_for(&self, table: &TableName) -> Result<&(String, Option<String>)> {
         let names = || self.rows.iter().map(|(name, _)| name.as_str());
-        let matching: Vec<_> = match &self.table.row {
+        let mut matching = Vec::from_iter(&self.rows);
+        match &self.table.row {
             Some(chosen) => {
                 let name = find_by_name(chosen, names())?.map(|index| &self.rows[index].0);
-                self.rows
-                    .iter()
-                    .filter(|row| Some(&row.0) == name)
-                    .collect()
+                matching.retain(|row| Some(&row.0) == name);
             }
             // One SSIS state usually serves every table of a package.
-            None if self.table.feed == Feed::Cdc && self.rows.len() == 1 => {
-                self.rows.iter().collect()
-            }
-            None => {
-                let names_table = |name: &str| {
-                    name.parse().is_ok_and(|pattern: TablePattern| {
-                        pattern.exact().is_some() && pattern.matches(table)
-                    })
-                };
-                self.rows
-                    .iter()
-                    .filter(|(name, _)| names_table(name))
-                    .collect()
-            }
-        };
+            None if self.table.feed == Feed::Cdc && self.rows.len() == 1 => {}
+            None => matching.retain(|(name, _)| {
+                let pattern = name.parse::<TablePattern>();
+                pattern.is_ok_and(|pattern| pattern.exact().is_some() && pattern.matches(table))
+            }),
+        }
         match matching[..] {
             [row] => Ok(row),
             _ => Err(Error::permanent(format!(
