@@ -32,10 +32,6 @@ pub fn finish(config: &Config, findings: &mut Findings) {
         findings.add(Level::Warning, "config", exposure);
     }
     if !findings.has_error("config") {
-        findings.add(
-            Level::Ok,
-            "config",
-            format_args!("connector {}", config.name),
-        );
+        findings.add(Level::Ok, "config", format!("connector {}", config.name));
     }
 }

@@ -130,11 +130,8 @@ async fn check_tables(
         .take("source", inspect::table_setups(source).await)
         .unwrap_or_default();
     for (table, entry) in &dry_run.selection {
-        let checkpoint = downstream
-            .state
-            .as_ref()
-            .ok()
-            .map(|state| state.checkpoint(table));
+        let state = downstream.state.as_ref().ok();
+        let checkpoint = state.map(|state| state.checkpoint(table));
         let checkpoint = checkpoint.and_then(|checkpoint| findings.take(table, checkpoint));
         let checkpoint = checkpoint.unwrap_or_default();
         let is_readable = readable.contains(&entry.mode.feed());

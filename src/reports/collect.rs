@@ -38,14 +38,9 @@ async fn collect(config: &Config) -> Result<Report> {
     let downstream = Downstream::reach(config).await?;
     let upstream = async {
         let dry_run = DryRun::take(config, &source, &downstream, &feeds).await?;
-        let capture_status = CaptureStatus::take(
-            &source,
-            &dry_run.source_state.database,
-            &feeds,
-            &config.health,
-        )
-        .await?;
-        Ok::<_, Error>((dry_run, capture_status))
+        let database = &dry_run.source_state.database;
+        let status = CaptureStatus::take(&source, database, &feeds, &config.health).await?;
+        Ok::<_, Error>((dry_run, status))
     };
     let upstream = upstream.await;
 
@@ -60,11 +55,8 @@ async fn collect(config: &Config) -> Result<Report> {
     };
     for table in tables {
         let mut row = TableReport::new(&table);
-        match downstream
-            .state
-            .as_ref()
-            .map(|state| state.checkpoint(&table))
-        {
+        let state = downstream.state.as_ref();
+        match state.map(|state| state.checkpoint(&table)) {
             Err(_) => {}
             Ok(Err(error)) => row.stop(error.message),
             Ok(Ok(checkpoint)) => {

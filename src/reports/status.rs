@@ -81,13 +81,10 @@ impl Report {
         ];
         let mut problems: Vec<_> = errors.into_iter().flatten().map(Error::to_string).collect();
         problems.dedup();
-        let job = capture_status
-            .ok()
-            .and_then(|capture_status| capture_status.capture);
+        let capture_status = capture_status.ok();
+        let job = capture_status.and_then(|status| status.capture);
         problems.extend(job.and_then(|job| job.trouble()));
-        let retention = capture_status
-            .ok()
-            .and_then(|capture_status| capture_status.retention(Feed::Cdc));
+        let retention = capture_status.and_then(|status| status.retention(Feed::Cdc));
         Self {
             name: config.name.clone(),
             healthy: false,
@@ -214,11 +211,8 @@ impl fmt::Display for Report {
         if self.tables.is_empty() && self.problems.is_empty() {
             lines.push("error: no captured table fits the config".into());
         }
-        lines.extend(
-            self.problems
-                .iter()
-                .map(|text| one_line(format_args!("error: {text}"))),
-        );
+        let error = |text| one_line(format_args!("error: {text}"));
+        lines.extend(self.problems.iter().map(error));
         let warning = |text| one_line(format_args!("warning: {text}"));
         lines.extend(self.warnings.iter().map(warning));
         for report in &self.tables {

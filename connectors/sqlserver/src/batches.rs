@@ -52,7 +52,7 @@ pub fn read(pool: Pool, read: impl OrderedRead, batch_bytes: usize) -> RowStream
         let sent = async { query.query(&mut session.client).await.map_err(classify) };
         let mut response = with_timeout(limit, sent).await?.into_row_stream();
         let (mut rows, mut bytes, mut last_sort_values) = (Vec::new(), 0, None);
-        let cursor = |rows: &[ChangeRow], sort_values: &Option<_>| match (rows.last(), sort_values) {
+        let cursor = |rows: &[ChangeRow], last: &Option<_>| match (rows.last(), last) {
             (Some(row), Some(sort_values)) => read.cursor(row, sort_values),
             _ => Cursor::new(),
         };

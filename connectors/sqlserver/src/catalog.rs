@@ -3,6 +3,7 @@
 use rowtide_core::{
     Capture, CaptureId, Database, Feed, Lsn, MaxPositions, Point, Result, TableFacts, TableName,
 };
+use uuid::Uuid;
 
 use crate::decode::{Cells, ServerTime};
 use crate::errors::if_available;
@@ -40,9 +41,7 @@ async fn fork(pool: &Pool) -> Result<Option<String>> {
     // Not every hosted service has the view.
     let rows = if_available(pool.query(Statement::new(FORK, [])).await)?;
     let row = rows.and_then(|mut rows| rows.pop());
-    let guid = row
-        .map(|mut row| row.optional::<uuid::Uuid>())
-        .transpose()?;
+    let guid = row.map(|mut row| row.optional::<Uuid>()).transpose()?;
     Ok(guid.flatten().map(|guid| guid.to_string()))
 }
 
@@ -99,10 +98,8 @@ pub async fn captured_tables(
     );
 
     let mut tables: Vec<TableFacts> = Vec::new();
-    for mut row in pool
-        .query(Statement::new(text, object_id.map(Param::Int)))
-        .await?
-    {
+    let statement = Statement::new(text, object_id.map(Param::Int));
+    for mut row in pool.query(statement).await? {
         let table = TableFacts {
             name: table_name(&mut row)?,
             object_id: row.get()?,

@@ -67,10 +67,8 @@ impl ControlTable {
 
     async fn exists(&self) -> Result<bool> {
         let name = Param::Text(self.table.quoted());
-        let mut row = self
-            .pool
-            .query_one(Statement::new("SELECT OBJECT_ID(@P1)", [name]))
-            .await?;
+        let statement = Statement::new("SELECT OBJECT_ID(@P1)", [name]);
+        let mut row = self.pool.query_one(statement).await?;
         Ok(row.optional::<i32>()?.is_some())
     }
 

@@ -106,7 +106,7 @@ pub async fn describe(pool: &Pool, table: &TableFacts, capture: &CaptureId) -> R
         }
         if *has_other_code_page && capture.instance_name().is_some() {
             let warning = "has a collation other than the database's, so CDC may damage its \
-                         non-ASCII text. Make it nvarchar, or use Change Tracking";
+                           non-ASCII text. Make it nvarchar, or use Change Tracking";
             column_warnings.push((column.name.clone(), warning.into()));
         }
     }
@@ -143,10 +143,8 @@ async fn add_defaults(pool: &Pool, object_id: i32, columns: &mut [CatalogColumn]
 
 async fn unique_keys(pool: &Pool, object_id: i32) -> Result<Vec<Vec<String>>> {
     let mut indexes = BTreeMap::<i32, Vec<String>>::new();
-    for mut row in pool
-        .query(Statement::new(UNIQUE_KEYS, [Param::Int(object_id)]))
-        .await?
-    {
+    let statement = Statement::new(UNIQUE_KEYS, [Param::Int(object_id)]);
+    for mut row in pool.query(statement).await? {
         indexes.entry(row.get()?).or_default().push(row.get()?);
     }
     Ok(indexes.into_values().collect())
@@ -160,9 +158,8 @@ async fn keep_captured(
     columns: &mut Vec<CatalogColumn>,
 ) -> Result<Vec<(String, String)>> {
     let change_table = change_table_id(pool, instance).await?;
-    let rows = pool
-        .query(Statement::new(CAPTURED_COLUMNS, [Param::Int(change_table)]))
-        .await?;
+    let statement = Statement::new(CAPTURED_COLUMNS, [Param::Int(change_table)]);
+    let rows = pool.query(statement).await?;
     let captured = rows
         .into_iter()
         .map(captured_column)
@@ -217,9 +214,8 @@ async fn keep_captured(
 }
 
 async fn change_table_id(pool: &Pool, instance: &str) -> Result<i32> {
-    let mut rows = pool
-        .query(Statement::new(INSTANCE, [Param::Text(instance.into())]))
-        .await?;
+    let statement = Statement::new(INSTANCE, [Param::Text(instance.into())]);
+    let mut rows = pool.query(statement).await?;
     let gone = || Error::stale(format!("capture instance {instance} is gone"));
     let mut row = rows.pop().ok_or_else(gone)?;
     let (id, role) = (row.get()?, row.optional::<String>()?);
@@ -242,9 +238,8 @@ async fn change_table_id(pool: &Pool, instance: &str) -> Result<i32> {
 }
 
 async fn columns(pool: &Pool, object_id: i32) -> Result<Vec<CatalogColumn>> {
-    let rows = pool
-        .query(Statement::new(COLUMNS, [Param::Int(object_id)]))
-        .await?;
+    let statement = Statement::new(COLUMNS, [Param::Int(object_id)]);
+    let rows = pool.query(statement).await?;
     if rows.is_empty() {
         return Err(Error::stale(
             "the login sees no columns: it needs SELECT on the table",

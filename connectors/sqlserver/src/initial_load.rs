@@ -68,18 +68,16 @@ impl OrderedRead for Chunk {
 }
 
 pub async fn estimate_rows(pool: &Pool, object_id: i32) -> Result<u64> {
-    let mut row = pool
-        .query_one(Statement::new(ROW_ESTIMATE, [Param::Int(object_id)]))
-        .await?;
+    let statement = Statement::new(ROW_ESTIMATE, [Param::Int(object_id)]);
+    let mut row = pool.query_one(statement).await?;
     Ok(row.optional::<i64>()?.unwrap_or(0).unsigned_abs())
 }
 
 pub async fn mark_end(pool: &Pool, feed: Feed) -> Result<LoadEnd> {
     match feed {
         Feed::Cdc => {
-            let mut row = pool
-                .query_one(Statement::new("SELECT GETDATE()", []))
-                .await?;
+            let statement = Statement::new("SELECT GETDATE()", []);
+            let mut row = pool.query_one(statement).await?;
             Ok(LoadEnd::Clock(row.get::<ServerTime>()?.text()))
         }
         Feed::Tracking => {

@@ -32,10 +32,8 @@ impl managed::Manager for Manager {
     }
 
     async fn recycle(&self, session: &mut Session, _: &Metrics) -> RecycleResult<Error> {
-        if session
-            .expires
-            .is_some_and(|time| time <= SystemTime::now())
-        {
+        let now = SystemTime::now();
+        if session.expires.is_some_and(|expires| expires <= now) {
             return Err(RecycleError::message("its token has expired"));
         }
         match session.reusable {

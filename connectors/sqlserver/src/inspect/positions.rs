@@ -47,10 +47,8 @@ pub async fn read_pairs(
          FROM {} WHERE {name} IS NOT NULL",
         table.quoted()
     );
-    let rows = server
-        .pool
-        .query(Statement::new(text, [Param::Long(STATE_ROWS_MAX + 1)]))
-        .await?;
+    let statement = Statement::new(text, [Param::Long(STATE_ROWS_MAX + 1)]);
+    let rows = server.pool.query(statement).await?;
     if rows.len() as i64 > STATE_ROWS_MAX {
         return Err(Error::permanent(format!(
             "it has more than {STATE_ROWS_MAX} rows, the limit for a table of positions"

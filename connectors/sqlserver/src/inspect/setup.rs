@@ -128,10 +128,8 @@ pub async fn setup(server: &SqlServer) -> Result<Setup> {
     let mut row = server.pool.query_one(Statement::new(SETUP, [])).await?;
     let (user, engine, version) = (row.get()?, row.get::<i32>()?, row.get::<String>()?);
     let edition: String = row.get()?;
-    let limit = server
-        .pool
-        .query_value::<i64>(Statement::new(LARGE_OBJECT_LIMIT, []));
-    let limit = if_available(limit.await)?.flatten();
+    let statement = Statement::new(LARGE_OBJECT_LIMIT, []);
+    let limit: Option<i64> = if_available(server.pool.query_value(statement).await)?.flatten();
     Ok(Setup {
         user,
         is_too_old: engine < ENGINE_HOSTED && is_too_old(&version),
@@ -203,9 +201,8 @@ pub async fn uncaptured_columns(
     if !names.is_empty() {
         let history = Statement::new(DDL_HISTORY, [Param::Int(instance.change_table)]);
         for mut row in server.pool.query(history).await? {
-            added.extend(ddl::added_columns(
-                &row.optional::<String>()?.unwrap_or_default(),
-            ));
+            let command = row.optional::<String>()?.unwrap_or_default();
+            added.extend(ddl::added_columns(&command));
         }
     }
     let (added, withheld) = names.into_iter().partition(|name| added.contains(name));
