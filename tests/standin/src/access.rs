@@ -1,11 +1,8 @@
 //! What a client meets before its session begins: TLS, tokens and redirects.
 
-use std::io;
 use std::sync::Arc;
 
-use openssl::ssl::SslContext;
-
-use crate::tds::transport;
+use crate::tds::transport::{Certificate, Encryption};
 
 /// Settings for [`Standin::set_access`](crate::Standin::set_access).
 #[derive(Clone, Default)]
@@ -22,22 +19,6 @@ pub struct Access {
 /// Gives the login that a valid access token stands for.
 pub type TokenJudge = Arc<dyn Fn(&str) -> Option<String> + Send + Sync>;
 
-#[derive(Clone)]
-pub struct Certificate {
-    /// For a handshake inside PRELOGIN packets, which cannot carry TLS 1.3.
-    pub(crate) wrapped: SslContext,
-    pub(crate) strict: SslContext,
-}
-
-impl Certificate {
-    pub fn from_pem(certificate: &str, key: &str) -> io::Result<Self> {
-        Ok(Self {
-            wrapped: transport::context(certificate, key, Encryption::Negotiated)?,
-            strict: transport::context(certificate, key, Encryption::Strict)?,
-        })
-    }
-}
-
 /// Where clients are sent once their login is accepted.
 #[derive(Clone)]
 pub struct Redirect {
@@ -46,14 +27,6 @@ pub struct Redirect {
     pub port: u16,
     /// As a listener does, and not as Azure's gateway does.
     pub only_if_read_only: bool,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Encryption {
-    None,
-    /// Agreed on in PRELOGIN.
-    Negotiated,
-    Strict,
 }
 
 /// A login that reached the server, whether or not it was accepted.

@@ -9,9 +9,9 @@ use crate::error::{Result, SqlError};
 use crate::faults::ObjectPath;
 use crate::server::Server;
 use crate::storage::layout::literal;
-use crate::storage::{Database, Lsn, Snapshot};
+use crate::storage::{Database, Snapshot};
 use crate::syntax::ast::{Isolation, Name};
-use crate::types::{Collation, Type, Value};
+use crate::types::{Collation, Lsn, Type, Value};
 
 /// `#tables` and table variables, by lower-case name.
 pub type Temporaries = HashMap<String, Arc<Table>>;

@@ -15,7 +15,6 @@ mod context;
 mod faults;
 mod journal;
 mod options;
-mod procedures;
 mod schema;
 mod server;
 mod session;
@@ -29,11 +28,12 @@ use std::net::{Ipv4Addr, TcpListener, TcpStream};
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 
-pub use access::{Access, Arrival, Certificate, Encryption, Redirect, TokenJudge};
+pub use access::{Access, Arrival, Redirect, TokenJudge};
 pub use faults::{Action, Fault, FaultHandle, Trigger};
 pub use journal::{Reads, Statement};
 pub use options::Options;
 use server::Server;
+pub use tds::transport::{Certificate, Encryption};
 
 /// Long UNION chains and nested blocks recurse deeply in an unoptimised build.
 const SESSION_STACK_BYTES: usize = 64 << 20;
@@ -106,7 +106,7 @@ impl Standin {
     /// Runs Change Tracking's cleanup as if the retention of every version so far had passed.
     pub fn expire_change_tracking(&self, database: &str) -> io::Result<()> {
         let database = self.server.database(database).map_err(io::Error::other)?;
-        database.expire_tracking().map_err(io::Error::other)
+        storage::capture::expire_tracking(&database).map_err(io::Error::other)
     }
 }
 

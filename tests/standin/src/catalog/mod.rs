@@ -10,11 +10,10 @@ use std::sync::atomic::{AtomicU64, Ordering};
 pub use table::{Column, Index, Table, TableKind, Tracking};
 
 use crate::error::Result;
-use crate::storage::Lsn;
 use crate::syntax::ast::{Name, Retention};
 use crate::syntax::name_in_string;
-use crate::types::{Collation, Type};
-use security::Security;
+use crate::types::{Collation, Lsn, Type};
+use security::{Rights, Security};
 
 pub const DBO: i32 = 1;
 pub const SYS: i32 = 4;
@@ -135,6 +134,13 @@ impl Instance {
 
     pub fn has_started(&self, captured: Option<Lsn>) -> bool {
         captured >= Some(self.enabled_at)
+    }
+
+    /// CDC's own test: SELECT on the source, and the gating role if there is one.
+    pub fn is_readable_with(&self, rights: &Rights, catalog: &Catalog) -> bool {
+        rights.is_owner()
+            || (rights.has_on("SELECT", &catalog.tables[&self.source])
+                && self.role.as_ref().is_none_or(|role| rights.is_member(role)))
     }
 }
 

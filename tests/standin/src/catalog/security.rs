@@ -1,26 +1,6 @@
 //! Users, roles and permissions.
 
-use super::{Catalog, Column, Instance, Table, TableKind};
-
-/// The permissions that can be granted. Longer names come before those that they start with.
-pub const PERMISSIONS: [&str; 15] = [
-    "SELECT",
-    "INSERT",
-    "UPDATE",
-    "DELETE",
-    "EXECUTE",
-    "ALTER",
-    "CONTROL",
-    "CONNECT",
-    "UNMASK",
-    "CREATE TABLE",
-    "VIEW DEFINITION",
-    "VIEW CHANGE TRACKING",
-    "VIEW DATABASE STATE",
-    "VIEW DATABASE PERFORMANCE STATE",
-    VIEW_SERVER_STATE,
-];
-pub const VIEW_SERVER_STATE: &str = "VIEW SERVER STATE";
+use super::{Column, Table, TableKind};
 
 /// The fixed roles, and what each grants on the whole database.
 const FIXED_ROLES: [(&str, &[&str]); 5] = [
@@ -206,15 +186,5 @@ impl Rights {
         ]
         .iter()
         .any(|permission| self.has_on(permission, table))
-    }
-
-    /// CDC's own test: SELECT on the source, and the gating role if there is one.
-    pub fn reads_changes(&self, instance: &Instance, catalog: &Catalog) -> bool {
-        self.is_owner()
-            || (self.has_on("SELECT", &catalog.tables[&instance.source])
-                && instance
-                    .role
-                    .as_ref()
-                    .is_none_or(|role| self.is_member(role)))
     }
 }

@@ -8,10 +8,9 @@ use sqlparser::ast::Expr;
 use super::{Compiler, Relation, Typed};
 use crate::catalog::{Column, Instance, Table};
 use crate::error::Result;
-use crate::storage::Lsn;
 use crate::storage::layout::{self, joined, literal};
 use crate::syntax::ast::Name;
-use crate::types::{Payload, Size, TextType, Type, Value};
+use crate::types::{Lsn, Payload, Size, TextType, Type, Value};
 
 /// `other` has the key of `this`.
 fn same_key<'a>(key: impl IntoIterator<Item = &'a Column>) -> String {
@@ -71,7 +70,7 @@ impl Compiler<'_> {
             .into_iter()
             .filter(|column| !net || column.id != sequence.id);
         let columns = leading.chain(context.catalog().captured_columns(instance));
-        if !context.rights.reads_changes(instance, context.catalog()) {
+        if !instance.is_readable_with(&context.rights, context.catalog()) {
             return Ok(Relation::select(
                 columns
                     .map(|column| output(column, "NULL".into()))

@@ -2,6 +2,11 @@
 //!
 //! Invariant: every expression has its SQL Server type before anything runs. SQLite joins, sorts
 //! and groups; it never converts or computes a value, because its rules are not the server's.
+//!
+//! The methods of [`Compiler`] are in one file for each part of the grammar. They call each other
+//! in a circle, because a query holds expressions and an expression can hold a query. That is why
+//! `cargo xtask layout` leaves this crate out. The rest of the crate passes
+//! `cargo xtask layout tests/standin/src`.
 
 mod aggregate;
 mod changes;
@@ -10,8 +15,10 @@ mod expression;
 mod functions;
 mod keyset;
 mod modification;
+mod names;
 mod operators;
 mod query;
+mod relation;
 mod row;
 mod scope;
 mod source;
@@ -19,7 +26,7 @@ mod typed;
 
 use std::rc::Rc;
 
-pub use query::Relation;
+pub use relation::Relation;
 pub use typed::Typed;
 
 use crate::context::{Context, State};

@@ -1,7 +1,5 @@
 //! SELECT, set operations and VALUES.
 
-use std::sync::Arc;
-
 use sqlparser::ast::{
     Cte, Distinct, Expr, GroupByExpr, LimitClause, OrderByExpr, OrderByKind, OrderBySort, Query,
     Select, SelectItem, SelectItemQualifiedWildcardKind, SetExpr, SetOperator, SetQuantifier,
@@ -9,52 +7,11 @@ use sqlparser::ast::{
 };
 
 use super::typed::common_type;
-use super::{Compiler, Typed};
-use crate::catalog::Table;
+use super::{Compiler, Relation, Typed};
 use crate::error::Result;
 use crate::storage::layout::joined;
 use crate::syntax::ast::Name;
 use crate::types::{Type, Value};
-
-/// Rows. Each column's code is its bare name in `sql`.
-#[derive(Clone)]
-pub struct Relation {
-    /// A table's name, or a SELECT in parentheses.
-    pub sql: String,
-    pub columns: Vec<(String, Typed)>,
-    pub table: Option<Arc<Table>>,
-}
-
-impl Relation {
-    /// `SELECT outputs rest`
-    pub fn select(outputs: Vec<(String, Typed)>, rest: &str) -> Self {
-        let list = joined(
-            outputs
-                .iter()
-                .enumerate()
-                .map(|(at, (_, value))| format!("{value} AS c{at}")),
-        );
-        Self::of(format!("(SELECT {list} {rest})"), outputs)
-    }
-
-    /// `sql` names its columns `c0`, `c1` and so on.
-    fn of(sql: String, outputs: Vec<(String, Typed)>) -> Self {
-        let columns = outputs
-            .into_iter()
-            .enumerate()
-            .map(|(at, (name, value))| (name, value.moved(format!("c{at}"))));
-        Self {
-            sql,
-            columns: columns.collect(),
-            table: None,
-        }
-    }
-
-    /// A query as a statement of its own.
-    pub fn statement(&self) -> &str {
-        &self.sql[1..self.sql.len() - 1]
-    }
-}
 
 impl Compiler<'_> {
     pub fn query(&mut self, query: &Query) -> Result<Relation> {

@@ -1,20 +1,18 @@
 //! FROM: tables, views, table functions and joins.
 
-use std::sync::Arc;
-
 use sqlparser::ast::{
     Expr, FunctionArg, FunctionArgExpr, JoinConstraint, JoinOperator, TableFactor, TableWithJoins,
 };
 
+use super::relation::stored_columns;
 use super::scope::Source;
 use super::typed::common_type;
 use super::{Compiler, Relation, Typed};
-use crate::catalog::{Column, Object, SYS, Table, TableKind};
+use crate::catalog::{Object, SYS, Table, TableKind};
 use crate::context::invalid_object;
 use crate::error::Result;
 use crate::storage::layout::{joined, literal};
 use crate::syntax::ast::{Isolation, Name};
-use crate::tds::Origin;
 use crate::types::{Payload, Type};
 use crate::views::{self, View};
 
@@ -41,42 +39,6 @@ pub fn plain_arguments(arguments: &[FunctionArg]) -> Result<Vec<&Expr>> {
         _ => bail!(102, "Incorrect syntax near '{argument}'."),
     });
     plain.collect()
-}
-
-fn stored_columns(columns: &[Column]) -> Vec<(String, Typed)> {
-    let stored = |column: &Column| {
-        let origin = match column {
-            Column {
-                identity: Some(_), ..
-            } => Origin::Identity,
-            Column {
-                computed: Some(_), ..
-            } => Origin::Computed,
-            Column {
-                ty: Type::RowVersion,
-                ..
-            } => Origin::RowVersion,
-            _ => Origin::Plain,
-        };
-        (
-            column.name.clone(),
-            Typed {
-                origin,
-                ..Typed::column(column.stored(), column.ty, column.nullable)
-            },
-        )
-    };
-    columns.iter().map(stored).collect()
-}
-
-impl Relation {
-    pub fn stored(table: Arc<Table>) -> Self {
-        Self {
-            sql: table.stored(),
-            columns: stored_columns(&table.columns),
-            table: Some(table),
-        }
-    }
 }
 
 impl Compiler<'_> {

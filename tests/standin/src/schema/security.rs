@@ -1,10 +1,10 @@
 //! Users, roles and grants.
 
 use super::Editor;
-use crate::catalog::security::{Grant, Principal, Securable, VIEW_SERVER_STATE};
+use crate::catalog::security::{Grant, Principal, Securable};
 use crate::error::{Result, SqlError};
 use crate::server::MASTER;
-use crate::syntax::ast::{SecurableName, SecurityChange};
+use crate::syntax::ast::{SecurableName, SecurityChange, VIEW_SERVER_STATE};
 
 fn not_found(kind: &str, name: impl std::fmt::Display) -> SqlError {
     error!(
@@ -13,142 +13,140 @@ fn not_found(kind: &str, name: impl std::fmt::Display) -> SqlError {
     )
 }
 
-impl Editor<'_> {
-    pub fn secure(&mut self, change: &SecurityChange) -> Result<()> {
-        if !self.context.rights.is_owner() {
-            bail!(
-                15247,
-                "User does not have permission to perform this action."
-            );
-        }
-        match change {
-            SecurityChange::CreateUser { name, login } => {
-                let account = self.context.server.account(login).ok_or_else(|| {
-                    error!(
-                        15007,
-                        "'{login}' is not a valid login or you do not have permission."
-                    )
-                })?;
-                self.add_principal(name, Some(account.name))
-            }
-            SecurityChange::CreateRole(name) => self.add_principal(name, None),
-            SecurityChange::DropPrincipal(name) => {
-                let name = self.principal(name)?;
-                let security = &mut self.catalog().security;
-                security
-                    .principals
-                    .retain(|principal| principal.name != name);
-                security
-                    .principals
-                    .iter_mut()
-                    .for_each(|principal| principal.roles.retain(|role| *role != name));
-                security.grants.retain(|grant| grant.grantee != name);
-                Ok(())
-            }
-            SecurityChange::Membership {
-                role,
-                member,
-                joins,
-            } => {
-                let (role, member) = (self.principal(role)?, self.principal(member)?);
-                for principal in self
-                    .catalog()
-                    .security
-                    .principals
-                    .iter_mut()
-                    .filter(|principal| principal.name == member)
-                {
-                    principal.roles.retain(|known| *known != role);
-                    principal.roles.extend(joins.then(|| role.clone()));
-                }
-                Ok(())
-            }
-            SecurityChange::Permit {
-                granted,
-                permissions,
-                on,
-                grantees,
-            } => {
-                let on = self.securable(on)?;
-                let mut pairs = grantees.iter().flat_map(|grantee| {
-                    permissions
-                        .iter()
-                        .map(move |permission| (grantee, permission))
-                });
-                pairs.try_for_each(|(grantee, permission)| {
-                    self.permit(grantee, permission, on, *granted)
-                })
-            }
-        }
+pub fn secure(editor: &mut Editor, change: &SecurityChange) -> Result<()> {
+    if !editor.context.rights.is_owner() {
+        bail!(
+            15247,
+            "User does not have permission to perform this action."
+        );
     }
-
-    /// The name as it was created.
-    fn principal(&self, name: &str) -> Result<String> {
-        let principal = self.context.catalog().security.principal(name);
-        principal
-            .map(|principal| principal.name.clone())
-            .ok_or_else(|| not_found("user or role", name))
-    }
-
-    fn add_principal(&mut self, name: &str, login: Option<String>) -> Result<()> {
-        if self.principal(name).is_ok() {
-            bail!(
-                15023,
-                "User, group, or role '{name}' already exists in the current database."
-            );
+    match change {
+        SecurityChange::CreateUser { name, login } => {
+            let account = editor.context.server.account(login).ok_or_else(|| {
+                error!(
+                    15007,
+                    "'{login}' is not a valid login or you do not have permission."
+                )
+            })?;
+            add_principal(editor, name, Some(account.name))
         }
-        self.catalog().security.principals.push(Principal {
-            name: name.into(),
-            login,
-            roles: Vec::new(),
-        });
-        Ok(())
-    }
-
-    fn securable(&self, name: &SecurableName) -> Result<Securable> {
-        let catalog = self.context.catalog();
-        match name {
-            SecurableName::Database => Ok(Securable::Database),
-            SecurableName::Schema(name) => catalog
-                .schema_id(name)
-                .map(Securable::Schema)
-                .ok_or_else(|| not_found("schema", name)),
-            SecurableName::Object(name) => catalog
-                .find(name)
-                .map(|object| Securable::Object(object.id()))
-                .ok_or_else(|| not_found("object", name)),
+        SecurityChange::CreateRole(name) => add_principal(editor, name, None),
+        SecurityChange::DropPrincipal(name) => {
+            let name = principal(editor, name)?;
+            let security = &mut editor.catalog().security;
+            security
+                .principals
+                .retain(|principal| principal.name != name);
+            security
+                .principals
+                .iter_mut()
+                .for_each(|principal| principal.roles.retain(|role| *role != name));
+            security.grants.retain(|grant| grant.grantee != name);
+            Ok(())
         }
-    }
-
-    fn permit(
-        &mut self,
-        grantee: &str,
-        permission: &str,
-        on: Securable,
-        granted: Option<bool>,
-    ) -> Result<()> {
-        if permission == VIEW_SERVER_STATE {
-            if !self.context.database.is_named(MASTER) {
-                bail!(
-                    4621,
-                    "Permissions at the server scope can only be granted when the current database is master"
-                );
+        SecurityChange::Membership {
+            role,
+            member,
+            joins,
+        } => {
+            let (role, member) = (principal(editor, role)?, principal(editor, member)?);
+            for principal in editor
+                .catalog()
+                .security
+                .principals
+                .iter_mut()
+                .filter(|principal| principal.name == member)
+            {
+                principal.roles.retain(|known| *known != role);
+                principal.roles.extend(joins.then(|| role.clone()));
             }
-            return self.context.server.change_account(grantee, |account| {
-                account.views_server_state = granted == Some(true)
-            });
+            Ok(())
         }
-        let grantee = self.principal(grantee)?;
-        let grants = &mut self.catalog().security.grants;
-        grants.retain(|grant| {
-            grant.grantee != grantee || grant.permission != permission || grant.on != on
-        });
-        grants.extend(granted.map(|granted| Grant {
-            grantee,
-            permission: permission.into(),
-            on,
+        SecurityChange::Permit {
             granted,
-        }));
-        Ok(())
+            permissions,
+            on,
+            grantees,
+        } => {
+            let on = securable(editor, on)?;
+            let mut pairs = grantees.iter().flat_map(|grantee| {
+                permissions
+                    .iter()
+                    .map(move |permission| (grantee, permission))
+            });
+            pairs.try_for_each(|(grantee, permission)| {
+                permit(editor, grantee, permission, on, *granted)
+            })
+        }
     }
+}
+
+/// The name as it was created.
+fn principal(editor: &Editor, name: &str) -> Result<String> {
+    let principal = editor.context.catalog().security.principal(name);
+    principal
+        .map(|principal| principal.name.clone())
+        .ok_or_else(|| not_found("user or role", name))
+}
+
+fn add_principal(editor: &mut Editor, name: &str, login: Option<String>) -> Result<()> {
+    if principal(editor, name).is_ok() {
+        bail!(
+            15023,
+            "User, group, or role '{name}' already exists in the current database."
+        );
+    }
+    editor.catalog().security.principals.push(Principal {
+        name: name.into(),
+        login,
+        roles: Vec::new(),
+    });
+    Ok(())
+}
+
+fn securable(editor: &Editor, name: &SecurableName) -> Result<Securable> {
+    let catalog = editor.context.catalog();
+    match name {
+        SecurableName::Database => Ok(Securable::Database),
+        SecurableName::Schema(name) => catalog
+            .schema_id(name)
+            .map(Securable::Schema)
+            .ok_or_else(|| not_found("schema", name)),
+        SecurableName::Object(name) => catalog
+            .find(name)
+            .map(|object| Securable::Object(object.id()))
+            .ok_or_else(|| not_found("object", name)),
+    }
+}
+
+fn permit(
+    editor: &mut Editor,
+    grantee: &str,
+    permission: &str,
+    on: Securable,
+    granted: Option<bool>,
+) -> Result<()> {
+    if permission == VIEW_SERVER_STATE {
+        if !editor.context.database.is_named(MASTER) {
+            bail!(
+                4621,
+                "Permissions at the server scope can only be granted when the current database is master"
+            );
+        }
+        return editor.context.server.change_account(grantee, |account| {
+            account.views_server_state = granted == Some(true)
+        });
+    }
+    let grantee = principal(editor, grantee)?;
+    let grants = &mut editor.catalog().security.grants;
+    grants.retain(|grant| {
+        grant.grantee != grantee || grant.permission != permission || grant.on != on
+    });
+    grants.extend(granted.map(|granted| Grant {
+        grantee,
+        permission: permission.into(),
+        on,
+        granted,
+    }));
+    Ok(())
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::Editor;
+use super::{Editor, capture};
 use crate::catalog::{Column, DBO, Index, Table, TableKind};
 use crate::error::Result;
 use crate::storage::layout;
@@ -10,336 +10,349 @@ use crate::syntax::ast::{ColumnDefinition, Elements, IndexDefinition, IndexKind,
 use crate::types::convert::{self, Conversion};
 use crate::types::{Size, Type};
 
-impl Editor<'_> {
-    pub(super) fn create_table(&mut self, name: &Name, elements: &Elements) -> Result<()> {
-        let mut table = if name.is_temporary() {
-            match self.temporaries.contains_key(&name.object().to_lowercase()) {
-                // A DECLARE that a loop comes to again.
-                true if name.object().starts_with('@') => return Ok(()),
-                true => bail!(
-                    2714,
-                    "There is already an object named '{name}' in the database."
-                ),
-                false => Table::new(
-                    self.context.server.next_serial(),
-                    DBO,
-                    name.object(),
-                    TableKind::Temporary,
-                    self.now,
-                ),
-            }
-        } else {
-            self.require("CREATE TABLE", &[])?;
-            let schema = self.schema_for(name)?;
-            Table::new(
-                self.catalog().next_id(),
-                schema,
-                name.object(),
-                TableKind::User,
-                self.now,
-            )
-        };
-        self.add_columns(&mut table, elements)?;
-        layout::create_table(self.store, &table)?;
-        self.add_indexes(&mut table, elements)?;
-        if table.kind == TableKind::User {
-            return self.catalog().add_table(table);
-        }
-        self.replace(table);
-        Ok(())
-    }
+/// The id after that of `sysname`.
+pub(super) const FIRST_ALIAS: i64 = 257;
 
-    /// Adds them to the catalog's side of `table` only.
-    pub(super) fn add_columns(&self, table: &mut Table, elements: &Elements) -> Result<()> {
-        let collation = self.context.collation();
-        let primary_keys = elements
-            .indexes
-            .iter()
-            .filter(|index| index.kind == IndexKind::PrimaryKey);
-        let key: Vec<_> = primary_keys.flat_map(|index| &index.keys).collect();
-        let first = table.columns.len();
-        for definition in &elements.columns {
-            let name = &definition.name;
-            if table.position(name, collation).is_ok() {
-                bail!(
-                    2705,
-                    "Column names in each table must be unique. Column name '{name}' in table '{}' is specified more than once.",
-                    table.name
-                );
-            }
-            let mut column = self.column(definition)?;
-            let is_key = key.iter().any(|(part, _)| collation.same_name(part, name));
-            column.nullable &= definition.nullable.is_some() || !is_key;
-            table.push_column(column);
-        }
-        for (at, definition) in (first..).zip(&elements.columns) {
-            if let Some(formula) = &definition.computed {
-                table.columns[at].ty = self
-                    .compiler()
-                    .over_columns(table, Column::stored, formula)?
-                    .ty;
-            }
-        }
-        if table
-            .columns
-            .iter()
-            .filter(|column| column.identity.is_some())
-            .count()
-            > 1
+pub(super) fn create_table(editor: &mut Editor, name: &Name, elements: &Elements) -> Result<()> {
+    let mut table = if name.is_temporary() {
+        match editor
+            .temporaries
+            .contains_key(&name.object().to_lowercase())
         {
-            bail!(
-                2744,
-                "Multiple identity columns specified for table '{}'.",
-                table.name
-            );
-        }
-        if table.columns.len() > 1024 {
-            bail!(
-                1702,
-                "Table '{}' exceeds the maximum of 1024 columns.",
-                table.name
-            );
-        }
-        Ok(())
-    }
-
-    /// A computed column comes without its type.
-    pub(super) fn column(&self, definition: &ColumnDefinition) -> Result<Column> {
-        let (catalog, name) = (self.context.catalog(), &definition.name);
-        let alias = catalog.alias(&definition.declaration);
-        let mut ty = if definition.computed.is_some() {
-            Type::Null
-        } else {
-            catalog.resolve_type(&definition.declaration, 1)?
-        };
-        if let Some(collation) = &definition.collation {
-            if ty.collation().is_none() {
-                bail!(
-                    447,
-                    "Expression type {} is invalid for COLLATE clause.",
-                    ty.name()
-                );
-            }
-            ty = ty.collated(self.context.collation_named(collation)?);
-        }
-        if definition.identity.is_some()
-            && (ty == Type::Bit || ty.exact_digits().is_none_or(|(_, scale)| scale > 0))
-        {
-            bail!(
-                2749,
-                "Identity column '{name}' must be of an integer type, or a decimal with a scale of 0."
-            );
-        }
-        if let Some(default) = &definition.default {
-            convert::check(self.compiler().scalar(default)?.ty, ty, Conversion::Storing)?;
-        }
-        let is_sysname = definition.declaration.eq_ignore_ascii_case("sysname");
-        let may_be_null = definition.identity.is_none()
-            && ty != Type::RowVersion
-            && !is_sysname
-            && alias.is_none_or(|alias| alias.nullable);
-        Ok(Column {
-            alias: alias
-                .map(|alias| alias.id)
-                .or(is_sysname.then_some(super::FIRST_ALIAS - 1)),
-            identity: definition.identity,
-            default: definition.default.clone().map(Arc::new),
-            default_name: definition.default_name.clone(),
-            computed: definition.computed.clone().map(Arc::new),
-            sparse: definition.sparse,
-            ..Column::new(name, ty, definition.nullable.unwrap_or(may_be_null))
-        })
-    }
-
-    /// An index that asks to be clustered goes first, since a primary key is so only by default.
-    pub(super) fn add_indexes(&self, table: &mut Table, elements: &Elements) -> Result<()> {
-        let (clustered, others): (Vec<_>, Vec<_>) = elements
-            .indexes
-            .iter()
-            .partition(|index| index.clustered == Some(true));
-        clustered
-            .into_iter()
-            .chain(others)
-            .try_for_each(|index| self.add_index(table, index))
-    }
-
-    pub(super) fn add_index(&self, table: &mut Table, definition: &IndexDefinition) -> Result<()> {
-        let (collation, kind, owner) = (self.context.collation(), definition.kind, &table.name);
-        let column = |name: &String| match table.position(name, collation) {
-            Ok(at) => Ok(&table.columns[at]),
-            Err(_) => bail!(
-                1911,
-                "Column name '{name}' does not exist in the target table or view."
-            ),
-        };
-        let mut keys = Vec::new();
-        for (name, descends) in &definition.keys {
-            let column = column(name)?;
-            if !column.ty.is_comparable() || column.ty.size() == Some(Size::Max) {
-                bail!(
-                    1919,
-                    "Column '{name}' in table '{owner}' is of a type that is invalid for use as a key column in an index."
-                );
-            }
-            if column.nullable && kind == IndexKind::PrimaryKey {
-                bail!(
-                    8111,
-                    "Cannot define PRIMARY KEY constraint on nullable column in table '{owner}'."
-                );
-            }
-            keys.push((column.id, *descends));
-        }
-        if kind == IndexKind::PrimaryKey && table.primary_key().is_some() {
-            bail!(
-                1779,
-                "Table '{owner}' already has a primary key defined on it."
-            );
-        }
-        let is_heap = table.indexes.iter().all(|index| index.id != 1);
-        let id = match definition
-            .clustered
-            .unwrap_or(is_heap && kind == IndexKind::PrimaryKey)
-        {
-            true if is_heap => 1,
+            // A DECLARE that a loop comes to again.
+            true if name.object().starts_with('@') => return Ok(()),
             true => bail!(
-                1902,
-                "Cannot create more than one clustered index on table '{owner}'."
+                2714,
+                "There is already an object named '{name}' in the database."
             ),
-            false => table.indexes.iter().map(|index| index.id).fold(1, i32::max) + 1,
-        };
-        let prefix = if kind == IndexKind::PrimaryKey {
-            "PK"
-        } else {
-            "UQ"
-        };
-        let name = definition
-            .name
-            .clone()
-            .unwrap_or_else(|| format!("{prefix}__{owner:.8}__{:08X}{id:08X}", table.id));
-        if table
-            .indexes
-            .iter()
-            .any(|index| collation.same_name(&index.name, &name))
-        {
+            false => Table::new(
+                editor.context.server.next_serial(),
+                DBO,
+                name.object(),
+                TableKind::Temporary,
+                editor.now,
+            ),
+        }
+    } else {
+        editor.require("CREATE TABLE", &[])?;
+        let schema = editor.schema_for(name)?;
+        Table::new(
+            editor.catalog().next_id(),
+            schema,
+            name.object(),
+            TableKind::User,
+            editor.now,
+        )
+    };
+    add_columns(editor, &mut table, elements)?;
+    layout::create_table(editor.store, &table)?;
+    add_indexes(editor, &mut table, elements)?;
+    if table.kind == TableKind::User {
+        return editor.catalog().add_table(table);
+    }
+    editor.replace(table);
+    Ok(())
+}
+
+/// Adds them to the catalog's side of `table` only.
+pub(super) fn add_columns(editor: &Editor, table: &mut Table, elements: &Elements) -> Result<()> {
+    let collation = editor.context.collation();
+    let primary_keys = elements
+        .indexes
+        .iter()
+        .filter(|index| index.kind == IndexKind::PrimaryKey);
+    let key: Vec<_> = primary_keys.flat_map(|index| &index.keys).collect();
+    let first = table.columns.len();
+    for definition in &elements.columns {
+        let name = &definition.name;
+        if table.position(name, collation).is_ok() {
             bail!(
-                1913,
-                "An index with name '{name}' already exists on table '{owner}'."
+                2705,
+                "Column names in each table must be unique. Column name '{name}' in table '{}' is specified more than once.",
+                table.name
             );
         }
-        let included = definition
-            .included
-            .iter()
-            .map(|name| Ok(column(name)?.id))
-            .collect::<Result<_>>()?;
-        let not_null = definition
-            .not_null
-            .as_ref()
-            .map(column)
-            .transpose()?
-            .map(|column| column.id);
-        let index = Index {
-            id,
-            name,
-            kind,
-            keys,
-            included,
-            not_null,
-        };
-        layout::create_index(self.store, table, &index).map_err(|error| match error.number {
-            2627 => error!(
-                1505,
-                "The index '{}' cannot be created because '{owner}' has a duplicate key.",
-                index.name
-            ),
-            _ => error,
-        })?;
-        table.indexes.push(index);
-        Ok(())
+        let mut column = column(editor, definition)?;
+        let is_key = key.iter().any(|(part, _)| collation.same_name(part, name));
+        column.nullable &= definition.nullable.is_some() || !is_key;
+        table.push_column(column);
     }
+    for (at, definition) in (first..).zip(&elements.columns) {
+        if let Some(formula) = &definition.computed {
+            table.columns[at].ty = editor
+                .compiler()
+                .over_columns(table, Column::stored, formula)?
+                .ty;
+        }
+    }
+    if table
+        .columns
+        .iter()
+        .filter(|column| column.identity.is_some())
+        .count()
+        > 1
+    {
+        bail!(
+            2744,
+            "Multiple identity columns specified for table '{}'.",
+            table.name
+        );
+    }
+    if table.columns.len() > 1024 {
+        bail!(
+            1702,
+            "Table '{}' exceeds the maximum of 1024 columns.",
+            table.name
+        );
+    }
+    Ok(())
+}
 
-    pub(super) fn drop_index(
-        &self,
-        table: &mut Table,
-        name: &str,
-        as_constraint: bool,
-    ) -> Result<()> {
-        let collation = self.context.collation();
-        let at = table
-            .indexes
-            .iter()
-            .position(|index| collation.same_name(&index.name, name));
-        let index = match at.map(|at| table.indexes.remove(at)) {
-            Some(index) if index.is_constraint() == as_constraint => index,
-            _ if as_constraint => bail!(3728, "'{name}' is not a constraint."),
-            Some(_) => bail!(
-                3723,
-                "An explicit DROP INDEX is not allowed on index '{name}'. It is being used for constraint enforcement."
-            ),
-            None => bail!(
-                3701,
-                "Cannot drop the index '{name}', because it does not exist or you do not have permission."
-            ),
-        };
-        if index.kind == IndexKind::PrimaryKey && table.tracking.is_some() {
+/// A computed column comes without its type.
+pub(super) fn column(editor: &Editor, definition: &ColumnDefinition) -> Result<Column> {
+    let (catalog, name) = (editor.context.catalog(), &definition.name);
+    let alias = catalog.alias(&definition.declaration);
+    let mut ty = if definition.computed.is_some() {
+        Type::Null
+    } else {
+        catalog.resolve_type(&definition.declaration, 1)?
+    };
+    if let Some(collation) = &definition.collation {
+        if ty.collation().is_none() {
             bail!(
-                3735,
-                "The primary key constraint '{name}' cannot be dropped because change tracking is enabled on the table."
+                447,
+                "Expression type {} is invalid for COLLATE clause.",
+                ty.name()
             );
         }
-        if self
-            .context
-            .catalog()
-            .instances_of(table.id)
-            .any(|instance| instance.index.as_ref() == Some(&index.name))
-        {
-            unsupported!("dropping the index that a capture instance uses");
-        }
-        layout::drop_index(self.store, table, &index)
+        ty = ty.collated(editor.context.collation_named(collation)?);
     }
-
-    pub(super) fn drop_table(&mut self, name: &Name, if_exists: bool) -> Result<()> {
-        let table = match self.alterable(name, 3701) {
-            Err(error) if if_exists && error.number == 3701 => return Ok(()),
-            table => table?,
-        };
-        layout::drop_table(self.store, &table)?;
-        if table.kind == TableKind::Temporary {
-            self.temporaries.remove(&table.name.to_lowercase());
-            return Ok(());
-        }
-        for instance in self.context.clone().catalog().instances_of(table.id) {
-            self.drop_instance(instance)?;
-        }
-        self.catalog().remove_table(table.id);
-        Ok(())
+    if definition.identity.is_some()
+        && (ty == Type::Bit || ty.exact_digits().is_none_or(|(_, scale)| scale > 0))
+    {
+        bail!(
+            2749,
+            "Identity column '{name}' must be of an integer type, or a decimal with a scale of 0."
+        );
     }
+    if let Some(default) = &definition.default {
+        convert::check(
+            editor.compiler().scalar(default)?.ty,
+            ty,
+            Conversion::Storing,
+        )?;
+    }
+    let is_sysname = definition.declaration.eq_ignore_ascii_case("sysname");
+    let may_be_null = definition.identity.is_none()
+        && ty != Type::RowVersion
+        && !is_sysname
+        && alias.is_none_or(|alias| alias.nullable);
+    Ok(Column {
+        alias: alias
+            .map(|alias| alias.id)
+            .or(is_sysname.then_some(FIRST_ALIAS - 1)),
+        identity: definition.identity,
+        default: definition.default.clone().map(Arc::new),
+        default_name: definition.default_name.clone(),
+        computed: definition.computed.clone().map(Arc::new),
+        sparse: definition.sparse,
+        ..Column::new(name, ty, definition.nullable.unwrap_or(may_be_null))
+    })
+}
 
-    /// It takes no Change Tracking version, so a reader that has caught up still looks valid.
-    pub(super) fn truncate(&mut self, name: &Name) -> Result<()> {
-        let mut table = self.alterable(name, 4701)?;
-        if self
-            .context
-            .catalog()
-            .instances_of(table.id)
-            .next()
-            .is_some()
-        {
+/// An index that asks to be clustered goes first, since a primary key is so only by default.
+pub(super) fn add_indexes(editor: &Editor, table: &mut Table, elements: &Elements) -> Result<()> {
+    let (clustered, others): (Vec<_>, Vec<_>) = elements
+        .indexes
+        .iter()
+        .partition(|index| index.clustered == Some(true));
+    clustered
+        .into_iter()
+        .chain(others)
+        .try_for_each(|index| add_index(editor, table, index))
+}
+
+pub(super) fn add_index(
+    editor: &Editor,
+    table: &mut Table,
+    definition: &IndexDefinition,
+) -> Result<()> {
+    let (collation, kind, owner) = (editor.context.collation(), definition.kind, &table.name);
+    let column = |name: &String| match table.position(name, collation) {
+        Ok(at) => Ok(&table.columns[at]),
+        Err(_) => bail!(
+            1911,
+            "Column name '{name}' does not exist in the target table or view."
+        ),
+    };
+    let mut keys = Vec::new();
+    for (name, descends) in &definition.keys {
+        let column = column(name)?;
+        if !column.ty.is_comparable() || column.ty.size() == Some(Size::Max) {
             bail!(
-                4711,
-                "Cannot truncate table '{name}' because it is published for replication or enabled for Change Data Capture."
+                1919,
+                "Column '{name}' in table '{owner}' is of a type that is invalid for use as a key column in an index."
             );
         }
-        self.store.run(&format!("DELETE FROM {}", table.stored()))?;
-        self.context.database.identities.lock().remove(&table.id);
-        let side_table = layout::side_table(&table);
-        if let Some(tracking) = &mut table.tracking {
-            self.store.run(&format!("DELETE FROM {side_table}"))?;
-            tracking.begin_version = self.snapshot.version;
-            tracking.min_valid_version = self.snapshot.version;
+        if column.nullable && kind == IndexKind::PrimaryKey {
+            bail!(
+                8111,
+                "Cannot define PRIMARY KEY constraint on nullable column in table '{owner}'."
+            );
         }
-        if table.kind == TableKind::User {
-            self.catalog().tables.insert(table.id, Arc::new(table));
-        }
-        Ok(())
+        keys.push((column.id, *descends));
     }
+    if kind == IndexKind::PrimaryKey && table.primary_key().is_some() {
+        bail!(
+            1779,
+            "Table '{owner}' already has a primary key defined on it."
+        );
+    }
+    let is_heap = table.indexes.iter().all(|index| index.id != 1);
+    let id = match definition
+        .clustered
+        .unwrap_or(is_heap && kind == IndexKind::PrimaryKey)
+    {
+        true if is_heap => 1,
+        true => bail!(
+            1902,
+            "Cannot create more than one clustered index on table '{owner}'."
+        ),
+        false => table.indexes.iter().map(|index| index.id).fold(1, i32::max) + 1,
+    };
+    let prefix = if kind == IndexKind::PrimaryKey {
+        "PK"
+    } else {
+        "UQ"
+    };
+    let name = definition
+        .name
+        .clone()
+        .unwrap_or_else(|| format!("{prefix}__{owner:.8}__{:08X}{id:08X}", table.id));
+    if table
+        .indexes
+        .iter()
+        .any(|index| collation.same_name(&index.name, &name))
+    {
+        bail!(
+            1913,
+            "An index with name '{name}' already exists on table '{owner}'."
+        );
+    }
+    let included = definition
+        .included
+        .iter()
+        .map(|name| Ok(column(name)?.id))
+        .collect::<Result<_>>()?;
+    let not_null = definition
+        .not_null
+        .as_ref()
+        .map(column)
+        .transpose()?
+        .map(|column| column.id);
+    let index = Index {
+        id,
+        name,
+        kind,
+        keys,
+        included,
+        not_null,
+    };
+    layout::create_index(editor.store, table, &index).map_err(|error| match error.number {
+        2627 => error!(
+            1505,
+            "The index '{}' cannot be created because '{owner}' has a duplicate key.", index.name
+        ),
+        _ => error,
+    })?;
+    table.indexes.push(index);
+    Ok(())
+}
+
+pub(super) fn drop_index(
+    editor: &Editor,
+    table: &mut Table,
+    name: &str,
+    as_constraint: bool,
+) -> Result<()> {
+    let collation = editor.context.collation();
+    let at = table
+        .indexes
+        .iter()
+        .position(|index| collation.same_name(&index.name, name));
+    let index = match at.map(|at| table.indexes.remove(at)) {
+        Some(index) if index.is_constraint() == as_constraint => index,
+        _ if as_constraint => bail!(3728, "'{name}' is not a constraint."),
+        Some(_) => bail!(
+            3723,
+            "An explicit DROP INDEX is not allowed on index '{name}'. It is being used for constraint enforcement."
+        ),
+        None => bail!(
+            3701,
+            "Cannot drop the index '{name}', because it does not exist or you do not have permission."
+        ),
+    };
+    if index.kind == IndexKind::PrimaryKey && table.tracking.is_some() {
+        bail!(
+            3735,
+            "The primary key constraint '{name}' cannot be dropped because change tracking is enabled on the table."
+        );
+    }
+    if editor
+        .context
+        .catalog()
+        .instances_of(table.id)
+        .any(|instance| instance.index.as_ref() == Some(&index.name))
+    {
+        unsupported!("dropping the index that a capture instance uses");
+    }
+    layout::drop_index(editor.store, table, &index)
+}
+
+pub(super) fn drop_table(editor: &mut Editor, name: &Name, if_exists: bool) -> Result<()> {
+    let table = match editor.alterable(name, 3701) {
+        Err(error) if if_exists && error.number == 3701 => return Ok(()),
+        table => table?,
+    };
+    layout::drop_table(editor.store, &table)?;
+    if table.kind == TableKind::Temporary {
+        editor.temporaries.remove(&table.name.to_lowercase());
+        return Ok(());
+    }
+    for instance in editor.context.clone().catalog().instances_of(table.id) {
+        capture::drop_instance(editor, instance)?;
+    }
+    editor.catalog().remove_table(table.id);
+    Ok(())
+}
+
+/// It takes no Change Tracking version, so a reader that has caught up still looks valid.
+pub(super) fn truncate(editor: &mut Editor, name: &Name) -> Result<()> {
+    let mut table = editor.alterable(name, 4701)?;
+    if editor
+        .context
+        .catalog()
+        .instances_of(table.id)
+        .next()
+        .is_some()
+    {
+        bail!(
+            4711,
+            "Cannot truncate table '{name}' because it is published for replication or enabled for Change Data Capture."
+        );
+    }
+    editor
+        .store
+        .run(&format!("DELETE FROM {}", table.stored()))?;
+    editor.context.database.identities.lock().remove(&table.id);
+    let side_table = layout::side_table(&table);
+    if let Some(tracking) = &mut table.tracking {
+        editor.store.run(&format!("DELETE FROM {side_table}"))?;
+        tracking.begin_version = editor.snapshot.version;
+        tracking.min_valid_version = editor.snapshot.version;
+    }
+    if table.kind == TableKind::User {
+        editor.catalog().tables.insert(table.id, Arc::new(table));
+    }
+    Ok(())
 }

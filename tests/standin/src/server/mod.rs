@@ -1,7 +1,6 @@
 //! What all connections share.
 
 pub mod connections;
-mod databases;
 
 use std::collections::HashMap;
 use std::io;
@@ -18,13 +17,16 @@ use crate::catalog::security::Account;
 use crate::error::Result;
 use crate::faults::Faults;
 use crate::journal::Journal;
-use crate::storage::Database;
+use crate::storage::job::CaptureJob;
+use crate::storage::{Database, Settings, Snapshot, capture};
 use crate::types::temporal::Moment;
-use crate::types::{Collation, Payload, Type};
-use connections::Connections;
-use databases::Backup;
+use crate::types::{Collation, Payload, Type, guid};
+use connections::{Connection, Connections};
 
 pub const MASTER: &str = "master";
+
+/// The ids below belong to the system databases.
+const FIRST_USER_DATABASE: i32 = 5;
 
 pub struct Server {
     pub options: Options,
@@ -141,8 +143,12 @@ impl Server {
             {
                 let mut job = database.job.lock();
                 if job.running
-                    && let Err(error) =
-                        database.scan(&mut job, self.datetime(), self.options.idle_interval)
+                    && let Err(error) = capture::scan(
+                        database,
+                        &mut job,
+                        self.datetime(),
+                        self.options.idle_interval,
+                    )
                 {
                     eprintln!(
                         "the stand-in's capture job for {} stopped: {error}",
@@ -158,5 +164,181 @@ impl Server {
                 self.options.capture_interval,
             );
         }
+    }
+}
+
+#[derive(Clone)]
+struct Backup {
+    database: String,
+    path: PathBuf,
+    settings: Settings,
+    snapshot: Snapshot,
+    job: CaptureJob,
+    identities: HashMap<i32, i64>,
+    row_version: u64,
+}
+
+fn find<'a>(databases: &'a [Arc<Database>], name: &str) -> Result<&'a Arc<Database>> {
+    let found = databases.iter().find(|database| database.is_named(name));
+    found.ok_or_else(|| {
+        error!(
+            911,
+            "Database '{name}' does not exist. Make sure that the name is entered correctly."
+        )
+    })
+}
+
+fn next_id(databases: &[Arc<Database>]) -> i32 {
+    databases
+        .iter()
+        .map(|database| FIRST_USER_DATABASE.max(database.id + 1))
+        .max()
+        .unwrap_or(1)
+}
+
+// These methods create, enter, drop, back up and restore databases.
+impl Server {
+    pub fn database(&self, name: &str) -> Result<Arc<Database>> {
+        find(&self.databases.lock(), name).cloned()
+    }
+
+    pub fn create_database(&self, name: &str, collation: Collation) -> Result<()> {
+        let mut databases = self.databases.lock();
+        if find(&databases, name).is_ok() {
+            bail!(
+                1801,
+                "Database '{name}' already exists. Choose a different database name."
+            );
+        }
+        let database = Database::open(
+            next_id(&databases),
+            name,
+            self.new_file(),
+            Settings::new(self.datetime()),
+            Snapshot::empty(collation),
+        )?;
+        databases.push(Arc::new(database));
+        Ok(())
+    }
+
+    /// Moves a connection into a database. The list stays locked, so that it cannot be dropped now.
+    pub fn enter(
+        &self,
+        name: &str,
+        account: &Account,
+        connection: &Connection,
+    ) -> Result<Arc<Database>> {
+        let databases = self.databases.lock();
+        let database = find(&databases, name)?;
+        if !database.is_named(MASTER) && database.catalog().security.rights(account).user.is_none()
+        {
+            bail!(
+                916,
+                "The server principal \"{}\" is not able to access the database \"{name}\" under the current security context.",
+                account.name
+            );
+        }
+        let settings = database.settings.lock();
+        if !settings.online {
+            bail!(
+                942,
+                "Database '{name}' cannot be opened because it is offline."
+            );
+        }
+        if settings.single_user && self.connections.any(|other| other.is_in(database.id)) {
+            bail!(
+                924,
+                "Database '{name}' is already open and can only have one user at a time."
+            );
+        }
+        connection.enter(database.id);
+        Ok(database.clone())
+    }
+
+    pub fn drop_database(&self, name: &str, if_exists: bool) -> Result<()> {
+        let mut databases = self.databases.lock();
+        let id = match find(&databases, name) {
+            Ok(database) if database.is_named(MASTER) => bail!(
+                3708,
+                "Cannot drop the database 'master' because it is a system database."
+            ),
+            Ok(database) => database.id,
+            Err(_) if if_exists => return Ok(()),
+            Err(_) => bail!(
+                3701,
+                "Cannot drop the database '{name}', because it does not exist or you do not have permission."
+            ),
+        };
+        if self.connections.any(|connection| connection.is_in(id)) {
+            bail!(
+                3702,
+                "Cannot drop database \"{name}\" because it is currently in use."
+            );
+        }
+        databases.retain(|database| database.id != id);
+        Ok(())
+    }
+
+    pub fn back_up(&self, name: &str, device: &str) -> Result<()> {
+        let (database, path) = (self.database(name)?, self.new_file());
+        let _lock = database.lock()?;
+        database
+            .housekeeping
+            .lock()
+            .execute("VACUUM INTO ?", &row![path.to_string_lossy().into_owned()])?;
+        let settings = database.settings.lock().clone();
+        let snapshot = database.committed.lock().clone();
+        let job = database.job.lock().clone();
+        let identities = database.identities.lock().clone();
+        let row_version = database.row_version.load(Ordering::Relaxed);
+        let backup = Backup {
+            database: database.name.clone(),
+            path,
+            settings,
+            snapshot,
+            job,
+            identities,
+            row_version,
+        };
+        self.backups.lock().insert(device.into(), backup);
+        Ok(())
+    }
+
+    /// LSNs and versions go back to the backup's, on a new recovery fork.
+    pub fn restore(&self, name: &str, device: &str) -> Result<()> {
+        let backup = self.backups.lock().get(device).cloned();
+        let backup = backup.ok_or_else(|| error!(3201, "Cannot open backup device '{device}'."))?;
+        if !Collation::server().same_name(&backup.database, name) {
+            unsupported!("restoring under another name");
+        }
+        let mut databases = self.databases.lock();
+        let replaced = find(&databases, name).ok();
+        let id = replaced.map_or_else(|| next_id(&databases), |database| database.id);
+        if self.connections.any(|connection| connection.is_in(id)) {
+            bail!(
+                3101,
+                "Exclusive access could not be obtained because the database is in use."
+            );
+        }
+        let path = self.new_file();
+        std::fs::copy(&backup.path, &path)
+            .map_err(|error| error!(3203, "Read on \"{device}\" failed: {error}"))?;
+        let forked_from = Some((backup.settings.fork.clone(), backup.snapshot.log_end));
+        let settings = Settings {
+            fork: guid::random(),
+            forked_from,
+            ..backup.settings
+        };
+        let database = Database::open(id, &backup.database, path, settings, backup.snapshot)?;
+        // Jobs live in msdb, which a restore does not touch.
+        *database.job.lock() = replaced.map_or(backup.job, |old| old.job.lock().clone());
+        database.job.lock().scans.clear();
+        *database.identities.lock() = backup.identities;
+        database
+            .row_version
+            .store(backup.row_version, Ordering::Relaxed);
+        databases.retain(|database| database.id != id);
+        databases.push(Arc::new(database));
+        Ok(())
     }
 }

@@ -2,7 +2,8 @@
 
 use sqlparser::ast::Expr;
 
-use super::Session;
+use super::state::Session;
+use super::{data, settings};
 use crate::catalog::Catalog;
 use crate::catalog::security::Account;
 use crate::error::Result;
@@ -12,137 +13,141 @@ use crate::storage::{Database, Snapshot};
 use crate::syntax::ast::{Administration, DatabaseOption, Retention};
 use crate::types::{Collation, Payload, Type};
 
-impl Session {
-    pub(super) fn administer(&mut self, statement: &Administration) -> Result<()> {
-        let is_own_database = matches!(statement, Administration::AlterDatabase { name, .. } if name.as_ref().is_none_or(|name| self.database.is_named(name)));
-        let context = self.context()?;
-        if !(context.rights.is_sysadmin || (is_own_database && context.rights.is_owner())) {
+pub(super) fn administer(session: &mut Session, statement: &Administration) -> Result<()> {
+    let is_own_database = matches!(statement, Administration::AlterDatabase { name, .. } if name.as_ref().is_none_or(|name| session.database.is_named(name)));
+    let context = session.context()?;
+    if !(context.rights.is_sysadmin || (is_own_database && context.rights.is_owner())) {
+        bail!(
+            15247,
+            "User does not have permission to perform this action."
+        );
+    }
+    if session.state.transaction_count > 0 {
+        bail!(
+            226,
+            "The statement is not allowed within a multi-statement transaction."
+        );
+    }
+    let server = session.server.clone();
+    match statement {
+        Administration::CreateLogin { name, password } => {
+            if server.account(name).is_some() {
+                bail!(15025, "The server principal '{name}' already exists.");
+            }
+            server.accounts.lock().push(Account {
+                name: name.clone(),
+                password: password.clone(),
+                is_sysadmin: false,
+                views_server_state: false,
+            });
+            Ok(())
+        }
+        Administration::ChangePassword { name, password } => {
+            server.change_account(name, |account| account.password.clone_from(password))
+        }
+        Administration::DropLogin(name) => {
+            server.change_account(name, |_| ())?;
+            server
+                .accounts
+                .lock()
+                .retain(|account| !account.name.eq_ignore_ascii_case(name));
+            Ok(())
+        }
+        Administration::CreateDatabase { name, collation } => server.create_database(
+            name,
+            collation
+                .as_deref()
+                .map_or(Ok(Collation::server()), Collation::named)?,
+        ),
+        Administration::DropDatabase { name, if_exists } => server.drop_database(name, *if_exists),
+        Administration::AlterDatabase {
+            name,
+            option,
+            evicts,
+        } => alter_database(session, name.as_deref(), *option, *evicts),
+        Administration::Backup { name, device } => {
+            server.back_up(name, &device_name(session, device)?)
+        }
+        Administration::Restore { name, .. } if session.database.is_named(name) => {
             bail!(
-                15247,
-                "User does not have permission to perform this action."
-            );
+                3102,
+                "RESTORE cannot process database '{name}' because it is in use by this session."
+            )
         }
-        if self.state.transaction_count > 0 {
-            bail!(
-                226,
-                "The statement is not allowed within a multi-statement transaction."
-            );
+        Administration::Restore { name, device } => {
+            server.restore(name, &device_name(session, device)?)
         }
-        let server = self.server.clone();
-        match statement {
-            Administration::CreateLogin { name, password } => {
-                if server.account(name).is_some() {
-                    bail!(15025, "The server principal '{name}' already exists.");
-                }
-                server.accounts.lock().push(Account {
-                    name: name.clone(),
-                    password: password.clone(),
-                    is_sysadmin: false,
-                    views_server_state: false,
-                });
-                Ok(())
-            }
-            Administration::ChangePassword { name, password } => {
-                server.change_account(name, |account| account.password.clone_from(password))
-            }
-            Administration::DropLogin(name) => {
-                server.change_account(name, |_| ())?;
-                server
-                    .accounts
-                    .lock()
-                    .retain(|account| !account.name.eq_ignore_ascii_case(name));
-                Ok(())
-            }
-            Administration::CreateDatabase { name, collation } => server.create_database(
-                name,
-                collation
-                    .as_deref()
-                    .map_or(Ok(Collation::server()), Collation::named)?,
-            ),
-            Administration::DropDatabase { name, if_exists } => {
-                server.drop_database(name, *if_exists)
-            }
-            Administration::AlterDatabase {
-                name,
-                option,
-                evicts,
-            } => self.alter_database(name.as_deref(), *option, *evicts),
-            Administration::Backup { name, device } => server.back_up(name, &self.device(device)?),
-            Administration::Restore { name, .. } if self.database.is_named(name) => {
-                bail!(
-                    3102,
-                    "RESTORE cannot process database '{name}' because it is in use by this session."
-                )
-            }
-            Administration::Restore { name, device } => server.restore(name, &self.device(device)?),
-            Administration::Kill(spid) => self.kill(*spid),
-            Administration::Settle => Ok(()),
-        }
+        Administration::Kill(spid) => kill(session, *spid),
+        Administration::Settle => Ok(()),
     }
+}
 
-    fn device(&mut self, device: &Expr) -> Result<String> {
-        match self.value_as(device, Type::nvarchar_max(Collation::server()))? {
-            name if name.is_null() => bail!(3044, "Invalid zero-length device name."),
-            name => Ok(name.str().into()),
-        }
+fn device_name(session: &mut Session, device: &Expr) -> Result<String> {
+    match data::value_as(session, device, Type::nvarchar_max(Collation::server()))? {
+        name if name.is_null() => bail!(3044, "Invalid zero-length device name."),
+        name => Ok(name.str().into()),
     }
+}
 
-    fn kill(&self, spid: i64) -> Result<()> {
-        let is_victim = |connection: &Connection| i64::from(connection.spid) == spid;
-        if is_victim(&self.ticket.connection) {
-            bail!(6104, "Cannot use KILL to kill your own process.");
-        }
-        if !self.server.connections.any(is_victim) {
-            bail!(6106, "Process ID {spid} is not an active process ID.");
-        }
-        self.server.connections.kill(is_victim);
-        Ok(())
+fn kill(session: &Session, spid: i64) -> Result<()> {
+    let is_victim = |connection: &Connection| i64::from(connection.spid) == spid;
+    if is_victim(&session.ticket.connection) {
+        bail!(6104, "Cannot use KILL to kill your own process.");
     }
+    if !session.server.connections.any(is_victim) {
+        bail!(6106, "Process ID {spid} is not an active process ID.");
+    }
+    session.server.connections.kill(is_victim);
+    Ok(())
+}
 
-    fn alter_database(
-        &mut self,
-        name: Option<&str>,
-        option: DatabaseOption,
-        evicts: bool,
-    ) -> Result<()> {
-        let database = name.map_or(Ok(self.database.clone()), |name| self.server.database(name));
-        let database = database.map_err(|_| error!(5011, "User does not have permission to alter the database, or the database does not exist."))?;
-        if database.is_named(MASTER) {
-            bail!(5058, "The option cannot be set in database 'master'.");
-        }
-        let (id, spid) = (database.id, self.state.spid);
-        let is_other_user =
-            |connection: &Connection| connection.is_in(id) && connection.spid != spid;
-        // A real server would wait for them to leave.
-        if option.needs_solitude() && !evicts && self.server.connections.any(is_other_user) {
-            bail!(
-                5070,
-                "Database state cannot be changed while other users are using the database '{}'",
-                database.name
-            );
-        }
-        let settings = || database.settings.lock();
-        match option {
-            DatabaseOption::SingleUser(is_on) => settings().single_user = is_on,
-            DatabaseOption::Online(is_on) => settings().online = is_on,
-            DatabaseOption::ReadOnly(is_on) => settings().read_only = is_on,
-            DatabaseOption::AllowSnapshot(is_on) => settings().allows_snapshot = is_on,
-            DatabaseOption::ReadCommittedSnapshot(is_on) => {
-                settings().read_committed_snapshot = is_on
-            }
-            DatabaseOption::Recovery(model) => settings().recovery_model = model,
-            DatabaseOption::Tracking(retention) => {
-                database.maintain(|_, next| set_tracking(&database, next, retention))?
-            }
-        }
-        if option.needs_solitude() && evicts {
-            self.server.connections.kill(is_other_user);
-        }
-        if self.database.id == id && !settings().online {
-            self.use_database(MASTER)?;
-        }
-        Ok(())
+fn alter_database(
+    session: &mut Session,
+    name: Option<&str>,
+    option: DatabaseOption,
+    evicts: bool,
+) -> Result<()> {
+    let database = name.map_or(Ok(session.database.clone()), |name| {
+        session.server.database(name)
+    });
+    let database = database.map_err(|_| {
+        error!(
+            5011,
+            "User does not have permission to alter the database, or the database does not exist."
+        )
+    })?;
+    if database.is_named(MASTER) {
+        bail!(5058, "The option cannot be set in database 'master'.");
     }
+    let (id, spid) = (database.id, session.state.spid);
+    let is_other_user = |connection: &Connection| connection.is_in(id) && connection.spid != spid;
+    // A real server would wait for them to leave.
+    if option.needs_solitude() && !evicts && session.server.connections.any(is_other_user) {
+        bail!(
+            5070,
+            "Database state cannot be changed while other users are using the database '{}'",
+            database.name
+        );
+    }
+    let settings = || database.settings.lock();
+    match option {
+        DatabaseOption::SingleUser(is_on) => settings().single_user = is_on,
+        DatabaseOption::Online(is_on) => settings().online = is_on,
+        DatabaseOption::ReadOnly(is_on) => settings().read_only = is_on,
+        DatabaseOption::AllowSnapshot(is_on) => settings().allows_snapshot = is_on,
+        DatabaseOption::ReadCommittedSnapshot(is_on) => settings().read_committed_snapshot = is_on,
+        DatabaseOption::Recovery(model) => settings().recovery_model = model,
+        DatabaseOption::Tracking(retention) => {
+            database.maintain(|_, next| set_tracking(&database, next, retention))?
+        }
+    }
+    if option.needs_solitude() && evicts {
+        session.server.connections.kill(is_other_user);
+    }
+    if session.database.id == id && !settings().online {
+        settings::use_database(session, MASTER)?;
+    }
+    Ok(())
 }
 
 /// Turning it off forgets the version, so that a reader's position can come to lie in the future.

@@ -1,318 +1,435 @@
-//! Runs statements in order, and decides how far each error reaches.
+//! Runs statements in order, and calls procedures. The two are in one file because they are mutually
+//! recursive: a batch can call `sp_executesql`, which runs a batch.
 
 use std::time::{Duration, Instant};
 
 use sqlparser::ast::Expr;
 
-use super::{Session, watch_client};
+use super::errors::{Run, Stop};
+use super::prepared::{handle_of, unknown};
+use super::state::{Session, watch_client};
+use super::{
+    administration, bulk, data, dynamic, errors, messages, procedures, results, settings, strikes,
+};
+use crate::catalog::SYS;
 use crate::compile::Typed;
 use crate::context::Variables;
-use crate::error::{Reach, Result, SqlError};
-use crate::syntax::ast::Statement;
-use crate::tds::token::Command;
+use crate::error::{Reach, Result};
+use crate::journal::Reads;
+use crate::schema;
+use crate::syntax::ast::{ArgumentExpr, Modification, Name, Statement};
+use crate::syntax::name_in_string;
+use crate::tds::request::{Argument, Call};
+use crate::tds::token::{Command, Ended};
 use crate::types::{Payload, Type, Value};
 
-/// Why the statements that follow do not run.
-pub enum Stop {
-    Break,
-    Continue,
-    Return,
-    /// An error that ends the batch has been reported.
-    Aborted,
-    /// For the nearest CATCH.
-    Caught(SqlError),
-    /// The request was cancelled, or the connection has to close.
-    Interrupted(SqlError),
+const EXECUTE_SQL: &str = "sp_executesql";
+
+/// Runs a batch with variables of its own, and gives their last values.
+pub(super) fn run_scope(
+    session: &mut Session,
+    statements: &[Statement],
+    variables: Variables,
+) -> (Variables, Run) {
+    let outer = std::mem::replace(&mut session.state.variables, variables);
+    let known: Vec<_> = session.temporaries.keys().cloned().collect();
+    let outcome = match run_all(session, statements) {
+        Err(Stop::Break | Stop::Continue) => errors::fail(
+            session,
+            error!(
+                135,
+                "Cannot use a BREAK or CONTINUE statement outside the scope of a WHILE statement."
+            ),
+            Reach::Batch,
+        ),
+        Err(Stop::Return) => Ok(()),
+        outcome => outcome,
+    };
+    let is_procedure = session.depth > 0;
+    let dropped = session.drop_temporaries(|name| {
+        (is_procedure || name.starts_with('@')) && !known.iter().any(|known| known == name)
+    });
+    (
+        std::mem::replace(&mut session.state.variables, outer),
+        outcome.and(dropped.map_err(Stop::Interrupted)),
+    )
 }
 
-pub type Run<T = ()> = Result<T, Stop>;
+fn run_all(session: &mut Session, statements: &[Statement]) -> Run {
+    statements
+        .iter()
+        .try_for_each(|statement| run(session, statement))
+}
 
-impl Session {
-    /// Runs one step. `None` means that it failed, and that the batch goes on.
-    pub(super) fn attempt<T>(
-        &mut self,
-        step: impl FnOnce(&mut Self) -> Result<T>,
-    ) -> Run<Option<T>> {
-        let outcome = step(self);
-        // An open read would keep SQLite from trimming its log.
-        let released = if self.holds_snapshot() {
+pub(super) fn run(session: &mut Session, statement: &Statement) -> Run {
+    match statement {
+        Statement::Block(statements) => run_all(session, statements),
+        Statement::If(condition, then, otherwise) => match (test(session, condition)?, otherwise) {
+            (Some(true), _) => run(session, then),
+            (Some(false), Some(otherwise)) => run(session, otherwise),
+            _ => Ok(()),
+        },
+        Statement::While(condition, body) => repeat(session, condition, body),
+        Statement::Try(body, handler) => try_catch(session, body, handler),
+        Statement::Break => Err(Stop::Break),
+        Statement::Continue => Err(Stop::Continue),
+        Statement::Return => Err(Stop::Return),
+        Statement::RaiseError(arguments) => messages::raise(session, arguments),
+        Statement::Execute {
+            status,
+            procedure,
+            arguments,
+        } => execute(session, status.as_deref(), procedure, arguments),
+        Statement::ExecuteText(text) => execute_text(session, text),
+        Statement::Select(query) => errors::step(session, |session| data::select(session, query)),
+        Statement::Modify(common, modification) => errors::step(session, |session| {
+            data::modify(session, common, modification)
+        }),
+        Statement::InsertBulk(statement) => {
+            errors::command(session, |session| bulk::announce_bulk(session, statement))
+        }
+        Statement::InsertResults {
+            target,
+            columns,
+            call,
+        } => insert_results(session, target, columns, call),
+        Statement::Declare(variables) => errors::step(session, |session| {
+            variables
+                .iter()
+                .try_for_each(|variable| data::declare(session, variable))
+        }),
+        Statement::Assign(name, value) => {
+            errors::step(session, |session| data::assign(session, name, value))
+        }
+        Statement::Set(setting) => errors::step(session, |session| settings::set(session, setting)),
+        Statement::Print(text) => errors::step(session, |session| messages::print(session, text)),
+        Statement::Throw(arguments) => errors::step(session, |session| {
+            Err(messages::thrown(session, arguments)?)
+        }),
+        Statement::WaitFor(delay) => errors::step(session, |session| wait(session, delay)),
+        Statement::Begin => errors::command(session, |session| {
+            session.begin();
             Ok(())
-        } else {
-            self.store.commit()
-        };
-        match outcome.and_then(|value| released.map(|()| value)) {
-            Ok(value) => {
-                self.state.last_error = 0;
-                Ok(Some(value))
-            }
-            Err(error) => {
-                let least = if self.state.options.aborts_transaction {
-                    Reach::Transaction
-                } else {
-                    Reach::Statement
-                };
-                let reach = error.reach().max(least);
-                self.fail(error, reach).map(|()| None)
-            }
+        }),
+        Statement::Commit => errors::command(session, Session::commit),
+        Statement::Rollback(name) => {
+            errors::command(session, |session| session.roll_back_to(name.as_deref()))
         }
-    }
-
-    fn fail(&mut self, error: SqlError, reach: Reach) -> Run {
-        if !error.is_reportable() || reach == Reach::Connection {
-            return Err(Stop::Interrupted(error));
+        Statement::Save(name) => errors::command(session, |session| session.save(name)),
+        Statement::Use(name) => {
+            errors::command(session, |session| settings::use_database(session, name))
         }
-        (self.state.last_error, self.state.row_count) = (error.number, 0);
-        // TRY does not catch what fails to compile in its own batch.
-        if self.tries > 0
-            && !error.is_unsupported()
-            && (self.depth > 0 || !matches!(error.number, 207 | 208))
-        {
-            self.state.is_doomed |= reach == Reach::Transaction && self.state.transaction_count > 0;
-            return Err(Stop::Caught(error));
-        }
-        self.report(&error, reach).map_err(Stop::Interrupted)?;
-        if reach == Reach::Statement {
-            Ok(())
-        } else {
-            Err(Stop::Aborted)
-        }
-    }
-
-    pub(super) fn report(&mut self, error: &SqlError, reach: Reach) -> Result<()> {
-        if reach == Reach::Transaction {
-            self.roll_back()?;
-        }
-        self.reply.failed(self.ended(), error);
-        Ok(())
-    }
-
-    /// Runs a batch with variables of its own, and gives their last values.
-    pub(super) fn run_scope(
-        &mut self,
-        statements: &[Statement],
-        variables: Variables,
-    ) -> (Variables, Run) {
-        let outer = std::mem::replace(&mut self.state.variables, variables);
-        let known: Vec<_> = self.temporaries.keys().cloned().collect();
-        let outcome = match self.run_all(statements) {
-            Err(Stop::Break | Stop::Continue) => self.fail(error!(135, "Cannot use a BREAK or CONTINUE statement outside the scope of a WHILE statement."), Reach::Batch),
-            Err(Stop::Return) => Ok(()),
-            outcome => outcome,
-        };
-        let is_procedure = self.depth > 0;
-        let dropped = self.drop_temporaries(|name| {
-            (is_procedure || name.starts_with('@')) && !known.iter().any(|known| known == name)
-        });
-        (
-            std::mem::replace(&mut self.state.variables, outer),
-            outcome.and(dropped.map_err(Stop::Interrupted)),
-        )
-    }
-
-    fn run_all(&mut self, statements: &[Statement]) -> Run {
-        statements
-            .iter()
-            .try_for_each(|statement| self.run(statement))
-    }
-
-    pub(super) fn run(&mut self, statement: &Statement) -> Run {
-        match statement {
-            Statement::Block(statements) => self.run_all(statements),
-            Statement::If(condition, then, otherwise) => match (self.test(condition)?, otherwise) {
-                (Some(true), _) => self.run(then),
-                (Some(false), Some(otherwise)) => self.run(otherwise),
-                _ => Ok(()),
-            },
-            Statement::While(condition, body) => self.repeat(condition, body),
-            Statement::Try(body, handler) => self.try_catch(body, handler),
-            Statement::Break => Err(Stop::Break),
-            Statement::Continue => Err(Stop::Continue),
-            Statement::Return => Err(Stop::Return),
-            Statement::RaiseError(arguments) => self.raise(arguments),
-            Statement::Execute {
-                status,
-                procedure,
-                arguments,
-            } => self.execute(status.as_deref(), procedure, arguments),
-            Statement::ExecuteText(text) => self.execute_text(text),
-            Statement::Select(query) => self.step(|session| session.select(query)),
-            Statement::Modify(common, modification) => {
-                self.step(|session| session.modify(common, modification))
-            }
-            Statement::InsertBulk(statement) => {
-                self.command(|session| session.announce_bulk(statement))
-            }
-            Statement::InsertResults {
-                target,
-                columns,
-                call,
-            } => self.insert_results(target, columns, call),
-            Statement::Declare(variables) => self.step(|session| {
-                variables
-                    .iter()
-                    .try_for_each(|variable| session.declare(variable))
-            }),
-            Statement::Assign(name, value) => self.step(|session| session.assign(name, value)),
-            Statement::Set(setting) => self.step(|session| session.set(setting)),
-            Statement::Print(text) => self.step(|session| session.print(text)),
-            Statement::Throw(arguments) => self.step(|session| Err(session.thrown(arguments)?)),
-            Statement::WaitFor(delay) => self.step(|session| session.wait(delay)),
-            Statement::Begin => self.command(|session| {
-                session.begin();
-                Ok(())
-            }),
-            Statement::Commit => self.command(Self::commit),
-            Statement::Rollback(name) => {
-                self.command(|session| session.roll_back_to(name.as_deref()))
-            }
-            Statement::Save(name) => self.command(|session| session.save(name)),
-            Statement::Use(name) => self.command(|session| session.use_database(name)),
-            Statement::Define(definition, text) => self.command(|session| {
-                session.edit_with(definition.sharing(), |editor| {
-                    editor.define(definition, text)
-                })
-            }),
-            Statement::Secure(change) => {
-                self.command(|session| session.edit(|editor| editor.secure(change)))
-            }
-            Statement::Administer(administration) => {
-                self.command(|session| session.administer(administration))
-            }
-        }
-    }
-
-    pub(super) fn step(&mut self, step: impl FnOnce(&mut Self) -> Result<()>) -> Run {
-        self.attempt(step).map(drop)
-    }
-
-    /// A statement that counts no rows.
-    fn command(&mut self, step: impl FnOnce(&mut Self) -> Result<()>) -> Run {
-        self.step(|session| {
-            step(session)?;
-            session.state.row_count = 0;
-            session.reply.done(session.ended(), Command::Other, None);
-            Ok(())
-        })
-    }
-
-    fn test(&mut self, condition: &Expr) -> Run<Option<bool>> {
-        self.attempt(|session| {
-            let (truth, _) = session
-                .value(|compiler| Ok(Typed::sql(compiler.condition(condition)?, Type::Bit)))?;
-            session.state.row_count = 0;
-            Ok(truth == Value::Integer(1))
-        })
-    }
-
-    fn repeat(&mut self, condition: &Expr, body: &Statement) -> Run {
-        while self.test(condition)? == Some(true) {
-            match self.run(body) {
-                Ok(()) | Err(Stop::Continue) => self.keep_in_touch().map_err(Stop::Interrupted)?,
-                Err(Stop::Break) => break,
-                Err(stop) => return Err(stop),
-            }
-        }
-        Ok(())
-    }
-
-    /// Sends what has piled up, and notices a client that has given up.
-    pub(super) fn keep_in_touch(&mut self) -> Result<()> {
-        self.reply.wire.send_full_packets()?;
-        watch_client(&mut self.reply)
-    }
-
-    fn try_catch(&mut self, body: &[Statement], handler: &[Statement]) -> Run {
-        self.tries += 1;
-        let outcome = self.run_all(body);
-        self.tries -= 1;
-        let Err(Stop::Caught(error)) = outcome else {
-            return outcome;
-        };
-        let outer = self.state.caught.replace(error);
-        let outcome = self.run_all(handler);
-        self.state.caught = outer;
-        outcome
-    }
-
-    fn message_text(&mut self, text: &Expr) -> Result<String> {
-        let text = self.value_as(text, Type::nvarchar_max(self.database.catalog().collation))?;
-        Ok(if text.is_null() {
-            String::new()
-        } else {
-            text.str().into()
-        })
-    }
-
-    fn small_number(&mut self, number: &Expr) -> Result<u8> {
-        let number = self.value_as(number, Type::TinyInt)?;
-        Ok(if number.is_null() {
-            0
-        } else {
-            number.int() as u8
-        })
-    }
-
-    fn print(&mut self, text: &Expr) -> Result<()> {
-        let message = self.message_text(text)?;
-        self.reply.message(&SqlError {
-            class: 0,
-            ..SqlError::new(0, message)
-        });
-        Ok(())
-    }
-
-    fn thrown(&mut self, arguments: &[Expr]) -> Result<SqlError> {
-        match arguments {
-            [] => self.state.caught.clone().ok_or_else(|| {
-                error!(
-                    10704,
-                    "To rethrow an error, a THROW statement must be used inside a CATCH block."
-                )
-            }),
-            [number, message, state] => match self.value_as(number, Type::Int)? {
-                Value::Integer(number @ 50_000..) => Ok(SqlError {
-                    state: self.small_number(state)?,
-                    ..SqlError::new(number as u32, self.message_text(message)?)
-                }),
-                _ => bail!(
-                    35100,
-                    "The error number in the THROW statement is outside the valid range."
-                ),
-            },
-            _ => bail!(102, "Incorrect syntax near 'THROW'."),
-        }
-    }
-
-    /// RAISERROR ends nothing by itself, whatever XACT_ABORT says.
-    fn raise(&mut self, arguments: &[Expr]) -> Run {
-        let error = self.attempt(|session| {
-            let [message, class, state] = arguments else {
-                unsupported!("RAISERROR with arguments for its message")
-            };
-            let (class, state) = (session.small_number(class)?, session.small_number(state)?);
-            Ok(SqlError {
-                class,
-                state,
-                ..SqlError::new(50_000, session.message_text(message)?)
+        Statement::Define(definition, text) => errors::command(session, |session| {
+            session.edit_with(definition.sharing(), |editor| {
+                schema::define(editor, definition, text)
             })
-        })?;
-        match error {
-            Some(error) if error.class > 10 => return self.fail(error, Reach::Statement),
-            Some(information) => self.reply.message(&information),
-            None => {}
-        }
-        Ok(())
+        }),
+        Statement::Secure(change) => errors::command(session, |session| {
+            session.edit(|editor| schema::secure(editor, change))
+        }),
+        Statement::Administer(administration) => errors::command(session, |session| {
+            administration::administer(session, administration)
+        }),
     }
+}
 
-    fn wait(&mut self, delay: &Expr) -> Result<()> {
-        let Value::Integer(ticks) = self.value_as(delay, Type::Time(7))? else {
-            return Ok(());
-        };
-        let end = Instant::now() + Duration::from_nanos(ticks as u64 * 100);
-        while let Some(left) = end.checked_duration_since(Instant::now()) {
-            std::thread::sleep(left.min(Duration::from_millis(20)));
-            watch_client(&mut self.reply)?;
+fn test(session: &mut Session, condition: &Expr) -> Run<Option<bool>> {
+    errors::attempt(session, |session| {
+        let (truth, _) = data::value(session, |compiler| {
+            Ok(Typed::sql(compiler.condition(condition)?, Type::Bit))
+        })?;
+        session.state.row_count = 0;
+        Ok(truth == Value::Integer(1))
+    })
+}
+
+fn repeat(session: &mut Session, condition: &Expr, body: &Statement) -> Run {
+    while test(session, condition)? == Some(true) {
+        match run(session, body) {
+            Ok(()) | Err(Stop::Continue) => session.keep_in_touch().map_err(Stop::Interrupted)?,
+            Err(Stop::Break) => break,
+            Err(stop) => return Err(stop),
         }
-        Ok(())
     }
+    Ok(())
+}
+
+fn try_catch(session: &mut Session, body: &[Statement], handler: &[Statement]) -> Run {
+    session.tries += 1;
+    let outcome = run_all(session, body);
+    session.tries -= 1;
+    let Err(Stop::Caught(error)) = outcome else {
+        return outcome;
+    };
+    let outer = session.state.caught.replace(error);
+    let outcome = run_all(session, handler);
+    session.state.caught = outer;
+    outcome
+}
+
+fn wait(session: &mut Session, delay: &Expr) -> Result<()> {
+    let Value::Integer(ticks) = data::value_as(session, delay, Type::Time(7))? else {
+        return Ok(());
+    };
+    let end = Instant::now() + Duration::from_nanos(ticks as u64 * 100);
+    while let Some(left) = end.checked_duration_since(Instant::now()) {
+        std::thread::sleep(left.min(Duration::from_millis(20)));
+        watch_client(&mut session.reply)?;
+    }
+    Ok(())
+}
+
+pub(super) fn answer_call(session: &mut Session, mut call: Call) -> Run {
+    let name = name_in_string(&call.procedure).unwrap_or(Name(vec![call.procedure]));
+    let outcome = call_procedure(session, &name, &mut call.arguments, true);
+    if let Ok(status) = outcome {
+        session.reply.return_status(status);
+        for (ordinal, argument) in call
+            .arguments
+            .iter()
+            .enumerate()
+            .filter(|(_, argument)| argument.is_output)
+        {
+            session
+                .reply
+                .return_value(ordinal, &argument.name, argument.ty, &argument.value);
+        }
+    }
+    match outcome {
+        Ok(_) => session.reply.done(Ended::Procedure, Command::Execute, None),
+        Err(Stop::Aborted) => session.reply.fail_procedure(),
+        Err(stop) => return Err(stop),
+    }
+    Ok(())
+}
+
+pub(super) fn execute(
+    session: &mut Session,
+    status: Option<&str>,
+    name: &Name,
+    given: &[ArgumentExpr],
+) -> Run {
+    let evaluate = |session: &mut Session, argument: &ArgumentExpr| {
+        let (value, ty) = data::value(session, |compiler| compiler.scalar(&argument.value))?;
+        Ok(Argument {
+            name: argument.name.clone(),
+            ty,
+            value,
+            is_output: argument.is_output,
+        })
+    };
+    let arguments = errors::attempt(session, |session| {
+        given
+            .iter()
+            .map(|argument| evaluate(session, argument))
+            .collect::<Result<Vec<_>>>()
+    })?;
+    let Some(mut arguments) = arguments else {
+        return Ok(());
+    };
+    let returned = call_procedure(session, name, &mut arguments, false)?;
+    let outputs = given
+        .iter()
+        .zip(arguments)
+        .filter(|(given, _)| given.is_output)
+        .map(|(given, output)| (given.value.to_string(), output.value, output.ty));
+    for (variable, value, ty) in
+        outputs.chain(status.map(|status| (status.into(), returned.into(), Type::Int)))
+    {
+        errors::attempt(session, |session| {
+            data::store_variable(session, &variable, value, ty)
+        })?;
+    }
+    if session.diverted.is_none() {
+        session.reply.return_status(returned);
+        session.reply.done(Ended::Procedure, Command::Execute, None);
+    }
+    Ok(())
+}
+
+pub(super) fn execute_text(session: &mut Session, text: &Expr) -> Run {
+    let statements = errors::attempt(session, |session| {
+        let text = data::value_as(
+            session,
+            text,
+            Type::nvarchar_max(session.database.catalog().collation),
+        )?;
+        dynamic::parse(session, if text.is_null() { "" } else { text.str() })
+    })?;
+    let Some(statements) = statements else {
+        return Ok(());
+    };
+    nested(session, |session| {
+        run_scope(session, &statements, Variables::new())
+            .1
+            .map(|()| 0)
+    })
+    .map(drop)
+}
+
+/// Gives the return status, and leaves outputs in `arguments`.
+fn call_procedure(
+    session: &mut Session,
+    name: &Name,
+    arguments: &mut [Argument],
+    is_remote: bool,
+) -> Run<i32> {
+    let catalog = session.database.catalog();
+    let is_system = name.schema().is_none() || catalog.schema_of(name) == Some(SYS);
+    nested(session, |session| {
+        if is_system && catalog.collation.same_name(name.object(), EXECUTE_SQL) {
+            return execute_sql(session, arguments, is_remote);
+        }
+        if is_system
+            && let Some(outcome) = call_prepared(session, name.object(), arguments, is_remote)
+        {
+            return outcome;
+        }
+        let done = errors::attempt(session, |session| {
+            let procedure =
+                procedures::find(name.object(), catalog.collation).filter(|_| is_system);
+            let procedure = procedure
+                .ok_or_else(|| error!(2812, "Could not find stored procedure '{name}'."))?;
+            let context = session.context()?;
+            context.require_local(name)?;
+            let path = [context.path("sys", procedure.name)];
+            strikes::strike_on(session, &path, &[])?;
+            results::count_reads(
+                session,
+                &path,
+                Reads {
+                    statements: 1,
+                    rows: 0,
+                },
+            );
+            procedure.call(session, arguments)
+        })?;
+        Ok(done.map_or(1, |()| 0))
+    })
+}
+
+/// Settings end with a procedure, and so must any transaction that it began.
+fn nested(session: &mut Session, body: impl FnOnce(&mut Session) -> Run<i32>) -> Run<i32> {
+    if session.depth == 32 {
+        return errors::attempt::<()>(session, |_| {
+            bail!(
+                217,
+                "Maximum stored procedure nesting level exceeded (limit 32)."
+            )
+        })
+        .map(|_| 1);
+    }
+    let (options, before) = (
+        session.state.options.clone(),
+        session.state.transaction_count,
+    );
+    session.depth += 1;
+    let mut outcome = body(session);
+    let after = session.state.transaction_count;
+    if outcome.is_ok() && after != before && !options.implicit_transactions {
+        let mismatch = error!(
+            266,
+            "Transaction count after EXECUTE indicates a mismatching number of BEGIN and COMMIT statements. Previous count = {before}, current count = {after}."
+        );
+        outcome = errors::attempt::<()>(session, |_| Err(mismatch)).and(outcome);
+    }
+    session.depth -= 1;
+    session.state.options = options;
+    outcome
+}
+
+pub(super) fn execute_sql(
+    session: &mut Session,
+    arguments: &mut [Argument],
+    is_remote: bool,
+) -> Run<i32> {
+    let Some(dynamic) = errors::attempt(session, |session| {
+        dynamic::prepare(session, arguments, is_remote)
+    })?
+    else {
+        return Ok(1);
+    };
+    let (variables, outcome) = run_scope(session, &dynamic.statements, dynamic.variables);
+    for (argument, name) in arguments
+        .iter_mut()
+        .skip(2)
+        .zip(&dynamic.names)
+        .filter(|(argument, _)| argument.is_output)
+    {
+        (argument.ty, argument.value) = variables[name].clone();
+    }
+    outcome.map(|()| session.state.last_error as i32)
+}
+
+/// `None` if `procedure` is none of the three.
+fn call_prepared(
+    session: &mut Session,
+    procedure: &str,
+    arguments: &mut [Argument],
+    is_remote: bool,
+) -> Option<Run<i32>> {
+    Some(match (procedure, arguments) {
+        ("sp_prepexec", [handle, declarations, text, values @ ..]) => {
+            let prepared = &mut session.prepared;
+            // A driver passes the handle that the new one replaces.
+            prepared.statements.remove(&handle_of(handle));
+            prepared.last_handle += 1;
+            let statement = [text.clone(), declarations.clone()];
+            prepared.statements.insert(prepared.last_handle, statement);
+            (handle.ty, handle.value) = (Type::Int, prepared.last_handle.into());
+            execute_prepared(session, handle_of(handle), values, is_remote)
+        }
+        ("sp_execute", [handle, values @ ..]) => {
+            execute_prepared(session, handle_of(handle), values, is_remote)
+        }
+        ("sp_unprepare", [handle]) => {
+            let handle = handle_of(handle);
+            let removed = session.prepared.statements.remove(&handle);
+            errors::attempt(session, |_| removed.ok_or_else(|| unknown(handle)))
+                .map(|removed| i32::from(removed.is_none()))
+        }
+        _ => return None,
+    })
+}
+
+fn execute_prepared(
+    session: &mut Session,
+    handle: i64,
+    values: &mut [Argument],
+    is_remote: bool,
+) -> Run<i32> {
+    let Some(statement) = errors::attempt(session, |session| session.prepared.find(handle))? else {
+        return Ok(1);
+    };
+    let mut arguments = [&statement[..], values].concat();
+    let status = execute_sql(session, &mut arguments, is_remote);
+    values.swap_with_slice(&mut arguments[statement.len()..]);
+    status
+}
+
+fn insert_results(
+    session: &mut Session,
+    target: &Name,
+    columns: &[String],
+    call: &Statement,
+) -> Run {
+    if session.diverted.is_some() {
+        return errors::step(session, |_| {
+            bail!(8164, "An INSERT EXEC statement cannot be nested.")
+        });
+    }
+    session.diverted = Some(Vec::new());
+    let outcome = run(session, call);
+    let results = session.diverted.take().unwrap_or_default();
+    outcome?;
+    errors::step(session, |session| {
+        results.into_iter().try_for_each(|result| {
+            let insert = Modification::Insert {
+                target: target.clone(),
+                columns: columns.into(),
+                source: bulk::stage_rows(session, result, true)?,
+            };
+            data::modify(session, &[], &insert)
+        })
+    })
 }

@@ -3,16 +3,18 @@
 use std::sync::Arc;
 
 use super::strikes;
-use crate::access::{Access, Arrival, Encryption};
+use crate::access::{Access, Arrival};
 use crate::context::State;
 use crate::error::{Result, SqlError};
 use crate::server::connections::Connection;
 use crate::server::{MASTER, Server};
 use crate::storage::{Database, Store};
-use crate::tds::packet::{LOGIN7, PRELOGIN, Wire};
+use crate::tds::header::{LOGIN7, PRELOGIN};
+use crate::tds::packet::Wire;
 use crate::tds::prelogin::Prelogin;
 use crate::tds::request::Login;
 use crate::tds::token::{Change, Ended, Reply};
+use crate::tds::transport::Encryption;
 
 pub struct Admitted {
     pub database: Arc<Database>,

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use rand::RngExt;
 
-use super::{Session, strikes};
+use super::state::Session;
+use super::strikes;
 use crate::compile::Relation;
 use crate::context::Context;
 use crate::error::Result;
@@ -29,164 +30,169 @@ struct Outgoing<'a> {
     counted: u64,
 }
 
-impl Session {
-    pub(super) fn count_reads(&self, objects: &[ObjectPath], more: Reads) {
-        self.server
-            .journal
-            .record_reads(objects, &self.state.application, more);
-    }
+pub(super) fn count_reads(session: &Session, objects: &[ObjectPath], more: Reads) {
+    session
+        .server
+        .journal
+        .record_reads(objects, &session.state.application, more);
+}
 
-    pub(super) fn send_query(
-        &mut self,
-        context: &Context,
-        relation: &Relation,
-        reads: &[ObjectPath],
-        is_ordered: bool,
-    ) -> Result<()> {
-        let field = |(name, column): &(String, crate::compile::Typed)| Field {
-            name: name.clone(),
+pub(super) fn send_query(
+    session: &mut Session,
+    context: &Context,
+    relation: &Relation,
+    reads: &[ObjectPath],
+    is_ordered: bool,
+) -> Result<()> {
+    let field = |(name, column): &(String, crate::compile::Typed)| Field {
+        name: name.clone(),
+        ty: column.ty,
+        nullable: column.nullable,
+        origin: column.origin,
+    };
+    let fields: Vec<_> = relation.columns.iter().map(field).collect();
+    if session.diverted.is_some() {
+        let mut rows = Rows::new();
+        session.store.query(relation.statement(), &[], |row| {
+            rows.push(row);
+            Ok(())
+        })?;
+        divert(session, &fields, rows);
+        return Ok(());
+    }
+    let mut result = start_result(session, &fields, reads);
+    if strike_within(session, &mut result)? {
+        look_again(session, context)?;
+    }
+    let (store, mut waiting) = (session.store.clone(), Vec::new());
+    let outcome = store.query(relation.statement(), &[], |row| {
+        if is_ordered {
+            return send_row(session, &mut result, &row);
+        }
+        waiting.push(row);
+        send_shuffled(session, &mut result, &mut waiting, SHUFFLED_ROWS)
+    });
+    let outcome = outcome.and_then(|()| send_shuffled(session, &mut result, &mut waiting, 0));
+    end_result(session, result, outcome)
+}
+
+/// A procedure's result, with `columns` as [`views::columns`] reads them.
+pub fn send_rows(session: &mut Session, procedure: &str, columns: &str, rows: Rows) -> Result<()> {
+    let columns = views::columns(columns, session.database.catalog().collation).into_iter();
+    let fields: Vec<_> = columns
+        .map(|column| Field {
+            name: column.name,
             ty: column.ty,
             nullable: column.nullable,
-            origin: column.origin,
-        };
-        let fields: Vec<_> = relation.columns.iter().map(field).collect();
-        if self.diverted.is_some() {
-            let mut rows = Rows::new();
-            self.store.query(relation.statement(), &[], |row| {
-                rows.push(row);
-                Ok(())
-            })?;
-            self.divert(&fields, rows);
-            return Ok(());
-        }
-        let mut result = self.start_result(&fields, reads);
-        if self.strike_within(&mut result)? {
-            self.look_again(context)?;
-        }
-        let (store, mut waiting) = (self.store.clone(), Vec::new());
-        let outcome = store.query(relation.statement(), &[], |row| {
-            if is_ordered {
-                return self.send_row(&mut result, &row);
-            }
-            waiting.push(row);
-            self.send_shuffled(&mut result, &mut waiting, SHUFFLED_ROWS)
-        });
-        let outcome = outcome.and_then(|()| self.send_shuffled(&mut result, &mut waiting, 0));
-        self.end_result(result, outcome)
+            origin: Origin::Plain,
+        })
+        .collect();
+    if session.diverted.is_some() {
+        divert(session, &fields, rows);
+        return Ok(());
     }
+    let reads = [ObjectPath::new(&session.database.name, "sys", procedure)];
+    let mut result = start_result(session, &fields, &reads);
+    strike_within(session, &mut result)?;
+    let outcome = rows
+        .iter()
+        .try_for_each(|row| send_row(session, &mut result, row));
+    end_result(session, result, outcome)
+}
 
-    /// A procedure's result, with `columns` as [`views::columns`] reads them.
-    pub fn send_rows(&mut self, procedure: &str, columns: &str, rows: Rows) -> Result<()> {
-        let columns = views::columns(columns, self.database.catalog().collation).into_iter();
-        let fields: Vec<_> = columns
-            .map(|column| Field {
-                name: column.name,
-                ty: column.ty,
-                nullable: column.nullable,
-                origin: Origin::Plain,
-            })
-            .collect();
-        if self.diverted.is_some() {
-            self.divert(&fields, rows);
-            return Ok(());
-        }
-        let reads = [ObjectPath::new(&self.database.name, "sys", procedure)];
-        let mut result = self.start_result(&fields, &reads);
-        self.strike_within(&mut result)?;
-        let outcome = rows
-            .iter()
-            .try_for_each(|row| self.send_row(&mut result, row));
-        self.end_result(result, outcome)
-    }
+fn divert(session: &mut Session, fields: &[Field], rows: Rows) {
+    let types = fields.iter().map(|field| field.ty).collect();
+    session
+        .diverted
+        .get_or_insert_default()
+        .push(BulkRows { types, rows });
+}
 
-    fn divert(&mut self, fields: &[Field], rows: Rows) {
-        let types = fields.iter().map(|field| field.ty).collect();
-        self.diverted
-            .get_or_insert_default()
-            .push(BulkRows { types, rows });
+fn start_result<'a>(
+    session: &mut Session,
+    fields: &[Field],
+    reads: &'a [ObjectPath],
+) -> Outgoing<'a> {
+    let mut faults = session
+        .server
+        .faults
+        .on_statement(reads, &[], &session.state.application);
+    faults.retain(|planted| planted.fault.after_rows.is_some());
+    Outgoing {
+        layout: session.reply.columns(fields),
+        reads,
+        faults,
+        sent: 0,
+        counted: 0,
     }
+}
 
-    fn start_result<'a>(&mut self, fields: &[Field], reads: &'a [ObjectPath]) -> Outgoing<'a> {
-        let mut faults = self
-            .server
-            .faults
-            .on_statement(reads, &[], &self.state.application);
-        faults.retain(|planted| planted.fault.after_rows.is_some());
-        Outgoing {
-            layout: self.reply.columns(fields),
-            reads,
-            faults,
-            sent: 0,
-            counted: 0,
-        }
+/// A read that was held has taken no rows yet, so it sees what has happened meanwhile. DDL is
+/// the exception: on a real server it would have waited for the read.
+fn look_again(session: &mut Session, context: &Context) -> Result<()> {
+    let newest = session.database.catalog();
+    let is_intact = |table: &Arc<crate::catalog::Table>| {
+        newest
+            .tables
+            .get(&table.id)
+            .is_some_and(|now| now.revision == table.revision)
+    };
+    if !session.holds_snapshot() && context.catalog().tables.values().all(is_intact) {
+        session.database.begin(&session.store)?;
     }
+    Ok(())
+}
 
-    /// A read that was held has taken no rows yet, so it sees what has happened meanwhile. DDL is
-    /// the exception: on a real server it would have waited for the read.
-    fn look_again(&mut self, context: &Context) -> Result<()> {
-        let newest = self.database.catalog();
-        let is_intact = |table: &Arc<crate::catalog::Table>| {
-            newest
-                .tables
-                .get(&table.id)
-                .is_some_and(|now| now.revision == table.revision)
-        };
-        if !self.holds_snapshot() && context.catalog().tables.values().all(is_intact) {
-            self.database.begin(&self.store)?;
-        }
-        Ok(())
+fn send_shuffled(
+    session: &mut Session,
+    result: &mut Outgoing,
+    waiting: &mut Rows,
+    kept: usize,
+) -> Result<()> {
+    while waiting.len() > kept {
+        let row = waiting.swap_remove(session.shuffler.random_range(0..waiting.len()));
+        send_row(session, result, &row)?;
     }
+    Ok(())
+}
 
-    fn send_shuffled(
-        &mut self,
-        result: &mut Outgoing,
-        waiting: &mut Rows,
-        kept: usize,
-    ) -> Result<()> {
-        while waiting.len() > kept {
-            let row = waiting.swap_remove(self.shuffler.random_range(0..waiting.len()));
-            self.send_row(result, &row)?;
-        }
-        Ok(())
+fn send_row(session: &mut Session, result: &mut Outgoing, row: &[Value]) -> Result<()> {
+    session.reply.row(&result.layout, row);
+    result.sent += 1;
+    if session.reply.wire.has_burst() {
+        count_rows(session, result);
+        session.keep_in_touch()?;
     }
+    if !result.faults.is_empty() {
+        strike_within(session, result)?;
+    }
+    Ok(())
+}
 
-    fn send_row(&mut self, result: &mut Outgoing, row: &[Value]) -> Result<()> {
-        self.reply.row(&result.layout, row);
-        result.sent += 1;
-        if self.reply.wire.has_burst() {
-            self.count_rows(result);
-            self.keep_in_touch()?;
-        }
-        if !result.faults.is_empty() {
-            self.strike_within(result)?;
-        }
-        Ok(())
+fn strike_within(session: &mut Session, result: &mut Outgoing) -> Result<bool> {
+    let due: Vec<_> = result
+        .faults
+        .extract_if(.., |planted| planted.fault.after_rows == Some(result.sent))
+        .collect();
+    if !due.is_empty() {
+        count_rows(session, result);
     }
+    strikes::strike(&due, &mut session.reply)
+}
 
-    fn strike_within(&mut self, result: &mut Outgoing) -> Result<bool> {
-        let due: Vec<_> = result
-            .faults
-            .extract_if(.., |planted| planted.fault.after_rows == Some(result.sent))
-            .collect();
-        if !due.is_empty() {
-            self.count_rows(result);
-        }
-        strikes::strike(&due, &mut self.reply)
-    }
+fn count_rows(session: &Session, result: &mut Outgoing) {
+    count_reads(
+        session,
+        result.reads,
+        Reads {
+            statements: 0,
+            rows: result.sent - result.counted,
+        },
+    );
+    result.counted = result.sent;
+}
 
-    fn count_rows(&self, result: &mut Outgoing) {
-        self.count_reads(
-            result.reads,
-            Reads {
-                statements: 0,
-                rows: result.sent - result.counted,
-            },
-        );
-        result.counted = result.sent;
-    }
-
-    fn end_result(&mut self, mut result: Outgoing, outcome: Result<()>) -> Result<()> {
-        self.count_rows(&mut result);
-        outcome.map(|()| self.end_counted(Command::Select, result.sent))
-    }
+fn end_result(session: &mut Session, mut result: Outgoing, outcome: Result<()>) -> Result<()> {
+    count_rows(session, &mut result);
+    outcome.map(|()| session.end_counted(Command::Select, result.sent))
 }

@@ -2,80 +2,84 @@
 
 use std::rc::Rc;
 
-use super::{Session, login};
+use super::login;
+use super::state::Session;
 use crate::error::Result;
 use crate::storage::Store;
 use crate::syntax::ast::{Name, Setting};
 
-impl Session {
-    pub(super) fn set(&mut self, setting: &Setting) -> Result<()> {
-        match setting {
-            Setting::Isolation(level) => self.state.options.isolation = *level,
-            Setting::LockTimeout(timeout) => {
-                self.state.options.lock_timeout_ms = u64::try_from(*timeout).ok()
-            }
-            Setting::IdentityInsert(table, is_on) => self.set_identity_insert(table, *is_on)?,
-            Setting::Switches(names, is_on) => names
-                .iter()
-                .try_for_each(|name| self.switch(name, *is_on))?,
-            Setting::Inert => {}
+pub(super) fn set(session: &mut Session, setting: &Setting) -> Result<()> {
+    match setting {
+        Setting::Isolation(level) => session.state.options.isolation = *level,
+        Setting::LockTimeout(timeout) => {
+            session.state.options.lock_timeout_ms = u64::try_from(*timeout).ok()
         }
-        Ok(())
+        Setting::IdentityInsert(table, is_on) => set_identity_insert(session, table, *is_on)?,
+        Setting::Switches(names, is_on) => names
+            .iter()
+            .try_for_each(|name| switch(session, name, *is_on))?,
+        Setting::Inert => {}
     }
+    Ok(())
+}
 
-    fn switch(&mut self, name: &str, is_on: bool) -> Result<()> {
-        let options = &mut self.state.options;
-        match (name, is_on) {
-            ("NOCOUNT", _) => options.no_count = is_on,
-            ("XACT_ABORT", _) => options.aborts_transaction = is_on,
-            ("IMPLICIT_TRANSACTIONS", _) => options.implicit_transactions = is_on,
-            // What drivers set as they connect, and how the stand-in behaves anyway.
-            (
-                "ANSI_NULLS"
-                | "ANSI_NULL_DFLT_ON"
-                | "ANSI_PADDING"
-                | "ANSI_WARNINGS"
-                | "ARITHABORT"
-                | "CONCAT_NULL_YIELDS_NULL"
-                | "QUOTED_IDENTIFIER",
-                true,
-            )
-            | ("CURSOR_CLOSE_ON_COMMIT" | "NUMERIC_ROUNDABORT" | "FMTONLY", false) => {}
-            _ => unsupported!("SET {name} {}", if is_on { "ON" } else { "OFF" }),
-        }
-        Ok(())
+fn switch(session: &mut Session, name: &str, is_on: bool) -> Result<()> {
+    let options = &mut session.state.options;
+    match (name, is_on) {
+        ("NOCOUNT", _) => options.no_count = is_on,
+        ("XACT_ABORT", _) => options.aborts_transaction = is_on,
+        ("IMPLICIT_TRANSACTIONS", _) => options.implicit_transactions = is_on,
+        // What drivers set as they connect, and how the stand-in behaves anyway.
+        (
+            "ANSI_NULLS"
+            | "ANSI_NULL_DFLT_ON"
+            | "ANSI_PADDING"
+            | "ANSI_WARNINGS"
+            | "ARITHABORT"
+            | "CONCAT_NULL_YIELDS_NULL"
+            | "QUOTED_IDENTIFIER",
+            true,
+        )
+        | ("CURSOR_CLOSE_ON_COMMIT" | "NUMERIC_ROUNDABORT" | "FMTONLY", false) => {}
+        _ => unsupported!("SET {name} {}", if is_on { "ON" } else { "OFF" }),
     }
+    Ok(())
+}
 
-    fn set_identity_insert(&mut self, name: &Name, is_on: bool) -> Result<()> {
-        let table = self.context()?.table(name)?;
-        if table.columns.iter().all(|column| column.identity.is_none()) {
-            bail!(
-                8106,
-                "Table '{name}' does not have the identity property. Cannot perform SET operation."
-            );
-        }
-        let current = &mut self.state.options.identity_insert;
-        match *current {
-            Some(other) if other != table.id && is_on => {
-                bail!(8107, "IDENTITY_INSERT is already ON for another table.")
-            }
-            Some(other) if other != table.id => {}
-            _ => *current = is_on.then_some(table.id),
-        }
-        Ok(())
+fn set_identity_insert(session: &mut Session, name: &Name, is_on: bool) -> Result<()> {
+    let table = session.context()?.table(name)?;
+    if table.columns.iter().all(|column| column.identity.is_none()) {
+        bail!(
+            8106,
+            "Table '{name}' does not have the identity property. Cannot perform SET operation."
+        );
     }
+    let current = &mut session.state.options.identity_insert;
+    match *current {
+        Some(other) if other != table.id && is_on => {
+            bail!(8107, "IDENTITY_INSERT is already ON for another table.")
+        }
+        Some(other) if other != table.id => {}
+        _ => *current = is_on.then_some(table.id),
+    }
+    Ok(())
+}
 
-    pub(super) fn use_database(&mut self, name: &str) -> Result<()> {
-        if !self.database.is_named(name) {
-            // Both live in the connection to the database's file.
-            if self.holds_snapshot() || !self.temporaries.is_empty() {
-                unsupported!("leaving a database during a transaction or with temporary tables");
-            }
-            let connection = &self.ticket.connection;
-            self.database = self.server.enter(name, &self.account()?, connection)?;
-            self.store = Rc::new(Store::open(&self.database.path, connection.killed.clone())?);
+pub(super) fn use_database(session: &mut Session, name: &str) -> Result<()> {
+    if !session.database.is_named(name) {
+        // Both live in the connection to the database's file.
+        if session.holds_snapshot() || !session.temporaries.is_empty() {
+            unsupported!("leaving a database during a transaction or with temporary tables");
         }
-        login::announce(&mut self.reply, &self.database);
-        Ok(())
+        let connection = &session.ticket.connection;
+        session.database = session
+            .server
+            .enter(name, &session.account()?, connection)?;
+        session.store = Rc::new(Store::open(
+            &session.database.path,
+            connection.killed.clone(),
+        )?);
     }
+    login::announce(&mut session.reply, &session.database);
+    Ok(())
 }

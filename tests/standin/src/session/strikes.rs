@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Session, watch_client};
+use super::state::{Session, watch_client};
 use crate::compile::Compiler;
 use crate::error::{Result, SqlError};
 use crate::faults::{Action, ObjectPath, Planted};
@@ -34,34 +34,36 @@ pub fn strike<'a>(
     Ok(was_held)
 }
 
-impl Session {
-    /// The faults that come before a statement has looked at anything. To learn what it would
-    /// touch, the statement is compiled once and thrown away, before any lock is taken.
-    pub(super) fn strike_before<T>(
-        &mut self,
-        compile: impl Fn(&mut Compiler) -> Result<T>,
-    ) -> Result<()> {
-        if !self.server.faults.any_armed() {
-            return Ok(());
-        }
-        let mut compiler = Compiler::new(self.context()?, &self.state, &self.store);
-        // The real compilation reports any error.
-        let _ = compile(&mut compiler);
-        let footprint = compiler.footprint;
-        self.strike_on(&footprint.reads, &footprint.writes)
+/// The faults that come before a statement has looked at anything. To learn what it would
+/// touch, the statement is compiled once and thrown away, before any lock is taken.
+pub(super) fn strike_before<T>(
+    session: &mut Session,
+    compile: impl Fn(&mut Compiler) -> Result<T>,
+) -> Result<()> {
+    if !session.server.faults.any_armed() {
+        return Ok(());
     }
+    let mut compiler = Compiler::new(session.context()?, &session.state, &session.store);
+    // The real compilation reports any error.
+    let _ = compile(&mut compiler);
+    let footprint = compiler.footprint;
+    strike_on(session, &footprint.reads, &footprint.writes)
+}
 
-    pub(super) fn strike_on(&mut self, reads: &[ObjectPath], writes: &[ObjectPath]) -> Result<()> {
-        let faults = self
-            .server
-            .faults
-            .on_statement(reads, writes, &self.state.application);
-        strike(
-            faults
-                .iter()
-                .filter(|planted| planted.fault.after_rows.is_none()),
-            &mut self.reply,
-        )
-        .map(drop)
-    }
+pub(super) fn strike_on(
+    session: &mut Session,
+    reads: &[ObjectPath],
+    writes: &[ObjectPath],
+) -> Result<()> {
+    let faults = session
+        .server
+        .faults
+        .on_statement(reads, writes, &session.state.application);
+    strike(
+        faults
+            .iter()
+            .filter(|planted| planted.fault.after_rows.is_none()),
+        &mut session.reply,
+    )
+    .map(drop)
 }

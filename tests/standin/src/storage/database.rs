@@ -8,11 +8,11 @@ use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex};
 
-use super::capture::CaptureJob;
-use super::{Lsn, Store};
+use super::Store;
+use super::job::CaptureJob;
 use crate::catalog::Catalog;
 use crate::error::Result;
-use crate::types::{Collation, Value, guid};
+use crate::types::{Collation, Lsn, Value, guid};
 
 /// Everything that goes with one committed state of the SQLite file.
 #[derive(Clone)]

@@ -11,8 +11,8 @@ use rusqlite::Connection;
 use rusqlite::functions::{Aggregate, Context, FunctionFlags};
 
 use crate::error::{Result, SqlError};
-use crate::types::temporal::{INSTANT_COLLATION, INSTANT_DIGITS};
-use crate::types::{Collation, Payload, Size, TextType, Type, Value, number};
+use crate::types::temporal::INSTANT_DIGITS;
+use crate::types::{Collation, INSTANT_COLLATION, Payload, Size, TextType, Type, Value, number};
 
 type Closure = Rc<dyn Fn(Vec<Value>) -> Result<Value>>;
 

@@ -4,12 +4,12 @@
 //! Each staged row has two slots in its transaction's order. All deletes and in-place updates take
 //! the first, and all inserts the second, so `SET id = id + 1` never holds a key twice.
 
+use super::Snapshot;
 use super::layout::{self, joined, literal};
 use super::stage::{self, DELETE, INSERT, Stage, UPDATE};
-use super::{Lsn, Snapshot};
 use crate::catalog::{Column, Instance};
 use crate::error::Result;
-use crate::types::{Payload, Size, Type, Value};
+use crate::types::{Lsn, Payload, Size, Type, Value};
 
 const BEFORE_UPDATE: i64 = 3;
 

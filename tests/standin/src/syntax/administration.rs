@@ -7,211 +7,230 @@ use super::ast::*;
 use super::cursor::Cursor;
 use crate::error::Result;
 
-impl Cursor<'_> {
-    pub fn security_change(&mut self) -> Result<Option<SecurityChange>> {
-        Ok(Some(if self.take("CREATE USER") {
-            let name = self.identifier()?;
-            let login = if self.take("FOR LOGIN") || self.take("FROM LOGIN") {
-                self.identifier()?
-            } else {
-                name.clone()
-            };
-            SecurityChange::CreateUser { name, login }
-        } else if self.take("CREATE ROLE") {
-            SecurityChange::CreateRole(self.identifier()?)
-        } else if self.take("DROP USER") || self.take("DROP ROLE") {
-            SecurityChange::DropPrincipal(self.identifier()?)
-        } else if self.take("ALTER ROLE") {
-            let role = self.identifier()?;
-            let joins = self.expect_one(&[("ADD MEMBER", true), ("DROP MEMBER", false)])?;
-            SecurityChange::Membership {
-                role,
-                joins,
-                member: self.identifier()?,
-            }
-        } else if let Some(granted) = self.choose(&[
-            ("GRANT", Some(true)),
-            ("DENY", Some(false)),
-            ("REVOKE", None),
-        ]) {
-            let permissions = self.list(Self::permission)?;
-            let on = self
-                .after("ON", Self::securable)?
-                .unwrap_or(SecurableName::Database);
-            self.expect_one(&[("TO", ()), ("FROM", ())])?;
-            let grantees = self.list(|cursor| {
-                if cursor.take("PUBLIC") {
-                    Ok("public".into())
-                } else {
-                    cursor.identifier()
-                }
-            })?;
-            SecurityChange::Permit {
-                granted,
-                permissions,
-                on,
-                grantees,
-            }
-        } else {
-            return Ok(None);
-        }))
-    }
+/// The permissions that can be granted. Longer names come before those that they start with.
+const PERMISSIONS: [&str; 15] = [
+    "SELECT",
+    "INSERT",
+    "UPDATE",
+    "DELETE",
+    "EXECUTE",
+    "ALTER",
+    "CONTROL",
+    "CONNECT",
+    "UNMASK",
+    "CREATE TABLE",
+    "VIEW DEFINITION",
+    "VIEW CHANGE TRACKING",
+    "VIEW DATABASE STATE",
+    "VIEW DATABASE PERFORMANCE STATE",
+    VIEW_SERVER_STATE,
+];
 
-    fn permission(&mut self) -> Result<String> {
-        let known = crate::catalog::security::PERMISSIONS;
-        self.expect_one(&known.map(|name| (name, name)))
-            .map(Into::into)
-    }
-
-    fn securable(&mut self) -> Result<SecurableName> {
-        let class = if *self.peek(1) == Token::DoubleColon {
-            self.keyword()?
+pub fn security_change(cursor: &mut Cursor) -> Result<Option<SecurityChange>> {
+    Ok(Some(if cursor.take("CREATE USER") {
+        let name = cursor.identifier()?;
+        let login = if cursor.take("FOR LOGIN") || cursor.take("FROM LOGIN") {
+            cursor.identifier()?
         } else {
-            "OBJECT".into()
+            name.clone()
         };
-        self.take_token(Token::DoubleColon);
-        match class.as_str() {
-            "OBJECT" => self.name().map(SecurableName::Object),
-            "SCHEMA" => self.identifier().map(SecurableName::Schema),
-            "DATABASE" => self.identifier().map(|_| SecurableName::Database),
-            _ => unsupported!("permissions on a {class}"),
+        SecurityChange::CreateUser { name, login }
+    } else if cursor.take("CREATE ROLE") {
+        SecurityChange::CreateRole(cursor.identifier()?)
+    } else if cursor.take("DROP USER") || cursor.take("DROP ROLE") {
+        SecurityChange::DropPrincipal(cursor.identifier()?)
+    } else if cursor.take("ALTER ROLE") {
+        let role = cursor.identifier()?;
+        let joins = cursor.expect_one(&[("ADD MEMBER", true), ("DROP MEMBER", false)])?;
+        SecurityChange::Membership {
+            role,
+            joins,
+            member: cursor.identifier()?,
         }
-    }
-
-    pub fn administration(&mut self) -> Result<Option<Administration>> {
-        Ok(Some(if self.take("CREATE LOGIN") {
-            Administration::CreateLogin {
-                name: self.identifier()?,
-                password: self.password()?,
-            }
-        } else if self.take("ALTER LOGIN") {
-            Administration::ChangePassword {
-                name: self.identifier()?,
-                password: self.password()?,
-            }
-        } else if self.take("DROP LOGIN") {
-            Administration::DropLogin(self.identifier()?)
-        } else if self.take("CREATE DATABASE") {
-            Administration::CreateDatabase {
-                name: self.identifier()?,
-                collation: self.after("COLLATE", Self::identifier)?,
-            }
-        } else if self.take("DROP DATABASE") {
-            Administration::DropDatabase {
-                if_exists: self.take("IF EXISTS"),
-                name: self.identifier()?,
-            }
-        } else if self.take("ALTER DATABASE") {
-            let name = if self.take("CURRENT") {
-                None
+    } else if let Some(granted) = cursor.choose(&[
+        ("GRANT", Some(true)),
+        ("DENY", Some(false)),
+        ("REVOKE", None),
+    ]) {
+        let permissions = cursor.list(permission)?;
+        let on = cursor
+            .after("ON", securable)?
+            .unwrap_or(SecurableName::Database);
+        cursor.expect_one(&[("TO", ()), ("FROM", ())])?;
+        let grantees = cursor.list(|cursor| {
+            if cursor.take("PUBLIC") {
+                Ok("public".into())
             } else {
-                Some(self.identifier()?)
-            };
-            self.expect("SET")?;
-            Administration::AlterDatabase {
-                name,
-                option: self.database_option()?,
-                evicts: self.take("WITH ROLLBACK IMMEDIATE"),
+                cursor.identifier()
             }
-        } else if self.take("BACKUP DATABASE") {
-            Administration::Backup {
-                name: self.identifier()?,
-                device: self.device("TO DISK")?,
-            }
-        } else if self.take("RESTORE DATABASE") {
-            Administration::Restore {
-                name: self.identifier()?,
-                device: self.device("FROM DISK")?,
-            }
-        } else if self.take("KILL") {
-            Administration::Kill(self.integer()?)
-        } else if self.take("RECONFIGURE WITH OVERRIDE")
-            || self.take("RECONFIGURE")
-            || self.take("CHECKPOINT")
-        {
-            Administration::Settle
-        } else {
-            return Ok(None);
-        }))
-    }
-
-    fn password(&mut self) -> Result<String> {
-        self.expect("WITH PASSWORD")?;
-        self.expect_token(Token::Eq)?;
-        let password = self.string()?;
-        while self.take_token(Token::Comma) {
-            self.expect_one(&[("CHECK_POLICY", ()), ("CHECK_EXPIRATION", ())])?;
-            self.expect_token(Token::Eq)?;
-            self.on_or_off()?;
-        }
-        Ok(password)
-    }
-
-    fn device(&mut self, introduction: &str) -> Result<Box<Expr>> {
-        self.expect(introduction)?;
-        self.expect_token(Token::Eq)?;
-        let device = self.expr()?;
-        let options = [
-            "INIT",
-            "FORMAT",
-            "COPY_ONLY",
-            "REPLACE",
-            "RECOVERY",
-            "KEEP_CDC",
-        ]
-        .map(|option| (option, ()));
-        self.after("WITH", |cursor| {
-            cursor.list(|cursor| cursor.expect_one(&options))
         })?;
-        Ok(Box::new(device))
-    }
+        SecurityChange::Permit {
+            granted,
+            permissions,
+            on,
+            grantees,
+        }
+    } else {
+        return Ok(None);
+    }))
+}
 
-    fn database_option(&mut self) -> Result<DatabaseOption> {
-        if self.take("ALLOW_SNAPSHOT_ISOLATION") {
-            self.on_or_off().map(DatabaseOption::AllowSnapshot)
-        } else if self.take("READ_COMMITTED_SNAPSHOT") {
-            self.on_or_off().map(DatabaseOption::ReadCommittedSnapshot)
-        } else if self.take("CHANGE_TRACKING") {
-            self.expect_token(Token::Eq)?;
-            self.on_or_off()?
-                .then(|| self.retention())
-                .transpose()
-                .map(DatabaseOption::Tracking)
+fn permission(cursor: &mut Cursor) -> Result<String> {
+    cursor
+        .expect_one(&PERMISSIONS.map(|name| (name, name)))
+        .map(Into::into)
+}
+
+fn securable(cursor: &mut Cursor) -> Result<SecurableName> {
+    let class = if *cursor.peek(1) == Token::DoubleColon {
+        cursor.keyword()?
+    } else {
+        "OBJECT".into()
+    };
+    cursor.take_token(Token::DoubleColon);
+    match class.as_str() {
+        "OBJECT" => cursor.name().map(SecurableName::Object),
+        "SCHEMA" => cursor.identifier().map(SecurableName::Schema),
+        "DATABASE" => cursor.identifier().map(|_| SecurableName::Database),
+        _ => unsupported!("permissions on a {class}"),
+    }
+}
+
+pub fn administration(cursor: &mut Cursor) -> Result<Option<Administration>> {
+    Ok(Some(if cursor.take("CREATE LOGIN") {
+        Administration::CreateLogin {
+            name: cursor.identifier()?,
+            password: password(cursor)?,
+        }
+    } else if cursor.take("ALTER LOGIN") {
+        Administration::ChangePassword {
+            name: cursor.identifier()?,
+            password: password(cursor)?,
+        }
+    } else if cursor.take("DROP LOGIN") {
+        Administration::DropLogin(cursor.identifier()?)
+    } else if cursor.take("CREATE DATABASE") {
+        Administration::CreateDatabase {
+            name: cursor.identifier()?,
+            collation: cursor.after("COLLATE", Cursor::identifier)?,
+        }
+    } else if cursor.take("DROP DATABASE") {
+        Administration::DropDatabase {
+            if_exists: cursor.take("IF EXISTS"),
+            name: cursor.identifier()?,
+        }
+    } else if cursor.take("ALTER DATABASE") {
+        let name = if cursor.take("CURRENT") {
+            None
         } else {
-            self.expect_one(&[
-                ("SINGLE_USER", DatabaseOption::SingleUser(true)),
-                ("MULTI_USER", DatabaseOption::SingleUser(false)),
-                ("ONLINE", DatabaseOption::Online(true)),
-                ("OFFLINE", DatabaseOption::Online(false)),
-                ("READ_ONLY", DatabaseOption::ReadOnly(true)),
-                ("READ_WRITE", DatabaseOption::ReadOnly(false)),
-                ("RECOVERY FULL", DatabaseOption::Recovery(1)),
-                ("RECOVERY SIMPLE", DatabaseOption::Recovery(3)),
-            ])
-        }
-    }
-
-    fn retention(&mut self) -> Result<Retention> {
-        let mut retention = Retention {
-            period: 2,
-            unit: 3,
-            auto_cleanup: true,
+            Some(cursor.identifier()?)
         };
-        if *self.peek(0) == Token::LParen {
-            self.parenthesised(|cursor| {
-                let is_period =
-                    cursor.expect_one(&[("CHANGE_RETENTION", true), ("AUTO_CLEANUP", false)])?;
-                cursor.expect_token(Token::Eq)?;
-                if is_period {
-                    retention.period = cursor.integer()?;
-                    retention.unit =
-                        cursor.expect_one(&[("MINUTES", 1), ("HOURS", 2), ("DAYS", 3)])?;
-                } else {
-                    retention.auto_cleanup = cursor.on_or_off()?;
-                }
-                Ok(())
-            })?;
+        cursor.expect("SET")?;
+        Administration::AlterDatabase {
+            name,
+            option: database_option(cursor)?,
+            evicts: cursor.take("WITH ROLLBACK IMMEDIATE"),
         }
-        Ok(retention)
+    } else if cursor.take("BACKUP DATABASE") {
+        Administration::Backup {
+            name: cursor.identifier()?,
+            device: device(cursor, "TO DISK")?,
+        }
+    } else if cursor.take("RESTORE DATABASE") {
+        Administration::Restore {
+            name: cursor.identifier()?,
+            device: device(cursor, "FROM DISK")?,
+        }
+    } else if cursor.take("KILL") {
+        Administration::Kill(cursor.integer()?)
+    } else if cursor.take("RECONFIGURE WITH OVERRIDE")
+        || cursor.take("RECONFIGURE")
+        || cursor.take("CHECKPOINT")
+    {
+        Administration::Settle
+    } else {
+        return Ok(None);
+    }))
+}
+
+fn password(cursor: &mut Cursor) -> Result<String> {
+    cursor.expect("WITH PASSWORD")?;
+    cursor.expect_token(Token::Eq)?;
+    let password = cursor.string()?;
+    while cursor.take_token(Token::Comma) {
+        cursor.expect_one(&[("CHECK_POLICY", ()), ("CHECK_EXPIRATION", ())])?;
+        cursor.expect_token(Token::Eq)?;
+        cursor.on_or_off()?;
     }
+    Ok(password)
+}
+
+fn device(cursor: &mut Cursor, introduction: &str) -> Result<Box<Expr>> {
+    cursor.expect(introduction)?;
+    cursor.expect_token(Token::Eq)?;
+    let device = cursor.expr()?;
+    let options = [
+        "INIT",
+        "FORMAT",
+        "COPY_ONLY",
+        "REPLACE",
+        "RECOVERY",
+        "KEEP_CDC",
+    ]
+    .map(|option| (option, ()));
+    cursor.after("WITH", |cursor| {
+        cursor.list(|cursor| cursor.expect_one(&options))
+    })?;
+    Ok(Box::new(device))
+}
+
+fn database_option(cursor: &mut Cursor) -> Result<DatabaseOption> {
+    if cursor.take("ALLOW_SNAPSHOT_ISOLATION") {
+        cursor.on_or_off().map(DatabaseOption::AllowSnapshot)
+    } else if cursor.take("READ_COMMITTED_SNAPSHOT") {
+        cursor
+            .on_or_off()
+            .map(DatabaseOption::ReadCommittedSnapshot)
+    } else if cursor.take("CHANGE_TRACKING") {
+        cursor.expect_token(Token::Eq)?;
+        cursor
+            .on_or_off()?
+            .then(|| retention(cursor))
+            .transpose()
+            .map(DatabaseOption::Tracking)
+    } else {
+        cursor.expect_one(&[
+            ("SINGLE_USER", DatabaseOption::SingleUser(true)),
+            ("MULTI_USER", DatabaseOption::SingleUser(false)),
+            ("ONLINE", DatabaseOption::Online(true)),
+            ("OFFLINE", DatabaseOption::Online(false)),
+            ("READ_ONLY", DatabaseOption::ReadOnly(true)),
+            ("READ_WRITE", DatabaseOption::ReadOnly(false)),
+            ("RECOVERY FULL", DatabaseOption::Recovery(1)),
+            ("RECOVERY SIMPLE", DatabaseOption::Recovery(3)),
+        ])
+    }
+}
+
+fn retention(cursor: &mut Cursor) -> Result<Retention> {
+    let mut retention = Retention {
+        period: 2,
+        unit: 3,
+        auto_cleanup: true,
+    };
+    if *cursor.peek(0) == Token::LParen {
+        cursor.parenthesised(|cursor| {
+            let is_period =
+                cursor.expect_one(&[("CHANGE_RETENTION", true), ("AUTO_CLEANUP", false)])?;
+            cursor.expect_token(Token::Eq)?;
+            if is_period {
+                retention.period = cursor.integer()?;
+                retention.unit = cursor.expect_one(&[("MINUTES", 1), ("HOURS", 2), ("DAYS", 3)])?;
+            } else {
+                retention.auto_cleanup = cursor.on_or_off()?;
+            }
+            Ok(())
+        })?;
+    }
+    Ok(retention)
 }

@@ -402,3 +402,6 @@ pub struct Retention {
     pub unit: i64,
     pub auto_cleanup: bool,
 }
+
+/// The one permission that belongs to the server, and not to a database.
+pub const VIEW_SERVER_STATE: &str = "VIEW SERVER STATE";

@@ -140,6 +140,10 @@ impl Cursor<'_> {
         Ok(self.parser.parse_expr()?)
     }
 
+    pub fn boxed_expr(&mut self) -> Result<Box<Expr>> {
+        self.expr().map(Box::new)
+    }
+
     pub fn type_declaration(&mut self) -> Result<String> {
         Ok(dialect::type_declaration(&mut self.parser)?)
     }

@@ -4,210 +4,209 @@ use sqlparser::ast::{Cte, Expr};
 use sqlparser::tokenizer::Token;
 
 use super::ast::*;
+use super::calls;
 use super::cursor::Cursor;
 use crate::error::Result;
 
-impl Cursor<'_> {
-    /// Hints choose plans, and plans are SQLite's business.
-    pub fn query_hints(&mut self) -> Result<()> {
-        let plain = [
-            "RECOMPILE",
-            "OPTIMIZE FOR UNKNOWN",
-            "FORCE ORDER",
-            "KEEPFIXED PLAN",
-            "KEEP PLAN",
-            "LOOP JOIN",
-            "HASH JOIN",
-            "MERGE JOIN",
-        ];
-        self.parenthesised(|cursor| {
-            match cursor.choose(&[("MAXDOP", ()), ("FAST", ()), ("MAXRECURSION", ())]) {
-                Some(()) => cursor.integer().map(drop),
-                None => cursor.expect_one(&plain.map(|hint| (hint, ()))),
-            }
-        })?;
-        Ok(())
-    }
-
-    pub fn data_statement(&mut self) -> Result<Option<Statement>> {
-        let start = self.parser.index();
-        let common: Vec<Cte> = self
-            .after("WITH", |cursor| {
-                cursor.list(|cursor| Ok(cursor.parser.parse_cte()?))
-            })?
-            .unwrap_or_default();
-        let modification = if self.take("INSERT") {
-            self.take("INTO");
-            let (target, columns) = (self.target()?, self.column_list()?);
-            if common.is_empty() && (self.take("EXEC") || self.take("EXECUTE")) {
-                let call = Box::new(self.execute()?);
-                return Ok(Some(Statement::InsertResults {
-                    target,
-                    columns,
-                    call,
-                }));
-            }
-            self.insert(target, columns)?
-        } else if self.take("UPDATE") {
-            let (top, target) = (self.top()?, self.target()?);
-            self.expect("SET")?;
-            let assignments = self.list(Self::assignment)?;
-            Modification::Update(self.selection(top, target)?, assignments)
-        } else if self.take("DELETE") {
-            let top = self.top()?;
-            self.take("FROM");
-            let target = self.target()?;
-            Modification::Delete(self.selection(top, target)?)
-        } else if self.take("MERGE") {
-            Modification::Merge(Box::new(self.merge()?))
-        } else if self.sees("SELECT") || *self.peek(0) == Token::LParen {
-            while self.parser.index() > start {
-                self.parser.prev_token();
-            }
-            return Ok(Some(Statement::Select(self.parser.parse_query()?)));
-        } else if common.is_empty() {
-            return Ok(None);
-        } else {
-            return Err(self.unexpected());
-        };
-        Ok(Some(Statement::Modify(common, Box::new(modification))))
-    }
-
-    fn top(&mut self) -> Result<Option<Expr>> {
-        Ok(self
-            .after("TOP", |cursor| cursor.parenthesised(Self::expr))?
-            .and_then(|mut counts| counts.pop()))
-    }
-
-    /// A table to write. Its lock hints are moot, because a writer locks the whole database.
-    fn target(&mut self) -> Result<Name> {
-        let name = self.name()?;
-        self.after("WITH", |cursor| cursor.parenthesised(Self::keyword))?;
-        Ok(name)
-    }
-
-    fn selection(&mut self, top: Option<Expr>, target: Name) -> Result<Selection> {
-        let from = self.after("FROM", |cursor| {
-            cursor.list(|cursor| Ok(cursor.parser.parse_table_and_joins()?))
-        })?;
-        Ok(Selection {
-            top,
-            target,
-            from: from.unwrap_or_default(),
-            filter: self.after("WHERE", Self::expr)?,
-        })
-    }
-
-    fn column_list(&mut self) -> Result<Vec<String>> {
-        if *self.peek(0) == Token::LParen {
-            self.parenthesised(Self::identifier)
-        } else {
-            Ok(Vec::new())
+/// Hints choose plans, and plans are SQLite's business.
+pub fn query_hints(cursor: &mut Cursor) -> Result<()> {
+    let plain = [
+        "RECOMPILE",
+        "OPTIMIZE FOR UNKNOWN",
+        "FORCE ORDER",
+        "KEEPFIXED PLAN",
+        "KEEP PLAN",
+        "LOOP JOIN",
+        "HASH JOIN",
+        "MERGE JOIN",
+    ];
+    cursor.parenthesised(|cursor| {
+        match cursor.choose(&[("MAXDOP", ()), ("FAST", ()), ("MAXRECURSION", ())]) {
+            Some(()) => cursor.integer().map(drop),
+            None => cursor.expect_one(&plain.map(|hint| (hint, ()))),
         }
-    }
+    })?;
+    Ok(())
+}
 
-    fn insert(&mut self, target: Name, columns: Vec<String>) -> Result<Modification> {
-        let source = if self.take("DEFAULT VALUES") {
-            InsertSource::Defaults
-        } else if self.take("VALUES") {
-            let rows = self.list(|cursor| cursor.parenthesised(Self::expr))?;
-            if rows.len() > 1000 {
-                bail!(
-                    10738,
-                    "The number of row value expressions in the INSERT statement exceeds the maximum allowed number of 1000 row values."
-                );
-            }
-            InsertSource::Rows(rows)
-        } else if self.sees("SELECT") {
-            InsertSource::Query(self.parser.parse_query()?)
-        } else {
-            return Err(self.unexpected());
-        };
-        Ok(Modification::Insert {
-            target,
-            columns,
-            source,
-        })
-    }
-
-    pub fn bulk_insert(&mut self) -> Result<BulkInsert> {
-        let target = self.name()?;
-        let columns = self.parenthesised(|cursor| {
-            let column = (cursor.identifier()?, cursor.type_declaration()?);
-            cursor.after("COLLATE", Self::identifier).map(|_| column)
-        })?;
-        let options = [
-            ("KEEP_NULLS", true),
-            ("TABLOCK", false),
-            ("CHECK_CONSTRAINTS", false),
-            ("FIRE_TRIGGERS", false),
-        ];
-        let options = self.after("WITH", |cursor| {
-            cursor.parenthesised(|cursor| cursor.expect_one(&options))
-        })?;
-        Ok(BulkInsert {
-            target,
-            columns,
-            keeps_nulls: options.is_some_and(|options| options.contains(&true)),
-        })
-    }
-
-    fn merge(&mut self) -> Result<Merge> {
-        self.take("INTO");
-        let target = self.target()?;
-        self.take("AS");
-        let alias = if self.sees("USING") {
-            None
-        } else {
-            Some(self.identifier()?)
-        };
-        self.expect("USING")?;
-        let source = self.parser.parse_table_factor()?;
-        self.expect("ON")?;
-        let on = self.expr()?;
-        let mut clauses = Vec::new();
-        while self.take("WHEN") {
-            clauses.push(self.merge_clause()?);
+pub fn data_statement(cursor: &mut Cursor) -> Result<Option<Statement>> {
+    let start = cursor.parser.index();
+    let common: Vec<Cte> = cursor
+        .after("WITH", |cursor| {
+            cursor.list(|cursor| Ok(cursor.parser.parse_cte()?))
+        })?
+        .unwrap_or_default();
+    let modification = if cursor.take("INSERT") {
+        cursor.take("INTO");
+        let (target, columns) = (target(cursor)?, column_list(cursor)?);
+        if common.is_empty() && (cursor.take("EXEC") || cursor.take("EXECUTE")) {
+            let call = Box::new(calls::execute(cursor)?);
+            return Ok(Some(Statement::InsertResults {
+                target,
+                columns,
+                call,
+            }));
         }
-        if *self.peek(0) != Token::SemiColon && !self.sees("OPTION") {
+        insert(cursor, target, columns)?
+    } else if cursor.take("UPDATE") {
+        let (top, target) = (top(cursor)?, target(cursor)?);
+        cursor.expect("SET")?;
+        let assignments = cursor.list(calls::assignment)?;
+        Modification::Update(selection(cursor, top, target)?, assignments)
+    } else if cursor.take("DELETE") {
+        let top = top(cursor)?;
+        cursor.take("FROM");
+        let target = target(cursor)?;
+        Modification::Delete(selection(cursor, top, target)?)
+    } else if cursor.take("MERGE") {
+        Modification::Merge(Box::new(merge(cursor)?))
+    } else if cursor.sees("SELECT") || *cursor.peek(0) == Token::LParen {
+        while cursor.parser.index() > start {
+            cursor.parser.prev_token();
+        }
+        return Ok(Some(Statement::Select(cursor.parser.parse_query()?)));
+    } else if common.is_empty() {
+        return Ok(None);
+    } else {
+        return Err(cursor.unexpected());
+    };
+    Ok(Some(Statement::Modify(common, Box::new(modification))))
+}
+
+fn top(cursor: &mut Cursor) -> Result<Option<Expr>> {
+    Ok(cursor
+        .after("TOP", |cursor| cursor.parenthesised(Cursor::expr))?
+        .and_then(|mut counts| counts.pop()))
+}
+
+/// A table to write. Its lock hints are moot, because a writer locks the whole database.
+fn target(cursor: &mut Cursor) -> Result<Name> {
+    let name = cursor.name()?;
+    cursor.after("WITH", |cursor| cursor.parenthesised(Cursor::keyword))?;
+    Ok(name)
+}
+
+fn selection(cursor: &mut Cursor, top: Option<Expr>, target: Name) -> Result<Selection> {
+    let from = cursor.after("FROM", |cursor| {
+        cursor.list(|cursor| Ok(cursor.parser.parse_table_and_joins()?))
+    })?;
+    Ok(Selection {
+        top,
+        target,
+        from: from.unwrap_or_default(),
+        filter: cursor.after("WHERE", Cursor::expr)?,
+    })
+}
+
+fn column_list(cursor: &mut Cursor) -> Result<Vec<String>> {
+    if *cursor.peek(0) == Token::LParen {
+        cursor.parenthesised(Cursor::identifier)
+    } else {
+        Ok(Vec::new())
+    }
+}
+
+fn insert(cursor: &mut Cursor, target: Name, columns: Vec<String>) -> Result<Modification> {
+    let source = if cursor.take("DEFAULT VALUES") {
+        InsertSource::Defaults
+    } else if cursor.take("VALUES") {
+        let rows = cursor.list(|cursor| cursor.parenthesised(Cursor::expr))?;
+        if rows.len() > 1000 {
             bail!(
-                10713,
-                "A MERGE statement must be terminated by a semi-colon (;)."
+                10738,
+                "The number of row value expressions in the INSERT statement exceeds the maximum allowed number of 1000 row values."
             );
         }
-        Ok(Merge {
-            target,
-            alias,
-            source,
-            on,
-            clauses,
-        })
-    }
+        InsertSource::Rows(rows)
+    } else if cursor.sees("SELECT") {
+        InsertSource::Query(cursor.parser.parse_query()?)
+    } else {
+        return Err(cursor.unexpected());
+    };
+    Ok(Modification::Insert {
+        target,
+        columns,
+        source,
+    })
+}
 
-    fn merge_clause(&mut self) -> Result<MergeClause> {
-        let matching = self.expect_one(&[
-            ("MATCHED", Matching::Both),
-            ("NOT MATCHED BY SOURCE", Matching::TargetOnly),
-            ("NOT MATCHED BY TARGET", Matching::SourceOnly),
-            ("NOT MATCHED", Matching::SourceOnly),
-        ])?;
-        let condition = self.after("AND", Self::expr)?;
-        self.expect("THEN")?;
-        let action = if matching == Matching::SourceOnly {
-            self.expect("INSERT")?;
-            let columns = self.column_list()?;
-            self.expect("VALUES")?;
-            MergeAction::Insert(columns, self.parenthesised(Self::expr)?)
-        } else if self.take("DELETE") {
-            MergeAction::Delete
-        } else {
-            self.expect("UPDATE SET")?;
-            MergeAction::Update(self.list(Self::assignment)?)
-        };
-        Ok(MergeClause {
-            matching,
-            condition,
-            action,
-        })
+pub fn bulk_insert(cursor: &mut Cursor) -> Result<BulkInsert> {
+    let target = cursor.name()?;
+    let columns = cursor.parenthesised(|cursor| {
+        let column = (cursor.identifier()?, cursor.type_declaration()?);
+        cursor.after("COLLATE", Cursor::identifier).map(|_| column)
+    })?;
+    let options = [
+        ("KEEP_NULLS", true),
+        ("TABLOCK", false),
+        ("CHECK_CONSTRAINTS", false),
+        ("FIRE_TRIGGERS", false),
+    ];
+    let options = cursor.after("WITH", |cursor| {
+        cursor.parenthesised(|cursor| cursor.expect_one(&options))
+    })?;
+    Ok(BulkInsert {
+        target,
+        columns,
+        keeps_nulls: options.is_some_and(|options| options.contains(&true)),
+    })
+}
+
+fn merge(cursor: &mut Cursor) -> Result<Merge> {
+    cursor.take("INTO");
+    let target = target(cursor)?;
+    cursor.take("AS");
+    let alias = if cursor.sees("USING") {
+        None
+    } else {
+        Some(cursor.identifier()?)
+    };
+    cursor.expect("USING")?;
+    let source = cursor.parser.parse_table_factor()?;
+    cursor.expect("ON")?;
+    let on = cursor.expr()?;
+    let mut clauses = Vec::new();
+    while cursor.take("WHEN") {
+        clauses.push(merge_clause(cursor)?);
     }
+    if *cursor.peek(0) != Token::SemiColon && !cursor.sees("OPTION") {
+        bail!(
+            10713,
+            "A MERGE statement must be terminated by a semi-colon (;)."
+        );
+    }
+    Ok(Merge {
+        target,
+        alias,
+        source,
+        on,
+        clauses,
+    })
+}
+
+fn merge_clause(cursor: &mut Cursor) -> Result<MergeClause> {
+    let matching = cursor.expect_one(&[
+        ("MATCHED", Matching::Both),
+        ("NOT MATCHED BY SOURCE", Matching::TargetOnly),
+        ("NOT MATCHED BY TARGET", Matching::SourceOnly),
+        ("NOT MATCHED", Matching::SourceOnly),
+    ])?;
+    let condition = cursor.after("AND", Cursor::expr)?;
+    cursor.expect("THEN")?;
+    let action = if matching == Matching::SourceOnly {
+        cursor.expect("INSERT")?;
+        let columns = column_list(cursor)?;
+        cursor.expect("VALUES")?;
+        MergeAction::Insert(columns, cursor.parenthesised(Cursor::expr)?)
+    } else if cursor.take("DELETE") {
+        MergeAction::Delete
+    } else {
+        cursor.expect("UPDATE SET")?;
+        MergeAction::Update(cursor.list(calls::assignment)?)
+    };
+    Ok(MergeClause {
+        matching,
+        condition,
+        action,
+    })
 }

@@ -5,6 +5,7 @@
 
 mod administration;
 pub mod ast;
+mod calls;
 mod cursor;
 mod data;
 mod definition;
@@ -48,7 +49,7 @@ fn parse<T>(source: &str, read: impl FnOnce(&mut Cursor) -> Result<T>) -> Result
 }
 
 pub fn batch(source: &str) -> Result<Vec<Statement>> {
-    parse(source, |cursor| cursor.statements())
+    parse(source, statement::statements)
 }
 
 /// The declarations that `sp_executesql` takes, such as `@a int, @b bit OUTPUT`.
@@ -57,7 +58,7 @@ pub fn parameters(source: &str) -> Result<Vec<Variable>> {
         if cursor.at_end() {
             Ok(Vec::new())
         } else {
-            cursor.list(Cursor::variable)
+            cursor.list(statement::variable)
         }
     })
 }

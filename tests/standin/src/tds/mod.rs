@@ -2,6 +2,7 @@
 //!
 //! Invariant: nothing here knows SQL. Requests become values, and values become tokens.
 
+pub mod header;
 pub mod packet;
 pub mod prelogin;
 mod reader;

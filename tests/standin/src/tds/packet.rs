@@ -6,22 +6,11 @@
 use std::io;
 use std::net::TcpStream;
 
+use super::header::{
+    ATTENTION, DEFAULT_SIZE, END_OF_MESSAGE, HEADER, IGNORE, LOGIN7, REPLY, RESET_CONNECTION,
+};
 use super::transport::Transport;
 
-pub const SQL_BATCH: u8 = 1;
-pub const RPC: u8 = 3;
-pub const ATTENTION: u8 = 6;
-pub const BULK_LOAD: u8 = 7;
-pub const TRANSACTION_MANAGER: u8 = 14;
-pub const LOGIN7: u8 = 16;
-pub const PRELOGIN: u8 = 18;
-const REPLY: u8 = 4;
-
-pub const HEADER: usize = 8;
-pub const END_OF_MESSAGE: u8 = 0x01;
-const IGNORE: u8 = 0x02;
-const RESET_CONNECTION: u8 = 0x08;
-pub const DEFAULT_SIZE: usize = 4096;
 /// Packets are written in bursts of about this many bytes, to save system calls.
 const BURST: usize = 64 * 1024;
 

@@ -3,7 +3,8 @@
 //! Invariant: a message is decoded whole or refused; no part of it is skipped unread but the
 //! headers and login fields that change nothing here.
 
-use super::packet::{self, Message};
+use super::header;
+use super::packet::Message;
 use super::reader::{Reader, malformed};
 use super::value_in::Described;
 use crate::error::Result;
@@ -77,7 +78,7 @@ impl Login {
         };
         Ok(Self {
             packet_size: match at(8)?.number(4)? {
-                0 => packet::DEFAULT_SIZE,
+                0 => header::DEFAULT_SIZE,
                 asked => asked.clamp(512, 32_767) as usize,
             },
             user: text::from_utf16le(field(40)?),
@@ -116,25 +117,25 @@ fn find_token(mut features: Reader) -> Result<Option<String>> {
 impl Request {
     /// `collation` is the database's, for parameters that name none.
     pub fn decode(message: &Message, collation: Collation) -> Result<Self> {
-        if message.kind == packet::ATTENTION {
+        if message.kind == header::ATTENTION {
             return Ok(Self::Attention);
         }
         let mut input = Reader(&message.body);
-        if message.kind == packet::BULK_LOAD {
+        if message.kind == header::BULK_LOAD {
             return bulk_rows(&mut input, collation).map(Self::Bulk);
         }
         let headers = input.number(4)? as usize;
         input.bytes(headers.checked_sub(4).ok_or_else(malformed)?)?;
         match message.kind {
-            packet::SQL_BATCH => Ok(Self::Batch(text::from_utf16le(input.0))),
-            packet::RPC => {
+            header::SQL_BATCH => Ok(Self::Batch(text::from_utf16le(input.0))),
+            header::RPC => {
                 let mut calls = Vec::new();
                 while !input.0.is_empty() {
                     calls.push(call(&mut input, collation)?);
                 }
                 Ok(Self::Calls(calls))
             }
-            packet::TRANSACTION_MANAGER => transaction(&mut input).map(Self::Transaction),
+            header::TRANSACTION_MANAGER => transaction(&mut input).map(Self::Transaction),
             kind => unsupported!("TDS messages of type {kind}"),
         }
     }

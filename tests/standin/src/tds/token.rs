@@ -8,9 +8,9 @@ use std::io;
 use super::Field;
 use super::packet::Wire;
 use super::request::TOKEN_FEATURE;
-use super::value_out::{Framing, put_type_info, put_value};
+use super::value_out::{Framing, put_long_text, put_short_text, put_type_info, put_value};
 use crate::error::SqlError;
-use crate::types::{Collation, Payload, Type, Value, text};
+use crate::types::{Collation, Payload, Type, Value};
 
 const MORE: u16 = 0x01;
 const FAILED: u16 = 0x02;
@@ -64,16 +64,6 @@ pub struct Layout(Vec<(Type, Framing)>);
 pub struct Reply {
     pub wire: Wire,
     held: Option<Done>,
-}
-
-pub fn put_short_text(out: &mut Vec<u8>, value: &str) {
-    out.push(text::units(value).count() as u8);
-    text::put_utf16le(value, out);
-}
-
-pub fn put_long_text(out: &mut Vec<u8>, value: &str) {
-    out.extend((text::units(value).count() as u16).to_le_bytes());
-    text::put_utf16le(value, out);
 }
 
 impl Reply {

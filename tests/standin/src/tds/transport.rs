@@ -13,13 +13,36 @@ use openssl::ssl::{
 };
 use openssl::x509::X509;
 
-use super::packet::{DEFAULT_SIZE, END_OF_MESSAGE, HEADER, PRELOGIN};
-use crate::access::{Certificate, Encryption};
+use super::header::{DEFAULT_SIZE, END_OF_MESSAGE, HEADER, PRELOGIN};
 
 const TLS_HANDSHAKE: u8 = 0x16;
 const ALPN: &[u8] = b"\x07tds/8.0";
 
-pub fn context(certificate: &str, key: &str, kind: Encryption) -> io::Result<SslContext> {
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Encryption {
+    None,
+    /// Agreed on in PRELOGIN.
+    Negotiated,
+    Strict,
+}
+
+#[derive(Clone)]
+pub struct Certificate {
+    /// For a handshake inside PRELOGIN packets, which cannot carry TLS 1.3.
+    wrapped: SslContext,
+    strict: SslContext,
+}
+
+impl Certificate {
+    pub fn from_pem(certificate: &str, key: &str) -> io::Result<Self> {
+        Ok(Self {
+            wrapped: context(certificate, key, Encryption::Negotiated)?,
+            strict: context(certificate, key, Encryption::Strict)?,
+        })
+    }
+}
+
+fn context(certificate: &str, key: &str, kind: Encryption) -> io::Result<SslContext> {
     let mut context = SslContext::builder(SslMethod::tls_server())?;
     let certificate = X509::from_pem(certificate.as_bytes())?;
     let key = PKey::private_key_from_pem(key.as_bytes())?;

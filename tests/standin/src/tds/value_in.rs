@@ -6,7 +6,7 @@ use super::reader::{Reader, malformed};
 use super::{FIXED_TYPES, code, fixed_code};
 use crate::error::Result;
 use crate::types::temporal::{self, DATETIME_DAY, DAY, Moment};
-use crate::types::{Collation, Size, TextType, Type, Value, guid, number, text};
+use crate::types::{Collation, Size, TextType, Type, Value, guid, number, text, time_width};
 
 /// What a TYPE_INFO says: a type, and whether its values come without a length.
 #[derive(Clone, Copy)]
@@ -128,7 +128,7 @@ fn decode(bytes: &[u8], ty: Type) -> Result<Value> {
     let input = &mut Reader(bytes);
     let time = |input: &mut Reader, scale| {
         Ok::<_, crate::error::SqlError>(
-            input.number(temporal::time_width(scale))? as i64 * temporal::tick_unit(scale),
+            input.number(time_width(scale))? as i64 * temporal::tick_unit(scale),
         )
     };
     Ok(match ty {

@@ -3,12 +3,24 @@
 //! Invariant: [`put_value`] frames a value exactly as [`put_type_info`] said it would. Columns that
 //! cannot be NULL use the fixed-length types, as on a real server.
 
-use super::token::{put_long_text, put_short_text};
 use super::{FIXED_TYPES, code, fixed_code};
 use crate::types::temporal::{self, DATETIME_DAY, DAY, Moment};
-use crate::types::{Collation, Payload, Size, TextType, Type, Value, guid, number, text, variant};
+use crate::types::{
+    Collation, Payload, Size, TextType, Type, Value, decimal_width, guid, number, text, time_width,
+    variant,
+};
 
 const CHUNK: usize = 8000;
+
+pub fn put_short_text(out: &mut Vec<u8>, value: &str) {
+    out.push(text::units(value).count() as u8);
+    text::put_utf16le(value, out);
+}
+
+pub fn put_long_text(out: &mut Vec<u8>, value: &str) {
+    out.extend((text::units(value).count() as u16).to_le_bytes());
+    text::put_utf16le(value, out);
+}
 
 fn nullable_code(ty: Type) -> Option<u8> {
     FIXED_TYPES
@@ -175,7 +187,7 @@ fn put_bare(out: &mut Vec<u8>, value: &Value, ty: Type) {
             let units = number::decimal_units(value.bytes());
             out.push((units >= 0).into());
             out.extend_from_slice(
-                &units.unsigned_abs().to_le_bytes()[..number::decimal_width(precision) - 1],
+                &units.unsigned_abs().to_le_bytes()[..decimal_width(precision) - 1],
             );
         }
         Type::SmallDateTime => {
@@ -191,7 +203,7 @@ fn put_bare(out: &mut Vec<u8>, value: &Value, ty: Type) {
             let moment = Moment::of(value, ty);
             put(
                 moment.utc() % DAY / temporal::tick_unit(scale),
-                temporal::time_width(scale),
+                time_width(scale),
             );
             if ty != Type::Time(scale) {
                 put(moment.utc() / DAY, 3);

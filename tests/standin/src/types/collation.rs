@@ -154,15 +154,11 @@ impl Collation {
             return Ordering::Equal;
         }
         if self.0.binary {
-            let ty = super::TextType {
-                unicode,
-                size: super::Size::Max,
-                collation: self,
-            };
             return if unicode {
                 text::units(a).cmp(text::units(b))
             } else {
-                ty.encode(a).cmp(&ty.encode(b))
+                let encode = |value| text::to_code_page(value, self.code_page());
+                encode(a).cmp(&encode(b))
             };
         }
         if !self.0.turkish

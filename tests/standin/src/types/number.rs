@@ -10,16 +10,6 @@ pub struct Exact {
     pub scale: u8,
 }
 
-/// Bytes of a decimal in storage and on the wire, its sign included.
-pub fn decimal_width(precision: u8) -> usize {
-    match precision {
-        ..=9 => 5,
-        10..=19 => 9,
-        20..=28 => 13,
-        _ => 17,
-    }
-}
-
 pub fn overflow(to: Type) -> SqlError {
     error!(
         8115,

@@ -2,7 +2,7 @@
 //!
 //! Stored forms: date in days from year 1; time and datetime2 in 100 ns ticks; datetime in 1/300 s
 //! and smalldatetime in minutes, both from 1900; datetimeoffset as text that starts with the UTC
-//! instant, which is all that [`INSTANT_COLLATION`] compares.
+//! instant, which is all that [`super::INSTANT_COLLATION`] compares.
 
 use chrono::{Datelike, Months, NaiveDate};
 
@@ -18,17 +18,7 @@ const DAYS_TO_1900: i64 = 693_595;
 const DAYS_TO_1970: i64 = 719_162;
 const END_OF_TIME: i64 = 3_652_059 * DAY;
 
-pub const INSTANT_COLLATION: &str = "instant";
 pub const INSTANT_DIGITS: usize = 19;
-
-/// Bytes that a time of day takes at this scale.
-pub fn time_width(scale: u8) -> usize {
-    match scale {
-        ..=2 => 3,
-        3..=4 => 4,
-        _ => 5,
-    }
-}
 
 /// Ticks in the last digit of this scale.
 pub fn tick_unit(scale: u8) -> i64 {

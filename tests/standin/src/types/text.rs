@@ -5,7 +5,7 @@
 
 use unicode_normalization::char::decompose_canonical;
 
-use super::{Collation, TextType};
+use super::CodePage;
 
 const ESCAPED_BYTES: u32 = 0x10_F700;
 const ESCAPED_SURROGATES: u32 = 0x10_F800;
@@ -14,7 +14,7 @@ fn escape(code: u32) -> char {
     char::from_u32(code).expect("escapes lie in plane 16")
 }
 
-fn escaped_byte(c: char) -> Option<u8> {
+pub(super) fn escaped_byte(c: char) -> Option<u8> {
     u8::try_from(u32::from(c).checked_sub(ESCAPED_BYTES)?).ok()
 }
 
@@ -84,8 +84,8 @@ pub fn rejoin(text: String) -> String {
     }
 }
 
-/// Encodes in the collation's code page. What it lacks loses its accent or becomes `?`.
-fn to_code_page(text: &str, collation: Collation) -> Vec<u8> {
+/// Encodes in a code page. What it lacks loses its accent or becomes `?`.
+pub(super) fn to_code_page(text: &str, code_page: CodePage) -> Vec<u8> {
     if text.is_ascii() {
         return text.into();
     }
@@ -95,7 +95,7 @@ fn to_code_page(text: &str, collation: Collation) -> Vec<u8> {
             bytes.push(byte);
         } else if u32::from(c) >= ESCAPED_SURROGATES {
             bytes.push(b'?');
-        } else if let Some(encoded) = collation.code_page().encode(c) {
+        } else if let Some(encoded) = code_page.encode(c) {
             bytes.extend(encoded);
         } else {
             let mut base = None;
@@ -107,8 +107,8 @@ fn to_code_page(text: &str, collation: Collation) -> Vec<u8> {
     bytes
 }
 
-fn from_code_page(mut bytes: &[u8], collation: Collation) -> String {
-    let decode = |bytes| collation.code_page().decode(bytes);
+pub(super) fn from_code_page(mut bytes: &[u8], code_page: CodePage) -> String {
+    let decode = |bytes| code_page.decode(bytes);
     if let Some(text) = decode(bytes) {
         return text;
     }
@@ -123,67 +123,4 @@ fn from_code_page(mut bytes: &[u8], collation: Collation) -> String {
         bytes = &bytes[next.map_or(1, |(_, width)| width)..];
     }
     text
-}
-
-impl TextType {
-    /// The bytes that the server stores and sends.
-    pub fn encode(self, text: &str) -> Vec<u8> {
-        if !self.unicode {
-            return to_code_page(text, self.collation);
-        }
-        let mut bytes = Vec::new();
-        put_utf16le(text, &mut bytes);
-        bytes
-    }
-
-    pub fn decode(self, bytes: &[u8]) -> String {
-        if self.unicode {
-            from_utf16le(bytes)
-        } else {
-            from_code_page(bytes, self.collation)
-        }
-    }
-
-    /// What is left of `text` once it is stored in this type's character set.
-    pub fn admit(self, text: String) -> String {
-        if text.is_ascii() {
-            text
-        } else if self.unicode {
-            text.chars()
-                .map(|c| if escaped_byte(c).is_some() { '?' } else { c })
-                .collect()
-        } else {
-            self.decode(&self.encode(&text))
-        }
-    }
-
-    /// The length in the units that the type's size counts: UTF-16 units or bytes.
-    pub fn length(self, text: &str) -> usize {
-        match (text.is_ascii(), self.unicode) {
-            (true, _) => text.len(),
-            (false, true) => units(text).count(),
-            (false, false) => self.encode(text).len(),
-        }
-    }
-
-    /// `text`, cut to this type's size.
-    pub fn clip(self, text: String) -> String {
-        match self.size.limit() {
-            Some(room) if self.length(&text) > room => self.cut(&text, room),
-            _ => text,
-        }
-    }
-
-    /// The longest start of `text` that fits. Unicode types will cut a surrogate pair.
-    pub fn cut(self, text: &str, length: usize) -> String {
-        if self.unicode {
-            return from_units(units(text).take(length));
-        }
-        let mut used = 0;
-        let fits = |c: &char| {
-            used += self.length(c.encode_utf8(&mut [0; 4]));
-            used <= length
-        };
-        text.chars().take_while(fits).collect()
-    }
 }

@@ -1,10 +1,10 @@
 //! CDC's metadata tables, and the views that report on its job.
 
-use super::{Rows, Source, View};
+use super::view::{Rows, Source, View};
 use crate::context::Context;
 use crate::error::Result;
 use crate::storage::Store;
-use crate::storage::capture::Scan;
+use crate::storage::job::Scan;
 use crate::types::Value;
 
 const NULL: Value = Value::Null;

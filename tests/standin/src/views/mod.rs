@@ -3,63 +3,13 @@
 mod capture;
 mod objects;
 mod server;
+mod view;
 
 pub use capture::{LOG_STATS, TABLES as CDC_TABLES};
 pub use objects::type_name;
+pub use view::{Rows, View, columns};
 
-use crate::catalog::Column;
-use crate::context::Context;
-use crate::error::Result;
-use crate::storage::Store;
-use crate::storage::layout::{joined, placeholders};
-use crate::types::{Collation, Type, Value};
-
-pub type Rows = Vec<Vec<Value>>;
-
-pub struct View {
-    pub name: &'static str,
-    /// As [`columns`] reads them.
-    columns: &'static str,
-    source: Source,
-}
-
-enum Source {
-    /// Rows that change only with the catalog, so that their copy can be kept.
-    Catalog(fn(&Context) -> Rows),
-    /// Rows whose copy can be kept until the catalog or the given number changes.
-    Versioned(fn(&Context) -> u128, fn(&Context, &Store) -> Result<Rows>),
-    Live(fn(&Context, &Store) -> Result<Rows>),
-}
-
-/// Reads `name type, name type?, ...`, where `?` marks what may be NULL.
-///
-/// `@server` after a type gives it the server's collation. Codes and descriptions have the fixed
-/// one of the resource database, which is why joining them to names can raise error 468.
-pub fn columns(list: &str, collation: Collation) -> Vec<Column> {
-    let column = |item: &str| {
-        let (name, declaration) = item.trim().split_once(' ')?;
-        let plain = declaration.trim_end_matches('?');
-        let (plain, collation) = match plain.strip_suffix("@server") {
-            Some(plain) => (plain, Collation::server()),
-            None if name == "type" || name.ends_with("_desc") => {
-                (plain, Collation::named("Latin1_General_CI_AS_KS_WS").ok()?)
-            }
-            None => (plain, collation),
-        };
-        Some(Column::new(
-            name,
-            Type::declared(plain, 1, collation).ok()?,
-            declaration.ends_with('?'),
-        ))
-    };
-    let columns = list.split(", ").filter(|item| !item.is_empty()).zip(1..);
-    columns
-        .map(|(item, id)| Column {
-            id,
-            ..column(item).expect("a valid column list")
-        })
-        .collect()
-}
+use crate::types::Collation;
 
 /// A view in the schema `sys`.
 pub fn system(name: &str, collation: Collation) -> Option<&'static View> {
@@ -75,64 +25,4 @@ pub fn cdc_table(name: &str) -> &'static View {
         .iter()
         .find(|view| view.name == name)
         .expect("only these tables are generated")
-}
-
-impl View {
-    pub fn columns(&self, collation: Collation) -> Vec<Column> {
-        columns(self.columns, collation)
-    }
-
-    /// Brings the copy up to date, and gives its name in SQLite.
-    pub fn materialise(
-        &self,
-        context: &Context,
-        store: &Store,
-        columns: &[Column],
-    ) -> Result<String> {
-        // Both schemas have an `index_columns`.
-        let bare = format!("view_{}_{}", self.name, columns.len());
-        let name = format!("temp.{bare}");
-        let stamp = match self.source {
-            Source::Catalog(_) => Some((context.catalog().stamp, 0)),
-            Source::Versioned(version, _) => Some((context.catalog().stamp, version(context))),
-            Source::Live(_) => None,
-        };
-        if stamp.is_some() && store.view_stamps.borrow().get(&name) == stamp.as_ref() {
-            return Ok(name);
-        }
-        let rows = match self.source {
-            Source::Catalog(rows) => rows(context),
-            Source::Versioned(_, rows) | Source::Live(rows) => rows(context, store)?,
-        };
-        store.execute(
-            &format!(
-                "CREATE TABLE IF NOT EXISTS {name} ({})",
-                joined(columns.iter().map(Column::stored))
-            ),
-            &[],
-        )?;
-        if let Some(id) = columns.iter().find(|column| column.name == "object_id") {
-            store.execute(
-                &format!(
-                    "CREATE INDEX IF NOT EXISTS {name}_id ON {bare} ({})",
-                    id.stored()
-                ),
-                &[],
-            )?;
-        }
-        store.execute(&format!("DELETE FROM {name}"), &[])?;
-        let insert = format!(
-            "INSERT INTO {name} VALUES ({})",
-            placeholders(columns.len())
-        );
-        for row in &rows {
-            assert_eq!(row.len(), columns.len(), "a row of {}", self.name);
-            store.execute(&insert, row)?;
-        }
-        store
-            .view_stamps
-            .borrow_mut()
-            .extend(stamp.map(|stamp| (name.clone(), stamp)));
-        Ok(name)
-    }
 }

@@ -1,6 +1,6 @@
 //! The views that describe one database's objects. Each shows only what the login may see.
 
-use super::{Rows, Source, View};
+use super::view::{Rows, Source, View};
 use crate::catalog::{Catalog, DBO, Index, SYS, Table, TableKind};
 use crate::context::Context;
 use crate::error::Result;

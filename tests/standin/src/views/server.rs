@@ -1,6 +1,6 @@
 //! The views that describe the server and its databases.
 
-use super::{Rows, Source, View};
+use super::view::{Rows, Source, View};
 use crate::context::Context;
 use crate::error::Result;
 use crate::storage::{Database, Settings, Store};

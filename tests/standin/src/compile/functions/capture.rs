@@ -4,8 +4,7 @@ use super::metadata::visible_table;
 use crate::compile::{Compiler, Typed};
 use crate::context::Context;
 use crate::error::Result;
-use crate::storage::Lsn;
-use crate::types::{IntoValue, Payload, Size, Type, Value};
+use crate::types::{IntoValue, Lsn, Payload, Size, Type, Value};
 
 const MASK: Type = Type::Binary(Size::Var(128));
 
@@ -154,7 +153,7 @@ fn minimum_lsn(context: &Context, values: &[Value]) -> Option<Lsn> {
     match context
         .catalog()
         .instance(values[0].str())
-        .filter(|instance| context.rights.reads_changes(instance, context.catalog()))
+        .filter(|instance| instance.is_readable_with(&context.rights, context.catalog()))
     {
         Some(instance) if instance.has_started(captured) => Some(instance.low_watermark),
         Some(instance) => instance.visible_start(captured).map(|_| Lsn::ZERO),

@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
-use crate::catalog::security::{Securable, VIEW_SERVER_STATE};
+use crate::catalog::security::Securable;
 use crate::catalog::{Object, Table};
 use crate::compile::{Compiler, Typed};
 use crate::context::Context;
 use crate::error::Result;
+use crate::syntax::ast::VIEW_SERVER_STATE;
 use crate::syntax::name_in_string;
 use crate::types::{Collation, IntoValue, Payload, Type, Value, variant};
 use crate::views;

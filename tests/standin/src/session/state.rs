@@ -1,22 +1,53 @@
-//! Transactions.
+//! The state of one session, and its transactions.
 //!
 //! Readers see the last commit before their statement, or before their transaction under snapshot
 //! isolation. A writer holds the whole database from its first write to its end.
 
+use std::collections::HashMap;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::{Session, watch_client};
+use rand::rngs::SmallRng;
+
+use super::prepared::Prepared;
 use crate::catalog::security::Account;
 use crate::compile::Footprint;
-use crate::context::{Context, Temporaries};
-use crate::error::Result;
+use crate::context::{Context, State, Temporaries};
+use crate::error::{Result, SqlError};
 use crate::schema::Editor;
+use crate::server::Server;
+use crate::server::connections::Ticket;
 use crate::storage::record::Recorded;
-use crate::storage::{Snapshot, WriteLock, capture};
-use crate::syntax::ast::{Isolation, Sharing};
-use crate::tds::request::TransactionRequest;
-use crate::tds::token::Change;
+use crate::storage::{Database, Snapshot, Store, WriteLock, capture};
+use crate::syntax::ast::{BulkInsert, Isolation, Sharing, Statement};
+use crate::tds::packet::Interruption;
+use crate::tds::request::{BulkRows, TransactionRequest};
+use crate::tds::token::{Change, Command, Ended, Reply};
+
+/// Fields drop in this order: the work is undone, then the lock freed, then the socket closed.
+pub struct Session {
+    pub store: Rc<Store>,
+    pub(super) transaction: Transaction,
+    pub server: Arc<Server>,
+    pub database: Arc<Database>,
+    pub(super) state: State,
+    pub(super) temporaries: Temporaries,
+    pub(super) reply: Reply,
+    /// The texts of `sp_executesql`, which clients send again and again.
+    pub(super) parsed: HashMap<String, Rc<[Statement]>>,
+    pub(super) prepared: Prepared,
+    /// Set during `INSERT ... EXEC`, whose results come here and not to the client.
+    pub(super) diverted: Option<Vec<BulkRows>>,
+    /// The statement whose rows the next message carries.
+    pub(super) bulk: Option<BulkInsert>,
+    /// How many procedures are running.
+    pub(super) depth: usize,
+    /// How many TRY blocks are.
+    pub(super) tries: usize,
+    pub(super) shuffler: SmallRng,
+    pub(super) ticket: Ticket,
+}
 
 #[derive(Default)]
 pub struct Transaction {
@@ -368,6 +399,49 @@ impl Session {
         }
         Ok(())
     }
+
+    pub(super) fn drop_temporaries(&mut self, wanted: impl Fn(&str) -> bool) -> Result<()> {
+        let dropped: Vec<_> = self
+            .temporaries
+            .extract_if(|name, _| wanted(name))
+            .collect();
+        dropped
+            .iter()
+            .try_for_each(|(_, table)| crate::storage::layout::drop_table(&self.store, table))
+    }
+
+    pub(super) fn record(&self, text: &str, parameters: Option<&str>) {
+        self.server.journal.record_text(
+            text,
+            parameters,
+            &self.state.login,
+            &self.state.application,
+        );
+    }
+
+    /// The kind of DONE token that ends a statement here.
+    pub(super) fn ended(&self) -> Ended {
+        if self.depth == 0 {
+            Ended::Statement
+        } else {
+            Ended::StatementInProcedure
+        }
+    }
+
+    /// Sends what has piled up, and notices a client that has given up.
+    pub(super) fn keep_in_touch(&mut self) -> Result<()> {
+        self.reply.wire.send_full_packets()?;
+        watch_client(&mut self.reply)
+    }
+
+    pub(super) fn end_counted(&mut self, command: Command, rows: u64) {
+        self.state.row_count = rows;
+        self.reply.done(
+            self.ended(),
+            command,
+            (!self.state.options.no_count).then_some(rows),
+        );
+    }
 }
 
 fn uncommittable() -> crate::error::SqlError {
@@ -375,4 +449,13 @@ fn uncommittable() -> crate::error::SqlError {
         3930,
         "The current transaction cannot be committed and cannot support operations that write to the log file. Roll back the transaction."
     )
+}
+
+/// Fails if the client has cancelled its request or gone.
+pub(super) fn watch_client(reply: &mut Reply) -> Result<()> {
+    match reply.wire.interruption() {
+        Some(Interruption::Attention) => Err(SqlError::cancelled()),
+        Some(Interruption::Closed) => Err(SqlError::disconnected()),
+        None => Ok(()),
+    }
 }

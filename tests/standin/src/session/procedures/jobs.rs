@@ -1,12 +1,13 @@
 //! The procedures that drive the capture and cleanup jobs.
 
 use super::capture::clean;
-use super::{Arguments, Procedure, as_owner};
+use super::procedure::{Arguments, Procedure, as_owner};
 use crate::error::Result;
-use crate::session::Session;
-use crate::storage::Lsn;
+use crate::session::results;
+use crate::session::state::Session;
+use crate::storage::capture;
 use crate::types::temporal::DATETIME_DAY;
-use crate::types::{Payload, Value, guid};
+use crate::types::{Lsn, Payload, Value, guid};
 
 pub static PROCEDURES: [Procedure; 5] = [
     Procedure {
@@ -183,7 +184,8 @@ fn describe(session: &mut Session, _: &Arguments) -> Result<()> {
             ],
         ),
     ];
-    session.send_rows(
+    results::send_rows(
+        session,
         "sp_cdc_help_jobs",
         COLUMNS,
         if job.exists { rows } else { Vec::new() },
@@ -200,5 +202,10 @@ fn scan(session: &mut Session, _: &Arguments) -> Result<()> {
             "Another connection is already running 'sp_replcmds' for Change Data Capture in the current database."
         );
     }
-    database.scan(&mut job, server.datetime(), server.options.idle_interval)
+    capture::scan(
+        database,
+        &mut job,
+        server.datetime(),
+        server.options.idle_interval,
+    )
 }

@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
-use super::{Arguments, Procedure};
+use super::procedure::{Arguments, Procedure};
 use crate::catalog::{Column, Table};
 use crate::context::Context;
 use crate::error::Result;
-use crate::session::Session;
+use crate::session::results;
+use crate::session::state::Session;
 use crate::types::{Size, Type, Value, pattern};
 
 const NULL: Value = Value::Null;
@@ -93,7 +94,12 @@ fn tables(session: &mut Session, arguments: &Arguments) -> Result<()> {
         .into_iter()
         .filter(|_| kinds.is_none_or(|kinds| kinds.contains("'TABLE'")))
         .map(|table| described(&context, table, row!["TABLE", NULL]));
-    session.send_rows("sp_tables", &format!("{TABLE}, {COLUMNS}"), rows.collect())
+    results::send_rows(
+        session,
+        "sp_tables",
+        &format!("{TABLE}, {COLUMNS}"),
+        rows.collect(),
+    )
 }
 
 fn primary_key(session: &mut Session, arguments: &Arguments) -> Result<()> {
@@ -105,7 +111,7 @@ fn primary_key(session: &mut Session, arguments: &Arguments) -> Result<()> {
             rows.push(described(&context, table, row![&column.name, ordinal, key]));
         }
     }
-    session.send_rows("sp_pkeys", &format!("{TABLE}, {COLUMNS}"), rows)
+    results::send_rows(session, "sp_pkeys", &format!("{TABLE}, {COLUMNS}"), rows)
 }
 
 /// A row for the table itself, then one for each key column of each index. No sizes are given.
@@ -134,7 +140,12 @@ fn indexes(session: &mut Session, arguments: &Arguments) -> Result<()> {
             }
         }
     }
-    session.send_rows("sp_statistics_100", &format!("{TABLE}, {COLUMNS}"), rows)
+    results::send_rows(
+        session,
+        "sp_statistics_100",
+        &format!("{TABLE}, {COLUMNS}"),
+        rows,
+    )
 }
 
 fn columns(session: &mut Session, arguments: &Arguments) -> Result<()> {
@@ -164,7 +175,12 @@ fn columns(session: &mut Session, arguments: &Arguments) -> Result<()> {
             }
         }
     }
-    session.send_rows("sp_columns_100", &format!("{TABLE}, {COLUMNS}"), rows)
+    results::send_rows(
+        session,
+        "sp_columns_100",
+        &format!("{TABLE}, {COLUMNS}"),
+        rows,
+    )
 }
 
 /// The radix, the subtypes and the `SS_` names, which no test's client reads, are left NULL.

@@ -2,9 +2,10 @@
 
 use std::sync::atomic::Ordering;
 
-use super::{Arguments, Procedure};
+use super::procedure::{Arguments, Procedure};
 use crate::error::Result;
-use crate::session::Session;
+use crate::schema;
+use crate::session::state::Session;
 use crate::syntax::ast::Name;
 use crate::syntax::name_in_string;
 
@@ -58,10 +59,10 @@ fn rename(session: &mut Session, arguments: &Arguments) -> Result<()> {
             None if editor.context.table(&name).is_err()
                 && editor.context.table(&owner).is_ok() =>
             {
-                editor.rename_column(&owner, name.object(), new_name)
+                schema::rename_column(editor, &owner, name.object(), new_name)
             }
-            None | Some("OBJECT") => editor.rename_table(&name, new_name),
-            Some("COLUMN") => editor.rename_column(&owner, name.object(), new_name),
+            None | Some("OBJECT") => schema::rename_table(editor, &name, new_name),
+            Some("COLUMN") => schema::rename_column(editor, &owner, name.object(), new_name),
             Some(kind) => unsupported!("renaming an object of type {kind}"),
         }
     })

@@ -1,10 +1,4 @@
-//! System procedures.
-
-mod capture;
-mod jobs;
-mod odbc;
-mod reports;
-mod system;
+//! A system procedure, its arguments, and the checks that several procedures share.
 
 use std::collections::HashMap;
 use std::rc::Rc;
@@ -13,33 +7,38 @@ use std::sync::Arc;
 use crate::catalog::Instance;
 use crate::context::Context;
 use crate::error::Result;
-use crate::session::Session;
+use crate::session::state::Session;
 use crate::tds::request::Argument;
-use crate::types::{Collation, Payload, Value, convert};
+use crate::types::{Payload, Value, convert};
 use crate::views;
 
 pub struct Procedure {
     pub name: &'static str,
     /// As [`views::columns`] reads them, without the `@`. Here `?` marks what may be left out.
-    parameters: &'static str,
-    run: fn(&mut Session, &Arguments) -> Result<()>,
+    pub parameters: &'static str,
+    pub run: fn(&mut Session, &Arguments) -> Result<()>,
 }
 
 /// By parameter name, each in its parameter's type. NULLs are left out.
-struct Arguments(HashMap<String, Value>);
+pub struct Arguments(pub HashMap<String, Value>);
 
-pub fn find(name: &str, collation: Collation) -> Option<&'static Procedure> {
-    let families = [
-        &capture::PROCEDURES[..],
-        &jobs::PROCEDURES,
-        &odbc::PROCEDURES,
-        &reports::PROCEDURES,
-        &system::PROCEDURES,
-    ];
-    families
-        .into_iter()
-        .flatten()
-        .find(|procedure| collation.same_name(procedure.name, name))
+impl Arguments {
+    pub fn text(&self, name: &str) -> Option<&str> {
+        self.0.get(name).map(|value| value.str().trim_end())
+    }
+
+    pub fn number(&self, name: &str) -> Option<i64> {
+        self.0.get(name).map(Value::int)
+    }
+
+    pub fn required_text(&self, name: &str) -> Result<&str> {
+        self.text(name).ok_or_else(|| {
+            error!(
+                22923,
+                "Could not continue, because the parameter @{name} is NULL."
+            )
+        })
+    }
 }
 
 impl Procedure {
@@ -86,27 +85,8 @@ impl Procedure {
     }
 }
 
-impl Arguments {
-    fn text(&self, name: &str) -> Option<&str> {
-        self.0.get(name).map(|value| value.str().trim_end())
-    }
-
-    fn number(&self, name: &str) -> Option<i64> {
-        self.0.get(name).map(Value::int)
-    }
-
-    fn required_text(&self, name: &str) -> Result<&str> {
-        self.text(name).ok_or_else(|| {
-            error!(
-                22923,
-                "Could not continue, because the parameter @{name} is NULL."
-            )
-        })
-    }
-}
-
 /// The context of a procedure that needs CDC to be on.
-fn with_capture(session: &mut Session) -> Result<Rc<Context>> {
+pub fn with_capture(session: &mut Session) -> Result<Rc<Context>> {
     let context = session.context()?;
     if context.catalog().time_mapping.is_none() {
         bail!(
@@ -119,7 +99,7 @@ fn with_capture(session: &mut Session) -> Result<Rc<Context>> {
 }
 
 /// The same, for one that only the database's owners may run.
-fn as_owner(session: &mut Session) -> Result<Rc<Context>> {
+pub fn as_owner(session: &mut Session) -> Result<Rc<Context>> {
     if !session.context()?.rights.is_owner() {
         bail!(
             22904,
@@ -129,7 +109,7 @@ fn as_owner(session: &mut Session) -> Result<Rc<Context>> {
     with_capture(session)
 }
 
-fn instance<'a>(context: &'a Context, name: &str) -> Result<&'a Arc<Instance>> {
+pub fn instance<'a>(context: &'a Context, name: &str) -> Result<&'a Arc<Instance>> {
     let instance = context.catalog().instance(name);
     instance.ok_or_else(|| {
         error!(

@@ -2,15 +2,15 @@
 
 use std::sync::Arc;
 
-use super::{Arguments, Procedure, as_owner, instance};
+use super::procedure::{Arguments, Procedure, as_owner, instance};
 use crate::catalog::{Table, TableKind};
 use crate::context::Context;
 use crate::error::Result;
+use crate::schema;
 use crate::schema::NewInstance;
-use crate::session::Session;
-use crate::storage::Lsn;
+use crate::session::state::Session;
 use crate::syntax::{self, ast::Name};
-use crate::types::Payload;
+use crate::types::{Lsn, Payload};
 
 pub static PROCEDURES: [Procedure; 5] = [
     Procedure {
@@ -59,8 +59,8 @@ fn switch_database(session: &mut Session, is_on: bool) -> Result<()> {
     }
     session.edit(
         |editor| match (editor.context.catalog().time_mapping.is_some(), is_on) {
-            (false, true) => editor.enable_capture(),
-            (true, false) => editor.disable_capture(),
+            (false, true) => schema::enable_capture(editor),
+            (true, false) => schema::disable_capture(editor),
             _ => Ok(()),
         },
     )?;
@@ -105,7 +105,7 @@ fn enable_table(session: &mut Session, arguments: &Arguments) -> Result<()> {
                 .map(syntax::identifiers)
                 .transpose()?,
         };
-        editor.add_instance(&source, &new)
+        schema::add_instance(editor, &source, &new)
     })?;
     let mut job = session.database.job.lock();
     job.running |= !job.exists;
@@ -124,7 +124,7 @@ fn disable_table(session: &mut Session, arguments: &Arguments) -> Result<()> {
         if instances.is_empty() {
             bail!(22960, "Change data capture instance '{name}' has not been enabled for the source table '{}'.", source.name);
         }
-        instances.into_iter().try_for_each(|instance| editor.drop_instance(instance))
+        instances.into_iter().try_for_each(|instance| schema::drop_instance(editor, instance))
     })
 }
 
@@ -156,8 +156,8 @@ fn clean_change_table(session: &mut Session, arguments: &Arguments) -> Result<()
 /// The watermark commits before any row goes, so a reader that checks afterwards always notices.
 pub fn clean(session: &mut Session, change_table: i32, watermark: Lsn) -> Result<()> {
     session.edit(|editor| {
-        editor.raise_watermark(change_table, watermark);
+        schema::raise_watermark(editor, change_table, watermark);
         Ok(())
     })?;
-    session.edit(|editor| editor.purge(change_table))
+    session.edit(|editor| schema::purge(editor, change_table))
 }

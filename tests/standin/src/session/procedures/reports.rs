@@ -3,11 +3,12 @@
 use std::sync::Arc;
 
 use super::capture::source_table;
-use super::{Arguments, Procedure, with_capture};
+use super::procedure::{Arguments, Procedure, with_capture};
 use crate::catalog::{Column, Instance};
 use crate::context::Context;
 use crate::error::Result;
-use crate::session::Session;
+use crate::session::results;
+use crate::session::state::Session;
 use crate::storage::layout::joined;
 use crate::types::{Size, Type, Value};
 
@@ -47,7 +48,7 @@ fn readable_instance<'a>(context: &'a Context, arguments: &Arguments) -> Result<
         .catalog()
         .instance(arguments.required_text("capture_instance")?);
     let readable =
-        instance.filter(|instance| context.rights.reads_changes(instance, context.catalog()));
+        instance.filter(|instance| instance.is_readable_with(&context.rights, context.catalog()));
     readable.ok_or_else(|| error!(22981, "Object does not exist or access is denied."))
 }
 
@@ -84,7 +85,7 @@ fn instances(session: &mut Session, arguments: &Arguments) -> Result<()> {
             .is_none_or(|source| source.id == instance.source)
     });
     let rows = wanted
-        .filter(|instance| context.rights.reads_changes(instance, catalog))
+        .filter(|instance| instance.is_readable_with(&context.rights, catalog))
         .map(|instance| {
             let (columns, start) = (
                 catalog.captured_columns(instance),
@@ -112,7 +113,8 @@ fn instances(session: &mut Session, arguments: &Arguments) -> Result<()> {
             ];
             described(&context, instance, [ids, rest].concat())
         });
-    session.send_rows(
+    results::send_rows(
+        session,
         "sp_cdc_help_change_data_capture",
         &format!("{SOURCE}, {COLUMNS}"),
         rows.collect(),
@@ -161,7 +163,8 @@ fn captured_columns(session: &mut Session, arguments: &Arguments) -> Result<()> 
             ];
             described(&context, instance, [name, dimensions(column.ty)].concat())
         });
-    session.send_rows(
+    results::send_rows(
+        session,
         "sp_cdc_get_captured_columns",
         &format!("{SOURCE}, {COLUMNS}"),
         rows.collect(),
@@ -185,7 +188,8 @@ fn ddl_history(session: &mut Session, arguments: &Arguments) -> Result<()> {
             ],
         )
     });
-    session.send_rows(
+    results::send_rows(
+        session,
         "sp_cdc_get_ddl_history",
         &format!("{SOURCE}, {COLUMNS}"),
         rows.collect(),

@@ -1,0 +1,60 @@
+//! Carries out one DDL statement.
+
+use super::{Editor, alter, tables};
+use crate::catalog::Alias;
+use crate::error::Result;
+use crate::syntax::ast::{ColumnDefinition, Definition, Name};
+
+pub fn define(editor: &mut Editor, definition: &Definition, text: &str) -> Result<()> {
+    match definition {
+        Definition::CreateSchema(name) => {
+            editor.require("ALTER", &[])?;
+            editor.catalog().add_schema(name).map(drop)
+        }
+        Definition::CreateType(name, base) => create_type(editor, name, base),
+        Definition::CreateTable(name, elements) => tables::create_table(editor, name, elements),
+        Definition::AlterTable(name, alteration) => {
+            alter::alter_table(editor, name, alteration, text)
+        }
+        Definition::DropTables { names, if_exists } => names
+            .iter()
+            .try_for_each(|name| tables::drop_table(editor, name, *if_exists)),
+        Definition::Truncate(name) => tables::truncate(editor, name),
+        Definition::CreateIndex(name, index) => {
+            let mut table = editor.alterable(name, 1088)?;
+            tables::add_index(editor, &mut table, index)?;
+            editor.replace(table);
+            Ok(())
+        }
+        Definition::DropIndex { table, name } => {
+            let mut table = editor.alterable(table, 3701)?;
+            tables::drop_index(editor, &mut table, name, false)?;
+            editor.replace(table);
+            Ok(())
+        }
+    }
+}
+
+fn create_type(editor: &mut Editor, name: &Name, base: &ColumnDefinition) -> Result<()> {
+    let (schema, collation) = (editor.schema_for(name)?, editor.context.collation());
+    let ty = crate::types::Type::declared(&base.declaration, 1, collation)?;
+    let aliases = &mut editor.catalog().aliases;
+    if aliases
+        .iter()
+        .any(|alias| alias.schema == schema && collation.same_name(&alias.name, name.object()))
+    {
+        bail!(
+            219,
+            "The type '{name}' already exists, or you do not have permission to create it."
+        );
+    }
+    let id = tables::FIRST_ALIAS + aliases.len() as i64;
+    aliases.push(Alias {
+        id,
+        schema,
+        name: name.object().into(),
+        ty,
+        nullable: base.nullable.unwrap_or(true),
+    });
+    Ok(())
+}
