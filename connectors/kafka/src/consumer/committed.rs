@@ -79,7 +79,7 @@ pub fn newest(
     blocking_stream(1, move |stream| {
         let ends = high_watermarks(&cluster, &topic, partitions)?;
         let from = Vec::from_iter(ends.iter().map(|end| (end - offsets).max(0)));
-        let send = |record: Record<&[u8]>| stream.send(record.to_owned_record());
+        let send = |record: Record<&[u8]>| stream.send(record.cloned());
         let mode = ReadMode::AwaitTransactions;
         read_committed_between(&cluster, &topic, &from, &ends, mode, send)
     })

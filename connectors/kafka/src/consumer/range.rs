@@ -51,7 +51,7 @@ impl<Bytes> Record<Bytes> {
 }
 
 impl Record<&[u8]> {
-    pub fn to_owned_record(&self) -> Record<Vec<u8>> {
+    pub fn cloned(&self) -> Record<Vec<u8>> {
         Record {
             partition: self.partition,
             offset: self.offset,

@@ -50,7 +50,7 @@ pub struct Inspection {
     accepted: Option<AcceptedTable>,
 }
 
-/// What must be created and registered before a table can publish.
+/// A table that passed the inspection. Its topics and schemas may still have to be created.
 pub(crate) struct AcceptedTable {
     pub writer: Writer,
     pub purpose: Purpose,

@@ -180,7 +180,7 @@ impl TopicAudit {
             let (mut batch, mut bytes) = (Vec::new(), 0);
             committed::read_committed_from(&cluster, &topic, &from, mode, |record| {
                 bytes += record.value.map_or(0, <[u8]>::len);
-                batch.push(record.to_owned_record());
+                batch.push(record.cloned());
                 if batch.len() >= BATCH_RECORDS || bytes >= BATCH_BYTES {
                     bytes = 0;
                     stream.send(std::mem::take(&mut batch))?;

@@ -32,7 +32,7 @@ pub fn tail(
         }
         let mut records = blocking_stream(RECORDS_AHEAD, move |stream| {
             let send = |topic: &str, record: Record<&[u8]>| {
-                stream.send((topic.to_owned(), record.to_owned_record()))
+                stream.send((topic.to_owned(), record.cloned()))
             };
             if follow {
                 let consumer = cluster.new_committed_consumer()?;
