@@ -1,11 +1,13 @@
-//! Where the pipeline shows how it is doing, for its own supervisor and for health and metrics.
+//! What the pipeline reports about itself, for health checks, metrics and the status page.
+//!
+//! Invariant: the pipeline only writes here. It decides nothing by what it has written.
 
 use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use chrono::{DateTime, Utc};
 use rowtide_core::wait::Dependency;
-use rowtide_core::{Error, Mode, Point, Result, TableName};
-use tokio::sync::watch;
+use rowtide_core::{Mode, Point, TableName};
 
 use crate::task::activity::{Activity, Progress};
 
@@ -18,7 +20,7 @@ pub enum Phase {
     Loading,
     Streaming,
     Stopped,
-    /// It reached the goal of a single run, or drained.
+    /// The table has caught up under `--once`, or the process is shutting down.
     Finished,
 }
 
@@ -28,158 +30,105 @@ impl Phase {
     }
 }
 
-/// What all tables depend on.
+/// A task that all tables depend on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Service {
     Source,
     Producer,
     StateStore,
-    /// The brokers, which the monitor calls itself if the state is kept elsewhere.
+    /// The monitor's own probe of the brokers, which runs if the state is not kept in Kafka.
     Kafka,
 }
 
-/// Counts start at zero when the process takes the table up.
+/// The counts start at zero when this process starts the table's task.
 #[derive(Clone, Debug, Default)]
 pub struct TableStatus {
     pub mode: Mode,
     pub phase: Phase,
     pub activity: Activity,
     pub position: Option<Point>,
-    /// Every change captured before this time is published. `None` while none is waiting.
+    /// Every change captured before this time is published. `None` while no change is waiting.
     pub behind_since: Option<DateTime<Utc>>,
-    /// Committed events, tombstones aside.
+    /// The committed events, not counting tombstones.
     pub events: u64,
-    /// Committed keys and values, before compression.
+    /// The size of the committed keys and values, before compression.
     pub bytes: u64,
-    /// The rows loaded so far, and the server's estimate of all.
+    /// The rows that the initial load has read, and the server's estimate of all rows.
     pub load: Option<(u64, u64)>,
-    /// Values in which U+FFFD stands, perhaps for an unpaired surrogate.
+    /// The text values that contain U+FFFD, which may stand for an unpaired surrogate.
     pub replaced_values: u64,
 }
 
 #[derive(Clone, Debug, Default)]
 pub struct PipelineStatus {
-    /// The pipeline has taken the connector over, or has its share of the tables.
+    /// The process has claimed the connector or, as a worker, has been assigned its tables.
     pub has_started: bool,
     pub tables: BTreeMap<TableName, TableStatus>,
     pub services: BTreeMap<Service, Activity>,
 }
 
 #[derive(Clone, Default)]
-pub struct StatusRegistry(watch::Sender<PipelineStatus>);
+pub struct StatusRegistry(Arc<Mutex<PipelineStatus>>);
 
 impl StatusRegistry {
-    /// Holds every writer up for as long as it is kept.
-    pub fn read(&self) -> watch::Ref<'_, PipelineStatus> {
-        self.0.borrow()
+    /// A copy, so that a slow reader never blocks the pipeline.
+    pub fn read(&self) -> PipelineStatus {
+        self.lock().clone()
     }
 
-    pub(super) fn add(&self, table: TableName, mode: Mode) -> Gauge {
-        let gauge = Gauge {
-            status: self.clone(),
-            table,
+    fn lock(&self) -> MutexGuard<'_, PipelineStatus> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(super) fn add(&self, table: &TableName, mode: Mode, activity: &Activity) -> StatusWriter {
+        let status = TableStatus {
+            mode,
+            activity: activity.clone(),
+            ..TableStatus::default()
         };
-        gauge.update(|state| state.mode = mode);
-        gauge
-    }
-
-    pub(super) fn mark_started(&self) {
-        self.0.send_modify(|state| state.has_started = true);
+        self.lock().tables.insert(table.clone(), status);
+        StatusWriter(self.clone(), table.clone())
     }
 
     pub(super) fn remove(&self, table: &TableName) {
-        self.0.send_modify(|state| drop(state.tables.remove(table)));
+        self.lock().tables.remove(table);
     }
 
     pub(super) fn clear(&self) {
-        self.0.send_modify(|state| state.tables.clear());
+        self.lock().tables.clear();
     }
 
-    /// Ends a term. Its tables stay, since their positions go on ageing while nobody has them.
-    pub(super) fn pause(&self) {
-        self.0.send_modify(|state| {
-            state.has_started = false;
-            for service in state.services.values() {
-                service.note(Progress::Lasting);
-                service.rest();
-            }
-        });
+    pub(super) fn mark_started(&self) {
+        self.lock().has_started = true;
     }
 
-    /// Fails if any table has stopped.
-    pub(super) fn verdict(&self) -> Result<()> {
-        match (
-            self.count(|phase| phase == Phase::Stopped),
-            self.count(|_| true),
-        ) {
-            (0, _) => Ok(()),
-            (stopped, all) => Err(Error::permanent(format!(
-                "{stopped} of {all} tables stopped"
-            ))),
+    /// The worker's last tables stay listed, because their lag grows while no worker runs them.
+    pub(super) fn mark_unassigned(&self) {
+        let mut status = self.lock();
+        status.has_started = false;
+        for service in status.services.values() {
+            service.note(Progress::Lasting);
+            service.rest();
         }
     }
 
+    /// Where a service records its progress and its errors.
     pub fn activity_of(&self, service: Service) -> Activity {
-        let mut activity = Activity::new(match service {
+        let activity = Activity::new(match service {
             Service::Source => Dependency::Source,
             _ => Dependency::Kafka,
         });
-        self.0.send_modify(|state| {
-            activity = state
-                .services
-                .entry(service)
-                .or_insert(activity.clone())
-                .clone();
-        });
-        activity
-    }
-
-    pub(super) fn count(&self, is_counted: impl Fn(Phase) -> bool) -> usize {
-        self.read()
-            .tables
-            .values()
-            .filter(|table| is_counted(table.phase))
-            .count()
-    }
-
-    pub(super) async fn none_running(&self) {
-        let mut changes = self.0.subscribe();
-        // Tables start in the order of their names, so one that still runs is soonest found last.
-        let any_runs = || {
-            self.read()
-                .tables
-                .values()
-                .rev()
-                .any(|table| table.phase.is_running())
-        };
-        while any_runs() && changes.changed().await.is_ok() {}
+        let mut status = self.lock();
+        status.services.entry(service).or_insert(activity).clone()
     }
 }
 
-/// One table's place on the board.
+/// Writes one table's status.
 #[derive(Clone)]
-pub struct Gauge {
-    status: StatusRegistry,
-    table: TableName,
-}
+pub struct StatusWriter(StatusRegistry, TableName);
 
-impl Gauge {
-    pub fn activity(&self) -> Activity {
-        let mut activity = Activity::default();
-        self.update(|state| activity = state.activity.clone());
-        activity
-    }
-
-    pub fn behind_since(&self) -> Option<DateTime<Utc>> {
-        self.status.read().tables.get(&self.table)?.behind_since
-    }
-
+impl StatusWriter {
     pub fn update(&self, change: impl FnOnce(&mut TableStatus)) {
-        // Only the end of a table's work is worth waking the supervisor for.
-        self.status.0.send_if_modified(|state| {
-            let table = state.tables.entry(self.table.clone()).or_default();
-            change(table);
-            !table.phase.is_running()
-        });
+        self.0.lock().tables.get_mut(&self.1).map(change);
     }
 }

@@ -1,7 +1,8 @@
-//! Whether a task's work shrinks. Back-off and readiness both go by this, in `run` and in `load`.
+//! Whether a task is making progress. In `run` and in the loader, back-off and readiness both
+//! depend on this.
 //!
-//! Invariant: a task's clock runs whenever it is not idle, and only progress sets it back. So a
-//! wait needs no error and no timeout to count as a stall, wherever in the code it is.
+//! Invariant: a task's stall timer runs whenever the task is not idle, and only progress resets it.
+//! So any long wait counts as a stall, wherever it is in the code, even if it raises no error.
 
 use std::fmt;
 use std::panic::AssertUnwindSafe;
@@ -13,26 +14,25 @@ use rowtide_core::wait::{Dependency, Waits};
 use rowtide_core::{Error, Result};
 use tokio::time::Instant;
 
-use super::permits::Permits;
 use crate::terminal::brief;
 
-/// With the pause between two polls, this keeps readiness within 20 s of the truth.
+/// Together with the pause between two polls, this makes a stall show in readiness within 20 s.
 pub const STALL_AFTER: Duration = Duration::from_secs(15);
-/// A fault that a retry or two mends is only counted.
+/// Errors that a retry fixes within this time are counted, and do not make the task unready.
 const FAILURE_GRACE: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Progress {
-    /// The present try is getting on, but a failure would take that back.
+    /// The present attempt has advanced, but a failure would undo that.
     Provisional,
-    /// Work is done that no later try has to do again, or none is left.
+    /// Work is done that no later attempt has to repeat, or no work is left.
     Lasting,
 }
 
-/// One table's task, or one that serves all tables.
+/// The progress and the errors of one task. The task writes it, and its status holds a clone.
 #[derive(Clone, Debug)]
 pub struct Activity {
-    /// What it waits for unless a call says otherwise.
+    /// What a stall is blamed on if no call names a dependency.
     usual: Dependency,
     waits: Waits,
     state: Arc<Mutex<State>>,
@@ -40,10 +40,10 @@ pub struct Activity {
 
 #[derive(Debug, Default)]
 struct State {
-    /// Since when it has had work and made no progress. `None` while it is idle.
-    still_since: Option<Instant>,
-    /// The permits that it waits for, and since when.
-    queued: Option<(Permits, Instant)>,
+    /// When the stall timer was last started or reset. `None` while the task is idle.
+    timer_start: Option<Instant>,
+    /// The holders of the permit that it waits for, and since when it has waited.
+    queued: Option<(Holders, Instant)>,
     failure: Option<Failure>,
     errors: u64,
     lasting_steps: u64,
@@ -59,7 +59,7 @@ struct Failure {
     recovering_since: Option<Instant>,
 }
 
-/// Why a task's work does not shrink.
+/// Why a task is making no progress.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Stall {
     pub waits_for: Dependency,
@@ -95,10 +95,10 @@ impl Activity {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Runs `work` against the clock, which goes on after an error. A panic becomes an error that
-    /// needs an operator.
+    /// Runs `work` with the stall timer on. After an error the timer keeps running. A panic becomes
+    /// an error that needs an operator.
     pub async fn watch<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
-        self.state().still_since.get_or_insert_with(Instant::now);
+        self.state().timer_start.get_or_insert_with(Instant::now);
         let work = AssertUnwindSafe(self.waits.clone().record(work));
         let value = work.catch_unwind().await.unwrap_or_else(|panic| {
             let text = panic.downcast_ref::<String>().map(String::as_str);
@@ -109,29 +109,38 @@ impl Activity {
         Ok(value)
     }
 
-    /// Stops the clock while the task waits for work.
+    /// Stops the stall timer while the task waits for work.
     pub async fn idle<T>(&self, wait: impl Future<Output = T>) -> T {
         self.rest();
         let value = wait.await;
-        self.state().still_since = Some(Instant::now());
+        self.state().timer_start = Some(Instant::now());
         value
     }
 
     pub fn rest(&self) {
-        self.state().still_since = None;
+        self.state().timer_start = None;
     }
 
     pub fn note(&self, progress: Progress) {
         let (mut state, now) = (self.state(), Instant::now());
-        state.still_since = state.still_since.map(|_| now);
+        state.timer_start = state.timer_start.map(|_| now);
         if progress == Progress::Lasting {
             state.lasting_steps += 1;
             state.failure = None;
         }
-        // One try at a large load can take hours, and is healthy long before it ends.
+        // One attempt at a large initial load can take hours, so steady provisional progress also
+        // clears a failure.
         state
             .failure
             .take_if(|failure| now - *failure.recovering_since.get_or_insert(now) >= STALL_AFTER);
+    }
+
+    /// Preparing a table counts as progress unless the table is failing. A thousand tables are
+    /// prepared one after another before any of them reads, and that is not a stall.
+    pub fn note_preparation(&self) {
+        if self.error().is_none() {
+            self.note(Progress::Provisional);
+        }
     }
 
     pub fn fail(&self, error: &Error) {
@@ -149,13 +158,13 @@ impl Activity {
         });
     }
 
-    /// From here on the task waits for whatever it calls next, and no longer for what failed.
-    pub(crate) fn begin_try(&self) {
+    /// From now on a stall is blamed on the task's next call, and no longer on the one that failed.
+    pub(super) fn begin_attempt(&self) {
         self.waits.forget_failure();
     }
 
     /// Rises with each lasting progress.
-    pub(crate) fn lasting_steps(&self) -> u64 {
+    pub(super) fn lasting_steps(&self) -> u64 {
         self.state().lasting_steps
     }
 
@@ -168,16 +177,16 @@ impl Activity {
         Some(self.state().failure.as_ref()?.newest.clone())
     }
 
-    /// `Some` if its tries keep failing, or if it has made no progress for `limit`.
+    /// `Some` if its attempts keep failing, or if it has made no progress for `limit`.
     pub fn stall(&self, limit: Duration) -> Option<Stall> {
-        let still_for = self.still_since().map(|since| since.elapsed());
+        let stalled_for = self.timer_start().map(|since| since.elapsed());
         let state = self.state();
         let failure = state.failure.as_ref();
         let failing_for = failure
             .filter(|f| f.is_persistent)
             .map(|f| f.began.elapsed());
         Some(Stall {
-            lasted: still_for.filter(|time| *time > limit).max(failing_for)?,
+            lasted: stalled_for.filter(|time| *time > limit).max(failing_for)?,
             waits_for: match (&state.queued, failing_for) {
                 (Some(_), None) => Dependency::Permit,
                 _ => self.waits.dependency().unwrap_or(self.usual),
@@ -186,28 +195,68 @@ impl Activity {
         })
     }
 
-    /// Time in a queue does not count, for as long as the tables ahead made progress.
-    pub(crate) fn still_since(&self) -> Option<Instant> {
+    /// Time spent waiting for a permit does not count while the permit's holders make progress.
+    fn timer_start(&self) -> Option<Instant> {
         let (since, queued) = {
             let state = self.state();
-            (state.still_since?, state.queued.clone())
+            (state.timer_start?, state.queued.clone())
         };
-        let excused = queued.map(|(permits, at)| permits.moved_at().saturating_duration_since(at));
-        Some(since + excused.unwrap_or_default())
+        let excluded =
+            queued.map(|(holders, at)| holders.progressed_at().saturating_duration_since(at));
+        Some(since + excluded.unwrap_or_default())
     }
 
-    pub(crate) fn join_queue(&self, permits: &Permits) {
-        self.state().queued = Some((permits.clone(), Instant::now()));
+    pub(super) fn join_queue(&self, holders: &Holders) {
+        self.state().queued = Some((holders.clone(), Instant::now()));
     }
 
-    pub(crate) fn leave_queue(&self) {
-        let since = self.still_since();
+    pub(super) fn leave_queue(&self) {
+        let since = self.timer_start();
         let mut state = self.state();
-        (state.still_since, state.queued) = (since, None);
+        (state.timer_start, state.queued) = (since, None);
+    }
+}
+
+/// The tasks that hold the permits of one limit.
+#[derive(Clone, Debug)]
+pub(super) struct Holders(Arc<Mutex<HolderList>>);
+
+#[derive(Clone, Debug)]
+struct HolderList {
+    present: Vec<Activity>,
+    /// The last progress of the tasks that have given their permits back.
+    past_progress: Instant,
+}
+
+impl Holders {
+    pub fn new() -> Self {
+        Self(Arc::new(Mutex::new(HolderList {
+            present: Vec::new(),
+            past_progress: Instant::now(),
+        })))
     }
 
-    pub(crate) fn is(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.state, &other.state)
+    pub fn add(&self, holder: &Activity) {
+        self.list().present.push(holder.clone());
+    }
+
+    pub fn remove(&self, holder: &Activity) {
+        let progress = holder.timer_start();
+        let mut list = self.list();
+        list.present
+            .retain(|other| !Arc::ptr_eq(&other.state, &holder.state));
+        list.past_progress = progress.into_iter().fold(list.past_progress, Instant::max);
+    }
+
+    fn progressed_at(&self) -> Instant {
+        // The list is copied, because a holder may wait for another limit, whose list is locked next.
+        let list = self.list().clone();
+        let present = list.present.iter().filter_map(Activity::timer_start);
+        present.fold(list.past_progress, Instant::max)
+    }
+
+    fn list(&self) -> MutexGuard<'_, HolderList> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

@@ -1,4 +1,4 @@
-//! Asks a server that idle tables do not call whether it still answers.
+//! Calls a server at intervals, so that an outage shows even while no table needs that server.
 
 use std::convert::Infallible;
 use std::time::Duration;
@@ -15,7 +15,7 @@ where
     F: Future<Output = Result<()>>,
 {
     loop {
-        // A connection that went silent may stay so, while a new one would be answered.
+        // The call has a timeout, because a connection can stay silent where a new one would work.
         let answer = async {
             let late = |_| Err(Error::transient(format!("no answer in {STALL_AFTER:?}")));
             timeout(STALL_AFTER, call()).await.unwrap_or_else(late)

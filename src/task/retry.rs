@@ -1,6 +1,7 @@
-//! Back-off between tries.
+//! Back-off between attempts.
 //!
-//! Invariant: the pauses grow until the task makes lasting progress, whatever else it commits.
+//! Invariant: the pauses grow until the task makes lasting progress. Other commits, such as one
+//! that only pins a range, do not reset them.
 
 use std::time::Duration;
 
@@ -13,18 +14,19 @@ use super::activity::{Activity, Progress};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
-/// A catalog that has moved settles at once. An error that outlasts this many looks is no race.
-const STALE_TRIES_MAX: u32 = 4;
+/// An error that a change of the catalog caused is gone once the catalog is read again. One that
+/// survives this many reads has another cause.
+const STALE_ATTEMPTS_MAX: u32 = 4;
 
-/// The pauses for one run of failures.
+/// The pauses of one task.
 pub struct Retry {
-    /// How long failures may go on; `None` for ever.
-    patience: Option<Duration>,
+    /// How long failures may go on. `None` means for ever.
+    timeout: Option<Duration>,
     pauses: ExponentialBackoff,
     failing_since: Option<Instant>,
-    stale_tries: u32,
+    stale_attempts: u32,
     activity: Activity,
-    /// The count of lasting steps with which this run of failures began.
+    /// The count of lasting steps when the present series of failures began.
     lasting_steps: u64,
 }
 
@@ -37,18 +39,18 @@ fn pauses() -> ExponentialBackoff {
 }
 
 impl Retry {
-    pub fn new(patience: Option<Duration>) -> Self {
+    pub fn new(timeout: Option<Duration>) -> Self {
         Self {
-            patience,
+            timeout,
             pauses: pauses(),
             failing_since: None,
-            stale_tries: 0,
+            stale_attempts: 0,
             activity: Activity::default(),
             lasting_steps: 0,
         }
     }
 
-    /// Records its failures in `activity`, and goes by the progress that is noted there.
+    /// Records its failures in `activity`, and resets its pauses on the progress recorded there.
     #[must_use]
     pub fn of(self, activity: Activity) -> Self {
         Self { activity, ..self }
@@ -65,34 +67,35 @@ impl Retry {
     fn reset_after_progress(&mut self) {
         let steps = self.activity.lasting_steps();
         if std::mem::replace(&mut self.lasting_steps, steps) != steps {
-            (self.pauses, self.stale_tries, self.failing_since) = (pauses(), 0, None);
+            (self.pauses, self.stale_attempts, self.failing_since) = (pauses(), 0, None);
         }
     }
 
-    /// Begins a new run of tries, in which only a success ends the trouble.
+    /// Starts again from the shortest pause, and counts the timeout from now.
     pub fn start_over(&mut self) {
         self.reset_after_progress();
-        (self.pauses, self.stale_tries, self.failing_since) = (pauses(), 0, Some(Instant::now()));
+        (self.pauses, self.stale_attempts, self.failing_since) =
+            (pauses(), 0, Some(Instant::now()));
     }
 
-    /// Waits before the next try, or gives the error back if there is to be none.
+    /// Waits before the next attempt, or returns the error if there will be none.
     pub async fn pause(&mut self, error: Error) -> Result<()> {
         self.reset_after_progress();
-        self.stale_tries = if error.kind == ErrorKind::Stale {
-            self.stale_tries + 1
+        self.stale_attempts = if error.kind == ErrorKind::Stale {
+            self.stale_attempts + 1
         } else {
             0
         };
         if !error.is_retriable() {
             return Err(error);
         }
-        if self.stale_tries > STALE_TRIES_MAX {
+        if self.stale_attempts > STALE_ATTEMPTS_MAX {
             return Err(Error::permanent(error.message));
         }
-        self.check_patience(&error.message)?;
+        self.check_timeout(&error.message)?;
         let pause = self.pauses.next().unwrap_or(LONGEST_PAUSE);
         match error.kind {
-            // The next look at the catalog usually has a better explanation.
+            // The next read of the catalog usually gives a better explanation, so this is no warning.
             ErrorKind::Stale => debug!("looking again: {error}"),
             _ => {
                 self.activity.fail(&error);
@@ -100,16 +103,17 @@ impl Retry {
             }
         }
         sleep(pause).await;
-        self.activity.begin_try();
+        self.activity.begin_attempt();
         Ok(())
     }
 
-    pub fn check_patience(&mut self, trouble: &str) -> Result<()> {
+    /// Fails if the task has gone without lasting progress for longer than its timeout.
+    pub fn check_timeout(&mut self, last_error: &str) -> Result<()> {
         self.reset_after_progress();
         let since = *self.failing_since.get_or_insert_with(Instant::now);
-        match self.patience.filter(|patience| since.elapsed() > *patience) {
-            Some(patience) => Err(Error::permanent(format!(
-                "gave up after {patience:?}: {trouble}"
+        match self.timeout.filter(|timeout| since.elapsed() > *timeout) {
+            Some(timeout) => Err(Error::permanent(format!(
+                "gave up after {timeout:?}: {last_error}"
             ))),
             None => Ok(()),
         }
@@ -124,7 +128,7 @@ impl Retry {
         self.first_contact(call).await
     }
 
-    /// Repeats a first call to a server. No answer at all means a wrong address, and is final.
+    /// Repeats a first call to a server. No answer at all suggests a wrong address, and is not retried.
     pub async fn first_contact<T, F>(&mut self, mut call: impl FnMut() -> F) -> Result<T>
     where
         F: Future<Output = Result<T>>,

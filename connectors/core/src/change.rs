@@ -1,64 +1,6 @@
 //! Rows as a source reads them, and events as a sink publishes them.
 
-use serde::{Deserialize, Serialize};
-
 use crate::{Lsn, Point, Position, Value};
-
-/// How a table's changes are read.
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    Default,
-    PartialEq,
-    Eq,
-    Serialize,
-    Deserialize,
-    strum::Display,
-    strum::EnumString,
-    strum::VariantNames,
-)]
-#[serde(rename_all = "kebab-case")]
-#[strum(serialize_all = "kebab-case", ascii_case_insensitive)]
-pub enum Mode {
-    #[default]
-    Net,
-    NetWithMask,
-    NetWithMerge,
-    All,
-    AllWithOld,
-    ChangeTracking,
-}
-
-impl Mode {
-    pub fn feed(self) -> Feed {
-        match self {
-            Self::ChangeTracking => Feed::Tracking,
-            _ => Feed::Cdc,
-        }
-    }
-
-    pub fn is_net(self) -> bool {
-        matches!(self, Self::Net | Self::NetWithMask | Self::NetWithMerge)
-    }
-
-    pub fn is_all(self) -> bool {
-        matches!(self, Self::All | Self::AllWithOld)
-    }
-
-    pub fn has_mask(self) -> bool {
-        self.is_all() || self == Self::NetWithMask
-    }
-}
-
-/// The SQL Server feature that a mode reads.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, strum::Display)]
-pub enum Feed {
-    #[strum(to_string = "CDC")]
-    Cdc,
-    #[strum(to_string = "Change Tracking")]
-    Tracking,
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum RowKind {
@@ -75,7 +17,7 @@ pub enum RowKind {
 #[derive(Clone, Debug, PartialEq)]
 pub struct ChangeRow {
     pub kind: RowKind,
-    /// `None` for a load row.
+    /// `None` for a row of an initial load.
     pub commit: Option<Point>,
     pub commit_ms: Option<i64>,
     pub change_lsn: Option<Lsn>,
@@ -85,7 +27,7 @@ pub struct ChangeRow {
 }
 
 impl ChangeRow {
-    /// Stands for the row's envelope and its place in the producer's queue.
+    /// An allowance for the event's envelope and for its entry in the Kafka client's queue.
     const OVERHEAD_BYTES: usize = 400;
 
     /// About how much memory the row takes on its way to the broker.
@@ -93,7 +35,7 @@ impl ChangeRow {
         Self::OVERHEAD_BYTES + self.values.iter().map(Value::weight).sum::<usize>()
     }
 
-    /// Identity only. Whether keys are equal or ordered by their collation is the server's affair.
+    /// Compares exact values. Only the server can compare keys by their collation.
     pub fn has_same_key(&self, other: &Self, key: &[usize]) -> bool {
         key.iter().all(|&i| self.values[i] == other.values[i])
     }
@@ -141,7 +83,7 @@ pub struct Event {
     pub commit: Option<Point>,
     pub commit_ms: Option<i64>,
     pub change_lsn: Option<Lsn>,
-    /// How many change rows in succession have had this `change_lsn`, up to the event's last.
+    /// How many consecutive change rows, up to the event's last one, have had this `change_lsn`.
     pub serial: Option<u32>,
     /// A consumer may have seen this change, or a later state of its row, before.
     pub reprocessing: bool,

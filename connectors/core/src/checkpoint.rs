@@ -1,7 +1,8 @@
 //! What is stored about a table.
 //!
 //! Invariant: every change up to [`Stream::position`], and every row up to a cursor, has been
-//! acknowledged by the broker. These types are a stored format: see `store::FORMAT`.
+//! acknowledged by the broker. These types are a stored format: see `store::FORMAT`. The pipeline
+//! changes them only in its module `checkpoint::transitions`.
 
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
@@ -16,13 +17,14 @@ pub struct Checkpoint {
     /// `None` until the table starts, and after a reset.
     pub stream: Option<Stream>,
     pub layout: Option<Layout>,
-    /// The records committed under `layout`. A topic with fewer offsets has been made again.
+    /// How many records were committed under `layout`. A topic that has had fewer was deleted and
+    /// created again.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub records: u64,
     /// The id of the last [`Request`] that was carried out.
     pub last_request: Option<String>,
     pub last_run: Option<Run>,
-    /// What is amiss with the table now, short of stopping it.
+    /// The table's present problems that do not stop it.
     pub warnings: Vec<String>,
     /// What happened to the table, oldest first.
     pub notes: Vec<Note>,
@@ -32,17 +34,7 @@ fn is_zero(count: &u64) -> bool {
     *count == 0
 }
 
-impl Checkpoint {
-    const NOTES_MAX: usize = 10;
-
-    pub fn add_note(&mut self, at: DateTime<Utc>, text: String) {
-        if self.notes.len() >= Self::NOTES_MAX {
-            self.notes.remove(0);
-        }
-        self.notes.push(Note { at, text });
-    }
-}
-
+/// Where a table is in its changes, and in its initial load.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Stream {
@@ -53,17 +45,20 @@ pub struct Stream {
     /// The range after `position` that may be partly published. A retry reads exactly this.
     pub range: Option<PinnedRange>,
     pub load: Option<InitialLoad>,
-    /// How often the load has started again because it has no key to resume by.
+    /// How often the initial load has started again because it has no key to resume by.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub load_restarts: u64,
-    /// The id of the request to whose keys the load is confined.
+    /// The id of a repair request. The initial load then publishes only that request's keys.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub repair: Option<String>,
-    /// Up to here, consumers may hold rows that net changes would never delete.
+    /// Changes up to here are read as all changes, because consumers may hold rows that net changes
+    /// would never delete.
     pub replay_until: Option<Point>,
-    /// The server's clock when a load ended. The overlap lasts until a later commit is captured.
+    /// The server's time when an initial load ended. It becomes `replay_until` once a later commit
+    /// has been captured.
     pub load_ended: Option<String>,
-    /// The server was once behind `position`. Catching up with it does not make it the same history.
+    /// The server was once behind `position`, as after a restore. Even when it has passed that
+    /// position again, its history is another one.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub was_ahead: bool,
 }
@@ -84,8 +79,8 @@ impl Stream {
         }
     }
 
-    /// Whether the next changes overlap a load or were partly published, so that they must be read
-    /// in full and not as net changes.
+    /// Whether the next changes overlap an initial load or were partly published. They must then
+    /// be read as all changes, and not as net changes.
     pub fn overlaps(&self) -> bool {
         self.load.is_some() || self.load_ended.is_some() || self.replay_until.is_some()
     }
@@ -103,32 +98,9 @@ impl Stream {
         ) && (self.position.feed() == Feed::Cdc || self.origin.capture == other.origin.capture)
     }
 
-    pub fn advance(&mut self, to: Point) {
-        self.position = to;
-        self.range = None;
-        self.replay_until = self.replay_until.filter(|until| *until > to);
-    }
-
     pub fn replay_through(&mut self, point: Point) {
         if point > self.position {
             self.replay_until = self.replay_until.max(Some(point));
-        }
-    }
-
-    /// Asks for a load. A range that is being read as all changes keeps its place, so that none of
-    /// it is published twice.
-    pub fn request_load(&mut self, repair: Option<String>) {
-        if self.mode.is_net() && !self.overlaps() {
-            self.abandon_range();
-        }
-        (self.load, self.repair) = (Some(InitialLoad::Requested), repair);
-        self.load_restarts = 0;
-    }
-
-    /// Gives up a range that can no longer be read the same way; it is replayed in full instead.
-    pub fn abandon_range(&mut self) {
-        if let Some(range) = self.range.take() {
-            self.replay_through(range.to);
         }
     }
 }
@@ -143,6 +115,7 @@ pub struct Origin {
     pub capture: CaptureId,
 }
 
+/// A range whose end is saved, so that a retry reads the same changes.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct PinnedRange {
@@ -187,12 +160,13 @@ pub enum InitialLoad {
     },
 }
 
+/// One process's run of a table.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Run {
     pub started: DateTime<Utc>,
     pub updated: DateTime<Utc>,
-    /// Events published, tombstones aside.
+    /// The events that it published, not counting tombstones.
     pub rows: u64,
     pub outcome: Outcome,
     /// For a run that ended with changes waiting, when the oldest began to wait.
@@ -213,7 +187,7 @@ pub enum Outcome {
     /// Still running, or killed.
     Running,
     Succeeded,
-    /// A single run that was told to stop before its goal.
+    /// A run with `--once` that was told to stop before it had caught up.
     Interrupted,
     Stopped(String),
 }
@@ -231,7 +205,7 @@ pub struct Note {
 pub struct Request {
     pub id: String,
     pub at: DateTime<Utc>,
-    /// For the table's notes.
+    /// What the table's notes will say about it.
     pub summary: String,
     pub action: Action,
     /// The digest of a damaged checkpoint that the operator has agreed to replace.
@@ -239,11 +213,18 @@ pub struct Request {
     pub replaces_damaged: Option<String>,
 }
 
+impl Request {
+    /// Whether the table's owner has yet to carry it out.
+    pub fn is_waiting(&self, checkpoint: &Checkpoint) -> bool {
+        checkpoint.last_request.as_ref() != Some(&self.id)
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Action {
     Resync,
-    /// A resync that may take over a topic whose records no checkpoint accounts for. Since format 2.
+    /// A resync that may take over a topic whose records no checkpoint accounts for. It needs format 2.
     Adopt,
     Reset,
     /// Continue from this stream's position.

@@ -2,18 +2,20 @@ use std::fmt::Display;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// What the pipeline does about an error. Connectors classify; only the pipeline retries.
+/// What the pipeline does about an error. A connector only classifies an error, and never retries.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ErrorKind {
-    /// May pass by itself: retry with back-off.
+    /// It may go away by itself, so the call is retried with back-off.
     Transient,
-    /// No server answered. Transient once it has answered before; a wrong address until then.
+    /// No server answered. This is retried if the server has answered before. Otherwise the address
+    /// is taken to be wrong.
     Unreachable,
-    /// The catalog moved under a read: look again, and stop only if nothing has changed.
+    /// The catalog changed during a read. It is read again, and the table stops only if the error
+    /// keeps coming back.
     Stale,
-    /// Needs an operator.
+    /// An operator must fix it.
     Permanent,
-    /// Wrong usage or config.
+    /// The command line or the config is wrong.
     Config,
 }
 

@@ -1,7 +1,8 @@
 //! What workers that share a connector's tables need from Kafka.
 //!
-//! Invariant: terms that own the same table never both commit. Whatever an earlier one committed
-//! shows in a settled read of the later one's store.
+//! Invariant: once a table is in a new assignment, an earlier assignment can no longer commit for
+//! it. The new one sees all that the earlier one committed, if it reads its store with
+//! [`crate::ReadMode::AwaitTransactions`].
 
 use std::sync::Arc;
 
@@ -14,27 +15,28 @@ pub trait Group: Send {
     /// Joins the group if need be, and waits a bounded time for a share of the tables.
     async fn next_assignment(&mut self) -> Result<Arc<dyn Assignment>>;
 
-    /// A sink whose opening fences a connector that runs alone.
+    /// Opening this sink fences a process that runs the connector alone.
     fn lone_sink(&self) -> Arc<dyn Sink>;
 }
 
-/// A share of the tables, until the group divides them anew. Dropping it hands them back.
+/// A worker's share of the tables, until the group rebalances. Dropping it gives them back.
 #[async_trait]
 pub trait Assignment: Send + Sync {
     fn owns(&self, table: &TableName) -> bool;
 
-    /// Its commits fail once the tables have been divided anew.
+    /// The sink's commits fail once the group has rebalanced.
     fn sink(&self) -> Arc<dyn Sink>;
 
     /// Saves in the transactions of [`Assignment::sink`].
     fn store(&self) -> Arc<dyn StateStore>;
 
+    /// Waits until the group takes the tables back.
     async fn revocation(&self) -> Revocation;
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Revocation {
-    /// The group waits a little for the last commits.
+    /// The group is rebalancing, and waits a short time for the worker's last commits.
     Revoked,
     /// The group has gone on without this worker.
     Lost,

@@ -7,6 +7,7 @@ mod checkpoint;
 mod error;
 mod group;
 mod last_values;
+mod mode;
 mod name;
 mod position;
 mod secret;
@@ -20,7 +21,7 @@ mod value;
 pub mod wait;
 pub mod warehouse;
 
-pub use change::{ChangeRow, Cursor, Event, Feed, Mode, Op, RowBatch, RowKind};
+pub use change::{ChangeRow, Cursor, Event, Op, RowBatch, RowKind};
 pub use checkpoint::{
     Action, Checkpoint, InitialLoad, Note, Origin, Outcome, PinnedRange, Request, Resume, Run,
     Serial, Stream,
@@ -28,6 +29,7 @@ pub use checkpoint::{
 pub use error::{Error, ErrorKind, Result, root_cause};
 pub use group::{Assignment, Group, Revocation};
 pub use last_values::LastValues;
+pub use mode::{Feed, Mode};
 pub use name::{NameIndex, NameList, TableName, TablePattern, find_by_name, quote};
 pub use position::{Lsn, Point, Position};
 pub use secret::Secret;

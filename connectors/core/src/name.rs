@@ -76,7 +76,7 @@ impl Part {
         self.matcher()(&fold_case(name))
     }
 
-    /// Tests names that are in lower case already.
+    /// Returns a test for names that are already in lower case.
     fn matcher(&self) -> impl Fn(&str) -> bool {
         let text = fold_case(&self.text);
         let wild = self.wild.then(|| WildMatch::new(&text));
@@ -86,7 +86,7 @@ impl Part {
         }
     }
 
-    /// How every name that fits begins, in lower case.
+    /// The prefix that every matching name has, in lower case.
     fn start(&self) -> String {
         let mut text = fold_case(&self.text);
         if let Some(wildcard) = text.find(['*', '?']).filter(|_| self.wild) {

@@ -144,7 +144,7 @@ pub struct Position {
 impl Position {
     const LAST_ORDINAL: u64 = (1 << 48) - 1;
 
-    /// Sorts after every change at `point`: the place of a row that was read from the table.
+    /// Sorts after every change at `point`. The rows of an initial load take this position.
     pub fn after(epoch: u32, point: Point) -> Self {
         Self {
             epoch,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use secrecy::SecretString;
 
-/// Whoever logs in asks it each time, and keeps no copy.
+/// Each login asks for the current value and keeps no copy, so a rotated secret takes effect.
 #[derive(Clone)]
 pub struct Secret(Arc<dyn Fn() -> SecretString + Send + Sync>);
 

@@ -13,7 +13,7 @@ use crate::{Event, Position, Result, TableName, TableSchema};
 /// A sink never retries. After any error from `send` or `commit`, it must be opened again.
 #[async_trait]
 pub trait Sink: Send + Sync {
-    /// The topics that `prepare` would use, or would first try to make.
+    /// The topics that `prepare` would use, or would try to create.
     fn topics(&self, table: &TableName, target: &Target) -> Vec<String>;
 
     /// Readies a table's topics and schemas. It decides on all of them before it creates any.
@@ -30,6 +30,7 @@ pub trait Sink: Send + Sync {
     async fn commit(&self) -> Result<()>;
 }
 
+/// Where a table is to publish, and what is known about its topics.
 #[derive(Clone, Debug)]
 pub struct Target {
     pub database: String,
@@ -48,7 +49,8 @@ pub struct Target {
     pub omit_large_values: bool,
 }
 
-/// Where a table's keys live. A change would leave old events that nothing supersedes.
+/// Which topic and partition each key goes to, and how it is encoded. If this changed, a key's new
+/// events would no longer supersede its old ones.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Layout {
@@ -66,7 +68,7 @@ pub struct Layout {
 pub trait Output: Send + Sync {
     fn layout(&self) -> &Layout;
 
-    /// What is amiss with the topics, short of an error.
+    /// The topics' problems that do not stop the table.
     fn warnings(&self) -> &[String];
 
     /// How this version's columns differ from the ones that consumers saw last.
@@ -75,7 +77,7 @@ pub trait Output: Send + Sync {
     /// Encodes every event and checks its size, or fails as a whole.
     fn encode(&self, events: &[Event], now_ms: i64) -> Result<Records>;
 
-    /// Each partition's end offset, if the topic has keys that a load might not find.
+    /// Each partition's end offset, if the topic has keys that an initial load might not find.
     async fn topic_ends(&self) -> Result<Option<Vec<i64>>>;
 
     /// Waits until no open transaction hides any of the topics' records from consumers.
@@ -85,7 +87,7 @@ pub trait Output: Send + Sync {
     /// unless it `adopts` them, rows of another table. Each item is a sign of progress.
     fn check_keys(self: Arc<Self>, adopts: bool) -> BoxStream<'static, Result<()>>;
 
-    /// Deletes for the live keys that have no record at or after `topic_ends`, in batches.
+    /// Encodes, in batches, a delete for each live key that has no record at or after `topic_ends`.
     /// Nothing else may be published to the topic meanwhile.
     fn delete_vanished(
         self: Arc<Self>,

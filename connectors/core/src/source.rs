@@ -16,7 +16,7 @@ pub type RowStream = BoxStream<'static, Result<RowBatch>>;
 pub trait Source: Send + Sync {
     async fn database(&self) -> Result<Database>;
 
-    /// The newest commits that can be read whole.
+    /// The newest commit of each feed that can be read completely.
     async fn max_positions(&self, feeds: &[Feed]) -> Result<MaxPositions>;
 
     /// Every user table, captured or not.
@@ -25,15 +25,15 @@ pub trait Source: Send + Sync {
     /// The tables that `feed` captures, or only the one with this object id.
     async fn catalog(&self, feed: Feed, object_id: Option<i32>) -> Result<Vec<TableFacts>>;
 
-    /// For each watch, whether its span is known to hold no change. Retention is not checked.
-    async fn probe(&self, watches: &[ChangeRange]) -> Result<Vec<bool>>;
+    /// For each range, whether it is known to hold no change. Retention is not checked.
+    async fn probe(&self, ranges: &[ChangeRange]) -> Result<Vec<bool>>;
 
     async fn describe(&self, table: &TableFacts, capture: &CaptureId) -> Result<Description>;
 
-    /// Shortens a watch's span to about `changes_max` changes, in whole commits.
-    async fn bound(&self, watch: &ChangeRange, changes_max: u32) -> Result<RangeEnd>;
+    /// Shortens a range to about `changes_max` changes, in whole commits.
+    async fn bound(&self, range: &ChangeRange, changes_max: u32) -> Result<RangeEnd>;
 
-    /// Retention is not checked, and cleanup can remove rows under the read without an error.
+    /// Retention is not checked, and cleanup can remove rows during the read without an error.
     fn read_changes(&self, read: RangeRead) -> RowStream;
 
     /// Up to `rows_max` rows after the cursor, in the order of the table's identity. A table
@@ -48,7 +48,7 @@ pub trait Source: Send + Sync {
 
     async fn estimate_rows(&self, object_id: i32) -> Result<u64>;
 
-    /// Marks the present, so that every change that a finished read saw lies before the mark.
+    /// Marks the present moment. Every change that a finished read of a table saw lies before it.
     async fn mark_load_end(&self, feed: Feed) -> Result<LoadEnd>;
 
     /// The first captured commit after `after` that is later than a [`LoadEnd::Clock`].
@@ -101,12 +101,13 @@ impl TableFacts {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Capture {
     pub id: CaptureId,
-    /// The oldest position that can be continued from; `None` until capture has begun.
+    /// The oldest position after which the server still has every change. `None` until capture has
+    /// begun.
     pub min_position: Option<Point>,
     pub supports_net: bool,
 }
 
-/// One unbroken run of capture on a table.
+/// Identifies a capture instance, or one unbroken period of Change Tracking on a table.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
 pub enum CaptureId {
@@ -132,6 +133,7 @@ pub struct ChangeRange {
     pub to: Point,
 }
 
+/// Where a shortened range ends, and whether it is known to hold no change.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct RangeEnd {
     pub to: Point,
@@ -156,7 +158,8 @@ pub struct Description {
 pub enum ChangeQuery {
     /// One row for each changed key, as this mode gives it.
     Net(Mode),
-    /// Every change. Old images of updates are wanted, or at least tell of changed keys.
+    /// Every change. An update's old image is read if it is published, or if it may show that the
+    /// key changed.
     All {
         old_images: bool,
     },
@@ -178,6 +181,6 @@ pub struct RangeRead {
 #[derive(Clone, Debug, PartialEq)]
 pub enum LoadEnd {
     Point(Point),
-    /// CDC trails the log, so its end is known only by the server's clock.
+    /// Capture lags behind the log, so with CDC the end is known only as a time on the server's clock.
     Clock(String),
 }

@@ -60,7 +60,7 @@ impl fmt::Display for StateKey {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ReadMode {
-    /// Wait until every earlier save has committed or aborted. An owner reads this way.
+    /// Wait until every earlier save has committed or aborted. A table's owner reads this way.
     AwaitTransactions,
     /// Do not wait: a save that is under way may be missed.
     NoWait,
@@ -79,11 +79,11 @@ pub trait StateStore: Send + Sync {
     /// shares the sink's transaction shows them once that commits; any other, on return.
     async fn save(&self, checkpoints: Entries) -> Result<()>;
 
-    /// Everything that was posted before this call.
+    /// The entries other than checkpoints: all that were posted before this call.
     async fn messages(&self) -> Result<Entries>;
 
     /// Writes entries other than checkpoints, at once and without fencing anyone. Returns the ones
-    /// that they replaced, so that of two commands at one moment, the later learns of the earlier.
+    /// that they replaced, so that if two commands post at once, the later learns of the earlier.
     async fn post(&self, messages: Entries) -> Result<Entries>;
 }
 

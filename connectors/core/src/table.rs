@@ -7,7 +7,7 @@ pub struct TableSchema {
     pub columns: Vec<Column>,
     /// The columns of the event key; empty for a table without one.
     pub key: Vec<usize>,
-    /// The columns that the server identifies rows by, which order reads. They are the key too,
+    /// The columns that the server identifies rows by. Reads are ordered by them. They are the key too,
     /// unless the config chooses another.
     pub identity: Vec<usize>,
 }
@@ -58,7 +58,7 @@ pub enum ColumnType {
     TimestampOffset {
         scale: u8,
     },
-    /// Cannot be carried; the column must be excluded.
+    /// Events cannot hold this type, so the column must be excluded.
     Unsupported,
 }
 

@@ -1,7 +1,7 @@
 //! What a task is waiting for, so that a stall can be reported with its cause.
 //!
-//! The code that makes a call knows the server, and only its task knows the table. They meet in a
-//! task-local value, so that the connectors' traits need not carry it.
+//! The code that makes a call knows which server it waits for, and only its task knows the table.
+//! The call is recorded in a task-local value, so that the connectors' traits need not pass it on.
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
@@ -16,7 +16,7 @@ pub enum Dependency {
     Kafka,
     Registry,
     Warehouse,
-    /// One of a limited number, which other tables hold.
+    /// A permit, of which other tables hold all.
     Permit,
 }
 
@@ -50,7 +50,7 @@ struct Calls {
 }
 
 impl Waits {
-    /// Those of the running task, to be passed on to a thread that works for it.
+    /// The running task's calls. A thread that works for the task records its own calls there.
     pub fn current() -> Self {
         CURRENT.try_with(Self::clone).unwrap_or_default()
     }
@@ -64,7 +64,7 @@ impl Waits {
         CURRENT.sync_scope(self, work)
     }
 
-    /// The innermost open call. During a back-off that is none, so the one that failed stands in.
+    /// The innermost open call. During a back-off there is none, so this gives the one that failed.
     pub fn dependency(&self) -> Option<Dependency> {
         let calls = self.calls();
         calls.open.last().copied().or(calls.failed)

@@ -1,28 +1,94 @@
-//! What an operator's request does to a checkpoint.
+//! The requests that other commands post for a table: resync, repair, reset or move.
 //!
-//! Invariant: a request is carried out once, since its id is saved with its effect, and it always
-//! raises the epoch, so that later events sort after all that consumers hold.
+//! Invariant: a request waits until the checkpoint names its id. A damaged checkpoint is replaced
+//! only by a request that names that very damage.
 
-use chrono::{DateTime, Utc};
+use std::sync::Arc;
+
 use rowtide_core::{
-    Action, Checkpoint, Error, ErrorKind, Feed, InitialLoad, Request, Result, Stream,
+    Action, Checkpoint, Entries, Error, ErrorKind, Records, Request, Result, StateKey, Stream,
+    TableName, decode_state,
 };
 use sha2::{Digest, Sha256};
 
-/// 2020-01-01, in seconds since 1970.
-const EPOCH_ORIGIN: i64 = 1_577_836_800;
+use crate::pipeline::ordered_watch::Subscriber;
 
-/// An epoch above any that may have been lost. Epochs count rare events, and this counts seconds.
-pub fn clock_epoch(now: DateTime<Utc>) -> u32 {
-    u32::try_from(now.timestamp() - EPOCH_ORIGIN).unwrap_or(0)
+/// One table's newest request.
+pub struct Inbox {
+    key: StateKey,
+    requests: Subscriber<Entries>,
+    newest: Result<Option<Arc<Request>>>,
+}
+
+impl Inbox {
+    pub(in crate::pipeline) fn new(table: &TableName, requests: Subscriber<Entries>) -> Self {
+        Self {
+            key: StateKey::Request(table.clone()),
+            requests,
+            newest: Ok(None),
+        }
+    }
+
+    /// Looks for a new request, and returns the newest unless it has been carried out.
+    pub fn waiting(&mut self, checkpoint: &Checkpoint) -> Result<Option<Arc<Request>>> {
+        if let Some(requests) = self.requests.unseen() {
+            let decoded = requests
+                .get(&self.key)
+                .map(|b| decode_state(b).map(Arc::new));
+            self.newest = decoded
+                .transpose()
+                .map_err(|e| e.context("cannot use its request"));
+        }
+        Ok(self
+            .newest()?
+            .filter(|request| request.is_waiting(checkpoint)))
+    }
+
+    /// The newest request that [`Self::waiting`] has seen, whether or not it has been carried out.
+    pub fn newest(&self) -> Result<Option<Arc<Request>>> {
+        self.newest.clone()
+    }
+
+    pub async fn changed(&self) {
+        self.requests.changed().await;
+    }
+
+    /// A repair is an initial load and a sweep that publish only the keys in its request.
+    pub fn keep_repaired(&self, mut records: Records, stream: &Stream) -> Result<Records> {
+        if stream.repair.is_some() {
+            let keys = self.repair_keys(stream);
+            let keys = keys.ok_or_else(|| Error::stale("its repair was replaced"))?;
+            records.retain_keys(|key| keys.binary_search(&key_digest(key)).is_ok());
+        }
+        Ok(records)
+    }
+
+    /// Whether a newer request has replaced that of the repair that is under way.
+    pub fn has_lost_repair(&self, stream: &Stream) -> bool {
+        stream.repair.is_some() && self.repair_keys(stream).is_none()
+    }
+
+    fn repair_keys(&self, stream: &Stream) -> Option<&[u64]> {
+        let request = self.newest.as_ref().ok()?.as_ref()?;
+        match &request.action {
+            Action::Repair(keys) if stream.repair.as_ref() == Some(&request.id) => Some(keys),
+            _ => None,
+        }
+    }
+}
+
+/// How a repair names an encoded key. A collision only publishes a row that was right already.
+pub fn key_digest(key: &[u8]) -> u64 {
+    let hash = Sha256::digest(key);
+    u64::from_be_bytes(std::array::from_fn(|i| hash[i]))
 }
 
 /// A stored checkpoint that cannot be read.
 #[derive(Clone, Debug)]
 pub struct Damage {
     pub error: Error,
-    /// A request names this to replace the checkpoint. An older request may have been carried out
-    /// already, and must not be taken for leave to do so.
+    /// A request must name this to replace the checkpoint. A request from before the damage may
+    /// have been carried out already, and is not the operator's consent.
     pub digest: String,
 }
 
@@ -34,72 +100,26 @@ impl Damage {
         }
     }
 
-    /// A newer release's format is no damage, and nothing may replace it.
+    /// A checkpoint in a newer release's format is intact, so nothing may replace it.
     pub fn is_replaceable(&self) -> bool {
         self.error.kind != ErrorKind::Config
     }
 
-    /// The checkpoint that `request` starts from.
-    pub fn replacement(&self, request: Option<&Request>, epoch: u32) -> Result<Checkpoint> {
+    /// Fails unless `request` replaces this checkpoint.
+    pub fn check_replaced_by(&self, request: Option<&Request>) -> Result<()> {
         let named = request.and_then(|request| request.replaces_damaged.as_ref());
-        if named != Some(&self.digest) || !self.is_replaceable() {
-            return Err(self.error.clone());
+        match named == Some(&self.digest) && self.is_replaceable() {
+            true => Ok(()),
+            false => Err(self.error.clone()),
         }
-        Ok(Checkpoint {
-            epoch,
-            ..Checkpoint::default()
-        })
     }
 }
 
-/// How a repair names an encoded key. A clash only publishes a row that was right already.
-pub fn key_digest(key: &[u8]) -> u64 {
-    let hash = Sha256::digest(key);
-    u64::from_be_bytes(std::array::from_fn(|i| hash[i]))
-}
-
-/// `None` for a resync of a table that has not started: it must have a position first.
+// TEMPORARY
 pub fn carry_out(request: &Request, checkpoint: &Checkpoint) -> Option<Checkpoint> {
-    let mut next = checkpoint.clone();
-    match &request.action {
-        Action::Resync | Action::Adopt => {
-            next.stream.as_mut()?.request_load(None);
-            // Every row is published again, perhaps to another topic.
-            next.records = 0;
-        }
-        Action::Repair(_) => {
-            // A whole load, under way or yet to come, does all that a repair would.
-            if let Some(stream) = next
-                .stream
-                .as_mut()
-                .filter(|s| s.load.is_none() || s.repair.is_some())
-            {
-                stream.request_load(Some(request.id.clone()));
-            }
-        }
-        Action::Reset => next.stream = None,
-        Action::Move(stream) => next.stream = Some(moved(checkpoint.stream.as_ref(), stream)),
-    }
-    next.epoch += 1;
-    next.last_request = Some(request.id.clone());
-    next.add_note(Utc::now(), request.summary.clone());
-    Some(next)
-}
-
-fn moved(old: Option<&Stream>, new: &Stream) -> Stream {
-    let mut stream = new.clone();
-    let Some(old) = old else { return stream };
-    if old.shares_history_with(new) {
-        // The table may have moved on since the operator looked, and net changes must know how far.
-        if old.position.feed() == Feed::Cdc {
-            let published = old.range.as_ref().map_or(old.position, |range| range.to);
-            stream.replay_through(old.replay_until.unwrap_or(published).max(published));
-        }
-        stream.load_ended.clone_from(&old.load_ended);
-        stream.load.clone_from(&old.load);
-        stream.repair.clone_from(&old.repair);
-    } else if old.load.is_some() {
-        stream.load = Some(InitialLoad::Requested);
-    }
-    stream
+    Some(super::transitions::apply_request(
+        checkpoint.clone(),
+        request,
+        chrono::Utc::now(),
+    ))
 }

@@ -1,62 +1,130 @@
-//! Which topics a table may publish to, although they already have records.
+//! Which topics each table may publish to. `run` and `check` both decide by this.
 //!
-//! Invariant: a table starts in a topic that has records only if a checkpoint of this connector
-//! names that topic, or an operator has adopted it. Otherwise its load would delete another
-//! writer's keys, or it would skip the changes since a position that was lost.
+//! Invariant: a topic belongs to one table, because each table's sweep would delete the other's
+//! keys. A table starts in a topic that has records only if a checkpoint of this connector names
+//! that topic, or an operator has adopted it. Otherwise the table would delete another writer's
+//! keys, or skip the changes since a position that was lost.
 
-use std::collections::BTreeSet;
-use std::sync::Arc;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use rowtide_core::{Action, Checkpoint, Entries, Request, Target, decode_state};
+use rowtide_core::{
+    Action, Checkpoint, Entries, Error, Request, Result, TableName, Target, decode_state,
+};
 
 use crate::config::TableConfig;
 use crate::pipeline::selection::TableSelection;
 
-/// What decides where any of a connector's tables publishes.
-#[derive(Clone)]
-pub struct Destinations {
-    pub database: String,
+pub struct Topics {
+    database: String,
     /// The template for tables that have none of their own.
-    pub topic: String,
-    pub retired_topics: Arc<BTreeSet<String>>,
+    template: String,
+    /// The topics that checkpoints name for tables that the connector no longer has.
+    pub retired: Arc<BTreeSet<String>>,
+    claims: Mutex<Claims>,
 }
 
-impl Destinations {
-    pub fn new(database: &str, topic: &str, selection: &TableSelection, stored: &Entries) -> Self {
-        let retired = stored.iter().filter(|(key, _)| {
-            key.table()
-                .is_some_and(|table| !selection.contains_key(table))
-        });
-        let layouts = retired.filter_map(|(_, b)| decode_state::<Checkpoint>(b).ok()?.layout);
+#[derive(Default)]
+struct Claims {
+    owners: BTreeMap<String, TableName>,
+    /// The tables that want each topic, including those that other workers run.
+    wanted_by: BTreeMap<String, BTreeSet<TableName>>,
+}
+
+impl Topics {
+    /// The selected tables that have published before keep their topics.
+    pub fn new(
+        database: &str,
+        template: &str,
+        selection: &TableSelection,
+        stored: &Entries,
+    ) -> Self {
+        let (mut claims, mut retired) = (Claims::default(), BTreeSet::new());
+        for (table, bytes) in stored.iter().filter_map(|(key, b)| Some((key.table()?, b))) {
+            let layout = decode_state::<Checkpoint>(bytes)
+                .ok()
+                .and_then(|c| c.layout);
+            let topics = layout.into_iter().flat_map(|layout| layout.topics);
+            match selection.contains_key(table) {
+                true => claims
+                    .owners
+                    .extend(topics.map(|topic| (topic, table.clone()))),
+                false => retired.extend(topics),
+            }
+        }
         Self {
             database: database.to_owned(),
-            topic: topic.to_owned(),
-            retired_topics: Arc::new(layouts.flat_map(|layout| layout.topics).collect()),
+            template: template.to_owned(),
+            retired: Arc::new(retired),
+            claims: Mutex::new(claims),
         }
     }
 
-    /// Where a table publishes. `request` is one that is being carried out, or was the last to be.
+    /// Where a table publishes. `request` is its newest, whether or not it has been carried out.
     pub fn target(
         &self,
         table: &TableConfig,
         checkpoint: &Checkpoint,
         request: Option<&Request>,
     ) -> Target {
-        let waiting = request.filter(|r| Some(&r.id) != checkpoint.last_request.as_ref());
-        let action = waiting.map(|request| &request.action);
-        // Only `state set` and `state import` give a position without a topic. A checkpoint that
-        // was damaged has lost the name of its topic, and an operator has agreed to replace it.
-        let is_vouched_for = checkpoint.stream.is_some()
+        let action = request
+            .filter(|r| r.is_waiting(checkpoint))
+            .map(|r| &r.action);
+        // Only `state set` and `state import` give a table a position but no topic. A damaged
+        // checkpoint has lost the name of its topic, and an operator has agreed to replace it.
+        let is_placed_by_operator = checkpoint.stream.is_some()
             || matches!(action, Some(Action::Move(_)))
             || request.is_some_and(|request| request.replaces_damaged.is_some());
         Target {
             database: self.database.clone(),
-            topic: table.topic.as_ref().unwrap_or(&self.topic).clone(),
+            topic: table.topic.as_ref().unwrap_or(&self.template).clone(),
             known: checkpoint.layout.clone(),
             may_move: action.is_some_and(Action::is_resync),
-            adopts: action == Some(&Action::Adopt) || checkpoint.layout.is_none() && is_vouched_for,
-            retired_topics: self.retired_topics.clone(),
+            adopts: action == Some(&Action::Adopt)
+                || checkpoint.layout.is_none() && is_placed_by_operator,
+            retired_topics: self.retired.clone(),
             omit_large_values: table.omits_large_values(),
         }
+    }
+
+    /// Notes that a table wants these topics, though it may run on another worker.
+    pub fn announce(&self, table: &TableName, topics: Vec<String>) {
+        let mut claims = self.claims();
+        for topic in topics {
+            claims
+                .wanted_by
+                .entry(topic)
+                .or_default()
+                .insert(table.clone());
+        }
+    }
+
+    /// Fails if another table has or wants one of the topics.
+    pub fn claim(&self, table: &TableName, topics: &[String]) -> Result<()> {
+        let Claims { owners, wanted_by } = &mut *self.claims();
+        for topic in topics {
+            let other = wanted_by
+                .get(topic)
+                .into_iter()
+                .flatten()
+                .find(|t| *t != table);
+            let conflict = match (owners.get(topic), other) {
+                (Some(owner), _) if owner != table => format!("already belongs to {owner}"),
+                (None, Some(other)) => format!("is also wanted by {other}"),
+                _ => {
+                    owners.insert(topic.clone(), table.clone());
+                    continue;
+                }
+            };
+            return Err(Error::permanent(format!(
+                "topic {topic} {conflict}. Give each table a topic of its own, with {{schema}} and \
+                 {{table}} in the template"
+            )));
+        }
+        Ok(())
+    }
+
+    fn claims(&self) -> MutexGuard<'_, Claims> {
+        self.claims.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -1,7 +1,8 @@
-//! Polls the server on behalf of every table.
+//! Polls the server once for all tables.
 //!
-//! Invariant: a survey asks for the heads, then which tables changed, then the catalog. So the
-//! catalog's floors vouch that cleanup had removed nothing that the probe looked for.
+//! Invariant: a poll reads the max positions, then probes which tables changed, then reads the
+//! catalog. The catalog's min positions are therefore newer than the probe, and show whether
+//! cleanup had removed any change that the probe looked for.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -15,32 +16,35 @@ use rowtide_core::{
 use tokio::sync::watch;
 use tokio::time::{Instant, MissedTickBehavior, interval};
 
-use crate::pipeline::bulletin::{Bulletin, Follower};
-use crate::pipeline::reader::plan::Facts;
-use crate::pipeline::status::StatusRegistry;
+use super::plan::Facts;
+use crate::pipeline::ordered_watch::{OrderedWatch, Subscriber};
+use crate::pipeline::task_states::TaskStates;
 use crate::task::retry::Retry;
 
-/// How soon an idle source shows what moves no head: a truncation, a dropped instance.
+/// How often the catalog is read although no max position has moved. A truncation and a dropped
+/// capture instance move none.
 const REFRESH_INTERVAL: Duration = Duration::from_secs(10);
 
 pub type Catalog = BTreeMap<Feed, BTreeMap<TableName, TableFacts>>;
+/// For each capture of a table, a position after which it has no change up to the max position.
 type QuietSince = BTreeMap<TableName, Vec<(CaptureId, Point)>>;
 
+/// What one poll found.
 #[derive(Clone, Debug)]
 pub struct SourceState {
-    /// How many refreshes had been asked for when this survey began.
+    /// How many refreshes had been asked for when the poll began.
     refreshes: u64,
-    /// When it began.
+    /// When the poll began.
     pub at: DateTime<Utc>,
     pub database: Arc<Database>,
     pub max_positions: MaxPositions,
-    /// The same allocation for as long as nothing in it changes.
+    /// It stays the same allocation while nothing in it changes, so a change is cheap to detect.
     pub catalog: Arc<Catalog>,
     quiet_since: QuietSince,
 }
 
 impl SourceState {
-    /// A survey of the feeds that are on, which knows of no quiet span.
+    /// Polls the feeds that are turned on. It does not probe which tables have changed.
     pub async fn take(source: &dyn Source, feeds: &[Feed]) -> Result<Self> {
         let database = Arc::new(source.database().await?);
         let feeds = available(feeds, &database);
@@ -87,23 +91,23 @@ async fn read_catalog(source: &dyn Source, feeds: &[Feed]) -> Result<Catalog> {
     Ok(catalog)
 }
 
-/// A worker's view of the surveys.
+/// A table's subscription to the poller.
 #[derive(Clone)]
 pub struct SourceStates {
-    bulletin: Follower<SourceState>,
+    states: Subscriber<SourceState>,
     refreshes: watch::Sender<u64>,
 }
 
 impl SourceStates {
     pub fn latest(&mut self) -> Arc<SourceState> {
-        self.bulletin.latest()
+        self.states.latest()
     }
 
     pub async fn changed(&self) {
-        self.bulletin.changed().await;
+        self.states.changed().await;
     }
 
-    /// Waits for a whole survey that began after this call.
+    /// Asks for a poll that reads everything, and waits for one that began after this call.
     pub async fn refresh(&mut self) {
         self.refreshes.send_modify(|asked| *asked += 1);
         let asked = *self.refreshes.borrow();
@@ -116,35 +120,35 @@ impl SourceStates {
 pub struct SourcePoller {
     source: Arc<dyn Source>,
     feeds: Vec<Feed>,
-    status: StatusRegistry,
-    bulletin: Bulletin<SourceState>,
+    tasks: TaskStates,
+    states: OrderedWatch<SourceState>,
     refreshes: watch::Receiver<u64>,
 }
 
 impl SourcePoller {
-    pub fn new(
+    pub(in crate::pipeline) fn new(
         source: Arc<dyn Source>,
         feeds: Vec<Feed>,
-        status: StatusRegistry,
+        tasks: TaskStates,
         first: SourceState,
     ) -> (Self, SourceStates) {
-        let bulletin = Bulletin::new(first);
+        let states = OrderedWatch::new(first);
         let (refreshes, refreshes_receiver) = watch::channel(0);
         let source_states = SourceStates {
-            bulletin: bulletin.follow(),
+            states: states.subscribe(),
             refreshes,
         };
         let poller = Self {
             source,
             feeds,
-            status,
-            bulletin,
+            tasks,
+            states,
             refreshes: refreshes_receiver,
         };
         (poller, source_states)
     }
 
-    /// Ends only with an error that retries cannot mend.
+    /// Ends only with an error that retrying does not fix.
     pub async fn run(mut self, poll_interval: Duration, mut retry: Retry) -> Result<()> {
         let mut ticks = interval(poll_interval);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
@@ -156,16 +160,20 @@ impl SourcePoller {
                 _ = ticks.tick() => {}
             }
             let refreshes = *self.refreshes.borrow_and_update();
-            let previous = self.bulletin.latest();
-            let is_whole = refreshes > previous.refreshes || Instant::now() >= refresh_at;
-            match retry.activity().watch(self.poll(&previous, is_whole)).await {
+            let previous = self.states.latest();
+            let is_refresh = refreshes > previous.refreshes || Instant::now() >= refresh_at;
+            match retry
+                .activity()
+                .watch(self.poll(&previous, is_refresh))
+                .await
+            {
                 Ok(source_state) => {
                     retry.succeeded();
-                    if is_whole {
+                    if is_refresh {
                         refresh_at = Instant::now() + REFRESH_INTERVAL;
                     }
                     if let Some(source_state) = source_state {
-                        self.bulletin.publish(SourceState {
+                        self.states.publish(SourceState {
                             refreshes,
                             ..source_state
                         });
@@ -180,16 +188,16 @@ impl SourcePoller {
         }
     }
 
-    /// `None` if no head has moved.
-    async fn poll(&self, previous: &SourceState, is_whole: bool) -> Result<Option<SourceState>> {
-        let database = match is_whole {
+    /// `None` if no max position has moved, unless this is a refresh.
+    async fn poll(&self, previous: &SourceState, is_refresh: bool) -> Result<Option<SourceState>> {
+        let database = match is_refresh {
             true => Arc::new(self.source.database().await?),
             false => previous.database.clone(),
         };
         let feeds = available(&self.feeds, &database);
         let at = Utc::now();
         let max_positions = self.source.max_positions(&feeds).await?;
-        if max_positions == previous.max_positions && !is_whole {
+        if max_positions == previous.max_positions && !is_refresh {
             return Ok(None);
         }
         let quiet_since = match database.fork == previous.database.fork {
@@ -210,7 +218,7 @@ impl SourcePoller {
         }))
     }
 
-    /// Looks between the previous heads and the new ones, and extends the quiet spans.
+    /// Asks which tables changed between the previous max positions and the new ones.
     async fn probe(
         &self,
         previous: &SourceState,
@@ -218,51 +226,48 @@ impl SourcePoller {
     ) -> Result<QuietSince> {
         let mut quiet_since = QuietSince::new();
         for &feed in &self.feeds {
-            let span = previous.max_positions.of(feed).zip(max_positions.of(feed));
-            let Some((after, to)) = span.filter(|(after, to)| after <= to) else {
+            let ends = previous.max_positions.of(feed).zip(max_positions.of(feed));
+            let Some((after, to)) = ends.filter(|(after, to)| after <= to) else {
                 continue;
             };
-            let watches = self.watches(previous, feed, after, to);
+            let ranges = self.ranges(previous, feed, after, to);
             let quiet = match after == to {
-                true => vec![true; watches.len()],
-                false => self.source.probe(&watches).await?,
+                true => vec![true; ranges.len()],
+                false => self.source.probe(&ranges).await?,
             };
-            for (watch, is_quiet) in watches.into_iter().zip(quiet) {
-                let mut known = previous.quiet_since.get(&watch.table).into_iter().flatten();
-                let known = known.find(|(capture, _)| *capture == watch.capture);
+            for (range, is_quiet) in ranges.into_iter().zip(quiet) {
+                let mut known = previous.quiet_since.get(&range.table).into_iter().flatten();
+                let known = known.find(|(capture, _)| *capture == range.capture);
                 let since = if is_quiet {
                     known.map_or(after, |(_, since)| *since)
                 } else {
                     to
                 };
                 quiet_since
-                    .entry(watch.table)
+                    .entry(range.table)
                     .or_default()
-                    .push((watch.capture, since));
+                    .push((range.capture, since));
             }
         }
         Ok(quiet_since)
     }
 
-    /// Every capture of every live table, busy or not, so that the probe's text stays the same.
-    fn watches(
+    /// One range for each capture of every running table. Busy tables are included too, so that
+    /// the probe's SQL text stays the same and the server reuses its plan.
+    fn ranges(
         &self,
         source_state: &SourceState,
         feed: Feed,
         after: Point,
         to: Point,
     ) -> Vec<ChangeRange> {
-        let status = self.status.read();
-        let is_live = |table: &&TableFacts| {
-            let state = status.tables.get(&table.name);
-            state.is_some_and(|state| state.mode.feed() == feed && state.phase.is_running())
-        };
+        let is_running = |table: &&TableFacts| self.tasks.is_running(&table.name, feed);
         let tables = source_state
             .catalog
             .get(&feed)
             .into_iter()
             .flat_map(BTreeMap::values);
-        let watches = tables.filter(is_live).flat_map(|table| {
+        let ranges = tables.filter(is_running).flat_map(|table| {
             table.captures.iter().map(|capture| ChangeRange {
                 table: table.name.clone(),
                 capture: capture.id.clone(),
@@ -270,6 +275,6 @@ impl SourcePoller {
                 to,
             })
         });
-        watches.collect()
+        ranges.collect()
     }
 }

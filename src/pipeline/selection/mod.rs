@@ -1,26 +1,30 @@
-//! Which tables the config selects, and which topics are theirs.
+//! Which tables the config selects.
 
 pub mod omissions;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 use rowtide_core::{
     Checkpoint, Database, Entries, Error, Feed, NameIndex, Result, Source, StateKey, TableName,
     decode_state,
 };
 
+use super::settings::Settings;
 use crate::config::TableConfig;
 use crate::pipeline::reader::poller::Catalog;
+use tracing::warn;
 
+/// Each selected table, with its `[[tables]]` entry.
 pub type TableSelection = BTreeMap<TableName, Arc<TableConfig>>;
 
-/// The names that an entry can stand for.
+/// The tables that a `[[tables]]` entry can select.
 pub struct Candidates<'a> {
     pub catalog: &'a Catalog,
     /// Every table, captured or not.
     pub existing: &'a [TableName],
-    /// The tables that have a checkpoint. One that is no longer captured must stop aloud.
+    /// The tables that have a position. One that is no longer captured stays selected, so that it
+    /// stops with an error and does not silently drop out.
     pub started: &'a [TableName],
 }
 
@@ -37,7 +41,7 @@ pub fn select(entries: &[Arc<TableConfig>], candidates: &Candidates) -> Result<T
             )));
         }
     }
-    // A table that is captured goes to the entry that can read it, before one that only knew it.
+    // A pattern whose feed captures a table wins over a pattern that only matches its checkpoint.
     for entry in &patterns {
         for name in index.captured(entry) {
             selection
@@ -55,7 +59,43 @@ pub fn select(entries: &[Arc<TableConfig>], candidates: &Candidates) -> Result<T
     Ok(selection)
 }
 
-/// The candidates, arranged so that an entry costs about as much as the tables that it fits.
+/// Warns of tables that seem selected and are not, and fails if nothing would run.
+pub(super) fn check(
+    settings: &Settings,
+    selection: &TableSelection,
+    existing: &[TableName],
+) -> Result<()> {
+    let control_table = settings.control_table.as_ref();
+    for text in omissions::warnings(&settings.tables, selection, existing, control_table) {
+        warn!("{text}");
+    }
+    for pattern in &settings.only {
+        if pattern.select(selection.keys())?.is_empty() {
+            return Err(Error::config(format!(
+                "--table {pattern} is none of the config's tables"
+            )));
+        }
+    }
+    let is_unused =
+        |entry: &&Arc<TableConfig>| !selection.values().any(|used| Arc::ptr_eq(used, entry));
+    let unused = settings.tables.iter().filter(is_unused);
+    let unused: Vec<_> = unused.map(|entry| entry.pattern().to_string()).collect();
+    let message = format!(
+        "no captured table matches {}. Check the pattern, that the login can see the tables, and \
+         that capture is on for them (sys.sp_cdc_enable_db and sys.sp_cdc_enable_table, or ENABLE \
+         CHANGE_TRACKING)",
+        unused.join(" or ")
+    );
+    if selection.is_empty() {
+        return Err(Error::permanent(message));
+    }
+    if !unused.is_empty() {
+        warn!("{message}");
+    }
+    Ok(())
+}
+
+/// The candidates, indexed so that an entry is compared only with tables that it may match.
 struct Index {
     captured: BTreeMap<Feed, NameIndex>,
     existing: NameIndex,
@@ -105,7 +145,7 @@ pub fn started_tables(stored: &Entries) -> Vec<TableName> {
     started.collect()
 }
 
-/// Why a table is missing from a feed's catalog, and the fix.
+/// An error that says why a table is missing from a feed's catalog, and how to fix that.
 pub async fn explain_uncaptured(
     source: &dyn Source,
     database: &Database,
@@ -139,67 +179,4 @@ pub async fn explain_uncaptured(
             table.quoted()
         ),
     })
-}
-
-/// Keeps two tables out of one topic, where each one's load would delete the other's keys.
-#[derive(Default)]
-pub struct TopicOwners {
-    owners: Mutex<BTreeMap<String, TableName>>,
-    /// The tables that want each topic, where another process may be running them.
-    wanted_by: Mutex<BTreeMap<String, BTreeSet<TableName>>>,
-}
-
-impl TopicOwners {
-    /// The tables that have published before keep their topics.
-    pub fn from_checkpoints(selection: &TableSelection, stored: &Entries) -> Self {
-        let mut owners = BTreeMap::new();
-        for table in selection.keys() {
-            let bytes = stored.get(&StateKey::Checkpoint(table.clone()));
-            let layout = bytes.and_then(|bytes| decode_state::<Checkpoint>(bytes).ok()?.layout);
-            let topics = layout.into_iter().flat_map(|layout| layout.topics);
-            owners.extend(topics.map(|topic| (topic, table.clone())));
-        }
-        Self {
-            owners: Mutex::new(owners),
-            wanted_by: Mutex::default(),
-        }
-    }
-
-    pub fn announce(&self, table: &TableName, topics: Vec<String>) {
-        let mut wanted_by = self
-            .wanted_by
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner);
-        for topic in topics {
-            wanted_by.entry(topic).or_default().insert(table.clone());
-        }
-    }
-
-    pub fn claim(&self, table: &TableName, topics: &[String]) -> Result<()> {
-        let mut owners = self.owners.lock().unwrap_or_else(PoisonError::into_inner);
-        let wanted_by = self
-            .wanted_by
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner);
-        for topic in topics {
-            let rival = wanted_by
-                .get(topic)
-                .into_iter()
-                .flatten()
-                .find(|t| *t != table);
-            let clash = match (owners.get(topic), rival) {
-                (Some(owner), _) if owner != table => format!("already belongs to {owner}"),
-                (None, Some(rival)) => format!("is also wanted by {rival}"),
-                _ => {
-                    owners.insert(topic.clone(), table.clone());
-                    continue;
-                }
-            };
-            return Err(Error::permanent(format!(
-                "topic {topic} {clash}. Give each table a topic of its own, with {{schema}} and \
-                 {{table}} in the template"
-            )));
-        }
-        Ok(())
-    }
 }

@@ -1,19 +1,20 @@
-//! The tables that a pattern seems to select and does not, for `check`, `run` and `status` to name.
+//! Warnings about tables that a pattern seems to select and does not. `check`, `run` and `status`
+//! all give them.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use rowtide_core::{TableName, TablePattern};
 
 use crate::config::TableConfig;
-use crate::pipeline::selection::TableSelection;
 
-/// The rest are counted, so that a warning stays one readable line.
+/// A warning names this many tables and counts the rest, so that it stays one readable line.
 const NAMES_MAX: usize = 20;
 
-/// One warning for each pattern and cause. The connector's own control table is no omission.
+/// One warning for each pattern and cause. The connector's own control table is never listed.
 pub fn warnings(
     entries: &[Arc<TableConfig>],
-    selection: &TableSelection,
+    selection: &BTreeMap<TableName, Arc<TableConfig>>,
     existing: &[TableName],
     control_table: Option<&TableName>,
 ) -> Vec<String> {

@@ -19,6 +19,7 @@ pub struct Projection {
     /// The same columns as they are published.
     pub published: Arc<TableSchema>,
     pub warnings: Vec<String>,
+    /// No unique index covers `key_columns`, so two rows could share a key.
     pub key_may_repeat: bool,
     rewrites: Vec<(usize, Rewrite)>,
 }
@@ -110,8 +111,8 @@ impl Projection {
         })
     }
 
-    /// Whether an update can change a key's bytes without the server seeing a new key: a change of
-    /// letter case, or of a column that only the config calls a key.
+    /// Whether an update can change a key's bytes although the server sees the same key. That
+    /// happens when letter case changes, or a column that only the config calls a key.
     pub fn has_mutable_key(&self) -> bool {
         let TableSchema {
             columns,
@@ -122,6 +123,7 @@ impl Projection {
         key != identity || key.iter().any(|&i| columns[i].kind == ColumnType::Text)
     }
 
+    /// Replaces or hashes the values that the config hides.
     pub fn apply(&self, events: &mut [Event]) {
         for (index, rewrite) in &self.rewrites {
             let images = events
@@ -142,7 +144,7 @@ impl Projection {
     }
 }
 
-/// Every column of the table, delivered or not.
+/// The names of all the table's columns, including those that the capture leaves out.
 struct Names<'a> {
     sorted: Vec<&'a str>,
     index: NameList<'a>,

@@ -1,22 +1,23 @@
-//! Turns change rows into insert, update and delete events.
+//! Tags each change row as an insert, update or delete, and gives it a position.
 //!
-//! Invariant: a mode's events look the same whether its rows came from the net function or, in an
-//! overlap, from all changes. No update moves a row to another key: that is a delete and an insert.
+//! Invariant: a net mode's events look the same whether its rows were read as net changes or, as
+//! beside an initial load, as all changes. An update never moves a row to another key: such a
+//! change becomes a delete and an insert.
 
 use rowtide_core::{
     ChangeRow, Error, Event, Mode, Op, Point, Position, Result, RowKind, Serial, Value,
 };
 
-pub struct Splitter<'a> {
+pub struct Tagger<'a> {
     mode: Mode,
     key: &'a [usize],
     reprocessing: bool,
     /// The position that the next event takes, if it is of the same commit.
-    next: Position,
-    serial: Option<Serial>,
+    pub(super) next: Position,
+    pub(super) serial: Option<Serial>,
 }
 
-impl<'a> Splitter<'a> {
+impl<'a> Tagger<'a> {
     pub fn new(mode: Mode, key: &'a [usize], next: Position, reprocessing: bool) -> Self {
         Self {
             mode,
@@ -27,18 +28,7 @@ impl<'a> Splitter<'a> {
         }
     }
 
-    /// Continues a commit whose last published rows were these.
-    #[must_use]
-    pub fn resuming(self, serial: Option<Serial>) -> Self {
-        Self { serial, ..self }
-    }
-
-    /// The last commit, the ordinal of its next event, and its last rows.
-    pub fn place(&self) -> (Point, u64, Option<Serial>) {
-        (self.next.point, self.next.ordinal, self.serial)
-    }
-
-    pub fn split(&mut self, rows: Vec<ChangeRow>) -> Result<Vec<Event>> {
+    pub fn tag(&mut self, rows: Vec<ChangeRow>) -> Result<Vec<Event>> {
         let mut events = Vec::with_capacity(rows.len());
         let mut rows = rows.into_iter().peekable();
         while let Some(row) = rows.next() {
@@ -78,7 +68,8 @@ impl<'a> Splitter<'a> {
         Ok(events)
     }
 
-    /// An update is two rows of the change table, whether or not its old image was read.
+    /// Counts the change table's rows that share a sequence number, as Debezium's offsets do. An
+    /// update is two rows there, whether or not its old image was read.
     fn count(&mut self, row: &ChangeRow) {
         let is_update = matches!(row.kind, RowKind::Before | RowKind::Upsert);
         let last = self.serial.filter(|last| {
@@ -92,7 +83,7 @@ impl<'a> Splitter<'a> {
         });
     }
 
-    /// The server records some updates as a delete and an insert. Net modes promise one upsert.
+    /// SQL Server records some updates as a delete and an insert. Net modes publish one update.
     fn is_deferred_update(&self, delete: &ChangeRow, next: &ChangeRow) -> bool {
         self.mode.is_net()
             && matches!(next.kind, RowKind::Insert | RowKind::Upsert)
@@ -121,7 +112,7 @@ impl<'a> Splitter<'a> {
         }
     }
 
-    /// A load row has no commit, and shares its position with the other rows of its chunk.
+    /// A row of an initial load has no commit, so all rows of a chunk share one position.
     fn take_position(&mut self, commit: Option<Point>) -> Position {
         let Some(point) = commit else {
             return self.next;
@@ -160,7 +151,7 @@ mod tests {
             point: Point::Version(1),
             ordinal: 5,
         };
-        let events = Splitter::new(mode, &[0], resumed, false).split(rows.collect())?;
+        let events = Tagger::new(mode, &[0], resumed, false).tag(rows.collect())?;
         Ok(events
             .iter()
             .map(|e| (e.op, e.position.ordinal, e.before.is_some()))

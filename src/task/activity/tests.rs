@@ -5,6 +5,7 @@ use tokio::task::JoinSet;
 use tokio::time::sleep;
 
 use super::*;
+use crate::task::permits::Permits;
 use crate::task::retry::Retry;
 
 const SECOND: Duration = Duration::from_secs(1);

@@ -10,26 +10,27 @@ use rowtide_core::{
 };
 
 use crate::config::{OnGap, TableConfig};
+use crate::pipeline::checkpoint::transitions;
 
-/// What the server said, in this order: the head, the quiet spans, the table's captures.
+/// What the last poll found out about one table.
 pub struct Facts<'a> {
     pub database: &'a Database,
     pub max_position: Option<Point>,
     pub table: &'a TableFacts,
-    /// For some captures, a point after which there is no change up to `head`.
+    /// For some captures, a position after which there is no change up to `max_position`.
     pub quiet_since: &'a [(CaptureId, Point)],
 }
 
-/// What the worker knows beside its checkpoint.
+/// What the table's reader knows that is not in the checkpoint.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Memory {
-    /// A start must load the table, whatever the config says.
+    /// The table starts with an initial load, whatever the config says.
     pub must_load: bool,
-    /// Capture began while we watched, so every captured change is new.
+    /// Capture began after this process started, so the table reads every captured change.
     pub saw_capture_begin: bool,
-    /// The last read was of changes, so a load goes first.
+    /// Chunks and ranges alternate during an initial load, and a chunk is next.
     pub load_is_due: bool,
-    /// Where a single run ends.
+    /// The position at which a run with `--once` ends.
     pub goal: Option<Point>,
 }
 
@@ -37,23 +38,26 @@ pub struct Memory {
 pub enum Step {
     /// Capture has not reached the table yet.
     Wait,
+    /// Start a table that has no position.
     Begin(Stream),
-    /// Start again after a gap, with a load.
+    /// Start again after a gap, with an initial load.
     Restart {
         stream: Stream,
         gap: String,
     },
-    /// Go on from the same position in another way.
+    /// Continue from the same position, in another mode or capture instance.
     Amend {
         stream: Stream,
         new_epoch: bool,
         note: String,
     },
-    /// Move over a span that has no change.
+    /// Move the position over a range that has no change.
     Advance(Point),
     /// Read changes, at most up to here.
     Read(Point),
+    /// Read the next chunk of an initial load.
     Load,
+    /// Delete the keys that the initial load did not find.
     Sweep,
     CaughtUp,
 }
@@ -71,7 +75,7 @@ pub fn plan(
         .find_map(|capture| Some((*capture, capture.min_position?)));
     let (Some(max_position), Some((newest, min_position))) = (facts.max_position, newest) else {
         return match stream {
-            // A second instance was chosen and has not begun; the first one still serves.
+            // The config names a second capture instance that has not begun, so the first is read.
             Some(stream) if is_continuable(stream, facts) && stream.mode == config.mode => {
                 Ok(facts.max_position.map_or(Step::Wait, |max_position| {
                     proceed(stream, facts, max_position, memory)
@@ -121,7 +125,7 @@ pub fn plan(
     if let Some(step) = amend(stream, config.mode, capture) {
         return Ok(step);
     }
-    // A range ends where the next instance begins.
+    // A range ends where the next capture instance begins, so that the table can switch there.
     let handover = Some(min_position)
         .filter(|min_position| *min_position > stream.position && newest.id != capture.id);
     Ok(proceed(
@@ -130,6 +134,29 @@ pub fn plan(
         max_position.min(handover.unwrap_or(max_position)),
         memory,
     ))
+}
+
+/// The stream that a resync would read, or `None` while it must wait for capture to begin.
+pub fn plan_resync(
+    stream: Option<&Stream>,
+    config: &TableConfig,
+    facts: &Facts,
+) -> Result<Option<Stream>> {
+    let mut requested = stream.cloned();
+    requested
+        .iter_mut()
+        .for_each(|stream| transitions::request_load(stream, None));
+    let memory = Memory {
+        must_load: true,
+        ..Memory::default()
+    };
+    Ok(match plan(requested.as_ref(), config, facts, memory)? {
+        Step::Wait => None,
+        Step::Begin(stream) | Step::Restart { stream, .. } | Step::Amend { stream, .. } => {
+            Some(stream)
+        }
+        _ => requested,
+    })
 }
 
 pub fn origin(facts: &Facts, capture: &Capture) -> Origin {
@@ -188,7 +215,8 @@ fn covers(capture: &Capture, position: Point) -> bool {
     })
 }
 
-/// A position may lie past the head only where capture has yet to reach a new instance.
+/// Whether the server is behind the stream's position. The position may be past the max position
+/// only if it is the start of a new capture instance, which the capture job has yet to reach.
 pub fn is_ahead(stream: &Stream, facts: &Facts) -> bool {
     let position = stream.position;
     facts.max_position.is_some_and(|max_position| {
@@ -240,7 +268,7 @@ fn choose_capture<'a>(
         .rev()
         .copied()
         .find(|capture| covers(capture, *position));
-    // A pinned range is finished where it was begun.
+    // A pinned range is finished in the capture instance that it was begun in.
     let chosen = match stream.range {
         Some(_) => serving.or(newest),
         None => newest.or(serving),
@@ -268,10 +296,7 @@ fn amend(stream: &Stream, mode: Mode, capture: &Capture) -> Option<Step> {
     } else {
         return None;
     };
-    let new_epoch = stream.mode != mode || stream.range.is_some();
-    let mut stream = stream.clone();
-    stream.abandon_range();
-    (stream.mode, stream.origin.capture) = (mode, capture.id.clone());
+    let (stream, new_epoch) = transitions::switch(stream.clone(), mode, capture.id.clone());
     Some(Step::Amend {
         stream,
         new_epoch,
@@ -283,7 +308,7 @@ fn proceed(stream: &Stream, facts: &Facts, limit: Point, memory: Memory) -> Step
     if let Some(range) = &stream.range {
         return Step::Read(range.to);
     }
-    // A load keeps the stream moving past the goal, or cleanup could overtake it.
+    // During an initial load the stream keeps moving past the goal, or cleanup could overtake it.
     let goal = memory.goal.filter(|_| stream.load.is_none());
     let limit = limit.min(goal.unwrap_or(limit));
     let is_behind = stream.position < limit;

@@ -13,7 +13,7 @@ fn id(name: &str) -> CaptureId {
     }
 }
 
-/// A table at position 10 of instance `a`, with the head at 50.
+/// A table at position 10 of instance `a`, with the max position at 50.
 struct Case {
     stream: Stream,
     config: TableConfig,
@@ -24,7 +24,7 @@ struct Case {
 }
 
 impl Case {
-    fn with_floors(floors: &[(&str, Option<u8>)]) -> Self {
+    fn with_min_positions(min_positions: &[(&str, Option<u8>)]) -> Self {
         let capture = |(name, min_position): &(&str, Option<u8>)| Capture {
             id: id(name),
             min_position: min_position.map(at),
@@ -54,7 +54,7 @@ impl Case {
                 name: TableName::new("dbo", "t"),
                 object_id: 1,
                 modified: String::new(),
-                captures: floors.iter().map(capture).collect(),
+                captures: min_positions.iter().map(capture).collect(),
             },
             quiet_since: Vec::new(),
             memory: Memory::default(),
@@ -80,15 +80,15 @@ impl Case {
 #[test]
 fn a_position_at_the_floor_continues_and_one_below_it_is_a_gap() {
     assert_eq!(
-        Case::with_floors(&[("a", Some(10))]).step(),
+        Case::with_min_positions(&[("a", Some(10))]).step(),
         Ok(Step::Read(at(50)))
     );
-    assert!(Case::with_floors(&[("a", Some(11))]).is_gap());
+    assert!(Case::with_min_positions(&[("a", Some(11))]).is_gap());
 }
 
 #[test]
 fn a_quiet_span_is_passed_only_if_it_reaches_back_to_the_position() {
-    let mut case = Case::with_floors(&[("a", Some(0))]);
+    let mut case = Case::with_min_positions(&[("a", Some(0))]);
     for (capture, since, step) in [
         ("a", 10, Step::Advance(at(50))),
         ("a", 11, Step::Read(at(50))),
@@ -109,7 +109,7 @@ fn another_history_is_a_gap_whatever_the_floor() {
         |case| case.stream.position = Point::Version(10),
     ];
     for change in changes {
-        let mut case = Case::with_floors(&[("a", Some(0))]);
+        let mut case = Case::with_min_positions(&[("a", Some(0))]);
         change(&mut case);
         assert!(case.is_gap(), "{:?}", case.step());
     }
@@ -117,7 +117,7 @@ fn another_history_is_a_gap_whatever_the_floor() {
 
 #[test]
 fn a_position_above_the_maximum_is_explained() {
-    let mut case = Case::with_floors(&[("a", Some(0))]);
+    let mut case = Case::with_min_positions(&[("a", Some(0))]);
     case.stream.position = at(51);
     let message = case.step().unwrap_err().message;
     for words in ["wanted", "available", "rowtide resync"] {
@@ -128,10 +128,10 @@ fn a_position_above_the_maximum_is_explained() {
 #[test]
 fn a_second_instance_takes_over_exactly_at_its_floor() {
     assert_eq!(
-        Case::with_floors(&[("a", Some(0)), ("b", None)]).step(),
+        Case::with_min_positions(&[("a", Some(0)), ("b", None)]).step(),
         Ok(Step::Read(at(50)))
     );
-    let mut case = Case::with_floors(&[("a", Some(0)), ("b", Some(30))]);
+    let mut case = Case::with_min_positions(&[("a", Some(0)), ("b", Some(30))]);
     assert_eq!(case.step(), Ok(Step::Read(at(30))));
 
     case.stream.position = at(30);
@@ -148,7 +148,7 @@ fn a_second_instance_takes_over_exactly_at_its_floor() {
 
 #[test]
 fn a_pinned_range_is_read_as_it_was_or_else_replayed_in_full() {
-    let mut case = Case::with_floors(&[("a", Some(0)), ("b", Some(5))]);
+    let mut case = Case::with_min_positions(&[("a", Some(0)), ("b", Some(5))]);
     case.stream.range = Some(PinnedRange {
         to: at(20),
         resume: None,
@@ -170,7 +170,7 @@ fn a_pinned_range_is_read_as_it_was_or_else_replayed_in_full() {
 
 #[test]
 fn a_resync_crosses_a_gap_and_a_repair_does_not() {
-    let mut case = Case::with_floors(&[("a", Some(11))]);
+    let mut case = Case::with_min_positions(&[("a", Some(11))]);
     case.stream.load = Some(InitialLoad::Requested);
     assert!(matches!(case.step(), Ok(Step::Restart { .. })));
     case.stream.repair = Some("id".into());
@@ -179,7 +179,7 @@ fn a_resync_crosses_a_gap_and_a_repair_does_not() {
 
 #[test]
 fn chunks_and_ranges_take_turns_and_a_goal_holds_only_after_the_load() {
-    let mut case = Case::with_floors(&[("a", Some(0))]);
+    let mut case = Case::with_min_positions(&[("a", Some(0))]);
     case.memory.goal = Some(at(10));
     assert_eq!(case.step(), Ok(Step::CaughtUp));
     case.stream.load = Some(InitialLoad::Requested);

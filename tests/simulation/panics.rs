@@ -1,4 +1,4 @@
-//! A bug that one table meets is that table's trouble alone.
+//! A panic in one table's task stops only that table.
 
 use std::time::Duration;
 

@@ -1,4 +1,4 @@
-//! One seed's run: its settings, the copies of the connector, and the calm at the end.
+//! One seed's run: its settings, the copies of the connector, and a last phase without faults.
 
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
@@ -20,9 +20,9 @@ use super::process::{Process, World};
 use super::sink::Client;
 use super::source::Server;
 use super::{events, table_name};
-use crate::config::{OnGap, TableConfig};
-use crate::pipeline::status::StatusRegistry;
-use crate::pipeline::{Pipeline, Settings};
+use rowtide::config::{OnGap, TableConfig};
+use rowtide::pipeline::status::StatusRegistry;
+use rowtide::pipeline::{Pipeline, Settings};
 
 pub const CDC_MODES: [Mode; 5] = [
     Mode::Net,
@@ -33,7 +33,7 @@ pub const CDC_MODES: [Mode; 5] = [
 ];
 /// When every run begins, in seconds since 1970.
 const FIRST_SECOND: u64 = 1_800_000_000;
-const CALM_STEP: Duration = Duration::from_millis(100);
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
 /// Longer than any back-off or pause.
 const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(15);
 
@@ -109,7 +109,7 @@ impl Run {
         }
         let mut world = run.world();
         world.database.snapshot_allowed = world.chance(0.5);
-        world.database.shows_floor_early = world.chance(0.5);
+        world.database.shows_min_lsn_early = world.chance(0.5);
         drop(world);
         run
     }
@@ -295,7 +295,7 @@ impl Run {
         while Instant::now() < deadline {
             self.capture_everything();
             self.supervise(false);
-            sleep(CALM_STEP).await;
+            sleep(POLL_INTERVAL).await;
             let world = self.world();
             let is_level = |(index, subject): (usize, &Subject)| {
                 let rows = &world.database.tables[index].rows;
@@ -313,7 +313,7 @@ impl Run {
         database.captured = database.newest();
     }
 
-    /// Stops every copy, then makes single runs until one finds nothing amiss.
+    /// Stops every copy, then makes single runs until one succeeds.
     async fn finish(&mut self) {
         events::stop(self);
         self.wait_for_exit().await;
@@ -332,7 +332,7 @@ impl Run {
         let mut any_succeeded = false;
         while !self.copies.is_empty() {
             assert!(Instant::now() < deadline, "a copy does not exit");
-            sleep(CALM_STEP).await;
+            sleep(POLL_INTERVAL).await;
             any_succeeded |= self.reap();
         }
         any_succeeded

@@ -1,7 +1,7 @@
-//! What a commit did for its table's work, as a pure function of the stream before and after.
+//! Whether a commit was progress for its table, judged by the stream before and after it.
 //!
-//! Invariant: progress is lasting only if it cannot be made twice. A saved range, a new epoch or a
-//! load that starts again is a commit, and leaves as much work as there was.
+//! Invariant: progress is lasting only if no retry has to make it again. Pinning a range, raising
+//! the epoch and restarting an initial load are commits too, but they leave as much work as before.
 
 use rowtide_core::{InitialLoad, Stream};
 

@@ -86,7 +86,7 @@ fn every_seed_keeps_the_promise() {
     assert!(
         seed == u64::MAX,
         "seed {seed} fails. Replay it, with a log:\n\
-         {SEED_VARIABLE}={seed} cargo test --workspace --bin rowtide every_seed"
+         {SEED_VARIABLE}={seed} cargo test --workspace --test simulation every_seed"
     );
     println!("{seeds} seeds, {faults:?} faults, {changes:?} changes");
 }

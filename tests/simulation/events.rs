@@ -6,13 +6,13 @@ use chrono::Utc;
 use rand::RngExt;
 use rowtide_core::{Action, Feed, Op, Request, StateKey, Stream, decode_state, encode_state};
 
-use super::broker::{Fate, Message};
+use super::broker::{Message, TransactionState};
 use super::database::{Key, commit_at, point};
 use super::process::World;
 use super::run::{CDC_MODES, Run};
 use super::source::capture_id;
 use super::table_name;
-use crate::pipeline::checkpoint::requests::key_digest;
+use rowtide::pipeline::checkpoint::requests::key_digest;
 
 type Happen = fn(&mut Run);
 
@@ -22,7 +22,7 @@ pub struct Event {
 }
 
 /// Each event's weight, and the share of seeds in which it can happen at all. A seed that leaves
-/// most of them out reaches states that the others would mend or excuse.
+/// most of them out reaches states that the others would repair or hide.
 const EVENTS: &[(u32, f64, Happen)] = &[
     (25, 1.0, write),
     (15, 0.7, insert_new_key),
@@ -63,7 +63,7 @@ fn stream(run: &Run, table: usize) -> Option<Stream> {
 /// Commits what `change` does to some table.
 fn transact(run: &Run, change: impl FnOnce(&mut World, usize)) {
     let table = any_table(run);
-    // Without a load, changes are owed only from the table's start.
+    // Without an initial load, the topic must hold only the changes since the table started.
     if !run.subjects[table].config.initial_load && !run.subjects[table].has_started {
         return;
     }
@@ -282,7 +282,9 @@ fn forge_and_repair(run: &mut Run) {
         after,
         ..newest
     };
-    broker.log.push((forged.clone(), Fate::Committed));
+    broker
+        .log
+        .push((forged.clone(), TransactionState::Committed));
     let all_forged = broker.committed(table).filter(|message| message.is_forged);
     let digests = all_forged.map(|message| key_digest(&message.key.to_be_bytes()));
     let mut digests: Vec<_> = digests.collect();

@@ -11,7 +11,8 @@ use super::database::{Change, Key, Stamp, Table};
 #[derive(Clone, Debug, Default)]
 pub struct Terms {
     pub exactly_once: bool,
-    /// In a mode that publishes every change, the index in the history of the first one owed.
+    /// In a mode that publishes every change, the index in the history of the first one that
+    /// the topic must hold.
     pub history_from: Option<usize>,
     pub old_images: bool,
     /// Changes that were not read may have been removed, or the position was thrown away.

@@ -22,7 +22,7 @@ pub struct Message {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Fate {
+pub enum TransactionState {
     Open,
     Committed,
     Aborted,
@@ -31,7 +31,7 @@ pub enum Fate {
 #[derive(Default)]
 pub struct Broker {
     /// Every topic's records, in the order of their arrival. An index here is an offset.
-    pub log: Vec<(Message, Fate)>,
+    pub log: Vec<(Message, TransactionState)>,
     pub checkpoints: Entries,
     pub posts: Entries,
     /// Only the producer that holds this epoch may use transactions.
@@ -43,7 +43,7 @@ pub struct Broker {
 impl Broker {
     /// Aborts the open transaction, and returns the next producer's epoch.
     pub fn fence(&mut self) -> u64 {
-        self.end(Fate::Aborted);
+        self.end(TransactionState::Aborted);
         self.producer_epoch += 1;
         self.producer_epoch
     }
@@ -56,8 +56,8 @@ impl Broker {
     /// `epoch` is `None` for a producer without transactions, here and below.
     pub fn append(&mut self, epoch: Option<u64>, messages: &[Message]) -> Result<()> {
         let fate = match self.transaction(epoch)? {
-            Some(_) => Fate::Open,
-            None => Fate::Committed,
+            Some(_) => TransactionState::Open,
+            None => TransactionState::Committed,
         };
         self.log
             .extend(messages.iter().map(|message| (message.clone(), fate)));
@@ -74,7 +74,7 @@ impl Broker {
 
     pub fn commit(&mut self, epoch: Option<u64>) -> Result<()> {
         if self.transaction(epoch)?.is_some() {
-            self.end(Fate::Committed);
+            self.end(TransactionState::Committed);
         }
         Ok(())
     }
@@ -89,11 +89,14 @@ impl Broker {
         }
     }
 
-    fn end(&mut self, fate: Fate) {
-        let checkpoints = self.open.take().filter(|_| fate == Fate::Committed);
+    fn end(&mut self, fate: TransactionState) {
+        let checkpoints = self
+            .open
+            .take()
+            .filter(|_| fate == TransactionState::Committed);
         self.checkpoints.extend(checkpoints.unwrap_or_default());
         let newest_first = self.log.iter_mut().rev().map(|(_, fate)| fate);
-        for open in newest_first.take_while(|fate| **fate == Fate::Open) {
+        for open in newest_first.take_while(|fate| **fate == TransactionState::Open) {
             *open = fate;
         }
     }
@@ -101,8 +104,10 @@ impl Broker {
     /// What a read-committed consumer sees.
     pub fn committed(&self, table: usize) -> impl Iterator<Item = &Message> {
         let log = self.log.iter();
-        log.filter(move |(message, fate)| message.table == table && *fate == Fate::Committed)
-            .map(|(message, _)| message)
+        log.filter(move |(message, fate)| {
+            message.table == table && *fate == TransactionState::Committed
+        })
+        .map(|(message, _)| message)
     }
 
     /// What a read-uncommitted consumer sees.
@@ -115,7 +120,7 @@ impl Broker {
     pub fn untouched_since(&self, table: usize, end: usize) -> Vec<Key> {
         let mut is_untouched = BTreeMap::new();
         for (offset, (message, fate)) in self.log.iter().enumerate() {
-            if message.table == table && *fate == Fate::Committed {
+            if message.table == table && *fate == TransactionState::Committed {
                 is_untouched.insert(message.key, offset < end && message.after.is_some());
             }
         }

@@ -45,7 +45,7 @@ pub struct Database {
     pub captured: u64,
     pub snapshot_allowed: bool,
     /// Whether a new instance shows its minimum LSN before capture has reached it.
-    pub shows_floor_early: bool,
+    pub shows_min_lsn_early: bool,
     commit_times: Vec<u64>,
     last_stamp: Stamp,
 }
@@ -101,7 +101,7 @@ impl Database {
 
     pub fn min_position(&self, feed: Feed, instance: Instance) -> Option<Point> {
         match feed {
-            Feed::Cdc => (self.shows_floor_early || instance.created <= self.captured)
+            Feed::Cdc => (self.shows_min_lsn_early || instance.created <= self.captured)
                 .then(|| Point::Lsn(lsn(instance.oldest).previous())),
             Feed::Tracking => Some(point(feed, instance.oldest - 1)),
         }

@@ -1,19 +1,19 @@
-//! A value that one task publishes and many follow.
+//! A watch channel: one task publishes a value, and many subscribe to it.
 //!
-//! Invariant: followers wake in the order in which they began to wait. A `watch` channel alone
-//! wakes them in a random one, and then no seed of the simulation could be replayed.
+//! Invariant: subscribers wake in the order in which they began to wait. Tokio's `watch` wakes
+//! them in a random order, and then no seed of the simulation could be replayed.
 
 use std::sync::Arc;
 
 use tokio::sync::{Notify, watch};
 
 #[derive(Clone, Default)]
-pub struct Bulletin<T> {
+pub struct OrderedWatch<T> {
     value: watch::Sender<Arc<T>>,
     published: Arc<Notify>,
 }
 
-impl<T> Bulletin<T> {
+impl<T> OrderedWatch<T> {
     pub fn new(first: T) -> Self {
         Self {
             value: watch::Sender::new(Arc::new(first)),
@@ -30,11 +30,11 @@ impl<T> Bulletin<T> {
         self.published.notify_waiters();
     }
 
-    /// The follower has yet to see the present value.
-    pub fn follow(&self) -> Follower<T> {
+    /// The present value counts as unseen by the new subscriber.
+    pub fn subscribe(&self) -> Subscriber<T> {
         let mut value = self.value.subscribe();
         value.mark_changed();
-        Follower {
+        Subscriber {
             value,
             published: self.published.clone(),
         }
@@ -42,26 +42,26 @@ impl<T> Bulletin<T> {
 }
 
 #[derive(Clone)]
-pub struct Follower<T> {
+pub struct Subscriber<T> {
     value: watch::Receiver<Arc<T>>,
     published: Arc<Notify>,
 }
 
-impl<T> Follower<T> {
+impl<T> Subscriber<T> {
     pub fn latest(&mut self) -> Arc<T> {
         self.value.borrow_and_update().clone()
     }
 
-    /// The latest value, unless this follower has seen it.
+    /// The latest value, unless this subscriber has seen it.
     pub fn unseen(&mut self) -> Option<Arc<T>> {
         let value = self.value.borrow_and_update();
         value.has_changed().then(|| value.clone())
     }
 
-    /// Waits until there is a value that this follower has not seen, and leaves it unseen.
+    /// Waits until there is a value that this subscriber has not seen, and leaves it unseen.
     pub async fn changed(&self) {
         loop {
-            // Made before the look, so that nothing can be published unnoticed between the two.
+            // This is made before the check, so that a value published in between still wakes it.
             let published = self.published.notified();
             if self.value.borrow().has_changed() {
                 return;

@@ -1,0 +1,224 @@
+//! Chooses the next range of a table's changes, and reads it.
+//!
+//! Invariant: a net range is saved in the checkpoint before any of its events is sent, and a retry
+//! reads exactly that range. In a longer range, an insert that was already sent could cancel out
+//! against its delete, and the row would stay in the topic for ever. For the same reason, a range
+//! that overlaps an initial load or was partly published is read as all changes.
+
+use std::time::Duration;
+
+use chrono::{DateTime, Utc};
+use rowtide_core::{
+    ChangeQuery, ChangeRange, Mode, Point, RangeRead, Records, Result, RowBatch, RowStream, Stream,
+};
+use tokio::time::Instant;
+use tracing::{debug, warn};
+
+use super::poller::SourceState;
+use super::retention::DescribedTable;
+use super::scan::next_batch;
+use super::shared::SharedReader;
+use crate::pipeline::checkpoint::{Checkpointer, transitions};
+use crate::task::activity::{Activity, Progress};
+use crate::task::permits::Permit;
+
+/// A read keeps its permit for at least this long. After that it yields to tables that wait.
+const YIELD_AFTER_MIN: Duration = Duration::from_secs(10);
+/// A resumed query takes as long to give its first row as the original did. So a read also keeps
+/// its permit for this many times that wait.
+const YIELD_AFTER_START_UPS: u32 = 5;
+/// `fn_cdc_get_net_changes` gives no row until it has processed the whole range. A call that fails
+/// after this long would fail again, whereas all changes can be read in the change table's order.
+const NET_START_UP_MAX: Duration = Duration::from_secs(60);
+
+pub struct ChangeReader {
+    shared: SharedReader,
+    /// False if this run has read the pinned range so far without an error. Then no event in the
+    /// rest of it can have been sent before.
+    may_repeat: bool,
+    activity: Activity,
+}
+
+impl ChangeReader {
+    pub fn new(shared: SharedReader, activity: Activity) -> Self {
+        Self {
+            may_repeat: true,
+            shared,
+            activity,
+        }
+    }
+
+    pub fn after_error(&mut self) {
+        self.may_repeat = true;
+    }
+
+    /// Starts the query for the pinned range, or else for a new range that ends at or before `limit`.
+    pub async fn open<'a>(
+        &'a mut self,
+        table: &'a DescribedTable,
+        source_state: &SourceState,
+        limit: Point,
+        goal: Option<Point>,
+        checkpointer: &mut Checkpointer,
+    ) -> Result<Option<ChangeRead<'a>>> {
+        let permit = self.shared.reads.acquire(&self.activity).await;
+        let to = match checkpointer.started_stream()?.range {
+            Some(_) => Some(limit),
+            None => self.choose_range(table, limit, checkpointer).await?,
+        };
+        let Some(to) = to else { return Ok(None) };
+
+        let stream = checkpointer.started_stream()?;
+        let query = match stream.mode {
+            Mode::ChangeTracking => ChangeQuery::Tracked {
+                snapshot: source_state.database.snapshot_allowed,
+            },
+            mode if mode.is_net() && !stream.overlaps() => ChangeQuery::Net(mode),
+            mode => ChangeQuery::All {
+                old_images: mode == Mode::AllWithOld || table.projection.has_mutable_key(),
+            },
+        };
+        debug!("reading {query:?} after {} up to {to}", stream.position);
+
+        // Change Tracking keeps only a row's newest version, so a row that changes all the time is
+        // always past the end of a range. A snapshot shows every version up to one point, so it
+        // can safely be read with no end.
+        let max_position = source_state.max_positions.of(stream.mode.feed());
+        let is_open_ended = query == ChangeQuery::Tracked { snapshot: true }
+            && stream.load.is_none()
+            && stream.replay_until.is_none()
+            && Some(to) >= goal.or(max_position);
+        let end = if is_open_ended {
+            Point::Version(i64::MAX)
+        } else {
+            to
+        };
+        let resume = stream.range.clone().and_then(|range| range.resume);
+        Ok(Some(ChangeRead {
+            started: Instant::now(),
+            is_whole_net_range: matches!(query, ChangeQuery::Net(_))
+                && resume.iter().all(|resume| resume.ordinal == 0),
+            batches: self.shared.source.read_changes(RangeRead {
+                table: table.projection.read.clone(),
+                span: range_of(table, stream, end),
+                query,
+                resume: resume.map(|resume| resume.cursor),
+                utc_offset_minutes: source_state.database.utc_offset_minutes,
+                batch_bytes: self.shared.settings.batch_bytes,
+            }),
+            is_repeat: stream.overlaps() || self.may_repeat,
+            polled_at: (Some(to) == max_position).then_some(source_state.at),
+            yield_after: None,
+            reader: self,
+            table,
+            to,
+            _permit: permit,
+        }))
+    }
+
+    /// Returns the end of a new range. If that range is empty, it advances over it instead.
+    async fn choose_range(
+        &mut self,
+        table: &DescribedTable,
+        limit: Point,
+        checkpointer: &mut Checkpointer,
+    ) -> Result<Option<Point>> {
+        self.find_overlap_end(checkpointer).await?;
+        let SharedReader {
+            source, settings, ..
+        } = &self.shared;
+        let stream = checkpointer.started_stream()?;
+        let longest = range_of(
+            table,
+            stream,
+            limit.min(stream.replay_until.unwrap_or(limit)),
+        );
+        let end = source.bound(&longest, settings.range_changes).await?;
+        if end.empty {
+            table.check_after_read(&**source, stream.position).await?;
+            checkpointer.save_later(|c| transitions::advance(c, end.to));
+            return Ok(None);
+        }
+        // Without transactions, the pinned range also tells a retry that it may repeat events.
+        if stream.mode.is_net() || !settings.exactly_once {
+            let pin = |c| transitions::pin_range(c, end.to, None);
+            checkpointer.submit(Records::default(), pin).await?;
+        }
+        self.may_repeat = false;
+        Ok(Some(end.to))
+    }
+
+    /// Turns the time at which an initial load ended into a position, once capture has passed it.
+    pub async fn find_overlap_end(&self, checkpointer: &mut Checkpointer) -> Result<()> {
+        let stream = checkpointer.started_stream()?;
+        if let (Some(clock), Point::Lsn(after)) = (&stream.load_ended, stream.position)
+            && let Some(commit) = self.shared.source.first_commit_after(after, clock).await?
+        {
+            checkpointer.save_later(|c| transitions::end_overlap_before(c, commit));
+        }
+        Ok(())
+    }
+}
+
+fn range_of(table: &DescribedTable, stream: &Stream, to: Point) -> ChangeRange {
+    ChangeRange {
+        table: table.version.name.clone(),
+        capture: stream.origin.capture.clone(),
+        after: stream.position,
+        to,
+    }
+}
+
+/// The read of one range.
+pub struct ChangeRead<'a> {
+    reader: &'a ChangeReader,
+    table: &'a DescribedTable,
+    batches: RowStream,
+    pub to: Point,
+    /// Consumers may have seen these changes, or later states of their rows, before.
+    pub is_repeat: bool,
+    /// It reads net changes, and does not resume after a published row.
+    is_whole_net_range: bool,
+    /// When the source was polled, if the range ends at the max position of that poll.
+    polled_at: Option<DateTime<Utc>>,
+    started: Instant,
+    /// `None` until the first batch arrives.
+    yield_after: Option<Duration>,
+    _permit: Permit,
+}
+
+impl ChangeRead<'_> {
+    pub async fn next(&mut self, checkpointer: &mut Checkpointer) -> Result<RowBatch> {
+        let batch = next_batch(&mut self.batches).await;
+        let elapsed = self.started.elapsed();
+        let is_too_slow = self.yield_after.is_none() && elapsed >= NET_START_UP_MAX;
+        if batch.as_ref().is_err_and(|e| e.is_retriable()) && self.is_whole_net_range && is_too_slow
+        {
+            checkpointer.await_commit().await?;
+            warn!(
+                "the net changes of a range take the server too long, so all its changes are read"
+            );
+            checkpointer.save(transitions::abandon_net_range).await?;
+        }
+        let batch = batch?;
+        self.yield_after
+            .get_or_insert(YIELD_AFTER_MIN.max(elapsed * YIELD_AFTER_START_UPS));
+        let position = checkpointer.started_stream()?.position;
+        self.table
+            .check_after_read(&*self.reader.shared.source, position)
+            .await?;
+        self.reader.activity.note(Progress::Provisional);
+        let last_commit = || DateTime::from_timestamp_millis(batch.rows.last()?.commit_ms?);
+        if let Some(reached) = self.polled_at.filter(|_| batch.last).or_else(last_commit) {
+            checkpointer.lag.set(Some(reached));
+        }
+        Ok(batch)
+    }
+
+    /// Whether the read should end here, and give its permit to another table.
+    pub fn should_yield(&self) -> bool {
+        self.yield_after
+            .is_some_and(|limit| self.started.elapsed() > limit)
+            && self.reader.shared.reads.are_all_taken()
+    }
+}

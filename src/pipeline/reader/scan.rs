@@ -1,0 +1,76 @@
+//! Reads a whole table in key order, with one query for each chunk. The initial load and `verify`
+//! both use it.
+//!
+//! Invariant: the table has ended only when a query has ended cleanly with fewer rows than it
+//! asked for. A table without a key cannot be resumed, so it is read in one query.
+
+use std::sync::Arc;
+
+use futures_util::TryStreamExt;
+use rowtide_core::{ChangeRow, Cursor, Error, Result, RowBatch, RowStream, Source, TableSchema};
+
+/// How far a scan is after a batch.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Reached {
+    InsideChunk,
+    ChunkEnd,
+    TableEnd,
+}
+
+pub struct TableScan {
+    table: Arc<TableSchema>,
+    chunk_rows: u32,
+    batch_bytes: usize,
+    /// The last row that was read.
+    pub after: Option<Cursor>,
+    /// How many rows have been read.
+    pub rows: u64,
+    /// The open query, and the value of `rows` when it began.
+    query: Option<(RowStream, u64)>,
+}
+
+impl TableScan {
+    pub fn new(table: Arc<TableSchema>, chunk_rows: u32, batch_bytes: usize) -> Self {
+        Self {
+            table,
+            chunk_rows,
+            batch_bytes,
+            after: None,
+            rows: 0,
+            query: None,
+        }
+    }
+
+    /// After the end of a chunk or an error, the next call starts a new query.
+    pub async fn next(&mut self, source: &dyn Source) -> Result<(Vec<ChangeRow>, Reached)> {
+        let is_keyless = self.table.identity.is_empty();
+        let (mut batches, rows_before) = self.query.take().unwrap_or_else(|| {
+            if is_keyless {
+                self.rows = 0;
+            }
+            let (table, after) = (self.table.clone(), self.after.clone());
+            (
+                source.read_table(table, after, self.chunk_rows, self.batch_bytes),
+                self.rows,
+            )
+        });
+        let batch = next_batch(&mut batches).await?;
+        self.rows += batch.rows.len() as u64;
+        self.after = Some(batch.cursor);
+        let reached = if !batch.last {
+            self.query = Some((batches, rows_before));
+            Reached::InsideChunk
+        } else if is_keyless || self.rows - rows_before < self.chunk_rows.into() {
+            Reached::TableEnd
+        } else {
+            Reached::ChunkEnd
+        };
+        Ok((batch.rows, reached))
+    }
+}
+
+/// A read that stops before a batch marked `last` has been cut short, which is an error.
+pub(super) async fn next_batch(batches: &mut RowStream) -> Result<RowBatch> {
+    let batch = batches.try_next().await?;
+    batch.ok_or_else(|| Error::transient("a read ended before its last row"))
+}

@@ -1,0 +1,245 @@
+//! Starts the pipeline, either alone or as one of several workers.
+//!
+//! Invariant: a worker carries nothing about a table from one assignment to the next. For each
+//! assignment it reads the checkpoints again, and it ends all its tasks before it gives the tables
+//! back to the group.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use rowtide_core::{
+    Assignment, Error, Group, ReadMode, Result, Revocation, Sink, Source, StateStore,
+};
+use tokio::task::JoinSet;
+use tokio::time::sleep;
+use tokio_util::sync::CancellationToken;
+use tracing::{info, warn};
+
+use super::ownership::{Claim, Membership};
+use super::producer::{Committer, SharedProducer};
+use super::reader::SharedReader;
+use super::reader::poller::{SourcePoller, SourceState};
+use super::selection;
+use super::settings::{Clock, Settings, feeds};
+use super::status::{Service, StatusRegistry};
+use super::supervisor::{Discovery, Supervisor};
+use super::table_task::Shared;
+use super::task_states::TaskStates;
+use crate::task::retry::Retry;
+
+/// Without transactions nothing fences the previous process, so it gets this long to finish the
+/// batch that it had begun.
+const HANDOVER_WAIT: Duration = Duration::from_secs(1);
+
+#[derive(Clone)]
+pub struct Pipeline {
+    pub source: Arc<dyn Source>,
+    pub sink: Arc<dyn Sink>,
+    pub store: Arc<dyn StateStore>,
+    pub settings: Settings,
+    pub status: StatusRegistry,
+    pub calendar: Clock,
+}
+
+impl Pipeline {
+    /// Runs until `shutdown`. Unless it serves health checks, it also ends when no table is left
+    /// running. It fails if any table stopped.
+    pub async fn run(self, shutdown: CancellationToken) -> Result<()> {
+        let interrupted = match self.settings.once {
+            true => Err(Error::permanent(
+                "interrupted before every table had caught up",
+            )),
+            false => Ok(()),
+        };
+        let tasks = TaskStates::default();
+        let Some(supervisor) = shutdown.run_until_cancelled(self.start_alone(&tasks)).await else {
+            return interrupted;
+        };
+        let mut supervisor = supervisor?;
+        let ended = shutdown.run_until_cancelled(supervisor.supervise()).await;
+        let ended = ended.transpose()?;
+        supervisor.drain().await?;
+        tasks.check_none_stopped()?;
+        ended.map_or(interrupted, Ok)
+    }
+
+    async fn start_alone(&self, tasks: &TaskStates) -> Result<Supervisor> {
+        let (discovery, has_run_before) = self.check_usage().await?;
+        let (mut retry, claim) = (self.settings.retry(), Claim::new(self.store.clone()));
+        retry.first_contact(|| self.store.create()).await?;
+        retry.first_contact(|| claim.post()).await?;
+        if !self.settings.exactly_once && has_run_before {
+            sleep(HANDOVER_WAIT).await;
+        }
+        self.start(claim, discovery, None, tasks).await
+    }
+
+    /// Runs as one of several workers, until `shutdown`. A worker whose tables have all stopped
+    /// keeps running, because they would only stop again on the next worker.
+    pub async fn share(self, group: impl Group, shutdown: CancellationToken) -> Result<()> {
+        let join = async {
+            let (discovery, _) = self.check_usage().await?;
+            let retry_of = |service| self.retry_of(service);
+            Ok((
+                discovery,
+                Membership::join(group, &self.store, retry_of).await?,
+            ))
+        };
+        let Some(joined) = shutdown.run_until_cancelled(join).await else {
+            return Ok(());
+        };
+        let (first, (mut membership, mut assignment)) = joined?;
+        let tasks = TaskStates::default();
+        loop {
+            let start =
+                self.start_assignment(assignment.clone(), membership.claim.clone(), &first, &tasks);
+            Self::run_assignment(assignment, start, &tasks, &shutdown).await?;
+            if shutdown.is_cancelled() {
+                return tasks.check_none_stopped();
+            }
+            info!("this worker waits for its next share of the tables");
+            self.status.mark_unassigned();
+            let next = membership.next_assignment(self.retry_of(Service::Producer));
+            match shutdown.run_until_cancelled(next).await {
+                Some(next) => assignment = next?,
+                None => return Ok(()),
+            }
+        }
+    }
+
+    async fn start_assignment(
+        &self,
+        assignment: Arc<dyn Assignment>,
+        claim: Claim,
+        first: &Discovery,
+        tasks: &TaskStates,
+    ) -> Result<Supervisor> {
+        let mut retry = self.retry_of(Service::Source);
+        let discovery = Discovery {
+            first_catalog: first.first_catalog.clone(),
+            ..retry.persist(|| self.discover()).await?
+        };
+        let pipeline = Self {
+            sink: assignment.sink(),
+            store: assignment.store(),
+            ..self.clone()
+        };
+        let started = pipeline.start(claim, discovery, Some(assignment), tasks);
+        started.await
+    }
+
+    /// Runs the assigned tables until the group takes them back, or until `shutdown`.
+    async fn run_assignment(
+        assignment: Arc<dyn Assignment>,
+        start: impl Future<Output = Result<Supervisor>>,
+        tasks: &TaskStates,
+        shutdown: &CancellationToken,
+    ) -> Result<()> {
+        let revocation = async {
+            let revocation = shutdown.run_until_cancelled(assignment.revocation()).await;
+            revocation.unwrap_or(Revocation::Revoked)
+        };
+        tokio::pin!(revocation);
+        let mut supervisor = tokio::select! {
+            biased;
+            _ = &mut revocation => return Ok(()),
+            supervisor = start => supervisor?,
+        };
+        info!("this worker has {} tables", tasks.count());
+        let outcome = tokio::select! {
+            biased;
+            revocation = revocation => Ok(revocation),
+            Err(error) = supervisor.supervise() => Err(error),
+        };
+        let outcome = match outcome {
+            Ok(Revocation::Revoked) => supervisor.drain().await,
+            Ok(Revocation::Lost) => {
+                warn!("this worker was out of touch with its group, and has lost its tables");
+                Ok(())
+            }
+            Err(error) => Err(error),
+        };
+        supervisor.abort().await;
+        outcome
+    }
+
+    async fn discover(&self) -> Result<Discovery> {
+        let source_state = SourceState::take(&*self.source, &feeds(&self.settings.tables)).await?;
+        Ok(Discovery {
+            existing: self.source.table_names().await?,
+            first_catalog: source_state.catalog.clone(),
+            source_state,
+        })
+    }
+
+    /// Checks the config against the source before anything is written, so that a mistyped command
+    /// does not fence a process that is working. Also tells whether any checkpoint is stored.
+    async fn check_usage(&self) -> Result<(Discovery, bool)> {
+        let mut retry = self.settings.retry();
+        let discovery = retry.first_contact(|| self.discover()).await?;
+        let stored = retry.first_contact(|| self.store.checkpoints(ReadMode::NoWait));
+        let stored = stored.await?;
+        let selection = discovery.select(&self.settings, &stored)?;
+        selection::check(&self.settings, &selection, &discovery.existing)?;
+        if discovery.source_state.database.fork.is_none() {
+            warn!(
+                "the login cannot read sys.database_recovery_status, so a restore may go unnoticed"
+            );
+        }
+        Ok((discovery, !stored.is_empty()))
+    }
+
+    fn retry_of(&self, service: Service) -> Retry {
+        self.settings.retry().of(self.status.activity_of(service))
+    }
+
+    /// Starts the three services and the tables' tasks: those of `assignment`, or else all.
+    async fn start(
+        &self,
+        claim: Claim,
+        discovery: Discovery,
+        assignment: Option<Arc<dyn Assignment>>,
+        tasks: &TaskStates,
+    ) -> Result<Supervisor> {
+        let settings = Arc::new(self.settings.clone());
+        let (mut committer, queue) = Committer::new(
+            self.sink.clone(),
+            self.store.clone(),
+            claim.clone(),
+            self.retry_of(Service::Producer),
+            &settings,
+        );
+        let stored = committer.open().await?;
+        let mut retry = self.retry_of(Service::StateStore);
+        retry.persist(|| claim.forward_requests()).await?;
+
+        let selection = discovery.select(&settings, &stored)?;
+        let (poller, source_states) = SourcePoller::new(
+            self.source.clone(),
+            feeds(&settings.tables),
+            tasks.clone(),
+            discovery.source_state.clone(),
+        );
+        let database = &discovery.source_state.database.name;
+        let shared = Shared {
+            reader: SharedReader::new(self.source.clone(), settings.clone()),
+            producer: SharedProducer::new(&self.sink, &settings, database, &selection, &stored),
+            requests: claim.subscribe_to_requests(),
+            status: self.status.clone(),
+            tasks: tasks.clone(),
+            clock: self.calendar.clone(),
+            shutdown: CancellationToken::new(),
+            settings,
+            queue,
+            source_states,
+            assignment,
+        };
+        let mut services = JoinSet::new();
+        services.spawn(committer.run());
+        services.spawn(claim.listen(retry));
+        services.spawn(poller.run(self.settings.poll_interval, self.retry_of(Service::Source)));
+        Ok(Supervisor::start(
+            shared, services, selection, discovery, stored,
+        ))
+    }
+}

@@ -1,0 +1,369 @@
+//! The steps that a table can take. Each passes rows or facts from one stage to the next.
+//!
+//! Invariant: every batch is submitted together with the checkpoint that follows it. No position
+//! is saved for a stream until its topics and schemas are ready, so a stream or a resync that is
+//! refused leaves the checkpoint as it was.
+
+use std::sync::Arc;
+
+use rowtide_core::{InitialLoad, Outcome, Point, Request, Result, Stream};
+use tracing::{info, warn};
+
+use super::checkpoint::{Checkpointer, Inbox, transitions};
+use super::producer::{Prepared, Producer};
+use super::reader::Reader;
+use super::reader::poller::{SourceState, SourceStates};
+use super::reader::scan::Reached;
+use super::settings::Clock;
+use super::splitter::Splitter;
+
+/// One table's stages. A splitter is made for each read, since its state is a place in that read.
+pub struct Stages {
+    pub reader: Reader,
+    producer: Producer,
+    pub checkpointer: Checkpointer,
+    pub inbox: Inbox,
+    clock: Clock,
+    has_tried_to_begin: bool,
+}
+
+impl Stages {
+    pub fn new(
+        reader: Reader,
+        producer: Producer,
+        checkpointer: Checkpointer,
+        inbox: Inbox,
+        clock: Clock,
+    ) -> Self {
+        Self {
+            reader,
+            producer,
+            checkpointer,
+            inbox,
+            clock,
+            has_tried_to_begin: false,
+        }
+    }
+
+    /// Reads one range of changes that ends at or before `limit`, and publishes it.
+    pub async fn publish_range(&mut self, source_state: &SourceState, limit: Point) -> Result<()> {
+        let prepared = self.prepare(source_state, true).await?;
+        let (table, checkpointer) = (&prepared.table, &mut self.checkpointer);
+        let read = self
+            .reader
+            .open_range(table, source_state, limit, checkpointer);
+        let Some(mut read) = read.await? else {
+            return Ok(());
+        };
+        let (epoch, stream) = (
+            checkpointer.checkpoint().epoch,
+            checkpointer.started_stream()?,
+        );
+        let mut splitter = Splitter::for_changes(&table.projection, epoch, stream, read.is_repeat);
+        loop {
+            let batch = read.next(checkpointer).await?;
+            let records = self
+                .producer
+                .encode(&prepared, splitter.split(batch.rows)?)?;
+            let resume = splitter.resume_at(batch.cursor);
+            let to = read.to.max(resume.commit);
+            if batch.last {
+                let advance = |c| transitions::advance(c, to);
+                if records.index.is_empty() && checkpointer.started_stream()?.range.is_none() {
+                    checkpointer.save_later(advance);
+                    return Ok(());
+                }
+                return checkpointer.submit(records, advance).await;
+            }
+            let pin = |c| transitions::pin_range(c, to, Some(resume));
+            checkpointer.submit(records, pin).await?;
+            if self.inbox.waiting(checkpointer.checkpoint())?.is_some() || read.should_yield() {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Moves the position over a range that is known to hold no change.
+    pub async fn advance(&mut self, source_state: &SourceState, to: Point) -> Result<()> {
+        self.prepare(source_state, false).await?;
+        self.reader
+            .changes
+            .find_overlap_end(&mut self.checkpointer)
+            .await?;
+        self.checkpointer
+            .save_later(|c| transitions::advance(c, to));
+        Ok(())
+    }
+
+    /// Reads the next chunk of an initial load, and publishes it.
+    pub async fn publish_chunk(&mut self, source_state: &SourceState) -> Result<()> {
+        if self.widen_lost_repair().await? {
+            return Ok(());
+        }
+        let prepared = self.prepare(source_state, true).await?;
+        let (table, checkpointer) = (&prepared.table, &mut self.checkpointer);
+        if checkpointer.started_stream()?.load == Some(InitialLoad::Requested) {
+            let sweeper = &self.producer.sweeper;
+            let topic_ends = sweeper
+                .topic_ends(&prepared, checkpointer, &self.inbox)
+                .await?;
+            self.reader.initial_load.end_progress_bar();
+            return checkpointer
+                .save(|c| transitions::begin_copy(c, topic_ends))
+                .await;
+        }
+        let Some(mut read) = self.reader.open_chunk(table, checkpointer).await? else {
+            return Ok(());
+        };
+        let mut splitter = Splitter::for_table(&table.projection, checkpointer.load_position()?);
+        loop {
+            let (rows, reached) = read.next().await?;
+            let records = self.producer.encode(&prepared, splitter.split(rows)?)?;
+            let records = self
+                .inbox
+                .keep_repaired(records, checkpointer.started_stream()?)?;
+            if reached == Reached::TableEnd {
+                let end = read.mark_end().await?;
+                checkpointer
+                    .submit(records, |c| transitions::end_copy(c, end))
+                    .await?;
+                checkpointer.await_commit().await?;
+                read.finish();
+                return Ok(());
+            }
+            let (after, rows) = (read.scan.after.clone(), read.scan.rows);
+            checkpointer
+                .submit(records, |c| transitions::continue_copy(c, after, rows))
+                .await?;
+            read.report_progress();
+            let checkpoint = checkpointer.checkpoint();
+            if reached == Reached::ChunkEnd || self.inbox.waiting(checkpoint)?.is_some() {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Deletes the keys that the topic holds and the initial load did not find.
+    pub async fn sweep(&mut self, source_state: &SourceState) -> Result<()> {
+        if self.widen_lost_repair().await? {
+            return Ok(());
+        }
+        let prepared = self.prepare(source_state, true).await?;
+        let sweeper = &self.producer.sweeper;
+        sweeper
+            .sweep(&prepared, &mut self.checkpointer, &self.inbox)
+            .await
+    }
+
+    /// A repair's keys are stored only in its request. If a newer request has replaced that, the
+    /// repair becomes a load of the whole table. Returns whether it did.
+    async fn widen_lost_repair(&mut self) -> Result<bool> {
+        let is_lost = self
+            .inbox
+            .has_lost_repair(self.checkpointer.started_stream()?);
+        if is_lost {
+            warn!("a newer request has replaced the keys to repair, so the whole table is loaded");
+            self.checkpointer.save(transitions::widen_repair).await?;
+        }
+        Ok(is_lost)
+    }
+
+    /// Replaces the table's stream with `stream`.
+    pub async fn begin(
+        &mut self,
+        source_state: &SourceState,
+        stream: Stream,
+        new_epoch: bool,
+        note: Option<String>,
+    ) -> Result<()> {
+        let request = self.inbox.newest()?;
+        if request
+            .iter()
+            .any(|r| r.is_waiting(self.checkpointer.checkpoint()))
+        {
+            // The next step carries the request out, and the table may then begin differently.
+            return Ok(());
+        }
+        self.has_tried_to_begin = true;
+        let prepared = self
+            .prepare_for(source_state, &stream, false, request.as_deref())
+            .await?;
+        let has_lost_state = self.checkpointer.checkpoint().epoch == 0
+            && prepared.output.topic_ends().await?.is_some();
+        let start = transitions::Start {
+            note: note.clone(),
+            stream,
+            new_epoch,
+            has_lost_state,
+        };
+        let (database, now) = (&source_state.database, (self.clock)());
+        let begin = |c| transitions::begin(prepared.record_in(c, now), start, database, now);
+        self.checkpointer.save(begin).await?;
+        note.inspect(|note| warn!("{note}"));
+        self.reader.after_begin();
+        Ok(())
+    }
+
+    pub fn waiting_request(&mut self) -> Result<Option<Arc<Request>>> {
+        self.inbox.waiting(self.checkpointer.checkpoint())
+    }
+
+    /// Carries out the operator's request, if one is waiting.
+    pub async fn carry_out_request(&mut self, source_states: &mut SourceStates) -> Result<()> {
+        let request = self.waiting_request()?;
+        if let Some(damage) = self.checkpointer.damage() {
+            damage.check_replaced_by(request.as_deref())?;
+            let now = (self.clock)();
+            self.checkpointer
+                .save_later(|_| transitions::replace_damaged(now));
+        }
+        let Some(request) = request else {
+            return Ok(());
+        };
+        self.checkpointer.await_commit().await?;
+        source_states.refresh().await;
+        let source_state = source_states.latest();
+        self.producer.set_prepared(None);
+        let mut resync = None;
+        if request.action.is_resync() {
+            let Some(stream) = self
+                .reader
+                .plan_resync(&source_state, self.checkpointer.stream())?
+            else {
+                // The request goes on waiting until the table is captured.
+                return Ok(());
+            };
+            self.has_tried_to_begin = true;
+            let prepared = self
+                .prepare_for(&source_state, &stream, false, Some(&request))
+                .await?;
+            // The producer must not use these topics with the checkpoint from before the resync,
+            // so it gets them back only after the save below has succeeded.
+            self.producer.set_prepared(None);
+            let (sweeper, checkpoint) = (&self.producer.sweeper, self.checkpointer.checkpoint());
+            sweeper
+                .check_keys(&prepared, checkpoint, &self.inbox)
+                .await?;
+            resync = Some((stream, prepared));
+        }
+        self.reader.after_request();
+        let now = (self.clock)();
+        let carry_out = |mut checkpoint| {
+            if let Some((stream, prepared)) = &resync {
+                checkpoint =
+                    prepared.record_in(transitions::ensure_stream(checkpoint, stream), now);
+            }
+            transitions::carry_out(checkpoint, &request, &source_state.database, now)
+        };
+        self.checkpointer.save(carry_out).await?;
+        self.producer
+            .set_prepared(resync.map(|(_, prepared)| prepared));
+        info!("{}", request.summary);
+        Ok(())
+    }
+
+    /// Prepares the current stream, and saves the checkpoint if its topics, schemas or warnings
+    /// have changed. A step that is `about_to_read` does not accept an old inspection.
+    pub async fn prepare(
+        &mut self,
+        source_state: &SourceState,
+        about_to_read: bool,
+    ) -> Result<Arc<Prepared>> {
+        let (known, stream) = (
+            self.producer.prepared(),
+            self.checkpointer.started_stream()?.clone(),
+        );
+        let prepared = self
+            .prepare_for(source_state, &stream, about_to_read, None)
+            .await?;
+        let is_new = known.is_none_or(|known| !Arc::ptr_eq(&known, &prepared));
+        if is_new && !prepared.output.schema_changes().is_empty()
+            || !prepared.is_recorded_in(self.checkpointer.checkpoint())
+        {
+            let now = (self.clock)();
+            self.checkpointer
+                .save(|c| prepared.record_in(c, now))
+                .await?;
+        }
+        Ok(prepared)
+    }
+
+    /// The reader describes the table, and the producer readies its topics and schemas. `request`
+    /// is the one that starts the stream or resyncs it.
+    async fn prepare_for(
+        &mut self,
+        source_state: &SourceState,
+        stream: &Stream,
+        about_to_read: bool,
+        request: Option<&Request>,
+    ) -> Result<Arc<Prepared>> {
+        let (facts, version) = self.reader.version(source_state, stream)?;
+        let (producer, checkpointer) = (&mut self.producer, &mut self.checkpointer);
+        let known = producer.reuse(&version, about_to_read, stream, request, checkpointer);
+        if let Some(known) = known.await? {
+            return Ok(known);
+        }
+        let table = self.reader.describe(facts, version).await?;
+        producer.prepare(table, stream, request, checkpointer).await
+    }
+
+    /// A worker that gave the table up has recorded a run that succeeded. Other commands must see
+    /// that the table is running again.
+    pub async fn mark_running(&mut self) -> Result<()> {
+        let run = self.checkpointer.checkpoint().last_run.as_ref();
+        if run.is_some_and(|run| run.outcome == Outcome::Succeeded) {
+            self.checkpointer.save_as_is().await?;
+        }
+        Ok(())
+    }
+
+    /// Saves the fact that the server is behind the table's position, as after a restore. Unlike
+    /// other gaps, this one would no longer show once the server's new history had grown past it.
+    pub async fn record_if_ahead(&mut self, source_state: &SourceState) -> Result<()> {
+        let is_ahead = |s: &Stream| !s.was_ahead && self.reader.is_ahead(source_state, s);
+        if self.checkpointer.stream().is_some_and(is_ahead) {
+            self.checkpointer.save(transitions::mark_ahead).await?;
+        }
+        Ok(())
+    }
+
+    /// Ends a run with `--once`, when consumers can read all that it has published.
+    pub async fn finish_once(&mut self, prepared: &Prepared) -> Result<()> {
+        self.checkpointer.await_commit().await?;
+        self.producer.await_readable(prepared).await?;
+        self.checkpointer.end_run(Outcome::Succeeded, None).await?;
+        let run = self.checkpointer.checkpoint().last_run.as_ref();
+        info!("caught up after {} events", run.map_or(0, |run| run.rows));
+        Ok(())
+    }
+
+    /// Records that the table was shut down or has stopped.
+    pub async fn end_run(&mut self, outcome: Outcome) {
+        let was_refused = self.has_tried_to_begin && matches!(outcome, Outcome::Stopped(_));
+        let record = async {
+            self.checkpointer.await_commit().await?;
+            // A table with no position gets a checkpoint only if it was refused as it began, which
+            // `status` could not find out by itself. So a mistyped name leaves nothing behind.
+            if self.checkpointer.stream().is_none() && !was_refused {
+                return Ok(());
+            }
+            let behind_since = self.checkpointer.lag.behind_since();
+            self.checkpointer.end_run(outcome, behind_since).await
+        };
+        if let Err(error) = record.await {
+            warn!("the last batch was not committed, and will be read again: {error}");
+        }
+    }
+
+    pub fn after_error(&mut self) {
+        self.reader.changes.after_error();
+        self.producer
+            .prepared()
+            .inspect(|prepared| prepared.mark_stale());
+    }
+
+    pub fn after_stop(&mut self) {
+        self.producer.set_prepared(None);
+        self.reader.initial_load.end_progress_bar();
+    }
+}

@@ -1,0 +1,175 @@
+//! Owns the pipeline's tasks. It starts one for each table, also for tables that appear later, and
+//! it ends them all.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use rowtide_core::{Entries, Result, StateKey, TableName};
+use tokio::task::JoinSet;
+use tokio::time::timeout;
+use tracing::{Instrument, error_span, warn};
+
+use super::reader::poller::{Catalog, SourceState};
+use super::selection::{self, Candidates, TableSelection};
+use super::settings::Settings;
+use super::table_task::{Deselected, Shared, TableTask};
+use crate::task::activity::internal_error;
+
+/// Container engines allow ten seconds between SIGTERM and SIGKILL.
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(8);
+
+/// What the process has found out about the source's tables.
+pub struct Discovery {
+    pub source_state: SourceState,
+    /// Every table, captured or not.
+    pub existing: Vec<TableName>,
+    /// The catalog as this process first read it. Any capture that it lacks began afterwards.
+    pub first_catalog: Arc<Catalog>,
+}
+
+impl Discovery {
+    pub fn select(&self, settings: &Settings, stored: &Entries) -> Result<TableSelection> {
+        let candidates = Candidates {
+            catalog: &self.source_state.catalog,
+            existing: &self.existing,
+            started: &selection::started_tables(stored),
+        };
+        selection::select(&settings.tables, &candidates)
+    }
+}
+
+pub struct Supervisor {
+    shared: Arc<Shared>,
+    /// The committer, the source poller and the listener for requests. They end only by failing.
+    services: JoinSet<Result<()>>,
+    tables: JoinSet<Option<Deselected>>,
+    discovery: Discovery,
+    /// The checkpoints that tables start from.
+    stored: Entries,
+}
+
+impl Supervisor {
+    pub fn start(
+        shared: Shared,
+        services: JoinSet<Result<()>>,
+        selection: TableSelection,
+        discovery: Discovery,
+        stored: Entries,
+    ) -> Self {
+        shared.tasks.clear();
+        shared.status.clear();
+        let mut supervisor = Self {
+            shared: Arc::new(shared),
+            tables: JoinSet::new(),
+            services,
+            discovery,
+            stored,
+        };
+        supervisor.spawn(selection);
+        supervisor.shared.status.mark_started();
+        supervisor
+    }
+
+    /// Starts a task for each of the tables that this process should run and does not run yet.
+    fn spawn(&mut self, selection: TableSelection) {
+        let shared = &self.shared;
+        if shared.assignment.is_some() {
+            shared.producer.announce_topics(&selection);
+        }
+        let mut tasks = Vec::new();
+        for (table, config) in selection {
+            if shared.settings.includes(&table)
+                && shared.assignment.as_ref().is_none_or(|a| a.owns(&table))
+                && !shared.tasks.contains(&table)
+            {
+                let first = self.discovery.first_catalog.get(&config.mode.feed());
+                let first = first.and_then(|tables| tables.get(&table));
+                let mut captures = first.iter().flat_map(|table| &table.captures);
+                let is_new = captures.all(|capture| capture.min_position.is_none());
+                let span = error_span!("table", name = %table);
+                let stored = self.stored.get(&StateKey::Checkpoint(table.clone()));
+                let task = TableTask::new(shared.clone(), table, config, stored.cloned(), is_new);
+                tasks.push(task.run().instrument(span));
+            }
+        }
+        // All are registered before any runs, or the first to stop would seem to be the last.
+        for task in tasks {
+            self.tables.spawn(task);
+        }
+    }
+
+    /// Fails if a service does. Otherwise it returns once no table is left running, unless the
+    /// process is a worker or serves health checks.
+    pub async fn supervise(&mut self) -> Result<()> {
+        let shared = self.shared.clone();
+        let mut source_states = shared.source_states.clone();
+        let mut catalog = source_states.latest().catalog.clone();
+        let ends_with_tables = shared.assignment.is_none() && !shared.settings.is_watched;
+        loop {
+            // With no table at all it keeps running, because a pattern may match a new one.
+            let may_end = ends_with_tables && (shared.settings.once || shared.tasks.count() > 0);
+            tokio::select! {
+                biased;
+                Some(service) = self.services.join_next() => return service.map_err(internal_error)?,
+                Some(task) = self.tables.join_next() => {
+                    if let Some(deselected) = task.map_err(internal_error)? {
+                        self.forget(deselected);
+                        self.spawn_new_tables(source_states.clone().latest().catalog.clone());
+                    }
+                }
+                () = shared.tasks.none_running(), if may_end => return Ok(()),
+                () = source_states.changed(), if !shared.settings.once => {
+                    let known = std::mem::replace(&mut catalog, source_states.latest().catalog.clone());
+                    if !Arc::ptr_eq(&known, &catalog) {
+                        self.spawn_new_tables(catalog.clone());
+                    }
+                }
+            }
+        }
+    }
+
+    fn spawn_new_tables(&mut self, catalog: Arc<Catalog>) {
+        self.discovery.source_state.catalog = catalog;
+        match self.discovery.select(&self.shared.settings, &self.stored) {
+            Ok(selection) => self.spawn(selection),
+            Err(error) => warn!("cannot look for new tables: {error}"),
+        }
+    }
+
+    /// Keeps only the table's checkpoint, so that a later table of this name continues its epochs.
+    fn forget(&mut self, Deselected { table, checkpoint }: Deselected) {
+        self.shared.tasks.remove(&table);
+        self.shared.status.remove(&table);
+        for tables in Arc::make_mut(&mut self.discovery.first_catalog).values_mut() {
+            tables.remove(&table);
+        }
+        self.stored.insert(StateKey::Checkpoint(table), checkpoint);
+    }
+
+    /// Lets each table commit its batch in flight and record how its run ended.
+    pub async fn drain(&mut self) -> Result<()> {
+        self.shared.shutdown.cancel();
+        let drained = async {
+            loop {
+                tokio::select! {
+                    biased;
+                    task = self.tables.join_next() => match task {
+                        Some(task) => drop(task.map_err(internal_error)?),
+                        None => return Ok(()),
+                    },
+                    Some(service) = self.services.join_next() => service.map_err(internal_error)??,
+                }
+            }
+        };
+        timeout(DRAIN_TIMEOUT, drained).await.unwrap_or_else(|_| {
+            warn!("the last batch was not confirmed in time; the next run takes it up");
+            Ok(())
+        })
+    }
+
+    /// Cancels every task and waits until it has ended, so that none writes to the status later.
+    pub async fn abort(mut self) {
+        self.tables.shutdown().await;
+        self.services.shutdown().await;
+    }
+}

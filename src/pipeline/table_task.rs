@@ -1,0 +1,369 @@
+//! One table's task. It plans the next step, takes it, and retries after an error.
+//!
+//! Invariant: a table's steps run one after another, and each may be cancelled at any await,
+//! because the checkpoint moves only when its events are submitted with it. An error in one table
+//! stops that table alone.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use chrono::Utc;
+use futures_util::FutureExt;
+use rowtide_core::wait::{Dependency, waiting_for};
+use rowtide_core::{Assignment, Entries, Error, Feed, Outcome, Result, TableName, encode_state};
+use tokio::time::{Instant, sleep_until};
+use tokio_util::sync::CancellationToken;
+use tracing::{error, info, warn};
+
+use super::checkpoint::{Checkpointer, Inbox, Queue};
+use super::ordered_watch::Subscriber;
+use super::producer::{Producer, SharedProducer};
+use super::reader::plan::Step;
+use super::reader::poller::{SourceState, SourceStates};
+use super::reader::{Reader, SharedReader};
+use super::selection::explain_uncaptured;
+use super::settings::{Clock, Settings};
+use super::status::{Phase, StatusRegistry, StatusWriter};
+use super::steps::Stages;
+use super::task_states::{TaskState, TaskStates};
+use crate::config::TableConfig;
+use crate::task::activity::{Activity, Progress};
+use crate::task::retry::Retry;
+
+/// A stopped table is retried on a timer, because nothing tells us when an operator has fixed a
+/// permission or a topic's setting.
+const STOPPED_RETRY_INTERVAL: Duration = Duration::from_secs(300);
+
+/// What the tasks of all tables share.
+pub struct Shared {
+    pub settings: Arc<Settings>,
+    pub reader: SharedReader,
+    pub producer: SharedProducer,
+    pub queue: Queue,
+    pub source_states: SourceStates,
+    pub requests: Subscriber<Entries>,
+    pub status: StatusRegistry,
+    pub tasks: TaskStates,
+    pub clock: Clock,
+    pub shutdown: CancellationToken,
+    /// `None` unless several workers share the tables.
+    pub assignment: Option<Arc<dyn Assignment>>,
+}
+
+pub struct TableTask {
+    shared: Arc<Shared>,
+    table: TableName,
+    config: Arc<TableConfig>,
+    stages: Stages,
+    source_states: SourceStates,
+    retry: Retry,
+    activity: Activity,
+    status: StatusWriter,
+    is_waiting_for_capture: bool,
+}
+
+enum Flow {
+    Continue,
+    Finished,
+    Deselected,
+}
+
+/// A table that its pattern no longer selects, because it is not captured and has no position.
+pub struct Deselected {
+    pub table: TableName,
+    pub checkpoint: Vec<u8>,
+}
+
+impl TableTask {
+    /// A table `is_new` if its capture began after this process started.
+    pub fn new(
+        shared: Arc<Shared>,
+        table: TableName,
+        config: Arc<TableConfig>,
+        stored: Option<Vec<u8>>,
+        is_new: bool,
+    ) -> Self {
+        let activity = Activity::default();
+        let status = shared.status.add(&table, config.mode, &activity);
+        let running = TaskState::Running(config.mode.feed());
+        shared.tasks.set(&table, running);
+        let stages = Stages::new(
+            Reader::new(&shared.reader, &table, &config, &activity, &status, is_new),
+            Producer::new(&shared.producer, &table, &config, &activity, &status),
+            Checkpointer::new(&table, &shared.queue, &activity, &status, stored),
+            Inbox::new(&table, shared.requests.clone()),
+            shared.clock.clone(),
+        );
+        Self {
+            source_states: shared.source_states.clone(),
+            retry: shared.settings.retry().of(activity.clone()),
+            is_waiting_for_capture: false,
+            stages,
+            activity,
+            status,
+            shared,
+            table,
+            config,
+        }
+    }
+
+    pub async fn run(mut self) -> Option<Deselected> {
+        let (shared, activity) = (self.shared.clone(), self.activity.clone());
+        loop {
+            let work = activity.watch(Box::pin(self.take_steps()));
+            match shared.shutdown.run_until_cancelled(work).await {
+                Some(Err(error)) => self.stop(&error).await,
+                Some(Ok(Flow::Deselected)) => {
+                    return Some(Deselected {
+                        checkpoint: encode_state(self.stages.checkpointer.checkpoint()),
+                        table: self.table,
+                    });
+                }
+                Some(Ok(_)) => break,
+                None => {
+                    let outcome = match shared.settings.once {
+                        true => Outcome::Interrupted,
+                        false => Outcome::Succeeded,
+                    };
+                    self.stages.end_run(outcome).await;
+                    break;
+                }
+            }
+            if shared.settings.once {
+                return None;
+            }
+            let wait = self.wait_while_stopped();
+            shared.shutdown.run_until_cancelled(wait).await?;
+            self.enter(TaskState::Running(self.feed()), Phase::Starting);
+        }
+        self.enter(TaskState::Finished, Phase::Finished);
+        None
+    }
+
+    /// Fails only with an error that retrying does not fix.
+    async fn take_steps(&mut self) -> Result<Flow> {
+        loop {
+            match self.step().await {
+                Ok(Flow::Continue) => {}
+                Ok(end) => return Ok(end),
+                Err(error) => {
+                    self.stages.after_error();
+                    self.retry.pause(error).await?;
+                    self.source_states.refresh().await;
+                }
+            }
+        }
+    }
+
+    async fn step(&mut self) -> Result<Flow> {
+        self.stages
+            .carry_out_request(&mut self.source_states)
+            .await?;
+        if self.shared.assignment.is_some() {
+            self.stages.mark_running().await?;
+        }
+        let (source_state, step) = self.plan().await;
+        let step = match step {
+            None => return self.uncaptured(&source_state).await,
+            Some(Ok(step)) => step,
+            Some(Err(error)) => {
+                self.stages.record_if_ahead(&source_state).await?;
+                return Err(error);
+            }
+        };
+        self.report(&step, &source_state);
+        let was_waiting = std::mem::replace(&mut self.is_waiting_for_capture, step == Step::Wait);
+        if was_waiting && !self.is_waiting_for_capture {
+            self.activity.note(Progress::Provisional);
+        }
+        let stages = &mut self.stages;
+        match step {
+            Step::Wait => self.wait_for_capture(was_waiting).await?,
+            Step::Begin(stream) => stages.begin(&source_state, stream, true, None).await?,
+            Step::Restart { stream, gap } => {
+                let note = Some(format!("{gap}. Loading it again"));
+                stages.begin(&source_state, stream, true, note).await?;
+            }
+            Step::Amend {
+                stream,
+                new_epoch,
+                note,
+            } => {
+                stages
+                    .begin(&source_state, stream, new_epoch, Some(note))
+                    .await?
+            }
+            Step::Advance(to) => stages.advance(&source_state, to).await?,
+            Step::Read(to) => {
+                stages.publish_range(&source_state, to).await?;
+                self.wait_if_past(&source_state).await?;
+            }
+            Step::Load => stages.publish_chunk(&source_state).await?,
+            Step::Sweep => stages.sweep(&source_state).await?,
+            Step::CaughtUp => return self.caught_up(&source_state).await,
+        }
+        Ok(Flow::Continue)
+    }
+
+    /// The step is `None` if the table is not captured.
+    async fn plan(&mut self) -> (Arc<SourceState>, Option<Result<Step>>) {
+        let (reader, stream) = (&mut self.stages.reader, self.stages.checkpointer.stream());
+        let mut source_state = self.source_states.latest();
+        let mut step = reader.plan(&source_state, stream);
+        // A source state that is older than the checkpoint can show a gap that does not exist.
+        if matches!(step, None | Some(Err(_) | Ok(Step::Restart { .. }))) {
+            self.source_states.refresh().await;
+            source_state = self.source_states.latest();
+            step = reader.plan(&source_state, stream);
+        }
+        (source_state, step)
+    }
+
+    async fn uncaptured(&mut self, source_state: &SourceState) -> Result<Flow> {
+        let checkpointer = &mut self.stages.checkpointer;
+        if !self.config.is_pattern() || checkpointer.stream().is_some() {
+            let (source, database) = (&*self.shared.reader.source, &source_state.database);
+            return Err(explain_uncaptured(source, database, self.feed(), &self.table).await);
+        }
+        if checkpointer.checkpoint().last_run.is_some() {
+            checkpointer.end_run(Outcome::Succeeded, None).await?;
+        }
+        info!("it is not captured and has no position, so it is left out from now on");
+        Ok(Flow::Deselected)
+    }
+
+    async fn wait_for_capture(&mut self, has_warned: bool) -> Result<()> {
+        if !has_warned {
+            warn!("waiting for capture to begin. Check that the capture job runs");
+        }
+        self.stages.reader.expect_capture_to_begin();
+        self.check_capture_job().await?;
+        let error = "capture has not begun. Start the capture job";
+        self.retry.check_timeout(error)?;
+        waiting_for(Dependency::Capture, self.wait_for_change(None).map(Ok)).await
+    }
+
+    /// A Change Tracking snapshot can end past the max position that was polled. Planning from
+    /// that poll would take this for a restore, so the task waits for the next one.
+    async fn wait_if_past(&mut self, source_state: &SourceState) -> Result<()> {
+        let position = self.stages.checkpointer.started_stream()?.position;
+        if Some(position) > source_state.max_positions.of(self.feed()) && !self.shared.settings.once
+        {
+            self.stages.checkpointer.await_commit().await?;
+            self.activity.clone().idle(self.wait_for_change(None)).await;
+        }
+        Ok(())
+    }
+
+    async fn caught_up(&mut self, source_state: &SourceState) -> Result<Flow> {
+        let prepared = self.stages.prepare(source_state, false).await?;
+        if self.shared.settings.once {
+            self.check_capture_job().await?;
+            self.stages.finish_once(&prepared).await?;
+            return Ok(Flow::Finished);
+        }
+        self.stages.checkpointer.await_commit().await?;
+        self.report(&Step::CaughtUp, source_state);
+        match self.stages.checkpointer.save_due_at() {
+            Some(due) if due <= Instant::now() => self.stages.checkpointer.save_as_is().await?,
+            due => {
+                self.retry.succeeded();
+                self.activity.clone().idle(self.wait_for_change(due)).await;
+            }
+        }
+        Ok(Flow::Continue)
+    }
+
+    /// While the capture job is stalled, changes wait in the log and the max LSN does not show them.
+    async fn check_capture_job(&mut self) -> Result<()> {
+        match self.shared.settings.capture_check.clone() {
+            Some(check) if self.feed() == Feed::Cdc => check.await,
+            _ => Ok(()),
+        }
+    }
+
+    /// Waits for a new request, a new source state or the deadline.
+    async fn wait_for_change(&mut self, deadline: Option<Instant>) {
+        tokio::select! {
+            biased;
+            () = self.stages.inbox.changed() => {}
+            () = self.source_states.changed() => {}
+            () = sleep_until(deadline.unwrap_or_else(Instant::now)), if deadline.is_some() => {}
+        }
+    }
+
+    async fn stop(&mut self, error: &Error) {
+        error!("stopped: {error}");
+        self.stages.after_stop();
+        let checkpointer = &mut self.stages.checkpointer;
+        checkpointer.lag.update(true, Utc::now());
+        let position = checkpointer.stream().map(|stream| stream.position);
+        self.status.update(|status| status.position = position);
+        self.stages
+            .end_run(Outcome::Stopped(error.message.clone()))
+            .await;
+        // The failure is recorded last, or the commit of the last batch would clear it as progress.
+        self.activity.fail(error);
+        self.activity.rest();
+        self.enter(TaskState::Stopped, Phase::Stopped);
+    }
+
+    /// Waits for a reason to retry a stopped table: a request, a change in its catalog entry, or
+    /// the timer.
+    async fn wait_while_stopped(&mut self) {
+        let situation = |task: &mut Self| {
+            let source_state = task.source_states.latest();
+            let table = source_state.facts(task.feed(), &task.table).map(|facts| {
+                let captures = facts.table.captures.iter();
+                let captures = captures.map(|c| (c.id.clone(), c.min_position.is_some()));
+                let modified = facts.table.modified.clone();
+                (facts.table.object_id, modified, Vec::from_iter(captures))
+            });
+            (table, task.stages.waiting_request().ok().flatten())
+        };
+        let stopped_in = situation(self);
+        // An initial load without a key starts from the first row at every attempt. On a timer it
+        // would fill the topic with copies.
+        let checkpoint = self.stages.checkpointer.checkpoint();
+        let has_key = checkpoint
+            .layout
+            .iter()
+            .all(|l| !l.key_schema_ids.is_empty());
+        let is_loading = checkpoint.stream.iter().any(|stream| stream.load.is_some());
+        let due = (has_key && self.config.key_columns.is_empty() || !is_loading)
+            .then(|| Instant::now() + STOPPED_RETRY_INTERVAL);
+        while situation(self) == stopped_in && due.is_none_or(|due| Instant::now() < due) {
+            self.wait_for_change(due).await;
+        }
+        self.retry.start_over();
+    }
+
+    fn report(&mut self, step: &Step, source_state: &SourceState) {
+        let max_position = source_state.max_positions.of(self.feed());
+        let checkpointer = &mut self.stages.checkpointer;
+        let position = checkpointer.stream().map(|stream| stream.position);
+        let is_loading = checkpointer.stream().is_some_and(|s| s.load.is_some());
+        let is_behind =
+            position.is_some() && position < max_position || checkpointer.has_events_in_flight();
+        checkpointer.lag.update(is_behind, source_state.at);
+        self.status.update(|status| {
+            status.phase = match step {
+                Step::Wait => Phase::Waiting,
+                Step::Begin(_) => Phase::Starting,
+                _ if is_loading => Phase::Loading,
+                _ => Phase::Streaming,
+            };
+            status.position = position;
+            status.load = status.load.filter(|_| is_loading);
+        });
+    }
+
+    fn enter(&self, state: TaskState, phase: Phase) {
+        self.status.update(|status| status.phase = phase);
+        self.shared.tasks.set(&self.table, state);
+    }
+
+    fn feed(&self) -> Feed {
+        self.config.mode.feed()
+    }
+}
