@@ -16,9 +16,11 @@ use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
 use super::ownership::{Claim, Membership};
-use super::producer::{Committer, SharedProducer};
-use super::reader::SharedReader;
+use super::producer::committer::Committer;
+use super::producer::table_producer::SharedProducer;
+use super::producer::topics::Topics;
 use super::reader::poller::{SourcePoller, SourceState};
+use super::reader::table_reader::SharedReader;
 use super::selection;
 use super::settings::{Clock, Settings, feeds};
 use super::status::{Service, StatusRegistry};
@@ -221,9 +223,10 @@ impl Pipeline {
             discovery.source_state.clone(),
         );
         let database = &discovery.source_state.database.name;
+        let topics = Topics::new(database, &settings.topic, &selection, &stored);
         let shared = Shared {
             reader: SharedReader::new(self.source.clone(), settings.clone()),
-            producer: SharedProducer::new(&self.sink, &settings, database, &selection, &stored),
+            producer: SharedProducer::new(self.sink.clone(), topics, &settings),
             requests: claim.subscribe_to_requests(),
             status: self.status.clone(),
             tasks: tasks.clone(),

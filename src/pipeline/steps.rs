@@ -10,48 +10,34 @@ use rowtide_core::{InitialLoad, Outcome, Point, Request, Result, Stream};
 use tracing::{info, warn};
 
 use super::checkpoint::{Checkpointer, Inbox, transitions};
-use super::producer::{Prepared, Producer};
-use super::reader::Reader;
+use super::producer::prepared::Prepared;
+use super::producer::sweep;
+use super::producer::table_producer::Producer;
+use super::reader::changes::{ChangeRead, find_overlap_end};
+use super::reader::initial_load::ChunkRead;
 use super::reader::poller::{SourceState, SourceStates};
 use super::reader::scan::Reached;
+use super::reader::table_reader::Reader;
 use super::settings::Clock;
 use super::splitter::Splitter;
 
 /// One table's stages. A splitter is made for each read, since its state is a place in that read.
 pub struct Stages {
     pub reader: Reader,
-    producer: Producer,
+    pub producer: Producer,
     pub checkpointer: Checkpointer,
     pub inbox: Inbox,
-    clock: Clock,
-    has_tried_to_begin: bool,
+    pub clock: Clock,
+    /// Whether this run has tried to prepare a new stream.
+    pub has_tried_to_begin: bool,
 }
 
 impl Stages {
-    pub fn new(
-        reader: Reader,
-        producer: Producer,
-        checkpointer: Checkpointer,
-        inbox: Inbox,
-        clock: Clock,
-    ) -> Self {
-        Self {
-            reader,
-            producer,
-            checkpointer,
-            inbox,
-            clock,
-            has_tried_to_begin: false,
-        }
-    }
-
     /// Reads one range of changes that ends at or before `limit`, and publishes it.
     pub async fn publish_range(&mut self, source_state: &SourceState, limit: Point) -> Result<()> {
         let prepared = self.prepare(source_state, true).await?;
         let (table, checkpointer) = (&prepared.table, &mut self.checkpointer);
-        let read = self
-            .reader
-            .open_range(table, source_state, limit, checkpointer);
+        let read = ChangeRead::open(&mut self.reader, table, source_state, limit, checkpointer);
         let Some(mut read) = read.await? else {
             return Ok(());
         };
@@ -86,10 +72,7 @@ impl Stages {
     /// Moves the position over a range that is known to hold no change.
     pub async fn advance(&mut self, source_state: &SourceState, to: Point) -> Result<()> {
         self.prepare(source_state, false).await?;
-        self.reader
-            .changes
-            .find_overlap_end(&mut self.checkpointer)
-            .await?;
+        find_overlap_end(&self.reader, &mut self.checkpointer).await?;
         self.checkpointer
             .save_later(|c| transitions::advance(c, to));
         Ok(())
@@ -103,16 +86,14 @@ impl Stages {
         let prepared = self.prepare(source_state, true).await?;
         let (table, checkpointer) = (&prepared.table, &mut self.checkpointer);
         if checkpointer.started_stream()?.load == Some(InitialLoad::Requested) {
-            let sweeper = &self.producer.sweeper;
-            let topic_ends = sweeper
-                .topic_ends(&prepared, checkpointer, &self.inbox)
-                .await?;
-            self.reader.initial_load.end_progress_bar();
+            let topic_ends =
+                sweep::topic_ends(&self.producer, &prepared, checkpointer, &self.inbox).await?;
+            self.reader.load_progress = None;
             return checkpointer
                 .save(|c| transitions::begin_copy(c, topic_ends))
                 .await;
         }
-        let Some(mut read) = self.reader.open_chunk(table, checkpointer).await? else {
+        let Some(mut read) = ChunkRead::open(&mut self.reader, table, checkpointer).await? else {
             return Ok(());
         };
         let mut splitter = Splitter::for_table(&table.projection, checkpointer.load_position()?);
@@ -149,10 +130,14 @@ impl Stages {
             return Ok(());
         }
         let prepared = self.prepare(source_state, true).await?;
-        let sweeper = &self.producer.sweeper;
-        sweeper
-            .sweep(&prepared, &mut self.checkpointer, &self.inbox)
-            .await
+
+        sweep::sweep(
+            &self.producer,
+            &prepared,
+            &mut self.checkpointer,
+            &self.inbox,
+        )
+        .await
     }
 
     /// A repair's keys are stored only in its request. If a newer request has replaced that, the
@@ -223,7 +208,7 @@ impl Stages {
         self.checkpointer.await_commit().await?;
         source_states.refresh().await;
         let source_state = source_states.latest();
-        self.producer.set_prepared(None);
+        self.producer.prepared = None;
         let mut resync = None;
         if request.action.is_resync() {
             let Some(stream) = self
@@ -239,11 +224,9 @@ impl Stages {
                 .await?;
             // The producer must not use these topics with the checkpoint from before the resync,
             // so it gets them back only after the save below has succeeded.
-            self.producer.set_prepared(None);
-            let (sweeper, checkpoint) = (&self.producer.sweeper, self.checkpointer.checkpoint());
-            sweeper
-                .check_keys(&prepared, checkpoint, &self.inbox)
-                .await?;
+            self.producer.prepared = None;
+            let checkpoint = self.checkpointer.checkpoint();
+            sweep::check_keys(&self.producer, &prepared, checkpoint, &self.inbox).await?;
             resync = Some((stream, prepared));
         }
         self.reader.after_request();
@@ -256,8 +239,7 @@ impl Stages {
             transitions::carry_out(checkpoint, &request, &source_state.database, now)
         };
         self.checkpointer.save(carry_out).await?;
-        self.producer
-            .set_prepared(resync.map(|(_, prepared)| prepared));
+        self.producer.prepared = resync.map(|(_, prepared)| prepared);
         info!("{}", request.summary);
         Ok(())
     }
@@ -270,7 +252,7 @@ impl Stages {
         about_to_read: bool,
     ) -> Result<Arc<Prepared>> {
         let (known, stream) = (
-            self.producer.prepared(),
+            self.producer.prepared.clone(),
             self.checkpointer.started_stream()?.clone(),
         );
         let prepared = self
@@ -356,14 +338,12 @@ impl Stages {
     }
 
     pub fn after_error(&mut self) {
-        self.reader.changes.after_error();
-        self.producer
-            .prepared()
-            .inspect(|prepared| prepared.mark_stale());
+        self.reader.may_repeat = true;
+        self.producer.prepared.iter().for_each(|p| p.mark_stale());
     }
 
     pub fn after_stop(&mut self) {
-        self.producer.set_prepared(None);
-        self.reader.initial_load.end_progress_bar();
+        self.producer.prepared = None;
+        self.reader.load_progress = None;
     }
 }

@@ -17,10 +17,10 @@ use tracing::{error, info, warn};
 
 use super::checkpoint::{Checkpointer, Inbox, Queue};
 use super::ordered_watch::Subscriber;
-use super::producer::{Producer, SharedProducer};
+use super::producer::table_producer::{Producer, SharedProducer};
 use super::reader::plan::Step;
 use super::reader::poller::{SourceState, SourceStates};
-use super::reader::{Reader, SharedReader};
+use super::reader::table_reader::{Reader, SharedReader};
 use super::selection::explain_uncaptured;
 use super::settings::{Clock, Settings};
 use super::status::{Phase, StatusRegistry, StatusWriter};
@@ -87,13 +87,14 @@ impl TableTask {
         let status = shared.status.add(&table, config.mode, &activity);
         let running = TaskState::Running(config.mode.feed());
         shared.tasks.set(&table, running);
-        let stages = Stages::new(
-            Reader::new(&shared.reader, &table, &config, &activity, &status, is_new),
-            Producer::new(&shared.producer, &table, &config, &activity, &status),
-            Checkpointer::new(&table, &shared.queue, &activity, &status, stored),
-            Inbox::new(&table, shared.requests.clone()),
-            shared.clock.clone(),
-        );
+        let stages = Stages {
+            reader: Reader::new(&shared.reader, &table, &config, &activity, &status, is_new),
+            producer: Producer::new(&shared.producer, &table, &config, &activity, &status),
+            checkpointer: Checkpointer::new(&table, &shared.queue, &activity, &status, stored),
+            inbox: Inbox::new(&table, shared.requests.clone()),
+            clock: shared.clock.clone(),
+            has_tried_to_begin: false,
+        };
         Self {
             source_states: shared.source_states.clone(),
             retry: shared.settings.retry().of(activity.clone()),

@@ -17,9 +17,9 @@ use tracing::{debug, warn};
 use super::poller::SourceState;
 use super::retention::DescribedTable;
 use super::scan::next_batch;
-use super::shared::SharedReader;
+use super::table_reader::Reader;
 use crate::pipeline::checkpoint::{Checkpointer, transitions};
-use crate::task::activity::{Activity, Progress};
+use crate::task::activity::Progress;
 use crate::task::permits::Permit;
 
 /// A read keeps its permit for at least this long. After that it yields to tables that wait.
@@ -31,40 +31,39 @@ const YIELD_AFTER_START_UPS: u32 = 5;
 /// after this long would fail again, whereas all changes can be read in the change table's order.
 const NET_START_UP_MAX: Duration = Duration::from_secs(60);
 
-pub struct ChangeReader {
-    shared: SharedReader,
-    /// False if this run has read the pinned range so far without an error. Then no event in the
-    /// rest of it can have been sent before.
-    may_repeat: bool,
-    activity: Activity,
+/// The read of one range.
+pub struct ChangeRead<'a> {
+    reader: &'a Reader,
+    table: &'a DescribedTable,
+    batches: RowStream,
+    pub to: Point,
+    /// Consumers may have seen these changes, or later states of their rows, before.
+    pub is_repeat: bool,
+    /// It reads net changes, and does not resume after a published row.
+    is_whole_net_range: bool,
+    /// When the source was polled, if the range ends at the max position of that poll.
+    polled_at: Option<DateTime<Utc>>,
+    started: Instant,
+    /// `None` until the first batch arrives.
+    yield_after: Option<Duration>,
+    _permit: Permit,
 }
 
-impl ChangeReader {
-    pub fn new(shared: SharedReader, activity: Activity) -> Self {
-        Self {
-            may_repeat: true,
-            shared,
-            activity,
-        }
-    }
-
-    pub fn after_error(&mut self) {
-        self.may_repeat = true;
-    }
-
+impl<'a> ChangeRead<'a> {
     /// Starts the query for the pinned range, or else for a new range that ends at or before `limit`.
-    pub async fn open<'a>(
-        &'a mut self,
+    /// `None` if the new range is empty.
+    pub async fn open(
+        reader: &'a mut Reader,
         table: &'a DescribedTable,
         source_state: &SourceState,
         limit: Point,
-        goal: Option<Point>,
         checkpointer: &mut Checkpointer,
-    ) -> Result<Option<ChangeRead<'a>>> {
-        let permit = self.shared.reads.acquire(&self.activity).await;
+    ) -> Result<Option<Self>> {
+        let permit = reader.shared.reads.acquire(&reader.activity).await;
+        reader.memory.load_is_due = true;
         let to = match checkpointer.started_stream()?.range {
             Some(_) => Some(limit),
-            None => self.choose_range(table, limit, checkpointer).await?,
+            None => choose_range(reader, table, limit, checkpointer).await?,
         };
         let Some(to) = to else { return Ok(None) };
 
@@ -87,107 +86,35 @@ impl ChangeReader {
         let is_open_ended = query == ChangeQuery::Tracked { snapshot: true }
             && stream.load.is_none()
             && stream.replay_until.is_none()
-            && Some(to) >= goal.or(max_position);
+            && Some(to) >= reader.memory.goal.or(max_position);
         let end = if is_open_ended {
             Point::Version(i64::MAX)
         } else {
             to
         };
         let resume = stream.range.clone().and_then(|range| range.resume);
-        Ok(Some(ChangeRead {
+        Ok(Some(Self {
             started: Instant::now(),
             is_whole_net_range: matches!(query, ChangeQuery::Net(_))
                 && resume.iter().all(|resume| resume.ordinal == 0),
-            batches: self.shared.source.read_changes(RangeRead {
+            batches: reader.shared.source.read_changes(RangeRead {
                 table: table.projection.read.clone(),
                 span: range_of(table, stream, end),
                 query,
                 resume: resume.map(|resume| resume.cursor),
                 utc_offset_minutes: source_state.database.utc_offset_minutes,
-                batch_bytes: self.shared.settings.batch_bytes,
+                batch_bytes: reader.shared.settings.batch_bytes,
             }),
-            is_repeat: stream.overlaps() || self.may_repeat,
+            is_repeat: stream.overlaps() || reader.may_repeat,
             polled_at: (Some(to) == max_position).then_some(source_state.at),
             yield_after: None,
-            reader: self,
+            reader,
             table,
             to,
             _permit: permit,
         }))
     }
 
-    /// Returns the end of a new range. If that range is empty, it advances over it instead.
-    async fn choose_range(
-        &mut self,
-        table: &DescribedTable,
-        limit: Point,
-        checkpointer: &mut Checkpointer,
-    ) -> Result<Option<Point>> {
-        self.find_overlap_end(checkpointer).await?;
-        let SharedReader {
-            source, settings, ..
-        } = &self.shared;
-        let stream = checkpointer.started_stream()?;
-        let longest = range_of(
-            table,
-            stream,
-            limit.min(stream.replay_until.unwrap_or(limit)),
-        );
-        let end = source.bound(&longest, settings.range_changes).await?;
-        if end.empty {
-            table.check_after_read(&**source, stream.position).await?;
-            checkpointer.save_later(|c| transitions::advance(c, end.to));
-            return Ok(None);
-        }
-        // Without transactions, the pinned range also tells a retry that it may repeat events.
-        if stream.mode.is_net() || !settings.exactly_once {
-            let pin = |c| transitions::pin_range(c, end.to, None);
-            checkpointer.submit(Records::default(), pin).await?;
-        }
-        self.may_repeat = false;
-        Ok(Some(end.to))
-    }
-
-    /// Turns the time at which an initial load ended into a position, once capture has passed it.
-    pub async fn find_overlap_end(&self, checkpointer: &mut Checkpointer) -> Result<()> {
-        let stream = checkpointer.started_stream()?;
-        if let (Some(clock), Point::Lsn(after)) = (&stream.load_ended, stream.position)
-            && let Some(commit) = self.shared.source.first_commit_after(after, clock).await?
-        {
-            checkpointer.save_later(|c| transitions::end_overlap_before(c, commit));
-        }
-        Ok(())
-    }
-}
-
-fn range_of(table: &DescribedTable, stream: &Stream, to: Point) -> ChangeRange {
-    ChangeRange {
-        table: table.version.name.clone(),
-        capture: stream.origin.capture.clone(),
-        after: stream.position,
-        to,
-    }
-}
-
-/// The read of one range.
-pub struct ChangeRead<'a> {
-    reader: &'a ChangeReader,
-    table: &'a DescribedTable,
-    batches: RowStream,
-    pub to: Point,
-    /// Consumers may have seen these changes, or later states of their rows, before.
-    pub is_repeat: bool,
-    /// It reads net changes, and does not resume after a published row.
-    is_whole_net_range: bool,
-    /// When the source was polled, if the range ends at the max position of that poll.
-    polled_at: Option<DateTime<Utc>>,
-    started: Instant,
-    /// `None` until the first batch arrives.
-    yield_after: Option<Duration>,
-    _permit: Permit,
-}
-
-impl ChangeRead<'_> {
     pub async fn next(&mut self, checkpointer: &mut Checkpointer) -> Result<RowBatch> {
         let batch = next_batch(&mut self.batches).await;
         let elapsed = self.started.elapsed();
@@ -220,5 +147,59 @@ impl ChangeRead<'_> {
         self.yield_after
             .is_some_and(|limit| self.started.elapsed() > limit)
             && self.reader.shared.reads.are_all_taken()
+    }
+}
+
+/// Returns the end of a new range. If that range is empty, it advances over it instead.
+async fn choose_range(
+    reader: &mut Reader,
+    table: &DescribedTable,
+    limit: Point,
+    checkpointer: &mut Checkpointer,
+) -> Result<Option<Point>> {
+    find_overlap_end(reader, checkpointer).await?;
+    let (source, settings) = (&reader.shared.source, &reader.shared.settings);
+    let stream = checkpointer.started_stream()?;
+    let longest = range_of(
+        table,
+        stream,
+        limit.min(stream.replay_until.unwrap_or(limit)),
+    );
+    let end = source.bound(&longest, settings.range_changes).await?;
+    if end.empty {
+        table.check_after_read(&**source, stream.position).await?;
+        checkpointer.save_later(|c| transitions::advance(c, end.to));
+        return Ok(None);
+    }
+    // Without transactions, the pinned range also tells a retry that it may repeat events.
+    if stream.mode.is_net() || !settings.exactly_once {
+        let pin = |c| transitions::pin_range(c, end.to, None);
+        checkpointer.submit(Records::default(), pin).await?;
+    }
+    reader.may_repeat = false;
+    Ok(Some(end.to))
+}
+
+/// Turns the time at which an initial load ended into a position, once capture has passed it.
+pub async fn find_overlap_end(reader: &Reader, checkpointer: &mut Checkpointer) -> Result<()> {
+    let stream = checkpointer.started_stream()?;
+    if let (Some(clock), Point::Lsn(after)) = (&stream.load_ended, stream.position)
+        && let Some(commit) = reader
+            .shared
+            .source
+            .first_commit_after(after, clock)
+            .await?
+    {
+        checkpointer.save_later(|c| transitions::end_overlap_before(c, commit));
+    }
+    Ok(())
+}
+
+fn range_of(table: &DescribedTable, stream: &Stream, to: Point) -> ChangeRange {
+    ChangeRange {
+        table: table.version.name.clone(),
+        capture: stream.origin.capture.clone(),
+        after: stream.position,
+        to,
     }
 }

@@ -1,0 +1,253 @@
+//! One table's producer. It readies the table's topics and schemas, and encodes its events.
+//!
+//! Invariant: events are encoded only for topics that exist and schemas that are registered. Both
+//! are inspected again before a read, after any error and at intervals.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use chrono::Utc;
+use rowtide_core::wait::{Dependency, waiting_for};
+use rowtide_core::{
+    Checkpoint, Error, Event, Output, Records, Request, Result, Sink, Stream, TableName, Target,
+    Value,
+};
+use tokio::sync::Semaphore;
+use tokio::time::timeout;
+use tracing::{Instrument, info, warn};
+
+use super::prepared::{Inspection, Prepared, output_of};
+use super::topics::Topics;
+use crate::config::TableConfig;
+use crate::pipeline::checkpoint::Checkpointer;
+use crate::pipeline::reader::retention::{DescribedTable, TableVersion};
+use crate::pipeline::selection::TableSelection;
+use crate::pipeline::settings::Settings;
+use crate::pipeline::status::StatusWriter;
+use crate::task::activity::Activity;
+use crate::task::permits::Permits;
+
+/// How long a table waits when its topics are inspected again. After that it goes on publishing,
+/// and the inspection continues in the background.
+const INSPECTION_WAIT: Duration = Duration::from_secs(1);
+
+/// What the producers of all tables share.
+#[derive(Clone)]
+pub struct SharedProducer {
+    pub sink: Arc<dyn Sink>,
+    pub topics: Arc<Topics>,
+    pub batch_bytes: usize,
+    /// For tables that cannot publish until their topics and schemas are ready.
+    pub preparations: Permits,
+    /// For tables that go on publishing while their topics and schemas are inspected again.
+    pub inspections: Arc<Semaphore>,
+    /// A sweep sorts a topic's keys, which takes much memory, so only one runs at a time.
+    pub sweeps: Permits,
+}
+
+impl SharedProducer {
+    pub fn new(sink: Arc<dyn Sink>, topics: Topics, settings: &Settings) -> Self {
+        Self {
+            sink,
+            topics: Arc::new(topics),
+            batch_bytes: settings.batch_bytes,
+            preparations: Permits::new(settings.readers),
+            inspections: Arc::new(Semaphore::new(settings.readers)),
+            sweeps: Permits::new(1),
+        }
+    }
+
+    /// Workers cannot agree on which of two new tables came first. So each worker notes the topics
+    /// of all tables, and neither table gets a topic that both want.
+    pub fn announce_topics(&self, selection: &TableSelection) {
+        for (table, config) in selection {
+            let target = self.topics.target(config, &Checkpoint::default(), None);
+            self.topics
+                .announce(table, self.sink.topics(table, &target));
+        }
+    }
+}
+
+pub struct Producer {
+    pub(super) shared: SharedProducer,
+    table: TableName,
+    config: Arc<TableConfig>,
+    pub prepared: Option<Arc<Prepared>>,
+    /// How many text values have contained U+FFFD.
+    replaced_values: u64,
+    pub(super) activity: Activity,
+    status: StatusWriter,
+}
+
+impl Producer {
+    pub fn new(
+        shared: &SharedProducer,
+        table: &TableName,
+        config: &Arc<TableConfig>,
+        activity: &Activity,
+        status: &StatusWriter,
+    ) -> Self {
+        Self {
+            shared: shared.clone(),
+            table: table.clone(),
+            config: config.clone(),
+            prepared: None,
+            replaced_values: 0,
+            activity: activity.clone(),
+            status: status.clone(),
+        }
+    }
+
+    pub fn encode(&mut self, prepared: &Prepared, events: Vec<Event>) -> Result<Records> {
+        let is_replaced = |v: &&Value| matches!(v, Value::Text(text) if text.contains('\u{fffd}'));
+        let earlier = self.replaced_values;
+        let total = earlier
+            + events
+                .iter()
+                .flat_map(Event::row)
+                .filter(is_replaced)
+                .count() as u64;
+        self.replaced_values = total;
+        self.status.update(|status| status.replaced_values = total);
+        // It warns only at each power of ten, so that a table full of them does not flood the log.
+        if total.checked_ilog10() > earlier.checked_ilog10() {
+            warn!(
+                "U+FFFD in {total} text values so far, which may stand for an unpaired surrogate"
+            );
+        }
+        prepared
+            .output
+            .encode(&events, Utc::now().timestamp_millis())
+    }
+
+    /// What is already prepared for this version of the table, if that is recent enough.
+    pub async fn reuse(
+        &mut self,
+        version: &TableVersion,
+        about_to_read: bool,
+        stream: &Stream,
+        request: Option<&Request>,
+        checkpointer: &mut Checkpointer,
+    ) -> Result<Option<Arc<Prepared>>> {
+        let Some(known) = self
+            .prepared
+            .clone()
+            .filter(|known| known.table.version == *version)
+        else {
+            return Ok(None);
+        };
+        let Some(output) = known.background_output()? else {
+            return Ok(Some(known).filter(|known| !(about_to_read && known.is_stale())));
+        };
+        check_not_recreated(&*output, request, checkpointer).await?;
+        let prepared = Prepared::new(known.table.clone(), output, Inspection::new());
+        Ok(Some(self.keep(prepared, stream)))
+    }
+
+    /// Readies the topics and schemas for a version of the table.
+    pub async fn prepare(
+        &mut self,
+        table: DescribedTable,
+        stream: &Stream,
+        request: Option<&Request>,
+        checkpointer: &mut Checkpointer,
+    ) -> Result<Arc<Prepared>> {
+        let SharedProducer { sink, topics, .. } = &self.shared;
+        let target = topics.target(&self.config, checkpointer.checkpoint(), request);
+        topics.claim(&self.table, &sink.topics(&self.table, &target))?;
+
+        // With the same columns as before, the table can publish while the registry is down.
+        let published = &table.projection.published;
+        if let Some(known) = self
+            .prepared
+            .clone()
+            .filter(|k| k.table.projection.published == *published)
+        {
+            let mut inspection = self.inspect_again(&table, target);
+            let ended = timeout(INSPECTION_WAIT, inspection.join_next()).await;
+            let output = output_of(ended.ok().flatten())?;
+            if let Some(output) = &output {
+                check_not_recreated(&**output, request, checkpointer).await?;
+            }
+            let output = output.unwrap_or_else(|| known.output.clone());
+            return Ok(self.keep(Prepared::new(table, output, inspection), stream));
+        }
+        let _permit = self.shared.preparations.acquire(&self.activity).await;
+        let output =
+            waiting_for(Dependency::Kafka, sink.prepare(published.clone(), target)).await?;
+        check_not_recreated(&*output, request, checkpointer).await?;
+        self.activity.note_preparation();
+        Ok(self.keep(Prepared::new(table, output, Inspection::new()), stream))
+    }
+
+    fn inspect_again(&self, table: &DescribedTable, target: Target) -> Inspection {
+        let (sink, permits) = (self.shared.sink.clone(), self.shared.inspections.clone());
+        let columns = table.projection.published.clone();
+        let inspect = async move {
+            let _permit = permits.acquire().await;
+            match sink.prepare(columns, target).await {
+                Err(error) if error.is_retriable() => {
+                    warn!("it goes on with the topics and schemas that it has: {error}");
+                    Ok(None)
+                }
+                output => output.map(Some),
+            }
+        };
+        let mut inspection = Inspection::new();
+        inspection.spawn(inspect.in_current_span());
+        inspection
+    }
+
+    /// Keeps what has been prepared, and logs the warnings that are new in it.
+    fn keep(&mut self, prepared: Prepared, stream: &Stream) -> Arc<Prepared> {
+        let known = self.prepared.take();
+        if known.is_none() {
+            let topics = prepared.output.layout().topics.join(", ");
+            info!(
+                "streaming to {topics} in mode {}, after {}",
+                stream.mode, stream.position
+            );
+        }
+        let is_logged = |text| {
+            known
+                .iter()
+                .flat_map(|k| k.messages())
+                .any(|known| known == text)
+        };
+        for text in prepared.messages().filter(|text| !is_logged(*text)) {
+            warn!("{text}");
+        }
+        self.prepared.insert(Arc::new(prepared)).clone()
+    }
+
+    /// Waits until no open transaction hides the table's records from consumers.
+    pub async fn await_readable(&self, prepared: &Prepared) -> Result<()> {
+        let _permit = self.shared.preparations.acquire(&self.activity).await;
+        prepared.output.await_readable().await
+    }
+}
+
+/// Fails if the topic has had fewer records than the checkpoint counts, unless a resync is about
+/// to fill it.
+async fn check_not_recreated(
+    output: &dyn Output,
+    request: Option<&Request>,
+    checkpointer: &mut Checkpointer,
+) -> Result<()> {
+    if request.is_some_and(|r| r.is_waiting(checkpointer.checkpoint()) && r.action.is_resync()) {
+        return Ok(());
+    }
+    checkpointer.await_commit().await?;
+    let (records, layout) = (checkpointer.checkpoint().records, output.layout());
+    let ([topic], [_], 1..) = (&layout.topics[..], &layout.key_schema_ids[..], records) else {
+        return Ok(());
+    };
+    let offsets: i64 = output.topic_ends().await?.into_iter().flatten().sum();
+    if offsets.unsigned_abs() < records {
+        return Err(Error::permanent(format!(
+            "topic {topic} has had {offsets} records, and {records} were published to it, so \
+             it was deleted and made again. Run `rowtide resync` to fill it"
+        )));
+    }
+    Ok(())
+}

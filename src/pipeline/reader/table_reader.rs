@@ -1,0 +1,158 @@
+//! One table's reader: what it remembers between steps, and what it shares with other tables.
+
+use std::sync::Arc;
+
+use rowtide_core::{Result, Source, Stream, TableFacts, TableName};
+
+use super::plan::{self, Facts, Memory, Step};
+use super::poller::SourceState;
+use super::retention::{self, DescribedTable, TableVersion};
+use crate::config::TableConfig;
+use crate::pipeline::settings::Settings;
+use crate::pipeline::splitter::Projection;
+use crate::pipeline::status::StatusWriter;
+use crate::task::activity::Activity;
+use crate::task::permits::Permits;
+use crate::terminal::Progress;
+
+/// What the readers of all tables share.
+#[derive(Clone)]
+pub struct SharedReader {
+    pub source: Arc<dyn Source>,
+    pub settings: Arc<Settings>,
+    /// Limits both the connections in use and the batches in memory.
+    pub reads: Permits,
+    /// An initial load without a key holds its read permit to the end, so only one runs at a time.
+    pub keyless_loads: Permits,
+}
+
+impl SharedReader {
+    pub fn new(source: Arc<dyn Source>, settings: Arc<Settings>) -> Self {
+        Self {
+            reads: Permits::new(settings.readers),
+            keyless_loads: Permits::new(1),
+            source,
+            settings,
+        }
+    }
+}
+
+pub struct Reader {
+    pub(super) shared: SharedReader,
+    table: TableName,
+    config: Arc<TableConfig>,
+    pub(super) memory: Memory,
+    /// False while this run has read the pinned range without an error. Then no event in the rest
+    /// of that range can have been sent before.
+    pub may_repeat: bool,
+    /// How many rows the next chunk of an initial load asks for.
+    pub(super) chunk_rows: u32,
+    pub load_progress: Option<Progress>,
+    pub(super) activity: Activity,
+    pub(super) status: StatusWriter,
+}
+
+impl Reader {
+    pub fn new(
+        shared: &SharedReader,
+        table: &TableName,
+        config: &Arc<TableConfig>,
+        activity: &Activity,
+        status: &StatusWriter,
+        saw_capture_begin: bool,
+    ) -> Self {
+        Self {
+            shared: shared.clone(),
+            table: table.clone(),
+            config: config.clone(),
+            memory: Memory {
+                saw_capture_begin,
+                load_is_due: true,
+                ..Memory::default()
+            },
+            may_repeat: true,
+            chunk_rows: shared.settings.chunk_rows,
+            load_progress: None,
+            status: status.clone(),
+            activity: activity.clone(),
+        }
+    }
+
+    fn facts<'a>(&self, source_state: &'a SourceState) -> Option<Facts<'a>> {
+        source_state.facts(self.config.mode.feed(), &self.table)
+    }
+
+    /// The table's next step, or `None` if it is not captured.
+    pub fn plan(
+        &mut self,
+        source_state: &SourceState,
+        stream: Option<&Stream>,
+    ) -> Option<Result<Step>> {
+        let facts = self.facts(source_state)?;
+        if self.shared.settings.once {
+            self.memory.goal = self.memory.goal.or(facts.max_position);
+        }
+        Some(plan::plan(stream, &self.config, &facts, self.memory))
+    }
+
+    /// The stream that a resync would read, or `None` if capture has not reached the table.
+    pub fn plan_resync(
+        &self,
+        source_state: &SourceState,
+        stream: Option<&Stream>,
+    ) -> Result<Option<Stream>> {
+        let facts = self.facts(source_state);
+        facts.map_or(Ok(None), |facts| {
+            plan::plan_resync(stream, &self.config, &facts)
+        })
+    }
+
+    pub fn is_ahead(&self, source_state: &SourceState, stream: &Stream) -> bool {
+        self.facts(source_state)
+            .is_some_and(|facts| plan::is_ahead(stream, &facts))
+    }
+
+    /// The table's entry in the catalog, and the version of it that `stream` reads.
+    pub fn version<'a>(
+        &self,
+        source_state: &'a SourceState,
+        stream: &Stream,
+    ) -> Result<(&'a TableFacts, TableVersion)> {
+        let facts = self
+            .facts(source_state)
+            .ok_or_else(retention::changed)?
+            .table;
+        Ok((facts, TableVersion::new(facts, &stream.origin.capture)))
+    }
+
+    /// Reads the table's columns from the catalog, and applies the config to them.
+    pub async fn describe(
+        &self,
+        facts: &TableFacts,
+        version: TableVersion,
+    ) -> Result<DescribedTable> {
+        let permit = self.shared.reads.acquire(&self.activity).await;
+        let description = self.shared.source.describe(facts, &version.capture).await?;
+        self.activity.note_preparation();
+        drop(permit);
+        Ok(DescribedTable {
+            projection: Arc::new(Projection::new(&description, &self.config)?),
+            version,
+        })
+    }
+
+    pub fn expect_capture_to_begin(&mut self) {
+        self.memory.saw_capture_begin = true;
+    }
+
+    pub fn after_begin(&mut self) {
+        (self.memory.saw_capture_begin, self.memory.load_is_due) = (false, true);
+        self.load_progress = None;
+    }
+
+    /// A request may move the position anywhere, so `--once` also chooses its goal again.
+    pub fn after_request(&mut self) {
+        self.memory.goal = None;
+        self.after_begin();
+    }
+}
