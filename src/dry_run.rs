@@ -16,12 +16,12 @@ use rowtide_sqlserver::SqlServer;
 use crate::config::{Config, Store, TableConfig};
 use crate::connect;
 use crate::connector::Connector;
-use crate::pipeline::checkpoint::requests::carry_out;
-use crate::pipeline::producer::topics::Destinations;
+use crate::pipeline::checkpoint::transitions::apply_request;
+use crate::pipeline::producer::topics::Topics;
 use crate::pipeline::reader::plan::{Memory, Step, plan, wanted_captures};
 use crate::pipeline::reader::poller::SourceState;
 use crate::pipeline::selection::omissions;
-use crate::pipeline::selection::{self, Candidates, TableSelection, TopicOwners};
+use crate::pipeline::selection::{self, Candidates, TableSelection};
 use crate::pipeline::splitter::columns::Projection;
 
 const AWAITS_IMPORT: &str = "its topic already has records, from Debezium, so it will stop unless \
@@ -92,17 +92,17 @@ impl State {
     /// The checkpoint as it will be once the table's task has carried out a pending request.
     pub fn checkpoint(&self, table: &TableName) -> Result<Checkpoint> {
         let (checkpoint, request) = self.entries(table)?;
-        let waiting = request.filter(|r| Some(&r.id) != checkpoint.last_request.as_ref());
-        let next = waiting.and_then(|request| carry_out(&request, &checkpoint));
-        Ok(next.unwrap_or(checkpoint))
+        Ok(match request.filter(|request| request.is_waiting(&checkpoint)) {
+            Some(request) => apply_request(checkpoint, &request, chrono::Utc::now()),
+            None => checkpoint,
+        })
     }
 }
 
 pub struct DryRun<'a> {
     source: &'a SqlServer,
     downstream: &'a Downstream,
-    destinations: Destinations,
-    topics: TopicOwners,
+    topics: Topics,
     replaces_debezium: bool,
     pub source_state: SourceState,
     pub selection: TableSelection,
@@ -139,8 +139,7 @@ impl<'a> DryRun<'a> {
                 candidates.existing,
                 control_table,
             ),
-            topics: TopicOwners::from_checkpoints(&selection, stored),
-            destinations: Destinations::new(
+            topics: Topics::new(
                 &source_state.database.name,
                 &config.kafka.topic,
                 &selection,
@@ -187,7 +186,7 @@ impl<'a> DryRun<'a> {
         let is_unknown = entries.is_none();
         let (checkpoint, request) = entries.unwrap_or_default();
         let mut target =
-            (self.destinations).target(&self.selection[table], &checkpoint, request.as_ref());
+            self.topics.target(&self.selection[table], &checkpoint, request.as_ref());
         target.adopts |= is_unknown;
         target
     }

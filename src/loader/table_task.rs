@@ -208,7 +208,7 @@ impl TableTask {
             self.no_open_transaction_at = None;
             if shared.once || is_before(&ends, &offsets(OffsetKind::End).await?) {
                 self.retry
-                    .check_patience("a transaction is still open on its topic")?;
+                    .check_timeout("a transaction is still open on its topic")?;
                 sleep(shared.poll_interval.min(OPEN_TRANSACTION_INTERVAL)).await;
                 return Ok(false);
             }

@@ -9,11 +9,7 @@ use std::time::Duration;
 
 use futures_util::TryStreamExt;
 use rowtide_core::topic::Auditor;
-use rowtide_core::{
-    CaptureId, ChangeQuery, ChangeRange, Checkpoint, Cursor, Entries, Error, Event, Feed, Layout,
-    LoadEnd, Mode, Outcome, Point, Position, RangeRead, Result, RowBatch, Source, StateStore,
-    Stream, TableFacts, TableName,
-};
+use rowtide_core::{ChangeQuery, ChangeRange, ChangeRow, Checkpoint, Entries, Error, Event, Feed, Layout, LoadEnd, Outcome, Point, Position, RangeRead, Result, Source, StateStore, Stream, TableName};
 use tokio::time::{Instant, sleep};
 use tracing::info;
 
@@ -23,8 +19,9 @@ use crate::config::{Config, TableConfig};
 use crate::pipeline::reader::plan::{Memory, Step, plan, wanted_captures};
 use crate::pipeline::reader::poller::SourceState;
 use crate::pipeline::selection::explain_uncaptured;
-use crate::pipeline::splitter::columns::Projection;
-use crate::pipeline::splitter::tagging::Splitter;
+use crate::pipeline::reader::retention::TableVersion;
+use crate::pipeline::reader::scan::{Reached, TableScan};
+use crate::pipeline::splitter::{Projection, Splitter};
 use crate::task::retry::Retry;
 use crate::terminal::Progress;
 
@@ -50,8 +47,7 @@ pub struct Comparison<'a> {
     config: &'a Config,
     source: &'a dyn Source,
     source_state: &'a SourceState,
-    facts: TableFacts,
-    capture: CaptureId,
+    version: TableVersion,
     /// The table is read after this commit.
     start: Point,
     /// Whether the server still has every change after the connector's position.
@@ -88,11 +84,10 @@ impl<'a> Comparison<'a> {
             .audit(published, database, layout, entry.omits_large_values())
             .await?;
         Ok(Self {
-            facts: facts.table.clone(),
+            version: TableVersion::new(facts.table, &capture),
             config: inputs.config,
             source,
             source_state,
-            capture,
             start,
             can_continue,
             projection,
@@ -103,44 +98,28 @@ impl<'a> Comparison<'a> {
 
     /// Returns the number of rows.
     pub async fn read_table(&mut self) -> Result<u64> {
-        let estimate = self.source.estimate_rows(self.facts.object_id).await?;
-        let mut progress = Progress::new(format!("reading {}", self.facts.name), 0, estimate);
-        let (mut retry, mut after) = (Retry::new(Some(READ_TIMEOUT)), None);
+        let estimate = self.source.estimate_rows(self.version.object_id).await?;
+        let mut progress = Progress::new(format!("reading {}", self.version.name), 0, estimate);
+        let (chunk_rows, batch_bytes) = (self.config.source.chunk_rows, self.config.kafka.batch_bytes);
+        let mut scan = TableScan::new(self.projection.read.clone(), chunk_rows, batch_bytes);
+        let mut retry = Retry::new(Some(READ_TIMEOUT));
         loop {
-            match self.read_chunk(&mut after, &mut progress).await {
-                Ok(true) => return Ok(self.rows),
-                Ok(false) => retry.succeeded(),
-                Err(error) => retry.pause(error).await?,
+            let (rows, reached) = match scan.next(self.source).await {
+                Ok(batch) => batch,
+                Err(error) => {
+                    retry.pause(error).await?;
+                    continue;
+                }
+            };
+            self.differences.expect(&self.events(rows)?)?;
+            self.rows = scan.rows;
+            progress.reach(self.rows);
+            match reached {
+                Reached::InsideChunk => {}
+                Reached::ChunkEnd => retry.succeeded(),
+                Reached::TableEnd => return Ok(self.rows),
             }
         }
-    }
-
-    /// Returns whether the table has ended.
-    async fn read_chunk(
-        &mut self,
-        after: &mut Option<Cursor>,
-        progress: &mut Progress,
-    ) -> Result<bool> {
-        let (table, rows_max) = (self.projection.read.clone(), self.config.source.chunk_rows);
-        let is_read_whole = table.identity.is_empty();
-        if is_read_whole {
-            self.rows = 0;
-        }
-        let rows_before = self.rows;
-        let mut batches = self.source.read_table(
-            table,
-            after.clone(),
-            rows_max,
-            self.config.kafka.batch_bytes,
-        );
-        while let Some(mut batch) = batches.try_next().await? {
-            self.rows += batch.rows.len() as u64;
-            *after = Some(std::mem::take(&mut batch.cursor));
-            let events = self.events(batch)?;
-            self.differences.expect(&events)?;
-            progress.reach(self.rows);
-        }
-        Ok(is_read_whole || self.rows - rows_before < rows_max.into())
     }
 
     /// Reads the topic, and compares each key that differs again once the connector has caught up.
@@ -220,13 +199,13 @@ impl<'a> Comparison<'a> {
             }
         }
         self.position_in(&poller.checkpoint().await?, epoch)?;
-        self.check_undisturbed(published.min(self.start)).await?;
-        Ok(is_stuck)
+        let is_intact = self.version.is_intact_after(self.source, published.min(self.start));
+        is_intact.await?.then_some(is_stuck).ok_or_else(disturbed)
     }
 
     async fn read_topic(&mut self) -> Result<()> {
         let mut progress = None;
-        let doing = || format!("reading the topic of {}", self.facts.name);
+        let doing = || format!("reading the topic of {}", self.version.name);
         let show = |read, all| {
             progress
                 .get_or_insert_with(|| Progress::new(doing(), read, all))
@@ -266,25 +245,10 @@ impl<'a> Comparison<'a> {
             .ok_or_else(disturbed)
     }
 
-    async fn check_undisturbed(&self, read_after: Point) -> Result<()> {
-        let now = self
-            .source
-            .catalog(self.start.feed(), Some(self.facts.object_id))
-            .await?;
-        let table = now
-            .first()
-            .filter(|table| table.modified == self.facts.modified);
-        let min_position = table.and_then(|table| table.capture(&self.capture)?.min_position);
-        min_position
-            .filter(|min_position| *min_position <= read_after)
-            .map(drop)
-            .ok_or_else(disturbed)
-    }
-
     fn range(&self, after: Point, to: Point) -> ChangeRange {
         ChangeRange {
-            table: self.facts.name.clone(),
-            capture: self.capture.clone(),
+            table: self.version.name.clone(),
+            capture: self.version.capture.clone(),
             after,
             to,
         }
@@ -313,23 +277,15 @@ impl<'a> Comparison<'a> {
             batch_bytes: self.config.kafka.batch_bytes,
         });
         while let Some(batch) = batches.try_next().await? {
-            let events = self.events(batch)?;
+            let events = self.events(batch.rows)?;
             record(&mut self.differences, &events)?;
         }
         Ok(())
     }
 
     /// The rows as the connector would publish them. Their positions are not compared.
-    fn events(&self, batch: RowBatch) -> Result<Vec<Event>> {
-        let unused = Position {
-            epoch: 0,
-            point: self.start,
-            ordinal: 0,
-        };
-        let mut events =
-            Splitter::new(Mode::All, &self.projection.read.key, unused, false).split(batch.rows)?;
-        self.projection.apply(&mut events);
-        Ok(events)
+    fn events(&self, rows: Vec<ChangeRow>) -> Result<Vec<Event>> {
+        Splitter::for_table(&self.projection, Position::after(0, self.start)).split(rows)
     }
 }
 

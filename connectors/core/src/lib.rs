@@ -1,4 +1,4 @@
-//! The vocabulary that rowtide's pipeline and its connectors share. Nothing here does I/O.
+//! The vocabulary that rowtide's pipeline and its connectors share. Nothing here calls a server.
 //!
 //! This crate is an internal part of the `rowtide` binary, and its API may change in any release.
 

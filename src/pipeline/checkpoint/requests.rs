@@ -114,12 +114,3 @@ impl Damage {
         }
     }
 }
-
-// TEMPORARY
-pub fn carry_out(request: &Request, checkpoint: &Checkpoint) -> Option<Checkpoint> {
-    Some(super::transitions::apply_request(
-        checkpoint.clone(),
-        request,
-        chrono::Utc::now(),
-    ))
-}

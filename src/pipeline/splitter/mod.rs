@@ -2,7 +2,7 @@
 //! delete, gives it a position, and replaces or hashes the columns that the config hides.
 
 pub mod columns;
-pub mod tagging;
+mod tagging;
 
 use rowtide_core::{ChangeRow, Cursor, Event, Mode, Position, Result, Resume, Stream};
 
@@ -37,7 +37,8 @@ impl<'a> Splitter<'a> {
         Self { tagger, projection }
     }
 
-    /// For rows of the table itself, which all take `position`.
+    /// For rows of the table itself, which all take `position`. Any change rows are tagged as in
+    /// mode `all`.
     pub fn for_table(projection: &'a Projection, position: Position) -> Self {
         let tagger = Tagger::new(Mode::All, &projection.read.key, position, false);
         Self { tagger, projection }
