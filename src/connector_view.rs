@@ -4,8 +4,8 @@
 use std::sync::Arc;
 
 use rowtide_core::{
-    Checkpoint, Entries, Error, Feed, ReadMode, Request, Result, Source, StateKey, StateStore,
-    TableName, TablePattern, decode_state,
+    Checkpoint, Entries, Error, Feed, ReadMode, Result, Source, StateStore, TableName,
+    TablePattern, checkpoint_in,
 };
 use rowtide_kafka::Kafka;
 use rowtide_sqlserver::SqlServer;
@@ -66,7 +66,7 @@ impl ConnectorView {
         // The checkpoints are read first. Otherwise a running connector could save a position that
         // is ahead of the max position read here.
         let stored = store.checkpoints(ReadMode::NoWait).await?;
-        Ok((stored, SourceState::take(source, feeds).await?))
+        Ok((stored, SourceState::read(source, feeds).await?))
     }
 
     /// Finds the configured table that a user means by `name`.
@@ -81,7 +81,7 @@ impl ConnectorView {
     }
 
     pub fn checkpoint(&self, table: &TableName) -> Option<Checkpoint> {
-        checkpoint_in(&self.stored, table)?.ok()
+        checkpoint_in(&self.stored, table).ok()?
     }
 
     pub fn position_text(&self, table: &TableName) -> String {
@@ -90,14 +90,4 @@ impl ConnectorView {
             .and_then(|checkpoint| checkpoint.stream);
         stream.map_or("no position".into(), |stream| stream.position.to_string())
     }
-}
-
-pub fn request_in(messages: &Entries, table: &TableName) -> Option<Request> {
-    decode_state(messages.get(&StateKey::Request(table.clone()))?).ok()
-}
-
-pub fn checkpoint_in(stored: &Entries, table: &TableName) -> Option<Result<Checkpoint>> {
-    stored
-        .get(&StateKey::Checkpoint(table.clone()))
-        .map(|bytes| decode_state(bytes))
 }

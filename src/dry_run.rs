@@ -8,17 +8,17 @@ use std::sync::Arc;
 
 use rowtide_core::{
     Checkpoint, ColumnType, Description, Entries, Error, Feed, ReadMode, Request, Result, Sink,
-    Source, StateKey, TableName, Target, decode_state, encode_state,
+    Source, StateKey, TableName, Target, checkpoint_in, decode_state, encode_state,
 };
 use rowtide_kafka::{Contents, Findings, Format, InspectionMode, Kafka};
 use rowtide_sqlserver::SqlServer;
 
 use crate::config::{Config, Store, TableConfig};
 use crate::connect;
-use crate::connector::Connector;
+use crate::connector_view::ConnectorView;
 use crate::pipeline::checkpoint::transitions::apply_request;
 use crate::pipeline::producer::topics::Topics;
-use crate::pipeline::reader::plan::{Memory, Step, plan, wanted_captures};
+use crate::pipeline::reader::plan::{RunState, Step, plan, wanted_captures};
 use crate::pipeline::reader::poller::SourceState;
 use crate::pipeline::selection::omissions;
 use crate::pipeline::selection::{self, Candidates, TableSelection};
@@ -64,7 +64,7 @@ impl Downstream {
     }
 
     /// The state as it would be if this request had been posted.
-    pub fn supposing(connector: &Connector, table: &TableName, request: &Request) -> Self {
+    pub fn supposing(connector: &ConnectorView, table: &TableName, request: &Request) -> Self {
         let state = State {
             checkpoints: connector.stored.clone(),
             messages: [(StateKey::Request(table.clone()), encode_state(request))].into(),
@@ -81,10 +81,9 @@ impl Downstream {
 impl State {
     /// The stored checkpoint, and the newest request.
     fn entries(&self, table: &TableName) -> Result<(Checkpoint, Option<Request>)> {
-        let stored = self.checkpoints.get(&StateKey::Checkpoint(table.clone()));
         let request = self.messages.get(&StateKey::Request(table.clone()));
         Ok((
-            stored.map_or(Ok(Checkpoint::default()), |b| decode_state(b))?,
+            checkpoint_in(&self.checkpoints, table)?.unwrap_or_default(),
             request.map(|bytes| decode_state(bytes)).transpose()?,
         ))
     }
@@ -92,10 +91,12 @@ impl State {
     /// The checkpoint as it will be once the table's task has carried out a pending request.
     pub fn checkpoint(&self, table: &TableName) -> Result<Checkpoint> {
         let (checkpoint, request) = self.entries(table)?;
-        Ok(match request.filter(|request| request.is_waiting(&checkpoint)) {
-            Some(request) => apply_request(checkpoint, &request, chrono::Utc::now()),
-            None => checkpoint,
-        })
+        Ok(
+            match request.filter(|request| request.is_waiting(&checkpoint)) {
+                Some(request) => apply_request(checkpoint, &request, chrono::Utc::now()),
+                None => checkpoint,
+            },
+        )
     }
 }
 
@@ -113,13 +114,13 @@ pub struct DryRun<'a> {
 impl<'a> DryRun<'a> {
     /// This reads the source after the stored state was read. In the other order, a running
     /// connector could save a position that seems to be ahead of the server's max position.
-    pub async fn take(
+    pub async fn read(
         config: &Config,
         source: &'a SqlServer,
         downstream: &'a Downstream,
         feeds: &[Feed],
     ) -> Result<Self> {
-        let source_state = SourceState::take(source, feeds).await?;
+        let source_state = SourceState::read(source, feeds).await?;
         let nothing = State::default();
         let state = downstream.state.as_ref().unwrap_or(&nothing);
         let (stored, entries) = (&state.checkpoints, config.required_tables()?);
@@ -158,7 +159,12 @@ impl<'a> DryRun<'a> {
         let entry = &self.selection[table];
         let feed = entry.mode.feed();
         match self.source_state.facts(feed, table) {
-            Some(facts) => plan(checkpoint.stream.as_ref(), entry, &facts, Memory::default()),
+            Some(facts) => plan(
+                checkpoint.stream.as_ref(),
+                entry,
+                &facts,
+                RunState::default(),
+            ),
             None => Err(selection::explain_uncaptured(
                 self.source,
                 &self.source_state.database,
@@ -185,8 +191,9 @@ impl<'a> DryRun<'a> {
         // reported elsewhere, so the topic is not refused as well.
         let is_unknown = entries.is_none();
         let (checkpoint, request) = entries.unwrap_or_default();
-        let mut target =
-            self.topics.target(&self.selection[table], &checkpoint, request.as_ref());
+        let mut target = self
+            .topics
+            .target(&self.selection[table], &checkpoint, request.as_ref());
         target.adopts |= is_unknown;
         target
     }

@@ -8,10 +8,11 @@ use std::time::Duration;
 use clap::Parser;
 use rowtide_core::{Error, ErrorKind, Result};
 
-use rowtide::cli::{Cli, Command};
-use rowtide::config::{Config, LogFormat};
+use rowtide::commands;
+use rowtide::commands::cli::{Cli, Command};
+use rowtide::config::Config;
+use rowtide::log::{self, LogFormat};
 use rowtide::signals::{Signals, cannot_start};
-use rowtide::{commands, log_queue, terminal};
 
 /// How long after a signal a command may take to end, if it has nothing to commit.
 const GRACE: Duration = Duration::from_secs(1);
@@ -28,8 +29,8 @@ fn main() -> ExitCode {
         },
     };
     // This takes effect only if the command ended before it knew the config's format.
-    terminal::start_logs(LogFormat::from_environment());
-    log_queue::finish(|| {
+    log::start(LogFormat::from_environment());
+    log::finish(|| {
         if let Err(error) = &outcome {
             tracing::error!("{error}");
         }
@@ -51,7 +52,7 @@ fn start(Cli { config, command }: Cli) -> Result<()> {
     };
     let config = signals.run(GRACE, move |_| read(config));
     let config = config.ok_or_else(commands::interrupted)??;
-    terminal::start_logs(config.log.format);
+    log::start(config.log.format);
 
     let (grace, if_overdue) = match command {
         Command::Run(_) | Command::Load(_) => (COMMIT_GRACE, Err(overdue())),

@@ -18,18 +18,18 @@ pub fn check_settings(config: &Config, findings: &mut Findings) {
     let kafka = config.kafka.options(&config.name);
     let kafka = kafka.and_then(|options| rowtide_kafka::preflight::check_options(&options));
     if is_for_run(config) {
-        findings.take("config", config.source.connect_options());
+        findings.record("config", config.source.connect_options());
         let tables = config.required_tables();
         let selection = tables.and_then(|tables| selection::select(&tables, &no_tables));
-        findings.take("config", selection);
+        findings.record("config", selection);
     }
-    findings.take("config", kafka);
+    findings.record("config", kafka);
 }
 
 /// Adds the warnings and, if no earlier check of the config failed, the finding that it is valid.
 pub fn finish(config: &Config, findings: &mut Findings) {
-    for exposure in config.exposures() {
-        findings.add(Level::Warning, "config", exposure);
+    for warning in config.security_warnings() {
+        findings.add(Level::Warning, "config", warning);
     }
     if !findings.has_error("config") {
         findings.add(Level::Ok, "config", format!("connector {}", config.name));

@@ -14,7 +14,7 @@ use crate::monitor::capture_status::{CaptureHealth, CaptureStatus};
 use crate::pipeline::feeds;
 use crate::pipeline::reader::plan::Step;
 use crate::prerequisites::{self, SourceLogin};
-use crate::terminal::brief;
+use crate::terminal::format_duration;
 
 /// With a shorter retention, an outage of one night forces a new initial load.
 const RETENTION_MIN: Duration = Duration::from_secs(86_400);
@@ -24,9 +24,9 @@ pub async fn check(config: &Config, findings: &mut Findings) -> Result<()> {
     let (downstream, setup) = tokio::join!(Downstream::reach(config), inspect::setup(&source));
     let downstream = downstream?;
     check_downstream(config, &downstream, findings).await;
-    if let Some(setup) = findings.take("source", setup) {
+    if let Some(setup) = findings.record("source", setup) {
         let checked = check_source(config, &source, setup, &downstream, findings).await;
-        findings.take("source", checked);
+        findings.record("source", checked);
     }
     Ok(())
 }
@@ -37,10 +37,10 @@ pub fn note_kafka(
     registry: &Result<()>,
     findings: &mut Findings,
 ) {
-    if findings.take("kafka", brokers.clone()).is_some() {
+    if findings.record("kafka", brokers.clone()).is_some() {
         findings.add(Level::Ok, "kafka", &config.kafka.brokers);
     }
-    if findings.take("registry", registry.clone()).is_some() {
+    if findings.record("registry", registry.clone()).is_some() {
         findings.add(Level::Ok, "registry", "it answers");
     }
 }
@@ -51,12 +51,12 @@ async fn check_downstream(config: &Config, downstream: &Downstream, findings: &m
         if downstream.brokers.is_err() {
             return;
         }
-        findings.take("state", downstream.kafka.check_state_topic().await);
+        findings.record("state", downstream.kafka.check_state_topic().await);
         if config.workers.enabled {
-            findings.take("workers", downstream.kafka.check_workers_topic().await);
+            findings.record("workers", downstream.kafka.check_workers_topic().await);
         }
     }
-    findings.take("state", downstream.state.as_ref().map_err(Clone::clone));
+    findings.record("state", downstream.state.as_ref().map_err(Clone::clone));
 }
 
 async fn check_source(
@@ -75,7 +75,7 @@ async fn check_source(
     findings.add(Level::Ok, "source", summary);
     let login = SourceLogin::WithUser(source, setup.clone());
     let unmet = prerequisites::find(config, source, &database, &login).await;
-    for prerequisite in findings.take("source", unmet).unwrap_or_default() {
+    for prerequisite in findings.record("source", unmet).unwrap_or_default() {
         let level = match prerequisite.is_required {
             true => Level::Error,
             false => Level::Warning,
@@ -89,8 +89,8 @@ async fn check_source(
 
     let mut readable = feeds(&config.required_tables()?);
     readable.retain(|feed| *feed != Feed::Cdc || setup.can_read_cdc);
-    let capture_status = CaptureStatus::take(source, &database, &readable, &config.health).await;
-    if let Some(capture_status) = findings.take("capture", capture_status) {
+    let capture_status = CaptureStatus::read(source, &database, &readable, &config.health).await;
+    if let Some(capture_status) = findings.record("capture", capture_status) {
         check_capture_status(&capture_status, config, &database.name, findings);
     }
     if readable.contains(&Feed::Tracking) && !database.snapshot_allowed {
@@ -100,13 +100,13 @@ async fn check_source(
         findings.add_with_fix(Level::Warning, "source", text, Some(fix));
     }
     if config.state.store == Store::SqlServer {
-        findings.take(
+        findings.record(
             "state",
             connect::control_table(config)?.check_rights().await,
         );
     }
 
-    let dry_run = DryRun::take(config, source, downstream, &readable).await?;
+    let dry_run = DryRun::read(config, source, downstream, &readable).await?;
     if dry_run.selection.is_empty() && !findings.has_error("source") {
         let text = "no captured table fits the config. `rowtide enable` turns capture on";
         findings.add(Level::Error, "source", text);
@@ -127,12 +127,12 @@ async fn check_tables(
     findings: &mut Findings,
 ) {
     let tables = findings
-        .take("source", inspect::table_setups(source).await)
+        .record("source", inspect::table_setups(source).await)
         .unwrap_or_default();
     for (table, entry) in &dry_run.selection {
         let state = downstream.state.as_ref().ok();
         let checkpoint = state.map(|state| state.checkpoint(table));
-        let checkpoint = checkpoint.and_then(|checkpoint| findings.take(table, checkpoint));
+        let checkpoint = checkpoint.and_then(|checkpoint| findings.record(table, checkpoint));
         let checkpoint = checkpoint.unwrap_or_default();
         let is_readable = readable.contains(&entry.mode.feed());
         // If the table has an error already, these checks would report the same one in other words.
@@ -147,7 +147,7 @@ async fn check_tables(
             let own = inspect::describe_table(source, table, visible).await;
             columns = Some(own).filter(|_| visible.has_primary_key || entry.mode.is_all());
         }
-        if let Some(columns) = columns.and_then(|columns| findings.take(table, columns)) {
+        if let Some(columns) = columns.and_then(|columns| findings.record(table, columns)) {
             if entry.mode.feed() == Feed::Cdc {
                 check_large_objects(&columns, setup, findings);
             }
@@ -174,7 +174,7 @@ async fn check_position(
     checkpoint: &Checkpoint,
     findings: &mut Findings,
 ) {
-    let warning = match findings.take(table, dry_run.step(table, checkpoint).await) {
+    let warning = match findings.record(table, dry_run.step(table, checkpoint).await) {
         Some(Step::Wait) => "capture has not reached it yet. If this lasts, check that SQL Server \
                              Agent and the capture job run"
             .into(),
@@ -191,7 +191,7 @@ fn check_capture_status(
     findings: &mut Findings,
 ) {
     if let Some(job) = capture_status.capture {
-        match job.trouble() {
+        match job.stall_message() {
             Some(error) => findings.add(Level::Error, "capture", error),
             None if job.health == CaptureHealth::Running => {
                 findings.add(Level::Ok, "capture", "the job is running");
@@ -207,7 +207,10 @@ fn check_capture_status(
         let Some(retention) = capture_status.retention(feed) else {
             continue;
         };
-        let kept = format!("{feed} keeps changes for {}", brief(retention.period));
+        let kept = format!(
+            "{feed} keeps changes for {}",
+            format_duration(retention.period)
+        );
         if retention.is_assumed && config.health.cdc_retention.is_none() {
             let text = format!(
                 "the login cannot read the cleanup job, so rowtide assumes that {kept}. Set \

@@ -58,7 +58,7 @@ impl Findings {
     }
 
     /// Returns the value of a result, or adds its error as a finding.
-    pub fn take<T>(&mut self, subject: impl Display, outcome: Result<T>) -> Option<T> {
+    pub fn record<T>(&mut self, subject: impl Display, outcome: Result<T>) -> Option<T> {
         outcome
             .map_err(|error| self.add(Level::Error, subject, error))
             .ok()

@@ -1,4 +1,4 @@
-//! Finds every problem that would stop `run`.
+//! Finds every problem that would stop `run` or `load`.
 //!
 //! Invariant: a check only reads. After a problem, every check that does not depend on it still
 //! runs.
@@ -6,3 +6,4 @@
 pub mod config;
 pub mod connector;
 pub mod findings;
+pub mod loader;

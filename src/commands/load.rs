@@ -30,8 +30,8 @@ pub async fn load(config: &Config, arguments: LoadArgs, shutdown: CancellationTo
         &arguments.table,
     )?;
     let kafka = connect::kafka(config)?;
-    for exposure in config.loader_exposures() {
-        warn!("{exposure}");
+    for warning in config.loader_security_warnings() {
+        warn!("{warning}");
     }
     let (reader, store) = (kafka.topic_reader()?, kafka.state_topic());
     let warehouse = rowtide_warehouse::open(options)?;

@@ -3,7 +3,7 @@
 mod check;
 pub mod cli;
 mod enable;
-pub mod load;
+mod load;
 mod migrate;
 mod output;
 mod resync;
@@ -11,8 +11,7 @@ mod run;
 mod state;
 mod status;
 mod tail;
-pub mod verify;
+mod verify;
 
 pub use cli::{dispatch, interrupted};
 pub use output::cannot_print;
-pub(crate) use output::print;

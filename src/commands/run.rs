@@ -39,7 +39,7 @@ pub async fn run(config: &Config, arguments: RunArgs, shutdown: CancellationToke
         control_table: config.state.table_in_source().cloned(),
         once: arguments.once,
         capture_check: None,
-        is_watched: config.http.listen.is_some() && !arguments.once,
+        serves_health: config.http.listen.is_some() && !arguments.once,
         topic: config.kafka.topic.clone(),
         exactly_once: config.kafka.delivery == Delivery::ExactlyOnce,
         poll_interval: config.source.poll_interval,
@@ -50,14 +50,14 @@ pub async fn run(config: &Config, arguments: RunArgs, shutdown: CancellationToke
         batch_bytes: config.kafka.batch_bytes,
     };
     let (source, kafka) = (connect::source(config)?, connect::kafka(config)?);
-    for exposure in config.exposures() {
-        tracing::warn!("{exposure}");
+    for warning in config.security_warnings() {
+        tracing::warn!("{warning}");
     }
     let store = connect::store(config, &kafka)?;
     if settings.once {
         let (source, limit) = (source.clone(), config.health.capture_stall_after);
         let mut retry = settings.retry();
-        let check = async move { retry.persist(|| check_capture(&source, limit)).await };
+        let check = async move { retry.repeat(|| check_capture(&source, limit)).await };
         settings.capture_check = Some(check.boxed().shared());
     }
     let status = StatusRegistry::default();
@@ -71,7 +71,7 @@ pub async fn run(config: &Config, arguments: RunArgs, shutdown: CancellationToke
         store,
         settings,
         status,
-        calendar: Arc::new(Utc::now),
+        clock: Arc::new(Utc::now),
     };
     if config.workers.enabled {
         let group = Workers::new(kafka, config.workers.session_timeout);

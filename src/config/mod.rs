@@ -19,12 +19,8 @@ mod values;
 pub mod warehouse;
 mod workers;
 
-pub use crate::log::LogFormat;
 pub use health::HealthConfig;
-pub use kafka::KafkaConfig;
 pub use root::Config;
-pub use source::SourceConfig;
-pub use state::{StateConfig, Store};
+pub use state::Store;
 pub use table::{OnGap, TableConfig};
 pub use values::misplaced_secret::holds_secret;
-pub use workers::WorkersConfig;

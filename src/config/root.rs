@@ -98,12 +98,12 @@ impl Config {
     }
 
     /// Warns of the settings that expose the logins of `run` to the network.
-    pub fn exposures(&self) -> Vec<String> {
+    pub fn security_warnings(&self) -> Vec<String> {
         self.security_warnings_with(self.source.insecure_setting())
     }
 
     /// Warns of the settings that expose the loader's logins to the network.
-    pub fn loader_exposures(&self) -> Vec<String> {
+    pub fn loader_security_warnings(&self) -> Vec<String> {
         self.security_warnings_with(self.warehouse.insecure_setting())
     }
 

@@ -6,4 +6,4 @@ mod server;
 
 pub use metrics::Metrics;
 pub use probe::probe;
-pub use server::{Server, Subject};
+pub use server::{Monitored, Server};

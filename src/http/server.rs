@@ -37,7 +37,7 @@ const HTML: &str = "text/html; charset=utf-8";
 const SECURITY_POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; img-src data:";
 
 /// The process that the server reports on: a connector or a loader.
-pub trait Subject: Send + Sync {
+pub trait Monitored: Send + Sync {
     /// Lists the reasons why the process is not ready. The list is empty if it is ready.
     fn problems(&self) -> Vec<String>;
 
@@ -68,7 +68,7 @@ impl Server {
     }
 
     /// Serves requests until the future is dropped.
-    pub async fn serve(self, subject: Arc<dyn Subject>) -> Infallible {
+    pub async fn serve(self, subject: Arc<dyn Monitored>) -> Infallible {
         let mut tasks = JoinSet::new();
         let mut open = VecDeque::<(Instant, AbortHandle)>::new();
         loop {
@@ -95,7 +95,7 @@ impl Server {
     }
 }
 
-async fn serve_connection(socket: TcpStream, subject: Arc<dyn Subject>) {
+async fn serve_connection(socket: TcpStream, subject: Arc<dyn Monitored>) {
     let service = service_fn(|request: hyper::Request<_>| {
         let response = respond(&*subject, request.method(), request.uri().path());
         std::future::ready(Ok::<_, Infallible>(response))
@@ -110,7 +110,7 @@ async fn serve_connection(socket: TcpStream, subject: Arc<dyn Subject>) {
     }
 }
 
-fn respond(subject: &dyn Subject, method: &Method, path: &str) -> Response<String> {
+fn respond(subject: &dyn Monitored, method: &Method, path: &str) -> Response<String> {
     let (status, content_type, body) = match path {
         _ if !matches!(*method, Method::GET | Method::HEAD) => {
             let body = "this server only reads\n".into();

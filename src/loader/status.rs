@@ -8,7 +8,7 @@ use rowtide_core::wait::Dependency;
 
 use crate::config::warehouse::WarehouseTable;
 use crate::config::{Config, HealthConfig};
-use crate::http::{Metrics, Subject};
+use crate::http::{Metrics, Monitored};
 use crate::task::activity::{Activity, Stall};
 
 #[derive(Clone)]
@@ -94,7 +94,7 @@ impl StatusRegistry {
     }
 }
 
-impl Subject for StatusRegistry {
+impl Monitored for StatusRegistry {
     fn problems(&self) -> Vec<String> {
         let problem = |(table, status): &(TableName, TableStatus)| {
             let state = status.state();

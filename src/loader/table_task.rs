@@ -83,7 +83,7 @@ impl TableTask {
     pub fn new(shared: Arc<Shared>, table: WarehouseTable, status: TableStatus) -> Self {
         let activity = status.state().activity.clone();
         Self {
-            retry: shared.retry().of(activity.clone()),
+            retry: shared.retry().with_activity(activity.clone()),
             activity,
             shared,
             table,
@@ -101,7 +101,7 @@ impl TableTask {
     /// Runs until `shutdown`, the end of a `--once` run, or an error that needs an operator.
     pub async fn run(mut self, shutdown: CancellationToken) -> Result<()> {
         let activity = self.activity.clone();
-        let work = activity.watch(Box::pin(self.run_with_retries()));
+        let work = activity.track(Box::pin(self.run_with_retries()));
         let result = shutdown.run_until_cancelled(work).await;
         let outcome = match &result {
             Some(Err(error)) => RunOutcome::Failed(&error.message),

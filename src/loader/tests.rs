@@ -11,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::supervisor::Loader;
 use crate::config::Config;
-use crate::http::Subject;
+use crate::http::Monitored;
 
 struct PanickingStore;
 

@@ -30,6 +30,15 @@ pub fn check_bytes(bytes: usize) -> Result<()> {
     check_limit(bytes.div_ceil(1 << 20), CONFIG_MIB_MAX, "MiB of text")
 }
 
+/// The syntax tree of an expression takes up to 330 times the memory of its text.
+pub fn check_expression(expression: &str) -> Result<()> {
+    check_limit(
+        expression.len().div_ceil(1 << 20),
+        1,
+        "MiB in one regular expression",
+    )
+}
+
 pub fn check_entries(entries: usize) -> Result<()> {
     check_limit(entries, ENTRIES_MAX, "[[tables]] entries")
 }

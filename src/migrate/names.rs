@@ -7,7 +7,7 @@ use regex_syntax::ast::parse::ParserBuilder;
 use regex_syntax::ast::{Ast, GroupKind, LiteralKind, RepetitionKind};
 use rowtide_core::Result;
 
-use super::budget::Budget;
+use super::budget::{Budget, check_expression};
 
 /// The parts of a dotted name. `*` and `?` in a part are wildcards, and every other character is
 /// literal.
@@ -25,6 +25,7 @@ pub fn items(list: &str) -> Vec<String> {
 
 /// Returns every name that the expression matches, or `None` if it is not accepted.
 pub fn names(expression: &str, budget: &mut Budget) -> Result<Option<Vec<Name>>> {
+    check_expression(expression)?;
     let bare = expression
         .trim_start_matches("(?i)")
         .trim_start_matches('^');

@@ -3,12 +3,12 @@
 use std::time::{Duration, Instant};
 
 use rowtide_core::{Database, Error, Feed, Lsn, Result, Source};
-use rowtide_sqlserver::SqlServer;
 use rowtide_sqlserver::inspect::CaptureAges;
+use rowtide_sqlserver::{SqlServer, inspect};
 use serde::Serialize;
 
 use crate::config::HealthConfig;
-use crate::terminal::brief;
+use crate::terminal::format_duration;
 
 /// In an idle database, the capture job records a commit every five minutes. This is twice that.
 const IDLE_COMMIT_AGE_MAX: Duration = Duration::from_secs(600);
@@ -45,8 +45,8 @@ impl CaptureJob {
     }
 
     /// If the job is stalled, returns a message that says so and gives the fix.
-    pub fn trouble(&self) -> Option<String> {
-        let age = brief(self.ages.commit.filter(|_| self.is_stalled())?);
+    pub fn stall_message(&self) -> Option<String> {
+        let age = format_duration(self.ages.commit.filter(|_| self.is_stalled())?);
         Some(format!(
             "the capture job is stalled: its newest commit is {age} old. Read sys.dm_cdc_errors. \
              Except on Azure SQL Database, check that SQL Server Agent runs, and start the job \
@@ -61,8 +61,8 @@ impl CaptureJob {
 
 /// Fails, with the fix, if the capture job has stalled.
 pub async fn check_capture(source: &SqlServer, stall_after: Duration) -> Result<()> {
-    let ages = source.capture_ages(&source.database().await?).await?;
-    let message = CaptureJob::from_ages(ages, stall_after).trouble();
+    let ages = inspect::capture_ages(source, &source.database().await?).await?;
+    let message = CaptureJob::from_ages(ages, stall_after).stall_message();
     message.map_or(Ok(()), |text| Err(Error::permanent(text)))
 }
 
@@ -84,7 +84,7 @@ pub struct CaptureStatus {
 }
 
 impl CaptureStatus {
-    pub async fn take(
+    pub async fn read(
         source: &SqlServer,
         database: &Database,
         feeds: &[Feed],
@@ -104,12 +104,12 @@ impl CaptureStatus {
         config: &HealthConfig,
     ) -> Result<()> {
         if feeds.contains(&Feed::Cdc) && database.cdc_enabled {
-            let mut ages = source.capture_ages(database).await?;
+            let mut ages = inspect::capture_ages(source, database).await?;
             // The server measures the age in local time, which repeats an hour when daylight saving
             // ends. The age by our own clock covers that hour.
             ages.commit = ages.commit.max(self.newest_commit_age(ages.newest));
             self.capture = Some(CaptureJob::from_ages(ages, config.capture_stall_after));
-            let period = source.retention(Feed::Cdc).await?;
+            let period = inspect::retention(source, Feed::Cdc).await?;
             self.cdc = Some(Retention {
                 period: period.unwrap_or(config.assumed_retention()),
                 is_assumed: period.is_none(),
@@ -118,7 +118,7 @@ impl CaptureStatus {
             (self.capture, self.cdc) = (None, None);
         }
         if feeds.contains(&Feed::Tracking) {
-            let period = source.retention(Feed::Tracking).await?;
+            let period = inspect::retention(source, Feed::Tracking).await?;
             self.tracking = period.map(|period| Retention {
                 period,
                 is_assumed: false,

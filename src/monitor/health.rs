@@ -65,7 +65,7 @@ impl Health {
     ) -> Self {
         let since = |time: DateTime<Utc>| (now - time).to_std().unwrap_or_default();
         let capture = source.capture_status.capture;
-        let mut problems = Vec::from_iter(capture.and_then(|job| job.trouble()));
+        let mut problems = Vec::from_iter(capture.and_then(|job| job.stall_message()));
         let (mut services, mut outages) = (Vec::new(), Vec::new());
         for (service, name) in SERVICES {
             let activity = match pipeline.services.get(&service) {

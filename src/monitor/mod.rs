@@ -20,7 +20,7 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 
 use crate::config::{Config, HealthConfig, Store};
-use crate::http::{Metrics, Server, Subject};
+use crate::http::{Metrics, Monitored, Server};
 use crate::pipeline::feeds;
 use crate::pipeline::status::{Service, StatusRegistry};
 use crate::task::probe::keep_probing;
@@ -87,7 +87,7 @@ impl Monitor {
     }
 }
 
-impl Subject for Monitor {
+impl Monitored for Monitor {
     fn problems(&self) -> Vec<String> {
         self.health().problems
     }

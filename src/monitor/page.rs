@@ -6,7 +6,7 @@ use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use super::health::{Health, Phase, TableHealth};
 use super::throughput::{Rates, SAMPLE_INTERVAL, SAMPLES, Throughput};
-use crate::terminal::brief;
+use crate::terminal::format_duration;
 
 const STYLE: &str = include_str!("page.css");
 
@@ -49,7 +49,7 @@ pub fn render(name: &str, health: &Health, throughput: &Throughput) -> String {
                     figcaption {
                         span { strong { (count(total[SAMPLES - 1])) } " events a second" }
                         span .quiet {
-                            "last " (brief(SAMPLE_INTERVAL * SAMPLES as u32))
+                            "last " (format_duration(SAMPLE_INTERVAL * SAMPLES as u32))
                             ", peak " (count(peak(&total)))
                         }
                     }
@@ -87,8 +87,8 @@ fn row(table: &TableHealth, rates: &Rates) -> Markup {
                     " " progress value=(rows) max=(estimate.max(rows).max(1)) {}
                 }
             }
-            td .number { (brief(table.lag)) }
-            td .number { (table.retention_left.map_or("unknown".into(), brief)) }
+            td .number { (format_duration(table.lag)) }
+            td .number { (table.retention_left.map_or("unknown".into(), format_duration)) }
             td .number { (count(table.status.events as f64)) }
             td .number { (count(rates[SAMPLES - 1])) }
             td { (plot(rates)) }

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use chrono::{DateTime, Utc};
 use rowtide_core::{Feed, Point, Result, Source, TableName};
-use rowtide_sqlserver::SqlServer;
+use rowtide_sqlserver::{SqlServer, inspect};
 use tokio::sync::watch;
 use tokio::time::sleep;
 use tracing::{info, warn};
@@ -61,7 +61,7 @@ impl HealthPoller {
         let activity = health.activity.clone();
         loop {
             let status = self.status.read().clone();
-            match activity.watch(self.poll(&mut health, status)).await {
+            match activity.track(self.poll(&mut health, status)).await {
                 Ok(()) => activity.note(Progress::Lasting),
                 Err(error) => {
                     health.capture_status.mark_unknown(&self.feeds);
@@ -70,7 +70,10 @@ impl HealthPoller {
             }
             health.has_polled = true;
 
-            let stall = health.capture_status.capture.and_then(|job| job.trouble());
+            let stall = health
+                .capture_status
+                .capture
+                .and_then(|job| job.stall_message());
             let problem = match (stall, activity.error()) {
                 (Some(text), _) => Some((CaptureHealth::Stalled, text)),
                 (None, Some(error)) => Some((CaptureHealth::Unknown, poll_failure_message(error))),
@@ -125,9 +128,9 @@ impl HealthPoller {
                 let since = match position {
                     // A time in the distant past reports that no retention is left.
                     _ if has_gap => Some(DateTime::UNIX_EPOCH),
-                    Point::Lsn(lsn) if queries.next().is_some() => {
-                        source.age_after(lsn).await?.map(|age| Utc::now() - age)
-                    }
+                    Point::Lsn(lsn) if queries.next().is_some() => inspect::age_after(source, lsn)
+                        .await?
+                        .map(|age| Utc::now() - age),
                     _ => None,
                 };
                 unread.extend(since.map(|since| (name.clone(), (position, since))));

@@ -40,7 +40,7 @@ pub struct Pipeline {
     pub store: Arc<dyn StateStore>,
     pub settings: Settings,
     pub status: StatusRegistry,
-    pub calendar: Clock,
+    pub clock: Clock,
 }
 
 impl Pipeline {
@@ -119,7 +119,7 @@ impl Pipeline {
         let mut retry = self.retry_of(Service::Source);
         let discovery = Discovery {
             first_catalog: first.first_catalog.clone(),
-            ..retry.persist(|| self.discover()).await?
+            ..retry.repeat(|| self.discover()).await?
         };
         let pipeline = Self {
             sink: assignment.sink(),
@@ -166,7 +166,7 @@ impl Pipeline {
     }
 
     async fn discover(&self) -> Result<Discovery> {
-        let source_state = SourceState::take(&*self.source, &feeds(&self.settings.tables)).await?;
+        let source_state = SourceState::read(&*self.source, &feeds(&self.settings.tables)).await?;
         Ok(Discovery {
             existing: self.source.table_names().await?,
             first_catalog: source_state.catalog.clone(),
@@ -192,7 +192,9 @@ impl Pipeline {
     }
 
     fn retry_of(&self, service: Service) -> Retry {
-        self.settings.retry().of(self.status.activity_of(service))
+        self.settings
+            .retry()
+            .with_activity(self.status.activity_of(service))
     }
 
     /// Starts the three services and the tables' tasks: those of `assignment`, or else all.
@@ -213,7 +215,7 @@ impl Pipeline {
         );
         let stored = committer.open().await?;
         let mut retry = self.retry_of(Service::StateStore);
-        retry.persist(|| claim.forward_requests()).await?;
+        retry.repeat(|| claim.forward_requests()).await?;
 
         let selection = discovery.select(&settings, &stored)?;
         let (poller, source_states) = SourcePoller::new(
@@ -230,7 +232,7 @@ impl Pipeline {
             requests: claim.subscribe_to_requests(),
             status: self.status.clone(),
             tasks: tasks.clone(),
-            clock: self.calendar.clone(),
+            clock: self.clock.clone(),
             shutdown: CancellationToken::new(),
             settings,
             queue,

@@ -28,7 +28,7 @@ pub struct Settings {
     /// Fails if the capture job has stalled. `--once` awaits it before it calls a table caught up.
     pub capture_check: Option<Shared<BoxFuture<'static, Result<()>>>>,
     /// The process serves health checks, so it keeps running when every table has stopped.
-    pub is_watched: bool,
+    pub serves_health: bool,
     pub topic: String,
     pub exactly_once: bool,
     pub poll_interval: Duration,

@@ -108,7 +108,7 @@ impl StatusRegistry {
         status.has_started = false;
         for service in status.services.values() {
             service.note(Progress::Lasting);
-            service.rest();
+            service.mark_idle();
         }
     }
 

@@ -104,7 +104,7 @@ impl Supervisor {
         let shared = self.shared.clone();
         let mut source_states = shared.source_states.clone();
         let mut catalog = source_states.latest().catalog.clone();
-        let ends_with_tables = shared.assignment.is_none() && !shared.settings.is_watched;
+        let ends_with_tables = shared.assignment.is_none() && !shared.settings.serves_health;
         loop {
             // With no table at all it keeps running, because a pattern may match a new one.
             let may_end = ends_with_tables && (shared.settings.once || shared.tasks.count() > 0);

@@ -97,7 +97,7 @@ impl TableTask {
         };
         Self {
             source_states: shared.source_states.clone(),
-            retry: shared.settings.retry().of(activity.clone()),
+            retry: shared.settings.retry().with_activity(activity.clone()),
             is_waiting_for_capture: false,
             stages,
             activity,
@@ -111,7 +111,7 @@ impl TableTask {
     pub async fn run(mut self) -> Option<Deselected> {
         let (shared, activity) = (self.shared.clone(), self.activity.clone());
         loop {
-            let work = activity.watch(Box::pin(self.take_steps()));
+            let work = activity.track(Box::pin(self.take_steps()));
             match shared.shutdown.run_until_cancelled(work).await {
                 Some(Err(error)) => self.stop(&error).await,
                 Some(Ok(Flow::Deselected)) => {
@@ -305,7 +305,7 @@ impl TableTask {
             .await;
         // The failure is recorded last, or the commit of the last batch would clear it as progress.
         self.activity.fail(error);
-        self.activity.rest();
+        self.activity.mark_idle();
         self.enter(TaskState::Stopped, Phase::Stopped);
     }
 

@@ -17,7 +17,7 @@ use crate::dry_run::{Downstream, DryRun};
 use crate::monitor::capture_status::CaptureStatus;
 use crate::pipeline::reader::plan::Step;
 use crate::pipeline::{feeds, selection};
-use crate::terminal::brief;
+use crate::terminal::format_duration;
 
 /// This is long enough for a running connector to see a change, publish it and save a checkpoint.
 const RECHECK_DELAY: Duration = Duration::from_secs(2);
@@ -37,9 +37,9 @@ async fn collect(config: &Config) -> Result<Report> {
     let as_of = Utc::now();
     let downstream = Downstream::reach(config).await?;
     let upstream = async {
-        let dry_run = DryRun::take(config, &source, &downstream, &feeds).await?;
+        let dry_run = DryRun::read(config, &source, &downstream, &feeds).await?;
         let database = &dry_run.source_state.database;
-        let status = CaptureStatus::take(&source, database, &feeds, &config.health).await?;
+        let status = CaptureStatus::read(&source, database, &feeds, &config.health).await?;
         Ok::<_, Error>((dry_run, status))
     };
     let upstream = upstream.await;
@@ -152,7 +152,7 @@ impl SourceProgress<'_> {
                 row.error = Some(format!(
                     "work is waiting, and nothing has been saved for {}. Check that `rowtide run` \
                      is running, and read its log",
-                    brief(unsaved_for)
+                    format_duration(unsaved_for)
                 ));
             }
             _ if self.capture_status.is_stalled(feed) => row.phase = Phase::Stalled,

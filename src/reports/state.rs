@@ -7,14 +7,13 @@ use std::fmt;
 use chrono::{DateTime, SecondsFormat, Utc};
 use rowtide_core::{
     Checkpoint, Error, InitialLoad, Note, Outcome, Point, ReadMode, Request, Result, StateKey,
-    TableName, TablePattern,
+    TableName, TablePattern, checkpoint_in, request_in,
 };
 use serde::Serialize;
 
 use super::last_run::RunReport;
 use crate::config::Config;
 use crate::connect;
-use crate::connector_view::{checkpoint_in, request_in};
 use crate::terminal::one_line;
 
 /// This is not the stored format, so that the stored format can change without breaking scripts.
@@ -60,7 +59,7 @@ pub async fn read(config: &Config, table: Option<TablePattern>) -> Result<Vec<Re
     if tables.is_empty() {
         tracing::info!("connector {} has no state yet", config.name);
     }
-    let report = |table| match checkpoint_in(&stored, table).transpose() {
+    let report = |table| match checkpoint_in(&stored, table) {
         Ok(saved) => Report::new(
             table,
             saved.unwrap_or_default(),

@@ -11,7 +11,7 @@ use super::last_run::RunReport;
 use crate::config::Config;
 use crate::dry_run::Downstream;
 use crate::monitor::capture_status::{CaptureHealth, CaptureStatus};
-use crate::terminal::{brief, one_line};
+use crate::terminal::{format_duration, one_line};
 
 #[derive(Serialize)]
 pub struct Report {
@@ -83,7 +83,7 @@ impl Report {
         problems.dedup();
         let capture_status = capture_status.ok();
         let job = capture_status.and_then(|status| status.capture);
-        problems.extend(job.and_then(|job| job.trouble()));
+        problems.extend(job.and_then(|job| job.stall_message()));
         let retention = capture_status.and_then(|status| status.retention(Feed::Cdc));
         Self {
             name: config.name.clone(),
@@ -159,7 +159,7 @@ impl TableReport {
     }
 
     fn cells(&self) -> [String; 7] {
-        let age = |seconds: Option<u64>| seconds.map(|s| brief(Duration::from_secs(s)));
+        let age = |seconds: Option<u64>| seconds.map(|s| format_duration(Duration::from_secs(s)));
         let run = self.last_run.as_ref();
         let cells = [
             Some(one_line(&self.table)),

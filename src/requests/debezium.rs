@@ -15,6 +15,7 @@ use super::submit::Draft;
 use crate::config::{Config, TableConfig};
 use crate::connector_view::ConnectorView;
 use crate::input::Input;
+use crate::pipeline::checkpoint::transitions::replay_through;
 use crate::pipeline::splitter::columns::Projection;
 
 #[derive(Debug, PartialEq)]
@@ -190,7 +191,7 @@ impl Offset {
         }
         // Debezium stores its offset some time after it publishes, so the topic may have later
         // changes.
-        stream.replay_through(history.newest);
+        replay_through(&mut stream, history.newest);
         let to = format!("{position}, as Debezium's offset has it");
         Ok(history.draft_move("state import", to, stream))
     }

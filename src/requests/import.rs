@@ -11,6 +11,7 @@ use super::ssis;
 use super::submit::Draft;
 use crate::config::{Config, TableConfig};
 use crate::connector_view::ConnectorView;
+use crate::pipeline::checkpoint::transitions::replay_through;
 
 const NAMES_SHOWN: usize = 10;
 
@@ -135,7 +136,7 @@ impl PositionRows {
         let history = History::of(view, table, entry).await?;
         let mut stream = history.stream_after(position)?;
         // The other tool may have published some of the changes after its position.
-        stream.replay_through(history.newest);
+        replay_through(&mut stream, history.newest);
         let to = format!("{position}, as {origin} has it");
         Ok(history.draft_move("state import", to, stream))
     }

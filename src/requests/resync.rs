@@ -40,7 +40,7 @@ pub async fn resync(
     let request = draft.to_request(view)?;
     let downstream = Downstream::supposing(view, &table, &request);
     let feeds = [entry.mode.feed()];
-    let dry_run = DryRun::take(config, &view.source, &downstream, &feeds).await?;
+    let dry_run = DryRun::read(config, &view.source, &downstream, &feeds).await?;
     if adopt {
         let target = dry_run.target(&table);
         for contents in view.kafka.contents(&table, &target).await? {

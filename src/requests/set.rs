@@ -8,6 +8,7 @@ use super::history::History;
 use super::submit::Draft;
 use crate::config::TableConfig;
 use crate::connector_view::ConnectorView;
+use crate::pipeline::checkpoint::transitions::replay_through;
 
 /// Where `state set` moves a table to.
 pub enum NewPosition {
@@ -58,7 +59,7 @@ async fn draft_move(
     let published = history.published(&stream);
     // Without a stored position to compare, the topic may already have any retained change.
     if published.is_none_or(|published| published > position) {
-        stream.replay_through(published.unwrap_or(history.newest));
+        replay_through(&mut stream, published.unwrap_or(history.newest));
     }
     Ok(history.draft_move("state set", position, stream))
 }

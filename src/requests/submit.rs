@@ -7,11 +7,11 @@ use std::time::Duration;
 use chrono::Utc;
 use rowtide_core::{
     Action, Checkpoint, Entries, Error, Outcome, ReadMode, Request, Result, StateKey, TableName,
-    decode_state, encode_state,
+    checkpoint_in, decode_state, encode_state, request_in,
 };
 use tokio::time::{Instant, sleep};
 
-use crate::connector_view::{ConnectorView, checkpoint_in, request_in};
+use crate::connector_view::ConnectorView;
 use crate::pipeline::checkpoint::requests::Damage;
 
 /// How long to wait for a running connector, which reads the requests twice a second.
@@ -155,7 +155,7 @@ impl<'a> Submission<'a> {
     /// A checkpoint has the id of only the last request that was accepted. An earlier request is
     /// recognised by the note that it added.
     fn was_accepted(&self, stored: &Entries, table: &TableName, request: &Request) -> bool {
-        let Some(Ok(checkpoint)) = checkpoint_in(stored, table) else {
+        let Ok(Some(checkpoint)) = checkpoint_in(stored, table) else {
             return false;
         };
         let earlier = self.view.checkpoint(table).unwrap_or_default().notes;

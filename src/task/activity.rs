@@ -14,7 +14,7 @@ use rowtide_core::wait::{Dependency, Waits};
 use rowtide_core::{Error, Result};
 use tokio::time::Instant;
 
-use crate::terminal::brief;
+use crate::terminal::format_duration;
 
 /// Together with the pause between two polls, this makes a stall show in readiness within 20 s.
 pub const STALL_AFTER: Duration = Duration::from_secs(15);
@@ -69,7 +69,7 @@ pub struct Stall {
 
 impl fmt::Display for Stall {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (lasted, cause) = (brief(self.lasted), self.waits_for.in_words());
+        let (lasted, cause) = (format_duration(self.lasted), self.waits_for.in_words());
         write!(f, "no progress for {lasted}, waiting for {cause}")?;
         self.error.iter().try_for_each(|e| write!(f, ": {e}"))
     }
@@ -97,7 +97,7 @@ impl Activity {
 
     /// Runs `work` with the stall timer on. After an error the timer keeps running. A panic becomes
     /// an error that needs an operator.
-    pub async fn watch<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+    pub async fn track<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
         self.state().timer_start.get_or_insert_with(Instant::now);
         let work = AssertUnwindSafe(self.waits.clone().record(work));
         let value = work.catch_unwind().await.unwrap_or_else(|panic| {
@@ -105,19 +105,19 @@ impl Activity {
             let text = text.or(panic.downcast_ref::<&str>().copied());
             Err(internal_error(text.unwrap_or("a task panicked")))
         })?;
-        self.rest();
+        self.mark_idle();
         Ok(value)
     }
 
     /// Stops the stall timer while the task waits for work.
     pub async fn idle<T>(&self, wait: impl Future<Output = T>) -> T {
-        self.rest();
+        self.mark_idle();
         let value = wait.await;
         self.state().timer_start = Some(Instant::now());
         value
     }
 
-    pub fn rest(&self) {
+    pub fn mark_idle(&self) {
         self.state().timer_start = None;
     }
 

@@ -20,7 +20,7 @@ where
             let late = |_| Err(Error::transient(format!("no answer in {STALL_AFTER:?}")));
             timeout(STALL_AFTER, call()).await.unwrap_or_else(late)
         };
-        match activity.watch(answer).await {
+        match activity.track(answer).await {
             Ok(()) => activity.note(Progress::Lasting),
             Err(error) => activity.fail(&error),
         }

@@ -52,7 +52,7 @@ impl Retry {
 
     /// Records its failures in `activity`, and resets its pauses on the progress recorded there.
     #[must_use]
-    pub fn of(self, activity: Activity) -> Self {
+    pub fn with_activity(self, activity: Activity) -> Self {
         Self { activity, ..self }
     }
 
@@ -120,7 +120,7 @@ impl Retry {
     }
 
     /// Repeats a call to a server that has answered before.
-    pub async fn persist<T, F>(&mut self, call: impl FnMut() -> F) -> Result<T>
+    pub async fn repeat<T, F>(&mut self, call: impl FnMut() -> F) -> Result<T>
     where
         F: Future<Output = Result<T>>,
     {

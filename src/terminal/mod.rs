@@ -3,6 +3,5 @@
 mod progress;
 mod text;
 
-pub use crate::log::start as start_logs;
-pub use progress::{BARS, Progress};
-pub use text::{brief, one_line};
+pub use progress::{BARS, ProgressMeter};
+pub use text::{format_duration, one_line};

@@ -14,13 +14,13 @@ const TEMPLATE: &str = "{prefix} {wide_bar} {human_pos}/{human_len} rows, {eta} 
 pub static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
 
 /// Draws a bar on a terminal. Where bars are hidden, it logs a line every [`LOG_INTERVAL`].
-pub struct Progress {
+pub struct ProgressMeter {
     bar: ProgressBar,
     estimate: u64,
     logged_at: Instant,
 }
 
-impl Progress {
+impl ProgressMeter {
     pub fn new(label: String, rows: u64, estimate: u64) -> Self {
         let bar = ProgressBar::new(estimate)
             .with_style(ProgressStyle::with_template(TEMPLATE).expect("the template is valid"))

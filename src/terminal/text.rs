@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::time::Duration;
 
 /// Formats a duration in its two largest units, as in `2d 23h`.
-pub fn brief(duration: Duration) -> String {
+pub fn format_duration(duration: Duration) -> String {
     let seconds = duration.as_secs();
     let parts = [
         (seconds / 86_400, 'd'),

@@ -3,8 +3,7 @@
 use std::time::Duration;
 
 use rowtide_core::{
-    Checkpoint, Entries, InitialLoad, Outcome, ReadMode, Result, StateKey, StateStore, TableName,
-    decode_state,
+    Checkpoint, InitialLoad, Outcome, ReadMode, Result, StateStore, TableName, checkpoint_in,
 };
 use tokio::time::{Instant, sleep};
 
@@ -32,7 +31,8 @@ impl<'a> CheckpointPoller<'a> {
     }
 
     pub async fn checkpoint(&self) -> Result<Checkpoint> {
-        checkpoint_in(&self.store.checkpoints(ReadMode::NoWait).await?, self.table)
+        let stored = self.store.checkpoints(ReadMode::NoWait).await?;
+        Ok(checkpoint_in(&stored, self.table)?.unwrap_or_default())
     }
 
     /// Returns the last checkpoint that was read, and whether it met the condition.
@@ -67,12 +67,6 @@ impl<'a> CheckpointPoller<'a> {
         };
         START_TIMEOUT + self.config.source.poll_interval + stall
     }
-}
-
-/// Returns the default checkpoint for a table that has none.
-pub fn checkpoint_in(stored: &Entries, table: &TableName) -> Result<Checkpoint> {
-    let bytes = stored.get(&StateKey::Checkpoint(table.clone()));
-    bytes.map_or_else(|| Ok(Checkpoint::default()), |bytes| decode_state(bytes))
 }
 
 /// This is also true of a connector that was killed, since it could not record its end.

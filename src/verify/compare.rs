@@ -9,21 +9,24 @@ use std::time::Duration;
 
 use futures_util::TryStreamExt;
 use rowtide_core::topic::Auditor;
-use rowtide_core::{ChangeQuery, ChangeRange, ChangeRow, Checkpoint, Entries, Error, Event, Feed, Layout, LoadEnd, Outcome, Point, Position, RangeRead, Result, Source, StateStore, Stream, TableName};
+use rowtide_core::{
+    ChangeQuery, ChangeRange, ChangeRow, Checkpoint, Entries, Error, Event, Feed, Layout, LoadEnd,
+    Outcome, Point, Position, RangeRead, Result, Source, StateStore, Stream, TableName,
+};
 use tokio::time::{Instant, sleep};
 use tracing::info;
 
 use super::checkpoint_poller::{CheckpointPoller, is_running};
 use super::differences::Differences;
 use crate::config::{Config, TableConfig};
-use crate::pipeline::reader::plan::{Memory, Step, plan, wanted_captures};
+use crate::pipeline::reader::plan::{RunState, Step, plan, wanted_captures};
 use crate::pipeline::reader::poller::SourceState;
-use crate::pipeline::selection::explain_uncaptured;
 use crate::pipeline::reader::retention::TableVersion;
 use crate::pipeline::reader::scan::{Reached, TableScan};
+use crate::pipeline::selection::explain_uncaptured;
 use crate::pipeline::splitter::{Projection, Splitter};
 use crate::task::retry::Retry;
-use crate::terminal::Progress;
+use crate::terminal::ProgressMeter;
 
 /// On an idle database, capture records a commit of its own every five minutes.
 const CAPTURE_TIMEOUT: Duration = Duration::from_secs(400);
@@ -75,7 +78,7 @@ impl<'a> Comparison<'a> {
         });
         let (capture, start) =
             begun.ok_or_else(|| Error::permanent("capture has not begun for it"))?;
-        let step = plan(Some(stream), entry, &facts, Memory::default());
+        let step = plan(Some(stream), entry, &facts, RunState::default());
         let can_continue = step.is_ok_and(|step| !matches!(step, Step::Restart { .. }));
         let projection = Projection::new(&source.describe(facts.table, &capture).await?, entry)?;
         let (published, database) = (projection.published.clone(), &source_state.database.name);
@@ -99,8 +102,10 @@ impl<'a> Comparison<'a> {
     /// Returns the number of rows.
     pub async fn read_table(&mut self) -> Result<u64> {
         let estimate = self.source.estimate_rows(self.version.object_id).await?;
-        let mut progress = Progress::new(format!("reading {}", self.version.name), 0, estimate);
-        let (chunk_rows, batch_bytes) = (self.config.source.chunk_rows, self.config.kafka.batch_bytes);
+        let mut progress =
+            ProgressMeter::new(format!("reading {}", self.version.name), 0, estimate);
+        let (chunk_rows, batch_bytes) =
+            (self.config.source.chunk_rows, self.config.kafka.batch_bytes);
         let mut scan = TableScan::new(self.projection.read.clone(), chunk_rows, batch_bytes);
         let mut retry = Retry::new(Some(READ_TIMEOUT));
         loop {
@@ -199,7 +204,9 @@ impl<'a> Comparison<'a> {
             }
         }
         self.position_in(&poller.checkpoint().await?, epoch)?;
-        let is_intact = self.version.is_intact_after(self.source, published.min(self.start));
+        let is_intact = self
+            .version
+            .is_intact_after(self.source, published.min(self.start));
         is_intact.await?.then_some(is_stuck).ok_or_else(disturbed)
     }
 
@@ -208,7 +215,7 @@ impl<'a> Comparison<'a> {
         let doing = || format!("reading the topic of {}", self.version.name);
         let show = |read, all| {
             progress
-                .get_or_insert_with(|| Progress::new(doing(), read, all))
+                .get_or_insert_with(|| ProgressMeter::new(doing(), read, all))
                 .reach(read)
         };
         self.differences.read_topic(show).await
@@ -263,7 +270,7 @@ impl<'a> Comparison<'a> {
         let database = &self.source_state.database;
         let mut batches = self.source.read_changes(RangeRead {
             table: self.projection.read.clone(),
-            span: self.range(after, to),
+            range: self.range(after, to),
             query: match after.feed() {
                 Feed::Cdc => ChangeQuery::All {
                     old_images: self.projection.has_mutable_key(),

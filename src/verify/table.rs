@@ -4,10 +4,10 @@
 //! table's owner carries out.
 
 use rowtide_core::topic::Audit;
-use rowtide_core::{Action, Checkpoint, Error, Result};
+use rowtide_core::{Action, Checkpoint, Error, Result, checkpoint_in};
 use serde_json::Value as Json;
 
-use super::checkpoint_poller::{CheckpointPoller, checkpoint_in};
+use super::checkpoint_poller::CheckpointPoller;
 use super::compare::{Comparison, Inputs};
 use super::differences::Mismatch;
 use super::summary::{Summary, Verdict};
@@ -26,7 +26,7 @@ pub async fn verify_table(
     mut on_mismatch: impl FnMut(Mismatch, &dyn Fn() -> Json) -> Result<()>,
     post_request: Option<impl AsyncFnOnce(String, Action) -> Result<String>>,
 ) -> Result<()> {
-    let checkpoint = checkpoint_in(inputs.stored, inputs.table)?;
+    let checkpoint = checkpoint_in(inputs.stored, inputs.table)?.unwrap_or_default();
     let stream = (checkpoint.stream.as_ref())
         .ok_or_else(|| Error::permanent("it has no position yet. Start `rowtide run` first"))?;
     let layout = (checkpoint.layout.as_ref().filter(|_| stream.load.is_none()))

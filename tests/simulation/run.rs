@@ -185,9 +185,9 @@ impl Run {
             sink: client.clone(),
             store: client,
             status: StatusRegistry::default(),
-            calendar: Arc::new(move || DateTime::UNIX_EPOCH + since_1970()),
+            clock: Arc::new(move || DateTime::UNIX_EPOCH + since_1970()),
             settings: Settings {
-                is_watched: false,
+                serves_health: false,
                 tables: tables.collect(),
                 only: Vec::new(),
                 control_table: None,

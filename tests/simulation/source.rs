@@ -70,7 +70,7 @@ fn row(kind: RowKind, commit: Option<Point>, key: Key, stamp: Option<Stamp>) -> 
 }
 
 fn change_rows(database: &Database, read: &RangeRead) -> Result<Rows> {
-    let (changes, feed) = (changes(database, &read.span)?, read.span.to.feed());
+    let (changes, feed) = (changes(database, &read.range)?, read.range.to.feed());
     let mut rows = Rows::new();
     let mut add = |change: &Change, order: i64, kind, stamp| {
         let commit = Some(point(feed, change.commit));
@@ -93,7 +93,7 @@ fn change_rows(database: &Database, read: &RangeRead) -> Result<Rows> {
         }
         return Ok(rows);
     }
-    let to = commit_at(read.span.to);
+    let to = commit_at(read.range.to);
     for change in net(changes).iter().filter(|change| change.commit <= to) {
         let order = change.key.into();
         match (change.before, change.after) {
@@ -111,8 +111,8 @@ fn change_rows(database: &Database, read: &RangeRead) -> Result<Rows> {
 
 /// The net function checks its range once, before it takes any row.
 fn check_range(database: &Database, read: &RangeRead) -> Result<()> {
-    let ChangeRange { after, to, .. } = read.span;
-    let (_, instance) = find(database, &read.span)?;
+    let ChangeRange { after, to, .. } = read.range;
+    let (_, instance) = find(database, &read.range)?;
     let is_held = database
         .min_position(Feed::Cdc, instance)
         .is_some_and(|min_position| min_position <= after)
@@ -251,7 +251,7 @@ impl Source for Server {
                 identity: vec![0],
             },
             omitted: vec![],
-            doubts: vec![],
+            unreliable_columns: vec![],
             warnings: vec![],
             unique_keys: vec![],
         };

@@ -97,12 +97,6 @@ impl Stream {
             other.position.feed(),
         ) && (self.position.feed() == Feed::Cdc || self.origin.capture == other.origin.capture)
     }
-
-    pub fn replay_through(&mut self, point: Point) {
-        if point > self.position {
-            self.replay_until = self.replay_until.max(Some(point));
-        }
-    }
 }
 
 /// The history that a position belongs to.

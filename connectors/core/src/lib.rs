@@ -38,7 +38,9 @@ pub use source::{
     Capture, CaptureId, ChangeQuery, ChangeRange, Database, Description, LoadEnd, MaxPositions,
     RangeEnd, RangeRead, RowStream, Source, TableFacts,
 };
-pub use store::{Entries, ReadMode, StateKey, StateStore, decode_state, encode_state};
+pub use store::{
+    Entries, ReadMode, StateKey, StateStore, checkpoint_in, decode_state, encode_state, request_in,
+};
 pub use table::{Column, ColumnType, SqlType, TableSchema};
 pub use token::{Token, TokenSource};
 pub use value::{TICKS_PER_DAY, TICKS_PER_MICRO, TICKS_PER_MILLI, TICKS_PER_SECOND, Value};

@@ -147,7 +147,7 @@ pub struct Description {
     /// The table's other columns, each with the reason that it is left out.
     pub omitted: Vec<(String, String)>,
     /// Columns whose values may not arrive as written, each with the reason.
-    pub doubts: Vec<(String, String)>,
+    pub unreliable_columns: Vec<(String, String)>,
     /// What may keep the table's changes from arriving.
     pub warnings: Vec<String>,
     /// The columns of each unique index that covers every row.
@@ -171,7 +171,7 @@ pub enum ChangeQuery {
 #[derive(Clone, Debug)]
 pub struct RangeRead {
     pub table: Arc<TableSchema>,
-    pub span: ChangeRange,
+    pub range: ChangeRange,
     pub query: ChangeQuery,
     pub resume: Option<Cursor>,
     pub utc_offset_minutes: i32,

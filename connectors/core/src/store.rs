@@ -11,7 +11,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use crate::{Error, Result, TableName};
+use crate::{Checkpoint, Error, Request, Result, TableName};
 
 /// Raise this with any change to a stored type, and keep reading the older formats.
 const FORMAT: u32 = 2;
@@ -133,10 +133,21 @@ pub fn decode_state<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
     serde_json::from_str(stored.state.get()).map_err(|e| damaged(&e))
 }
 
+/// The table's checkpoint, or `None` if it has none.
+pub fn checkpoint_in(stored: &Entries, table: &TableName) -> Result<Option<Checkpoint>> {
+    let bytes = stored.get(&StateKey::Checkpoint(table.clone()));
+    bytes.map(|bytes| decode_state(bytes)).transpose()
+}
+
+/// The table's newest request, whether or not it has been carried out. `None` also if it is damaged.
+pub fn request_in(messages: &Entries, table: &TableName) -> Option<Request> {
+    decode_state(messages.get(&StateKey::Request(table.clone()))?).ok()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{Checkpoint, ErrorKind, Request};
+    use crate::ErrorKind;
 
     /// Entries as format 1 wrote them. Every later release must read these files unchanged.
     const CHECKPOINTS: &str = include_str!("../fixtures/format-1-checkpoints.jsonl");

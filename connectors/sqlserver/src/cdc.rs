@@ -131,7 +131,7 @@ impl CdcRead {
     fn net_statement(&self, mode: Mode) -> Result<Statement> {
         let RangeRead {
             table,
-            span,
+            range,
             resume,
             ..
         } = &self.0;
@@ -142,8 +142,8 @@ impl CdcRead {
         };
         let mut statement = Statement::default();
         let (from, to) = (
-            statement.bind_point(span.after.next()),
-            statement.bind_point(span.to),
+            statement.bind_point(range.after.next()),
+            statement.bind_point(range.to),
         );
         let filter = match resume.as_deref() {
             None => String::new(),
@@ -160,7 +160,7 @@ impl CdcRead {
             "SELECT {} FROM {}({from}, {to}, N'{option}') AS c {COMMIT_TIME_JOIN}{filter} \
              ORDER BY {COMMIT}, {}, {OPERATION}",
             self.select_list(""),
-            cdc_object("fn_cdc_get_net_changes_", &span.capture, ""),
+            cdc_object("fn_cdc_get_net_changes_", &range.capture, ""),
             keys::identity_order(table, "c"),
         );
         Ok(statement)
@@ -170,7 +170,7 @@ impl CdcRead {
         let mut statement = Statement::default();
         let mut rows = changes_in(
             &mut statement,
-            &self.0.span,
+            &self.0.range,
             &format!("{COMMIT_TIME_JOIN} "),
         );
         if !old_images {

@@ -123,7 +123,7 @@ pub async fn describe(pool: &Pool, table: &TableFacts, capture: &CaptureId) -> R
     Ok(Description {
         schema,
         omitted,
-        doubts: column_warnings,
+        unreliable_columns: column_warnings,
         warnings,
         unique_keys: unique_keys(pool, table.object_id).await?,
     })

@@ -44,13 +44,13 @@ impl OrderedRead for TrackedRead {
     fn statement(&self) -> Result<Statement> {
         let RangeRead {
             table,
-            span,
+            range,
             resume,
             ..
         } = &self.0;
         let mut statement = Statement::default();
-        let changes = changes_after(&mut statement, span);
-        let mut filter = format!("{VERSION} <= {}", statement.bind_point(span.to));
+        let changes = changes_after(&mut statement, range);
+        let mut filter = format!("{VERSION} <= {}", statement.bind_point(range.to));
         if let Some(cursor) = resume {
             let (version, key) = cursor.split_first().ok_or_else(unusable_cursor)?;
             let version = version.parse().map_err(|_| unusable_cursor())?;

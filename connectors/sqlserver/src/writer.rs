@@ -27,8 +27,6 @@ pub enum BulkType {
     Bytes(Option<u32>),
 }
 
-pub use BulkType as Wire;
-
 impl BulkType {
     fn declared(self) -> String {
         match self {

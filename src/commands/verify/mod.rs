@@ -8,7 +8,8 @@ use rowtide_core::{Error, Result, TablePattern};
 use tracing::{Instrument, error_span};
 
 use crate::config::Config;
-use crate::connector::{Connector, Order};
+use crate::connector_view::ConnectorView;
+use crate::requests::submit::{Draft, post_repair};
 use crate::verify::{Inputs, Summary, Verdict, verify_table};
 use report::Report;
 
@@ -34,7 +35,7 @@ pub struct VerifyArgs {
 }
 
 pub async fn verify(config: &Config, arguments: VerifyArgs) -> Result<()> {
-    let mut connector = Connector::look_at(config).await?;
+    let mut connector = ConnectorView::read(config).await?;
     let tables = match &arguments.table {
         Some(pattern) => pattern.select(connector.selection.keys())?,
         None => connector.selection.keys().collect(),
@@ -56,7 +57,7 @@ pub async fn verify(config: &Config, arguments: VerifyArgs) -> Result<()> {
         };
         let verified = async {
             if read_at.elapsed() > READ_AGE_MAX {
-                connector.look_again(config).await?;
+                connector.refresh(config).await?;
                 read_at = Instant::now();
             }
             let inputs = Inputs {
@@ -70,12 +71,12 @@ pub async fn verify(config: &Config, arguments: VerifyArgs) -> Result<()> {
                 entry: &connector.selection[table],
             };
             let post_request = arguments.repair.then_some(async |summary, action| {
-                let order = Order {
+                let draft = Draft {
                     table: table.clone(),
                     summary,
                     action,
                 };
-                connector.post(order).await
+                post_repair(&connector, draft).await
             });
             let print = |mismatch, key: &dyn Fn() -> _| report.print_mismatch(mismatch, key);
             verify_table(&inputs, &mut summary, print, post_request).await

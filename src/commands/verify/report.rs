@@ -3,7 +3,7 @@
 use rowtide_core::{Result, TableName};
 use serde_json::{Value as Json, json};
 
-use crate::commands::print;
+use crate::commands::output::print;
 use crate::verify::{Mismatch, Summary, Verdict};
 
 /// Prints one table's differences, up to a limit, and its summary.

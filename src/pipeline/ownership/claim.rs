@@ -116,7 +116,7 @@ impl Claim {
     pub async fn listen(self, mut retry: Retry) -> Result<()> {
         loop {
             sleep(LISTEN_INTERVAL).await;
-            match retry.activity().watch(self.forward_requests()).await {
+            match retry.activity().track(self.forward_requests()).await {
                 Ok(()) => retry.succeeded(),
                 Err(error) => retry.pause(error).await?,
             }

@@ -25,10 +25,10 @@ impl<G: Group> Membership<G> {
     ) -> Result<(Self, Arc<dyn Assignment>)> {
         let assignment = next_assignment(&mut group, None, retry_of(Service::Producer)).await?;
         let mut retry = retry_of(Service::StateStore);
-        retry.persist(|| store.create()).await?;
-        let claim = retry.persist(|| Claim::join(store.clone())).await?;
+        retry.repeat(|| store.create()).await?;
+        let claim = retry.repeat(|| Claim::join(store.clone())).await?;
         let lone_sink = group.lone_sink();
-        retry.persist(|| lone_sink.open()).await?;
+        retry.repeat(|| lone_sink.open()).await?;
         Ok((Self { group, claim }, assignment))
     }
 

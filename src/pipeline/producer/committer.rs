@@ -87,10 +87,10 @@ impl Committer {
                 .drain(..)
                 .partition(|submission| self.isolated.contains(&submission.key));
             if !together.is_empty() {
-                activity.watch(self.transact(together)).await?;
+                activity.track(self.transact(together)).await?;
             }
             for submission in alone {
-                activity.watch(self.transact(vec![submission])).await?;
+                activity.track(self.transact(vec![submission])).await?;
             }
         }
         Ok(())

@@ -60,7 +60,7 @@ impl<'a> ChangeRead<'a> {
         checkpointer: &mut Checkpointer,
     ) -> Result<Option<Self>> {
         let permit = reader.shared.reads.acquire(&reader.activity).await;
-        reader.memory.load_is_due = true;
+        reader.run_state.load_is_due = true;
         let to = match checkpointer.started_stream()?.range {
             Some(_) => Some(limit),
             None => choose_range(reader, table, limit, checkpointer).await?,
@@ -86,7 +86,7 @@ impl<'a> ChangeRead<'a> {
         let is_open_ended = query == ChangeQuery::Tracked { snapshot: true }
             && stream.load.is_none()
             && stream.replay_until.is_none()
-            && Some(to) >= reader.memory.goal.or(max_position);
+            && Some(to) >= reader.run_state.goal.or(max_position);
         let end = if is_open_ended {
             Point::Version(i64::MAX)
         } else {
@@ -99,7 +99,7 @@ impl<'a> ChangeRead<'a> {
                 && resume.iter().all(|resume| resume.ordinal == 0),
             batches: reader.shared.source.read_changes(RangeRead {
                 table: table.projection.read.clone(),
-                span: range_of(table, stream, end),
+                range: range_of(table, stream, end),
                 query,
                 resume: resume.map(|resume| resume.cursor),
                 utc_offset_minutes: source_state.database.utc_offset_minutes,

@@ -13,7 +13,7 @@ use super::table_reader::Reader;
 use crate::pipeline::checkpoint::{Checkpointer, transitions};
 use crate::task::activity::Progress::Provisional;
 use crate::task::permits::Permit;
-use crate::terminal::Progress;
+use crate::terminal::ProgressMeter;
 
 /// Each attempt to load a table without a key leaves another copy of its first rows in the topic.
 const KEYLESS_ATTEMPTS_MAX: u64 = 5;
@@ -58,9 +58,9 @@ impl<'a> ChunkRead<'a> {
                 .status
                 .update(|status| status.load = Some((rows, estimate)));
             let label = format!("loading {}", version.name);
-            reader.load_progress = Some(Progress::new(label, rows, estimate));
+            reader.load_progress = Some(ProgressMeter::new(label, rows, estimate));
         }
-        reader.memory.load_is_due = false;
+        reader.run_state.load_is_due = false;
         let mut scan = TableScan::new(
             columns.clone(),
             reader.chunk_rows,
@@ -102,7 +102,7 @@ impl<'a> ChunkRead<'a> {
         reader
             .load_progress
             .iter_mut()
-            .for_each(|bar| bar.reach(rows));
+            .for_each(|meter| meter.reach(rows));
         reader
             .status
             .update(|status| status.load = status.load.map(|(_, all)| (rows, all)));

@@ -45,7 +45,7 @@ pub struct SourceState {
 
 impl SourceState {
     /// Polls the feeds that are turned on. It does not probe which tables have changed.
-    pub async fn take(source: &dyn Source, feeds: &[Feed]) -> Result<Self> {
+    pub async fn read(source: &dyn Source, feeds: &[Feed]) -> Result<Self> {
         let database = Arc::new(source.database().await?);
         let feeds = available(feeds, &database);
         Ok(Self {
@@ -164,7 +164,7 @@ impl SourcePoller {
             let is_refresh = refreshes > previous.refreshes || Instant::now() >= refresh_at;
             match retry
                 .activity()
-                .watch(self.poll(&previous, is_refresh))
+                .track(self.poll(&previous, is_refresh))
                 .await
             {
                 Ok(source_state) => {

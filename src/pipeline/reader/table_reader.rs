@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use rowtide_core::{Result, Source, Stream, TableFacts, TableName};
 
-use super::plan::{self, Facts, Memory, Step};
+use super::plan::{self, Facts, RunState, Step};
 use super::poller::SourceState;
 use super::retention::{self, DescribedTable, TableVersion};
 use crate::config::TableConfig;
@@ -13,7 +13,7 @@ use crate::pipeline::splitter::Projection;
 use crate::pipeline::status::StatusWriter;
 use crate::task::activity::Activity;
 use crate::task::permits::Permits;
-use crate::terminal::Progress;
+use crate::terminal::ProgressMeter;
 
 /// What the readers of all tables share.
 #[derive(Clone)]
@@ -41,13 +41,13 @@ pub struct Reader {
     pub(super) shared: SharedReader,
     table: TableName,
     config: Arc<TableConfig>,
-    pub(super) memory: Memory,
+    pub(super) run_state: RunState,
     /// False while this run has read the pinned range without an error. Then no event in the rest
     /// of that range can have been sent before.
     pub may_repeat: bool,
     /// How many rows the next chunk of an initial load asks for.
     pub(super) chunk_rows: u32,
-    pub load_progress: Option<Progress>,
+    pub load_progress: Option<ProgressMeter>,
     pub(super) activity: Activity,
     pub(super) status: StatusWriter,
 }
@@ -65,10 +65,10 @@ impl Reader {
             shared: shared.clone(),
             table: table.clone(),
             config: config.clone(),
-            memory: Memory {
+            run_state: RunState {
                 saw_capture_begin,
                 load_is_due: true,
-                ..Memory::default()
+                ..RunState::default()
             },
             may_repeat: true,
             chunk_rows: shared.settings.chunk_rows,
@@ -90,9 +90,9 @@ impl Reader {
     ) -> Option<Result<Step>> {
         let facts = self.facts(source_state)?;
         if self.shared.settings.once {
-            self.memory.goal = self.memory.goal.or(facts.max_position);
+            self.run_state.goal = self.run_state.goal.or(facts.max_position);
         }
-        Some(plan::plan(stream, &self.config, &facts, self.memory))
+        Some(plan::plan(stream, &self.config, &facts, self.run_state))
     }
 
     /// The stream that a resync would read, or `None` if capture has not reached the table.
@@ -142,17 +142,17 @@ impl Reader {
     }
 
     pub fn expect_capture_to_begin(&mut self) {
-        self.memory.saw_capture_begin = true;
+        self.run_state.saw_capture_begin = true;
     }
 
     pub fn after_begin(&mut self) {
-        (self.memory.saw_capture_begin, self.memory.load_is_due) = (false, true);
+        (self.run_state.saw_capture_begin, self.run_state.load_is_due) = (false, true);
         self.load_progress = None;
     }
 
     /// A request may move the position anywhere, so `--once` also chooses its goal again.
     pub fn after_request(&mut self) {
-        self.memory.goal = None;
+        self.run_state.goal = None;
         self.after_begin();
     }
 }

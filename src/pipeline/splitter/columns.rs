@@ -83,7 +83,10 @@ impl Projection {
                 Rewrite::Replace(_) => "nvarchar(max)".into(),
             };
         }
-        let remarks = description.omitted.iter().chain(&description.doubts);
+        let remarks = description
+            .omitted
+            .iter()
+            .chain(&description.unreliable_columns);
         let remarks = remarks.filter(|(name, _)| is_wanted(name));
         let mut warnings: Vec<_> = remarks
             .map(|(name, remark)| format!("column {name} {remark}"))

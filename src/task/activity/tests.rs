@@ -21,7 +21,7 @@ where
 {
     let activity = Activity::default();
     let (watcher, work) = (activity.clone(), work(activity.clone()));
-    tasks.spawn(async move { watcher.watch(work).await });
+    tasks.spawn(async move { watcher.track(work).await });
     tokio::task::yield_now().await;
     activity
 }
@@ -90,7 +90,7 @@ async fn a_queue_whose_holders_take_turns_to_time_out_is_stalled() {
 #[tokio::test(start_paused = true)]
 async fn only_lasting_progress_resets_a_back_off() {
     let activity = Activity::default();
-    let mut retry = Retry::new(None).of(activity.clone());
+    let mut retry = Retry::new(None).with_activity(activity.clone());
     let mut pause_after = async |progress| {
         activity.note(progress);
         let began = Instant::now();

@@ -86,6 +86,24 @@ fn lists_past_their_limits_are_refused() {
 }
 
 #[test]
+fn one_expression_is_parsed_in_bounded_memory_or_refused() {
+    let rig = Rig::start();
+    for unit in ["(", "[", "|", "a"] {
+        let with_length = |length| json!({TABLES: "dbo.t", COLUMNS: unit.repeat(length)});
+
+        let longest = migrate(&rig, with_length(1 << 20), &[]);
+        let too_long = migrate(&rig, with_length((1 << 20) + 1), &[]);
+
+        assert!(
+            matches!(longest.code, Some(1 | 2)),
+            "{unit}: {:?}",
+            longest.code
+        );
+        assert_refused(&too_long, &["limit of 1 MiB in one regular expression"]);
+    }
+}
+
+#[test]
 fn a_mask_past_its_limit_excludes_the_column() {
     let rig = Rig::start();
     let options = json!({TABLES: "dbo.t", "column.mask.with.8001.chars": "dbo.t.pin"});

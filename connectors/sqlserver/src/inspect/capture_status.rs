@@ -150,17 +150,3 @@ async fn query_age(server: &SqlServer, statement: Statement) -> Result<Option<Du
 fn age_from_seconds(seconds: i32) -> Option<Duration> {
     (seconds > -5).then(|| Duration::from_secs(seconds.try_into().unwrap_or(0)))
 }
-
-impl SqlServer {
-    pub async fn capture_ages(&self, database: &Database) -> Result<CaptureAges> {
-        capture_ages(self, database).await
-    }
-
-    pub async fn retention(&self, feed: Feed) -> Result<Option<Duration>> {
-        retention(self, feed).await
-    }
-
-    pub async fn age_after(&self, position: Lsn) -> Result<Option<Duration>> {
-        age_after(self, position).await
-    }
-}

@@ -124,8 +124,8 @@ impl Session for Transaction {
 
     async fn stage(&mut self, columns: &[Binding], rows: Vec<Vec<Value>>) -> Result<String> {
         let rows = rows.into_iter().map(|row| stage::row(columns, row));
-        let wires = stage::wires(columns);
-        self.session.fill(stage::TABLE, &wires, rows).await?;
+        let bulk_columns = stage::bulk_columns(columns);
+        self.session.fill(stage::TABLE, &bulk_columns, rows).await?;
         self.has_staged = true;
         for (i, binding) in staged(columns) {
             if let Some(query) = stage::unrepresentable(i, binding)

@@ -4,7 +4,7 @@
 //! text, which the server reads alike under every language setting.
 
 use rowtide_core::{ColumnType, Value};
-use rowtide_sqlserver::writer::Wire;
+use rowtide_sqlserver::writer::BulkType;
 
 use super::dialect::{BINARY_COLLATION, SqlServerDialect};
 use crate::capacity::Capacity;
@@ -18,37 +18,37 @@ const BULK_UNITS_MAX: u32 = 2000;
 const SCALAR_UNITS: u32 = 50;
 
 /// The temporary table's columns: one for each value, and a second for a spatial value's SRID.
-pub fn wires(columns: &[Binding]) -> Vec<(String, Wire)> {
-    let mut wires = Vec::new();
+pub fn bulk_columns(columns: &[Binding]) -> Vec<(String, BulkType)> {
+    let mut bulk_columns = Vec::new();
     for (i, binding) in staged(columns) {
-        wires.push((format!("c{i}"), wire(binding)));
+        bulk_columns.push((format!("c{i}"), bulk_type(binding)));
         if binding.field.kind == ColumnType::Spatial {
-            wires.push((format!("srid{i}"), Wire::Long));
+            bulk_columns.push((format!("srid{i}"), BulkType::Long));
         }
     }
-    wires
+    bulk_columns
 }
 
-fn wire(binding: &Binding) -> Wire {
+fn bulk_type(binding: &Binding) -> BulkType {
     match (binding.column.capacity, binding.field.kind) {
         (Capacity::Utf16Units(units), _) => {
-            Wire::Text(units.filter(|units| *units <= BULK_UNITS_MAX))
+            BulkType::Text(units.filter(|units| *units <= BULK_UNITS_MAX))
         }
-        (Capacity::Bytes(bytes), _) => Wire::Bytes(bytes),
-        (_, ColumnType::Text) => Wire::Text(None),
-        (_, ColumnType::Spatial) => Wire::Bytes(None),
-        (_, ColumnType::Bool) => Wire::Bool,
-        (_, ColumnType::Int | ColumnType::Long) => Wire::Long,
-        (_, ColumnType::Float | ColumnType::Double) => Wire::Double,
-        _ => Wire::Text(Some(SCALAR_UNITS)),
+        (Capacity::Bytes(bytes), _) => BulkType::Bytes(bytes),
+        (_, ColumnType::Text) => BulkType::Text(None),
+        (_, ColumnType::Spatial) => BulkType::Bytes(None),
+        (_, ColumnType::Bool) => BulkType::Bool,
+        (_, ColumnType::Int | ColumnType::Long) => BulkType::Long,
+        (_, ColumnType::Float | ColumnType::Double) => BulkType::Double,
+        _ => BulkType::Text(Some(SCALAR_UNITS)),
     }
 }
 
-/// A row as [`wires`] describes it.
+/// A row as [`bulk_columns`] describes it.
 pub fn row(columns: &[Binding], row: Vec<Value>) -> Vec<Value> {
     let mut cells = Vec::with_capacity(row.len());
     for (binding, value) in columns.iter().zip(row) {
-        match (value, wire(binding)) {
+        match (value, bulk_type(binding)) {
             (Value::Spatial { wkb, srid }, _) => {
                 cells.extend([Value::Bytes(wkb.into()), Value::Long(srid.into())]);
             }
@@ -56,7 +56,7 @@ pub fn row(columns: &[Binding], row: Vec<Value>) -> Vec<Value> {
                 cells.extend([Value::Null, Value::Null]);
             }
             (value @ (Value::Null | Value::Text(_)), _) => cells.push(value),
-            (value, Wire::Text(_)) => cells.push(Value::Text(value.text(binding.field.kind))),
+            (value, BulkType::Text(_)) => cells.push(Value::Text(value.text(binding.field.kind))),
             (Value::Int(value), _) => cells.push(Value::Long(value.into())),
             (Value::Float(value), _) => cells.push(Value::Double(value.into())),
             (value, _) => cells.push(value),

@@ -23,7 +23,7 @@ pub struct Facts<'a> {
 
 /// What the table's reader knows that is not in the checkpoint.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Memory {
+pub struct RunState {
     /// The table starts with an initial load, whatever the config says.
     pub must_load: bool,
     /// Capture began after this process started, so the table reads every captured change.
@@ -66,7 +66,7 @@ pub fn plan(
     stream: Option<&Stream>,
     config: &TableConfig,
     facts: &Facts,
-    memory: Memory,
+    run_state: RunState,
 ) -> Result<Step> {
     let wanted = wanted_captures(config, facts.table)?;
     let newest = wanted
@@ -78,14 +78,14 @@ pub fn plan(
             // The config names a second capture instance that has not begun, so the first is read.
             Some(stream) if is_continuable(stream, facts) && stream.mode == config.mode => {
                 Ok(facts.max_position.map_or(Step::Wait, |max_position| {
-                    proceed(stream, facts, max_position, memory)
+                    proceed(stream, facts, max_position, run_state)
                 }))
             }
             _ => wait(config.mode, facts),
         };
     };
     let start = |load: bool| {
-        let from_floor = memory.saw_capture_begin && !load;
+        let from_floor = run_state.saw_capture_begin && !load;
         let position = if from_floor {
             min_position
         } else {
@@ -97,7 +97,9 @@ pub fn plan(
         }
     };
     let Some(stream) = stream else {
-        return Ok(Step::Begin(start(config.initial_load || memory.must_load)));
+        return Ok(Step::Begin(start(
+            config.initial_load || run_state.must_load,
+        )));
     };
 
     let capture = match choose_capture(stream, &wanted, facts, max_position) {
@@ -132,7 +134,7 @@ pub fn plan(
         stream,
         facts,
         max_position.min(handover.unwrap_or(max_position)),
-        memory,
+        run_state,
     ))
 }
 
@@ -146,11 +148,11 @@ pub fn plan_resync(
     requested
         .iter_mut()
         .for_each(|stream| transitions::request_load(stream, None));
-    let memory = Memory {
+    let run_state = RunState {
         must_load: true,
-        ..Memory::default()
+        ..RunState::default()
     };
-    Ok(match plan(requested.as_ref(), config, facts, memory)? {
+    Ok(match plan(requested.as_ref(), config, facts, run_state)? {
         Step::Wait => None,
         Step::Begin(stream) | Step::Restart { stream, .. } | Step::Amend { stream, .. } => {
             Some(stream)
@@ -304,12 +306,12 @@ fn amend(stream: &Stream, mode: Mode, capture: &Capture) -> Option<Step> {
     })
 }
 
-fn proceed(stream: &Stream, facts: &Facts, limit: Point, memory: Memory) -> Step {
+fn proceed(stream: &Stream, facts: &Facts, limit: Point, run_state: RunState) -> Step {
     if let Some(range) = &stream.range {
         return Step::Read(range.to);
     }
     // During an initial load the stream keeps moving past the goal, or cleanup could overtake it.
-    let goal = memory.goal.filter(|_| stream.load.is_none());
+    let goal = run_state.goal.filter(|_| stream.load.is_none());
     let limit = limit.min(goal.unwrap_or(limit));
     let is_behind = stream.position < limit;
     let is_quiet = |(capture, since): &(CaptureId, Point)| {
@@ -318,7 +320,7 @@ fn proceed(stream: &Stream, facts: &Facts, limit: Point, memory: Memory) -> Step
     match &stream.load {
         Some(InitialLoad::Sweeping { .. }) => Step::Sweep,
         _ if is_behind && facts.quiet_since.iter().any(is_quiet) => Step::Advance(limit),
-        Some(_) if memory.load_is_due || !is_behind => Step::Load,
+        Some(_) if run_state.load_is_due || !is_behind => Step::Load,
         _ if is_behind => Step::Read(limit),
         _ => Step::CaughtUp,
     }

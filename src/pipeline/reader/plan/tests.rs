@@ -20,7 +20,7 @@ struct Case {
     database: Database,
     table: TableFacts,
     quiet_since: Vec<(CaptureId, Point)>,
-    memory: Memory,
+    run_state: RunState,
 }
 
 impl Case {
@@ -57,7 +57,7 @@ impl Case {
                 captures: min_positions.iter().map(capture).collect(),
             },
             quiet_since: Vec::new(),
-            memory: Memory::default(),
+            run_state: RunState::default(),
         }
     }
 
@@ -68,7 +68,7 @@ impl Case {
             table: &self.table,
             quiet_since: &self.quiet_since,
         };
-        plan(Some(&self.stream), &self.config, &facts, self.memory)
+        plan(Some(&self.stream), &self.config, &facts, self.run_state)
     }
 
     fn is_gap(&self) -> bool {
@@ -180,10 +180,10 @@ fn a_resync_crosses_a_gap_and_a_repair_does_not() {
 #[test]
 fn chunks_and_ranges_take_turns_and_a_goal_holds_only_after_the_load() {
     let mut case = Case::with_min_positions(&[("a", Some(0))]);
-    case.memory.goal = Some(at(10));
+    case.run_state.goal = Some(at(10));
     assert_eq!(case.step(), Ok(Step::CaughtUp));
     case.stream.load = Some(InitialLoad::Requested);
     assert_eq!(case.step(), Ok(Step::Read(at(50))));
-    case.memory.load_is_due = true;
+    case.run_state.load_is_due = true;
     assert_eq!(case.step(), Ok(Step::Load));
 }

@@ -1,14 +1,11 @@
 //! `rowtide check`
 
-mod loader;
-
 use clap::Args;
 use rowtide_core::{ErrorKind, Result};
 
 use super::output::print;
-use crate::check;
-use crate::check::connector::note_kafka;
-use crate::check::findings::{self, Findings};
+use crate::check::findings::Findings;
+use crate::check::{self, loader};
 use crate::config::Config;
 
 #[derive(Args)]

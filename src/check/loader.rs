@@ -10,11 +10,11 @@ use crate::connect;
 use crate::loader::{TopicFinder, inspect_table};
 
 pub fn check_config(config: &Config, findings: &mut Findings) {
-    if let Some(options) = findings.take("config", config.warehouse.options()) {
-        findings.take("config", config.warehouse.required_tables(options.engine));
+    if let Some(options) = findings.record("config", config.warehouse.options()) {
+        findings.record("config", config.warehouse.required_tables(options.engine));
     }
-    for exposure in config.loader_exposures() {
-        findings.add(Level::Warning, "config", exposure);
+    for warning in config.loader_security_warnings() {
+        findings.add(Level::Warning, "config", warning);
     }
 }
 
@@ -28,15 +28,15 @@ pub async fn check(config: &Config, findings: &mut Findings) -> Result<()> {
         kafka.check_registry(),
         warehouse.check()
     );
-    super::note_kafka(config, &brokers, &registry, findings);
-    let warehouse = findings.take("warehouse", login).map(|()| &*warehouse);
+    super::connector::note_kafka(config, &brokers, &registry, findings);
+    let warehouse = findings.record("warehouse", login).map(|()| &*warehouse);
     if warehouse.is_some() {
         findings.add(Level::Ok, "warehouse", login_text);
     }
     let finder = TopicFinder::new(config.name.clone(), kafka.state_topic());
     if brokers.and(registry).is_err()
         || findings
-            .take("state", finder.refresh(Duration::ZERO).await)
+            .record("state", finder.refresh(Duration::ZERO).await)
             .is_none()
     {
         return Ok(());
