@@ -28,7 +28,7 @@ const AWAITS_IMPORT: &str = "its topic already has records, from Debezium, so it
     you run `rowtide state import` before the first `rowtide run`";
 
 /// Whether the brokers and the registry answer, and the stored state if it could be read.
-pub struct Downstream {
+pub struct SinkStatus {
     pub kafka: Arc<Kafka>,
     pub brokers: Result<()>,
     pub registry: Result<()>,
@@ -41,8 +41,8 @@ pub struct State {
     messages: Entries,
 }
 
-impl Downstream {
-    pub async fn reach(config: &Config) -> Result<Self> {
+impl SinkStatus {
+    pub async fn read(config: &Config) -> Result<Self> {
         let kafka = connect::kafka(config)?;
         let store = connect::store(config, &kafka)?;
         let (brokers, registry) = tokio::join!(kafka.check_brokers(), kafka.check_registry());
@@ -64,7 +64,7 @@ impl Downstream {
     }
 
     /// The state as it would be if this request had been posted.
-    pub fn supposing(connector: &ConnectorView, table: &TableName, request: &Request) -> Self {
+    pub fn with_request(connector: &ConnectorView, table: &TableName, request: &Request) -> Self {
         let state = State {
             checkpoints: connector.stored.clone(),
             messages: [(StateKey::Request(table.clone()), encode_state(request))].into(),
@@ -102,7 +102,7 @@ impl State {
 
 pub struct DryRun<'a> {
     source: &'a SqlServer,
-    downstream: &'a Downstream,
+    sink: &'a SinkStatus,
     topics: Topics,
     replaces_debezium: bool,
     pub source_state: SourceState,
@@ -114,15 +114,15 @@ pub struct DryRun<'a> {
 impl<'a> DryRun<'a> {
     /// This reads the source after the stored state was read. In the other order, a running
     /// connector could save a position that seems to be ahead of the server's max position.
-    pub async fn read(
+    pub async fn new(
         config: &Config,
         source: &'a SqlServer,
-        downstream: &'a Downstream,
+        sink: &'a SinkStatus,
         feeds: &[Feed],
     ) -> Result<Self> {
         let source_state = SourceState::read(source, feeds).await?;
         let nothing = State::default();
-        let state = downstream.state.as_ref().unwrap_or(&nothing);
+        let state = sink.state.as_ref().unwrap_or(&nothing);
         let (stored, entries) = (&state.checkpoints, config.required_tables()?);
         let mut started = selection::started_tables(stored);
         started.retain(|table| !state.checkpoint(table).is_ok_and(|c| c.stream.is_none()));
@@ -148,7 +148,7 @@ impl<'a> DryRun<'a> {
             ),
             replaces_debezium: config.kafka.format == Format::Debezium,
             source,
-            downstream,
+            sink,
             source_state,
             selection,
         })
@@ -185,7 +185,7 @@ impl<'a> DryRun<'a> {
 
     /// Where the table will publish, once its task has carried out a pending request.
     pub fn target(&self, table: &TableName) -> Target {
-        let state = self.downstream.state.as_ref().ok();
+        let state = self.sink.state.as_ref().ok();
         let entries = state.and_then(|state| state.entries(table).ok());
         // Without the state, nobody knows whose records a topic holds. The failure to read it is
         // reported elsewhere, so the topic is not refused as well.
@@ -199,7 +199,7 @@ impl<'a> DryRun<'a> {
     }
 
     /// The errors and warnings that publishing these columns would cause.
-    pub async fn forecast(&self, mut columns: Description) -> Findings {
+    pub async fn inspect(&self, mut columns: Description) -> Findings {
         let table = columns.schema.name.clone();
         let entry = &self.selection[&table];
         let mut all = Findings {
@@ -214,12 +214,12 @@ impl<'a> DryRun<'a> {
             }
         };
         let mut target = self.target(&table);
-        let Downstream {
+        let SinkStatus {
             kafka,
             brokers,
             registry,
             ..
-        } = self.downstream;
+        } = self.sink;
         let claim = self.topics.claim(&table, &kafka.topics(&table, &target));
         if all.record(claim).is_some() {
             all.warnings.extend_from_slice(&projection.warnings);
@@ -252,7 +252,7 @@ impl<'a> DryRun<'a> {
             return false;
         }
         let own = [Some(format!("{}.{table}", target.database))];
-        let contents = self.downstream.kafka.contents(table, target).await;
+        let contents = self.sink.kafka.contents(table, target).await;
         let is_own = |topic: &Contents| {
             topic.is_from_debezium && topic.events.keys().all(|source| own.contains(source))
         };

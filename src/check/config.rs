@@ -16,7 +16,7 @@ pub fn check_settings(config: &Config, findings: &mut Findings) {
         started: &[],
     };
     let kafka = config.kafka.options(&config.name);
-    let kafka = kafka.and_then(|options| rowtide_kafka::preflight::check_options(&options));
+    let kafka = kafka.and_then(|options| rowtide_kafka::check_options(&options));
     if is_for_run(config) {
         findings.record("config", config.source.connect_options());
         let tables = config.required_tables();

@@ -9,7 +9,7 @@ use rowtide_sqlserver::inspect::{self, Setup};
 use super::findings::{Findings, Level};
 use crate::config::{Config, Store};
 use crate::connect;
-use crate::dry_run::{Downstream, DryRun};
+use crate::dry_run::{DryRun, SinkStatus};
 use crate::monitor::capture_status::{CaptureHealth, CaptureStatus};
 use crate::pipeline::feeds;
 use crate::pipeline::reader::plan::Step;
@@ -21,11 +21,11 @@ const RETENTION_MIN: Duration = Duration::from_secs(86_400);
 
 pub async fn check(config: &Config, findings: &mut Findings) -> Result<()> {
     let source = connect::source(config)?;
-    let (downstream, setup) = tokio::join!(Downstream::reach(config), inspect::setup(&source));
-    let downstream = downstream?;
-    check_downstream(config, &downstream, findings).await;
+    let (sink, setup) = tokio::join!(SinkStatus::read(config), inspect::setup(&source));
+    let sink = sink?;
+    check_downstream(config, &sink, findings).await;
     if let Some(setup) = findings.record("source", setup) {
-        let checked = check_source(config, &source, setup, &downstream, findings).await;
+        let checked = check_source(config, &source, setup, &sink, findings).await;
         findings.record("source", checked);
     }
     Ok(())
@@ -45,25 +45,25 @@ pub fn note_kafka(
     }
 }
 
-async fn check_downstream(config: &Config, downstream: &Downstream, findings: &mut Findings) {
-    note_kafka(config, &downstream.brokers, &downstream.registry, findings);
+async fn check_downstream(config: &Config, sink: &SinkStatus, findings: &mut Findings) {
+    note_kafka(config, &sink.brokers, &sink.registry, findings);
     if config.state.store == Store::Kafka {
-        if downstream.brokers.is_err() {
+        if sink.brokers.is_err() {
             return;
         }
-        findings.record("state", downstream.kafka.check_state_topic().await);
+        findings.record("state", sink.kafka.check_state_topic().await);
         if config.workers.enabled {
-            findings.record("workers", downstream.kafka.check_workers_topic().await);
+            findings.record("workers", sink.kafka.check_workers_topic().await);
         }
     }
-    findings.record("state", downstream.state.as_ref().map_err(Clone::clone));
+    findings.record("state", sink.state.as_ref().map_err(Clone::clone));
 }
 
 async fn check_source(
     config: &Config,
     source: &SqlServer,
     setup: Setup,
-    downstream: &Downstream,
+    sink: &SinkStatus,
     findings: &mut Findings,
 ) -> Result<()> {
     let database = source.database().await?;
@@ -106,7 +106,7 @@ async fn check_source(
         );
     }
 
-    let dry_run = DryRun::read(config, source, downstream, &readable).await?;
+    let dry_run = DryRun::new(config, source, sink, &readable).await?;
     if dry_run.selection.is_empty() && !findings.has_error("source") {
         let text = "no captured table fits the config. `rowtide enable` turns capture on";
         findings.add(Level::Error, "source", text);
@@ -114,14 +114,14 @@ async fn check_source(
     for text in &dry_run.omissions {
         findings.add(Level::Warning, "tables", text);
     }
-    check_tables(source, &setup, downstream, &dry_run, &readable, findings).await;
+    check_tables(source, &setup, sink, &dry_run, &readable, findings).await;
     Ok(())
 }
 
 async fn check_tables(
     source: &SqlServer,
     setup: &Setup,
-    downstream: &Downstream,
+    sink: &SinkStatus,
     dry_run: &DryRun<'_>,
     readable: &[Feed],
     findings: &mut Findings,
@@ -130,7 +130,7 @@ async fn check_tables(
         .record("source", inspect::table_setups(source).await)
         .unwrap_or_default();
     for (table, entry) in &dry_run.selection {
-        let state = downstream.state.as_ref().ok();
+        let state = sink.state.as_ref().ok();
         let checkpoint = state.map(|state| state.checkpoint(table));
         let checkpoint = checkpoint.and_then(|checkpoint| findings.record(table, checkpoint));
         let checkpoint = checkpoint.unwrap_or_default();
@@ -151,14 +151,14 @@ async fn check_tables(
             if entry.mode.feed() == Feed::Cdc {
                 check_large_objects(&columns, setup, findings);
             }
-            let forecast = dry_run.forecast(columns).await;
-            for error in forecast.errors {
+            let inspect = dry_run.inspect(columns).await;
+            for error in inspect.errors {
                 findings.add(Level::Error, table, error);
             }
-            for warning in forecast.warnings {
+            for warning in inspect.warnings {
                 findings.add(Level::Warning, table, warning);
             }
-            for note in forecast.notes {
+            for note in inspect.notes {
                 findings.add(Level::Ok, table, note);
             }
         }

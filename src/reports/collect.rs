@@ -13,7 +13,7 @@ use tokio::time::sleep;
 use super::status::{Phase, Report, TableReport};
 use crate::config::Config;
 use crate::connect;
-use crate::dry_run::{Downstream, DryRun};
+use crate::dry_run::{DryRun, SinkStatus};
 use crate::monitor::capture_status::CaptureStatus;
 use crate::pipeline::reader::plan::Step;
 use crate::pipeline::{feeds, selection};
@@ -35,27 +35,27 @@ async fn collect(config: &Config) -> Result<Report> {
     let feeds = feeds(&config.required_tables()?);
     let source = connect::source(config)?;
     let as_of = Utc::now();
-    let downstream = Downstream::reach(config).await?;
+    let sink = SinkStatus::read(config).await?;
     let upstream = async {
-        let dry_run = DryRun::read(config, &source, &downstream, &feeds).await?;
+        let dry_run = DryRun::new(config, &source, &sink, &feeds).await?;
         let database = &dry_run.source_state.database;
         let status = CaptureStatus::read(&source, database, &feeds, &config.health).await?;
         Ok::<_, Error>((dry_run, status))
     };
     let upstream = upstream.await;
 
-    let mut report = Report::new(config, &downstream, upstream.as_ref().map(|(_, v)| v));
+    let mut report = Report::new(config, &sink, upstream.as_ref().map(|(_, v)| v));
     if let Ok((dry_run, _)) = &upstream {
         report.warnings.clone_from(&dry_run.omissions);
     }
-    let tables: Vec<_> = match (&upstream, &downstream.state) {
+    let tables: Vec<_> = match (&upstream, &sink.state) {
         (Ok((dry_run, _)), _) => dry_run.selection.keys().cloned().collect(),
         (Err(_), Ok(state)) => selection::started_tables(&state.checkpoints),
         (Err(_), Err(_)) => Vec::new(),
     };
     for table in tables {
         let mut row = TableReport::new(&table);
-        let state = downstream.state.as_ref();
+        let state = sink.state.as_ref();
         match state.map(|state| state.checkpoint(&table)) {
             Err(_) => {}
             Ok(Err(error)) => row.stop(error.message),
@@ -108,8 +108,8 @@ impl SourceProgress<'_> {
         let Some(stream) = &checkpoint.stream else {
             // An error that would stop the table now replaces the error of its last run.
             if let Some(columns) = self.dry_run.describe(table).await {
-                let forecast = self.dry_run.forecast(columns?).await;
-                forecast.errors.into_iter().next().map_or(Ok(()), Err)?;
+                let inspect = self.dry_run.inspect(columns?).await;
+                inspect.errors.into_iter().next().map_or(Ok(()), Err)?;
             }
             if step == Step::Wait {
                 (row.phase, row.error) = (Phase::Waiting, None);

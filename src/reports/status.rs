@@ -9,7 +9,7 @@ use serde::Serialize;
 
 use super::last_run::RunReport;
 use crate::config::Config;
-use crate::dry_run::Downstream;
+use crate::dry_run::SinkStatus;
 use crate::monitor::capture_status::{CaptureHealth, CaptureStatus};
 use crate::terminal::{format_duration, one_line};
 
@@ -70,14 +70,14 @@ pub struct TableReport {
 impl Report {
     pub fn new(
         config: &Config,
-        downstream: &Downstream,
+        sink: &SinkStatus,
         capture_status: Result<&CaptureStatus, &Error>,
     ) -> Self {
         let errors = [
             capture_status.err(),
-            downstream.brokers.as_ref().err(),
-            downstream.state.as_ref().err(),
-            downstream.registry.as_ref().err(),
+            sink.brokers.as_ref().err(),
+            sink.state.as_ref().err(),
+            sink.registry.as_ref().err(),
         ];
         let mut problems: Vec<_> = errors.into_iter().flatten().map(Error::to_string).collect();
         problems.dedup();

@@ -6,7 +6,7 @@ use rowtide_kafka::Contents;
 use super::submit::{Draft, check_no_pending_move};
 use crate::config::Config;
 use crate::connector_view::ConnectorView;
-use crate::dry_run::{Downstream, DryRun};
+use crate::dry_run::{DryRun, SinkStatus};
 
 /// Drafts the request, and fails if a dry run shows that it would stop the table. With `adopt`,
 /// `show_contents` first gets a sample of each topic that would be taken over.
@@ -38,9 +38,9 @@ pub async fn resync(
 
     // The table's task checks this again. Refusing here keeps a running table from being stopped.
     let request = draft.to_request(view)?;
-    let downstream = Downstream::supposing(view, &table, &request);
+    let sink = SinkStatus::with_request(view, &table, &request);
     let feeds = [entry.mode.feed()];
-    let dry_run = DryRun::read(config, &view.source, &downstream, &feeds).await?;
+    let dry_run = DryRun::new(config, &view.source, &sink, &feeds).await?;
     if adopt {
         let target = dry_run.target(&table);
         for contents in view.kafka.contents(&table, &target).await? {
@@ -48,7 +48,7 @@ pub async fn resync(
         }
     }
     if let Some(Ok(columns)) = dry_run.describe(&table).await {
-        let mut errors = dry_run.forecast(columns).await.errors.into_iter();
+        let mut errors = dry_run.inspect(columns).await.errors.into_iter();
         if let Some(refusal) = errors.find(|error| !error.is_retriable()) {
             return Err(Error::permanent(refusal.message).context(format_args!("table {table}")));
         }

@@ -43,7 +43,3 @@ pub use options::{
 };
 pub use reader::contents::Contents;
 pub use routing::{check_topic_template, is_topic_char};
-
-pub mod preflight {
-    pub use crate::kafka::check_options;
-}
