@@ -184,7 +184,7 @@ mod tests {
     }
 
     async fn hang(table: &TableStatus, seconds: u32) {
-        let work = table.activity.watch::<()>(std::future::pending());
+        let work = table.activity.track::<()>(std::future::pending());
         timeout(seconds * SECOND, work).await.unwrap_err();
     }
 
