@@ -82,10 +82,8 @@ impl Pipeline {
         let join = async {
             let (discovery, _) = self.check_usage().await?;
             let retry_of = |service| self.retry_of(service);
-            Ok((
-                discovery,
-                Membership::join(group, &self.store, retry_of).await?,
-            ))
+            let joined = Membership::join(group, &self.store, retry_of).await?;
+            Ok((discovery, joined))
         };
         let Some(joined) = shutdown.run_until_cancelled(join).await else {
             return Ok(());
@@ -192,9 +190,8 @@ impl Pipeline {
     }
 
     fn retry_of(&self, service: Service) -> Retry {
-        self.settings
-            .retry()
-            .with_activity(self.status.activity_of(service))
+        let activity = self.status.activity_of(service);
+        self.settings.retry().with_activity(activity)
     }
 
     /// Starts the three services and the tables' tasks: those of `assignment`, or else all.

@@ -41,16 +41,13 @@ impl Stages {
         let Some(mut read) = read.await? else {
             return Ok(());
         };
-        let (epoch, stream) = (
-            checkpointer.checkpoint().epoch,
-            checkpointer.started_stream()?,
-        );
+        let epoch = checkpointer.checkpoint().epoch;
+        let stream = checkpointer.started_stream()?;
         let mut splitter = Splitter::for_changes(&table.projection, epoch, stream, read.is_repeat);
         loop {
             let batch = read.next(checkpointer).await?;
-            let records = self
-                .producer
-                .encode(&prepared, splitter.split(batch.rows)?)?;
+            let events = splitter.split(batch.rows)?;
+            let records = self.producer.encode(&prepared, events)?;
             let resume = splitter.resume_at(batch.cursor);
             let to = read.to.max(resume.commit);
             if batch.last {
@@ -89,9 +86,8 @@ impl Stages {
             let topic_ends =
                 sweep::topic_ends(&self.producer, &prepared, checkpointer, &self.inbox).await?;
             self.reader.load_progress = None;
-            return checkpointer
-                .save(|c| transitions::begin_copy(c, topic_ends))
-                .await;
+            let begin_copy = |c| transitions::begin_copy(c, topic_ends);
+            return checkpointer.save(begin_copy).await;
         }
         let Some(mut read) = ChunkRead::open(&mut self.reader, table, checkpointer).await? else {
             return Ok(());
@@ -100,22 +96,19 @@ impl Stages {
         loop {
             let (rows, reached) = read.next().await?;
             let records = self.producer.encode(&prepared, splitter.split(rows)?)?;
-            let records = self
-                .inbox
-                .keep_repaired(records, checkpointer.started_stream()?)?;
+            let stream = checkpointer.started_stream()?;
+            let records = self.inbox.keep_repaired(records, stream)?;
             if reached == Reached::TableEnd {
                 let end = read.mark_end().await?;
-                checkpointer
-                    .submit(records, |c| transitions::end_copy(c, end))
-                    .await?;
+                let end_copy = |c| transitions::end_copy(c, end);
+                checkpointer.submit(records, end_copy).await?;
                 checkpointer.await_commit().await?;
                 read.finish();
                 return Ok(());
             }
             let (after, rows) = (read.scan.after.clone(), read.scan.rows);
-            checkpointer
-                .submit(records, |c| transitions::continue_copy(c, after, rows))
-                .await?;
+            let continue_copy = |c| transitions::continue_copy(c, after, rows);
+            checkpointer.submit(records, continue_copy).await?;
             read.report_progress();
             let checkpoint = checkpointer.checkpoint();
             if reached == Reached::ChunkEnd || self.inbox.waiting(checkpoint)?.is_some() {
@@ -130,22 +123,15 @@ impl Stages {
             return Ok(());
         }
         let prepared = self.prepare(source_state, true).await?;
-
-        sweep::sweep(
-            &self.producer,
-            &prepared,
-            &mut self.checkpointer,
-            &self.inbox,
-        )
-        .await
+        let checkpointer = &mut self.checkpointer;
+        sweep::sweep(&self.producer, &prepared, checkpointer, &self.inbox).await
     }
 
     /// A repair's keys are stored only in its request. If a newer request has replaced that, the
     /// repair becomes a load of the whole table. Returns whether it did.
     async fn widen_lost_repair(&mut self) -> Result<bool> {
-        let is_lost = self
-            .inbox
-            .has_lost_repair(self.checkpointer.started_stream()?);
+        let stream = self.checkpointer.started_stream()?;
+        let is_lost = self.inbox.has_lost_repair(stream);
         if is_lost {
             warn!("a newer request has replaced the keys to repair, so the whole table is loaded");
             self.checkpointer.save(transitions::widen_repair).await?;
@@ -161,11 +147,8 @@ impl Stages {
         new_epoch: bool,
         note: Option<String>,
     ) -> Result<()> {
-        let request = self.inbox.newest()?;
-        if request
-            .iter()
-            .any(|r| r.is_waiting(self.checkpointer.checkpoint()))
-        {
+        let (request, checkpoint) = (self.inbox.newest()?, self.checkpointer.checkpoint());
+        if request.iter().any(|request| request.is_waiting(checkpoint)) {
             // The next step carries the request out, and the table may then begin differently.
             return Ok(());
         }
@@ -198,9 +181,8 @@ impl Stages {
         let request = self.waiting_request()?;
         if let Some(damage) = self.checkpointer.damage() {
             damage.check_replaced_by(request.as_deref())?;
-            let now = (self.clock)();
-            self.checkpointer
-                .save_later(|_| transitions::replace_damaged(now));
+            let replace = |_| transitions::replace_damaged((self.clock)());
+            self.checkpointer.save_later(replace);
         }
         let Some(request) = request else {
             return Ok(());
@@ -211,10 +193,8 @@ impl Stages {
         self.producer.prepared = None;
         let mut resync = None;
         if request.action.is_resync() {
-            let Some(stream) = self
-                .reader
-                .plan_resync(&source_state, self.checkpointer.stream())?
-            else {
+            let current = self.checkpointer.stream();
+            let Some(stream) = self.reader.plan_resync(&source_state, current)? else {
                 // The request goes on waiting until the table is captured.
                 return Ok(());
             };
@@ -251,10 +231,8 @@ impl Stages {
         source_state: &SourceState,
         about_to_read: bool,
     ) -> Result<Arc<Prepared>> {
-        let (known, stream) = (
-            self.producer.prepared.clone(),
-            self.checkpointer.started_stream()?.clone(),
-        );
+        let known = self.producer.prepared.clone();
+        let stream = self.checkpointer.started_stream()?.clone();
         let prepared = self
             .prepare_for(source_state, &stream, about_to_read, None)
             .await?;
@@ -262,10 +240,8 @@ impl Stages {
         if is_new && !prepared.output.schema_changes().is_empty()
             || !prepared.is_recorded_in(self.checkpointer.checkpoint())
         {
-            let now = (self.clock)();
-            self.checkpointer
-                .save(|c| prepared.record_in(c, now))
-                .await?;
+            let record_output = |c| prepared.record_in(c, (self.clock)());
+            self.checkpointer.save(record_output).await?;
         }
         Ok(prepared)
     }

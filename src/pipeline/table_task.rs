@@ -300,9 +300,8 @@ impl TableTask {
         checkpointer.lag.update(true, Utc::now());
         let position = checkpointer.stream().map(|stream| stream.position);
         self.status.update(|status| status.position = position);
-        self.stages
-            .end_run(Outcome::Stopped(error.message.clone()))
-            .await;
+        let outcome = Outcome::Stopped(error.message.clone());
+        self.stages.end_run(outcome).await;
         // The failure is recorded last, or the commit of the last batch would clear it as progress.
         self.activity.fail(error);
         self.activity.mark_idle();
@@ -326,10 +325,8 @@ impl TableTask {
         // An initial load without a key starts from the first row at every attempt. On a timer it
         // would fill the topic with copies.
         let checkpoint = self.stages.checkpointer.checkpoint();
-        let has_key = checkpoint
-            .layout
-            .iter()
-            .all(|l| !l.key_schema_ids.is_empty());
+        let layout = checkpoint.layout.as_ref();
+        let has_key = layout.is_none_or(|layout| !layout.key_schema_ids.is_empty());
         let is_loading = checkpoint.stream.iter().any(|stream| stream.load.is_some());
         let due = (has_key && self.config.key_columns.is_empty() || !is_loading)
             .then(|| Instant::now() + STOPPED_RETRY_INTERVAL);

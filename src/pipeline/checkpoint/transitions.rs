@@ -69,10 +69,7 @@ pub fn record_output(
 
 /// Counts a batch. `run.rows` has the batch's events, and is added to the run's earlier ones.
 pub fn record_batch(mut next: Checkpoint, records: u64, mut run: Run) -> Checkpoint {
-    let same_run = next
-        .last_run
-        .iter()
-        .find(|last| last.started == run.started);
+    let same_run = next.last_run.take_if(|last| last.started == run.started);
     run.rows += same_run.map_or(0, |last| last.rows);
     next.records += records;
     next.last_run = Some(run);
@@ -235,10 +232,8 @@ fn moved(old: Option<&Stream>, new: &Stream) -> Stream {
         // be read as all changes, since net changes could hide a delete.
         if old.position.feed() == Feed::Cdc {
             let published = old.range.as_ref().map_or(old.position, |range| range.to);
-            replay_through(
-                &mut stream,
-                old.replay_until.unwrap_or(published).max(published),
-            );
+            let until = old.replay_until.unwrap_or(published).max(published);
+            replay_through(&mut stream, until);
         }
         stream.load_ended.clone_from(&old.load_ended);
         stream.load.clone_from(&old.load);
@@ -275,13 +270,8 @@ fn unpin_range(stream: &mut Stream) {
 
 /// A restore also takes a control table back in time, and with it perhaps the epoch.
 fn was_restored(checkpoint: &Checkpoint, database: &Database) -> bool {
-    let known = checkpoint
-        .stream
-        .as_ref()
-        .and_then(|s| s.origin.fork.as_ref());
-    known
-        .zip(database.fork.as_ref())
-        .is_some_and(|(known, fork)| known != fork)
+    let known = checkpoint.stream.as_ref().map(|stream| &stream.origin.fork);
+    matches!((known, &database.fork), (Some(Some(known)), Some(fork)) if known != fork)
 }
 
 /// An epoch above any that may have been lost. Epochs count rare events, and this counts seconds.

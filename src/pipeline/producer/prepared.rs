@@ -67,11 +67,8 @@ impl Prepared {
     }
 
     fn warnings(&self) -> impl Iterator<Item = &String> {
-        self.table
-            .projection
-            .warnings
-            .iter()
-            .chain(self.output.warnings())
+        let of_columns = self.table.projection.warnings.iter();
+        of_columns.chain(self.output.warnings())
     }
 
     /// The warnings and the schema changes.
@@ -85,17 +82,9 @@ impl Prepared {
     }
 
     pub fn record_in(&self, checkpoint: Checkpoint, now: DateTime<Utc>) -> Checkpoint {
-        let (layout, warnings) = (
-            self.output.layout().clone(),
-            self.warnings().cloned().collect(),
-        );
-        transitions::record_output(
-            checkpoint,
-            layout,
-            warnings,
-            self.output.schema_changes(),
-            now,
-        )
+        let (layout, changes) = (self.output.layout().clone(), self.output.schema_changes());
+        let warnings = self.warnings().cloned().collect();
+        transitions::record_output(checkpoint, layout, warnings, changes, now)
     }
 }
 

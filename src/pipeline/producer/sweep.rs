@@ -25,11 +25,8 @@ pub async fn topic_ends(
     inbox: &Inbox,
 ) -> Result<Option<Vec<i64>>> {
     checkpointer.await_commit().await?;
-    let permit = producer
-        .shared
-        .preparations
-        .acquire(&producer.activity)
-        .await;
+    let preparations = &producer.shared.preparations;
+    let permit = preparations.acquire(&producer.activity).await;
     let topic_ends = prepared.output.topic_ends().await?;
     drop(permit);
     // A repair needs no check, because `verify` read the whole topic before it asked for one.
@@ -57,10 +54,8 @@ pub async fn check_keys(
         request.action == Action::Adopt
             && (request.is_waiting(checkpoint) || checkpoint.records == 0)
     });
-    let (topics, retired) = (
-        &prepared.output.layout().topics,
-        &producer.shared.topics.retired,
-    );
+    let topics = &prepared.output.layout().topics;
+    let retired = &producer.shared.topics.retired;
     let adopts = is_adopting || topics.iter().any(|topic| retired.contains(topic));
     let mut progress = prepared.output.clone().check_keys(adopts);
     while (waiting_for(Dependency::Kafka, progress.try_next()).await?).is_some() {

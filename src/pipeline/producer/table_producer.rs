@@ -101,12 +101,8 @@ impl Producer {
     pub fn encode(&mut self, prepared: &Prepared, events: Vec<Event>) -> Result<Records> {
         let is_replaced = |v: &&Value| matches!(v, Value::Text(text) if text.contains('\u{fffd}'));
         let earlier = self.replaced_values;
-        let total = earlier
-            + events
-                .iter()
-                .flat_map(Event::row)
-                .filter(is_replaced)
-                .count() as u64;
+        let values = events.iter().flat_map(Event::row);
+        let total = earlier + values.filter(is_replaced).count() as u64;
         self.replaced_values = total;
         self.status.update(|status| status.replaced_values = total);
         // It warns only at each power of ten, so that a table full of them does not flood the log.
@@ -115,9 +111,8 @@ impl Producer {
                 "U+FFFD in {total} text values so far, which may stand for an unpaired surrogate"
             );
         }
-        prepared
-            .output
-            .encode(&events, Utc::now().timestamp_millis())
+        let now_ms = Utc::now().timestamp_millis();
+        prepared.output.encode(&events, now_ms)
     }
 
     /// What is already prepared for this version of the table, if that is recent enough.
@@ -129,11 +124,8 @@ impl Producer {
         request: Option<&Request>,
         checkpointer: &mut Checkpointer,
     ) -> Result<Option<Arc<Prepared>>> {
-        let Some(known) = self
-            .prepared
-            .clone()
-            .filter(|known| known.table.version == *version)
-        else {
+        let known = self.prepared.clone();
+        let Some(known) = known.filter(|known| known.table.version == *version) else {
             return Ok(None);
         };
         let Some(output) = known.background_output()? else {
@@ -157,12 +149,8 @@ impl Producer {
         topics.claim(&self.table, &sink.topics(&self.table, &target))?;
 
         // With the same columns as before, the table can publish while the registry is down.
-        let published = &table.projection.published;
-        if let Some(known) = self
-            .prepared
-            .clone()
-            .filter(|k| k.table.projection.published == *published)
-        {
+        let (known, published) = (self.prepared.clone(), &table.projection.published);
+        if let Some(known) = known.filter(|k| k.table.projection.published == *published) {
             let mut inspection = self.inspect_again(&table, target);
             let ended = timeout(INSPECTION_WAIT, inspection.join_next()).await;
             let output = output_of(ended.ok().flatten())?;
@@ -208,13 +196,8 @@ impl Producer {
                 stream.mode, stream.position
             );
         }
-        let is_logged = |text| {
-            known
-                .iter()
-                .flat_map(|k| k.messages())
-                .any(|known| known == text)
-        };
-        for text in prepared.messages().filter(|text| !is_logged(*text)) {
+        let logged = Vec::from_iter(known.iter().flat_map(|known| known.messages()));
+        for text in prepared.messages().filter(|text| !logged.contains(text)) {
             warn!("{text}");
         }
         self.prepared.insert(Arc::new(prepared)).clone()

@@ -131,9 +131,8 @@ impl<'a> ChangeRead<'a> {
         self.yield_after
             .get_or_insert(YIELD_AFTER_MIN.max(elapsed * YIELD_AFTER_START_UPS));
         let position = checkpointer.started_stream()?.position;
-        self.table
-            .check_after_read(&*self.reader.shared.source, position)
-            .await?;
+        let source = &*self.reader.shared.source;
+        self.table.check_after_read(source, position).await?;
         self.reader.activity.note(Progress::Provisional);
         let last_commit = || DateTime::from_timestamp_millis(batch.rows.last()?.commit_ms?);
         if let Some(reached) = self.polled_at.filter(|_| batch.last).or_else(last_commit) {
@@ -160,11 +159,8 @@ async fn choose_range(
     find_overlap_end(reader, checkpointer).await?;
     let (source, settings) = (&reader.shared.source, &reader.shared.settings);
     let stream = checkpointer.started_stream()?;
-    let longest = range_of(
-        table,
-        stream,
-        limit.min(stream.replay_until.unwrap_or(limit)),
-    );
+    let limit = limit.min(stream.replay_until.unwrap_or(limit));
+    let longest = range_of(table, stream, limit);
     let end = source.bound(&longest, settings.range_changes).await?;
     if end.empty {
         table.check_after_read(&**source, stream.position).await?;
@@ -182,13 +178,9 @@ async fn choose_range(
 
 /// Turns the time at which an initial load ended into a position, once capture has passed it.
 pub async fn find_overlap_end(reader: &Reader, checkpointer: &mut Checkpointer) -> Result<()> {
-    let stream = checkpointer.started_stream()?;
+    let (source, stream) = (&reader.shared.source, checkpointer.started_stream()?);
     if let (Some(clock), Point::Lsn(after)) = (&stream.load_ended, stream.position)
-        && let Some(commit) = reader
-            .shared
-            .source
-            .first_commit_after(after, clock)
-            .await?
+        && let Some(commit) = source.first_commit_after(after, clock).await?
     {
         checkpointer.save_later(|c| transitions::end_overlap_before(c, commit));
     }

@@ -35,12 +35,12 @@ impl<'a> ChunkRead<'a> {
         table: &'a DescribedTable,
         checkpointer: &mut Checkpointer,
     ) -> Result<Option<Self>> {
-        let (version, columns) = (&table.version, &table.projection.read);
+        let (shared, columns) = (&reader.shared, &table.projection.read);
         let keyless_permit = match columns.identity.is_empty() {
-            true => Some(reader.shared.keyless_loads.acquire(&reader.activity).await),
+            true => Some(shared.keyless_loads.acquire(&reader.activity).await),
             false => None,
         };
-        let read_permit = reader.shared.reads.acquire(&reader.activity).await;
+        let read_permit = shared.reads.acquire(&reader.activity).await;
         let stream = checkpointer.started_stream()?;
         let Some(InitialLoad::Copying { after, rows, .. }) = stream.load.clone() else {
             return Ok(None);
@@ -49,23 +49,14 @@ impl<'a> ChunkRead<'a> {
             return restart_keyless(reader, checkpointer).await.map(|()| None);
         }
         if reader.load_progress.is_none() {
-            let estimate = reader
-                .shared
-                .source
-                .estimate_rows(stream.origin.object_id)
-                .await?;
-            reader
-                .status
-                .update(|status| status.load = Some((rows, estimate)));
-            let label = format!("loading {}", version.name);
+            let estimate = shared.source.estimate_rows(stream.origin.object_id).await?;
+            reader.status.update(|s| s.load = Some((rows, estimate)));
+            let label = format!("loading {}", table.version.name);
             reader.load_progress = Some(ProgressMeter::new(label, rows, estimate));
         }
         reader.run_state.load_is_due = false;
-        let mut scan = TableScan::new(
-            columns.clone(),
-            reader.chunk_rows,
-            reader.shared.settings.batch_bytes,
-        );
+        let batch_bytes = shared.settings.batch_bytes;
+        let mut scan = TableScan::new(columns.clone(), reader.chunk_rows, batch_bytes);
         (scan.after, scan.rows) = (after, rows);
         Ok(Some(Self {
             reader,
@@ -91,18 +82,16 @@ impl<'a> ChunkRead<'a> {
         let settings = &self.reader.shared.settings;
         let weight: usize = rows.iter().map(ChangeRow::weight).sum();
         if let Some(fitting) = (settings.batch_bytes * rows.len()).checked_div(weight) {
-            self.reader.chunk_rows = u32::try_from(fitting)
-                .unwrap_or(u32::MAX)
-                .clamp(1, settings.chunk_rows);
+            let fitting = u32::try_from(fitting).unwrap_or(u32::MAX);
+            self.reader.chunk_rows = fitting.clamp(1, settings.chunk_rows);
         }
     }
 
     pub fn report_progress(&mut self) {
         let (reader, rows) = (&mut self.reader, self.scan.rows);
-        reader
-            .load_progress
-            .iter_mut()
-            .for_each(|meter| meter.reach(rows));
+        if let Some(meter) = &mut reader.load_progress {
+            meter.reach(rows);
+        }
         reader
             .status
             .update(|status| status.load = status.load.map(|(_, all)| (rows, all)));
@@ -110,11 +99,8 @@ impl<'a> ChunkRead<'a> {
 
     /// Marks the moment before which lies every change that the initial load may have seen.
     pub async fn mark_end(&mut self) -> Result<LoadEnd> {
-        self.reader
-            .shared
-            .source
-            .mark_load_end(self.position.feed())
-            .await
+        let source = &self.reader.shared.source;
+        source.mark_load_end(self.position.feed()).await
     }
 
     pub fn finish(self) {
@@ -129,8 +115,8 @@ async fn restart_keyless(reader: &Reader, checkpointer: &mut Checkpointer) -> Re
         let cause = cause.map_or(String::new(), |text| format!(". The last error: {text}"));
         return Err(Error::permanent(format!(
             "its load broke off {KEYLESS_ATTEMPTS_MAX} times, and without a key it starts from the \
-                 first row each time. Mend the cause or add a primary key, and run `rowtide \
-                 resync`{cause}"
+             first row each time. Mend the cause or add a primary key, and run `rowtide \
+             resync`{cause}"
         )));
     }
     warn!("it has no key to resume by, so its load starts again in a new epoch");

@@ -118,11 +118,8 @@ impl Reader {
         source_state: &'a SourceState,
         stream: &Stream,
     ) -> Result<(&'a TableFacts, TableVersion)> {
-        let facts = self
-            .facts(source_state)
-            .ok_or_else(retention::changed)?
-            .table;
-        Ok((facts, TableVersion::new(facts, &stream.origin.capture)))
+        let Facts { table, .. } = self.facts(source_state).ok_or_else(retention::changed)?;
+        Ok((table, TableVersion::new(table, &stream.origin.capture)))
     }
 
     /// Reads the table's columns from the catalog, and applies the config to them.
