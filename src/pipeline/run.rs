@@ -91,9 +91,9 @@ impl Pipeline {
         let (first, (mut membership, mut assignment)) = joined?;
         let tasks = TaskStates::default();
         loop {
-            let start =
-                self.start_assignment(assignment.clone(), membership.claim.clone(), &first, &tasks);
-            Self::run_assignment(assignment, start, &tasks, &shutdown).await?;
+            let claim = membership.claim.clone();
+            self.run_assignment(assignment, claim, &first, &tasks, &shutdown)
+                .await?;
             if shutdown.is_cancelled() {
                 return tasks.check_none_stopped();
             }
@@ -107,34 +107,27 @@ impl Pipeline {
         }
     }
 
-    async fn start_assignment(
+    /// Runs the assigned tables until the group takes them back, or until `shutdown`.
+    async fn run_assignment(
         &self,
         assignment: Arc<dyn Assignment>,
         claim: Claim,
         first: &Discovery,
         tasks: &TaskStates,
-    ) -> Result<Supervisor> {
-        let mut retry = self.retry_of(Service::Source);
-        let discovery = Discovery {
-            first_catalog: first.first_catalog.clone(),
-            ..retry.repeat(|| self.discover()).await?
-        };
-        let pipeline = Self {
-            sink: assignment.sink(),
-            store: assignment.store(),
-            ..self.clone()
-        };
-        let started = pipeline.start(claim, discovery, Some(assignment), tasks);
-        started.await
-    }
-
-    /// Runs the assigned tables until the group takes them back, or until `shutdown`.
-    async fn run_assignment(
-        assignment: Arc<dyn Assignment>,
-        start: impl Future<Output = Result<Supervisor>>,
-        tasks: &TaskStates,
         shutdown: &CancellationToken,
     ) -> Result<()> {
+        let start = async {
+            let mut retry = self.retry_of(Service::Source);
+            let mut discovery = retry.repeat(|| self.discover()).await?;
+            discovery.first_catalog = first.first_catalog.clone();
+            let pipeline = Self {
+                sink: assignment.sink(),
+                store: assignment.store(),
+                ..self.clone()
+            };
+            let assignment = Some(assignment.clone());
+            pipeline.start(claim, discovery, assignment, tasks).await
+        };
         let revocation = async {
             let revocation = shutdown.run_until_cancelled(assignment.revocation()).await;
             revocation.unwrap_or(Revocation::Revoked)

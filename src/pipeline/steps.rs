@@ -11,7 +11,7 @@ use tracing::{info, warn};
 
 use super::checkpoint::{Checkpointer, Inbox, transitions};
 use super::producer::prepared::Prepared;
-use super::producer::sweep;
+use super::producer::sweep::Sweep;
 use super::producer::table_producer::Producer;
 use super::reader::changes::{ChangeRead, find_overlap_end};
 use super::reader::initial_load::ChunkRead;
@@ -81,14 +81,13 @@ impl Stages {
             return Ok(());
         }
         let prepared = self.prepare(source_state, true).await?;
-        let (table, checkpointer) = (&prepared.table, &mut self.checkpointer);
-        if checkpointer.started_stream()?.load == Some(InitialLoad::Requested) {
-            let topic_ends =
-                sweep::topic_ends(&self.producer, &prepared, checkpointer, &self.inbox).await?;
-            self.reader.load_progress = None;
+        if self.checkpointer.started_stream()?.load == Some(InitialLoad::Requested) {
+            let topic_ends = self.sweep_of(&prepared).topic_ends().await?;
+            self.reader.end_load_progress();
             let begin_copy = |c| transitions::begin_copy(c, topic_ends);
-            return checkpointer.save(begin_copy).await;
+            return self.checkpointer.save(begin_copy).await;
         }
+        let (table, checkpointer) = (&prepared.table, &mut self.checkpointer);
         let Some(mut read) = ChunkRead::open(&mut self.reader, table, checkpointer).await? else {
             return Ok(());
         };
@@ -97,7 +96,7 @@ impl Stages {
             let (rows, reached) = read.next().await?;
             let records = self.producer.encode(&prepared, splitter.split(rows)?)?;
             let stream = checkpointer.started_stream()?;
-            let records = self.inbox.keep_repaired(records, stream)?;
+            let records = self.inbox.retain_repair_keys(records, stream)?;
             if reached == Reached::TableEnd {
                 let end = read.mark_end().await?;
                 let end_copy = |c| transitions::end_copy(c, end);
@@ -123,8 +122,16 @@ impl Stages {
             return Ok(());
         }
         let prepared = self.prepare(source_state, true).await?;
-        let checkpointer = &mut self.checkpointer;
-        sweep::sweep(&self.producer, &prepared, checkpointer, &self.inbox).await
+        self.sweep_of(&prepared).delete_vanished().await
+    }
+
+    fn sweep_of<'a>(&'a mut self, prepared: &'a Prepared) -> Sweep<'a> {
+        Sweep {
+            producer: &self.producer,
+            checkpointer: &mut self.checkpointer,
+            inbox: &self.inbox,
+            prepared,
+        }
     }
 
     /// A repair's keys are stored only in its request. If a newer request has replaced that, the
@@ -205,8 +212,7 @@ impl Stages {
             // The producer must not use these topics with the checkpoint from before the resync,
             // so it gets them back only after the save below has succeeded.
             self.producer.prepared = None;
-            let checkpoint = self.checkpointer.checkpoint();
-            sweep::check_keys(&self.producer, &prepared, checkpoint, &self.inbox).await?;
+            self.sweep_of(&prepared).check_keys().await?;
             resync = Some((stream, prepared));
         }
         self.reader.after_request();
@@ -314,12 +320,12 @@ impl Stages {
     }
 
     pub fn after_error(&mut self) {
-        self.reader.may_repeat = true;
+        self.reader.after_error();
         self.producer.prepared.iter().for_each(|p| p.mark_stale());
     }
 
     pub fn after_stop(&mut self) {
         self.producer.prepared = None;
-        self.reader.load_progress = None;
+        self.reader.end_load_progress();
     }
 }

@@ -92,7 +92,8 @@ impl Supervisor {
                 tasks.push(task.run().instrument(span));
             }
         }
-        // All are registered before any runs, or the first to stop would seem to be the last.
+        // Every table is registered first. Otherwise one that stops early could look like the last
+        // one running, and end the process.
         for task in tasks {
             self.tables.spawn(task);
         }

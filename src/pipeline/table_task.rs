@@ -325,8 +325,7 @@ impl TableTask {
         // An initial load without a key starts from the first row at every attempt. On a timer it
         // would fill the topic with copies.
         let checkpoint = self.stages.checkpointer.checkpoint();
-        let layout = checkpoint.layout.as_ref();
-        let has_key = layout.is_none_or(|layout| !layout.key_schema_ids.is_empty());
+        let has_key = checkpoint.layout.iter().all(|layout| layout.has_key());
         let is_loading = checkpoint.stream.iter().any(|stream| stream.load.is_some());
         let due = (has_key && self.config.key_columns.is_empty() || !is_loading)
             .then(|| Instant::now() + STOPPED_RETRY_INTERVAL);

@@ -1,6 +1,7 @@
 //! Which tables have a task, and whether it is running.
 //!
-//! The supervisor ends the process by this, and the source poller asks only about running tables.
+//! The supervisor ends the process when none is running, and the source poller asks only about
+//! running tables.
 
 use std::collections::BTreeMap;
 

@@ -57,8 +57,8 @@ pub struct Stream {
     /// The server's time when an initial load ended. It becomes `replay_until` once a later commit
     /// has been captured.
     pub load_ended: Option<String>,
-    /// The server was once behind `position`, as after a restore. Even when it has passed that
-    /// position again, its history is another one.
+    /// Set when the server was found behind `position`, as after a restore. Its later LSNs then
+    /// belong to different changes, so the position stays invalid.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub was_ahead: bool,
 }
@@ -129,7 +129,7 @@ pub struct Resume {
     pub serial: Option<Serial>,
 }
 
-/// The last change rows of a commit that share a sequence number.
+/// Counts the change rows that have the same `__$seqval`, for Debezium's `event_serial_no`.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Serial {

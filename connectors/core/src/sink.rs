@@ -26,7 +26,7 @@ pub trait Sink: Send + Sync {
     /// Begins a transaction, and returns once the broker has acknowledged every record.
     async fn send(&self, batches: Vec<Records>) -> Result<()>;
 
-    /// An error does not mean that the transaction failed.
+    /// Commits the transaction. After an error it may still have committed.
     async fn commit(&self) -> Result<()>;
 }
 
@@ -38,8 +38,8 @@ pub struct Target {
     pub topic: String,
     /// What earlier events of the table were published with.
     pub known: Option<Layout>,
-    /// Every row is about to be published again, so the table may leave its known layout, except
-    /// in a topic that still holds its records.
+    /// True during a resync. The table may then change its topic, key or partitions, but a topic
+    /// that still holds its records must keep them keyed as before.
     pub may_move: bool,
     /// An operator has said that the records in the table's topics are the table's own.
     pub adopts: bool,
@@ -61,6 +61,12 @@ pub struct Layout {
     pub partitions: Vec<i32>,
     /// For each topic; empty for a table without a key.
     pub key_schema_ids: Vec<u32>,
+}
+
+impl Layout {
+    pub fn has_key(&self) -> bool {
+        !self.key_schema_ids.is_empty()
+    }
 }
 
 /// One version of one table, ready to publish.

@@ -148,7 +148,7 @@ pub struct Description {
     pub omitted: Vec<(String, String)>,
     /// Columns whose values may not arrive as written, each with the reason.
     pub unreliable_columns: Vec<(String, String)>,
-    /// What may keep the table's changes from arriving.
+    /// Warnings about anything that could stop the table's changes from being captured.
     pub warnings: Vec<String>,
     /// The columns of each unique index that covers every row.
     pub unique_keys: Vec<Vec<String>>,

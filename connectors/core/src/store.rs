@@ -20,7 +20,7 @@ pub type Entries = BTreeMap<StateKey, Vec<u8>>;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum StateKey {
-    /// The process that started last, or the workers together.
+    /// Who owns the connector: the process that started last, or the group of workers.
     Owner,
     Checkpoint(TableName),
     Request(TableName),
@@ -62,7 +62,7 @@ impl fmt::Display for StateKey {
 pub enum ReadMode {
     /// Wait until every earlier save has committed or aborted. A table's owner reads this way.
     AwaitTransactions,
-    /// Do not wait: a save that is under way may be missed.
+    /// Do not wait for an open transaction. A save that is under way may be missed.
     NoWait,
 }
 
@@ -75,8 +75,8 @@ pub trait StateStore: Send + Sync {
 
     async fn checkpoints(&self, reading: ReadMode) -> Result<Entries>;
 
-    /// Saves checkpoints, between [`crate::Sink::send`] and [`crate::Sink::commit`]. A store that
-    /// shares the sink's transaction shows them once that commits; any other, on return.
+    /// Saves checkpoints, between [`crate::Sink::send`] and [`crate::Sink::commit`]. In the state
+    /// topic they become visible when the transaction commits, and in a control table at once.
     async fn save(&self, checkpoints: Entries) -> Result<()>;
 
     /// The entries other than checkpoints: all that were posted before this call.

@@ -48,7 +48,7 @@ pub trait TopicReader: Send + Sync {
     /// Returns `None` if the broker has no topic ids.
     async fn id(&self, topic: &str) -> Result<Option<String>>;
 
-    /// Whether the name is one of three existing ones that an `{op}` template would give.
+    /// Whether this is a table's insert, update or delete topic, and the other two exist.
     async fn is_operation_topic(&self, topic: &str) -> Result<bool>;
 
     /// The columns of the topic's newest schema.

@@ -21,7 +21,7 @@ impl Lag {
         }
     }
 
-    /// Notes whether changes were waiting at a time.
+    /// Records whether the table was behind at the time `at`.
     pub fn update(&mut self, is_behind: bool, at: DateTime<Utc>) {
         let since = self.previous_run.take().unwrap_or(at);
         self.set(is_behind.then(|| self.behind_since.unwrap_or(since)));

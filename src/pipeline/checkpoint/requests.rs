@@ -54,7 +54,7 @@ impl Inbox {
     }
 
     /// A repair is an initial load and a sweep that publish only the keys in its request.
-    pub fn keep_repaired(&self, mut records: Records, stream: &Stream) -> Result<Records> {
+    pub fn retain_repair_keys(&self, mut records: Records, stream: &Stream) -> Result<Records> {
         if stream.repair.is_some() {
             let keys = self.repair_keys(stream);
             let keys = keys.ok_or_else(|| Error::stale("its repair was replaced"))?;

@@ -91,7 +91,7 @@ pub fn advance(next: Checkpoint, to: Point) -> Checkpoint {
     })
 }
 
-/// Has the pinned range read as all changes, in a new epoch.
+/// Gives up the pinned net range. What it covered is read as all changes, in a new epoch.
 pub fn abandon_net_range(mut next: Checkpoint) -> Checkpoint {
     next.epoch += 1;
     with_stream(next, unpin_range)
@@ -200,8 +200,8 @@ pub fn carry_out(
     next
 }
 
-/// A request's own effect, which is saved with its id so that it happens once. A resync of a table
-/// that has no position yet has none.
+/// A request's own effect, which is saved with its id so that it happens once. A resync
+/// changes nothing until the table has a position.
 pub fn apply_request(mut next: Checkpoint, request: &Request, now: DateTime<Utc>) -> Checkpoint {
     match (&request.action, &mut next.stream) {
         (Action::Resync | Action::Adopt, None) => return next,
@@ -254,7 +254,7 @@ pub fn request_load(stream: &mut Stream, repair: Option<String>) {
     stream.load_restarts = 0;
 }
 
-/// Has the changes up to `point` read as all changes, and not as net changes.
+/// Makes the reads up to `point` use all changes, and not net changes.
 pub fn replay_through(stream: &mut Stream, point: Point) {
     if point > stream.position {
         stream.replay_until = stream.replay_until.max(Some(point));

@@ -19,7 +19,7 @@ const INSPECTION_INTERVAL: Duration = Duration::from_secs(60);
 /// An inspection's result, which is `None` if a server did not answer.
 type Inspected = Result<Option<Arc<dyn Output>>>;
 /// At most one background task. Dropping this cancels it.
-pub type Inspection = JoinSet<Inspected>;
+pub type BackgroundInspection = JoinSet<Inspected>;
 
 pub struct Prepared {
     pub table: DescribedTable,
@@ -28,14 +28,14 @@ pub struct Prepared {
     pub(super) keys_are_checked: AtomicBool,
     prepared_at: Instant,
     is_marked_stale: AtomicBool,
-    inspection: Mutex<Inspection>,
+    inspection: Mutex<BackgroundInspection>,
 }
 
 impl Prepared {
     pub(super) fn new(
         table: DescribedTable,
         output: Arc<dyn Output>,
-        inspection: Inspection,
+        inspection: BackgroundInspection,
     ) -> Self {
         Self {
             table,
@@ -47,7 +47,7 @@ impl Prepared {
         }
     }
 
-    /// Has the table prepared again before its next read.
+    /// Makes the table's next read prepare it again.
     pub fn mark_stale(&self) {
         self.is_marked_stale.store(true, Ordering::Relaxed);
     }

@@ -1,7 +1,7 @@
 //! One table's producer. It readies the table's topics and schemas, and encodes its events.
 //!
-//! Invariant: events are encoded only for topics that exist and schemas that are registered. Both
-//! are inspected again before a read, after any error and at intervals.
+//! Invariant: events are encoded only for topics that exist and schemas that are registered. Before
+//! a read, both are inspected again if there has been an error or the last inspection is old.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -16,7 +16,7 @@ use tokio::sync::Semaphore;
 use tokio::time::timeout;
 use tracing::{Instrument, info, warn};
 
-use super::prepared::{Inspection, Prepared, output_of};
+use super::prepared::{BackgroundInspection, Prepared, output_of};
 use super::topics::Topics;
 use crate::config::TableConfig;
 use crate::pipeline::checkpoint::Checkpointer;
@@ -72,6 +72,7 @@ pub struct Producer {
     pub(super) shared: SharedProducer,
     table: TableName,
     config: Arc<TableConfig>,
+    /// `None` until the table is first prepared, and after a stop or a request.
     pub prepared: Option<Arc<Prepared>>,
     /// How many text values have contained U+FFFD.
     replaced_values: u64,
@@ -132,7 +133,7 @@ impl Producer {
             return Ok(Some(known).filter(|known| !(about_to_read && known.is_stale())));
         };
         check_not_recreated(&*output, request, checkpointer).await?;
-        let prepared = Prepared::new(known.table.clone(), output, Inspection::new());
+        let prepared = Prepared::new(known.table.clone(), output, BackgroundInspection::new());
         Ok(Some(self.keep(prepared, stream)))
     }
 
@@ -165,10 +166,13 @@ impl Producer {
             waiting_for(Dependency::Kafka, sink.prepare(published.clone(), target)).await?;
         check_not_recreated(&*output, request, checkpointer).await?;
         self.activity.note_preparation();
-        Ok(self.keep(Prepared::new(table, output, Inspection::new()), stream))
+        Ok(self.keep(
+            Prepared::new(table, output, BackgroundInspection::new()),
+            stream,
+        ))
     }
 
-    fn inspect_again(&self, table: &DescribedTable, target: Target) -> Inspection {
+    fn inspect_again(&self, table: &DescribedTable, target: Target) -> BackgroundInspection {
         let (sink, permits) = (self.shared.sink.clone(), self.shared.inspections.clone());
         let columns = table.projection.published.clone();
         let inspect = async move {
@@ -181,7 +185,7 @@ impl Producer {
                 output => output.map(Some),
             }
         };
-        let mut inspection = Inspection::new();
+        let mut inspection = BackgroundInspection::new();
         inspection.spawn(inspect.in_current_span());
         inspection
     }
@@ -222,7 +226,7 @@ async fn check_not_recreated(
     }
     checkpointer.await_commit().await?;
     let (records, layout) = (checkpointer.checkpoint().records, output.layout());
-    let ([topic], [_], 1..) = (&layout.topics[..], &layout.key_schema_ids[..], records) else {
+    let ([topic], true, 1..) = (&layout.topics[..], layout.has_key(), records) else {
         return Ok(());
     };
     let offsets: i64 = output.topic_ends().await?.into_iter().flatten().sum();

@@ -8,6 +8,7 @@
 use std::time::Duration;
 
 use chrono::{DateTime, Utc};
+use futures_util::TryStreamExt;
 use rowtide_core::{
     ChangeQuery, ChangeRange, Mode, Point, RangeRead, Records, Result, RowBatch, RowStream, Stream,
 };
@@ -16,7 +17,7 @@ use tracing::{debug, warn};
 
 use super::poller::SourceState;
 use super::retention::DescribedTable;
-use super::scan::next_batch;
+use super::scan::cut_short;
 use super::table_reader::Reader;
 use crate::pipeline::checkpoint::{Checkpointer, transitions};
 use crate::task::activity::Progress;
@@ -116,7 +117,7 @@ impl<'a> ChangeRead<'a> {
     }
 
     pub async fn next(&mut self, checkpointer: &mut Checkpointer) -> Result<RowBatch> {
-        let batch = next_batch(&mut self.batches).await;
+        let batch = self.batches.try_next().await;
         let elapsed = self.started.elapsed();
         let is_too_slow = self.yield_after.is_none() && elapsed >= NET_START_UP_MAX;
         if batch.as_ref().is_err_and(|e| e.is_retriable()) && self.is_whole_net_range && is_too_slow
@@ -127,7 +128,7 @@ impl<'a> ChangeRead<'a> {
             );
             checkpointer.save(transitions::abandon_net_range).await?;
         }
-        let batch = batch?;
+        let batch = batch?.ok_or_else(cut_short)?;
         self.yield_after
             .get_or_insert(YIELD_AFTER_MIN.max(elapsed * YIELD_AFTER_START_UPS));
         let position = checkpointer.started_stream()?.position;

@@ -97,7 +97,7 @@ impl<'a> ChunkRead<'a> {
             .update(|status| status.load = status.load.map(|(_, all)| (rows, all)));
     }
 
-    /// Marks the moment before which lies every change that the initial load may have seen.
+    /// Records when the load ended. Changes from before then may already be in the loaded rows.
     pub async fn mark_end(&mut self) -> Result<LoadEnd> {
         let source = &self.reader.shared.source;
         source.mark_load_end(self.position.feed()).await

@@ -7,7 +7,7 @@
 use std::sync::Arc;
 
 use futures_util::TryStreamExt;
-use rowtide_core::{ChangeRow, Cursor, Error, Result, RowBatch, RowStream, Source, TableSchema};
+use rowtide_core::{ChangeRow, Cursor, Error, Result, RowStream, Source, TableSchema};
 
 /// How far a scan is after a batch.
 #[derive(Clone, Copy, PartialEq)]
@@ -54,7 +54,7 @@ impl TableScan {
                 self.rows,
             )
         });
-        let batch = next_batch(&mut batches).await?;
+        let batch = batches.try_next().await?.ok_or_else(cut_short)?;
         self.rows += batch.rows.len() as u64;
         self.after = Some(batch.cursor);
         let reached = if !batch.last {
@@ -69,8 +69,7 @@ impl TableScan {
     }
 }
 
-/// A read that stops before a batch marked `last` has been cut short, which is an error.
-pub(super) async fn next_batch(batches: &mut RowStream) -> Result<RowBatch> {
-    let batch = batches.try_next().await?;
-    batch.ok_or_else(|| Error::transient("a read ended before its last row"))
+/// The error for a read that stops before a batch that is marked `last`.
+pub(super) fn cut_short() -> Error {
+    Error::transient("a read ended before its last row")
 }

@@ -42,12 +42,11 @@ pub struct Reader {
     table: TableName,
     config: Arc<TableConfig>,
     pub(super) run_state: RunState,
-    /// False while this run has read the pinned range without an error. Then no event in the rest
-    /// of that range can have been sent before.
-    pub may_repeat: bool,
+    /// Whether events of the pinned range may have been sent before, as after a start or an error.
+    pub(super) may_repeat: bool,
     /// How many rows the next chunk of an initial load asks for.
     pub(super) chunk_rows: u32,
-    pub load_progress: Option<ProgressMeter>,
+    pub(super) load_progress: Option<ProgressMeter>,
     pub(super) activity: Activity,
     pub(super) status: StatusWriter,
 }
@@ -140,6 +139,14 @@ impl Reader {
 
     pub fn expect_capture_to_begin(&mut self) {
         self.run_state.saw_capture_begin = true;
+    }
+
+    pub fn after_error(&mut self) {
+        self.may_repeat = true;
+    }
+
+    pub fn end_load_progress(&mut self) {
+        self.load_progress = None;
     }
 
     pub fn after_begin(&mut self) {

@@ -85,8 +85,8 @@ pub fn plan(
         };
     };
     let start = |load: bool| {
-        let from_floor = run_state.saw_capture_begin && !load;
-        let position = if from_floor {
+        let from_min_position = run_state.saw_capture_begin && !load;
+        let position = if from_min_position {
             min_position
         } else {
             max_position.max(min_position)
