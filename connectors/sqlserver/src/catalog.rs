@@ -8,7 +8,7 @@ use uuid::Uuid;
 use crate::decode::{Cells, ServerTime};
 use crate::errors::if_available;
 use crate::pool::Pool;
-use crate::statement::{Param, Statement};
+use crate::statement::Statement;
 
 const DATABASE: &str = "\
 SELECT d.name, d.is_cdc_enabled, CAST(d.snapshot_isolation_state AS int), \
@@ -24,7 +24,7 @@ SELECT s.name, t.name FROM sys.tables AS t \
 JOIN sys.schemas AS s ON s.schema_id = t.schema_id WHERE t.is_ms_shipped = 0";
 
 pub async fn database(pool: &Pool) -> Result<Database> {
-    let mut row = pool.query_one(Statement::new(DATABASE, [])).await?;
+    let mut row = pool.query_one(DATABASE).await?;
     Ok(Database {
         name: row.get()?,
         cdc_enabled: row.get()?,
@@ -39,7 +39,7 @@ pub async fn database(pool: &Pool) -> Result<Database> {
 
 async fn fork(pool: &Pool) -> Result<Option<String>> {
     // Not every hosted service has the view.
-    let rows = if_available(pool.query(Statement::new(FORK, [])).await)?;
+    let rows = if_available(pool.query(FORK).await)?;
     let row = rows.and_then(|mut rows| rows.pop());
     let guid = row.map(|mut row| row.optional::<Uuid>()).transpose()?;
     Ok(guid.flatten().map(|guid| guid.to_string()))
@@ -56,7 +56,7 @@ pub async fn max_positions(pool: &Pool, feeds: &[Feed]) -> Result<MaxPositions> 
     };
     let functions: Vec<_> = feeds.iter().map(function).collect();
     let text = format!("SELECT {}", functions.join(", "));
-    let mut row = pool.query_one(Statement::new(text, [])).await?;
+    let mut row = pool.query_one(text.as_str()).await?;
     for feed in feeds {
         match feed {
             Feed::Cdc => max_positions.lsn = row.optional()?.filter(|lsn| *lsn != Lsn::ZERO),
@@ -68,7 +68,7 @@ pub async fn max_positions(pool: &Pool, feeds: &[Feed]) -> Result<MaxPositions> 
 }
 
 pub async fn table_names(pool: &Pool) -> Result<Vec<TableName>> {
-    let rows = pool.query(Statement::new(TABLE_NAMES, [])).await?;
+    let rows = pool.query(TABLE_NAMES).await?;
     rows.into_iter()
         .map(|mut row| table_name(&mut row))
         .collect()
@@ -98,7 +98,7 @@ pub async fn captured_tables(
     );
 
     let mut tables: Vec<TableFacts> = Vec::new();
-    let statement = Statement::new(text, object_id.map(Param::Int));
+    let statement = Statement::new(&text, object_id);
     for mut row in pool.query(statement).await? {
         let table = TableFacts {
             name: table_name(&mut row)?,

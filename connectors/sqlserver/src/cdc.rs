@@ -12,9 +12,9 @@ use rowtide_core::{
 
 use crate::batches::OrderedRead;
 use crate::decode::{Cells, ServerTime};
-use crate::keys::{self, Bound, unusable_cursor};
+use crate::keys::{self, Bound, number_bound, unusable_cursor};
 use crate::pool::Pool;
-use crate::statement::{Param, Statement};
+use crate::statement::Statement;
 use crate::types::{SelectFrom, is_legacy_lob, select_list};
 
 const COMMIT: &str = "c.[__$start_lsn]";
@@ -45,7 +45,7 @@ pub fn changes_in(statement: &mut Statement, range: &ChangeRange, join: &str) ->
 /// function costs.
 pub async fn range_end(pool: &Pool, range: &ChangeRange, changes_max: u32) -> Result<RangeEnd> {
     let mut statement = Statement::default();
-    let top = statement.bind(Param::Long(changes_max.into()));
+    let top = statement.bind(i64::from(changes_max));
     let changes = changes_in(&mut statement, range, "");
     statement.text = format!(
         "SELECT COUNT_BIG(*), MAX(x.lsn) FROM \
@@ -75,7 +75,7 @@ pub async fn resume_in_commit(
     last: Serial,
 ) -> Result<Option<Resume>> {
     let mut statement = Statement::default();
-    let top = statement.bind(Param::Long(last.rows.max(1).into()));
+    let top = statement.bind(i64::from(last.rows.max(1)));
     let at = statement.bind_point(Point::Lsn(commit));
     let from = statement.bind_point(Point::Lsn(last.change_lsn));
     statement.text = format!(
@@ -150,7 +150,7 @@ impl CdcRead {
             Some([commit, key @ .., operation]) => {
                 let mut bounds = vec![lsn_bound(&mut statement, COMMIT, commit)?];
                 bounds.extend(keys::identity_bounds(&mut statement, table, "c", key)?);
-                bounds.push(int_bound(&mut statement, OPERATION, operation)?);
+                bounds.push(number_bound::<i32>(&mut statement, OPERATION, operation)?);
                 // The function reports a refusal as one row of NULLs, which must not be hidden.
                 format!(" WHERE {COMMIT} IS NULL OR {}", keys::after(&bounds))
             }
@@ -179,13 +179,13 @@ impl CdcRead {
         match self.0.resume.as_deref() {
             None => {}
             Some([commit, command, sequence, operation]) => {
-                let no_command = statement.bind(Param::Int(NO_COMMAND));
+                let no_command = statement.bind(NO_COMMAND);
                 let command_id = format!("COALESCE({COMMAND}, {no_command})");
                 let bounds = [
                     lsn_bound(&mut statement, COMMIT, commit)?,
-                    int_bound(&mut statement, &command_id, command)?,
+                    number_bound::<i32>(&mut statement, &command_id, command)?,
                     lsn_bound(&mut statement, SEQUENCE, sequence)?,
-                    int_bound(&mut statement, OPERATION, operation)?,
+                    number_bound::<i32>(&mut statement, OPERATION, operation)?,
                 ];
                 rows += &format!(" AND {}", keys::after(&bounds));
             }
@@ -291,14 +291,6 @@ fn lsn_bound(statement: &mut Statement, column: &str, text: &str) -> Result<Boun
     Ok(Bound {
         column: column.into(),
         value: statement.bind_point(Point::Lsn(lsn)),
-    })
-}
-
-fn int_bound(statement: &mut Statement, column: &str, text: &str) -> Result<Bound> {
-    let number = text.parse().map_err(|_| unusable_cursor())?;
-    Ok(Bound {
-        column: column.into(),
-        value: statement.bind(Param::Int(number)),
     })
 }
 

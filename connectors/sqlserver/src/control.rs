@@ -11,7 +11,7 @@ use rowtide_core::{Entries, Error, ReadMode, Result, StateKey, StateStore, Table
 use crate::decode::Cells;
 use crate::options::ConnectOptions;
 use crate::pool::Pool;
-use crate::statement::{Param, Statement};
+use crate::statement::Statement;
 
 /// A binary collation keeps apart tables whose names differ only in case.
 const DEFINITION: &str = "\
@@ -50,7 +50,7 @@ impl ControlTable {
     /// Fails if the login could not write the table, or create it. This only reads.
     pub async fn check_rights(&self) -> Result<()> {
         let table = self.table.quoted();
-        let rights = Statement::new(RIGHTS, [Param::Text(table.clone())]);
+        let rights = Statement::new(RIGHTS, [table.clone()]);
         let mut row = self.pool.query_one(rights).await?;
         let (can_insert, can_update, can_create) = (row.flag()?, row.flag()?, row.flag()?);
         let grant = "grant it SELECT, INSERT and UPDATE on the table";
@@ -66,8 +66,7 @@ impl ControlTable {
     }
 
     async fn exists(&self) -> Result<bool> {
-        let name = Param::Text(self.table.quoted());
-        let statement = Statement::new("SELECT OBJECT_ID(@P1)", [name]);
+        let statement = Statement::new("SELECT OBJECT_ID(@P1)", [self.table.quoted()]);
         let mut row = self.pool.query_one(statement).await?;
         Ok(row.optional::<i32>()?.is_some())
     }
@@ -78,7 +77,7 @@ impl ControlTable {
             self.table.quoted(),
             if checkpoints { "" } else { "NOT " },
         );
-        let statement = Statement::new(text, [Param::Text(self.connector.clone())]);
+        let statement = Statement::new(&text, [self.connector.clone()]);
         let rows = match self.pool.query(statement).await {
             Err(error) if self.was_created.load(Ordering::Relaxed) || self.exists().await? => {
                 return Err(self.in_context(error));
@@ -106,7 +105,7 @@ impl ControlTable {
 
     async fn write(&self, key: &StateKey, value: &[u8], text: &str) -> Result<Vec<Cells>> {
         let state = String::from_utf8_lossy(value).into_owned();
-        let params = [self.connector.clone(), key.to_string(), state].map(Param::Text);
+        let params = [self.connector.clone(), key.to_string(), state];
         let written = self.pool.query(Statement::new(text, params)).await;
         written.map_err(|error| self.in_context(error))
     }
@@ -124,7 +123,7 @@ impl StateStore for ControlTable {
             return Ok(());
         }
         let create = format!("CREATE TABLE {} ({DEFINITION})", self.table.quoted());
-        match self.pool.query(Statement::new(&create, [])).await {
+        match self.pool.query(create.as_str()).await {
             Err(error) if !self.exists().await? => Err(Error::new(
                 error.kind,
                 format!(

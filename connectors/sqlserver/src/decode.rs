@@ -1,5 +1,4 @@
-//! Turns the driver's rows into values. No other module of the source knows the driver's cell
-//! types.
+//! Turns the driver's rows into values. No other module of the source reads the driver's cells.
 //!
 //! Invariant: a cell becomes exactly the value that the server sent, or an error. A type other than
 //! the expected one means that the table was altered after it was described.

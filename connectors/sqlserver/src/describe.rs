@@ -8,7 +8,7 @@ use rowtide_core::{
 
 use crate::decode::Cells;
 use crate::pool::Pool;
-use crate::statement::{Param, Statement};
+use crate::statement::Statement;
 use crate::types;
 
 /// Type ids from 256 up are aliases or user assemblies; an alias is read as its system type.
@@ -77,7 +77,7 @@ pub async fn describe(pool: &Pool, table: &TableFacts, capture: &CaptureId) -> R
     let (mut omitted, mut warnings) = (Vec::new(), Vec::new());
     if let Some(instance) = capture.instance_name() {
         omitted = keep_captured(pool, instance, &mut columns).await?;
-        let switchable = Statement::new(SWITCHABLE, [Param::Text(instance.into())]);
+        let switchable = Statement::new(SWITCHABLE, [instance.to_owned()]);
         if !pool.query(switchable).await?.is_empty() {
             warnings.push(
                 "CDC does not record the rows that ALTER TABLE SWITCH moves. Run `rowtide resync` \
@@ -131,7 +131,7 @@ pub async fn describe(pool: &Pool, table: &TableFacts, capture: &CaptureId) -> R
 
 /// `columns` must be sorted by id.
 async fn add_defaults(pool: &Pool, object_id: i32, columns: &mut [CatalogColumn]) -> Result<()> {
-    let statement = Statement::new(DEFAULTS, [Param::Int(object_id)]);
+    let statement = Statement::new(DEFAULTS, [object_id]);
     for mut row in pool.query(statement).await? {
         let id: i32 = row.get()?;
         if let Ok(index) = columns.binary_search_by_key(&id, |c| c.id) {
@@ -143,7 +143,7 @@ async fn add_defaults(pool: &Pool, object_id: i32, columns: &mut [CatalogColumn]
 
 async fn unique_keys(pool: &Pool, object_id: i32) -> Result<Vec<Vec<String>>> {
     let mut indexes = BTreeMap::<i32, Vec<String>>::new();
-    let statement = Statement::new(UNIQUE_KEYS, [Param::Int(object_id)]);
+    let statement = Statement::new(UNIQUE_KEYS, [object_id]);
     for mut row in pool.query(statement).await? {
         indexes.entry(row.get()?).or_default().push(row.get()?);
     }
@@ -158,7 +158,7 @@ async fn keep_captured(
     columns: &mut Vec<CatalogColumn>,
 ) -> Result<Vec<(String, String)>> {
     let change_table = change_table_id(pool, instance).await?;
-    let statement = Statement::new(CAPTURED_COLUMNS, [Param::Int(change_table)]);
+    let statement = Statement::new(CAPTURED_COLUMNS, [change_table]);
     let rows = pool.query(statement).await?;
     let captured = rows
         .into_iter()
@@ -214,7 +214,7 @@ async fn keep_captured(
 }
 
 async fn change_table_id(pool: &Pool, instance: &str) -> Result<i32> {
-    let statement = Statement::new(INSTANCE, [Param::Text(instance.into())]);
+    let statement = Statement::new(INSTANCE, [instance.to_owned()]);
     let mut rows = pool.query(statement).await?;
     let gone = || Error::stale(format!("capture instance {instance} is gone"));
     let mut row = rows.pop().ok_or_else(gone)?;
@@ -238,7 +238,7 @@ async fn change_table_id(pool: &Pool, instance: &str) -> Result<i32> {
 }
 
 async fn columns(pool: &Pool, object_id: i32) -> Result<Vec<CatalogColumn>> {
-    let statement = Statement::new(COLUMNS, [Param::Int(object_id)]);
+    let statement = Statement::new(COLUMNS, [object_id]);
     let rows = pool.query(statement).await?;
     if rows.is_empty() {
         return Err(Error::stale(

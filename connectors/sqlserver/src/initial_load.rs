@@ -12,7 +12,7 @@ use rowtide_core::{
 use crate::batches::OrderedRead;
 use crate::decode::{Cells, ServerTime};
 use crate::pool::Pool;
-use crate::statement::{Param, Statement};
+use crate::statement::Statement;
 use crate::types::{SelectFrom, select_list};
 use crate::{catalog, keys};
 
@@ -36,10 +36,10 @@ impl OrderedRead for Chunk {
         let columns = select_list(table, "t", SelectFrom::Table);
         let rows = format!("{columns} FROM {} AS t", table.name.quoted());
         if table.identity.is_empty() {
-            return Ok(Statement::new(format!("SELECT {rows}"), []));
+            return Ok(format!("SELECT {rows}").as_str().into());
         }
         let mut statement = Statement::default();
-        let top = statement.bind(Param::Long(self.rows_max.into()));
+        let top = statement.bind(i64::from(self.rows_max));
         let mut filter = String::new();
         if let Some(cursor) = &self.after {
             let bounds = keys::identity_bounds(&mut statement, table, "t", cursor)?;
@@ -68,7 +68,7 @@ impl OrderedRead for Chunk {
 }
 
 pub async fn estimate_rows(pool: &Pool, object_id: i32) -> Result<u64> {
-    let statement = Statement::new(ROW_ESTIMATE, [Param::Int(object_id)]);
+    let statement = Statement::new(ROW_ESTIMATE, [object_id]);
     let mut row = pool.query_one(statement).await?;
     Ok(row.optional::<i64>()?.unwrap_or(0).unsigned_abs())
 }
@@ -76,8 +76,7 @@ pub async fn estimate_rows(pool: &Pool, object_id: i32) -> Result<u64> {
 pub async fn mark_end(pool: &Pool, feed: Feed) -> Result<LoadEnd> {
     match feed {
         Feed::Cdc => {
-            let statement = Statement::new("SELECT GETDATE()", []);
-            let mut row = pool.query_one(statement).await?;
+            let mut row = pool.query_one("SELECT GETDATE()").await?;
             Ok(LoadEnd::Clock(row.get::<ServerTime>()?.text()))
         }
         Feed::Tracking => {
@@ -95,7 +94,7 @@ pub async fn mark_end(pool: &Pool, feed: Feed) -> Result<LoadEnd> {
 pub async fn first_commit_after(pool: &Pool, after: Lsn, clock: &str) -> Result<Option<Lsn>> {
     let mut statement = Statement::default();
     let after = statement.bind_point(Point::Lsn(after));
-    let clock = statement.bind(Param::Text(clock.into()));
+    let clock = statement.bind(clock.to_owned());
     statement.text = format!(
         "SELECT MIN(start_lsn) FROM cdc.lsn_time_mapping WHERE start_lsn > {after} \
          AND tran_end_time > CAST({clock} AS datetime) AND tran_end_time <= GETDATE()"

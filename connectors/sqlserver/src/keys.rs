@@ -5,10 +5,12 @@
 //! skip rows.
 
 use std::fmt::Write;
+use std::str::FromStr;
 
 use rowtide_core::{Column, ColumnType, Error, Result, TableSchema, Value, quote};
+use tiberius::IntoSql;
 
-use crate::statement::{Param, Statement};
+use crate::statement::Statement;
 use crate::types::is_character;
 
 const ESCAPE: char = char::REPLACEMENT_CHARACTER;
@@ -77,13 +79,25 @@ pub fn identity_bounds(
     Ok(bounds)
 }
 
+/// Binds a part of a cursor as a number of the column's type, `T`.
+pub fn number_bound<T>(statement: &mut Statement, column: &str, text: &str) -> Result<Bound>
+where
+    T: FromStr + IntoSql<'static>,
+{
+    let number: T = text.parse().map_err(|_| unusable_cursor())?;
+    Ok(Bound {
+        column: column.into(),
+        value: statement.bind(number),
+    })
+}
+
 pub fn unusable_cursor() -> Error {
     Error::permanent("the saved cursor does not fit the table's key. Run `rowtide resync`")
 }
 
 fn bind_key(statement: &mut Statement, column: &Column, text: &str) -> Option<String> {
     if is_character(column) {
-        let utf16 = statement.bind(Param::Bytes(unescape_key_text(text)));
+        let utf16 = statement.bind(unescape_key_text(text));
         let unicode = format!("CAST({utf16} AS nvarchar(4000))");
         if column.sql.base.starts_with('n') {
             return Some(unicode);
@@ -97,16 +111,12 @@ fn bind_key(statement: &mut Statement, column: &Column, text: &str) -> Option<St
         ));
     }
     let param = match column.kind {
-        ColumnType::Float => Param::Float(text.parse().ok()?),
-        ColumnType::Double => Param::Double(text.parse().ok()?),
-        ColumnType::Bytes => Param::Bytes(hex::decode(text).ok()?),
-        _ => Param::Text(text.to_owned()),
+        ColumnType::Float => statement.bind(text.parse::<f32>().ok()?),
+        ColumnType::Double => statement.bind(text.parse::<f64>().ok()?),
+        ColumnType::Bytes => statement.bind(hex::decode(text).ok()?),
+        _ => statement.bind(text.to_owned()),
     };
-    Some(format!(
-        "CAST({} AS {})",
-        statement.bind(param),
-        column.sql.declared
-    ))
+    Some(format!("CAST({param} AS {})", column.sql.declared))
 }
 
 /// Decodes a key's UTF-16 so that distinct keys stay distinct: a lone surrogate becomes U+FFFD and

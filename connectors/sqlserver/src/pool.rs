@@ -102,16 +102,13 @@ impl Pool {
     }
 
     /// Runs a statement whose result is small.
-    pub async fn query(&self, statement: Statement) -> Result<Vec<Cells>> {
+    pub async fn query(&self, statement: impl Into<Statement>) -> Result<Vec<Cells>> {
+        let query = statement.into().into_query();
         let rows = async {
             let mut lease = self.lease().await?;
             let session = lease.session();
-            let response = statement.into_query().query(&mut session.client).await;
-            let rows = response
-                .map_err(classify)?
-                .into_first_result()
-                .await
-                .map_err(classify)?;
+            let response = query.query(&mut session.client).await.map_err(classify)?;
+            let rows = response.into_first_result().await.map_err(classify)?;
             session.reusable = true;
             Ok(rows.into_iter().map(Cells::new).collect())
         };
@@ -123,13 +120,16 @@ impl Pool {
         result
     }
 
-    pub async fn query_one(&self, statement: Statement) -> Result<Cells> {
+    pub async fn query_one(&self, statement: impl Into<Statement>) -> Result<Cells> {
         let row = self.query(statement).await?.into_iter().next();
         row.ok_or_else(|| Error::transient("SQL Server returned no row where one was due"))
     }
 
     /// Runs a statement that selects one value. Returns `None` for NULL, or if there is no row.
-    pub async fn query_value<T: FromValue>(&self, statement: Statement) -> Result<Option<T>> {
+    pub async fn query_value<T: FromValue>(
+        &self,
+        statement: impl Into<Statement>,
+    ) -> Result<Option<T>> {
         let row = self.query(statement).await?.pop();
         row.map_or(Ok(None), |mut row| row.optional())
     }

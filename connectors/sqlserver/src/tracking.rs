@@ -11,8 +11,8 @@ use rowtide_core::{
 
 use crate::batches::OrderedRead;
 use crate::decode::Cells;
-use crate::keys::{self, Bound, unusable_cursor};
-use crate::statement::{Param, Statement};
+use crate::keys::{self, number_bound, unusable_cursor};
+use crate::statement::Statement;
 use crate::types::{SelectFrom, select_column, select_list};
 
 const VERSION: &str = "c.SYS_CHANGE_VERSION";
@@ -53,11 +53,7 @@ impl OrderedRead for TrackedRead {
         let mut filter = format!("{VERSION} <= {}", statement.bind_point(range.to));
         if let Some(cursor) = resume {
             let (version, key) = cursor.split_first().ok_or_else(unusable_cursor)?;
-            let version = version.parse().map_err(|_| unusable_cursor())?;
-            let mut bounds = vec![Bound {
-                column: VERSION.into(),
-                value: statement.bind(Param::Long(version)),
-            }];
+            let mut bounds = vec![number_bound::<i64>(&mut statement, VERSION, version)?];
             bounds.extend(keys::identity_bounds(&mut statement, table, "c", key)?);
             filter += &format!(" AND {}", keys::after(&bounds));
         }

@@ -12,6 +12,7 @@ use tiberius::{ColumnData, Query, TokenRow};
 use crate::errors::{classify, with_fix};
 use crate::options::ConnectOptions;
 use crate::pool::{Lease, Pool};
+use crate::statement::{Param, Statement};
 
 /// The driver's bulk load refuses a longer value, even for a `max` column.
 const BULK_VALUE_BYTES_MAX: usize = 0xffff;
@@ -61,6 +62,10 @@ fn cell(value: Value) -> Result<ColumnData<'static>> {
         Value::Bytes(bytes) => ColumnData::Binary(Some(Cow::Owned(bytes))),
         _ => return Err(Error::permanent("a value has a type that cannot be sent")),
     })
+}
+
+fn bind(text: &str, cells: Vec<ColumnData<'static>>) -> Query<'static> {
+    Statement::new(text, cells.into_iter().map(Param)).into_query()
 }
 
 pub struct Writer(Pool);
@@ -182,22 +187,6 @@ impl Transaction {
         let count = count.ok_or_else(|| Error::transient("SQL Server gave no row count"))?;
         Ok(count.unsigned_abs())
     }
-}
-
-struct Parameter(ColumnData<'static>);
-
-impl<'a> tiberius::IntoSql<'a> for Parameter {
-    fn into_sql(self) -> ColumnData<'a> {
-        self.0
-    }
-}
-
-fn bind<'a>(statement: &'a str, cells: Vec<ColumnData<'static>>) -> Query<'a> {
-    let mut query = Query::new(statement);
-    cells
-        .into_iter()
-        .for_each(|cell| query.bind(Parameter(cell)));
-    query
 }
 
 /// Classifies an error as the source does, but gives the fixes that apply to a warehouse.

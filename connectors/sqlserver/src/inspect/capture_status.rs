@@ -56,20 +56,14 @@ struct Rights {
 }
 
 pub async fn capture_ages(server: &SqlServer, database: &Database) -> Result<CaptureAges> {
-    let newest = Statement::new(NEWEST_COMMIT, []);
-    let mut row = server.pool.query_one(newest).await?;
+    let mut row = server.pool.query_one(NEWEST_COMMIT).await?;
     let mut ages = CaptureAges {
         commit: row.optional()?.and_then(age_from_seconds),
         newest: row.optional()?.filter(|lsn| *lsn != Lsn::ZERO),
         ..CaptureAges::default()
     };
     if !database.read_only && rights(server).await?.can_view_state {
-        let scan = if_available(
-            server
-                .pool
-                .query_value(Statement::new(NEWEST_SCAN, []))
-                .await,
-        )?;
+        let scan = if_available(server.pool.query_value(NEWEST_SCAN).await)?;
         (ages.sees_scans, ages.scan) = (scan.is_some(), scan.flatten().and_then(age_from_seconds));
     }
     Ok(ages)
@@ -77,11 +71,10 @@ pub async fn capture_ages(server: &SqlServer, database: &Database) -> Result<Cap
 
 /// Returns how long changes are kept, or `None` if the login may not see that or no cleanup runs.
 pub async fn retention(server: &SqlServer, feed: Feed) -> Result<Option<Duration>> {
-    let minutes_from = |text| server.pool.query_value(Statement::new(text, []));
     let minutes = match feed {
-        Feed::Tracking => minutes_from(TRACKING_RETENTION).await,
+        Feed::Tracking => server.pool.query_value(TRACKING_RETENTION).await,
         Feed::Cdc => match rights(server).await? {
-            rights if rights.has_azure_jobs => minutes_from(AZURE_CLEANUP_JOB).await,
+            rights if rights.has_azure_jobs => server.pool.query_value(AZURE_CLEANUP_JOB).await,
             rights if rights.is_owner => cleanup_job_minutes(server).await,
             _ => Ok(None),
         },
@@ -118,7 +111,7 @@ pub async fn age_of_first_change(
 }
 
 async fn rights(server: &SqlServer) -> Result<Rights> {
-    let mut row = server.pool.query_one(Statement::new(RIGHTS, [])).await?;
+    let mut row = server.pool.query_one(RIGHTS).await?;
     Ok(Rights {
         can_view_state: row.flag()?,
         is_owner: row.flag()?,
@@ -127,8 +120,7 @@ async fn rights(server: &SqlServer) -> Result<Rights> {
 }
 
 async fn cleanup_job_minutes(server: &SqlServer) -> Result<Option<i64>> {
-    let jobs = Statement::new("EXEC sys.sp_cdc_help_jobs", []);
-    for mut job in server.pool.query(jobs).await? {
+    for mut job in server.pool.query("EXEC sys.sp_cdc_help_jobs").await? {
         let (_id, kind) = (job.optional::<uuid::Uuid>()?, job.get::<String>()?);
         if kind == "cleanup" {
             let _name = job.optional::<String>()?;

@@ -5,7 +5,7 @@ use rowtide_core::{CaptureId, Error, Lsn, Result, Resume, Serial, TableName, Tab
 
 use crate::cdc;
 use crate::source::SqlServer;
-use crate::statement::{Param, Statement};
+use crate::statement::Statement;
 
 /// No real table of positions has this many rows. The limit keeps a wrong table from being read
 /// whole.
@@ -15,9 +15,7 @@ const STATE_ROWS_MAX: i64 = 100_000;
 pub async fn last_commit_before(server: &SqlServer, time: NaiveDateTime) -> Result<Option<Lsn>> {
     let statement = Statement::new(
         "SELECT sys.fn_cdc_map_time_to_lsn(N'largest less than', CAST(@P1 AS datetime))",
-        [Param::Text(
-            time.format("%Y-%m-%dT%H:%M:%S%.3f").to_string(),
-        )],
+        [time.format("%Y-%m-%dT%H:%M:%S%.3f").to_string()],
     );
     server.pool.query_one(statement).await?.optional()
 }
@@ -47,7 +45,7 @@ pub async fn read_pairs(
          FROM {} WHERE {name} IS NOT NULL",
         table.quoted()
     );
-    let statement = Statement::new(text, [Param::Long(STATE_ROWS_MAX + 1)]);
+    let statement = Statement::new(&text, [STATE_ROWS_MAX + 1]);
     let rows = server.pool.query(statement).await?;
     if rows.len() as i64 > STATE_ROWS_MAX {
         return Err(Error::permanent(format!(

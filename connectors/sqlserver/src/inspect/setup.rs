@@ -8,7 +8,7 @@ use super::ddl;
 use crate::decode::Cells;
 use crate::errors::if_available;
 use crate::source::SqlServer;
-use crate::statement::{Param, Statement};
+use crate::statement::Statement;
 use crate::{catalog, describe};
 
 const SETUP: &str = "\
@@ -125,11 +125,10 @@ fn is_too_old(version: &str) -> bool {
 }
 
 pub async fn setup(server: &SqlServer) -> Result<Setup> {
-    let mut row = server.pool.query_one(Statement::new(SETUP, [])).await?;
+    let mut row = server.pool.query_one(SETUP).await?;
     let (user, engine, version) = (row.get()?, row.get::<i32>()?, row.get::<String>()?);
     let edition: String = row.get()?;
-    let statement = Statement::new(LARGE_OBJECT_LIMIT, []);
-    let limit: Option<i64> = if_available(server.pool.query_value(statement).await)?.flatten();
+    let limit = if_available(server.pool.query_value::<i64>(LARGE_OBJECT_LIMIT).await)?.flatten();
     Ok(Setup {
         user,
         is_too_old: engine < ENGINE_HOSTED && is_too_old(&version),
@@ -147,7 +146,7 @@ pub async fn setup(server: &SqlServer) -> Result<Setup> {
 /// Returns every table that the login can see.
 pub async fn table_setups(server: &SqlServer) -> Result<BTreeMap<TableName, TableSetup>> {
     let mut tables = BTreeMap::new();
-    for mut row in server.pool.query(Statement::new(TABLES, [])).await? {
+    for mut row in server.pool.query(TABLES).await? {
         let name = catalog::table_name(&mut row)?;
         let setup = TableSetup {
             object_id: row.get()?,
@@ -174,7 +173,7 @@ pub async fn describe_table(
 /// Returns every capture instance, oldest first, or `None` if CDC is off or the login may not read
 /// it.
 pub async fn instances(server: &SqlServer) -> Result<Option<Vec<CaptureInstance>>> {
-    let rows = if_available(server.pool.query(Statement::new(INSTANCES, [])).await)?;
+    let rows = if_available(server.pool.query(INSTANCES).await)?;
     let instance = |mut row: Cells| {
         Ok(CaptureInstance {
             change_table: row.get()?,
@@ -193,13 +192,13 @@ pub async fn uncaptured_columns(
     server: &SqlServer,
     instance: &CaptureInstance,
 ) -> Result<UncapturedColumns> {
-    let ids = [instance.source_object_id, instance.change_table].map(Param::Int);
+    let ids = [instance.source_object_id, instance.change_table];
     let rows = server.pool.query(Statement::new(UNCAPTURED_COLUMNS, ids));
     let names = rows.await?.into_iter().map(|mut row| row.get());
     let names: Vec<String> = names.collect::<Result<_>>()?;
     let mut added = Vec::new();
     if !names.is_empty() {
-        let history = Statement::new(DDL_HISTORY, [Param::Int(instance.change_table)]);
+        let history = Statement::new(DDL_HISTORY, [instance.change_table]);
         for mut row in server.pool.query(history).await? {
             let command = row.optional::<String>()?.unwrap_or_default();
             added.extend(ddl::added_columns(&command));
@@ -210,7 +209,7 @@ pub async fn uncaptured_columns(
 }
 
 pub async fn table_rights(server: &SqlServer, table: &TableName) -> Result<TableRights> {
-    let statement = Statement::new(TABLE_RIGHTS, [Param::Text(table.quoted())]);
+    let statement = Statement::new(TABLE_RIGHTS, [table.quoted()]);
     let mut row = server.pool.query_one(statement).await?;
     Ok(TableRights {
         can_select: row.flag()?,
@@ -220,7 +219,7 @@ pub async fn table_rights(server: &SqlServer, table: &TableName) -> Result<Table
 }
 
 pub async fn is_member(server: &SqlServer, role: &str) -> Result<bool> {
-    let statement = Statement::new("SELECT IS_MEMBER(@P1)", [Param::Text(role.into())]);
+    let statement = Statement::new("SELECT IS_MEMBER(@P1)", [role.to_owned()]);
     server.pool.query_one(statement).await?.flag()
 }
 
