@@ -91,23 +91,18 @@ pub async fn describe(pool: &Pool, table: &TableFacts, capture: &CaptureId) -> R
         omitted.push((derived.column.name, "is computed, so it is left out".into()));
     }
 
-    let mut column_warnings = Vec::new();
-    for CatalogColumn {
-        column,
-        masked,
-        has_other_code_page,
-        ..
-    } in &columns
-    {
-        if *masked {
-            let warning =
-                "has a data mask: unless the login has UNMASK, masked values are published";
-            column_warnings.push((column.name.clone(), warning.into()));
+    let mut unreliable_columns = Vec::new();
+    for source in &columns {
+        let mut warn =
+            |text: &str| unreliable_columns.push((source.column.name.clone(), text.into()));
+        if source.masked {
+            warn("has a data mask: unless the login has UNMASK, masked values are published");
         }
-        if *has_other_code_page && capture.instance_name().is_some() {
-            let warning = "has a collation other than the database's, so CDC may damage its \
-                           non-ASCII text. Make it nvarchar, or use Change Tracking";
-            column_warnings.push((column.name.clone(), warning.into()));
+        if source.has_other_code_page && capture.instance_name().is_some() {
+            warn(
+                "has a collation other than the database's, so CDC may damage its non-ASCII text. \
+                 Make it nvarchar, or use Change Tracking",
+            );
         }
     }
 
@@ -123,7 +118,7 @@ pub async fn describe(pool: &Pool, table: &TableFacts, capture: &CaptureId) -> R
     Ok(Description {
         schema,
         omitted,
-        unreliable_columns: column_warnings,
+        unreliable_columns,
         warnings,
         unique_keys: unique_keys(pool, table.object_id).await?,
     })

@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
-use rowtide_core::{ChangeRange, Error, ErrorKind, Feed, Result};
+use rowtide_core::{ChangeRange, Error, Feed, Result};
 use tokio::time::timeout;
 
+use crate::errors::if_available;
 use crate::pool::Pool;
 use crate::statement::Statement;
 use crate::{cdc, tracking};
@@ -21,21 +22,17 @@ pub async fn find_unchanged(pool: &Pool, ranges: &[ChangeRange]) -> Result<Vec<b
     let results = unchanged.chunks_mut(RANGES_PER_STATEMENT);
     for (ranges, unchanged) in ranges.chunks(RANGES_PER_STATEMENT).zip(results) {
         let result = timeout(PROBE_TIMEOUT, pool.query(select_changed(ranges))).await;
-        match result.unwrap_or_else(|_| Err(Error::stale("the probe is blocked"))) {
-            Ok(rows) => {
-                for mut row in rows {
-                    if let Some(unchanged) =
-                        unchanged.get_mut(row.get::<i32>()?.unsigned_abs() as usize)
-                    {
-                        *unchanged = false;
-                    }
-                }
-            }
+        let result = result.unwrap_or_else(|_| Err(Error::stale("the probe is blocked")));
+        let Some(rows) = if_available(result)? else {
             // One table is gone, denied or locked. Each table's own read will show which.
-            Err(error) if matches!(error.kind, ErrorKind::Stale | ErrorKind::Permanent) => {
-                unchanged.fill(false);
+            unchanged.fill(false);
+            continue;
+        };
+        for mut row in rows {
+            let index = row.get::<i32>()?.unsigned_abs() as usize;
+            if let Some(unchanged) = unchanged.get_mut(index) {
+                *unchanged = false;
             }
-            Err(error) => return Err(error),
         }
     }
     Ok(unchanged)

@@ -61,6 +61,10 @@ fn escape_control_characters(statement: &str) -> String {
     format!("EXEC sys.sp_executesql {}", literal(&inner))
 }
 
+fn grant(right: &str, table: &TableName, user: &str) -> String {
+    format!("GRANT {right} ON {} TO {}", table.quoted(), quote(user))
+}
+
 fn if_not_in_view(view: &str, table: &TableName, condition: &str) -> String {
     format!(
         "IF NOT EXISTS (SELECT 1 FROM {view} WHERE object_id = OBJECT_ID({}){condition}) ",
@@ -119,19 +123,9 @@ impl fmt::Display for Fix {
                 let (guard, table) = (guard.unwrap_or_default(), table.quoted());
                 format!("{guard}ALTER TABLE {table} ENABLE CHANGE_TRACKING")
             }
-            Self::GrantSelect { table, user } => {
-                format!("GRANT SELECT ON {} TO {}", table.quoted(), quote(user))
-            }
-            Self::GrantTracking { table, user } => format!(
-                "GRANT VIEW CHANGE TRACKING ON {} TO {}",
-                table.quoted(),
-                quote(user)
-            ),
-            Self::GrantDefinition { table, user } => format!(
-                "GRANT VIEW DEFINITION ON {} TO {}",
-                table.quoted(),
-                quote(user)
-            ),
+            Self::GrantSelect { table, user } => grant("SELECT", table, user),
+            Self::GrantTracking { table, user } => grant("VIEW CHANGE TRACKING", table, user),
+            Self::GrantDefinition { table, user } => grant("VIEW DEFINITION", table, user),
             Self::GrantCdc { user } => format!("GRANT SELECT ON SCHEMA::cdc TO {}", quote(user)),
             Self::GrantState { user } => format!("GRANT VIEW DATABASE STATE TO {}", quote(user)),
             Self::JoinRole { role, user } => {
