@@ -31,17 +31,20 @@ use tokio::sync::Mutex;
 
 use control::ControlTable;
 pub use options::{Engine, Options};
-use server::{Server, Session};
+use postgres::{Postgres, PostgresDialect};
+use server::{Dialect, Server, Session};
+use sqlserver::SqlServerDialect;
 
 /// A warehouse that connects on first use.
 pub fn open(options: Options) -> Result<Arc<dyn Warehouse>> {
     let timeout = options.transaction_timeout;
-    let server: Box<dyn Server> = match options.engine {
-        Engine::Postgres => Box::new(postgres::Postgres::new(options)?),
-        Engine::SqlServer => Box::new(sqlserver::SqlServer::new(options)),
+    let (server, dialect): (Box<dyn Server>, &dyn Dialect) = match options.engine {
+        Engine::Postgres => (Box::new(Postgres::new(options)?), &PostgresDialect),
+        Engine::SqlServer => (Box::new(sqlserver::open(options)), &SqlServerDialect),
     };
     Ok(Arc::new(SqlWarehouse {
         server,
+        dialect,
         timeout,
         creating: Mutex::new(()),
     }))
@@ -49,6 +52,7 @@ pub fn open(options: Options) -> Result<Arc<dyn Warehouse>> {
 
 struct SqlWarehouse {
     server: Box<dyn Server>,
+    dialect: &'static dyn Dialect,
     timeout: Duration,
     /// Targets in one database schema share a control table, and only one of them may create it.
     creating: Mutex<()>,
@@ -81,7 +85,7 @@ async fn within<T>(limit: Duration, work: impl Future<Output = Result<T>>) -> Re
 
 impl SqlWarehouse {
     fn control<'a>(&'a self, table: &'a Destination) -> ControlTable<'a> {
-        ControlTable::new(self.server.dialect(), table)
+        ControlTable::new(self.dialect, table)
     }
 
     async fn write(
@@ -93,7 +97,7 @@ impl SqlWarehouse {
         changes: Vec<Change>,
         next: &mut Progress,
     ) -> Result<u64> {
-        let (dialect, control) = (self.server.dialect(), self.control(table));
+        let (dialect, control) = (self.dialect, self.control(table));
         let (fingerprinter, previous) =
             (control.fingerprinter(), run.progress.fingerprint.as_ref());
         control.begin_batch(session, run).await?;
@@ -134,7 +138,7 @@ impl Warehouse for SqlWarehouse {
     }
 
     async fn check_table(&self, table: &Destination, row_schema: &RowSchema) -> Result<()> {
-        transaction!(self, session => target_table::check(session, self.server.dialect(), table, row_schema))
+        transaction!(self, session => target_table::check(session, self.dialect, table, row_schema))
     }
 
     async fn begin(&self, table: &Destination, topic: &str) -> Result<LoaderRun> {

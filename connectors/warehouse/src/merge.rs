@@ -3,6 +3,8 @@
 //! Invariant: a stored row is matched only by exactly its key, whatever the column's collation, and
 //! is written only if that changes it.
 
+use std::iter::zip;
+
 use rowtide_core::warehouse::{Apply, Destination};
 
 use crate::column::{Binding, Role};
@@ -14,6 +16,17 @@ struct ColumnRefs<'a> {
     name: String,
     stored: String,
     staged: String,
+}
+
+/// A condition that holds where a key column has exactly the staged value. The plain comparison is
+/// kept beside the exact ones, because only it can use an index.
+fn same_key(dialect: &dyn Dialect, refs: &ColumnRefs) -> String {
+    let exact = |value| dialect.exact(&refs.binding.column, value);
+    let pairs = zip(exact(&refs.stored), exact(&refs.staged));
+    let mut conditions = vec![format!("{} = {}", refs.stored, refs.staged)];
+    conditions.extend(pairs.map(|(stored, staged)| format!("{stored} = {staged}")));
+    conditions.dedup();
+    conditions.join(" AND ")
 }
 
 pub fn statement(
@@ -60,48 +73,33 @@ pub fn statement(
     }
 
     let (live, has_values) = (staged(&[Role::IsLive]), staged(&[Role::HasValues]));
-    let same_key = list(&[Role::Key], " AND ", &|refs| {
-        dialect.same_key(&refs.binding.column, &refs.stored, &refs.staged)
-    });
+    let same_key = list(&[Role::Key], " AND ", &|refs| same_key(dialect, refs));
+    let exact =
+        |refs: &ColumnRefs, value: &str| dialect.exact(&refs.binding.column, value).join(", ");
     let differ = |roles: &[Role]| {
-        let stored = list(roles, ", ", &|p| {
-            dialect.comparable(&p.binding.column, &p.stored)
-        });
-        let staged = list(roles, ", ", &|p| {
-            dialect.comparable(&p.binding.column, &p.staged)
-        });
+        let stored = list(roles, ", ", &|refs| exact(refs, &refs.stored));
+        let staged = list(roles, ", ", &|refs| exact(refs, &refs.staged));
         (!stored.is_empty()).then(|| dialect.differ(&stored, &staged))
     };
     let mut text = format!("MERGE INTO {target} AS t USING ({rows}) AS s ON {same_key}");
     let mut changed = Vec::from_iter(
         differ(&[Role::Value]).map(|differ| format!("({has_values} = {yes} AND {differ})")),
     );
-    let assignments = if table.apply == Apply::Mirror {
+    if table.apply == Apply::Mirror {
         text += &format!(" WHEN MATCHED AND {live} = {no} THEN DELETE");
-        list(&[Role::Value], ", ", &|p| {
-            format!("{} = {}", p.name, p.staged)
-        })
     } else {
         changed.extend(differ(&[Role::IsLive]));
-        // SQL Server allows one UPDATE in a MERGE, which must serve deletes too.
-        list(
-            &written[1..],
-            ", ",
-            &|ColumnRefs {
-                  binding,
-                  name,
-                  stored,
-                  staged,
-              }| match binding.role {
-                Role::Value => {
-                    format!(
-                        "{name} = CASE WHEN {has_values} = {yes} THEN {staged} ELSE {stored} END"
-                    )
-                }
-                _ => format!("{name} = {staged}"),
-            },
-        )
-    };
+    }
+    let assignments = list(&written[1..], ", ", &|refs| {
+        let (name, stored, staged) = (&refs.name, &refs.stored, &refs.staged);
+        match (table.apply, refs.binding.role) {
+            // SQL Server allows one UPDATE in a MERGE, which must serve deletes too.
+            (Apply::Dimension, Role::Value) => {
+                format!("{name} = CASE WHEN {has_values} = {yes} THEN {staged} ELSE {stored} END")
+            }
+            _ => format!("{name} = {staged}"),
+        }
+    });
     if !changed.is_empty() {
         let changed = changed.join(" OR ");
         text += &format!(" WHEN MATCHED AND ({changed}) THEN UPDATE SET {assignments}");

@@ -8,8 +8,6 @@ use crate::column::{Binding, Column};
 
 #[async_trait]
 pub trait Server: Send + Sync {
-    fn dialect(&self) -> &'static dyn Dialect;
-
     async fn begin(&self) -> Result<Box<dyn Session + '_>>;
 }
 
@@ -62,11 +60,8 @@ pub trait Dialect: Send + Sync {
     /// The type of a new column, which holds every value of the field exactly.
     fn declare(&self, field: &Field, is_key: bool) -> String;
 
-    /// A condition that holds where a key column has exactly the staged value.
-    fn same_key(&self, column: &Column, stored: &str, staged: &str) -> String;
-
     /// Expressions that all compare equal only if two values of the column are identical.
-    fn comparable(&self, column: &Column, value: &str) -> String;
+    fn exact(&self, column: &Column, value: &str) -> Vec<String>;
 
     /// A condition that holds where two lists differ, NULL being equal to NULL.
     fn differ(&self, stored: &str, staged: &str) -> String;

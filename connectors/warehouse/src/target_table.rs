@@ -103,13 +103,12 @@ pub async fn prepare(
             }),
         };
         let column = column.ok_or_else(|| Error::stale("its columns changed during a batch"))?;
-        let (field, role) = (field.clone(), *role);
-        let binding = Binding {
-            field,
+        check_type(dialect, field, &column, *role)?;
+        Ok(Binding {
+            field: field.clone(),
             column,
-            role,
-        };
-        check_type(dialect, &binding).map(|()| binding)
+            role: *role,
+        })
     };
     wanted.iter().map(bind).collect()
 }
@@ -130,14 +129,7 @@ pub async fn check(
     let found = (existing.as_ref()).map(|existing| Matcher::new(existing, &names));
     stored.iter().try_for_each(|(field, role)| {
         match found.as_ref().map(|found| found.column(&field.name)) {
-            Some(Some(column)) => {
-                let binding = Binding {
-                    field: field.clone(),
-                    column: column.clone(),
-                    role: *role,
-                };
-                check_type(dialect, &binding)
-            }
+            Some(Some(column)) => check_type(dialect, field, column, *role),
             Some(None) if *role == Role::Key => Err(lacks_key(field)),
             _ => dialect.check_name(&field.name),
         }

@@ -4,35 +4,24 @@
 //! size is checked against the values that arrive, not against the source's type, so a source may
 //! widen a type long before its target has to.
 
-use rowtide_core::warehouse::Destination;
+use rowtide_core::warehouse::{Destination, Field};
 use rowtide_core::{Error, Result, Value};
 
 use crate::capacity::{Capacity, NUL};
-use crate::column::{Binding, Role, staged};
+use crate::column::{Binding, Column, Role, staged};
 use crate::server::Dialect;
 
 const KEY_CHARS_SHOWN: usize = 100;
 
-pub fn check_type(dialect: &dyn Dialect, binding: &Binding) -> Result<()> {
-    let Binding {
-        field,
-        column,
-        role,
-    } = binding;
-    let (is_accepted, wanted) = match role {
-        Role::IsLive => (
-            column.capacity == Capacity::Bool,
-            dialect.declare(field, false),
-        ),
-        Role::UpdatedAt => (
-            column.capacity.accepts(field.kind)
-                || matches!(column.capacity, Capacity::TimestampOffset(_)),
-            dialect.syntax().now_type.to_owned(),
-        ),
-        _ => (
-            column.capacity.accepts(field.kind),
-            dialect.declare(field, false),
-        ),
+pub fn check_type(dialect: &dyn Dialect, field: &Field, column: &Column, role: Role) -> Result<()> {
+    let is_accepted = match (role, column.capacity) {
+        (Role::IsLive, capacity) => capacity == Capacity::Bool,
+        (Role::UpdatedAt, Capacity::TimestampOffset(_)) => true,
+        (_, capacity) => capacity.accepts(field.kind),
+    };
+    let wanted = match role {
+        Role::UpdatedAt => dialect.syntax().now_type.to_owned(),
+        _ => dialect.declare(field, false),
     };
     match is_accepted {
         true => Ok(()),

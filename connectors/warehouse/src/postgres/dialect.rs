@@ -69,20 +69,12 @@ impl Dialect for PostgresDialect {
         }
     }
 
-    /// The plain comparison is kept beside the exact one, because only it can use an index.
-    fn same_key(&self, column: &Column, stored: &str, staged: &str) -> String {
-        let exact = [stored, staged].map(|value| self.comparable(column, value));
-        let mut conditions = vec![format!("{stored} = {staged}"), exact.join(" = ")];
-        conditions.dedup();
-        conditions.join(" AND ")
-    }
-
-    fn comparable(&self, column: &Column, value: &str) -> String {
-        match column.capacity {
+    fn exact(&self, column: &Column, value: &str) -> Vec<String> {
+        vec![match column.capacity {
             // json and xml have no equality, and a collation may ignore letter case.
             Capacity::FromText | Capacity::Characters(_) => format!("{value}::text COLLATE \"C\""),
             _ => value.to_owned(),
-        }
+        }]
     }
 
     fn differ(&self, stored: &str, staged: &str) -> String {

@@ -24,7 +24,7 @@ use tokio_postgres::config::SslMode;
 use tokio_postgres::types::{ToSql, Type};
 use tokio_postgres::{Client, Config, Row};
 
-use self::dialect::PostgresDialect;
+pub use self::dialect::PostgresDialect;
 use self::errors::{causes, classify};
 use self::tls::Tls;
 use crate::column::{Binding, Column, staged};
@@ -135,10 +135,6 @@ impl Postgres {
 
 #[async_trait]
 impl Server for Postgres {
-    fn dialect(&self) -> &'static dyn Dialect {
-        &PostgresDialect
-    }
-
     async fn begin(&self) -> Result<Box<dyn Session + '_>> {
         let permit = self
             .permits

@@ -79,17 +79,22 @@ impl Dialect for SqlServerDialect {
         }
     }
 
-    /// The plain comparison is kept beside the exact ones, because only it can seek an index.
-    fn same_key(&self, column: &Column, stored: &str, staged: &str) -> String {
-        let exact = exact(column, stored).into_iter().zip(exact(column, staged));
-        let mut conditions = vec![format!("{stored} = {staged}")];
-        conditions.extend(exact.map(|(stored, staged)| format!("{stored} = {staged}")));
-        conditions.dedup();
-        conditions.join(" AND ")
-    }
-
-    fn comparable(&self, column: &Column, value: &str) -> String {
-        exact(column, value).join(", ")
+    /// Plain equality ignores trailing spaces, trailing zero bytes, a UTC offset, and whatever the
+    /// collation ignores.
+    fn exact(&self, column: &Column, value: &str) -> Vec<String> {
+        let text = format!("CAST({value} AS nvarchar(max))");
+        match column.capacity {
+            Capacity::Utf16Units(_) | Capacity::FromText | Capacity::TimestampOffset(_) => vec![
+                format!("{text} COLLATE {BINARY_COLLATION}"),
+                format!("DATALENGTH({text})"),
+            ],
+            Capacity::Bytes(_) => vec![
+                format!("CAST({value} AS varbinary(max))"),
+                format!("DATALENGTH({value})"),
+            ],
+            Capacity::Spatial => vec![format!("{value}.AsBinaryZM()"), format!("{value}.STSrid")],
+            _ => vec![value.to_owned()],
+        }
     }
 
     fn differ(&self, stored: &str, staged: &str) -> String {
@@ -99,24 +104,6 @@ impl Dialect for SqlServerDialect {
 
 fn length(size: Option<u32>) -> String {
     size.map_or("max".into(), |size| size.to_string())
-}
-
-/// Expressions that are all equal only for identical values. Plain equality ignores trailing
-/// spaces, trailing zero bytes, a UTC offset, and whatever the collation ignores.
-fn exact(column: &Column, value: &str) -> Vec<String> {
-    let text = format!("CAST({value} AS nvarchar(max))");
-    match column.capacity {
-        Capacity::Utf16Units(_) | Capacity::FromText | Capacity::TimestampOffset(_) => vec![
-            format!("{text} COLLATE {BINARY_COLLATION}"),
-            format!("DATALENGTH({text})"),
-        ],
-        Capacity::Bytes(_) => vec![
-            format!("CAST({value} AS varbinary(max))"),
-            format!("DATALENGTH({value})"),
-        ],
-        Capacity::Spatial => vec![format!("{value}.AsBinaryZM()"), format!("{value}.STSrid")],
-        _ => vec![value.to_owned()],
-    }
 }
 
 /// A column's type and capacity, from `sys.columns`.

@@ -8,7 +8,7 @@ use rowtide_core::{Error, Result, Secret, TableName, Value, quote};
 use rowtide_sqlserver::writer::{self, Writer};
 use rowtide_sqlserver::{ConnectOptions, Login, Port};
 
-use self::dialect::SqlServerDialect;
+pub use self::dialect::SqlServerDialect;
 use crate::column::{Binding, Column, staged};
 use crate::options::Options;
 use crate::server::{Dialect, Server, Session, first_bigint};
@@ -19,36 +19,28 @@ const COLUMNS: &str = "\
     CAST(max_length AS bigint), CAST([precision] AS bigint), CAST(scale AS bigint), collation_name \
     FROM sys.columns WHERE object_id = OBJECT_ID(@P1) ORDER BY column_id";
 
-pub struct SqlServer(Writer);
-
-impl SqlServer {
-    pub fn new(options: Options) -> Self {
-        Self(Writer::new(ConnectOptions {
-            host: options.host,
-            port: Port::Fixed(options.port),
-            database: options.database,
-            login: Login::Sql {
-                user: options.user,
-                password: options.password.unwrap_or_else(|| Secret::fixed("")),
-            },
-            encryption: options.encryption,
-            trust: options.trust,
-            read_only: false,
-            connections: options.connections,
-            query_timeout: options.transaction_timeout,
-        }))
-    }
+pub fn open(options: Options) -> Writer {
+    Writer::new(ConnectOptions {
+        host: options.host,
+        port: Port::Fixed(options.port),
+        database: options.database,
+        login: Login::Sql {
+            user: options.user,
+            password: options.password.unwrap_or_else(|| Secret::fixed("")),
+        },
+        encryption: options.encryption,
+        trust: options.trust,
+        read_only: false,
+        connections: options.connections,
+        query_timeout: options.transaction_timeout,
+    })
 }
 
 #[async_trait]
-impl Server for SqlServer {
-    fn dialect(&self) -> &'static dyn Dialect {
-        &SqlServerDialect
-    }
-
+impl Server for Writer {
     async fn begin(&self) -> Result<Box<dyn Session + '_>> {
         Ok(Box::new(Transaction {
-            session: self.0.begin().await?,
+            session: Writer::begin(self).await?,
             has_staged: false,
         }))
     }
