@@ -10,7 +10,7 @@ use rowtide_core::{Output, Records, Result, Sink, StateStore, TableName, TableSc
 
 use crate::client::blocking::blocking;
 use crate::client::cluster::Cluster;
-use crate::encoding::registry::Registry;
+use crate::client::registry::Registry;
 use crate::inspect::table::{self, Inspection, InspectionMode};
 use crate::options::KafkaOptions;
 use crate::producer::{self, EventProducer, Membership};
@@ -29,7 +29,6 @@ pub fn check_options(options: &KafkaOptions) -> Result<()> {
 /// A Kafka cluster and its Schema Registry.
 pub struct Kafka {
     pub(crate) cluster: Arc<Cluster>,
-    registry: Arc<Registry>,
     producer: Arc<EventProducer>,
 }
 
@@ -37,24 +36,16 @@ impl Kafka {
     /// This must be called inside a Tokio runtime.
     pub fn new(options: KafkaOptions) -> Result<Self> {
         producer::check_settings(&options)?;
-        let registry = Arc::new(Registry::new(&options.schema_registry)?);
         let cluster = Arc::new(Cluster::new(options)?);
-        Ok(Self {
-            producer: Arc::new(EventProducer::new(
-                cluster.clone(),
-                cluster.options.client_name(),
-                None,
-            )),
-            cluster,
-            registry,
-        })
+        let id = cluster.options.client_name();
+        let producer = Arc::new(EventProducer::new(cluster.clone(), id, None));
+        Ok(Self { cluster, producer })
     }
 
     /// The same cluster and registry, with a producer of its own.
     pub(crate) fn with_producer(&self, id: String, membership: Option<Arc<Membership>>) -> Self {
         Self {
             cluster: self.cluster.clone(),
-            registry: self.registry.clone(),
             producer: Arc::new(EventProducer::new(self.cluster.clone(), id, membership)),
         }
     }
@@ -67,7 +58,7 @@ impl Kafka {
 
     /// Fails unless the registry answers.
     pub async fn check_registry(&self) -> Result<()> {
-        self.registry.check().await
+        self.cluster.registry.check().await
     }
 
     /// Fails if the state topic exists and could lose positions.
@@ -93,12 +84,12 @@ impl Kafka {
         target: &Target,
         mode: InspectionMode,
     ) -> Inspection {
-        table::inspect(&self.cluster, &self.registry, table, target, mode).await
+        table::inspect(&self.cluster, table, target, mode).await
     }
 
     /// Says where the newest events in a table's existing topics come from.
     pub async fn contents(&self, table: &TableName, target: &Target) -> Result<Vec<Contents>> {
-        contents::sample(&self.cluster, &self.registry, self.topics(table, target)).await
+        contents::sample(&self.cluster, self.topics(table, target)).await
     }
 
     /// The last value of each live key of a compacted topic. `name` returns a name for each key
@@ -120,15 +111,11 @@ impl Kafka {
     }
 
     pub fn topic_reader(&self) -> Result<Box<dyn TopicReader>> {
-        let reader = ChangeReader::new(self.cluster.clone(), self.registry.clone())?;
-        Ok(Box::new(reader))
+        Ok(Box::new(ChangeReader::new(self.cluster.clone())?))
     }
 
     pub fn auditor(&self) -> Box<dyn Auditor> {
-        Box::new(audit::KafkaAuditor {
-            cluster: self.cluster.clone(),
-            registry: self.registry.clone(),
-        })
+        Box::new(audit::KafkaAuditor(self.cluster.clone()))
     }
 
     /// The committed records of some topics, from their beginning, as JSON.
@@ -137,7 +124,7 @@ impl Kafka {
         topics: Vec<String>,
         follow: bool,
     ) -> BoxStream<'static, Result<serde_json::Value>> {
-        tail::tail(self.cluster.clone(), self.registry.clone(), topics, follow)
+        tail::tail(self.cluster.clone(), topics, follow)
     }
 }
 
@@ -150,7 +137,7 @@ impl Sink for Kafka {
     async fn prepare(&self, table: Arc<TableSchema>, target: Target) -> Result<Arc<dyn Output>> {
         let inspection = self.inspect(table, &target, InspectionMode::Run).await;
         let accepted = inspection.into_accepted()?;
-        let output = output::apply(&self.cluster, &self.registry, accepted, &target).await?;
+        let output = output::apply(&self.cluster, accepted, &target).await?;
         Ok(Arc::new(output))
     }
 

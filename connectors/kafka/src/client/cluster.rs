@@ -9,12 +9,14 @@ use rowtide_core::Result;
 use super::blocking::lock;
 use super::factory::{ClientFactory, Consumer, DebugLogger, ManagedClient};
 use super::long_lived::{self, Admin, LongLivedConsumer};
+use super::registry::Registry;
 use crate::options::KafkaOptions;
 
 const REPLICAS_DEFAULT: i32 = 3;
 
 pub struct Cluster {
     pub options: KafkaOptions,
+    pub registry: Arc<Registry>,
     pub clients: ClientFactory,
     pub admin: Arc<Admin>,
     /// This consumer reads past open transactions, so its end offsets are the high watermarks.
@@ -29,6 +31,7 @@ pub struct Cluster {
 
 impl Cluster {
     pub fn new(options: KafkaOptions) -> Result<Self> {
+        let registry = Arc::new(Registry::new(&options.schema_registry)?);
         let clients = ClientFactory::new(&options);
         Ok(Self {
             admin: long_lived::admin(&clients, options.client_config())?,
@@ -41,6 +44,7 @@ impl Cluster {
             committed: Mutex::default(),
             message_limits: Mutex::default(),
             replicas: REPLICAS_DEFAULT.into(),
+            registry,
             clients,
             options,
         })
@@ -118,11 +122,11 @@ mod tests {
     fn cluster_at(brokers: String) -> Cluster {
         let options = KafkaOptions {
             name: "test".into(),
-            brokers,
+            brokers: brokers.clone(),
             security: Default::default(),
             properties: Default::default(),
             schema_registry: RegistryOptions {
-                url: "".into(),
+                url: format!("http://{brokers}").into(),
                 login: None,
                 ca: None,
             },

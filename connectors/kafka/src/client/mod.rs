@@ -1,4 +1,4 @@
-//! librdkafka's clients: how they are created, logged in, shared and called.
+//! The Kafka and Schema Registry clients: how they are created, logged in, shared and called.
 
 pub mod admin;
 pub mod blocking;
@@ -10,3 +10,4 @@ pub mod factory;
 pub mod long_lived;
 pub mod lookup;
 pub mod native;
+pub mod registry;

@@ -3,4 +3,3 @@
 //! Each encoding has a folder. Avro is the only one, and it keeps its schemas in the registry.
 
 pub mod avro;
-pub mod registry;

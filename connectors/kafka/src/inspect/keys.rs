@@ -15,7 +15,6 @@ use crate::consumer::committed::{self, SAMPLE_OFFSETS};
 use crate::consumer::range::Record;
 use crate::encoding::avro::subjects::{self, AcceptedSchema};
 use crate::encoding::avro::{KeyDecoder, Writer, is_same_key, split_header};
-use crate::encoding::registry::Registry;
 use crate::options::Format;
 use crate::routing::partition_of;
 use crate::topics;
@@ -45,7 +44,6 @@ impl KeyLayout {
 /// The schema that a topic's keys must have, or `None` for a table without a key.
 pub async fn inspect_schema(
     cluster: &Arc<Cluster>,
-    registry: &Registry,
     writer: &Writer,
     topic: &str,
     known: Option<KeyLayout>,
@@ -77,6 +75,7 @@ pub async fn inspect_schema(
     let Some(own) = &writer.key_schema else {
         return Ok(None);
     };
+    let registry = &cluster.registry;
     let theirs = match id {
         _ if !is_debezium => None,
         Some(id) => Some(registry.schema(id).await?),

@@ -11,9 +11,9 @@ use std::sync::Arc;
 use rowtide_core::{Error, LastValues, Result};
 use tokio::runtime::Handle;
 
+use crate::client::registry::Registry;
 use crate::consumer::range::Record;
 use crate::encoding::avro::{JsonDecoder, Writer};
-use crate::encoding::registry::Registry;
 
 pub struct OtherTableKeys<'a> {
     writer: &'a Writer,

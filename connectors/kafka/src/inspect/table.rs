@@ -9,7 +9,6 @@ use super::topic::{self, UsableTopic};
 use crate::client::cluster::Cluster;
 use crate::encoding::avro::Writer;
 use crate::encoding::avro::subjects::{self, AcceptedSchema};
-use crate::encoding::registry::Registry;
 use crate::format::TableFormat;
 use crate::topics::{self, Purpose};
 
@@ -81,7 +80,6 @@ impl Inspection {
 
 pub async fn inspect(
     cluster: &Arc<Cluster>,
-    registry: &Registry,
     table: Arc<TableSchema>,
     target: &Target,
     mode: InspectionMode,
@@ -125,14 +123,14 @@ pub async fn inspect(
                 // Without a checkpoint, only the brokers know how the topic's records are keyed.
                 (None, None) => (topic::inspect(cluster, name, purpose, target).await?).key_layout,
             };
-            keys::inspect_schema(cluster, registry, writer, actual_name, layout).await
+            keys::inspect_schema(cluster, writer, actual_name, layout).await
         };
         let key = found.schemas.record(key.await);
         if must_stop(&found) {
             break;
         }
-        let value = subjects::inspect_value(registry, actual_name, &writer.value_schema).await;
-        let value = found.schemas.record(value);
+        let value = subjects::inspect_value(&cluster.registry, actual_name, &writer.value_schema);
+        let value = found.schemas.record(value.await);
         (found.schemas.warnings).extend(value.iter().flat_map(|value| value.changes.clone()));
         if let (Some(topic), Some(key), Some(value)) = (topic, key, value) {
             accepted.push(AcceptedTopic { topic, key, value });

@@ -20,7 +20,6 @@ use crate::client::cluster::Cluster;
 use crate::consumer::committed;
 use crate::consumer::range::Record;
 use crate::encoding::avro::{self, Decoder, KeyDecoder, RowDecoder, Writer};
-use crate::encoding::registry::Registry;
 use crate::format::TableFormat;
 use crate::inspect::keys::{self, KeyLayout, check_key};
 use crate::inspect::other_tables::OtherTableKeys;
@@ -35,14 +34,10 @@ const HASH_BYTES: usize = size_of::<u64>();
 /// The hash of a value that was left out of its event on purpose. It counts as equal to any other.
 const OMITTED: [u8; HASH_BYTES] = [0; HASH_BYTES];
 
-pub struct KafkaAuditor {
-    pub cluster: Arc<Cluster>,
-    pub registry: Arc<Registry>,
-}
+pub struct KafkaAuditor(pub Arc<Cluster>);
 
 struct TopicAudit {
     cluster: Arc<Cluster>,
-    registry: Arc<Registry>,
     writer: Writer,
     topic: String,
     key_id: u32,
@@ -59,7 +54,7 @@ impl Auditor for KafkaAuditor {
     async fn why_unverifiable(&self, layout: &Layout) -> Result<Option<String>> {
         let reason = match &layout.topics[..] {
             _ if layout.key_schema_ids.is_empty() => "it has no key to compare rows by".into(),
-            [topic] => match topics::settings(&self.cluster, topic).await? {
+            [topic] => match topics::settings(&self.0, topic).await? {
                 Some(settings) if settings.can_expire() => format!(
                     "topic {topic} expires old events by its retention. Set cleanup.policy=compact on it"
                 ),
@@ -77,18 +72,17 @@ impl Auditor for KafkaAuditor {
         layout: &Layout,
         allows_omitted: bool,
     ) -> Result<Box<dyn Audit>> {
-        let options = &self.cluster.options;
+        let (cluster, options) = (&self.0, &self.0.options);
         let format = layout.format.parse().unwrap_or(options.format);
         let writer = Writer::new(TableFormat::new(options, format, table, database)?)?;
         let (topic, partitions) = (layout.topics[0].clone(), layout.partitions[0]);
-        check_unchanged(&self.cluster, &topic, partitions).await?;
+        check_unchanged(cluster, &topic, partitions).await?;
         let key_layout = KeyLayout::of(layout, &topic);
-        let key = keys::inspect_schema(&self.cluster, &self.registry, &writer, &topic, key_layout);
+        let key = keys::inspect_schema(cluster, &writer, &topic, key_layout);
         let (key_id, key_schema) = (key.await?.and_then(|key| Some((key.id?, key.schema))))
             .ok_or_else(|| Error::permanent("it has lost the key that its topic has"))?;
         Ok(Box::new(TopicAudit {
-            cluster: self.cluster.clone(),
-            registry: self.registry.clone(),
+            cluster: cluster.clone(),
             key_decoder: Decoder::parse(&key_schema)?,
             row_decoders: HashMap::new(),
             read_to: vec![0; partitions.unsigned_abs() as usize],
@@ -155,18 +149,17 @@ impl Audit for TopicAudit {
     }
 
     async fn check_repair(self: Box<Self>, is_repaired: KeyFilter) -> Result<()> {
-        let (cluster, topic) = (self.cluster.clone(), self.topic.clone());
         let partitions = self.read_to.len() as i32;
         blocking(move || {
-            let mut others = OtherTableKeys::new(&self.registry, &self.writer);
+            let mut others = OtherTableKeys::new(&self.cluster.registry, &self.writer);
             let mode = ReadMode::AwaitTransactions;
-            committed::read_committed(&cluster, &topic, partitions, mode, |record| {
+            committed::read_committed(&self.cluster, &self.topic, partitions, mode, |record| {
                 match record.key.is_some_and(&is_repaired) {
                     true => others.add(&record),
                     false => Ok(()),
                 }
             })?;
-            others.check(&topic)
+            others.check(&self.topic)
         })
         .await
     }
@@ -198,7 +191,7 @@ impl TopicAudit {
         let values = records.iter().filter_map(|record| record.value.as_deref());
         for (id, _) in values.filter_map(avro::split_header) {
             if !self.row_decoders.contains_key(&id) {
-                let decoder = avro::fetch_decoder(&self.registry, id).await?.ok();
+                let decoder = avro::fetch_decoder(&self.cluster.registry, id).await?.ok();
                 let decoder = decoder.map(|decoder| RowDecoder::new(decoder, self.allows_omitted));
                 self.row_decoders.insert(id, decoder);
             }

@@ -12,9 +12,9 @@ use rowtide_core::{Error, Op, Result, Value};
 use tokio::runtime::Handle;
 
 use crate::client::blocking::{StreamSender, lock};
+use crate::client::registry::Registry;
 use crate::consumer::range::Record;
 use crate::encoding::avro::{ChangeDecoder, split_header};
-use crate::encoding::registry::Registry;
 
 /// A hole is a run of offsets that have no record. A transaction's marker leaves a hole of one
 /// offset. A delete and its tombstone leave a hole of two once compaction has removed them.

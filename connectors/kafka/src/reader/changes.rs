@@ -16,7 +16,6 @@ use crate::client::long_lived::LongLivedConsumer;
 use crate::client::lookup;
 use crate::consumer::committed::high_watermarks;
 use crate::consumer::range;
-use crate::encoding::registry::Registry;
 use crate::routing::OPERATIONS;
 use crate::topics::{self, Purpose, Settings};
 
@@ -34,9 +33,9 @@ pub struct ChangeReader {
 }
 
 impl ChangeReader {
-    pub fn new(cluster: Arc<Cluster>, registry: Arc<Registry>) -> Result<Self> {
+    pub fn new(cluster: Arc<Cluster>) -> Result<Self> {
         Ok(Self {
-            decoders: Arc::new(Decoders::new(registry)),
+            decoders: Arc::new(Decoders::new(cluster.registry.clone())),
             committed: cluster.committed()?,
             idle: Arc::default(),
             lookups: Semaphore::new(LOOKUPS_MAX),

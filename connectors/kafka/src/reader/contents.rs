@@ -10,7 +10,6 @@ use crate::client::blocking::blocking;
 use crate::client::cluster::Cluster;
 use crate::consumer::committed::{self, SAMPLE_OFFSETS};
 use crate::encoding::avro::JsonDecoder;
-use crate::encoding::registry::Registry;
 use crate::inspect::other_tables::source_of;
 use crate::topics;
 
@@ -24,12 +23,8 @@ pub struct Contents {
 }
 
 /// Samples those of the topics that exist.
-pub async fn sample(
-    cluster: &Arc<Cluster>,
-    registry: &Arc<Registry>,
-    names: Vec<String>,
-) -> Result<Vec<Contents>> {
-    let (mut all, mut decoder) = (Vec::new(), JsonDecoder::new(registry.clone()));
+pub async fn sample(cluster: &Arc<Cluster>, names: Vec<String>) -> Result<Vec<Contents>> {
+    let (mut all, mut decoder) = (Vec::new(), JsonDecoder::new(cluster.registry.clone()));
     for name in names {
         let Some((topic, partitions)) = topics::find(cluster, &name).await? else {
             continue;

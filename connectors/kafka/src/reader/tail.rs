@@ -13,18 +13,17 @@ use crate::client::cluster::Cluster;
 use crate::consumer::committed;
 use crate::consumer::range::{self, Record};
 use crate::encoding::avro::JsonDecoder;
-use crate::encoding::registry::Registry;
 use crate::topics;
 
 const RECORDS_AHEAD: usize = 64;
 
 pub fn tail(
     cluster: Arc<Cluster>,
-    registry: Arc<Registry>,
     names: Vec<String>,
     follow: bool,
 ) -> BoxStream<'static, Result<Json>> {
     Box::pin(try_stream! {
+        let mut decoder = JsonDecoder::new(cluster.registry.clone());
         let mut found = Vec::new();
         for topic in names {
             let partitions = topics::existing_partitions(&cluster, &topic).await?;
@@ -43,7 +42,6 @@ pub fn tail(
                 committed::read_committed(&cluster, topic, *count, ReadMode::NoWait, send)
             })
         });
-        let mut decoder = JsonDecoder::new(registry);
         while let Some((topic, record)) = records.try_next().await? {
             yield show(&mut decoder, &topic, &record).await?;
         }

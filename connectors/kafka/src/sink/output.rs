@@ -15,7 +15,6 @@ use crate::client::blocking::blocking;
 use crate::client::cluster::Cluster;
 use crate::consumer::committed;
 use crate::encoding::avro::subjects;
-use crate::encoding::registry::Registry;
 use crate::inspect::table::{AcceptedTable, AcceptedTopic};
 use crate::inspect::{keys, topic::inspect_existing};
 use crate::producer::MESSAGE_BYTES_MAX;
@@ -27,7 +26,6 @@ const MESSAGE_BYTES_DEFAULT: usize = 1_048_588;
 
 pub struct TableOutput {
     cluster: Arc<Cluster>,
-    registry: Arc<Registry>,
     records: Arc<RecordBuilder>,
     purpose: Purpose,
     layout: Layout,
@@ -37,11 +35,10 @@ pub struct TableOutput {
 
 pub async fn apply(
     cluster: &Arc<Cluster>,
-    registry: &Arc<Registry>,
     table: AcceptedTable,
     target: &Target,
 ) -> Result<TableOutput> {
-    let (writer, purpose) = (table.writer, table.purpose);
+    let (registry, writer, purpose) = (&cluster.registry, table.writer, table.purpose);
     let mut layout = Layout {
         format: writer.table.format.to_string(),
         topics: Vec::new(),
@@ -64,7 +61,7 @@ pub async fn apply(
                 topic = inspect_existing(cluster, name, count, purpose, target).await?;
                 if is_renamed {
                     let (name, layout) = (&topic.name, topic.key_layout);
-                    key = keys::inspect_schema(cluster, registry, &writer, name, layout).await?;
+                    key = keys::inspect_schema(cluster, &writer, name, layout).await?;
                     value = subjects::inspect_value(registry, name, &writer.value_schema).await?;
                 }
                 count
@@ -99,7 +96,6 @@ pub async fn apply(
             topics: outputs,
         }),
         cluster: cluster.clone(),
-        registry: registry.clone(),
         purpose,
         layout,
         warnings,
@@ -166,7 +162,7 @@ impl Output for TableOutput {
 
     fn check_keys(self: Arc<Self>, adopts: bool) -> BoxStream<'static, Result<()>> {
         match self.purpose {
-            Purpose::Keyed => self.sweep().check_keys(self.registry.clone(), adopts),
+            Purpose::Keyed => self.sweep().check_keys(adopts),
             _ => Box::pin(futures_util::stream::empty()),
         }
     }

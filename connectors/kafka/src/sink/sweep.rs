@@ -15,7 +15,6 @@ use crate::client::cluster::Cluster;
 use crate::consumer::committed::read_committed;
 use crate::consumer::range::Record;
 use crate::encoding::avro::KeyDecoder;
-use crate::encoding::registry::Registry;
 use crate::inspect::keys::{KeyLayout, check_key};
 use crate::inspect::other_tables::OtherTableKeys;
 use crate::options::Format;
@@ -35,16 +34,12 @@ pub struct Sweep {
 impl Sweep {
     /// Reads the whole topic, and fails if the sweep would fail or would delete another table's
     /// rows. Each item only shows progress.
-    pub fn check_keys(
-        self,
-        registry: Arc<Registry>,
-        adopts: bool,
-    ) -> BoxStream<'static, Result<()>> {
+    pub fn check_keys(self, adopts: bool) -> BoxStream<'static, Result<()>> {
         blocking_stream(1, move |stream| {
             let writer = &self.records.writer;
             // An event in the flat format does not name its table.
             let mut others = (writer.table.format != Format::Flat && !adopts)
-                .then(|| OtherTableKeys::new(&registry, writer));
+                .then(|| OtherTableKeys::new(&self.cluster.registry, writer));
             self.read_checked(|record| {
                 others.as_mut().map_or(Ok(()), |keys| keys.add(&record))?;
                 stream.report_progress()

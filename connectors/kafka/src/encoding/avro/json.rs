@@ -8,7 +8,7 @@ use rowtide_core::{ColumnType, Result};
 use serde_json::Value as Json;
 
 use super::decoder::{Datum, Decoder, unframe};
-use crate::encoding::registry::Registry;
+use crate::client::registry::Registry;
 use crate::format::values;
 
 /// Decodes records of any schema, and fetches each schema once.

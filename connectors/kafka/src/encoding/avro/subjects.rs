@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use rowtide_core::{Error, Result};
 
 use super::{debezium_schema, schema};
-use crate::encoding::registry::Registry;
+use crate::client::registry::Registry;
 
 /// A schema that its subject has, or would accept.
 pub struct AcceptedSchema {
