@@ -3,6 +3,7 @@
 //! Invariant: a subject, version or schema is absent only if the registry says so by its own error
 //! code. Any other 404 may come from a wrong path or a proxy, and is an error.
 
+use std::fmt;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
@@ -124,9 +125,8 @@ impl Registry {
         let registered: Option<Id> = self.call(request).await?;
         registered.map(|registered| registered.id).ok_or_else(|| {
             Error::permanent(format!(
-                "the Schema Registry at {} answered that there is no such subject. Allow the login \
-                 in [kafka.registry] to write the table's subjects",
-                self.address()
+                "{self} answered that there is no such subject. Allow the login \
+                 in [kafka.registry] to write the table's subjects"
             ))
         })
     }
@@ -148,10 +148,9 @@ impl Registry {
         let found: Option<Schema> = self.call(self.client.get(self.url(path))).await?;
         match found {
             Some(Schema { schema }) if is_too_deep(&schema) => Err(Error::permanent(format!(
-                "the Schema Registry at {} has a schema at /{} that is nested past the limit of \
+                "{self} has a schema at /{} that is nested past the limit of \
                  {SCHEMA_LEVELS_MAX} levels. Check that nothing else writes to the table's topic \
                  and subjects",
-                self.address(),
                 path.join("/")
             ))),
             found => Ok(found.map(|found| found.schema)),
@@ -181,8 +180,7 @@ impl Registry {
         match response.status() {
             // The body is left out, since a gateway may quote the credentials in it.
             status @ StatusCode::UNAUTHORIZED => Err(Error::permanent(format!(
-                "the Schema Registry at {} answered {status}. Check the login in [kafka.registry]",
-                self.address()
+                "{self} answered {status}. Check the login in [kafka.registry]"
             ))),
             _ => Ok(response),
         }
@@ -200,9 +198,8 @@ impl Registry {
         let body = body.await.map_err(|error| match error.downcast() {
             Ok(error) => self.unreachable(*error),
             Err(_) => Error::permanent(format!(
-                "the answer of the Schema Registry at {} is over the limit of {ANSWER_MIB_MAX} \
-                 MiB. Check kafka.schema_registry",
-                self.address()
+                "the answer of {self} is over the limit of {ANSWER_MIB_MAX} \
+                 MiB. Check kafka.schema_registry"
             )),
         })?;
         let body = body.to_bytes();
@@ -212,9 +209,8 @@ impl Registry {
             // As with a refused login, the body may quote the credentials.
             StatusCode::FORBIDDEN => {
                 return Err(Error::permanent(format!(
-                    "the Schema Registry at {} answered {status}. Allow the login in \
-                     [kafka.registry] to read and write the table's subjects",
-                    self.address()
+                    "{self} answered {status}. Allow the login in \
+                     [kafka.registry] to read and write the table's subjects"
                 )));
             }
             StatusCode::NOT_FOUND if serde_json::from_slice(&body).is_ok_and(is_absence) => {
@@ -234,10 +230,7 @@ impl Registry {
         };
         let body = String::from_utf8_lossy(&body);
         let detail: String = body.trim().chars().take(DETAIL_CHARS_MAX).collect();
-        let message = format!(
-            "the Schema Registry at {} answered {status}: {detail}{fix}",
-            self.address()
-        );
+        let message = format!("{self} answered {status}: {detail}{fix}");
         Err(Error::new(kind, message))
     }
 
@@ -247,11 +240,6 @@ impl Registry {
             segments.pop_if_empty().extend(path);
         }
         url
-    }
-
-    /// The URL without its credentials.
-    fn address(&self) -> String {
-        self.base.origin().ascii_serialization()
     }
 
     fn unreachable(&self, error: reqwest::Error) -> Error {
@@ -264,11 +252,16 @@ impl Registry {
             }
             false => "Check kafka.schema_registry",
         };
-        let message = format!(
-            "cannot reach the Schema Registry at {}: {cause}. {fix}",
-            self.address()
-        );
+        let message = format!("cannot reach {self}: {cause}. {fix}");
         Error::new(ErrorKind::Unreachable, message)
+    }
+}
+
+/// Names the registry in a message. The origin leaves out the URL's credentials.
+impl fmt::Display for Registry {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let address = self.base.origin().ascii_serialization();
+        write!(f, "the Schema Registry at {address}")
     }
 }
 
