@@ -10,8 +10,8 @@ use futures_util::stream::BoxStream;
 use rowtide_core::{Event, Layout, Output, Position, Records, Result, Target};
 
 use super::records::{OutputTopic, RecordBuilder};
-use super::sweep::Sweep;
-use crate::client::blocking::blocking;
+use super::sweep;
+use crate::client::blocking::{blocking, blocking_stream};
 use crate::client::cluster::Cluster;
 use crate::consumer::committed;
 use crate::encoding::avro::subjects;
@@ -26,7 +26,7 @@ const MESSAGE_BYTES_DEFAULT: usize = 1_048_588;
 
 pub struct TableOutput {
     cluster: Arc<Cluster>,
-    records: Arc<RecordBuilder>,
+    records: RecordBuilder,
     purpose: Purpose,
     layout: Layout,
     warnings: Vec<String>,
@@ -90,11 +90,11 @@ pub async fn apply(
         layout.key_schema_ids.extend(key_id);
     }
     Ok(TableOutput {
-        records: Arc::new(RecordBuilder {
+        records: RecordBuilder {
             writer,
             names: layout.topics.clone().into(),
             topics: outputs,
-        }),
+        },
         cluster: cluster.clone(),
         purpose,
         layout,
@@ -111,15 +111,6 @@ async fn create(cluster: &Arc<Cluster>, name: &str, purpose: Purpose) -> Result<
     let alternate = routing::alternate(name);
     let count = topics::create(cluster, &alternate, purpose).await?;
     Ok((alternate, count))
-}
-
-impl TableOutput {
-    fn sweep(&self) -> Sweep {
-        Sweep {
-            cluster: self.cluster.clone(),
-            records: self.records.clone(),
-        }
-    }
 }
 
 #[async_trait]
@@ -162,7 +153,9 @@ impl Output for TableOutput {
 
     fn check_keys(self: Arc<Self>, adopts: bool) -> BoxStream<'static, Result<()>> {
         match self.purpose {
-            Purpose::Keyed => self.sweep().check_keys(adopts),
+            Purpose::Keyed => blocking_stream(1, move |stream| {
+                sweep::check_keys(&self.cluster, &self.records, adopts, stream)
+            }),
             _ => Box::pin(futures_util::stream::empty()),
         }
     }
@@ -173,7 +166,9 @@ impl Output for TableOutput {
         position: Position,
         batch_bytes: usize,
     ) -> BoxStream<'static, Result<Records>> {
-        self.sweep()
-            .delete_vanished(topic_ends, position, batch_bytes)
+        blocking_stream(1, move |stream| {
+            let (cluster, records) = (&self.cluster, &self.records);
+            sweep::delete_vanished(cluster, records, &topic_ends, position, batch_bytes, stream)
+        })
     }
 }
