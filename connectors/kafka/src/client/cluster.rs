@@ -33,14 +33,11 @@ impl Cluster {
     pub fn new(options: KafkaOptions) -> Result<Self> {
         let registry = Arc::new(Registry::new(&options.schema_registry)?);
         let clients = ClientFactory::new(&options);
+        let admin = long_lived::admin(&clients, options.client_config())?;
+        let uncommitted = consumer(&clients, &options, "read_uncommitted", &[])?;
         Ok(Self {
-            admin: long_lived::admin(&clients, options.client_config())?,
-            uncommitted: LongLivedConsumer::new(consumer(
-                &clients,
-                &options,
-                "read_uncommitted",
-                &[],
-            )?),
+            admin,
+            uncommitted: LongLivedConsumer::new(uncommitted),
             committed: Mutex::default(),
             message_limits: Mutex::default(),
             replicas: REPLICAS_DEFAULT.into(),

@@ -170,13 +170,11 @@ async fn start_and_end_offsets(
     let (cluster, topic) = (cluster.clone(), topic.to_owned());
     blocking(move || {
         let ends = committed::high_watermarks(&cluster, &topic, count)?;
-        match ends.iter().all(|end| *end == 0) {
-            true => Ok((ends.clone(), ends)),
-            false => Ok((
-                lookup::start_offsets(&cluster.uncommitted, &topic, count)?,
-                ends,
-            )),
-        }
+        let starts = match ends.iter().all(|end| *end == 0) {
+            true => ends.clone(),
+            false => lookup::start_offsets(&cluster.uncommitted, &topic, count)?,
+        };
+        Ok((starts, ends))
     })
     .await
 }

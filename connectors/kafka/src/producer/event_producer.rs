@@ -66,12 +66,11 @@ impl EventProducer {
             if delivered.is_err() && self.is_transactional() {
                 // When a whole transaction fails, its records are only reported as purged.
                 // librdkafka returns the real cause from the next call.
-                sender.begin().or_else(|cause| match cause.is_retriable() {
-                    true => Ok(()),
-                    false => delivered
-                        .clone()
-                        .map_err(|e| if e.is_retriable() { cause } else { e }),
-                })?;
+                if let Err(cause) = sender.begin()
+                    && !cause.is_retriable()
+                {
+                    return delivered.map_err(|e| if e.is_retriable() { cause } else { e });
+                }
             }
             delivered
         })

@@ -137,7 +137,6 @@ pub async fn try_create(
     topic: &str,
     purpose: Purpose,
 ) -> Result<Option<i32>> {
-    let doing = format!("cannot create topic {topic}");
     match request_creation(cluster, topic, purpose, false).await? {
         Code::NoError => tracing::info!(topic, "created topic"),
         Code::InvalidTopic => return Ok(None),
@@ -153,7 +152,7 @@ pub async fn try_create(
         tokio::time::sleep(CREATION_POLL).await;
     }
     Err(Error::transient(format!(
-        "{doing}: it has not appeared yet"
+        "cannot create topic {topic}: it has not appeared yet"
     )))
 }
 

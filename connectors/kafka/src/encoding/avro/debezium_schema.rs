@@ -108,9 +108,9 @@ fn field_schema(field: &str, connect: &ConnectColumn) -> Json {
         }
     }
     match (connect.is_optional(), default) {
-        (false, None) => json!({"name": field, "type": avro}),
+        (false, None) => required(field, avro),
         (false, Some(default)) => json!({"name": field, "type": avro, "default": default}),
-        (true, None) => json!({"name": field, "type": ["null", avro], "default": null}),
+        (true, None) => optional(field, avro),
         (true, Some(default)) => {
             json!({"name": field, "type": [avro, "null"], "default": default})
         }
