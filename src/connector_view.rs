@@ -10,7 +10,7 @@ use rowtide_core::{
 use rowtide_kafka::Kafka;
 use rowtide_sqlserver::SqlServer;
 
-use crate::config::{Config, TableConfig};
+use crate::config::Config;
 use crate::connect;
 use crate::pipeline::feeds;
 use crate::pipeline::reader::poller::SourceState;
@@ -70,14 +70,11 @@ impl ConnectorView {
     }
 
     /// Finds the configured table that a user means by `name`.
-    pub fn find(&self, name: &TableName) -> Result<(TableName, Arc<TableConfig>)> {
+    pub fn find(&self, name: &TableName) -> Result<&TableName> {
         let pattern: TablePattern = name.quoted().parse()?;
         let unknown = || Error::config(format!("{name} is none of the config's tables"));
-        let table = pattern
-            .select(self.selection.keys())?
-            .pop()
-            .ok_or_else(unknown)?;
-        Ok((table.clone(), self.selection[table].clone()))
+        let mut found = pattern.select(self.selection.keys())?;
+        found.pop().ok_or_else(unknown)
     }
 
     pub fn checkpoint(&self, table: &TableName) -> Option<Checkpoint> {

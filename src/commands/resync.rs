@@ -24,21 +24,15 @@ pub struct ResyncArgs {
     apply: bool,
 }
 
-pub async fn resync(
-    config: &Config,
-    ResyncArgs {
-        table,
-        adopt,
-        apply,
-    }: ResyncArgs,
-) -> Result<()> {
+pub async fn resync(config: &Config, arguments: ResyncArgs) -> Result<()> {
+    let (table, adopt) = (&arguments.table, arguments.adopt);
     let view = ConnectorView::read(config).await?;
     let database = &view.source_state.database.name;
     let show = |table: &TableName, contents: &Contents| {
         print_contents(contents, &format!("{database}.{table}"))
     };
-    let draft = requests::resync::resync(config, &view, &table, adopt, show).await?;
-    submit(&view, &[draft], apply || !adopt).await
+    let draft = requests::resync::resync(config, &view, table, adopt, show).await?;
+    submit(&view, &[draft], arguments.apply || !adopt).await
 }
 
 /// Prints which tables a topic's events come from. `own` is the table that would adopt the topic.

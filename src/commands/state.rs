@@ -10,7 +10,8 @@ use super::output::{print, print_verbatim};
 use crate::config::Config;
 use crate::connector_view::ConnectorView;
 use crate::reports;
-use crate::requests::import::{self, ImportSource, PositionTable};
+use crate::requests::debezium::Offset;
+use crate::requests::import::{self, PositionRows, PositionTable, Positions};
 use crate::requests::set::{self, NewPosition};
 use crate::requests::submit::{Draft, Submission};
 
@@ -163,28 +164,29 @@ pub struct ImportFrom {
 }
 
 impl ImportArgs {
-    fn source(&self) -> Result<ImportSource> {
+    async fn positions(&self, config: &Config, view: &ConnectorView) -> Result<Positions> {
         let from = &self.from;
         if let Some(path) = &from.debezium_offset {
-            return Ok(ImportSource::DebeziumFile(path.clone()));
+            return Offset::from_file(config, path).map(Positions::Debezium);
         }
-        if let Some(topic) = from.debezium_topic.clone() {
-            let name = self.debezium_connector.clone();
-            return Ok(ImportSource::DebeziumTopic { topic, name });
+        if let Some(topic) = &from.debezium_topic {
+            let offset = Offset::from_topic(config, view, topic, self.debezium_connector.clone());
+            return offset.await.map(Positions::Debezium);
         }
         let (name, feed) = match (&from.ssis, &from.versions) {
             (Some(table), _) => (table.clone(), Feed::Cdc),
             (_, Some(table)) => (table.clone(), Feed::Tracking),
             _ => return Err(Error::config("give --ssis or --versions")),
         };
-        Ok(ImportSource::Table(PositionTable {
+        let table = PositionTable {
             name,
             feed,
             database: self.database.clone(),
             name_column: self.name_column.clone(),
             value_column: self.value_column.clone(),
             row: self.row.clone(),
-        }))
+        };
+        Ok(Positions::Table(PositionRows::read(config, table).await?))
     }
 }
 
@@ -210,8 +212,8 @@ pub async fn dispatch(config: &Config, command: StateCommand) -> Result<()> {
         }
         StateCommand::Import(arguments) => {
             let view = ConnectorView::read(config).await?;
-            let drafts =
-                import::import(config, &view, arguments.source()?, arguments.table).await?;
+            let positions = arguments.positions(config, &view).await?;
+            let drafts = import::import(&view, positions, arguments.table).await?;
             submit(&view, &drafts, arguments.apply.apply).await
         }
     }

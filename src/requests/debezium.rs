@@ -12,7 +12,7 @@ use serde_json::Value as Json;
 
 use super::history::History;
 use super::submit::Draft;
-use crate::config::{Config, TableConfig};
+use crate::config::Config;
 use crate::connector_view::ConnectorView;
 use crate::input::Input;
 use crate::pipeline::checkpoint::transitions::replay_through;
@@ -29,7 +29,6 @@ pub enum Offset {
 }
 
 /// The source partition, under which Kafka Connect stores a connector's offset.
-#[derive(Clone)]
 struct Partition {
     server: String,
     database: String,
@@ -149,25 +148,16 @@ impl Offset {
         Ok(Self::Inside(commit, Serial { change_lsn, rows }))
     }
 
-    pub async fn draft(
-        &self,
-        view: &ConnectorView,
-        table: &TableName,
-        entry: &TableConfig,
-    ) -> Result<Draft> {
+    pub async fn draft(&self, view: &ConnectorView, table: &TableName) -> Result<Draft> {
         let (commit, last) = match *self {
             Self::After(commit) => (commit, None),
             Self::Inside(commit, last) => (commit, Some(last)),
             Self::InSnapshot => {
                 let summary = "state import: Debezium's snapshot did not finish, so load the table";
-                return Ok(Draft {
-                    table: table.clone(),
-                    summary: summary.into(),
-                    action: Action::Resync,
-                });
+                return Ok(Draft::new(table, summary, Action::Resync));
             }
         };
-        let history = History::of(view, table, entry).await?;
+        let history = History::of(view, table).await?;
         let mut stream = history.stream_after(Point::Lsn(commit))?;
         let mut position = commit.to_string();
         if let Some(last) = last {
@@ -176,8 +166,8 @@ impl Offset {
             let earlier = history.stream_after(Point::Lsn(commit.previous()))?;
             let capture = &earlier.origin.capture;
             let source = &view.source;
-            let projection =
-                Projection::new(&source.describe(history.facts.table, capture).await?, entry)?;
+            let description = source.describe(history.facts.table, capture).await?;
+            let projection = Projection::new(&description, history.entry)?;
             if let Some(resume) =
                 inspect::resume_in_commit(source, &projection.read, capture, commit, last).await?
             {

@@ -16,17 +16,14 @@ pub struct History<'a> {
     view: &'a ConnectorView,
     table: &'a TableName,
     pub facts: Facts<'a>,
-    entry: &'a TableConfig,
+    pub entry: &'a TableConfig,
     pub oldest: Point,
     pub newest: Point,
 }
 
 impl<'a> History<'a> {
-    pub async fn of(
-        view: &'a ConnectorView,
-        table: &'a TableName,
-        entry: &'a TableConfig,
-    ) -> Result<Self> {
+    pub async fn of(view: &'a ConnectorView, table: &'a TableName) -> Result<Self> {
+        let entry = &*view.selection[table];
         let (source_state, feed) = (&view.source_state, entry.mode.feed());
         let Some(facts) = source_state.facts(feed, table) else {
             return Err(
@@ -79,10 +76,7 @@ impl<'a> History<'a> {
             None => "Earlier changes are never published, and the table is not loaded",
         };
         let from = self.view.position_text(self.table);
-        Draft {
-            table: self.table.clone(),
-            summary: format!("{command}: move from {from} to {to}. {effect}"),
-            action: Action::Move(Box::new(stream)),
-        }
+        let summary = format!("{command}: move from {from} to {to}. {effect}");
+        Draft::new(self.table, summary, Action::Move(Box::new(stream)))
     }
 }

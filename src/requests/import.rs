@@ -1,7 +1,5 @@
 //! The requests of `state import`, which takes positions over from another tool.
 
-use std::path::PathBuf;
-
 use rowtide_core::{Action, Error, Feed, Point, Result, TableName, TablePattern, find_by_name};
 use rowtide_sqlserver::{SqlServer, inspect};
 
@@ -9,22 +7,11 @@ use super::debezium::Offset;
 use super::history::History;
 use super::ssis;
 use super::submit::Draft;
-use crate::config::{Config, TableConfig};
+use crate::config::Config;
 use crate::connector_view::ConnectorView;
 use crate::pipeline::checkpoint::transitions::replay_through;
 
 const NAMES_SHOWN: usize = 10;
-
-/// Where another tool keeps its positions.
-pub enum ImportSource {
-    DebeziumFile(PathBuf),
-    /// `name` is the Debezium connector's, if the topic has the offsets of several.
-    DebeziumTopic {
-        topic: String,
-        name: Option<String>,
-    },
-    Table(PositionTable),
-}
 
 /// Another tool's table, with a name and a position in each row. The positions are SSIS states for
 /// [`Feed::Cdc`], and version numbers for [`Feed::Tracking`].
@@ -38,30 +25,23 @@ pub struct PositionTable {
     pub row: Option<String>,
 }
 
-enum Positions {
+/// The positions that another tool has stored.
+pub enum Positions {
     Debezium(Offset),
     Table(PositionRows),
 }
 
-struct PositionRows {
+pub struct PositionRows {
     table: PositionTable,
     rows: Vec<(String, Option<String>)>,
 }
 
-/// Drafts a request for each table that matches `pattern` and is read with the source's feed.
+/// Drafts a request for each table that matches `pattern` and is read with the positions' feed.
 pub async fn import(
-    config: &Config,
     view: &ConnectorView,
-    source: ImportSource,
+    positions: Positions,
     pattern: Option<TablePattern>,
 ) -> Result<Vec<Draft>> {
-    let positions = match source {
-        ImportSource::DebeziumFile(path) => Positions::Debezium(Offset::from_file(config, &path)?),
-        ImportSource::DebeziumTopic { topic, name } => {
-            Positions::Debezium(Offset::from_topic(config, view, &topic, name).await?)
-        }
-        ImportSource::Table(table) => Positions::Table(PositionRows::read(config, table).await?),
-    };
     let feed = match &positions {
         Positions::Debezium(_) => Feed::Cdc,
         Positions::Table(rows) => rows.table.feed,
@@ -82,10 +62,9 @@ pub async fn import(
 
     let mut drafts = Vec::new();
     for table in tables {
-        let entry = &view.selection[table];
         let draft = match &positions {
-            Positions::Debezium(offset) => offset.draft(view, table, entry).await,
-            Positions::Table(rows) => rows.draft(view, table, entry).await,
+            Positions::Debezium(offset) => offset.draft(view, table).await,
+            Positions::Table(rows) => rows.draft(view, table).await,
         };
         drafts.push(draft.map_err(|error| error.context(format_args!("table {table}")))?);
     }
@@ -93,7 +72,7 @@ pub async fn import(
 }
 
 impl PositionRows {
-    async fn read(config: &Config, table: PositionTable) -> Result<Self> {
+    pub async fn read(config: &Config, table: PositionTable) -> Result<Self> {
         let (name_column, value_column) = match table.feed {
             Feed::Cdc => ("name", "state"),
             Feed::Tracking => ("table_name", "version"),
@@ -114,12 +93,7 @@ impl PositionRows {
         Ok(Self { table, rows })
     }
 
-    async fn draft(
-        &self,
-        view: &ConnectorView,
-        table: &TableName,
-        entry: &TableConfig,
-    ) -> Result<Draft> {
+    async fn draft(&self, view: &ConnectorView, table: &TableName) -> Result<Draft> {
         let (name, value) = self.row_for(table)?;
         let origin = format!("row {name} of {}", self.table.name);
         let position = self
@@ -127,13 +101,9 @@ impl PositionRows {
             .map_err(|error| error.context(&origin))?;
         let Some(position) = position else {
             let summary = format!("state import: {origin} has no finished load, so load the table");
-            return Ok(Draft {
-                table: table.clone(),
-                summary,
-                action: Action::Resync,
-            });
+            return Ok(Draft::new(table, summary, Action::Resync));
         };
-        let history = History::of(view, table, entry).await?;
+        let history = History::of(view, table).await?;
         let mut stream = history.stream_after(position)?;
         // The other tool may have published some of the changes after its position.
         replay_through(&mut stream, history.newest);

@@ -4,7 +4,7 @@
 //! request to the state store, and the table's task carries it out: at once if the connector runs,
 //! and otherwise when it next starts.
 
-mod debezium;
+pub mod debezium;
 mod history;
 pub mod import;
 pub mod resync;

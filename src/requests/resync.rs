@@ -17,8 +17,8 @@ pub async fn resync(
     adopt: bool,
     show_contents: impl Fn(&TableName, &Contents) -> Result<()>,
 ) -> Result<Draft> {
-    let (table, entry) = view.find(table)?;
-    check_no_pending_move(view, &view.store.messages().await?, &table)?;
+    let table = view.find(table)?;
+    check_no_pending_move(view, &view.store.messages().await?, table)?;
     let (action, summary) = match adopt {
         false => (
             Action::Resync,
@@ -30,24 +30,20 @@ pub async fn resync(
              table does not have",
         ),
     };
-    let draft = Draft {
-        table: table.clone(),
-        summary: summary.into(),
-        action,
-    };
+    let draft = Draft::new(table, summary, action);
 
     // The table's task checks this again. Refusing here keeps a running table from being stopped.
     let request = draft.to_request(view)?;
-    let sink = SinkStatus::with_request(view, &table, &request);
-    let feeds = [entry.mode.feed()];
+    let sink = SinkStatus::with_request(view, table, &request);
+    let feeds = [view.selection[table].mode.feed()];
     let dry_run = DryRun::new(config, &view.source, &sink, &feeds).await?;
     if adopt {
-        let target = dry_run.target(&table);
-        for contents in view.kafka.contents(&table, &target).await? {
-            show_contents(&table, &contents)?;
+        let target = dry_run.target(table);
+        for contents in view.kafka.contents(table, &target).await? {
+            show_contents(table, &contents)?;
         }
     }
-    if let Some(Ok(columns)) = dry_run.describe(&table).await {
+    if let Some(Ok(columns)) = dry_run.describe(table).await {
         let mut errors = dry_run.inspect(columns).await.errors.into_iter();
         if let Some(refusal) = errors.find(|error| !error.is_retriable()) {
             return Err(Error::permanent(refusal.message).context(format_args!("table {table}")));

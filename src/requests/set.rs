@@ -6,7 +6,6 @@ use rowtide_sqlserver::inspect;
 
 use super::history::History;
 use super::submit::Draft;
-use crate::config::TableConfig;
 use crate::connector_view::ConnectorView;
 use crate::pipeline::checkpoint::transitions::replay_through;
 
@@ -21,19 +20,14 @@ pub enum NewPosition {
 }
 
 pub async fn set(view: &ConnectorView, table: &TableName, to: NewPosition) -> Result<Draft> {
-    let (table, entry) = view.find(table)?;
-    let draft = draft_move(view, &table, &entry, to).await;
+    let table = view.find(table)?;
+    let draft = draft_move(view, table, to).await;
     draft.map_err(|error| error.context(format_args!("table {table}")))
 }
 
-async fn draft_move(
-    view: &ConnectorView,
-    table: &TableName,
-    entry: &TableConfig,
-    to: NewPosition,
-) -> Result<Draft> {
-    let history = History::of(view, table, entry).await?;
-    let position = match (to, entry.mode.feed()) {
+async fn draft_move(view: &ConnectorView, table: &TableName, to: NewPosition) -> Result<Draft> {
+    let history = History::of(view, table).await?;
+    let position = match (to, history.entry.mode.feed()) {
         (NewPosition::Earliest, _) => history.oldest,
         (NewPosition::Latest, _) => history.newest,
         (NewPosition::Lsn(lsn), Feed::Cdc) => Point::Lsn(lsn),
@@ -65,14 +59,11 @@ async fn draft_move(
 }
 
 pub fn reset(view: &ConnectorView, table: &TableName) -> Result<Draft> {
-    let (table, entry) = view.find(table)?;
-    let then = match entry.initial_load {
+    let table = view.find(table)?;
+    let then = match view.selection[table].initial_load {
         true => "load the table again",
         false => "skip to the newest change without a load",
     };
-    Ok(Draft {
-        summary: format!("reset: forget {}, and {then}", view.position_text(&table)),
-        table,
-        action: Action::Reset,
-    })
+    let summary = format!("reset: forget {}, and {then}", view.position_text(table));
+    Ok(Draft::new(table, summary, Action::Reset))
 }

@@ -22,12 +22,20 @@ const POLL_INTERVAL: Duration = Duration::from_millis(200);
 
 /// A request that has no id and no time yet.
 pub struct Draft {
-    pub table: TableName,
-    pub summary: String,
-    pub action: Action,
+    table: TableName,
+    summary: String,
+    action: Action,
 }
 
 impl Draft {
+    pub fn new(table: &TableName, summary: impl Into<String>, action: Action) -> Self {
+        Self {
+            table: table.clone(),
+            summary: summary.into(),
+            action,
+        }
+    }
+
     /// Fails if the table's checkpoint cannot be read and may not be replaced either.
     pub fn to_request(&self, view: &ConnectorView) -> Result<Request> {
         let table = &self.table;
@@ -62,6 +70,7 @@ pub struct Receipt {
     pub is_accepted: Result<bool>,
 }
 
+#[derive(PartialEq)]
 enum RequestStatus {
     Accepted,
     Pending,
@@ -160,21 +169,17 @@ impl<'a> Submission<'a> {
         };
         let earlier = self.view.checkpoint(table).unwrap_or_default().notes;
         let mut added = checkpoint.notes.iter().filter(|n| !earlier.contains(n));
-        checkpoint.last_request.as_ref() == Some(&request.id)
-            || added.any(|note| note.text == request.summary)
+        !request.is_waiting(&checkpoint) || added.any(|note| note.text == request.summary)
     }
 }
 
 fn all_accepted(statuses: &[RequestStatus]) -> bool {
-    statuses
-        .iter()
-        .all(|s| matches!(s, RequestStatus::Accepted))
+    statuses.iter().all(|s| *s == RequestStatus::Accepted)
 }
 
 fn pending_request(view: &ConnectorView, messages: &Entries, table: &TableName) -> Option<Request> {
-    let request = request_in(messages, table)?;
-    let accepted = view.checkpoint(table).and_then(|c| c.last_request);
-    Some(request).filter(|request| Some(&request.id) != accepted.as_ref())
+    let checkpoint = view.checkpoint(table).unwrap_or_default();
+    request_in(messages, table).filter(|request| request.is_waiting(&checkpoint))
 }
 
 /// Fails if a resync would replace a position that an operator has given.

@@ -71,12 +71,7 @@ pub async fn verify(config: &Config, arguments: VerifyArgs) -> Result<()> {
                 entry: &connector.selection[table],
             };
             let post_request = arguments.repair.then_some(async |summary, action| {
-                let draft = Draft {
-                    table: table.clone(),
-                    summary,
-                    action,
-                };
-                post_repair(&connector, draft).await
+                post_repair(&connector, Draft::new(table, summary, action)).await
             });
             let print = |mismatch, key: &dyn Fn() -> _| report.print_mismatch(mismatch, key);
             verify_table(&inputs, &mut summary, print, post_request).await
