@@ -8,19 +8,17 @@
 use std::time::Duration;
 
 use futures_util::TryStreamExt;
-use rowtide_core::topic::Auditor;
 use rowtide_core::{
-    ChangeQuery, ChangeRange, ChangeRow, Checkpoint, Entries, Error, Event, Feed, Layout, LoadEnd,
-    Outcome, Point, Position, RangeRead, Result, Source, StateStore, Stream, TableName,
+    ChangeQuery, ChangeRange, ChangeRow, Checkpoint, Error, Event, Feed, Layout, LoadEnd, Outcome,
+    Point, Position, RangeRead, Result, Stream,
 };
 use tokio::time::{Instant, sleep};
 use tracing::info;
 
-use super::checkpoint_poller::{CheckpointPoller, is_running};
+use super::checkpoint_poller::{is_running, read_checkpoint, wait_until};
 use super::differences::Differences;
-use crate::config::{Config, TableConfig};
+use super::inputs::Inputs;
 use crate::pipeline::reader::plan::{RunState, Step, plan, wanted_captures};
-use crate::pipeline::reader::poller::SourceState;
 use crate::pipeline::reader::retention::TableVersion;
 use crate::pipeline::reader::scan::{Reached, TableScan};
 use crate::pipeline::selection::explain_uncaptured;
@@ -33,23 +31,8 @@ const CAPTURE_TIMEOUT: Duration = Duration::from_secs(400);
 
 const READ_TIMEOUT: Duration = Duration::from_secs(120);
 
-/// What one table is verified with.
-pub struct Inputs<'a> {
-    pub config: &'a Config,
-    pub source: &'a dyn Source,
-    pub store: &'a dyn StateStore,
-    pub auditor: &'a dyn Auditor,
-    /// The checkpoints, which must have been read before `source_state`.
-    pub stored: &'a Entries,
-    pub source_state: &'a SourceState,
-    pub table: &'a TableName,
-    pub entry: &'a TableConfig,
-}
-
 pub struct Comparison<'a> {
-    config: &'a Config,
-    source: &'a dyn Source,
-    source_state: &'a SourceState,
+    inputs: &'a Inputs<'a>,
     version: TableVersion,
     /// The table is read after this commit.
     start: Point,
@@ -61,7 +44,7 @@ pub struct Comparison<'a> {
 }
 
 impl<'a> Comparison<'a> {
-    pub async fn begin(inputs: &Inputs<'a>, stream: &Stream, layout: &Layout) -> Result<Self> {
+    pub async fn begin(inputs: &'a Inputs<'a>, stream: &Stream, layout: &Layout) -> Result<Self> {
         let (source, source_state) = (inputs.source, inputs.source_state);
         let (table, entry) = (inputs.table, inputs.entry);
         let feed = entry.mode.feed();
@@ -88,9 +71,7 @@ impl<'a> Comparison<'a> {
             .await?;
         Ok(Self {
             version: TableVersion::new(facts.table, &capture),
-            config: inputs.config,
-            source,
-            source_state,
+            inputs,
             start,
             can_continue,
             projection,
@@ -101,15 +82,15 @@ impl<'a> Comparison<'a> {
 
     /// Returns the number of rows.
     pub async fn read_table(&mut self) -> Result<u64> {
-        let estimate = self.source.estimate_rows(self.version.object_id).await?;
-        let mut progress =
-            ProgressMeter::new(format!("reading {}", self.version.name), 0, estimate);
-        let (chunk_rows, batch_bytes) =
-            (self.config.source.chunk_rows, self.config.kafka.batch_bytes);
+        let Inputs { source, config, .. } = *self.inputs;
+        let estimate = source.estimate_rows(self.version.object_id).await?;
+        let label = format!("reading {}", self.version.name);
+        let mut progress = ProgressMeter::new(label, 0, estimate);
+        let (chunk_rows, batch_bytes) = (config.source.chunk_rows, config.kafka.batch_bytes);
         let mut scan = TableScan::new(self.projection.read.clone(), chunk_rows, batch_bytes);
         let mut retry = Retry::new(Some(READ_TIMEOUT));
         loop {
-            let (rows, reached) = match scan.next(self.source).await {
+            let (rows, reached) = match scan.next(source).await {
                 Ok(batch) => batch,
                 Err(error) => {
                     retry.pause(error).await?;
@@ -129,12 +110,9 @@ impl<'a> Comparison<'a> {
 
     /// Reads the topic, and compares each key that differs again once the connector has caught up.
     /// Returns whether the table has changes that will not be published until an operator acts.
-    pub async fn confirm_differences(
-        &mut self,
-        poller: &CheckpointPoller<'_>,
-        epoch: u32,
-    ) -> Result<bool> {
-        let read_end = self.source.mark_load_end(self.start.feed()).await?;
+    pub async fn confirm_differences(&mut self, epoch: u32) -> Result<bool> {
+        let source = self.inputs.source;
+        let read_end = source.mark_load_end(self.start.feed()).await?;
         self.read_topic().await?;
         let counts = self.differences.narrow()?;
         let shared = self.rows.saturating_sub(counts.in_table);
@@ -152,14 +130,15 @@ impl<'a> Comparison<'a> {
             counts.differing
         );
         let passed = self.wait_for_capture(read_end).await?;
-        let has_passed = async |checkpoint: &Checkpoint| {
-            let position = self.position_in(checkpoint, epoch)?;
-            // A quiet table's position is saved only now and then, so the connector also counts as
-            // current if the table has no change between its position and `passed`.
-            Ok(position >= passed
-                || self.source.probe(&[self.range(position, passed)]).await? == [true])
-        };
-        let (checkpoint, is_current) = poller.wait_until(has_passed).await?;
+        let has_passed =
+            async |checkpoint: &Checkpoint| {
+                let position = self.position_in(checkpoint, epoch)?;
+                // A quiet table's position is saved only now and then, so the connector also counts as
+                // current if the table has no change between its position and `passed`.
+                Ok(position >= passed
+                    || source.probe(&[self.range(position, passed)]).await? == [true])
+            };
+        let (checkpoint, is_current) = wait_until(self.inputs, has_passed).await?;
         if !is_current && is_running(&checkpoint) {
             return Err(Error::permanent(
                 "some keys differ, but the connector has stopped moving short of the read, so they \
@@ -180,33 +159,23 @@ impl<'a> Comparison<'a> {
         self.read_topic().await?;
         self.read_changes(self.start, compared_at, Differences::expect)
             .await?;
-        match self.start.feed() {
+        let (end, reads) = match self.start.feed() {
             Feed::Cdc => {
-                let max_position = self.source.max_positions(&[Feed::Cdc]).await?.of(Feed::Cdc);
-                self.read_changes(
-                    published,
-                    max_position.unwrap_or(compared_at),
-                    Differences::mark_changing,
-                )
-                .await?;
+                let max_position = source.max_positions(&[Feed::Cdc]).await?.of(Feed::Cdc);
+                (max_position.unwrap_or(compared_at), 1)
             }
             // Change Tracking lists a key only at its newest version, so the read has no upper
             // bound. It is made twice because a read can miss a key that is deleted while it runs.
-            Feed::Tracking => {
-                for _ in 0..2 {
-                    self.read_changes(
-                        published,
-                        Point::Version(i64::MAX),
-                        Differences::mark_changing,
-                    )
-                    .await?;
-                }
-            }
+            Feed::Tracking => (Point::Version(i64::MAX), 2),
+        };
+        for _ in 0..reads {
+            self.read_changes(published, end, Differences::mark_changing)
+                .await?;
         }
-        self.position_in(&poller.checkpoint().await?, epoch)?;
+        self.position_in(&read_checkpoint(self.inputs).await?, epoch)?;
         let is_intact = self
             .version
-            .is_intact_after(self.source, published.min(self.start));
+            .is_intact_after(source, published.min(self.start));
         is_intact.await?.then_some(is_stuck).ok_or_else(disturbed)
     }
 
@@ -228,12 +197,13 @@ impl<'a> Comparison<'a> {
             (start, LoadEnd::Clock(_)) => return Ok(start),
             (_, LoadEnd::Point(point)) => return Ok(point),
         };
+        let Inputs { source, config, .. } = *self.inputs;
         let deadline = Instant::now() + CAPTURE_TIMEOUT;
         while Instant::now() < deadline {
-            if let Some(commit) = self.source.first_commit_after(after, &clock).await? {
+            if let Some(commit) = source.first_commit_after(after, &clock).await? {
                 return Ok(Point::Lsn(commit.previous()));
             }
-            sleep(self.config.source.poll_interval.min(Duration::from_secs(1))).await;
+            sleep(config.source.poll_interval.min(Duration::from_secs(1))).await;
         }
         Err(Error::permanent(format!(
             "some keys differ, but capture has not moved for {CAPTURE_TIMEOUT:?}, so they may \
@@ -242,14 +212,10 @@ impl<'a> Comparison<'a> {
     }
 
     fn position_in(&self, checkpoint: &Checkpoint, epoch: u32) -> Result<Point> {
-        let stream = checkpoint
-            .stream
-            .as_ref()
-            .filter(|_| checkpoint.epoch == epoch);
-        let position = stream.map(|stream| stream.position);
-        position
-            .filter(|position| position.feed() == self.start.feed())
-            .ok_or_else(disturbed)
+        match checkpoint.stream.as_ref().map(|stream| stream.position) {
+            Some(at) if checkpoint.epoch == epoch && at.feed() == self.start.feed() => Ok(at),
+            _ => Err(disturbed()),
+        }
     }
 
     fn range(&self, after: Point, to: Point) -> ChangeRange {
@@ -267,8 +233,8 @@ impl<'a> Comparison<'a> {
         to: Point,
         record: fn(&mut Differences, &[Event]) -> Result<()>,
     ) -> Result<()> {
-        let database = &self.source_state.database;
-        let mut batches = self.source.read_changes(RangeRead {
+        let database = &self.inputs.source_state.database;
+        let mut batches = self.inputs.source.read_changes(RangeRead {
             table: self.projection.read.clone(),
             range: self.range(after, to),
             query: match after.feed() {
@@ -281,7 +247,7 @@ impl<'a> Comparison<'a> {
             },
             resume: None,
             utc_offset_minutes: database.utc_offset_minutes,
-            batch_bytes: self.config.kafka.batch_bytes,
+            batch_bytes: self.inputs.config.kafka.batch_bytes,
         });
         while let Some(batch) = batches.try_next().await? {
             let events = self.events(batch.rows)?;

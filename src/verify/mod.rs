@@ -5,10 +5,11 @@
 mod checkpoint_poller;
 mod compare;
 mod differences;
+mod inputs;
 mod summary;
 mod table;
 
-pub use compare::Inputs;
 pub use differences::Mismatch;
+pub use inputs::Inputs;
 pub use summary::{Summary, Verdict};
 pub use table::verify_table;

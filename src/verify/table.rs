@@ -7,9 +7,10 @@ use rowtide_core::topic::Audit;
 use rowtide_core::{Action, Checkpoint, Error, Result, checkpoint_in};
 use serde_json::Value as Json;
 
-use super::checkpoint_poller::CheckpointPoller;
-use super::compare::{Comparison, Inputs};
+use super::checkpoint_poller::wait_until;
+use super::compare::Comparison;
 use super::differences::Mismatch;
+use super::inputs::Inputs;
 use super::summary::{Summary, Verdict};
 use crate::pipeline::checkpoint::requests::key_digest;
 
@@ -36,12 +37,9 @@ pub async fn verify_table(
         return Ok(());
     }
 
-    let poller = CheckpointPoller::new(inputs.config, inputs.store, inputs.table);
     let mut comparison = Comparison::begin(inputs, stream, layout).await?;
     summary.rows = comparison.read_table().await?;
-    let is_stuck = comparison
-        .confirm_differences(&poller, checkpoint.epoch)
-        .await?;
+    let is_stuck = comparison.confirm_differences(checkpoint.epoch).await?;
     let mut keys = Vec::new();
     let audit = comparison.differences.finish(|mismatch, key, audit| {
         if mismatch != Mismatch::Changing && keys.len() <= REPAIR_KEYS_MAX {
@@ -62,7 +60,7 @@ pub async fn verify_table(
     };
     let (description, action) = plan_repair(audit, keys).await?;
     let request_id = post_request(description, action).await?;
-    if await_repair(&poller, &request_id).await? {
+    if await_repair(inputs, &request_id).await? {
         summary.conclude(Verdict::Repaired, None);
     } else {
         let hint =
@@ -91,10 +89,10 @@ async fn plan_repair(audit: Box<dyn Audit>, mut keys: Vec<u64>) -> Result<(Strin
 }
 
 /// Returns whether the table's owner finished the repair before the wait timed out.
-async fn await_repair(poller: &CheckpointPoller<'_>, request_id: &str) -> Result<bool> {
+async fn await_repair(inputs: &Inputs<'_>, request_id: &str) -> Result<bool> {
     let is_done = async |checkpoint: &Checkpoint| {
         let is_loaded = (checkpoint.stream.as_ref()).is_some_and(|stream| stream.load.is_none());
         Ok(checkpoint.last_request.as_deref() == Some(request_id) && is_loaded)
     };
-    Ok(poller.wait_until(is_done).await?.1)
+    Ok(wait_until(inputs, is_done).await?.1)
 }
