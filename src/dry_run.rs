@@ -91,18 +91,16 @@ impl State {
     /// The checkpoint as it will be once the table's task has carried out a pending request.
     pub fn checkpoint(&self, table: &TableName) -> Result<Checkpoint> {
         let (checkpoint, request) = self.entries(table)?;
-        Ok(
-            match request.filter(|request| request.is_waiting(&checkpoint)) {
-                Some(request) => apply_request(checkpoint, &request, chrono::Utc::now()),
-                None => checkpoint,
-            },
-        )
+        let Some(request) = request.filter(|request| request.is_waiting(&checkpoint)) else {
+            return Ok(checkpoint);
+        };
+        Ok(apply_request(checkpoint, &request, chrono::Utc::now()))
     }
 }
 
 pub struct DryRun<'a> {
-    source: &'a SqlServer,
-    sink: &'a SinkStatus,
+    pub source: &'a SqlServer,
+    pub sink: &'a SinkStatus,
     topics: Topics,
     replaces_debezium: bool,
     pub source_state: SourceState,
@@ -126,26 +124,17 @@ impl<'a> DryRun<'a> {
         let (stored, entries) = (&state.checkpoints, config.required_tables()?);
         let mut started = selection::started_tables(stored);
         started.retain(|table| !state.checkpoint(table).is_ok_and(|c| c.stream.is_none()));
+        let existing = source.table_names().await?;
         let candidates = Candidates {
             catalog: &source_state.catalog,
-            existing: &source.table_names().await?,
+            existing: &existing,
             started: &started,
         };
         let selection = selection::select(&entries, &candidates)?;
-        let control_table = config.state.table_in_source();
+        let (database, control_table) = (&source_state.database, config.state.table_in_source());
         Ok(Self {
-            omissions: omissions::warnings(
-                &entries,
-                &selection,
-                candidates.existing,
-                control_table,
-            ),
-            topics: Topics::new(
-                &source_state.database.name,
-                &config.kafka.topic,
-                &selection,
-                stored,
-            ),
+            omissions: omissions::warnings(&entries, &selection, &existing, control_table),
+            topics: Topics::new(&database.name, &config.kafka.topic, &selection, stored),
             replaces_debezium: config.kafka.format == Format::Debezium,
             source,
             sink,
@@ -157,22 +146,12 @@ impl<'a> DryRun<'a> {
     /// The table's next step, or why it would stop.
     pub async fn step(&self, table: &TableName, checkpoint: &Checkpoint) -> Result<Step> {
         let entry = &self.selection[table];
-        let feed = entry.mode.feed();
-        match self.source_state.facts(feed, table) {
-            Some(facts) => plan(
-                checkpoint.stream.as_ref(),
-                entry,
-                &facts,
-                RunState::default(),
-            ),
-            None => Err(selection::explain_uncaptured(
-                self.source,
-                &self.source_state.database,
-                feed,
-                table,
-            )
-            .await),
-        }
+        let (feed, database) = (entry.mode.feed(), &self.source_state.database);
+        let Some(facts) = self.source_state.facts(feed, table) else {
+            return Err(selection::explain_uncaptured(self.source, database, feed, table).await);
+        };
+        let stream = checkpoint.stream.as_ref();
+        plan(stream, entry, &facts, RunState::default())
     }
 
     /// The columns of the newest capture that the table may use, if it has one.
@@ -214,24 +193,20 @@ impl<'a> DryRun<'a> {
             }
         };
         let mut target = self.target(&table);
-        let SinkStatus {
-            kafka,
-            brokers,
-            registry,
-            ..
-        } = self.sink;
+        let kafka = &self.sink.kafka;
+        let (has_brokers, has_registry) = (self.sink.brokers.is_ok(), self.sink.registry.is_ok());
         let claim = self.topics.claim(&table, &kafka.topics(&table, &target));
         if all.record(claim).is_some() {
             all.warnings.extend_from_slice(&projection.warnings);
         }
         let mode = InspectionMode::Check {
-            topics: brokers.is_ok(),
-            schemas: registry.is_ok() && all.errors.is_empty(),
+            topics: has_brokers,
+            schemas: has_registry && all.errors.is_empty(),
         };
         let mut inspection = kafka
             .inspect(projection.published.clone(), &target, mode)
             .await;
-        if brokers.is_ok() {
+        if has_brokers {
             // Users check a move from Debezium while it still runs, which is before the import.
             if !inspection.topics.errors.is_empty() && self.awaits_import(&table, &target).await {
                 target.adopts = true;
@@ -240,7 +215,7 @@ impl<'a> DryRun<'a> {
             }
             all.extend(inspection.topics);
         }
-        if registry.is_ok() && all.errors.is_empty() {
+        if has_registry && all.errors.is_empty() {
             all.extend(inspection.schemas);
         }
         all

@@ -100,10 +100,8 @@ async fn check_source(
         findings.add_with_fix(Level::Warning, "source", text, Some(fix));
     }
     if config.state.store == Store::SqlServer {
-        findings.record(
-            "state",
-            connect::control_table(config)?.check_rights().await,
-        );
+        let rights = connect::control_table(config)?.check_rights().await;
+        findings.record("state", rights);
     }
 
     let dry_run = DryRun::new(config, source, sink, &readable).await?;
@@ -114,23 +112,20 @@ async fn check_source(
     for text in &dry_run.omissions {
         findings.add(Level::Warning, "tables", text);
     }
-    check_tables(source, &setup, sink, &dry_run, &readable, findings).await;
+    check_tables(&dry_run, &setup, &readable, findings).await;
     Ok(())
 }
 
 async fn check_tables(
-    source: &SqlServer,
-    setup: &Setup,
-    sink: &SinkStatus,
     dry_run: &DryRun<'_>,
+    setup: &Setup,
     readable: &[Feed],
     findings: &mut Findings,
 ) {
-    let tables = findings
-        .record("source", inspect::table_setups(source).await)
-        .unwrap_or_default();
+    let tables = inspect::table_setups(dry_run.source).await;
+    let tables = findings.record("source", tables).unwrap_or_default();
     for (table, entry) in &dry_run.selection {
-        let state = sink.state.as_ref().ok();
+        let state = dry_run.sink.state.as_ref().ok();
         let checkpoint = state.map(|state| state.checkpoint(table));
         let checkpoint = checkpoint.and_then(|checkpoint| findings.record(table, checkpoint));
         let checkpoint = checkpoint.unwrap_or_default();
@@ -144,7 +139,7 @@ async fn check_tables(
         }
         if let (None, Some(visible)) = (&columns, tables.get(table)) {
             // Until capture is on, the table's own columns show what a capture would deliver.
-            let own = inspect::describe_table(source, table, visible).await;
+            let own = inspect::describe_table(dry_run.source, table, visible).await;
             columns = Some(own).filter(|_| visible.has_primary_key || entry.mode.is_all());
         }
         if let Some(columns) = columns.and_then(|columns| findings.record(table, columns)) {
@@ -191,26 +186,22 @@ fn check_capture_status(
     findings: &mut Findings,
 ) {
     if let Some(job) = capture_status.capture {
-        match job.stall_message() {
-            Some(error) => findings.add(Level::Error, "capture", error),
-            None if job.health == CaptureHealth::Running => {
-                findings.add(Level::Ok, "capture", "the job is running");
-            }
-            None => findings.add(
+        let (level, text) = match (job.stall_message(), job.health) {
+            (Some(error), _) => (Level::Error, error),
+            (None, CaptureHealth::Running) => (Level::Ok, "the job is running".into()),
+            (None, _) => (
                 Level::Warning,
-                "capture",
-                "its health is unknown: no scan shows",
+                "its health is unknown: no scan shows".into(),
             ),
-        }
+        };
+        findings.add(level, "capture", text);
     }
     for feed in [Feed::Cdc, Feed::Tracking] {
         let Some(retention) = capture_status.retention(feed) else {
             continue;
         };
-        let kept = format!(
-            "{feed} keeps changes for {}",
-            format_duration(retention.period)
-        );
+        let period = format_duration(retention.period);
+        let kept = format!("{feed} keeps changes for {period}");
         if retention.is_assumed && config.health.cdc_retention.is_none() {
             let text = format!(
                 "the login cannot read the cleanup job, so rowtide assumes that {kept}. Set \
@@ -239,11 +230,8 @@ fn check_capture_status(
 }
 
 fn check_large_objects(table: &Description, setup: &Setup, findings: &mut Findings) {
-    let large = table
-        .schema
-        .columns
-        .iter()
-        .filter(|c| c.sql.max_bytes.is_none());
+    let columns = table.schema.columns.iter();
+    let large = columns.filter(|column| column.sql.max_bytes.is_none());
     let names: Vec<_> = large.map(|column| column.name.as_str()).collect();
     if let Some(limit) = setup.large_object_limit.filter(|_| !names.is_empty()) {
         let text = format!(

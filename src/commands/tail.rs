@@ -2,7 +2,7 @@
 
 use clap::Args;
 use futures_util::TryStreamExt;
-use rowtide_core::{Checkpoint, Error, ReadMode, Result, StateKey, TablePattern, decode_state};
+use rowtide_core::{Error, ReadMode, Result, StateKey, TablePattern, checkpoint_in};
 
 use super::output::print;
 use crate::config::Config;
@@ -25,10 +25,9 @@ pub async fn tail(config: &Config, TailArgs { table, follow }: TailArgs) -> Resu
     let tables = stored.keys().filter_map(StateKey::table);
     let mut topics = Vec::new();
     for name in table.select(tables)? {
-        let checkpoint = decode_state::<Checkpoint>(&stored[&StateKey::Checkpoint(name.clone())]);
-        let layout = checkpoint
-            .map_err(|error| error.context(format_args!("table {name}")))?
-            .layout;
+        let in_table = |error: Error| error.context(format_args!("table {name}"));
+        let checkpoint = checkpoint_in(&stored, name).map_err(in_table)?;
+        let layout = checkpoint.and_then(|checkpoint| checkpoint.layout);
         topics.extend(layout.into_iter().flat_map(|layout| layout.topics));
     }
     if topics.is_empty() {

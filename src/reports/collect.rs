@@ -7,7 +7,7 @@ use chrono::{DateTime, Utc};
 use rowtide_core::{
     ChangeRange, Checkpoint, Error, InitialLoad, Outcome, Point, Result, Source, TableName,
 };
-use rowtide_sqlserver::{SqlServer, inspect};
+use rowtide_sqlserver::inspect;
 use tokio::time::sleep;
 
 use super::status::{Phase, Report, TableReport};
@@ -36,61 +36,56 @@ async fn collect(config: &Config) -> Result<Report> {
     let source = connect::source(config)?;
     let as_of = Utc::now();
     let sink = SinkStatus::read(config).await?;
-    let upstream = async {
+    let progress = async {
         let dry_run = DryRun::new(config, &source, &sink, &feeds).await?;
         let database = &dry_run.source_state.database;
-        let status = CaptureStatus::read(&source, database, &feeds, &config.health).await?;
-        Ok::<_, Error>((dry_run, status))
+        Ok::<_, Error>(SourceProgress {
+            capture_status: CaptureStatus::read(&source, database, &feeds, &config.health).await?,
+            stall_after: config.health.unsaved_stall_after(),
+            dry_run,
+            as_of,
+        })
     };
-    let upstream = upstream.await;
+    let progress = progress.await;
 
-    let mut report = Report::new(config, &sink, upstream.as_ref().map(|(_, v)| v));
-    if let Ok((dry_run, _)) = &upstream {
-        report.warnings.clone_from(&dry_run.omissions);
-    }
-    let tables: Vec<_> = match (&upstream, &sink.state) {
-        (Ok((dry_run, _)), _) => dry_run.selection.keys().cloned().collect(),
+    let tables: Vec<_> = match (&progress, &sink.state) {
+        (Ok(progress), _) => progress.dry_run.selection.keys().cloned().collect(),
         (Err(_), Ok(state)) => selection::started_tables(&state.checkpoints),
         (Err(_), Err(_)) => Vec::new(),
     };
+    let mut rows = Vec::new();
     for table in tables {
         let mut row = TableReport::new(&table);
-        let state = sink.state.as_ref();
-        match state.map(|state| state.checkpoint(&table)) {
+        match sink.state.as_ref().map(|state| state.checkpoint(&table)) {
             Err(_) => {}
             Ok(Err(error)) => row.stop(error.message),
             Ok(Ok(checkpoint)) => {
                 row.fill_from(&checkpoint);
-                if let Ok((dry_run, capture_status)) = &upstream {
-                    let progress = SourceProgress {
-                        source: &source,
-                        stall_after: config.health.unsaved_stall_after(),
-                        as_of,
-                        dry_run,
-                        capture_status,
-                    };
-                    match progress.fill(&table, &checkpoint, &mut row).await {
-                        Ok(()) => {}
+                if let Ok(progress) = &progress
+                    && let Err(error) = progress.fill(&table, &checkpoint, &mut row).await
+                {
+                    if error.is_retriable() {
                         // A query of this command failed, which does not mean that the table has
                         // stopped.
-                        Err(error) if error.is_retriable() => {
-                            row.error.get_or_insert(error.message);
-                        }
-                        Err(error) => row.stop(error.message),
+                        row.error.get_or_insert(error.message);
+                    } else {
+                        row.stop(error.message);
                     }
                 }
             }
         }
-        report.add(row);
+        rows.push(row);
     }
+    let capture_status = progress.as_ref().map(|progress| &progress.capture_status);
+    let mut report = Report::new(config, &sink, capture_status, rows);
+    report.warnings = progress.map_or(Vec::new(), |progress| progress.dry_run.omissions);
     Ok(report)
 }
 
 /// Measures a table's checkpoint against the source.
 struct SourceProgress<'a> {
-    source: &'a SqlServer,
-    dry_run: &'a DryRun<'a>,
-    capture_status: &'a CaptureStatus,
+    dry_run: DryRun<'a>,
+    capture_status: CaptureStatus,
     stall_after: Duration,
     /// The time just before the checkpoints were read. Time after this does not count as lag.
     as_of: DateTime<Utc>,
@@ -139,10 +134,8 @@ impl SourceProgress<'_> {
             _ => Default::default(),
         };
         row.lag_seconds = Some(lag.as_secs());
-        row.retention_left_seconds = self
-            .capture_status
-            .time_left(feed, age)
-            .map(|left| left.as_secs());
+        let time_left = self.capture_status.time_left(feed, age);
+        row.retention_left_seconds = time_left.map(|left| left.as_secs());
 
         let has_work = lag > self.stall_after || stream.load.is_some();
         match run.map(|run| &run.outcome) {
@@ -172,29 +165,23 @@ impl SourceProgress<'_> {
         mut range: ChangeRange,
         behind_for: Duration,
     ) -> Result<(Duration, Duration)> {
+        let (source, source_state) = (self.dry_run.source, &self.dry_run.source_state);
         let Point::Lsn(position) = range.after else {
             // Change Tracking records no times, so the time of the last save is the best estimate.
-            let is_quiet = self.source.probe(&[range]).await? == [true];
-            return Ok((
-                if is_quiet { Duration::ZERO } else { behind_for },
-                behind_for,
-            ));
+            let is_quiet = source.probe(&[range]).await? == [true];
+            let lag = if is_quiet { Duration::ZERO } else { behind_for };
+            return Ok((lag, behind_for));
         };
         // The checkpoint's capture instance may have been replaced by another, and dropped.
-        let facts = self
-            .dry_run
-            .source_state
-            .facts(range.after.feed(), &range.table);
+        let facts = source_state.facts(range.after.feed(), &range.table);
         let captures = facts.map_or(&[][..], |facts| &facts.table.captures);
         if let [only] = captures {
             range.capture = only.id.clone();
         }
-        let lag = inspect::age_of_first_change(self.source, &range).await?;
-        let age = inspect::age_after(self.source, position).await?;
+        let lag = inspect::age_of_first_change(source, &range).await?;
+        let age = inspect::age_after(source, position).await?;
         let spent = (Utc::now() - self.as_of).to_std().unwrap_or_default();
-        Ok((
-            lag.unwrap_or_default().saturating_sub(spent),
-            age.unwrap_or_default(),
-        ))
+        let lag = lag.unwrap_or_default().saturating_sub(spent);
+        Ok((lag, age.unwrap_or_default()))
     }
 }

@@ -37,15 +37,10 @@ pub struct Report {
 
 pub async fn read(config: &Config, table: Option<TablePattern>) -> Result<Vec<Report>> {
     let store = connect::store(config, &*connect::kafka(config)?)?;
-    let (stored, messages) = (
-        store.checkpoints(ReadMode::NoWait).await?,
-        store.messages().await?,
-    );
-    let known: BTreeSet<_> = stored
-        .keys()
-        .chain(messages.keys())
-        .filter_map(StateKey::table)
-        .collect();
+    let stored = store.checkpoints(ReadMode::NoWait).await?;
+    let messages = store.messages().await?;
+    let keys = stored.keys().chain(messages.keys());
+    let known: BTreeSet<_> = keys.filter_map(StateKey::table).collect();
     let tables = match &table {
         Some(pattern) => pattern.select(known)?,
         None => known.into_iter().collect(),
@@ -77,29 +72,18 @@ pub async fn read(config: &Config, table: Option<TablePattern>) -> Result<Vec<Re
 
 impl Report {
     fn new(table: &TableName, checkpoint: Checkpoint, request: Option<Request>) -> Self {
-        let Checkpoint {
-            epoch,
-            stream,
-            layout,
-            last_request,
-            last_run,
-            warnings,
-            notes,
-            ..
-        } = checkpoint;
+        let pending = request.filter(|request| request.is_waiting(&checkpoint));
         let mut report = Self {
             table: table.to_string(),
             phase: "new",
-            epoch,
-            topics: layout.map(|layout| layout.topics).unwrap_or_default(),
-            pending_request: request
-                .filter(|r| Some(&r.id) != last_request.as_ref())
-                .map(|r| r.summary),
-            warnings,
-            notes,
+            epoch: checkpoint.epoch,
+            topics: checkpoint.layout.map_or(Vec::new(), |layout| layout.topics),
+            pending_request: pending.map(|request| request.summary),
+            warnings: checkpoint.warnings,
+            notes: checkpoint.notes,
             ..Self::default()
         };
-        if let Some(stream) = stream {
+        if let Some(stream) = checkpoint.stream {
             report.mode = Some(stream.mode.to_string());
             report.capture_instance = stream.origin.capture.instance_name().map(str::to_owned);
             match stream.position {
@@ -114,7 +98,7 @@ impl Report {
                 Some(InitialLoad::Sweeping { .. }) => ("sweeping", None),
             };
         }
-        if let Some(run) = last_run {
+        if let Some(run) = checkpoint.last_run {
             report.last_run = Some(RunReport::from(&run));
             if let Outcome::Stopped(cause) = run.outcome {
                 (report.phase, report.error) = ("stopped", Some(cause));
@@ -127,10 +111,10 @@ impl Report {
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let time = |at: DateTime<Utc>| at.to_rfc3339_opts(SecondsFormat::Secs, true);
-        let position = self
-            .lsn
-            .clone()
-            .or(self.version.map(|version| format!("version {version}")));
+        let version = self.version.map(|version| format!("version {version}"));
+        let position = self.lsn.clone().or(version);
+        let position = position.map(|position| format!("{position}, epoch {}", self.epoch));
+        let loaded = self.loaded_rows.map(|rows| format!("{rows} rows"));
         let run = self.last_run.as_ref().map(|run| {
             let (from, to) = (time(run.started), time(run.updated));
             format!("{}, {} events, {from} to {to}", run.outcome, run.events)
@@ -138,14 +122,8 @@ impl fmt::Display for Report {
         let single = [
             ("mode", self.mode.clone()),
             ("instance", self.capture_instance.clone()),
-            (
-                "position",
-                position.map(|position| format!("{position}, epoch {}", self.epoch)),
-            ),
-            (
-                "loaded",
-                self.loaded_rows.map(|rows| format!("{rows} rows")),
-            ),
+            ("position", position),
+            ("loaded", loaded),
             ("last run", run),
             ("error", self.error.clone()),
             ("requested", self.pending_request.clone()),

@@ -72,6 +72,7 @@ impl Report {
         config: &Config,
         sink: &SinkStatus,
         capture_status: Result<&CaptureStatus, &Error>,
+        tables: Vec<TableReport>,
     ) -> Self {
         let errors = [
             capture_status.err(),
@@ -85,9 +86,12 @@ impl Report {
         let job = capture_status.and_then(|status| status.capture);
         problems.extend(job.and_then(|job| job.stall_message()));
         let retention = capture_status.and_then(|status| status.retention(Feed::Cdc));
+        let unhealthy = [Phase::Unknown, Phase::Stalled, Phase::Stopped];
+        let is_healthy = |table: &TableReport| !unhealthy.contains(&table.phase);
         Self {
             name: config.name.clone(),
-            healthy: false,
+            // A connector with no table is not healthy.
+            healthy: problems.is_empty() && !tables.is_empty() && tables.iter().all(is_healthy),
             capture: job.map(|job| CaptureReport {
                 health: job.health,
                 staleness_seconds: job.ages.commit.map(|age| age.as_secs()),
@@ -96,29 +100,15 @@ impl Report {
             }),
             problems,
             warnings: Vec::new(),
-            tables: Vec::new(),
+            tables,
         }
-    }
-
-    /// Adds a table, and updates `healthy`. A connector with no table is not healthy.
-    pub fn add(&mut self, table: TableReport) {
-        let is_healthy = !matches!(
-            table.phase,
-            Phase::Unknown | Phase::Stalled | Phase::Stopped
-        );
-        self.healthy =
-            is_healthy && self.problems.is_empty() && (self.healthy || self.tables.is_empty());
-        self.tables.push(table);
     }
 
     /// Whether a table may only seem stalled. With Change Tracking, nothing is saved while the
     /// database is idle, so the first change after an idle hour seems to have waited for that hour.
     pub fn may_be_false_stall(&self) -> bool {
         self.tables.iter().any(|table| {
-            let runs = table
-                .last_run
-                .as_ref()
-                .is_some_and(|run| run.outcome == "running");
+            let runs = matches!(&table.last_run, Some(run) if run.outcome == "running");
             table.phase == Phase::Stalled && table.version.is_some() && runs
         })
     }
