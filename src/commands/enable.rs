@@ -32,29 +32,22 @@ pub async fn enable(config: &Config, arguments: EnableArgs) -> Result<()> {
     let admin = admin.transpose()?;
     let server = admin.as_ref().unwrap_or(&source);
     let (database, unmet) = prerequisites::find_for_enable(config, &source, admin.as_ref()).await?;
-    let (notes, unmet): (Vec<_>, Vec<_>) = unmet
-        .into_iter()
-        .partition(|prerequisite| prerequisite.is_note);
-    let (fixable, manual): (Vec<_>, Vec<_>) = unmet.iter().partition(|n| n.fix.is_some());
+    let (notes, unmet): (Vec<_>, Vec<&Prerequisite>) = unmet.iter().partition(|p| p.is_note);
+    let manual = Vec::from_iter(unmet.iter().filter(|p| p.fix.is_none()));
+    let fixable = Vec::from_iter(unmet.iter().filter_map(|p| Some((p, p.fix.as_ref()?))));
     // These are logged first, since one of them can be the reason that a statement fails.
-    manual
-        .iter()
-        .for_each(|prerequisite| error!("{prerequisite}"));
+    manual.iter().for_each(|unmet| error!("{unmet}"));
     notes.iter().for_each(|note| warn!("{note}"));
 
     if !fixable.is_empty() {
         print(format_args!("USE {};", quote(&database.name)))?;
     }
-    for prerequisite in &fixable {
-        let Some(fix) = &prerequisite.fix else {
-            continue;
-        };
+    for &(prerequisite, fix) in &fixable {
         print(format_args!("-- {prerequisite}"))?;
         print_verbatim(fix)?;
         if arguments.apply {
-            inspect::apply(server, fix)
-                .await
-                .map_err(|error| fix_failed(prerequisite, error))?;
+            let applied = inspect::apply(server, fix).await;
+            applied.map_err(|error| fix_failed(prerequisite, error))?;
         }
     }
     if admin.is_some() && feeds(&tables).contains(&Feed::Cdc) {

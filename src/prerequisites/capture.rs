@@ -50,11 +50,8 @@ impl<'a> Captures<'a> {
     }
 
     pub fn roles(&self, table: &TableSetup) -> Vec<String> {
-        let mut roles: Vec<_> = self
-            .instances_of(table)
-            .into_iter()
-            .filter_map(|i| i.role)
-            .collect();
+        let instances = self.instances_of(table).into_iter();
+        let mut roles: Vec<_> = instances.filter_map(|i| i.role).collect();
         roles.dedup();
         roles
     }
@@ -82,13 +79,11 @@ impl<'a> Captures<'a> {
             return Ok(None);
         }
         let instances = self.instances_of(table);
-        let columns = wanted_columns(
-            &inspect::describe_table(self.server, name, table).await?,
-            entry,
-        );
+        let description = inspect::describe_table(self.server, name, table).await?;
+        let columns = wanted_columns(&description, entry);
         let UncapturedColumns { added, withheld } =
             self.uncaptured(&instances, entry, &columns).await?;
-        let Some(prerequisite) = missing_instance(name, &instances, entry, &added)? else {
+        let Some(mut prerequisite) = missing_instance(name, &instances, entry, &added)? else {
             let reason = format!(
                 "its capture instance leaves out {}, perhaps on purpose. To publish them, list \
                  them in include_columns and run `rowtide enable`; or else in exclude_columns",
@@ -119,11 +114,8 @@ impl<'a> Captures<'a> {
                 return Ok(Some(prerequisite.with_fix(Fix::AddInstance(instance))));
             }
         };
-        let reason = format!("{}. {advice}", prerequisite.reason);
-        Ok(Some(Prerequisite {
-            reason,
-            ..prerequisite
-        }))
+        prerequisite.reason = format!("{}. {advice}", prerequisite.reason);
+        Ok(Some(prerequisite))
     }
 
     /// Returns the wanted columns that the instance in use lacks. Those that `include_columns`
@@ -202,33 +194,31 @@ fn missing_instance(
     entry: &TableConfig,
     added: &[String],
 ) -> Result<Option<Prerequisite>> {
-    let prerequisite = |reason: String| Prerequisite::new(Some(name), reason);
     let Some(newest) = instances.last() else {
-        return Ok(Some(prerequisite("CDC is off for this table".into())));
+        return Ok(Some(Prerequisite::new(
+            Some(name),
+            "CDC is off for this table",
+        )));
     };
-    Ok(
-        match (instance_in_use(instances, entry)?, &entry.capture_instance) {
-            // The config names the instance, and `check` reports whether it suits the mode.
-            (Some(_), Some(_)) => None,
-            (None, Some(configured)) => Some(prerequisite(format!(
-                "it has no capture instance {configured}"
-            ))),
-            (None, None) => Some(prerequisite(format!(
-                "capture instance {} does not support net changes",
-                newest.name
-            ))),
-            (Some(_), None) if added.is_empty() => None,
-            (Some(used), None) => {
-                let reason = format!(
-                    "capture instance {} leaves out {}, which a second instance would publish unless \
-                 exclude_columns names it",
-                    used.name,
-                    added.join(", ")
-                );
-                Some(prerequisite(reason).required_if(false))
-            }
-        },
-    )
+    let used = instance_in_use(instances, entry)?;
+    let reason = match (used, &entry.capture_instance) {
+        // The config names the instance, and `check` reports whether it suits the mode.
+        (Some(_), Some(_)) => return Ok(None),
+        (None, Some(configured)) => format!("it has no capture instance {configured}"),
+        (None, None) => format!(
+            "capture instance {} does not support net changes",
+            newest.name
+        ),
+        (Some(_), None) if added.is_empty() => return Ok(None),
+        (Some(used), None) => format!(
+            "capture instance {} leaves out {}, which a second instance would publish unless \
+             exclude_columns names it",
+            used.name,
+            added.join(", ")
+        ),
+    };
+    let prerequisite = Prerequisite::new(Some(name), reason);
+    Ok(Some(prerequisite.required_if(used.is_none())))
 }
 
 fn leaves_columns_out(entry: &TableConfig) -> bool {
@@ -239,13 +229,8 @@ fn wanted_columns(table: &Description, entry: &TableConfig) -> Result<Vec<String
     // The key may come from an instance's unique index, which this description lacks.
     let mut keyless = entry.clone();
     keyless.mode = Mode::All;
-    let projection = Projection::new(table, &keyless)?;
-    Ok(projection
-        .read
-        .columns
-        .iter()
-        .map(|c| c.name.clone())
-        .collect())
+    let read = Projection::new(table, &keyless)?.read;
+    Ok(read.columns.iter().map(|c| c.name.clone()).collect())
 }
 
 /// Returns the server's default name for an instance, with `_v2` and so on if that is taken.

@@ -1,5 +1,7 @@
 //! Lists the unmet prerequisites of the database, the login and each table.
 
+use std::collections::BTreeMap;
+
 use rowtide_core::{Database, Error, ErrorKind, Feed, Result, Source, TableName};
 use rowtide_sqlserver::SqlServer;
 use rowtide_sqlserver::inspect::{self, Fix, Setup, TableRights, TableSetup};
@@ -142,10 +144,8 @@ pub async fn find(
         }
         // `run` skips a table that only a pattern selects and that is not captured.
         let is_read = is_on || !entry.is_pattern();
-        unmet.extend(of_table.into_iter().map(|prerequisite| {
-            let is_required = prerequisite.is_required && is_read;
-            prerequisite.required_if(is_required)
-        }));
+        of_table.iter_mut().for_each(|p| p.is_required &= is_read);
+        unmet.extend(of_table);
     }
     Ok(unmet)
 }
@@ -158,11 +158,9 @@ fn is_captured(table: &TableSetup, feed: Feed) -> bool {
 }
 
 /// Builds the part of a catalog that table selection uses. This needs no right on schema `cdc`.
-fn catalog_of<'a>(
-    tables: impl IntoIterator<Item = (&'a TableName, &'a TableSetup)> + Copy,
-) -> Catalog {
+fn catalog_of(tables: &BTreeMap<TableName, TableSetup>) -> Catalog {
     let of_feed = |feed| {
-        let captured = tables.into_iter().filter(|(_, t)| is_captured(t, feed));
+        let captured = tables.iter().filter(|(_, t)| is_captured(t, feed));
         let facts = captured.map(|(name, table)| (name.clone(), table.facts(name)));
         (feed, facts.collect())
     };
@@ -223,23 +221,20 @@ fn of_database(
 }
 
 fn tracking(name: &TableName, table: Option<&TableSetup>) -> Option<Prerequisite> {
-    let prerequisite = |reason| Prerequisite::new(Some(name), reason);
-    let track = |only_if_off| Fix::TrackTable {
-        table: name.clone(),
-        only_if_off,
+    let reason = match table {
+        None => "Change Tracking may be off for this table",
+        Some(table) if table.has_tracking => return None,
+        Some(table) if table.has_primary_key => "Change Tracking is off for this table",
+        Some(_) => {
+            let reason = "Change Tracking needs a primary key. Add one, or set mode = \"all\"";
+            return Some(Prerequisite::new(Some(name), reason));
+        }
     };
-    match table {
-        None => {
-            Some(prerequisite("Change Tracking may be off for this table").with_fix(track(true)))
-        }
-        Some(table) if table.has_tracking => None,
-        Some(table) if table.has_primary_key => {
-            Some(prerequisite("Change Tracking is off for this table").with_fix(track(false)))
-        }
-        Some(_) => Some(prerequisite(
-            "Change Tracking needs a primary key. Add one, or set mode = \"all\"",
-        )),
-    }
+    let fix = Fix::TrackTable {
+        table: name.clone(),
+        only_if_off: table.is_none(),
+    };
+    Some(Prerequisite::new(Some(name), reason).with_fix(fix))
 }
 
 async fn grants(
