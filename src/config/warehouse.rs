@@ -39,7 +39,7 @@ pub struct WarehouseConfig {
     tables: Vec<TableEntry>,
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct TableEntry {
     source: String,
@@ -47,8 +47,8 @@ struct TableEntry {
     #[serde(deserialize_with = "choice")]
     apply: Apply,
     topic: Option<String>,
-    active_column: String,
-    updated_at_column: String,
+    active_column: Option<String>,
+    updated_at_column: Option<String>,
 }
 
 /// A `[[warehouse.tables]]` entry, with its table names parsed.
@@ -74,19 +74,6 @@ impl Default for WarehouseConfig {
             transaction_timeout: Duration::from_secs(300),
             batch_bytes: 4 << 20,
             tables: Vec::new(),
-        }
-    }
-}
-
-impl Default for TableEntry {
-    fn default() -> Self {
-        Self {
-            source: String::new(),
-            target: String::new(),
-            apply: Apply::default(),
-            topic: None,
-            active_column: "active".into(),
-            updated_at_column: "updated_at".into(),
         }
     }
 }
@@ -192,9 +179,11 @@ impl TableEntry {
         if format!("s.{}", self.target).parse::<TableName>().is_ok() {
             target.schema = default_schema.into();
         }
-        required(&format!("{key}.active_column"), &self.active_column)?;
-        required(&format!("{key}.updated_at_column"), &self.updated_at_column)?;
-        if self.active_column.to_lowercase() == self.updated_at_column.to_lowercase() {
+        let active = self.active_column.as_deref().unwrap_or("active");
+        let updated_at = self.updated_at_column.as_deref().unwrap_or("updated_at");
+        required(&format!("{key}.active_column"), active)?;
+        required(&format!("{key}.updated_at_column"), updated_at)?;
+        if active.to_lowercase() == updated_at.to_lowercase() {
             return Err(Error::config(format!(
                 "{key}: active_column and updated_at_column must differ"
             )));
@@ -209,8 +198,8 @@ impl TableEntry {
                 source,
                 target,
                 apply: self.apply,
-                active_column: self.active_column.clone(),
-                updated_column: self.updated_at_column.clone(),
+                active_column: active.into(),
+                updated_column: updated_at.into(),
             },
             topic: self.topic.clone(),
         })

@@ -11,7 +11,7 @@ use crate::config::{Config, HealthConfig};
 use crate::http::{Metrics, Monitored};
 use crate::task::activity::{Activity, Stall};
 
-#[derive(Clone)]
+#[derive(Default)]
 pub struct State {
     pub events: u64,
     pub rows: u64,
@@ -24,25 +24,18 @@ pub struct State {
     pub is_stopped: bool,
 }
 
-impl Default for State {
-    fn default() -> Self {
-        Self {
-            events: 0,
-            rows: 0,
-            unavailable: 0,
-            lag_offsets: None,
-            current_at: None,
-            activity: Activity::new(Dependency::Kafka),
-            is_stopped: false,
-        }
-    }
-}
-
 /// One table's state, which its task writes and the HTTP server reads.
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub struct TableStatus(Arc<Mutex<State>>);
 
 impl TableStatus {
+    fn new() -> Self {
+        Self(Arc::new(Mutex::new(State {
+            activity: Activity::new(Dependency::Kafka),
+            ..State::default()
+        })))
+    }
+
     pub fn state(&self) -> MutexGuard<'_, State> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -75,7 +68,7 @@ const TABLE_METRICS: [(&str, &str, ReadMetric); 7] = [
 impl StatusRegistry {
     pub fn new(config: &Config, tables: &[WarehouseTable]) -> Self {
         let status =
-            |table: &WarehouseTable| (table.destination.target.clone(), TableStatus::default());
+            |table: &WarehouseTable| (table.destination.target.clone(), TableStatus::new());
         Self {
             connector: config.name.clone(),
             config: config.health.clone(),

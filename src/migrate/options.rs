@@ -10,25 +10,19 @@ use serde_json::Value as Json;
 /// A long key is truncated, because it is repeated in the note on each item of its list.
 const KEY_CHARS_MAX: usize = 200;
 
-#[derive(Clone, Copy, PartialEq)]
+/// The most serious comes first. Each is displayed as the heading of its notes.
+#[derive(Clone, Copy, PartialEq, strum::Display, strum::VariantArray)]
 pub enum Severity {
     /// Without the option, rowtide could publish what Debezium kept out of the topics.
+    #[strum(to_string = "Not carried over, so more could be published than Debezium did")]
     ExposesData,
     /// Without the option, the events differ in a way that consumers would notice.
+    #[strum(to_string = "Not carried over, and consumers would notice")]
     ChangesEvents,
+    #[strum(to_string = "To do or to check by hand")]
     ToDo,
+    #[strum(to_string = "Not needed")]
     NotNeeded,
-}
-
-impl Severity {
-    pub fn heading(self) -> &'static str {
-        match self {
-            Self::ExposesData => "Not carried over, so more could be published than Debezium did",
-            Self::ChangesEvents => "Not carried over, and consumers would notice",
-            Self::ToDo => "To do or to check by hand",
-            Self::NotNeeded => "Not needed",
-        }
-    }
 }
 
 pub struct Options {

@@ -2,6 +2,8 @@
 
 use std::fmt::Write as _;
 
+use strum::VariantArray;
+
 use super::options::{Options, Severity};
 
 /// No config has this key, so every command refuses it, with an error that quotes it.
@@ -26,16 +28,11 @@ impl Section {
 
 pub fn render(options: &Options, sections: &[Section]) -> String {
     let mut text = String::from("# Written by `rowtide migrate`. See docs/debezium.md.\n");
-    for severity in [
-        Severity::ExposesData,
-        Severity::ChangesEvents,
-        Severity::ToDo,
-        Severity::NotNeeded,
-    ] {
+    for &severity in Severity::VARIANTS {
         if options.notes(severity).next().is_none() {
             continue;
         }
-        let _ = writeln!(text, "#\n# {}:", severity.heading());
+        let _ = writeln!(text, "#\n# {severity}:");
         for note in options.notes(severity) {
             let _ = writeln!(text, "#   {note}");
         }

@@ -1,6 +1,7 @@
 //! Runs the steps of a migration in order.
 
 use rowtide_core::{Error, Result};
+use strum::VariantArray;
 
 use super::options::{Options, Severity};
 use super::render::render;
@@ -24,15 +25,13 @@ pub fn translate(json: &str, overrides: &Overrides) -> Result<Migration> {
 
     let config = render(&options, &sections);
     budget::check_bytes(config.len())?;
-    let serious = [
-        Severity::ExposesData,
-        Severity::ChangesEvents,
-        Severity::ToDo,
-    ]
-    .map(|s| options.notes(s));
+    let serious = Severity::VARIANTS
+        .iter()
+        .filter(|s| **s != Severity::NotNeeded);
+    let notes = serious.flat_map(|severity| options.notes(*severity));
     Ok(Migration {
         config,
-        warnings: serious.into_iter().flatten().map(String::from).collect(),
+        warnings: notes.map(String::from).collect(),
         outcome: outcome(&options),
     })
 }
