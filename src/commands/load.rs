@@ -16,19 +16,17 @@ use crate::loader::Loader;
 pub struct LoadArgs {
     /// Apply what the topics hold now, and exit
     #[arg(long)]
-    pub once: bool,
+    once: bool,
 
     /// Load only the entries with this source or target, or pattern; may be repeated
     #[arg(long, value_name = "TABLE")]
-    pub table: Vec<TablePattern>,
+    table: Vec<TablePattern>,
 }
 
 pub async fn load(config: &Config, arguments: LoadArgs, shutdown: CancellationToken) -> Result<()> {
     let options = config.warehouse.options()?;
-    let tables = select(
-        config.warehouse.required_tables(options.engine)?,
-        &arguments.table,
-    )?;
+    let tables = config.warehouse.required_tables(options.engine)?;
+    let tables = select(tables, &arguments.table)?;
     let kafka = connect::kafka(config)?;
     for warning in config.loader_security_warnings() {
         warn!("{warning}");

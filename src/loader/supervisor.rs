@@ -58,14 +58,11 @@ impl Loader {
     }
 
     /// Runs until every table has ended, and fails if any of them stopped with an error.
-    pub async fn run<F>(
+    pub async fn run<F: Future<Output = Result<()>>>(
         &mut self,
         check_registry: impl FnMut() -> F,
         shutdown: CancellationToken,
-    ) -> Result<()>
-    where
-        F: Future<Output = Result<()>>,
-    {
+    ) -> Result<()> {
         let shared = &self.shared;
         let contact = async {
             let [mut warehouse, mut registry, mut store] = std::array::from_fn(|_| shared.retry());

@@ -72,7 +72,7 @@ pub async fn start(
 
 impl Monitor {
     fn health(&self) -> Health {
-        let pipeline = self.status.read().clone();
+        let pipeline = self.status.read();
         let source = self.source_health.borrow().clone();
         Health::evaluate(pipeline, &source, &self.config, Utc::now())
     }
@@ -81,7 +81,7 @@ impl Monitor {
         let mut ticks = tokio::time::interval(throughput::SAMPLE_INTERVAL);
         loop {
             ticks.tick().await;
-            let status = self.status.read().clone();
+            let status = self.status.read();
             self.throughput.send_modify(|rates| rates.sample(&status));
         }
     }

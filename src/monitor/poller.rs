@@ -60,7 +60,7 @@ impl HealthPoller {
         let (mut health, mut logged) = (results.borrow().clone(), None);
         let activity = health.activity.clone();
         loop {
-            let status = self.status.read().clone();
+            let status = self.status.read();
             match activity.track(self.poll(&mut health, status)).await {
                 Ok(()) => activity.note(Progress::Lasting),
                 Err(error) => {
@@ -70,11 +70,8 @@ impl HealthPoller {
             }
             health.has_polled = true;
 
-            let stall = health
-                .capture_status
-                .capture
-                .and_then(|job| job.stall_message());
-            let problem = match (stall, activity.error()) {
+            let job = health.capture_status.capture;
+            let problem = match (job.and_then(|job| job.stall_message()), activity.error()) {
                 (Some(text), _) => Some((CaptureHealth::Stalled, text)),
                 (None, Some(error)) => Some((CaptureHealth::Unknown, poll_failure_message(error))),
                 (None, None) => None,

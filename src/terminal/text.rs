@@ -6,23 +6,17 @@ use std::time::Duration;
 /// Formats a duration in its two largest units, as in `2d 23h`.
 pub fn format_duration(duration: Duration) -> String {
     let seconds = duration.as_secs();
-    let parts = [
-        (seconds / 86_400, 'd'),
-        (seconds / 3600 % 24, 'h'),
-        (seconds / 60 % 60, 'm'),
-        (seconds % 60, 's'),
-    ];
-    let largest = parts
-        .iter()
-        .skip_while(|(count, unit)| *count == 0 && *unit != 's');
-    let shown = largest
-        .take(2)
-        .enumerate()
-        .filter(|(i, (count, _))| *i == 0 || *count > 0);
-    let shown: Vec<_> = shown
-        .map(|(_, (count, unit))| format!("{count}{unit}"))
-        .collect();
-    shown.join(" ")
+    let (minutes, hours, days) = (seconds / 60, seconds / 3600, seconds / 86_400);
+    let (count, unit, rest, rest_unit) = match seconds {
+        0..60 => return format!("{seconds}s"),
+        60..3600 => (minutes, 'm', seconds % 60, 's'),
+        3600..86_400 => (hours, 'h', minutes % 60, 'm'),
+        _ => (days, 'd', hours % 24, 'h'),
+    };
+    match rest {
+        0 => format!("{count}{unit}"),
+        _ => format!("{count}{unit} {rest}{rest_unit}"),
+    }
 }
 
 /// Escapes line breaks and other control characters, so that the text prints as one line.
