@@ -15,12 +15,11 @@ use secrecy::{ExposeSecret, SecretString};
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer};
 
-use crate::config::values::address::{check_brokers, check_url};
+use crate::config::values::address::{check_brokers, check_url, is_loopback};
 use crate::config::values::credentials::{certificates, private_key, secret_or_file};
 use crate::config::values::fields::{
     choice, duration, missing, not_both, required, secret, within,
 };
-use crate::host::is_loopback;
 use debezium::DebeziumConfig;
 use registry::RegistryConfig;
 use sasl::SaslConfig;

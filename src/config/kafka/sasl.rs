@@ -10,7 +10,7 @@ use serde::Deserialize;
 
 use crate::config::values::credentials::{certificates, required_secret};
 use crate::config::values::fields::{choice, missing, not_both, required, secret};
-use crate::tokens::{Grant, TokenClient};
+use crate::config::values::tokens::{Grant, TokenClient};
 
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, strum::Display, strum::EnumString, strum::VariantNames,

@@ -9,7 +9,7 @@ use serde::Deserialize;
 
 use crate::config::values::credentials::required_secret;
 use crate::config::values::fields::{required, secret};
-use crate::tokens::{Grant, TokenClient};
+use crate::config::values::tokens::{Grant, TokenClient};
 
 const SECTION: &str = "source.entra";
 const AUTHORITY: &str = "https://login.microsoftonline.com";

@@ -11,12 +11,12 @@ use rowtide_sqlserver::{ConnectOptions, Login, Port};
 use secrecy::SecretString;
 use serde::Deserialize;
 
+use crate::config::values::address::is_host;
 use crate::config::values::credentials::secret_or_file;
 use crate::config::values::fields::{
     choice, duration, missing, not_both, required, secret, within,
 };
 use crate::config::values::tls::Tls;
-use crate::host::is_host;
 use entra::EntraConfig;
 
 const DEFAULT_PORT: u16 = 1433;

@@ -6,3 +6,4 @@ pub mod fields;
 pub mod misplaced_secret;
 pub mod secret_file;
 pub mod tls;
+pub mod tokens;

@@ -5,9 +5,9 @@ use std::path::PathBuf;
 use rowtide_core::Result;
 use rowtide_sqlserver::{Encryption, Trust};
 
+use super::address::is_loopback;
 use super::credentials::certificates;
 use super::fields::{not_both, required};
-use crate::host::is_loopback;
 
 pub struct Tls<'a> {
     pub section: &'static str,

@@ -14,7 +14,7 @@ use serde_json::Value;
 use tokio::sync::Mutex;
 use tracing::warn;
 
-use crate::host::is_loopback;
+use super::address::is_loopback;
 use crate::terminal::one_line;
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
