@@ -25,10 +25,9 @@ pub fn translate(json: &str, overrides: &Overrides) -> Result<Migration> {
 
     let config = render(&options, &sections);
     budget::check_bytes(config.len())?;
-    let serious = Severity::VARIANTS
-        .iter()
-        .filter(|s| **s != Severity::NotNeeded);
-    let notes = serious.flat_map(|severity| options.notes(*severity));
+    let all = Severity::VARIANTS.iter().copied();
+    let serious = all.filter(|severity| *severity != Severity::NotNeeded);
+    let notes = serious.flat_map(|severity| options.notes(severity));
     Ok(Migration {
         config,
         warnings: notes.map(String::from).collect(),

@@ -130,14 +130,13 @@ impl<'a> Comparison<'a> {
             counts.differing
         );
         let passed = self.wait_for_capture(read_end).await?;
-        let has_passed =
-            async |checkpoint: &Checkpoint| {
-                let position = self.position_in(checkpoint, epoch)?;
-                // A quiet table's position is saved only now and then, so the connector also counts as
-                // current if the table has no change between its position and `passed`.
-                Ok(position >= passed
-                    || source.probe(&[self.range(position, passed)]).await? == [true])
-            };
+        let has_passed = async |checkpoint: &Checkpoint| {
+            let position = self.position_in(checkpoint, epoch)?;
+            // A quiet table's position is saved only now and then, so the connector also counts as
+            // current if the table has no change between its position and `passed`.
+            let unread = self.range(position, passed);
+            Ok(position >= passed || source.probe(&[unread]).await? == [true])
+        };
         let (checkpoint, is_current) = wait_until(self.inputs, has_passed).await?;
         if !is_current && is_running(&checkpoint) {
             return Err(Error::permanent(
