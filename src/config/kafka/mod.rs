@@ -38,9 +38,9 @@ pub struct KafkaConfig {
     #[serde(deserialize_with = "choice")]
     pub format: Format,
     pub topic: String,
-    pub exact_time: bool,
-    pub partitions: Option<i32>,
-    pub replication_factor: Option<i32>,
+    exact_time: bool,
+    partitions: Option<i32>,
+    replication_factor: Option<i32>,
     pub batch_bytes: usize,
     #[serde(deserialize_with = "duration")]
     pub(super) transaction_timeout: Option<Duration>,

@@ -33,7 +33,7 @@ enum Auth {
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct SourceConfig {
-    pub host: String,
+    host: String,
     port: Option<u16>,
     browser_port: u16,
     pub database: String,
