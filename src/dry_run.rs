@@ -10,7 +10,7 @@ use rowtide_core::{
     Checkpoint, ColumnType, Description, Entries, Error, Feed, ReadMode, Request, Result, Sink,
     Source, StateKey, TableName, Target, checkpoint_in, decode_state, encode_state,
 };
-use rowtide_kafka::{Contents, Findings, Format, InspectionMode, Kafka};
+use rowtide_kafka::{Contents, Format, InspectionMode, Kafka, TableFindings};
 use rowtide_sqlserver::SqlServer;
 
 use crate::config::{Config, Store, TableConfig};
@@ -178,12 +178,12 @@ impl<'a> DryRun<'a> {
     }
 
     /// The errors and warnings that publishing these columns would cause.
-    pub async fn inspect(&self, mut columns: Description) -> Findings {
+    pub async fn inspect(&self, mut columns: Description) -> TableFindings {
         let table = columns.schema.name.clone();
         let entry = &self.selection[&table];
-        let mut all = Findings {
+        let mut all = TableFindings {
             errors: refuse_unsupported(&mut columns, entry),
-            ..Findings::default()
+            ..TableFindings::default()
         };
         let projection = match Projection::new(&columns, entry) {
             Ok(projection) => projection,

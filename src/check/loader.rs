@@ -41,7 +41,7 @@ pub async fn check(config: &Config, findings: &mut Findings) -> Result<()> {
     {
         return Ok(());
     }
-    let reader = kafka.topic_reader()?;
+    let reader = kafka.topic_reader();
     for table in &tables {
         let destination = &table.destination;
         match inspect_table(table, &finder, &*reader, warehouse).await {

@@ -31,7 +31,7 @@ pub async fn load(config: &Config, arguments: LoadArgs, shutdown: CancellationTo
     for warning in config.loader_security_warnings() {
         warn!("{warning}");
     }
-    let (reader, store) = (kafka.topic_reader()?, kafka.state_topic());
+    let (reader, store) = (kafka.topic_reader(), kafka.state_topic());
     let warehouse = rowtide_warehouse::open(options)?;
     let mut loader = Loader::new(config, tables, reader, store, warehouse, arguments.once);
     let mut server = JoinSet::new();

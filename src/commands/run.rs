@@ -75,7 +75,7 @@ pub async fn run(config: &Config, arguments: RunArgs, shutdown: CancellationToke
     };
     if config.workers.enabled {
         let group = Workers::new(kafka, config.workers.session_timeout);
-        return pipeline.share(group, shutdown).await;
+        return pipeline.run_as_worker(group, shutdown).await;
     }
     pipeline.run(shutdown).await
 }

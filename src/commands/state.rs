@@ -13,7 +13,7 @@ use crate::reports;
 use crate::requests::debezium::Offset;
 use crate::requests::import::{self, PositionRows, PositionTable, Positions};
 use crate::requests::set::{self, NewPosition};
-use crate::requests::submit::{Draft, Submission};
+use crate::requests::submit::{Draft, RequestBatch};
 
 #[derive(Subcommand)]
 pub enum StateCommand {
@@ -221,7 +221,7 @@ pub async fn dispatch(config: &Config, command: StateCommand) -> Result<()> {
 
 /// Prints what each request would do. With `apply`, it also posts them and prints the result.
 pub async fn submit(view: &ConnectorView, drafts: &[Draft], apply: bool) -> Result<()> {
-    let submission = Submission::prepare(view, drafts).await?;
+    let submission = RequestBatch::prepare(view, drafts).await?;
     for (table, request) in &submission.requests {
         let pending = submission.would_replace(table, request)?;
         print(format_args!("{table}: {}", request.summary))?;

@@ -2,11 +2,11 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use futures_util::stream::BoxStream;
-use rowtide_core::topic::{OffsetKind, TopicFacts, TopicRead, TopicReader};
+use rowtide_core::topic::{Audit, OffsetKind, TopicFacts, TopicRead, TopicReader};
 use rowtide_core::warehouse::{
     Batch, Change, Destination, LoaderRun, Progress, RowSchema, RunOutcome, Warehouse,
 };
-use rowtide_core::{Entries, ReadMode, Result, StateStore};
+use rowtide_core::{Entries, Layout, ReadMode, Result, StateStore, TableSchema};
 use tokio_util::sync::CancellationToken;
 
 use super::supervisor::Loader;
@@ -64,6 +64,20 @@ impl TopicReader for Unused {
     }
 
     fn read(&self, _: TopicRead) -> BoxStream<'static, Result<Batch>> {
+        unreachable!()
+    }
+
+    async fn why_unverifiable(&self, _: &Layout) -> Result<Option<String>> {
+        unreachable!()
+    }
+
+    async fn audit(
+        &self,
+        _: Arc<TableSchema>,
+        _: &str,
+        _: &Layout,
+        _: bool,
+    ) -> Result<Box<dyn Audit>> {
         unreachable!()
     }
 }

@@ -32,11 +32,13 @@ pub fn check_bytes(bytes: usize) -> Result<()> {
 
 /// The syntax tree of an expression takes up to 330 times the memory of its text.
 pub fn check_expression(expression: &str) -> Result<()> {
-    check_limit(
-        expression.len().div_ceil(1 << 20),
-        1,
-        "MiB in one regular expression",
-    )
+    match expression.len() <= 1 << 20 {
+        true => Ok(()),
+        false => Err(Error::config(
+            "a list passes the limit of 1 MiB in one regular expression. Divide the expression \
+             into several, with commas between them",
+        )),
+    }
 }
 
 pub fn check_entries(entries: usize) -> Result<()> {

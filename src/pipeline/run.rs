@@ -78,7 +78,7 @@ impl Pipeline {
 
     /// Runs as one of several workers, until `shutdown`. A worker whose tables have all stopped
     /// keeps running, because they would only stop again on the next worker.
-    pub async fn share(self, group: impl Group, shutdown: CancellationToken) -> Result<()> {
+    pub async fn run_as_worker(self, group: impl Group, shutdown: CancellationToken) -> Result<()> {
         let join = async {
             let (discovery, _) = self.check_usage().await?;
             let retry_of = |service| self.retry_of(service);

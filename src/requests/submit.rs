@@ -55,14 +55,14 @@ impl Draft {
 }
 
 /// The requests of one command, which are posted together.
-pub struct Submission<'a> {
+pub struct RequestBatch<'a> {
     view: &'a ConnectorView,
     /// What the store held when the requests were prepared.
     messages: Entries,
     pub requests: Vec<(TableName, Request)>,
 }
 
-/// What happened to the requests of a [`Submission`].
+/// What happened to the requests of a [`RequestBatch`].
 pub struct Receipt {
     /// The requests that other commands posted at the same moment, and that these replaced.
     pub replaced: Vec<(TableName, Request)>,
@@ -77,7 +77,7 @@ enum RequestStatus {
     ReplacedBy(Request),
 }
 
-impl<'a> Submission<'a> {
+impl<'a> RequestBatch<'a> {
     pub async fn prepare(view: &'a ConnectorView, drafts: &[Draft]) -> Result<Self> {
         let request = |draft: &Draft| Ok((draft.table.clone(), draft.to_request(view)?));
         Ok(Self {

@@ -66,7 +66,7 @@ impl<'a> Comparison<'a> {
         let projection = Projection::new(&source.describe(facts.table, &capture).await?, entry)?;
         let (published, database) = (projection.published.clone(), &source_state.database.name);
         let audit = inputs
-            .auditor
+            .topics
             .audit(published, database, layout, entry.omits_large_values())
             .await?;
         Ok(Self {

@@ -32,7 +32,7 @@ pub async fn verify_table(
         .ok_or_else(|| Error::permanent("it has no position yet. Start `rowtide run` first"))?;
     let layout = (checkpoint.layout.as_ref().filter(|_| stream.load.is_none()))
         .ok_or_else(|| Error::permanent("it is being loaded. Verify it when that is done"))?;
-    if let Some(reason) = inputs.auditor.why_unverifiable(layout).await? {
+    if let Some(reason) = inputs.topics.why_unverifiable(layout).await? {
         summary.conclude(Verdict::Unverifiable, Some(reason));
         return Ok(());
     }

@@ -258,7 +258,7 @@ impl Source for Server {
         self.0.call("describe", |_| Ok(description)).await
     }
 
-    async fn bound(&self, watch: &ChangeRange, changes_max: u32) -> Result<RangeEnd> {
+    async fn range_end(&self, watch: &ChangeRange, changes_max: u32) -> Result<RangeEnd> {
         if let Point::Version(after) = watch.after {
             let to = watch.to.min(Point::Version(after + i64::from(changes_max)));
             return Ok(RangeEnd { to, empty: false });

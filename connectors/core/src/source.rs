@@ -31,7 +31,7 @@ pub trait Source: Send + Sync {
     async fn describe(&self, table: &TableFacts, capture: &CaptureId) -> Result<Description>;
 
     /// Shortens a range to about `changes_max` changes, in whole commits.
-    async fn bound(&self, range: &ChangeRange, changes_max: u32) -> Result<RangeEnd>;
+    async fn range_end(&self, range: &ChangeRange, changes_max: u32) -> Result<RangeEnd>;
 
     /// Retention is not checked, and cleanup can remove rows during the read without an error.
     fn read_changes(&self, read: RangeRead) -> RowStream;

@@ -39,7 +39,7 @@ pub struct TopicRead {
     pub on_hole: Option<Error>,
 }
 
-/// Reads committed events, decoded and in batches, from offsets that the caller keeps.
+/// Reads the committed records of topics.
 #[async_trait]
 pub trait TopicReader: Send + Sync {
     /// Returns `None` if there is no such topic.
@@ -57,16 +57,13 @@ pub trait TopicReader: Send + Sync {
     /// Returns one offset for each partition.
     async fn offsets(&self, topic: &str, partitions: i32, kind: OffsetKind) -> Result<Vec<i64>>;
 
-    /// Gives at least one batch, and the last one ends at `read.to`.
+    /// Decodes events for the loader. It gives at least one batch, and the last ends at `read.to`.
     fn read(&self, read: TopicRead) -> BoxStream<'static, Result<Batch>>;
-}
 
-/// Opens a table's topic so that `verify` can compare the two.
-#[async_trait]
-pub trait Auditor: Send + Sync {
     /// Why replaying these topics would not give the table, or `None` if it would.
     async fn why_unverifiable(&self, layout: &Layout) -> Result<Option<String>>;
 
+    /// Opens a table's topic so that `verify` can compare the two.
     /// With `allows_omitted`, a value that an event lists as unavailable equals any other.
     async fn audit(
         &self,

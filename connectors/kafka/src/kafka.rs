@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use futures_util::stream::BoxStream;
-use rowtide_core::topic::{Auditor, TopicReader};
+use rowtide_core::topic::TopicReader;
 use rowtide_core::{Output, Records, Result, Sink, StateStore, TableName, TableSchema, Target};
 
 use crate::client::blocking::blocking;
@@ -14,9 +14,9 @@ use crate::client::registry::Registry;
 use crate::inspect::table::{self, Inspection, InspectionMode};
 use crate::options::KafkaOptions;
 use crate::producer::{self, EventProducer, Membership};
-use crate::reader::changes::ChangeReader;
-use crate::reader::contents::{self, Contents};
-use crate::reader::{audit, tail};
+use crate::read_back::contents::{self, Contents};
+use crate::read_back::tail;
+use crate::read_back::topic_reader::KafkaTopicReader;
 use crate::sink::output;
 use crate::{routing, state, topics};
 
@@ -110,12 +110,8 @@ impl Kafka {
         ))
     }
 
-    pub fn topic_reader(&self) -> Result<Box<dyn TopicReader>> {
-        Ok(Box::new(ChangeReader::new(self.cluster.clone())?))
-    }
-
-    pub fn auditor(&self) -> Box<dyn Auditor> {
-        Box::new(audit::KafkaAuditor(self.cluster.clone()))
+    pub fn topic_reader(&self) -> Box<dyn TopicReader> {
+        Box::new(KafkaTopicReader::new(self.cluster.clone()))
     }
 
     /// The committed records of some topics, from their beginning, as JSON.

@@ -12,7 +12,7 @@
 //! | `producer` | Sends the records and commits them |
 //! | `state` | Saves the checkpoint in the same transaction |
 //!
-//! `reader` reads topics for the commands, and `group` divides tables among workers. All of them
+//! `read_back` reads topics for the commands, and `group` divides tables among workers. All of them
 //! build on `consumer`, `topics`, `client` and `options`.
 //!
 //! This crate is an internal part of the `rowtide` binary, and its API may change in any release.
@@ -26,7 +26,7 @@ mod inspect;
 mod kafka;
 mod options;
 mod producer;
-mod reader;
+mod read_back;
 mod routing;
 mod sink;
 mod state;
@@ -35,11 +35,11 @@ mod tests;
 mod topics;
 
 pub use group::Workers;
-pub use inspect::table::{Findings, Inspection, InspectionMode};
+pub use inspect::table::{Inspection, InspectionMode, TableFindings};
 pub use kafka::{Kafka, check_options};
 pub use options::{
     Bearer, DebeziumOptions, DecimalMode, Delivery, Format, Identity, KafkaOptions, NameMode,
     OnUnfitValue, Properties, RegistryLogin, RegistryOptions, Sasl, Security, TimeMode, Tls,
 };
-pub use reader::contents::Contents;
+pub use read_back::contents::Contents;
 pub use routing::{check_topic_template, is_topic_char};

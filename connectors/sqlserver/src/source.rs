@@ -52,7 +52,7 @@ impl Source for SqlServer {
         describe::describe(&self.pool, table, capture).await
     }
 
-    async fn bound(&self, range: &ChangeRange, changes_max: u32) -> Result<RangeEnd> {
+    async fn range_end(&self, range: &ChangeRange, changes_max: u32) -> Result<RangeEnd> {
         match range.after {
             Point::Lsn(_) => cdc::range_end(&self.pool, range, changes_max).await,
             Point::Version(after) => Ok(tracking::range_end(after, range.to, changes_max)),

@@ -64,7 +64,7 @@ pub async fn verify(config: &Config, arguments: VerifyArgs) -> Result<()> {
                 config,
                 source: &*connector.source,
                 store: &*connector.store,
-                auditor: &*connector.kafka.auditor(),
+                topics: &*connector.kafka.topic_reader(),
                 stored: &connector.stored,
                 source_state: &connector.source_state,
                 table,

@@ -162,7 +162,7 @@ async fn choose_range(
     let stream = checkpointer.started_stream()?;
     let limit = limit.min(stream.replay_until.unwrap_or(limit));
     let longest = range_of(table, stream, limit);
-    let end = source.bound(&longest, settings.range_changes).await?;
+    let end = source.range_end(&longest, settings.range_changes).await?;
     if end.empty {
         table.check_after_read(&**source, stream.position).await?;
         checkpointer.save_later(|c| transitions::advance(c, end.to));

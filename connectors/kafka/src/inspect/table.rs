@@ -21,14 +21,14 @@ pub enum InspectionMode {
 }
 
 #[derive(Default)]
-pub struct Findings {
+pub struct TableFindings {
     pub errors: Vec<Error>,
     pub warnings: Vec<String>,
     /// Facts that are worth knowing, though nothing is wrong.
     pub notes: Vec<String>,
 }
 
-impl Findings {
+impl TableFindings {
     pub fn extend(&mut self, other: Self) {
         self.errors.extend(other.errors);
         self.warnings.extend(other.warnings);
@@ -43,9 +43,9 @@ impl Findings {
 
 #[derive(Default)]
 pub struct Inspection {
-    pub topics: Findings,
+    pub topics: TableFindings,
     /// The schemas are inspected only until a topic is refused.
-    pub schemas: Findings,
+    pub schemas: TableFindings,
     accepted: Option<AcceptedTable>,
 }
 
@@ -117,12 +117,7 @@ pub async fn inspect(
         // The topic may exist under its alternate name, which its subjects then have too.
         let actual_name = topic.as_ref().map_or(name, |topic| &topic.name);
         let key = async {
-            let layout = match (&topic, topic::fixed_layout(target)) {
-                (Some(topic), _) => topic.key_layout,
-                (None, Some(known)) => KeyLayout::of(known, name),
-                // Without a checkpoint, only the brokers know how the topic's records are keyed.
-                (None, None) => (topic::inspect(cluster, name, purpose, target).await?).key_layout,
-            };
+            let layout = key_layout(cluster, name, topic.as_ref(), purpose, target).await?;
             keys::inspect_schema(cluster, writer, actual_name, layout).await
         };
         let key = found.schemas.record(key.await);
@@ -144,13 +139,29 @@ pub async fn inspect(
     found
 }
 
+/// How the topic's records are keyed. `inspected` is `None` if `check` left the topics out.
+async fn key_layout(
+    cluster: &Arc<Cluster>,
+    name: &str,
+    inspected: Option<&UsableTopic>,
+    purpose: Purpose,
+    target: &Target,
+) -> Result<Option<KeyLayout>> {
+    Ok(match (inspected, topic::fixed_layout(target)) {
+        (Some(topic), _) => topic.key_layout,
+        (None, Some(known)) => KeyLayout::of(known, name),
+        // Without a checkpoint, only the brokers know.
+        (None, None) => (topic::inspect(cluster, name, purpose, target).await?).key_layout,
+    })
+}
+
 /// Adds what `check` says about a usable topic. `run` learns the same when it creates the topic.
 async fn report_topic(
     cluster: &Cluster,
     name: &str,
     topic: &UsableTopic,
     purpose: Purpose,
-    findings: &mut Findings,
+    findings: &mut TableFindings,
 ) {
     // Only the broker knows which settings exist.
     if topic.partitions.is_none()

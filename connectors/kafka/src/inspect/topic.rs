@@ -82,7 +82,7 @@ fn check_same_destination(
             )
         } else if known.format != format {
             format!("its format changed from {} to {format}", known.format)
-        } else if known.key_schema_ids.is_empty() != (purpose == Purpose::Keyless) {
+        } else if known.has_key() == (purpose == Purpose::Keyless) {
             "it gained or lost its key".into()
         } else {
             return Ok(());

@@ -54,7 +54,8 @@ pub fn tune(config: &mut ClientConfig, timeout: Duration) {
             "topic.metadata.refresh.interval.ms",
             LEADERS_REFRESH.as_millis().to_string(),
         )
-        // This is the default, which would otherwise shrink with that interval.
+        // librdkafka derives this from topic.metadata.refresh.interval.ms. Setting it keeps its
+        // usual value, although that interval is shorter here.
         .set("metadata.max.age.ms", "900000");
 }
 

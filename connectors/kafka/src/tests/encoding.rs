@@ -453,13 +453,18 @@ fn the_decoder_and_apache_avro_refuse_the_same_damaged_records_in_the_same_words
 
 #[test]
 fn a_short_record_cannot_take_unbounded_memory_or_stack() {
-    let error = |schema, datum: &[u8]| {
+    let error = |schema: &str, datum: &[u8]| {
         let decoder = Decoder::parse(schema).unwrap();
         decoder.decode(datum).err().unwrap().message
     };
     let many = [0x80, 0x80, 0x80, 0x80, 0x01, 0];
     let nulls = error(r#"{"type": "array", "items": "null"}"#, &many);
     assert!(nulls.contains("Unable to allocate"), "{nulls}");
+    let field = serde_json::json!({"name": "n".repeat(10_000), "type": "null"});
+    let record = serde_json::json!({"type": "record", "name": "R", "fields": [field]});
+    let long_names = serde_json::json!({"type": "array", "items": record}).to_string();
+    let names = error(&long_names, &[0x80, 0x80, 0x10, 0]);
+    assert!(names.contains("Unable to allocate"), "{names}");
     let list =
         r#"{"type": "record", "name": "L", "fields": [{"name": "next", "type": ["null", "L"]}]}"#;
     let deep = error(list, &[2; 100_000]);

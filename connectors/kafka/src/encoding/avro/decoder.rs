@@ -245,6 +245,8 @@ impl<'a> Cursor<'a> {
                 self.reserve(schema.fields.len())?;
                 let mut fields = Vec::with_capacity(schema.fields.len());
                 for field in &schema.fields {
+                    // Turning the record into JSON copies each field's name.
+                    self.budget -= within(field.name.len(), self.budget)?;
                     fields.push(self.datum(&field.schema, depth + 1)?);
                 }
                 Ok(Datum::Record(Record { schema, fields }))

@@ -2,6 +2,6 @@
 
 pub mod audit;
 mod batcher;
-pub mod changes;
 pub mod contents;
 pub mod tail;
+pub mod topic_reader;

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use futures_util::TryStreamExt;
 use futures_util::stream::BoxStream;
-use rowtide_core::topic::{Audit, Auditor, DigestBatch, KeyFilter};
+use rowtide_core::topic::{Audit, DigestBatch, KeyFilter};
 use rowtide_core::{ColumnType, Error, Layout, ReadMode, Result, TableSchema, Value};
 use serde_json::Value as Json;
 
@@ -34,8 +34,6 @@ const HASH_BYTES: usize = size_of::<u64>();
 /// The hash of a value that was left out of its event on purpose. It counts as equal to any other.
 const OMITTED: [u8; HASH_BYTES] = [0; HASH_BYTES];
 
-pub struct KafkaAuditor(pub Arc<Cluster>);
-
 struct TopicAudit {
     cluster: Arc<Cluster>,
     writer: Writer,
@@ -49,49 +47,46 @@ struct TopicAudit {
     read_to: Vec<i64>,
 }
 
-#[async_trait]
-impl Auditor for KafkaAuditor {
-    async fn why_unverifiable(&self, layout: &Layout) -> Result<Option<String>> {
-        let reason = match &layout.topics[..] {
-            _ if layout.key_schema_ids.is_empty() => "it has no key to compare rows by".into(),
-            [topic] => match topics::settings(&self.0, topic).await? {
-                Some(settings) if settings.can_expire() => format!(
-                    "topic {topic} expires old events by its retention. Set cleanup.policy=compact on it"
-                ),
-                _ => return Ok(None),
-            },
-            _ => "its events are split over {op} topics, which have no order between them".into(),
-        };
-        Ok(Some(reason))
-    }
+pub async fn why_unverifiable(cluster: &Arc<Cluster>, layout: &Layout) -> Result<Option<String>> {
+    let reason = match &layout.topics[..] {
+        _ if !layout.has_key() => "it has no key to compare rows by".into(),
+        [topic] => match topics::settings(cluster, topic).await? {
+            Some(settings) if settings.can_expire() => format!(
+                "topic {topic} expires old events by its retention. Set cleanup.policy=compact on it"
+            ),
+            _ => return Ok(None),
+        },
+        _ => "its events are split over {op} topics, which have no order between them".into(),
+    };
+    Ok(Some(reason))
+}
 
-    async fn audit(
-        &self,
-        table: Arc<TableSchema>,
-        database: &str,
-        layout: &Layout,
-        allows_omitted: bool,
-    ) -> Result<Box<dyn Audit>> {
-        let (cluster, options) = (&self.0, &self.0.options);
-        let format = layout.format.parse().unwrap_or(options.format);
-        let writer = Writer::new(TableFormat::new(options, format, table, database)?)?;
-        let (topic, partitions) = (layout.topics[0].clone(), layout.partitions[0]);
-        check_unchanged(cluster, &topic, partitions).await?;
-        let key_layout = KeyLayout::of(layout, &topic);
-        let key = keys::inspect_schema(cluster, &writer, &topic, key_layout);
-        let (key_id, key_schema) = (key.await?.and_then(|key| Some((key.id?, key.schema))))
-            .ok_or_else(|| Error::permanent("it has lost the key that its topic has"))?;
-        Ok(Box::new(TopicAudit {
-            cluster: cluster.clone(),
-            key_decoder: Decoder::parse(&key_schema)?,
-            row_decoders: HashMap::new(),
-            read_to: vec![0; partitions.unsigned_abs() as usize],
-            writer,
-            topic,
-            key_id,
-            allows_omitted,
-        }))
-    }
+pub async fn open(
+    cluster: &Arc<Cluster>,
+    table: Arc<TableSchema>,
+    database: &str,
+    layout: &Layout,
+    allows_omitted: bool,
+) -> Result<Box<dyn Audit>> {
+    let options = &cluster.options;
+    let format = layout.format.parse().unwrap_or(options.format);
+    let writer = Writer::new(TableFormat::new(options, format, table, database)?)?;
+    let (topic, partitions) = (layout.topics[0].clone(), layout.partitions[0]);
+    check_unchanged(cluster, &topic, partitions).await?;
+    let key_layout = KeyLayout::of(layout, &topic);
+    let key = keys::inspect_schema(cluster, &writer, &topic, key_layout);
+    let (key_id, key_schema) = (key.await?.and_then(|key| Some((key.id?, key.schema))))
+        .ok_or_else(|| Error::permanent("it has lost the key that its topic has"))?;
+    Ok(Box::new(TopicAudit {
+        cluster: cluster.clone(),
+        key_decoder: Decoder::parse(&key_schema)?,
+        row_decoders: HashMap::new(),
+        read_to: vec![0; partitions.unsigned_abs() as usize],
+        writer,
+        topic,
+        key_id,
+        allows_omitted,
+    }))
 }
 
 #[async_trait]

@@ -1,14 +1,15 @@
-//! Reads a topic's committed events for the loader, from offsets that the loader keeps.
+//! Reads a topic's committed events for the loader and for `verify`.
 
 use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
 use futures_util::stream::BoxStream;
-use rowtide_core::Result;
-use rowtide_core::topic::{OffsetKind, TopicFacts, TopicRead, TopicReader};
+use rowtide_core::topic::{Audit, OffsetKind, TopicFacts, TopicRead, TopicReader};
 use rowtide_core::warehouse::{Batch, RowSchema};
+use rowtide_core::{Layout, Result, TableSchema};
 use tokio::sync::Semaphore;
 
+use super::audit;
 use super::batcher::{Batcher, Decoders};
 use crate::client::blocking::{blocking, blocking_stream, lock};
 use crate::client::cluster::Cluster;
@@ -22,30 +23,27 @@ use crate::topics::{self, Purpose, Settings};
 /// Each lookup blocks a thread, so only this many run at once.
 const LOOKUPS_MAX: usize = 8;
 
-pub struct ChangeReader {
+pub struct KafkaTopicReader {
     cluster: Arc<Cluster>,
     decoders: Arc<Decoders>,
-    /// This consumer only looks up offsets.
-    committed: Arc<LongLivedConsumer>,
     /// The consumers that no read is using. They are kept for the next reads.
     idle: Arc<Mutex<Vec<Arc<LongLivedConsumer>>>>,
     lookups: Semaphore,
 }
 
-impl ChangeReader {
-    pub fn new(cluster: Arc<Cluster>) -> Result<Self> {
-        Ok(Self {
+impl KafkaTopicReader {
+    pub fn new(cluster: Arc<Cluster>) -> Self {
+        Self {
             decoders: Arc::new(Decoders::new(cluster.registry.clone())),
-            committed: cluster.committed()?,
             idle: Arc::default(),
             lookups: Semaphore::new(LOOKUPS_MAX),
             cluster,
-        })
+        }
     }
 }
 
 #[async_trait]
-impl TopicReader for ChangeReader {
+impl TopicReader for KafkaTopicReader {
     async fn describe(&self, topic: &str) -> Result<Option<TopicFacts>> {
         let _permit = self.lookups.acquire().await;
         let Some(partitions) = topics::partitions(&self.cluster, topic).await? else {
@@ -91,7 +89,7 @@ impl TopicReader for ChangeReader {
 
     async fn offsets(&self, topic: &str, partitions: i32, kind: OffsetKind) -> Result<Vec<i64>> {
         let _permit = self.lookups.acquire().await;
-        let (cluster, committed) = (self.cluster.clone(), self.committed.clone());
+        let (cluster, committed) = (self.cluster.clone(), self.cluster.committed()?);
         let topic = topic.to_owned();
         blocking(move || match kind {
             OffsetKind::Start => lookup::start_offsets(&committed, &topic, partitions),
@@ -103,9 +101,9 @@ impl TopicReader for ChangeReader {
 
     fn read(&self, read: TopicRead) -> BoxStream<'static, Result<Batch>> {
         let (cluster, idle) = (self.cluster.clone(), self.idle.clone());
-        let (decoders, committed) = (self.decoders.clone(), self.committed.clone());
+        let decoders = self.decoders.clone();
         blocking_stream(1, move |stream| {
-            let partitions = read.to.len() as i32;
+            let (committed, partitions) = (cluster.committed()?, read.to.len() as i32);
             let starts = || lookup::start_offsets(&committed, &read.topic, partitions);
             let mut batcher = Batcher::new(&read, &decoders, stream, &starts);
             if read.from != read.to {
@@ -122,5 +120,19 @@ impl TopicReader for ChangeReader {
             }
             batcher.finish()
         })
+    }
+
+    async fn why_unverifiable(&self, layout: &Layout) -> Result<Option<String>> {
+        audit::why_unverifiable(&self.cluster, layout).await
+    }
+
+    async fn audit(
+        &self,
+        table: Arc<TableSchema>,
+        database: &str,
+        layout: &Layout,
+        allows_omitted: bool,
+    ) -> Result<Box<dyn Audit>> {
+        audit::open(&self.cluster, table, database, layout, allows_omitted).await
     }
 }
