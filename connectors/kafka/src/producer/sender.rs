@@ -72,6 +72,8 @@ pub struct Sender {
     cluster: Arc<Cluster>,
     timeout: Duration,
     known_topics: HashSet<String>,
+    /// A transactional producer gets its id in `init_transactions`, and any other in `deliver`.
+    needs_producer_id: bool,
 }
 
 impl Sender {
@@ -82,6 +84,7 @@ impl Sender {
             cluster,
             timeout,
             known_topics: HashSet::new(),
+            needs_producer_id: config.get("transactional.id").is_none(),
         })
     }
 
@@ -149,9 +152,19 @@ impl Sender {
                 round.iter().try_for_each(|entry| self.send(batch, entry))?;
                 *rest = later;
             }
+            self.request_producer_id();
             self.await_acknowledgements()?;
         }
         Ok(())
+    }
+
+    /// librdkafka asks for the id when a connected broker returns metadata, or else after half a
+    /// second. The first records make it connect to their leader, so this is called after them.
+    fn request_producer_id(&mut self) {
+        if std::mem::take(&mut self.needs_producer_id) {
+            let topic = self.cluster.options.state_topic();
+            let _ = (self.producer.client()).fetch_metadata(Some(&topic), CONNECT_WAIT);
+        }
     }
 
     /// The bytes of records that one request may carry for a partition of these topics.
