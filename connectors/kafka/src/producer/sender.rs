@@ -161,9 +161,10 @@ impl Sender {
     /// librdkafka asks for the id when a connected broker returns metadata, or else after half a
     /// second. The first records make it connect to their leader, so this is called after them.
     fn request_producer_id(&mut self) {
-        if std::mem::take(&mut self.needs_producer_id) {
-            let topic = self.cluster.options.state_topic();
-            let _ = (self.producer.client()).fetch_metadata(Some(&topic), CONNECT_WAIT);
+        if std::mem::take(&mut self.needs_producer_id)
+            && let Some(topic) = self.known_topics.iter().next()
+        {
+            let _ = (self.producer.client()).fetch_metadata(Some(topic), CONNECT_WAIT);
         }
     }
 
