@@ -4,16 +4,16 @@
 use std::sync::Arc;
 
 use rowtide_core::{
-    Checkpoint, Entries, Error, Feed, ReadMode, Result, Source, StateStore, TableName,
-    TablePattern, checkpoint_in,
+    Checkpoint, Entries, Error, ReadMode, Result, StateStore, TableName, TablePattern,
+    checkpoint_in,
 };
 use rowtide_kafka::Kafka;
 use rowtide_sqlserver::SqlServer;
 
-use crate::config::Config;
+use crate::config::{Config, TableConfig};
 use crate::connect;
 use crate::pipeline::feeds;
-use crate::pipeline::reader::poller::SourceState;
+use crate::pipeline::reader::source_state::SourceState;
 use crate::pipeline::selection::{self, Candidates, TableSelection};
 
 pub struct ConnectorView {
@@ -32,14 +32,9 @@ impl ConnectorView {
         let source = connect::source(config)?;
         let kafka = connect::kafka(config)?;
         let store = connect::store(config, &kafka)?;
-        let existing = source.table_names().await?;
-        let (stored, source_state) = Self::read_state(&*store, &source, &feeds(&entries)).await?;
-        let candidates = Candidates {
-            catalog: &source_state.catalog,
-            existing: &existing,
-            started: &selection::started_tables(&stored),
-        };
-        let selection = selection::select(&entries, &candidates)?;
+        let (stored, source_state) = Self::read_state(&*store, &source, &entries).await?;
+        let started = selection::started_tables(&stored);
+        let selection = selection::select(&entries, &Candidates::of(&source_state, &started))?;
         Ok(Self {
             source,
             kafka,
@@ -52,29 +47,35 @@ impl ConnectorView {
 
     /// Reads the checkpoints and the catalog again. The tables stay the same.
     pub async fn refresh(&mut self, config: &Config) -> Result<()> {
-        let feeds = feeds(&config.required_tables()?);
+        let entries = config.required_tables()?;
         (self.stored, self.source_state) =
-            Self::read_state(&*self.store, &self.source, &feeds).await?;
+            Self::read_state(&*self.store, &self.source, &entries).await?;
         Ok(())
     }
 
     async fn read_state(
         store: &dyn StateStore,
         source: &SqlServer,
-        feeds: &[Feed],
+        entries: &[Arc<TableConfig>],
     ) -> Result<(Entries, SourceState)> {
         // The checkpoints are read first. Otherwise a running connector could save a position that
         // is ahead of the max position read here.
         let stored = store.checkpoints(ReadMode::NoWait).await?;
-        Ok((stored, SourceState::read(source, feeds).await?))
+        let source_state = SourceState::read(source, &feeds(entries)).await?;
+        let source_state = source_state.bind(entries, &stored);
+        Ok((stored, source_state))
     }
 
     /// Finds the configured table that a user means by `name`.
     pub fn find(&self, name: &TableName) -> Result<&TableName> {
         let pattern: TablePattern = name.quoted().parse()?;
         let unknown = || Error::config(format!("{name} is none of the config's tables"));
-        let mut found = pattern.select(self.selection.keys())?;
-        found.pop().ok_or_else(unknown)
+        self.select(&pattern)?.pop().ok_or_else(unknown)
+    }
+
+    /// The configured tables that fit a pattern, by the names that they are published under.
+    pub fn select(&self, pattern: &TablePattern) -> Result<Vec<&TableName>> {
+        selection::find(pattern, &self.selection, &self.source_state.bindings)
     }
 
     pub fn checkpoint(&self, table: &TableName) -> Option<Checkpoint> {

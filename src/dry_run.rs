@@ -7,8 +7,9 @@
 use std::sync::Arc;
 
 use rowtide_core::{
-    Checkpoint, ColumnType, Description, Entries, Error, Feed, ReadMode, Request, Result, Sink,
-    Source, StateKey, TableName, Target, checkpoint_in, decode_state, encode_state,
+    CaptureId, Checkpoint, ColumnType, Description, Entries, Error, Feed, ReadMode, Request,
+    Result, Sink, Source, StateKey, Stream, TableFacts, TableName, Target, checkpoint_in,
+    decode_state, encode_state,
 };
 use rowtide_kafka::{Contents, Format, InspectionMode, Kafka, TableFindings};
 use rowtide_sqlserver::SqlServer;
@@ -18,11 +19,13 @@ use crate::connect;
 use crate::connector_view::ConnectorView;
 use crate::pipeline::checkpoint::transitions::apply_request;
 use crate::pipeline::producer::topics::Topics;
-use crate::pipeline::reader::plan::{RunState, Step, plan, wanted_captures};
-use crate::pipeline::reader::poller::SourceState;
+use crate::pipeline::reader::captures::wanted_captures;
+use crate::pipeline::reader::describe::KnownTable;
+use crate::pipeline::reader::gaps::restore;
+use crate::pipeline::reader::plan::{RunState, Step, plan};
+use crate::pipeline::reader::source_state::SourceState;
 use crate::pipeline::selection::omissions;
 use crate::pipeline::selection::{self, Candidates, TableSelection};
-use crate::pipeline::splitter::columns::Projection;
 
 const AWAITS_IMPORT: &str = "its topic already has records, from Debezium, so it will stop unless \
     you run `rowtide state import` before the first `rowtide run`";
@@ -98,10 +101,18 @@ impl State {
     }
 }
 
+/// A table's columns, as one capture would deliver them.
+pub struct Columns {
+    pub facts: TableFacts,
+    pub capture: CaptureId,
+    pub description: Description,
+}
+
 pub struct DryRun<'a> {
     pub source: &'a SqlServer,
     pub sink: &'a SinkStatus,
     topics: Topics,
+    entries: Vec<Arc<TableConfig>>,
     replaces_debezium: bool,
     pub source_state: SourceState,
     pub selection: TableSelection,
@@ -118,24 +129,21 @@ impl<'a> DryRun<'a> {
         sink: &'a SinkStatus,
         feeds: &[Feed],
     ) -> Result<Self> {
-        let source_state = SourceState::read(source, feeds).await?;
         let nothing = State::default();
         let state = sink.state.as_ref().unwrap_or(&nothing);
         let (stored, entries) = (&state.checkpoints, config.required_tables()?);
         let mut started = selection::started_tables(stored);
         started.retain(|table| !state.checkpoint(table).is_ok_and(|c| c.stream.is_none()));
-        let existing = source.table_names().await?;
-        let candidates = Candidates {
-            catalog: &source_state.catalog,
-            existing: &existing,
-            started: &started,
-        };
-        let selection = selection::select(&entries, &candidates)?;
+        let source_state = SourceState::read(source, feeds)
+            .await?
+            .bind(&entries, stored);
+        let selection = selection::select(&entries, &Candidates::of(&source_state, &started))?;
         let (database, control_table) = (&source_state.database, config.state.table_in_source());
         Ok(Self {
-            omissions: omissions::warnings(&entries, &selection, &existing, control_table),
+            omissions: omissions::warnings(&entries, &selection, &source_state, control_table),
             topics: Topics::new(&database.name, &config.kafka.topic, &selection, stored),
             replaces_debezium: config.kafka.format == Format::Debezium,
+            entries,
             source,
             sink,
             source_state,
@@ -146,20 +154,50 @@ impl<'a> DryRun<'a> {
     /// The table's next step, or why it would stop.
     pub async fn step(&self, table: &TableName, checkpoint: &Checkpoint) -> Result<Step> {
         let entry = &self.selection[table];
-        let (feed, database) = (entry.mode.feed(), &self.source_state.database);
+        let feed = entry.mode.feed();
         let Some(facts) = self.source_state.facts(feed, table) else {
-            return Err(selection::explain_uncaptured(self.source, database, feed, table).await);
+            return Err(selection::explain_uncaptured(
+                &self.source_state,
+                feed,
+                table,
+            ));
         };
-        let stream = checkpoint.stream.as_ref();
-        plan(stream, entry, &facts, RunState::default())
+        let mut stream = checkpoint.stream.clone();
+        if let Some(stream) = stream
+            .as_mut()
+            .filter(|stream| stream.position.feed() == feed)
+            && (stream.origin.fork.is_none() || facts.database.fork.is_none())
+            && restore::has_lost_witness(self.source, stream).await?
+        {
+            stream.gap = Some(restore::CAUSE.into());
+        }
+        plan(stream.as_ref(), entry, &facts, RunState::default())
     }
 
-    /// The columns of the newest capture that the table may use, if it has one.
-    pub async fn describe(&self, table: &TableName) -> Option<Result<Description>> {
+    /// The columns of the best capture that the table may use, if it has one.
+    pub async fn describe(&self, table: &TableName) -> Option<Result<Columns>> {
         let entry = &self.selection[table];
         let facts = self.source_state.facts(entry.mode.feed(), table)?.table;
-        let capture = wanted_captures(entry, facts).ok()?.pop()?;
-        Some(self.source.describe(facts, &capture.id).await)
+        let current = self
+            .checkpoint(table)
+            .stream
+            .map(|stream| stream.origin.capture);
+        let capture = wanted_captures(entry, facts, current.as_ref())
+            .ok()?
+            .pop()?;
+        let description = self.source.describe(facts, &capture.id).await;
+        Some(description.map(|description| Columns {
+            facts: facts.clone(),
+            capture: capture.id.clone(),
+            description,
+        }))
+    }
+
+    fn checkpoint(&self, table: &TableName) -> Checkpoint {
+        let state = self.sink.state.as_ref().ok();
+        state
+            .and_then(|state| state.checkpoint(table).ok())
+            .unwrap_or_default()
     }
 
     /// Where the table will publish, once its task has carried out a pending request.
@@ -178,24 +216,38 @@ impl<'a> DryRun<'a> {
     }
 
     /// The errors and warnings that publishing these columns would cause.
-    pub async fn inspect(&self, mut columns: Description) -> TableFindings {
-        let table = columns.schema.name.clone();
-        let entry = &self.selection[&table];
+    pub async fn inspect(&self, table: &TableName, mut columns: Columns) -> TableFindings {
+        let checkpoint = self.checkpoint(table);
+        let known = KnownTable {
+            published_as: table,
+            facts: &columns.facts,
+            config: &self.selection[table],
+            entries: &self.entries,
+            bindings: &self.source_state.bindings,
+            checkpoint: &checkpoint,
+        };
+        let project = |description: &Description| {
+            let described = known.project(&columns.capture, description)?;
+            if !checkpoint.stream.iter().all(Stream::loads_whole_table) {
+                known.check_key_unaltered(&described)?;
+            }
+            Ok(described.projection)
+        };
         let mut all = TableFindings {
-            errors: refuse_unsupported(&mut columns, entry),
+            errors: refuse_unsupported(&mut columns.description, |d| project(d).err()),
             ..TableFindings::default()
         };
-        let projection = match Projection::new(&columns, entry) {
+        let projection = match project(&columns.description) {
             Ok(projection) => projection,
             Err(error) => {
                 all.errors.push(error);
                 return all;
             }
         };
-        let mut target = self.target(&table);
+        let mut target = self.target(table);
         let kafka = &self.sink.kafka;
         let (has_brokers, has_registry) = (self.sink.brokers.is_ok(), self.sink.registry.is_ok());
-        let claim = self.topics.claim(&table, &kafka.topics(&table, &target));
+        let claim = self.topics.claim(table, &kafka.topics(table, &target));
         if all.record(claim).is_some() {
             all.warnings.extend_from_slice(&projection.warnings);
         }
@@ -208,9 +260,11 @@ impl<'a> DryRun<'a> {
             .await;
         if has_brokers {
             // Users check a move from Debezium while it still runs, which is before the import.
-            if !inspection.topics.errors.is_empty() && self.awaits_import(&table, &target).await {
+            if !inspection.topics.errors.is_empty() && self.awaits_import(table, &target).await {
                 target.adopts = true;
-                inspection = kafka.inspect(projection.published, &target, mode).await;
+                inspection = kafka
+                    .inspect(projection.published.clone(), &target, mode)
+                    .await;
                 inspection.topics.warnings.push(AWAITS_IMPORT.into());
             }
             all.extend(inspection.topics);
@@ -235,9 +289,12 @@ impl<'a> DryRun<'a> {
     }
 }
 
-/// [`Projection::new`] fails at the first unsupported column. This returns the error for each such
+/// A projection fails at the first unsupported column. This returns the error for each such
 /// column, and changes its type to text so that the rest of the table can be checked.
-fn refuse_unsupported(description: &mut Description, entry: &TableConfig) -> Vec<Error> {
+fn refuse_unsupported(
+    description: &mut Description,
+    project: impl Fn(&Description) -> Option<Error>,
+) -> Vec<Error> {
     let columns = &mut description.schema.columns;
     let mut unsupported: Vec<_> = (0..columns.len()).collect();
     unsupported.retain(|&i| columns[i].kind == ColumnType::Unsupported);
@@ -247,7 +304,7 @@ fn refuse_unsupported(description: &mut Description, entry: &TableConfig) -> Vec
     let refusal = |i: usize| {
         let mut alone = description.clone();
         alone.schema.columns[i].kind = ColumnType::Unsupported;
-        Projection::new(&alone, entry).err()
+        project(&alone)
     };
     unsupported.into_iter().filter_map(refusal).collect()
 }

@@ -12,7 +12,8 @@ pub fn is_for_run(config: &Config) -> bool {
 pub fn check_settings(config: &Config, findings: &mut Findings) {
     let no_tables = Candidates {
         catalog: &Default::default(),
-        existing: &[],
+        existing: &Default::default(),
+        bindings: &Default::default(),
         started: &[],
     };
     let kafka = config.kafka.options(&config.name);

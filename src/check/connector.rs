@@ -9,7 +9,7 @@ use rowtide_sqlserver::inspect::{self, Setup};
 use super::findings::{Findings, Level};
 use crate::config::{Config, Store};
 use crate::connect;
-use crate::dry_run::{DryRun, SinkStatus};
+use crate::dry_run::{Columns, DryRun, SinkStatus};
 use crate::monitor::capture_status::{CaptureHealth, CaptureStatus};
 use crate::pipeline::feeds;
 use crate::pipeline::reader::plan::Step;
@@ -137,16 +137,22 @@ async fn check_tables(
             check_position(dry_run, table, &checkpoint, findings).await;
             columns = dry_run.describe(table).await;
         }
-        if let (None, Some(visible)) = (&columns, tables.get(table)) {
+        let name = dry_run.source_state.bindings.last_name(table);
+        if let (None, Some(visible)) = (&columns, tables.get(name)) {
             // Until capture is on, the table's own columns show what a capture would deliver.
-            let own = inspect::describe_table(dry_run.source, table, visible).await;
+            let own = inspect::describe_table(dry_run.source, name, visible).await;
+            let own = own.map(|description| Columns {
+                facts: visible.facts(name),
+                capture: inspect::WHOLE_TABLE,
+                description,
+            });
             columns = Some(own).filter(|_| visible.has_primary_key || entry.mode.is_all());
         }
         if let Some(columns) = columns.and_then(|columns| findings.record(table, columns)) {
             if entry.mode.feed() == Feed::Cdc {
-                check_large_objects(&columns, setup, findings);
+                check_large_objects(table, &columns.description, setup, findings);
             }
-            let inspect = dry_run.inspect(columns).await;
+            let inspect = dry_run.inspect(table, columns).await;
             for error in inspect.errors {
                 findings.add(Level::Error, table, error);
             }
@@ -229,7 +235,12 @@ fn check_capture_status(
     }
 }
 
-fn check_large_objects(table: &Description, setup: &Setup, findings: &mut Findings) {
+fn check_large_objects(
+    name: &TableName,
+    table: &Description,
+    setup: &Setup,
+    findings: &mut Findings,
+) {
     let columns = table.schema.columns.iter();
     let large = columns.filter(|column| column.sql.max_bytes.is_none());
     let names: Vec<_> = large.map(|column| column.name.as_str()).collect();
@@ -239,6 +250,6 @@ fn check_large_objects(table: &Description, setup: &Setup, findings: &mut Findin
             names.join(", ")
         );
         let fix = "EXEC sp_configure N'max text repl size', -1; RECONFIGURE;".into();
-        findings.add_with_fix(Level::Warning, &table.schema.name, text, Some(fix));
+        findings.add_with_fix(Level::Warning, name, text, Some(fix));
     }
 }

@@ -2,11 +2,12 @@
 
 use clap::Args;
 use futures_util::TryStreamExt;
-use rowtide_core::{Error, ReadMode, Result, StateKey, TablePattern, checkpoint_in};
+use rowtide_core::{Entries, Error, ReadMode, Result, TablePattern, checkpoint_in};
 
 use super::output::print;
 use crate::config::Config;
 use crate::connect;
+use crate::pipeline::selection::find_stored;
 
 #[derive(Args)]
 pub struct TailArgs {
@@ -22,9 +23,8 @@ pub async fn tail(config: &Config, TailArgs { table, follow }: TailArgs) -> Resu
     let stored = connect::store(config, &kafka)?
         .checkpoints(ReadMode::NoWait)
         .await?;
-    let tables = stored.keys().filter_map(StateKey::table);
     let mut topics = Vec::new();
-    for name in table.select(tables)? {
+    for name in &find_stored(&table, &stored, &Entries::new())? {
         let in_table = |error: Error| error.context(format_args!("table {name}"));
         let checkpoint = checkpoint_in(&stored, name).map_err(in_table)?;
         let layout = checkpoint.and_then(|checkpoint| checkpoint.layout);

@@ -35,6 +35,9 @@ pub struct TableConfig {
     #[serde(deserialize_with = "choice")]
     pub mode: Mode,
     pub initial_load: bool,
+    pub backfill: bool,
+    pub ignore_switches: bool,
+    pub allow_hidden_rows: bool,
     #[serde(deserialize_with = "choice")]
     pub on_gap: OnGap,
     #[serde(deserialize_with = "choice")]
@@ -46,6 +49,7 @@ pub struct TableConfig {
     pub exclude_columns: Vec<String>,
     pub replace_columns: BTreeMap<String, String>,
     pub hash_columns: Vec<String>,
+    pub inexact_columns: Vec<String>,
     #[serde(deserialize_with = "secret")]
     pub hash_key: Option<SecretString>,
     pub hash_key_file: Option<PathBuf>,
@@ -61,6 +65,9 @@ impl Default for TableConfig {
             name: None,
             mode: Mode::default(),
             initial_load: true,
+            backfill: true,
+            ignore_switches: false,
+            allow_hidden_rows: false,
             on_gap: OnGap::default(),
             on_too_large: OnTooLarge::default(),
             topic: None,
@@ -70,6 +77,7 @@ impl Default for TableConfig {
             exclude_columns: Vec::new(),
             replace_columns: BTreeMap::new(),
             hash_columns: Vec::new(),
+            inexact_columns: Vec::new(),
             hash_key: None,
             hash_key_file: None,
         }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use rowtide_core::topic::TopicReader;
 use rowtide_core::{
     Checkpoint, Entries, Error, Layout, NameIndex, ReadMode, Result, StateStore, TableName,
-    TablePattern, decode_state,
+    TablePattern, checkpoints_in,
 };
 use tokio::sync::Mutex;
 use tokio::time::Instant;
@@ -89,11 +89,26 @@ pub fn does_not_exist(topic: &str) -> String {
 }
 
 fn layouts(stored: &Entries) -> Layouts {
-    let layouts = stored.iter().filter_map(|(key, bytes)| {
-        let layout = decode_state(bytes).map(|checkpoint: Checkpoint| checkpoint.layout);
-        Some((key.table()?.clone(), layout))
-    });
-    let by_table: BTreeMap<_, _> = layouts.collect();
+    let (mut by_table, mut renamed) = (BTreeMap::new(), Vec::new());
+    for (published, checkpoint) in checkpoints_in(stored) {
+        if let Ok(Checkpoint {
+            table: Some(table),
+            layout,
+            ..
+        }) = &checkpoint
+        {
+            let names = table.former_names.iter().chain([&table.name]).cloned();
+            renamed.extend(names.map(|name| (name, layout.clone())));
+        }
+        by_table.insert(
+            published.clone(),
+            checkpoint.map(|checkpoint| checkpoint.layout),
+        );
+    }
+    // A renamed table is also found by its other names, unless one is another table's.
+    let published: NameIndex = by_table.keys().collect();
+    renamed.retain(|(name, _)| published.similar(name).next().is_none());
+    by_table.extend(renamed.into_iter().map(|(name, layout)| (name, Ok(layout))));
     let mut by_topic = HashMap::new();
     for layout in by_table.values().flatten().flatten() {
         for topic in &layout.topics {

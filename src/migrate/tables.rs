@@ -56,6 +56,8 @@ pub fn translate(options: &mut Options, databases: &Databases) -> Result<Vec<Sec
         section.set("mode", Some("all-with-old"));
         let loads = matches!(&*snapshot, "initial" | "when_needed");
         section.set("initial_load", (!loads).then_some(false));
+        // Debezium's consumers expect no events after a schema change.
+        section.set("backfill", Some(false));
         section.set("on_gap", (snapshot == "when_needed").then_some("resync"));
         for (key, columns) in [
             ("key_columns", entry.key),

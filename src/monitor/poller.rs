@@ -105,7 +105,7 @@ impl HealthPoller {
                 && (position.feed() == Feed::Tracking || database.cdc_enabled)
                 && (is_stopped || table.behind_since.is_some_and(is_late))
             {
-                behind.push((position, name, is_stopped));
+                behind.push((position, name, table.object_id, is_stopped));
             }
         }
         behind.sort();
@@ -117,8 +117,8 @@ impl HealthPoller {
                 true => source.catalog(feed, None).await?,
                 false => Vec::new(),
             };
-            for &(position, name, is_stopped) in of_feed() {
-                let tables = catalog.iter().filter(|t| t.name == *name);
+            for &(position, name, object_id, is_stopped) in of_feed() {
+                let tables = catalog.iter().filter(|t| Some(t.object_id) == object_id);
                 let captures = tables.flat_map(|t| &t.captures);
                 let mut min_positions = captures.filter_map(|c| c.min_position);
                 let has_gap = is_stopped && min_positions.all(|min| min > position);

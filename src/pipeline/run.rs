@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rowtide_core::{
-    Assignment, Error, Group, ReadMode, Result, Revocation, Sink, Source, StateStore,
+    Assignment, Error, Feed, Group, ReadMode, Result, Revocation, Sink, Source, StateStore,
 };
 use tokio::task::JoinSet;
 use tokio::time::sleep;
@@ -19,7 +19,8 @@ use super::ownership::{Claim, Membership};
 use super::producer::committer::Committer;
 use super::producer::table_producer::SharedProducer;
 use super::producer::topics::Topics;
-use super::reader::poller::{SourcePoller, SourceState};
+use super::reader::poller::SourcePoller;
+use super::reader::source_state::SourceState;
 use super::reader::table_reader::SharedReader;
 use super::selection;
 use super::settings::{Clock, Settings, feeds};
@@ -159,7 +160,6 @@ impl Pipeline {
     async fn discover(&self) -> Result<Discovery> {
         let source_state = SourceState::read(&*self.source, &feeds(&self.settings.tables)).await?;
         Ok(Discovery {
-            existing: self.source.table_names().await?,
             first_catalog: source_state.catalog.clone(),
             source_state,
         })
@@ -169,14 +169,16 @@ impl Pipeline {
     /// does not fence a process that is working. Also tells whether any checkpoint is stored.
     async fn check_usage(&self) -> Result<(Discovery, bool)> {
         let mut retry = self.settings.retry();
-        let discovery = retry.first_contact(|| self.discover()).await?;
+        let mut discovery = retry.first_contact(|| self.discover()).await?;
         let stored = retry.first_contact(|| self.store.checkpoints(ReadMode::NoWait));
         let stored = stored.await?;
-        let selection = discovery.select(&self.settings, &stored)?;
-        selection::check(&self.settings, &selection, &discovery.existing)?;
-        if discovery.source_state.database.fork.is_none() {
+        let selection = discovery.bind(&self.settings, &stored)?;
+        selection::check(&self.settings, &selection, &discovery.source_state)?;
+        let is_tracked = feeds(&self.settings.tables).contains(&Feed::Tracking);
+        if is_tracked && discovery.source_state.database.fork.is_none() {
             warn!(
-                "the login cannot read sys.database_recovery_status, so a restore may go unnoticed"
+                "the login cannot read sys.database_recovery_status, so under Change Tracking a \
+                 restore to the last few minutes may go unnoticed"
             );
         }
         Ok((discovery, !stored.is_empty()))
@@ -187,11 +189,11 @@ impl Pipeline {
         self.settings.retry().with_activity(activity)
     }
 
-    /// Starts the three services and the tables' tasks: those of `assignment`, or else all.
+    /// Starts the services and the tables' tasks: those of `assignment`, or else all.
     async fn start(
         &self,
         claim: Claim,
-        discovery: Discovery,
+        mut discovery: Discovery,
         assignment: Option<Arc<dyn Assignment>>,
         tasks: &TaskStates,
     ) -> Result<Supervisor> {
@@ -207,10 +209,10 @@ impl Pipeline {
         let mut retry = self.retry_of(Service::StateStore);
         retry.repeat(|| claim.forward_requests()).await?;
 
-        let selection = discovery.select(&settings, &stored)?;
+        let selection = discovery.bind(&settings, &stored)?;
         let (poller, source_states) = SourcePoller::new(
             self.source.clone(),
-            feeds(&settings.tables),
+            settings.tables.clone(),
             tasks.clone(),
             discovery.source_state.clone(),
         );
@@ -231,6 +233,8 @@ impl Pipeline {
         };
         let mut services = JoinSet::new();
         services.spawn(committer.run());
+        let topic_poller = shared.producer.topic_poller.clone();
+        services.spawn(topic_poller.run(self.sink.clone(), self.settings.poll_interval));
         services.spawn(claim.listen(retry));
         services.spawn(poller.run(self.settings.poll_interval, self.retry_of(Service::Source)));
         Ok(Supervisor::start(

@@ -9,14 +9,19 @@ use std::sync::Arc;
 use rowtide_core::{InitialLoad, Outcome, Point, Request, Result, Stream};
 use tracing::{info, warn};
 
+use super::checkpoint::transitions::Start;
 use super::checkpoint::{Checkpointer, Inbox, transitions};
 use super::producer::prepared::Prepared;
 use super::producer::sweep::Sweep;
 use super::producer::table_producer::Producer;
+use super::reader::backfill;
 use super::reader::changes::{ChangeRead, find_overlap_end};
+use super::reader::gaps::switch::Finding;
+use super::reader::gaps::{restore, switch, truncation};
 use super::reader::initial_load::ChunkRead;
-use super::reader::poller::{SourceState, SourceStates};
+use super::reader::poller::SourceStates;
 use super::reader::scan::Reached;
+use super::reader::source_state::SourceState;
 use super::reader::table_reader::Reader;
 use super::settings::Clock;
 use super::splitter::Splitter;
@@ -43,22 +48,29 @@ impl Stages {
         };
         let epoch = checkpointer.checkpoint().epoch;
         let stream = checkpointer.started_stream()?;
-        let mut splitter = Splitter::for_changes(&table.projection, epoch, stream, read.is_repeat);
+        let cap = read.is_capped.then_some(read.to);
+        let splitter = Splitter::for_changes(&table.projection, epoch, stream, read.is_repeat);
+        let mut splitter = splitter.capped_at(cap);
         loop {
             let batch = read.next(checkpointer).await?;
+            let past_cap = batch.rows.last().and_then(|row| row.commit);
+            let past_cap = past_cap.filter(|commit| cap.is_some_and(|cap| *commit > cap));
             let events = splitter.split(batch.rows)?;
             let records = self.producer.encode(&prepared, events)?;
             let resume = splitter.resume_at(batch.cursor);
             let to = read.to.max(resume.commit);
             if batch.last {
-                let advance = |c| transitions::advance(c, to);
+                let advance =
+                    |c| transitions::advance(transitions::expect_repeats(c, past_cap), to);
                 if records.index.is_empty() && checkpointer.started_stream()?.range.is_none() {
                     checkpointer.save_later(advance);
                     return Ok(());
                 }
                 return checkpointer.submit(records, advance).await;
             }
-            let pin = |c| transitions::pin_range(c, to, Some(resume));
+            let pin = |c| {
+                transitions::pin_range(transitions::expect_repeats(c, past_cap), to, Some(resume))
+            };
             checkpointer.submit(records, pin).await?;
             if self.inbox.waiting(checkpointer.checkpoint())?.is_some() || read.should_yield() {
                 return Ok(());
@@ -116,6 +128,18 @@ impl Stages {
         }
     }
 
+    /// Looks at the next part of the table for a row that needs the pending backfill.
+    pub async fn decide_backfill(&mut self, source_state: &SourceState) -> Result<()> {
+        let (prepared, now) = (self.prepare(source_state, true).await?, (self.clock)());
+        backfill::search(
+            &mut self.reader,
+            &prepared.table,
+            &mut self.checkpointer,
+            now,
+        )
+        .await
+    }
+
     /// Deletes the keys that the topic holds and the initial load did not find.
     pub async fn sweep(&mut self, source_state: &SourceState) -> Result<()> {
         if self.widen_lost_repair().await? {
@@ -146,14 +170,8 @@ impl Stages {
         Ok(is_lost)
     }
 
-    /// Replaces the table's stream with `stream`.
-    pub async fn begin(
-        &mut self,
-        source_state: &SourceState,
-        stream: Stream,
-        new_epoch: bool,
-        note: Option<String>,
-    ) -> Result<()> {
+    /// Replaces the table's stream.
+    pub async fn begin(&mut self, source_state: &SourceState, start: Start) -> Result<()> {
         let (request, checkpoint) = (self.inbox.newest()?, self.checkpointer.checkpoint());
         if request.iter().any(|request| request.is_waiting(checkpoint)) {
             // The next step carries the request out, and the table may then begin differently.
@@ -161,18 +179,17 @@ impl Stages {
         }
         self.has_tried_to_begin = true;
         let prepared = self
-            .prepare_for(source_state, &stream, false, request.as_deref())
+            .prepare_for(source_state, &start.stream, false, request.as_deref())
             .await?;
         let has_lost_state = self.checkpointer.checkpoint().epoch == 0
             && prepared.output.topic_ends().await?.is_some();
-        let start = transitions::Start {
-            note: note.clone(),
-            stream,
-            new_epoch,
-            has_lost_state,
+        let (database, now, note) = (&source_state.database, (self.clock)(), start.note.clone());
+        let begin = |c| {
+            prepared.record_in(
+                transitions::begin(c, start, has_lost_state, database, now),
+                now,
+            )
         };
-        let (database, now) = (&source_state.database, (self.clock)());
-        let begin = |c| transitions::begin(prepared.record_in(c, now), start, database, now);
         self.checkpointer.save(begin).await?;
         note.inspect(|note| warn!("{note}"));
         self.reader.after_begin();
@@ -218,11 +235,14 @@ impl Stages {
         self.reader.after_request();
         let now = (self.clock)();
         let carry_out = |mut checkpoint| {
-            if let Some((stream, prepared)) = &resync {
-                checkpoint =
-                    prepared.record_in(transitions::ensure_stream(checkpoint, stream), now);
+            if let Some((stream, _)) = &resync {
+                checkpoint = transitions::ensure_stream(checkpoint, stream);
             }
-            transitions::carry_out(checkpoint, &request, &source_state.database, now)
+            let next = transitions::carry_out(checkpoint, &request, &source_state.database, now);
+            match &resync {
+                Some((_, prepared)) => prepared.record_in(next, now),
+                None => next,
+            }
         };
         self.checkpointer.save(carry_out).await?;
         self.producer.prepared = resync.map(|(_, prepared)| prepared);
@@ -246,7 +266,13 @@ impl Stages {
         if is_new && !prepared.output.schema_changes().is_empty()
             || !prepared.is_recorded_in(self.checkpointer.checkpoint())
         {
-            let record_output = |c| prepared.record_in(c, (self.clock)());
+            // A position that an operator gave may lead into a topic that another tool has filled.
+            let starts_empty = self.checkpointer.checkpoint().layout.is_none()
+                && prepared.output.topic_ends().await?.is_none();
+            let record_output = |c| match starts_empty {
+                true => prepared.record_in(transitions::mark_incomplete(c), (self.clock)()),
+                false => prepared.record_in(c, (self.clock)()),
+            };
             self.checkpointer.save(record_output).await?;
         }
         Ok(prepared)
@@ -261,13 +287,16 @@ impl Stages {
         about_to_read: bool,
         request: Option<&Request>,
     ) -> Result<Arc<Prepared>> {
-        let (facts, version) = self.reader.version(source_state, stream)?;
+        let version = self.reader.version(source_state, stream)?;
         let (producer, checkpointer) = (&mut self.producer, &mut self.checkpointer);
         let known = producer.reuse(&version, about_to_read, stream, request, checkpointer);
         if let Some(known) = known.await? {
             return Ok(known);
         }
-        let table = self.reader.describe(facts, version).await?;
+        let table = self
+            .reader
+            .describe(source_state, stream, checkpointer.checkpoint())
+            .await?;
         producer.prepare(table, stream, request, checkpointer).await
     }
 
@@ -284,11 +313,67 @@ impl Stages {
     /// Saves the fact that the server is behind the table's position, as after a restore. Unlike
     /// other gaps, this one would no longer show once the server's new history had grown past it.
     pub async fn record_if_ahead(&mut self, source_state: &SourceState) -> Result<()> {
-        let is_ahead = |s: &Stream| !s.was_ahead && self.reader.is_ahead(source_state, s);
+        let is_ahead = |s: &Stream| s.gap.is_none() && self.reader.is_ahead(source_state, s);
         if self.checkpointer.stream().is_some_and(is_ahead) {
-            self.checkpointer.save(transitions::mark_ahead).await?;
+            let mark = |c| transitions::mark_gap(c, Stream::WENT_BACK.into());
+            self.checkpointer.save(mark).await?;
         }
         Ok(())
+    }
+
+    /// Runs the checks that are due for gaps which the server does not report, and saves a gap.
+    pub async fn look_for_gap(&mut self, source_state: &SourceState) -> Result<Finding> {
+        let stream = self.checkpointer.started_stream()?;
+        let version = self.reader.version(source_state, stream)?;
+        let (gaps, max_position) = (
+            &self.reader.gaps,
+            source_state.max_positions.of(stream.position.feed()),
+        );
+        let may_be_restored = gaps.restore.is_due(source_state);
+        let may_be_switched =
+            !self.reader.config.ignore_switches && gaps.switch.is_due(stream, &version);
+        let may_be_truncated = match gaps.truncation.is_due(stream, max_position) {
+            true => Some(self.prepare(source_state, false).await?),
+            false => None,
+        };
+        let (reader, checkpointer) = (&mut self.reader, &mut self.checkpointer);
+        let (source, gaps) = (&*reader.shared.source, &mut reader.gaps);
+        let permit = match may_be_restored || may_be_switched || may_be_truncated.is_some() {
+            true => Some(reader.shared.reads.acquire(&reader.activity).await),
+            false => None,
+        };
+        let cause = if gaps
+            .restore
+            .has_gap(source, source_state, checkpointer)
+            .await?
+        {
+            restore::CAUSE
+        } else if let Some(prepared) = may_be_truncated
+            && gaps
+                .truncation
+                .has_gap(source, &prepared.table, checkpointer)
+                .await?
+        {
+            truncation::CAUSE
+        } else if may_be_switched {
+            match gaps.switch.check(source, version, checkpointer).await? {
+                Finding::Gap => switch::CAUSE,
+                finding => return Ok(finding),
+            }
+        } else {
+            // The count would be out of date if the setting were taken out again.
+            if reader.config.ignore_switches
+                && checkpointer.started_stream()?.evidence.storage.is_some()
+            {
+                checkpointer.save_later(|c| transitions::record_evidence(c, |e| e.storage = None));
+            }
+            return Ok(Finding::NoGap);
+        };
+        drop(permit);
+        checkpointer
+            .save(|c| transitions::mark_gap(c, cause.into()))
+            .await?;
+        Ok(Finding::Gap)
     }
 
     /// Ends a run with `--once`, when consumers can read all that it has published.

@@ -4,12 +4,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use rowtide_core::{Entries, Result, StateKey, TableName};
+use rowtide_core::{Entries, Result, StateKey};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 use tracing::{Instrument, error_span, warn};
 
-use super::reader::poller::{Catalog, SourceState};
+use super::reader::bindings::Catalog;
+use super::reader::source_state::SourceState;
 use super::selection::{self, Candidates, TableSelection};
 use super::settings::Settings;
 use super::table_task::{Deselected, Shared, TableTask};
@@ -21,26 +22,29 @@ const DRAIN_TIMEOUT: Duration = Duration::from_secs(8);
 /// What the process has found out about the source's tables.
 pub struct Discovery {
     pub source_state: SourceState,
-    /// Every table, captured or not.
-    pub existing: Vec<TableName>,
     /// The catalog as this process first read it. Any capture that it lacks began afterwards.
     pub first_catalog: Arc<Catalog>,
 }
 
 impl Discovery {
-    pub fn select(&self, settings: &Settings, stored: &Entries) -> Result<TableSelection> {
-        let candidates = Candidates {
-            catalog: &self.source_state.catalog,
-            existing: &self.existing,
-            started: &selection::started_tables(stored),
-        };
-        selection::select(&settings.tables, &candidates)
+    /// Finds the tables of these checkpoints, and selects among them and the others.
+    pub fn bind(&mut self, settings: &Settings, stored: &Entries) -> Result<TableSelection> {
+        self.source_state = self.source_state.clone().bind(&settings.tables, stored);
+        self.select(settings, stored)
+    }
+
+    fn select(&self, settings: &Settings, stored: &Entries) -> Result<TableSelection> {
+        let started = selection::started_tables(stored);
+        selection::select(
+            &settings.tables,
+            &Candidates::of(&self.source_state, &started),
+        )
     }
 }
 
 pub struct Supervisor {
     shared: Arc<Shared>,
-    /// The committer, the source poller and the listener for requests. They end only by failing.
+    /// The committer, the two pollers and the listener for requests. They end only by failing.
     services: JoinSet<Result<()>>,
     tables: JoinSet<Option<Deselected>>,
     discovery: Discovery,
@@ -78,12 +82,13 @@ impl Supervisor {
         }
         let mut tasks = Vec::new();
         for (table, config) in selection {
-            if shared.settings.includes(&table)
+            let name = self.discovery.source_state.bindings.last_name(&table);
+            if (shared.settings.includes(&table) || shared.settings.includes(name))
                 && shared.assignment.as_ref().is_none_or(|a| a.owns(&table))
                 && !shared.tasks.contains(&table)
             {
                 let first = self.discovery.first_catalog.get(&config.mode.feed());
-                let first = first.and_then(|tables| tables.get(&table));
+                let first = first.and_then(|tables| tables.get(name));
                 let mut captures = first.iter().flat_map(|table| &table.captures);
                 let is_new = captures.all(|capture| capture.min_position.is_none());
                 let span = error_span!("table", name = %table);
@@ -104,7 +109,7 @@ impl Supervisor {
     pub async fn supervise(&mut self) -> Result<()> {
         let shared = self.shared.clone();
         let mut source_states = shared.source_states.clone();
-        let mut catalog = source_states.latest().catalog.clone();
+        let mut bindings = source_states.latest().bindings.clone();
         let ends_with_tables = shared.assignment.is_none() && !shared.settings.serves_health;
         loop {
             // With no table at all it keeps running, because a pattern may match a new one.
@@ -115,22 +120,24 @@ impl Supervisor {
                 Some(task) = self.tables.join_next() => {
                     if let Some(deselected) = task.map_err(internal_error)? {
                         self.forget(deselected);
-                        self.spawn_new_tables(source_states.clone().latest().catalog.clone());
+                        self.spawn_new_tables(&source_states.clone().latest());
                     }
                 }
                 () = shared.tasks.none_running(), if may_end => return Ok(()),
                 () = source_states.changed(), if !shared.settings.once => {
-                    let known = std::mem::replace(&mut catalog, source_states.latest().catalog.clone());
-                    if !Arc::ptr_eq(&known, &catalog) {
-                        self.spawn_new_tables(catalog.clone());
+                    // The tables are bound again whenever the catalog has changed.
+                    let latest = source_states.latest();
+                    let known = std::mem::replace(&mut bindings, latest.bindings.clone());
+                    if !Arc::ptr_eq(&known, &bindings) {
+                        self.spawn_new_tables(&latest);
                     }
                 }
             }
         }
     }
 
-    fn spawn_new_tables(&mut self, catalog: Arc<Catalog>) {
-        self.discovery.source_state.catalog = catalog;
+    fn spawn_new_tables(&mut self, source_state: &SourceState) {
+        self.discovery.source_state = source_state.clone();
         match self.discovery.select(&self.shared.settings, &self.stored) {
             Ok(selection) => self.spawn(selection),
             Err(error) => warn!("cannot look for new tables: {error}"),

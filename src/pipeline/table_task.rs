@@ -15,11 +15,14 @@ use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 use tracing::{error, info, warn};
 
+use super::checkpoint::transitions::Start;
 use super::checkpoint::{Checkpointer, Inbox, Queue};
 use super::ordered_watch::Subscriber;
 use super::producer::table_producer::{Producer, SharedProducer};
+use super::reader::gaps::switch::Finding;
 use super::reader::plan::Step;
-use super::reader::poller::{SourceState, SourceStates};
+use super::reader::poller::SourceStates;
+use super::reader::source_state::SourceState;
 use super::reader::table_reader::{Reader, SharedReader};
 use super::selection::explain_uncaptured;
 use super::settings::{Clock, Settings};
@@ -177,22 +180,45 @@ impl TableTask {
         if was_waiting && !self.is_waiting_for_capture {
             self.activity.note(Progress::Provisional);
         }
+        if !matches!(
+            step,
+            Step::Wait | Step::Begin(_) | Step::Restart { .. } | Step::Amend { .. }
+        ) {
+            match self.stages.look_for_gap(&source_state).await? {
+                Finding::NoGap => {}
+                Finding::Gap => return Ok(Flow::Continue),
+                Finding::AwaitingCapture => {
+                    let error = "capture has not reached a change of its partitions";
+                    return self.await_capture(error).await.map(|()| Flow::Continue);
+                }
+            }
+        }
         let stages = &mut self.stages;
         match step {
             Step::Wait => self.wait_for_capture(was_waiting).await?,
-            Step::Begin(stream) => stages.begin(&source_state, stream, true, None).await?,
+            Step::Begin(stream) => {
+                stages
+                    .begin(&source_state, Start::anew(stream, None))
+                    .await?
+            }
             Step::Restart { stream, gap } => {
                 let note = Some(format!("{gap}. Loading it again"));
-                stages.begin(&source_state, stream, true, note).await?;
+                stages
+                    .begin(&source_state, Start::anew(stream, note))
+                    .await?;
             }
             Step::Amend {
                 stream,
                 new_epoch,
                 note,
             } => {
-                stages
-                    .begin(&source_state, stream, new_epoch, Some(note))
-                    .await?
+                let start = Start {
+                    stream,
+                    new_epoch,
+                    continues: true,
+                    note: Some(note),
+                };
+                stages.begin(&source_state, start).await?
             }
             Step::Advance(to) => stages.advance(&source_state, to).await?,
             Step::Read(to) => {
@@ -200,6 +226,7 @@ impl TableTask {
                 self.wait_if_past(&source_state).await?;
             }
             Step::Load => stages.publish_chunk(&source_state).await?,
+            Step::Backfill => stages.decide_backfill(&source_state).await?,
             Step::Sweep => stages.sweep(&source_state).await?,
             Step::CaughtUp => return self.caught_up(&source_state).await,
         }
@@ -223,8 +250,7 @@ impl TableTask {
     async fn uncaptured(&mut self, source_state: &SourceState) -> Result<Flow> {
         let checkpointer = &mut self.stages.checkpointer;
         if !self.config.is_pattern() || checkpointer.stream().is_some() {
-            let (source, database) = (&*self.shared.reader.source, &source_state.database);
-            return Err(explain_uncaptured(source, database, self.feed(), &self.table).await);
+            return Err(explain_uncaptured(source_state, self.feed(), &self.table));
         }
         if checkpointer.checkpoint().last_run.is_some() {
             checkpointer.end_run(Outcome::Succeeded, None).await?;
@@ -238,9 +264,14 @@ impl TableTask {
             warn!("waiting for capture to begin. Check that the capture job runs");
         }
         self.stages.reader.expect_capture_to_begin();
+        self.await_capture("capture has not begun").await
+    }
+
+    async fn await_capture(&mut self, cause: &str) -> Result<()> {
+        self.status.update(|status| status.phase = Phase::Waiting);
         self.check_capture_job().await?;
-        let error = "capture has not begun. Start the capture job";
-        self.retry.check_timeout(error)?;
+        self.retry
+            .check_timeout(&format!("{cause}. Start the capture job"))?;
         waiting_for(Dependency::Capture, self.wait_for_change(None).map(Ok)).await
     }
 
@@ -258,6 +289,10 @@ impl TableTask {
 
     async fn caught_up(&mut self, source_state: &SourceState) -> Result<Flow> {
         let prepared = self.stages.prepare(source_state, false).await?;
+        // Preparing the table may have found columns that need a backfill.
+        if self.stages.checkpointer.started_stream()?.is_backfilling() {
+            return Ok(Flow::Continue);
+        }
         if self.shared.settings.once {
             self.check_capture_job().await?;
             self.stages.finish_once(&prepared).await?;
@@ -298,8 +333,11 @@ impl TableTask {
         self.stages.after_stop();
         let checkpointer = &mut self.stages.checkpointer;
         checkpointer.lag.update(true, Utc::now());
-        let position = checkpointer.stream().map(|stream| stream.position);
-        self.status.update(|status| status.position = position);
+        let stream = checkpointer.stream();
+        self.status.update(|status| {
+            status.position = stream.map(|stream| stream.position);
+            status.object_id = stream.map(|stream| stream.origin.object_id);
+        });
         let outcome = Outcome::Stopped(error.message.clone());
         self.stages.end_run(outcome).await;
         // The failure is recorded last, or the commit of the last batch would clear it as progress.
@@ -316,8 +354,13 @@ impl TableTask {
             let table = source_state.facts(task.feed(), &task.table).map(|facts| {
                 let captures = facts.table.captures.iter();
                 let captures = captures.map(|c| (c.id.clone(), c.min_position.is_some()));
-                let modified = facts.table.modified.clone();
-                (facts.table.object_id, modified, Vec::from_iter(captures))
+                let (name, modified) = (facts.table.name.clone(), facts.table.modified.clone());
+                (
+                    facts.table.object_id,
+                    name,
+                    modified,
+                    Vec::from_iter(captures),
+                )
             });
             (table, task.stages.waiting_request().ok().flatten())
         };
@@ -339,7 +382,9 @@ impl TableTask {
         let max_position = source_state.max_positions.of(self.feed());
         let checkpointer = &mut self.stages.checkpointer;
         let position = checkpointer.stream().map(|stream| stream.position);
-        let is_loading = checkpointer.stream().is_some_and(|s| s.load.is_some());
+        let is_loading = checkpointer
+            .stream()
+            .is_some_and(|s| s.load.is_some() || s.is_backfilling());
         let is_behind =
             position.is_some() && position < max_position || checkpointer.has_events_in_flight();
         checkpointer.lag.update(is_behind, source_state.at);

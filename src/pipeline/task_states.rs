@@ -37,6 +37,10 @@ impl TaskStates {
         self.0.borrow().contains_key(table)
     }
 
+    pub fn all(&self, fits: impl Fn(&TableName) -> bool) -> bool {
+        self.0.borrow().keys().all(fits)
+    }
+
     pub fn is_running(&self, table: &TableName, feed: Feed) -> bool {
         self.0.borrow().get(table) == Some(&TaskState::Running(feed))
     }

@@ -14,7 +14,7 @@ use rowtide_sqlserver::inspect::{
 
 use super::prerequisite::Prerequisite;
 use crate::config::TableConfig;
-use crate::pipeline::splitter::columns::Projection;
+use crate::pipeline::splitter::{ColumnRules, Projection};
 
 const INSTANCES_MAX: usize = 2;
 /// The server allows 100 UTF-16 units, and a suffix may follow.
@@ -229,7 +229,13 @@ fn wanted_columns(table: &Description, entry: &TableConfig) -> Result<Vec<String
     // The key may come from an instance's unique index, which this description lacks.
     let mut keyless = entry.clone();
     keyless.mode = Mode::All;
-    let read = Projection::new(table, &keyless)?.read;
+    // What the login may see does not bear on what is captured.
+    let table = Description {
+        inexact_columns: Vec::new(),
+        row_filters: Vec::new(),
+        ..table.clone()
+    };
+    let read = Projection::new(&table, &ColumnRules::new(&table.schema.name, &keyless))?.read;
     Ok(read.columns.iter().map(|c| c.name.clone()).collect())
 }
 

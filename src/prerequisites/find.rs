@@ -10,7 +10,7 @@ use super::capture::Captures;
 use super::prerequisite::Prerequisite;
 use crate::config::{Config, TableConfig};
 use crate::pipeline::feeds;
-use crate::pipeline::reader::poller::Catalog;
+use crate::pipeline::reader::bindings::Catalog;
 use crate::pipeline::selection::{self, Candidates};
 
 /// The login that `run` uses.
@@ -97,7 +97,11 @@ pub async fn find(
     // Here a pattern selects every table that it matches, and not only the captured ones.
     let candidates = Candidates {
         catalog: &catalog,
-        existing: &existing,
+        existing: &tables
+            .iter()
+            .map(|(name, t)| (name.clone(), t.object_id))
+            .collect(),
+        bindings: &Default::default(),
         started: &existing,
     };
     let selection = selection::select(&entries, &candidates)?;

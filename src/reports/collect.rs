@@ -1,11 +1,13 @@
 //! Builds the report of `status`. It queries the servers, so it works whether or not the connector
 //! runs.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use chrono::{DateTime, Utc};
 use rowtide_core::{
-    ChangeRange, Checkpoint, Error, InitialLoad, Outcome, Point, Result, Source, TableName,
+    ChangeRange, Checkpoint, Error, InitialLoad, Outcome, Point, Result, Sink, Source, TableName,
+    TopicIds, checkpoints_in,
 };
 use rowtide_sqlserver::inspect;
 use tokio::time::sleep;
@@ -41,6 +43,7 @@ async fn collect(config: &Config) -> Result<Report> {
         let database = &dry_run.source_state.database;
         Ok::<_, Error>(SourceProgress {
             capture_status: CaptureStatus::read(&source, database, &feeds, &config.health).await?,
+            topic_ids: topic_ids(&sink).await,
             stall_after: config.health.unsaved_stall_after(),
             dry_run,
             as_of,
@@ -82,10 +85,22 @@ async fn collect(config: &Config) -> Result<Report> {
     Ok(report)
 }
 
+async fn topic_ids(sink: &SinkStatus) -> Option<TopicIds> {
+    let state = sink.brokers.as_ref().and(sink.state.as_ref()).ok()?;
+    let layouts = checkpoints_in(&state.checkpoints).filter_map(|(_, c)| c.ok()?.layout);
+    let topics = BTreeSet::from_iter(layouts.flat_map(|layout| layout.topics));
+    sink.kafka
+        .topic_ids(topics.into_iter().collect())
+        .await
+        .ok()
+}
+
 /// Measures a table's checkpoint against the source.
 struct SourceProgress<'a> {
     dry_run: DryRun<'a>,
     capture_status: CaptureStatus,
+    /// `None` if Kafka did not answer, which the report says elsewhere.
+    topic_ids: Option<TopicIds>,
     stall_after: Duration,
     /// The time just before the checkpoints were read. Time after this does not count as lag.
     as_of: DateTime<Utc>,
@@ -103,7 +118,7 @@ impl SourceProgress<'_> {
         let Some(stream) = &checkpoint.stream else {
             // An error that would stop the table now replaces the error of its last run.
             if let Some(columns) = self.dry_run.describe(table).await {
-                let inspect = self.dry_run.inspect(columns?).await;
+                let inspect = self.dry_run.inspect(table, columns?).await;
                 inspect.errors.into_iter().next().map_or(Ok(()), Err)?;
             }
             if step == Step::Wait {
@@ -113,6 +128,21 @@ impl SourceProgress<'_> {
             }
             return Ok(());
         };
+        let layout = checkpoint
+            .layout
+            .as_ref()
+            .filter(|_| !self.dry_run.target(table).may_move);
+        if let Some((layout, ids)) = layout.zip(self.topic_ids.as_ref())
+            && layout.differs_from(ids)
+        {
+            self.dry_run.sink.kafka.check_topics(layout).await?;
+        }
+        let name = self.dry_run.source_state.bindings.last_name(table);
+        if name != table {
+            let note = format!("renamed to {name}, and still published as {table}");
+            row.notes.retain(|known| *known != note);
+            row.notes.push(note);
+        }
         let (feed, run) = (stream.position.feed(), checkpoint.last_run.as_ref());
         let since = |time: DateTime<Utc>| (self.as_of - time).to_std().unwrap_or_default();
         let unsaved_for = run.map(|run| since(run.updated)).unwrap_or_default();
@@ -124,12 +154,12 @@ impl SourceProgress<'_> {
             }
             (_, Some(max_position)) if stream.position < max_position => {
                 let range = ChangeRange {
-                    table: table.clone(),
+                    table: name.clone(),
                     capture: stream.origin.capture.clone(),
                     after: stream.position,
                     to: max_position,
                 };
-                self.lag_and_age(range, behind_for).await?
+                self.lag_and_age(table, range, behind_for).await?
             }
             _ => Default::default(),
         };
@@ -137,7 +167,7 @@ impl SourceProgress<'_> {
         let time_left = self.capture_status.time_left(feed, age);
         row.retention_left_seconds = time_left.map(|left| left.as_secs());
 
-        let has_work = lag > self.stall_after || stream.load.is_some();
+        let has_work = lag > self.stall_after || stream.load.is_some() || stream.is_backfilling();
         match run.map(|run| &run.outcome) {
             Some(Outcome::Stopped(_)) => {}
             _ if has_work && unsaved_for > self.stall_after => {
@@ -150,8 +180,13 @@ impl SourceProgress<'_> {
             }
             _ if self.capture_status.is_stalled(feed) => row.phase = Phase::Stalled,
             Some(Outcome::Succeeded | Outcome::Interrupted) => row.phase = Phase::Idle,
+            _ if stream.is_backfilling() => row.phase = Phase::Backfilling,
             _ if stream.load.is_some() => row.phase = Phase::Loading,
             _ => row.phase = Phase::Streaming,
+        }
+        if stream.is_backfilling() && row.phase != Phase::Backfilling {
+            row.warnings
+                .push("its columns have changed, and their backfill has not finished".into());
         }
         if let Some(InitialLoad::Copying { rows, .. }) = stream.load {
             row.loaded_rows = Some(rows);
@@ -162,6 +197,7 @@ impl SourceProgress<'_> {
     /// Returns the age of the table's first change in a range, and the age of the range's start.
     async fn lag_and_age(
         &self,
+        table: &TableName,
         mut range: ChangeRange,
         behind_for: Duration,
     ) -> Result<(Duration, Duration)> {
@@ -173,7 +209,7 @@ impl SourceProgress<'_> {
             return Ok((lag, behind_for));
         };
         // The checkpoint's capture instance may have been replaced by another, and dropped.
-        let facts = source_state.facts(range.after.feed(), &range.table);
+        let facts = source_state.facts(range.after.feed(), table);
         let captures = facts.map_or(&[][..], |facts| &facts.table.captures);
         if let [only] = captures {
             range.capture = only.id.clone();

@@ -14,12 +14,15 @@ use serde::Serialize;
 use super::last_run::RunReport;
 use crate::config::Config;
 use crate::connect;
+use crate::pipeline::selection::find_stored;
 use crate::terminal::one_line;
 
 /// This is not the stored format, so that the stored format can change without breaking scripts.
 #[derive(Default, Serialize)]
 pub struct Report {
     table: String,
+    /// The table's name in the database, if that is no longer the one that it is published under.
+    renamed_to: Option<String>,
     phase: &'static str,
     mode: Option<String>,
     capture_instance: Option<String>,
@@ -42,8 +45,8 @@ pub async fn read(config: &Config, table: Option<TablePattern>) -> Result<Vec<Re
     let keys = stored.keys().chain(messages.keys());
     let known: BTreeSet<_> = keys.filter_map(StateKey::table).collect();
     let tables = match &table {
-        Some(pattern) => pattern.select(known)?,
-        None => known.into_iter().collect(),
+        Some(pattern) => find_stored(pattern, &stored, &messages)?,
+        None => known.into_iter().cloned().collect(),
     };
     if let Some(pattern) = table.filter(|_| tables.is_empty()) {
         return Err(Error::permanent(format!(
@@ -67,7 +70,7 @@ pub async fn read(config: &Config, table: Option<TablePattern>) -> Result<Vec<Re
             ..Report::default()
         },
     };
-    Ok(tables.into_iter().map(report).collect())
+    Ok(tables.iter().map(report).collect())
 }
 
 impl Report {
@@ -75,6 +78,8 @@ impl Report {
         let pending = request.filter(|request| request.is_waiting(&checkpoint));
         let mut report = Self {
             table: table.to_string(),
+            renamed_to: (checkpoint.table.filter(|known| known.name != *table))
+                .map(|known| known.name.to_string()),
             phase: "new",
             epoch: checkpoint.epoch,
             topics: checkpoint.layout.map_or(Vec::new(), |layout| layout.topics),
@@ -91,8 +96,12 @@ impl Report {
                 Point::Version(version) => report.version = Some(version),
             }
             (report.phase, report.loaded_rows) = match stream.load {
+                Some(InitialLoad::Copying { rows, .. }) if stream.is_backfilling() => {
+                    ("backfilling", Some(rows))
+                }
+                _ if stream.is_backfilling() => ("backfilling", Some(0)),
                 None => ("streaming", None),
-                Some(_) if stream.repair.is_some() => ("repairing", None),
+                Some(_) if stream.repair().is_some() => ("repairing", None),
                 Some(InitialLoad::Requested) => ("loading", Some(0)),
                 Some(InitialLoad::Copying { rows, .. }) => ("loading", Some(rows)),
                 Some(InitialLoad::Sweeping { .. }) => ("sweeping", None),
@@ -120,6 +129,7 @@ impl fmt::Display for Report {
             format!("{}, {} events, {from} to {to}", run.outcome, run.events)
         });
         let single = [
+            ("renamed to", self.renamed_to.clone()),
             ("mode", self.mode.clone()),
             ("instance", self.capture_instance.clone()),
             ("position", position),

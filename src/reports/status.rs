@@ -43,6 +43,7 @@ pub enum Phase {
     New,
     Waiting,
     Loading,
+    Backfilling,
     Streaming,
     /// The table's last run ended without an error.
     Idle,
@@ -64,7 +65,7 @@ pub struct TableReport {
     pub error: Option<String>,
     pub warnings: Vec<String>,
     /// The notes of the last day. `state show` also lists older ones.
-    notes: Vec<String>,
+    pub notes: Vec<String>,
 }
 
 impl Report {

@@ -16,7 +16,7 @@ use crate::config::Config;
 use crate::connector_view::ConnectorView;
 use crate::input::Input;
 use crate::pipeline::checkpoint::transitions::replay_through;
-use crate::pipeline::splitter::columns::Projection;
+use crate::pipeline::splitter::{ColumnRules, Projection};
 
 #[derive(Debug, PartialEq)]
 pub enum Offset {
@@ -167,7 +167,8 @@ impl Offset {
             let capture = &earlier.origin.capture;
             let source = &view.source;
             let description = source.describe(history.facts.table, capture).await?;
-            let projection = Projection::new(&description, history.entry)?;
+            let projection =
+                Projection::new(&description, &ColumnRules::new(table, history.entry))?;
             if let Some(resume) =
                 inspect::resume_in_commit(source, &projection.read, capture, commit, last).await?
             {

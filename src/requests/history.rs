@@ -8,7 +8,8 @@ use rowtide_core::{Action, Error, Point, Result, Stream, TableName};
 use super::submit::Draft;
 use crate::config::TableConfig;
 use crate::connector_view::ConnectorView;
-use crate::pipeline::reader::plan::{Facts, origin, wanted_captures};
+use crate::pipeline::reader::captures::wanted_captures;
+use crate::pipeline::reader::plan::{Facts, new_stream};
 use crate::pipeline::selection::explain_uncaptured;
 
 /// The positions that a table can continue from.
@@ -26,11 +27,9 @@ impl<'a> History<'a> {
         let entry = &*view.selection[table];
         let (source_state, feed) = (&view.source_state, entry.mode.feed());
         let Some(facts) = source_state.facts(feed, table) else {
-            return Err(
-                explain_uncaptured(&*view.source, &source_state.database, feed, table).await,
-            );
+            return Err(explain_uncaptured(source_state, feed, table));
         };
-        let captures = wanted_captures(entry, facts.table)?;
+        let captures = wanted_captures(entry, facts.table, None)?;
         let oldest = captures.iter().filter_map(|c| c.min_position).min();
         let (oldest, max_position) = oldest.zip(facts.max_position).ok_or_else(|| {
             Error::permanent("capture has not begun for it. Start the capture job, and try again")
@@ -52,10 +51,10 @@ impl<'a> History<'a> {
             .then_some(current.position)
     }
 
-    /// Returns a stream that continues after `position`, in the newest capture that covers it.
+    /// Returns a stream that continues after `position`, in the best capture that covers it.
     pub fn stream_after(&self, position: Point) -> Result<Stream> {
         let (facts, entry, oldest, newest) = (&self.facts, self.entry, self.oldest, self.newest);
-        let mut captures = wanted_captures(entry, facts.table)?.into_iter().rev();
+        let mut captures = wanted_captures(entry, facts.table, None)?.into_iter().rev();
         let capture = captures.find(|c| c.min_position.is_some_and(|min| min <= position));
         let capture = capture.filter(|_| position <= newest).ok_or_else(|| {
             Error::permanent(format!(
@@ -63,7 +62,7 @@ impl<'a> History<'a> {
                  Choose among those, or run `rowtide resync`"
             ))
         })?;
-        Ok(Stream::new(entry.mode, origin(facts, capture), position))
+        Ok(new_stream(entry.mode, facts, capture, position))
     }
 
     /// Drafts the move to `stream`. Its summary says what consumers will see of the move.

@@ -46,11 +46,11 @@ pub async fn import(
         Positions::Debezium(_) => Feed::Cdc,
         Positions::Table(rows) => rows.table.feed,
     };
-    let mut tables: Vec<_> = view.selection.keys().collect();
+    let mut tables = match &pattern {
+        Some(pattern) => view.select(pattern)?,
+        None => view.selection.keys().collect(),
+    };
     tables.retain(|table| view.selection[*table].mode.feed() == feed);
-    if let Some(pattern) = &pattern {
-        tables = pattern.select(tables)?;
-    }
     if tables.is_empty() {
         let among = pattern
             .map(|pattern| format!(" matches {pattern} and"))

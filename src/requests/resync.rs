@@ -44,7 +44,7 @@ pub async fn resync(
         }
     }
     if let Some(Ok(columns)) = dry_run.describe(table).await {
-        let mut errors = dry_run.inspect(columns).await.errors.into_iter();
+        let mut errors = dry_run.inspect(table, columns).await.errors.into_iter();
         if let Some(refusal) = errors.find(|error| !error.is_retriable()) {
             return Err(Error::permanent(refusal.message).context(format_args!("table {table}")));
         }

@@ -5,6 +5,7 @@
 //! tells what the key held at the connector's position, and whether it has changed since. A change
 //! that the next `rowtide run` will publish is not a difference.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::TryStreamExt;
@@ -18,9 +19,11 @@ use tracing::info;
 use super::checkpoint_poller::{is_running, read_checkpoint, wait_until};
 use super::differences::Differences;
 use super::inputs::Inputs;
-use crate::pipeline::reader::plan::{RunState, Step, plan, wanted_captures};
+use crate::pipeline::reader::captures::wanted_captures;
+use crate::pipeline::reader::describe::KnownTable;
+use crate::pipeline::reader::plan::{RunState, Step, plan};
 use crate::pipeline::reader::retention::TableVersion;
-use crate::pipeline::reader::scan::{Reached, TableScan};
+use crate::pipeline::reader::scan::{Reached, TableScan, check_no_hidden_rows};
 use crate::pipeline::selection::explain_uncaptured;
 use crate::pipeline::splitter::{Projection, Splitter};
 use crate::task::retry::Retry;
@@ -38,21 +41,26 @@ pub struct Comparison<'a> {
     start: Point,
     /// Whether the server still has every change after the connector's position.
     can_continue: bool,
-    projection: Projection,
+    projection: Arc<Projection>,
     rows: u64,
     pub differences: Differences,
 }
 
 impl<'a> Comparison<'a> {
-    pub async fn begin(inputs: &'a Inputs<'a>, stream: &Stream, layout: &Layout) -> Result<Self> {
+    pub async fn begin(
+        inputs: &'a Inputs<'a>,
+        checkpoint: &Checkpoint,
+        stream: &Stream,
+        layout: &Layout,
+    ) -> Result<Self> {
         let (source, source_state) = (inputs.source, inputs.source_state);
         let (table, entry) = (inputs.table, inputs.entry);
         let feed = entry.mode.feed();
         let Some(facts) = source_state.facts(feed, table) else {
-            return Err(explain_uncaptured(source, &source_state.database, feed, table).await);
+            return Err(explain_uncaptured(source_state, feed, table));
         };
-        let newest = wanted_captures(entry, facts.table)?.pop();
-        let capture = facts.table.capture(&stream.origin.capture).or(newest);
+        let best = wanted_captures(entry, facts.table, None)?.pop();
+        let capture = facts.table.capture(&stream.origin.capture).or(best);
         let begun = capture.and_then(|capture| {
             Some((
                 capture.id.clone(),
@@ -63,7 +71,16 @@ impl<'a> Comparison<'a> {
             begun.ok_or_else(|| Error::permanent("capture has not begun for it"))?;
         let step = plan(Some(stream), entry, &facts, RunState::default());
         let can_continue = step.is_ok_and(|step| !matches!(step, Step::Restart { .. }));
-        let projection = Projection::new(&source.describe(facts.table, &capture).await?, entry)?;
+        let description = source.describe(facts.table, &capture).await?;
+        let known = KnownTable {
+            published_as: table,
+            facts: facts.table,
+            config: entry,
+            entries: &inputs.config.required_tables()?,
+            bindings: &source_state.bindings,
+            checkpoint,
+        };
+        let projection = known.project(&capture, &description)?.projection;
         let (published, database) = (projection.published.clone(), &source_state.database.name);
         let audit = inputs
             .topics
@@ -103,9 +120,19 @@ impl<'a> Comparison<'a> {
             match reached {
                 Reached::InsideChunk => {}
                 Reached::ChunkEnd => retry.succeeded(),
-                Reached::TableEnd => return Ok(self.rows),
+                Reached::TableEnd => break,
             }
         }
+        if !self.inputs.entry.allow_hidden_rows {
+            check_no_hidden_rows(source, &self.version, self.start.feed(), self.rows).await?;
+        }
+        Ok(self.rows)
+    }
+
+    /// The table's columns that its events do not have.
+    pub fn unpublished_columns(&self) -> Vec<String> {
+        let columns = self.projection.columns.iter().filter(|c| !c.is_published());
+        columns.map(|column| column.name.clone()).collect()
     }
 
     /// Reads the topic, and compares each key that differs again once the connector has caught up.
@@ -245,6 +272,7 @@ impl<'a> Comparison<'a> {
                 },
             },
             resume: None,
+            allows_hidden_rows: self.inputs.entry.allow_hidden_rows,
             utc_offset_minutes: database.utc_offset_minutes,
             batch_bytes: self.inputs.config.kafka.batch_bytes,
         });

@@ -4,7 +4,7 @@ use rowtide_core::topic::TopicReader;
 use rowtide_core::{Entries, Source, StateStore, TableName};
 
 use crate::config::{Config, TableConfig};
-use crate::pipeline::reader::poller::SourceState;
+use crate::pipeline::reader::source_state::SourceState;
 
 pub struct Inputs<'a> {
     pub config: &'a Config,

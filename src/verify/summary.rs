@@ -28,6 +28,8 @@ pub struct Summary {
     pub extra: u64,
     pub different: u64,
     pub changing: u64,
+    /// The columns that are not published: excluded, computed or not captured.
+    pub not_compared: Vec<String>,
     pub reason: Option<String>,
 }
 

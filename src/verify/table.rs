@@ -30,14 +30,18 @@ pub async fn verify_table(
     let checkpoint = checkpoint_in(inputs.stored, inputs.table)?.unwrap_or_default();
     let stream = (checkpoint.stream.as_ref())
         .ok_or_else(|| Error::permanent("it has no position yet. Start `rowtide run` first"))?;
-    let layout = (checkpoint.layout.as_ref().filter(|_| stream.load.is_none()))
-        .ok_or_else(|| Error::permanent("it is being loaded. Verify it when that is done"))?;
+    let layout = (checkpoint
+        .layout
+        .as_ref()
+        .filter(|_| stream.load.is_none() && !stream.is_backfilling()))
+    .ok_or_else(|| Error::permanent("it is being loaded. Verify it when that is done"))?;
     if let Some(reason) = inputs.topics.why_unverifiable(layout).await? {
         summary.conclude(Verdict::Unverifiable, Some(reason));
         return Ok(());
     }
 
-    let mut comparison = Comparison::begin(inputs, stream, layout).await?;
+    let mut comparison = Comparison::begin(inputs, &checkpoint, stream, layout).await?;
+    summary.not_compared = comparison.unpublished_columns();
     summary.rows = comparison.read_table().await?;
     let is_stuck = comparison.confirm_differences(checkpoint.epoch).await?;
     let mut keys = Vec::new();

@@ -5,6 +5,7 @@
 mod change;
 mod checkpoint;
 mod error;
+mod evidence;
 mod group;
 mod last_values;
 mod mode;
@@ -23,23 +24,27 @@ pub mod warehouse;
 
 pub use change::{ChangeRow, Cursor, Event, Op, RowBatch, RowKind};
 pub use checkpoint::{
-    Action, Checkpoint, InitialLoad, Note, Origin, Outcome, PinnedRange, Request, Resume, Run,
-    Serial, Stream,
+    Action, Checkpoint, ColumnForm, Completeness, InitialLoad, KeyRange, KnownColumn, LoadPurpose,
+    Note, Origin, Outcome, PendingBackfill, PinnedRange, Request, Resume, Run, Serial, Stream,
+    TableIdentity,
 };
 pub use error::{Error, ErrorKind, Result, root_cause};
+pub use evidence::{Evidence, RowCount, Storage, Witness};
 pub use group::{Assignment, Group, Revocation};
 pub use last_values::LastValues;
 pub use mode::{Feed, Mode};
 pub use name::{NameIndex, NameList, TableName, TablePattern, find_by_name, quote};
 pub use position::{Lsn, Point, Position};
 pub use secret::Secret;
-pub use sink::{Header, Layout, Output, Record, Records, Sink, Target};
+pub use sink::{Header, KeyColumn, Layout, Output, Record, Records, Sink, Target, TopicIds};
 pub use source::{
-    Capture, CaptureId, ChangeQuery, ChangeRange, Database, Description, LoadEnd, MaxPositions,
-    RangeEnd, RangeRead, RowStream, Source, TableFacts,
+    Capture, CaptureId, CapturedColumns, ChangeQuery, ChangeRange, Database, Description,
+    ExistingTables, Inexact, LoadEnd, MaxPositions, Omission, RangeEnd, RangeRead, RowStream,
+    Source, TableFacts, ValueSearch,
 };
 pub use store::{
-    Entries, ReadMode, StateKey, StateStore, checkpoint_in, decode_state, encode_state, request_in,
+    Entries, ReadMode, StateKey, StateStore, checkpoint_in, checkpoints_in, decode_state,
+    encode_state, request_in,
 };
 pub use table::{Column, ColumnType, SqlType, TableSchema};
 pub use token::{Token, TokenSource};

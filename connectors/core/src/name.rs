@@ -5,12 +5,14 @@ use std::fmt;
 use std::iter::Peekable;
 use std::str::{Chars, FromStr};
 
+use serde::{Deserialize, Serialize};
 use wildmatch::WildMatch;
 
 use crate::{Error, Result};
 
 /// A table's exact name in the catalog.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct TableName {
     pub schema: String,
     pub table: String,
@@ -173,6 +175,14 @@ impl<'a> FromIterator<&'a TableName> for NameIndex {
 }
 
 impl NameIndex {
+    /// The tables that have this name in any letter case.
+    pub fn similar(&self, name: &TableName) -> impl Iterator<Item = &TableName> {
+        let name = TableName::new(fold_case(&name.schema), fold_case(&name.table));
+        let rest = &self.0[self.0.partition_point(|(folded, _)| *folded < name)..];
+        let similar = rest.iter().take_while(move |(folded, _)| *folded == name);
+        similar.map(|(_, name)| name)
+    }
+
     /// The tables that fit the pattern, in any letter case.
     pub fn matching(&self, pattern: &TablePattern) -> Vec<&TableName> {
         let TablePattern { schema, table, .. } = pattern;

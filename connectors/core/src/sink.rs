@@ -1,6 +1,6 @@
 //! What the pipeline needs from Kafka.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -10,6 +10,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Event, Position, Result, TableName, TableSchema};
 
+/// The id of each topic, or `None` if its broker has no topic ids.
+pub type TopicIds = BTreeMap<String, Option<String>>;
+
 /// A sink never retries. After any error from `send` or `commit`, it must be opened again.
 #[async_trait]
 pub trait Sink: Send + Sync {
@@ -18,6 +21,9 @@ pub trait Sink: Send + Sync {
 
     /// Readies a table's topics and schemas. It decides on all of them before it creates any.
     async fn prepare(&self, table: Arc<TableSchema>, target: Target) -> Result<Arc<dyn Output>>;
+
+    /// The id of each of these topics that exists, from one request. It may be out of date.
+    async fn topic_ids(&self, topics: Vec<String>) -> Result<TopicIds>;
 
     /// Replaces the producer. Where there are transactions, this fences every earlier producer of
     /// this connector and ends its open transaction.
@@ -59,13 +65,55 @@ pub struct Layout {
     pub topics: Vec<String>,
     /// For each topic.
     pub partitions: Vec<i32>,
+    /// For each topic; `None` where the broker has given none.
+    pub topic_ids: Vec<Option<String>>,
+    /// `None` for a table without a key. It is empty if the key has not been described yet.
+    pub key: Option<Vec<KeyColumn>>,
     /// For each topic; empty for a table without a key.
     pub key_schema_ids: Vec<u32>,
 }
 
 impl Layout {
     pub fn has_key(&self) -> bool {
-        !self.key_schema_ids.is_empty()
+        self.key.is_some()
+    }
+
+    /// Whether one of its topics is missing from `ids`, or has another id there.
+    pub fn differs_from(&self, ids: &TopicIds) -> bool {
+        let differs = |topic: &String| {
+            ids.get(topic)
+                .is_none_or(|id| self.had_other_id(topic, id.as_ref()))
+        };
+        self.topics.iter().any(differs)
+    }
+
+    /// Whether `topic` is known to have had an id other than this one.
+    pub fn had_other_id(&self, topic: &str, id: Option<&String>) -> bool {
+        let mut known = self.topics.iter().zip(&self.topic_ids);
+        let known = known.find_map(|(name, id)| id.as_ref().filter(|_| name == topic));
+        known.zip(id).is_some_and(|(known, id)| known != id)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct KeyColumn {
+    pub id: i32,
+    /// Its name in events. A rename does not change it, since that would change every key's bytes.
+    pub name: String,
+    #[serde(rename = "type")]
+    pub declared: String,
+}
+
+impl KeyColumn {
+    /// Describes a table's key, if it has one.
+    pub fn all_of(table: &TableSchema) -> Option<Vec<Self>> {
+        let describe = |&i: &usize| Self {
+            id: table.columns[i].id,
+            name: table.columns[i].name.clone(),
+            declared: table.columns[i].sql.declared.clone(),
+        };
+        (!table.key.is_empty()).then(|| table.key.iter().map(describe).collect())
     }
 }
 
@@ -85,6 +133,9 @@ pub trait Output: Send + Sync {
 
     /// Each partition's end offset, if the topic has keys that an initial load might not find.
     async fn topic_ends(&self) -> Result<Option<Vec<i64>>>;
+
+    /// Fails if a topic has been deleted or made again since it was prepared.
+    async fn check_topics(&self) -> Result<()>;
 
     /// Waits until no open transaction hides any of the topics' records from consumers.
     async fn await_readable(&self) -> Result<()>;

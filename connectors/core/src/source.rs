@@ -1,12 +1,18 @@
 //! What the pipeline needs from SQL Server.
 
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use futures_util::stream::BoxStream;
 use serde::{Deserialize, Serialize};
 
-use crate::{Cursor, Feed, Lsn, Mode, Point, Result, RowBatch, TableName, TableSchema};
+use crate::{Column, Cursor, Feed, Lsn, Mode, Point, Result, RowBatch, TableName, TableSchema};
+use crate::{RowCount, Storage, Witness};
+
+/// Every user table that the login can see, captured or not, with its object id.
+pub type ExistingTables = BTreeMap<TableName, i32>;
 
 /// Batches in the read's order. It ends with a batch marked `last`, or with an error.
 pub type RowStream = BoxStream<'static, Result<RowBatch>>;
@@ -19,8 +25,10 @@ pub trait Source: Send + Sync {
     /// The newest commit of each feed that can be read completely.
     async fn max_positions(&self, feeds: &[Feed]) -> Result<MaxPositions>;
 
-    /// Every user table, captured or not.
-    async fn table_names(&self) -> Result<Vec<TableName>>;
+    /// The last commit at or before each point, where the server still has one and shows it.
+    async fn last_commits(&self, points: &[Point]) -> Result<Vec<Option<Witness>>>;
+
+    async fn existing_tables(&self) -> Result<ExistingTables>;
 
     /// The tables that `feed` captures, or only the one with this object id.
     async fn catalog(&self, feed: Feed, object_id: Option<i32>) -> Result<Vec<TableFacts>>;
@@ -32,6 +40,9 @@ pub trait Source: Send + Sync {
 
     /// Shortens a range to about `changes_max` changes, in whole commits.
     async fn range_end(&self, range: &ChangeRange, changes_max: u32) -> Result<RangeEnd>;
+
+    /// Whether a CDC range has one key in several spellings that the server calls equal.
+    async fn has_respelled_key(&self, table: &TableSchema, range: &ChangeRange) -> Result<bool>;
 
     /// Retention is not checked, and cleanup can remove rows during the read without an error.
     fn read_changes(&self, read: RangeRead) -> RowStream;
@@ -46,7 +57,38 @@ pub trait Source: Send + Sync {
         batch_bytes: usize,
     ) -> RowStream;
 
+    /// Looks at up to `rows_max` rows after the cursor for a value in one of these columns.
+    async fn find_value(
+        &self,
+        table: &TableSchema,
+        columns: &[usize],
+        after: Option<&Cursor>,
+        rows_max: u32,
+    ) -> Result<ValueSearch>;
+
+    /// The catalog's count, which includes uncommitted rows and rows that the login cannot see.
     async fn estimate_rows(&self, object_id: i32) -> Result<u64>;
+
+    /// Counts the committed rows that the login can see. It reads them all.
+    async fn count_rows(&self, table: &TableName, feed: Feed) -> Result<RowCount>;
+
+    /// Where a table with CDC is stored, and the catalog's count of its rows.
+    async fn storage(&self, object_id: i32) -> Result<Storage>;
+
+    /// Whether what was this table's only partition now belongs to another table.
+    async fn has_given_away(&self, object_id: i32, storage: &Storage) -> Result<bool>;
+
+    /// By how many rows the captured changes can have raised the count between two moments.
+    async fn rows_added(
+        &self,
+        capture: &CaptureId,
+        from: &RowCount,
+        to: &RowCount,
+    ) -> Result<RangeInclusive<i64>>;
+
+    /// Whether Change Tracking shows that some row existed at `version`: one that is still there,
+    /// or whose update or delete is recorded.
+    async fn has_rows_from(&self, table: &TableSchema, version: Point) -> Result<bool>;
 
     /// Marks the present moment. Every change that a finished read of a table saw lies before it.
     async fn mark_load_end(&self, feed: Feed) -> Result<LoadEnd>;
@@ -105,10 +147,25 @@ pub struct Capture {
     /// begun.
     pub min_position: Option<Point>,
     pub supports_net: bool,
+    /// The login is in its gating role, or it has none.
+    pub is_readable: bool,
+    /// How often its DDL history shows that the type of a captured column changed.
+    pub retypes: u32,
+    /// It is read only where the table has another capture to compare this one with.
+    pub columns: Option<Arc<CapturedColumns>>,
+}
+
+/// The columns of a capture instance that its table still has.
+#[derive(Debug, Default, PartialEq)]
+pub struct CapturedColumns {
+    /// Their names, by id.
+    pub names: BTreeMap<i32, String>,
+    /// The ids of the columns that identify a row, in order.
+    pub key: Vec<i32>,
 }
 
 /// Identifies a capture instance, or one unbroken period of Change Tracking on a table.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
 pub enum CaptureId {
     Instance { name: String, created: String },
@@ -144,14 +201,40 @@ pub struct RangeEnd {
 pub struct Description {
     /// The columns that the capture delivers, keyed by the table's identity.
     pub schema: TableSchema,
-    /// The table's other columns, each with the reason that it is left out.
-    pub omitted: Vec<(String, String)>,
-    /// Columns whose values may not arrive as written, each with the reason.
-    pub unreliable_columns: Vec<(String, String)>,
-    /// Warnings about anything that could stop the table's changes from being captured.
-    pub warnings: Vec<String>,
+    /// The table's other columns.
+    pub omitted: Vec<(Column, Omission)>,
+    /// The names of captured columns that the table no longer has.
+    pub dropped: Vec<String>,
+    /// The ids of the columns whose values may arrive changed, each with the cause.
+    pub inexact_columns: Vec<(i32, Inexact)>,
+    /// The row-level security policies that filter the table, if the login can see them.
+    pub row_filters: Vec<String>,
     /// The columns of each unique index that covers every row.
     pub unique_keys: Vec<Vec<String>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Inexact {
+    /// It has a data mask, and the login lacks UNMASK.
+    Masked,
+    /// CDC converts its text to the database's code page, which is not the column's.
+    OtherCodePage,
+}
+
+/// Why a capture does not deliver a column.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Omission {
+    Computed,
+    NotCapturedBy(String),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum ValueSearch {
+    Found,
+    /// No row up to this one has a value.
+    NoneThrough(Cursor),
+    /// No row is left.
+    Ended,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -174,6 +257,8 @@ pub struct RangeRead {
     pub range: ChangeRange,
     pub query: ChangeQuery,
     pub resume: Option<Cursor>,
+    /// A changed row that the login cannot see is skipped, and is not an error.
+    pub allows_hidden_rows: bool,
     pub utc_offset_minutes: i32,
     pub batch_bytes: usize,
 }

@@ -20,6 +20,8 @@ impl TableSchema {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Column {
+    /// Its `column_id`, which a rename keeps and no later column of the table gets.
+    pub id: i32,
     pub name: String,
     pub kind: ColumnType,
     pub sql: SqlType,
@@ -30,6 +32,15 @@ pub struct Column {
     pub mask_ordinal: Option<u32>,
     /// The change table still has the type from before an `ALTER COLUMN`.
     pub retyping: bool,
+}
+
+impl Column {
+    /// Whether the server calls some values equal whose bytes differ: in letter case, in trailing
+    /// spaces or zeros, or in the offset of one instant.
+    pub fn has_equal_spellings(&self) -> bool {
+        let base = self.sql.base.as_str();
+        base.ends_with("char") || matches!(base, "varbinary" | "datetimeoffset")
+    }
 }
 
 /// Which [`crate::Value`] a column holds.

@@ -6,12 +6,15 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use futures_util::stream::BoxStream;
 use rowtide_core::topic::TopicReader;
-use rowtide_core::{Output, Records, Result, Sink, StateStore, TableName, TableSchema, Target};
+use rowtide_core::{
+    Layout, Output, Records, Result, Sink, StateStore, TableName, TableSchema, Target, TopicIds,
+};
 
 use crate::client::blocking::blocking;
 use crate::client::cluster::Cluster;
 use crate::client::registry::Registry;
 use crate::inspect::table::{self, Inspection, InspectionMode};
+use crate::inspect::topic;
 use crate::options::KafkaOptions;
 use crate::producer::{self, EventProducer, Membership};
 use crate::read_back::contents::{self, Contents};
@@ -87,6 +90,11 @@ impl Kafka {
         table::inspect(&self.cluster, table, target, mode).await
     }
 
+    /// Fails if one of a table's topics was deleted, made again or given more partitions.
+    pub async fn check_topics(&self, layout: &Layout) -> Result<()> {
+        topic::check_layout(&self.cluster, layout).await
+    }
+
     /// Says where the newest events in a table's existing topics come from.
     pub async fn contents(&self, table: &TableName, target: &Target) -> Result<Vec<Contents>> {
         contents::sample(&self.cluster, self.topics(table, target)).await
@@ -135,6 +143,10 @@ impl Sink for Kafka {
         let accepted = inspection.into_accepted()?;
         let output = output::apply(&self.cluster, accepted, &target).await?;
         Ok(Arc::new(output))
+    }
+
+    async fn topic_ids(&self, topics: Vec<String>) -> Result<TopicIds> {
+        topics::ids(&self.cluster, topics).await
     }
 
     async fn open(&self) -> Result<()> {

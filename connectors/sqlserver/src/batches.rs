@@ -32,6 +32,11 @@ pub trait OrderedRead: Send + Sync + 'static {
     /// Returns `None` for a row that makes no event.
     fn decode(&self, cells: Cells) -> Result<Option<(ChangeRow, Self::SortValues)>>;
 
+    /// An old image that belongs before `row`, and is no row of the result.
+    fn old_image(&self, _row: &ChangeRow, _sort_values: &Self::SortValues) -> Option<ChangeRow> {
+        None
+    }
+
     fn cursor(&self, row: &ChangeRow, sort_values: &Self::SortValues) -> Cursor;
 
     fn needs_snapshot(&self) -> bool {
@@ -65,6 +70,7 @@ pub fn read(pool: Pool, read: impl OrderedRead, batch_bytes: usize) -> RowStream
                 bytes = 0;
             }
             bytes += row.weight();
+            rows.extend(read.old_image(&row, &sort_values));
             rows.push(row);
             last_sort_values = Some(sort_values);
         }

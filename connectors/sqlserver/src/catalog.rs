@@ -1,7 +1,8 @@
 //! Reads the database's settings, its max positions, and which tables are captured from where.
 
 use rowtide_core::{
-    Capture, CaptureId, Database, Feed, Lsn, MaxPositions, Point, Result, TableFacts, TableName,
+    Capture, CaptureId, Database, ExistingTables, Feed, Lsn, MaxPositions, Point, Result,
+    TableFacts, TableName,
 };
 use uuid::Uuid;
 
@@ -19,9 +20,16 @@ FROM sys.databases AS d WHERE d.name = DB_NAME()";
 const FORK: &str =
     "SELECT recovery_fork_guid FROM sys.database_recovery_status WHERE database_id = DB_ID()";
 
-const TABLE_NAMES: &str = "\
-SELECT s.name, t.name FROM sys.tables AS t \
+const TABLES: &str = "\
+SELECT s.name, t.name, t.object_id FROM sys.tables AS t \
 JOIN sys.schemas AS s ON s.schema_id = t.schema_id WHERE t.is_ms_shipped = 0";
+
+const INSTANCE_COLUMNS: &str = "\
+c.capture_instance, c.create_date, c.start_lsn, c.supports_net_changes, \
+CASE WHEN c.role_name IS NULL OR IS_MEMBER(c.role_name) = 1 OR IS_MEMBER(N'db_owner') = 1 \
+THEN 1 ELSE 0 END, \
+(SELECT COUNT(*) FROM cdc.ddl_history AS h \
+WHERE h.object_id = c.object_id AND h.required_column_update = 1)";
 
 pub async fn database(pool: &Pool) -> Result<Database> {
     let mut row = pool.query_one(DATABASE).await?;
@@ -67,10 +75,10 @@ pub async fn max_positions(pool: &Pool, feeds: &[Feed]) -> Result<MaxPositions> 
     Ok(max_positions)
 }
 
-pub async fn table_names(pool: &Pool) -> Result<Vec<TableName>> {
-    let rows = pool.query(TABLE_NAMES).await?;
+pub async fn existing_tables(pool: &Pool) -> Result<ExistingTables> {
+    let rows = pool.query(TABLES).await?;
     rows.into_iter()
-        .map(|mut row| table_name(&mut row))
+        .map(|mut row| Ok((table_name(&mut row)?, row.get()?)))
         .collect()
 }
 
@@ -81,7 +89,7 @@ pub async fn captured_tables(
 ) -> Result<Vec<TableFacts>> {
     let (columns, join, order) = match feed {
         Feed::Cdc => (
-            "c.capture_instance, c.create_date, c.start_lsn, c.supports_net_changes",
+            INSTANCE_COLUMNS,
             "cdc.change_tables AS c ON c.source_object_id = t.object_id",
             "t.object_id, c.create_date, c.start_lsn",
         ),
@@ -135,6 +143,9 @@ fn instance(mut row: Cells) -> Result<Capture> {
         id,
         min_position: start.map(|lsn| Point::Lsn(lsn.previous())),
         supports_net: row.optional()?.unwrap_or(false),
+        is_readable: row.flag()?,
+        retypes: row.get::<i32>()?.unsigned_abs(),
+        columns: None,
     })
 }
 
@@ -144,5 +155,8 @@ fn tracking(mut row: Cells) -> Result<Capture> {
         id: CaptureId::Tracking { begin_version },
         min_position: row.optional()?.map(Point::Version),
         supports_net: false,
+        is_readable: true,
+        retypes: 0,
+        columns: None,
     })
 }

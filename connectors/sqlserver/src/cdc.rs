@@ -31,13 +31,17 @@ fn cdc_object(prefix: &str, capture: &CaptureId, suffix: &str) -> String {
     format!("cdc.{}", quote(&format!("{prefix}{instance}{suffix}")))
 }
 
+pub fn change_table(capture: &CaptureId) -> String {
+    cdc_object("", capture, "_CT")
+}
+
 /// Returns the `FROM` and `WHERE` clauses that select a range's change rows, with the alias `c`.
 pub fn changes_in(statement: &mut Statement, range: &ChangeRange, join: &str) -> String {
     let (after, to) = (
         statement.bind_point(range.after),
         statement.bind_point(range.to),
     );
-    let table = cdc_object("", &range.capture, "_CT");
+    let table = change_table(&range.capture);
     format!("FROM {table} AS c {join}WHERE {COMMIT} > {after} AND {COMMIT} <= {to}")
 }
 
@@ -58,6 +62,29 @@ pub async fn range_end(pool: &Pool, range: &ChangeRange, changes_max: u32) -> Re
         to: cut_at.map_or(range.to, Point::Lsn),
         empty: count == 0,
     })
+}
+
+/// The net changes function groups rows as this does, and gives only a key's last spelling. The
+/// lengths are compared too, because the server ignores trailing zeros in binary values.
+pub async fn has_respelled_key(
+    pool: &Pool,
+    table: &TableSchema,
+    range: &ChangeRange,
+) -> Result<bool> {
+    let mut statement = Statement::default();
+    let changes = changes_in(&mut statement, range, "");
+    let key = table.identity.iter().map(|&i| &table.columns[i]);
+    let differences = key.filter(|c| c.has_equal_spellings()).flat_map(|column| {
+        let name = format!("c.{}", quote(&column.name));
+        let bytes = format!("CAST({name} AS varbinary(1700))");
+        [bytes, format!("DATALENGTH({name})")].map(|term| format!("MIN({term}) <> MAX({term})"))
+    });
+    statement.text = format!(
+        "SELECT TOP (1) 1 {changes} GROUP BY {} HAVING {}",
+        keys::identity_order(table, "c"),
+        differences.collect::<Vec<_>>().join(" OR "),
+    );
+    Ok(!pool.query_large(statement).await?.is_empty())
 }
 
 /// Finds where to resume inside a commit that Debezium has published up to `last`. Returns `None`
@@ -81,7 +108,7 @@ pub async fn resume_in_commit(
     statement.text = format!(
         "SELECT TOP ({top}) {COMMAND}, {SEQUENCE}, {OPERATION}, c.[__$update_mask] FROM {} AS c \
          WHERE {COMMIT} = {at} AND {SEQUENCE} >= {from} ORDER BY {COMMAND}, {SEQUENCE}, {OPERATION}",
-        cdc_object("", capture, "_CT"),
+        change_table(capture),
     );
     let (mut cursor, mut rows) = (None, 0);
     for mut row in pool.query(statement).await? {
@@ -314,12 +341,15 @@ fn is_bit_set(mask: &[u8], ordinal: u32) -> bool {
 
 /// Marks the old values that CDC did not record. It writes NULL for the old value of every `text`,
 /// `ntext` and `image` column, and in an update for that of any large object that did not change.
+/// It also does so for a `NOT NULL` column that was added with a default after the row was written.
 fn mark_unavailable(table: &TableSchema, values: &mut [Value], changed: Option<&[usize]>) {
     for (i, (column, value)) in table.columns.iter().zip(values).enumerate() {
-        if column.sql.max_bytes.is_none()
-            && *value == Value::Null
-            && (is_legacy_lob(&column.sql.base)
-                || changed.is_some_and(|set| set.binary_search(&i).is_err()))
+        let is_withheld = || {
+            is_legacy_lob(&column.sql.base)
+                || changed.is_some_and(|set| set.binary_search(&i).is_err())
+        };
+        if *value == Value::Null
+            && (!column.nullable || column.sql.max_bytes.is_none() && is_withheld())
         {
             *value = Value::Unavailable;
         }

@@ -3,13 +3,14 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use rowtide_core::{
-    CaptureId, Column, ColumnType, Description, Error, Lsn, Result, TableFacts, TableSchema,
+    CaptureId, Column, ColumnType, Description, Error, Inexact, Lsn, Omission, Result, TableFacts,
+    TableSchema,
 };
 
 use crate::decode::Cells;
 use crate::pool::Pool;
 use crate::statement::Statement;
-use crate::types;
+use crate::{cdc, security, types};
 
 /// Type ids from 256 up are aliases or user assemblies; an alias is read as its system type.
 const COLUMNS: &str = "\
@@ -17,8 +18,9 @@ SELECT c.name, c.column_id, \
 CASE WHEN c.user_type_id < 256 THEN TYPE_NAME(c.user_type_id) ELSE TYPE_NAME(c.system_type_id) END, \
 CAST(c.max_length AS int), CAST(c.[precision] AS int), CAST(c.scale AS int), c.collation_name, \
 c.is_nullable, c.is_computed, c.is_column_set, c.is_masked, c.encryption_type, \
-CAST(k.key_ordinal AS int), CAST(DATABASEPROPERTYEX(DB_NAME(), N'Collation') AS nvarchar(128)), \
-c.default_object_id \
+CAST(k.key_ordinal AS int), c.default_object_id, \
+CAST(COLLATIONPROPERTY(c.collation_name, 'CodePage') AS int), CAST(COLLATIONPROPERTY(\
+CAST(DATABASEPROPERTYEX(DB_NAME(), N'Collation') AS nvarchar(128)), 'CodePage') AS int) \
 FROM sys.columns AS c \
 LEFT JOIN sys.indexes AS i ON i.object_id = c.object_id AND i.is_primary_key = 1 \
 LEFT JOIN sys.index_columns AS k \
@@ -42,22 +44,17 @@ JOIN sys.columns AS c ON c.object_id = k.object_id AND c.column_id = k.column_id
 WHERE i.object_id = @P1 AND i.is_unique = 1 AND i.has_filter = 0 AND i.is_disabled = 0 \
 AND k.key_ordinal > 0";
 
-const SWITCHABLE: &str = "\
-SELECT c.object_id FROM cdc.change_tables AS c WHERE c.capture_instance = @P1 AND c.partition_switch = 1 \
-AND EXISTS (SELECT 1 FROM sys.partitions AS p WHERE p.object_id = c.source_object_id AND p.partition_number > 1)";
-
 const INSTANCE: &str = "\
 SELECT object_id, role_name, start_lsn, sys.fn_cdc_get_max_lsn(), \
 sys.fn_cdc_get_min_lsn(capture_instance) FROM cdc.change_tables WHERE capture_instance = @P1";
 
 struct CatalogColumn {
-    id: i32,
     column: Column,
     /// It is a computed column or a column set, and so stores no value of its own.
     derived: bool,
     masked: bool,
     has_default: bool,
-    /// It holds single-byte text in a collation other than the database's.
+    /// It holds text in a code page other than the database's.
     has_other_code_page: bool,
     key_ordinal: Option<i32>,
 }
@@ -74,37 +71,14 @@ pub async fn describe(pool: &Pool, table: &TableFacts, capture: &CaptureId) -> R
     if columns.iter().any(|c| c.has_default) {
         add_defaults(pool, table.object_id, &mut columns).await?;
     }
-    let (mut omitted, mut warnings) = (Vec::new(), Vec::new());
+    let (mut omitted, mut dropped) = (Vec::new(), Vec::new());
     if let Some(instance) = capture.instance_name() {
-        omitted = keep_captured(pool, instance, &mut columns).await?;
-        let switchable = Statement::new(SWITCHABLE, [instance.to_owned()]);
-        if !pool.query(switchable).await?.is_empty() {
-            warnings.push(
-                "CDC does not record the rows that ALTER TABLE SWITCH moves. Run `rowtide resync` \
-                 after a switch, or capture it with @allow_partition_switch = 0"
-                    .into(),
-            );
-        }
+        dropped = keep_captured(pool, instance, &mut columns, &mut omitted).await?;
     }
     // Change Tracking reads the table itself, so there a computed column can serve as the key.
-    for derived in columns.extract_if(.., |c| c.derived && c.key_ordinal.is_none()) {
-        omitted.push((derived.column.name, "is computed, so it is left out".into()));
-    }
-
-    let mut unreliable_columns = Vec::new();
-    for source in &columns {
-        let mut warn =
-            |text: &str| unreliable_columns.push((source.column.name.clone(), text.into()));
-        if source.masked {
-            warn("has a data mask: unless the login has UNMASK, masked values are published");
-        }
-        if source.has_other_code_page && capture.instance_name().is_some() {
-            warn(
-                "has a collation other than the database's, so CDC may damage its non-ASCII text. \
-                 Make it nvarchar, or use Change Tracking",
-            );
-        }
-    }
+    let derived = columns.extract_if(.., |c| c.derived && c.key_ordinal.is_none());
+    omitted.extend(derived.map(|c| (c.column, Omission::Computed)));
+    let inexact_columns = inexact_columns(pool, table, capture, &columns).await?;
 
     let mut identity: Vec<_> = (0..columns.len()).collect();
     identity.retain(|&i| columns[i].key_ordinal.is_some());
@@ -118,10 +92,34 @@ pub async fn describe(pool: &Pool, table: &TableFacts, capture: &CaptureId) -> R
     Ok(Description {
         schema,
         omitted,
-        unreliable_columns,
-        warnings,
+        dropped,
+        inexact_columns,
+        row_filters: security::row_filters(pool, table.object_id).await?,
         unique_keys: unique_keys(pool, table.object_id).await?,
     })
+}
+
+async fn inexact_columns(
+    pool: &Pool,
+    table: &TableFacts,
+    capture: &CaptureId,
+    columns: &[CatalogColumn],
+) -> Result<Vec<(i32, Inexact)>> {
+    let (is_cdc, mut masked) = (capture.instance_name().is_some(), Vec::new());
+    if columns.iter().any(|c| c.masked) {
+        masked = security::masked_columns(pool, table.name.quoted()).await?;
+        if is_cdc {
+            masked.extend(security::masked_columns(pool, cdc::change_table(capture)).await?);
+        }
+    }
+    let problem = |source: &CatalogColumn| {
+        let cause = match masked.contains(&source.column.name) {
+            true => Inexact::Masked,
+            false => (source.has_other_code_page && is_cdc).then_some(Inexact::OtherCodePage)?,
+        };
+        Some((source.column.id, cause))
+    };
+    Ok(columns.iter().filter_map(problem).collect())
 }
 
 /// `columns` must be sorted by id.
@@ -129,7 +127,7 @@ async fn add_defaults(pool: &Pool, object_id: i32, columns: &mut [CatalogColumn]
     let statement = Statement::new(DEFAULTS, [object_id]);
     for mut row in pool.query(statement).await? {
         let id: i32 = row.get()?;
-        if let Ok(index) = columns.binary_search_by_key(&id, |c| c.id) {
+        if let Ok(index) = columns.binary_search_by_key(&id, |c| c.column.id) {
             columns[index].column.default = row.optional()?;
         }
     }
@@ -145,13 +143,14 @@ async fn unique_keys(pool: &Pool, object_id: i32) -> Result<Vec<Vec<String>>> {
     Ok(indexes.into_values().collect())
 }
 
-/// Keeps only the `columns` that the instance captures, and takes their key from the instance's
-/// index. Returns the name of each column that is left out, with the reason.
+/// Moves the `columns` that the instance does not capture to `omitted`, and takes the key from the
+/// instance's index. Returns the names of the captured columns that were dropped.
 async fn keep_captured(
     pool: &Pool,
     instance: &str,
     columns: &mut Vec<CatalogColumn>,
-) -> Result<Vec<(String, String)>> {
+    omitted: &mut Vec<(Column, Omission)>,
+) -> Result<Vec<String>> {
     let change_table = change_table_id(pool, instance).await?;
     let statement = Statement::new(CAPTURED_COLUMNS, [change_table]);
     let rows = pool.query(statement).await?;
@@ -169,27 +168,16 @@ async fn keep_captured(
     // captured.
     let by_id: HashMap<_, _> = captured.iter().map(|c| (c.id, c)).collect();
     let find = |id| by_id.get(&Some(id));
-    let live_ids: HashSet<_> = columns.iter().map(|c| Some(c.id)).collect();
+    let live_ids: HashSet<_> = columns.iter().map(|c| Some(c.column.id)).collect();
     let has_index = captured.iter().any(|c| c.key_ordinal.is_some());
     let key_is_captured = columns
         .iter()
-        .all(|c| c.key_ordinal.is_none() || find(c.id).is_some());
-    let mut omitted = Vec::new();
-    for dropped in captured.iter().filter(|c| !live_ids.contains(&c.id)) {
-        omitted.push((
-            dropped.name.clone(),
-            "was dropped, so events no longer carry it".into(),
-        ));
-    }
-    for uncaptured in columns.extract_if(.., |c| find(c.id).is_none() && !c.derived) {
-        let reason = format!(
-            "is not captured by instance {instance}. To publish it, add a second capture instance"
-        );
-        omitted.push((uncaptured.column.name, reason));
-    }
+        .all(|c| c.key_ordinal.is_none() || find(c.column.id).is_some());
+    let uncaptured = columns.extract_if(.., |c| find(c.column.id).is_none() && !c.derived);
+    omitted.extend(uncaptured.map(|c| (c.column, Omission::NotCapturedBy(instance.into()))));
 
     for source in columns.iter_mut() {
-        let capture = find(source.id);
+        let capture = find(source.column.id);
         source.key_ordinal = match has_index {
             true => capture.and_then(|c| c.key_ordinal),
             false => source.key_ordinal.filter(|_| key_is_captured),
@@ -205,7 +193,8 @@ async fn keep_captured(
         column.mask_ordinal = capture.map(|c| c.ordinal.unsigned_abs());
         column.retyping = captured_types.get(&column.name) != Some(&column.sql.declared);
     }
-    Ok(omitted)
+    let dropped = captured.iter().filter(|c| !live_ids.contains(&c.id));
+    Ok(dropped.map(|c| c.name.clone()).collect())
 }
 
 async fn change_table_id(pool: &Pool, instance: &str) -> Result<i32> {
@@ -257,16 +246,15 @@ fn catalog_column(mut row: Cells) -> Result<CatalogColumn> {
         sql.declared.insert_str(0, "encrypted ");
     }
     let key_ordinal = row.optional()?.filter(|ordinal| *ordinal > 0);
-    let database_collation = row.optional::<String>()?;
     Ok(CatalogColumn {
-        id,
         derived: computed || column_set,
         masked,
         has_default: row.get::<i32>()? != 0,
-        has_other_code_page: matches!(base.as_str(), "char" | "varchar" | "text")
-            && sql.collation != database_collation,
+        has_other_code_page: row.optional::<i32>()? != row.optional()?
+            && matches!(base.as_str(), "char" | "varchar" | "text"),
         key_ordinal,
         column: Column {
+            id,
             name,
             kind,
             sql,

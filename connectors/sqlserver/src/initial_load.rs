@@ -16,8 +16,6 @@ use crate::statement::Statement;
 use crate::types::{SelectFrom, select_list};
 use crate::{catalog, keys};
 
-const ROW_ESTIMATE: &str = "SELECT SUM(p.[rows]) FROM sys.partitions AS p WHERE p.object_id = @P1 AND p.index_id IN (0, 1)";
-
 pub struct Chunk {
     pub table: Arc<TableSchema>,
     pub after: Option<Cursor>,
@@ -65,12 +63,6 @@ impl OrderedRead for Chunk {
     fn cursor(&self, row: &ChangeRow, (): &()) -> Cursor {
         keys::identity_cursor(&self.table, &row.values)
     }
-}
-
-pub async fn estimate_rows(pool: &Pool, object_id: i32) -> Result<u64> {
-    let statement = Statement::new(ROW_ESTIMATE, [object_id]);
-    let mut row = pool.query_one(statement).await?;
-    Ok(row.optional::<i64>()?.unwrap_or(0).unsigned_abs())
 }
 
 pub async fn mark_end(pool: &Pool, feed: Feed) -> Result<LoadEnd> {

@@ -5,6 +5,7 @@
 mod batches;
 mod catalog;
 mod cdc;
+mod commits;
 mod connect;
 mod control;
 mod decode;
@@ -12,15 +13,19 @@ mod describe;
 mod errors;
 mod initial_load;
 pub mod inspect;
+mod instance_columns;
 mod keys;
 mod options;
 mod pool;
 mod probe;
 mod replicas;
+mod row_counts;
+mod security;
 mod source;
 mod statement;
 mod tracking;
 mod types;
+mod value_search;
 pub mod writer;
 
 pub use control::ControlTable;

@@ -103,7 +103,18 @@ impl Pool {
 
     /// Runs a statement whose result is small.
     pub async fn query(&self, statement: impl Into<Statement>) -> Result<Vec<Cells>> {
-        let query = statement.into().into_query();
+        let limit = self.query_timeout().min(SMALL_QUERY_TIMEOUT);
+        self.query_within(limit, statement.into()).await
+    }
+
+    /// Runs a statement whose result is small, but which may have many rows to read.
+    pub async fn query_large(&self, statement: impl Into<Statement>) -> Result<Vec<Cells>> {
+        self.query_within(self.query_timeout(), statement.into())
+            .await
+    }
+
+    async fn query_within(&self, limit: Duration, statement: Statement) -> Result<Vec<Cells>> {
+        let query = statement.into_query();
         let rows = async {
             let mut lease = self.lease().await?;
             let session = lease.session();
@@ -112,7 +123,7 @@ impl Pool {
             session.reusable = true;
             Ok(rows.into_iter().map(Cells::new).collect())
         };
-        let result = with_timeout(self.query_timeout().min(SMALL_QUERY_TIMEOUT), rows).await;
+        let result = with_timeout(limit, rows).await;
         if matches!(&result, Err(error) if error.kind == ErrorKind::Transient) {
             // What broke one connection has usually broken the idle ones too.
             self.sessions.retain(|_, _| false);
@@ -122,7 +133,7 @@ impl Pool {
 
     pub async fn query_one(&self, statement: impl Into<Statement>) -> Result<Cells> {
         let row = self.query(statement).await?.into_iter().next();
-        row.ok_or_else(|| Error::transient("SQL Server returned no row where one was due"))
+        row.ok_or_else(no_row)
     }
 
     /// Runs a statement that selects one value. Returns `None` for NULL, or if there is no row.
@@ -133,6 +144,10 @@ impl Pool {
         let row = self.query(statement).await?.pop();
         row.map_or(Ok(None), |mut row| row.optional())
     }
+}
+
+pub fn no_row() -> Error {
+    Error::transient("SQL Server returned no row where one was due")
 }
 
 pub async fn with_timeout<T>(limit: Duration, work: impl Future<Output = Result<T>>) -> Result<T> {

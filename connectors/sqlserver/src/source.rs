@@ -1,27 +1,36 @@
 //! Implements [`Source`] by passing each call to the module that has its SQL.
 
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use rowtide_core::{
-    CaptureId, ChangeQuery, ChangeRange, Cursor, Database, Description, Feed, LoadEnd, Lsn,
-    MaxPositions, Point, RangeEnd, RangeRead, Result, RowStream, Source, TableFacts, TableName,
-    TableSchema,
+    CaptureId, ChangeQuery, ChangeRange, Cursor, Database, Description, ExistingTables, Feed,
+    LoadEnd, Lsn, MaxPositions, Point, RangeEnd, RangeRead, Result, RowCount, RowStream, Source,
+    Storage, TableFacts, TableName, TableSchema, ValueSearch, Witness,
 };
 
+use crate::commits::Commits;
+use crate::instance_columns::InstanceColumns;
 use crate::options::ConnectOptions;
 use crate::pool::Pool;
-use crate::{batches, catalog, cdc, describe, initial_load, probe, tracking};
+use crate::{
+    batches, catalog, cdc, describe, initial_load, probe, row_counts, tracking, value_search,
+};
 
 /// A database to read from. It connects on first use.
 pub struct SqlServer {
     pub(crate) pool: Pool,
+    commits: Commits,
+    instance_columns: InstanceColumns,
 }
 
 impl SqlServer {
     pub fn new(options: ConnectOptions) -> Self {
         Self {
             pool: Pool::new(options),
+            commits: Commits::default(),
+            instance_columns: InstanceColumns::default(),
         }
     }
 }
@@ -36,12 +45,20 @@ impl Source for SqlServer {
         catalog::max_positions(&self.pool, feeds).await
     }
 
-    async fn table_names(&self) -> Result<Vec<TableName>> {
-        catalog::table_names(&self.pool).await
+    async fn last_commits(&self, points: &[Point]) -> Result<Vec<Option<Witness>>> {
+        self.commits.last(&self.pool, points).await
+    }
+
+    async fn existing_tables(&self) -> Result<ExistingTables> {
+        catalog::existing_tables(&self.pool).await
     }
 
     async fn catalog(&self, feed: Feed, object_id: Option<i32>) -> Result<Vec<TableFacts>> {
-        catalog::captured_tables(&self.pool, feed, object_id).await
+        let mut tables = catalog::captured_tables(&self.pool, feed, object_id).await?;
+        if feed == Feed::Cdc && object_id.is_none() {
+            self.instance_columns.fill(&self.pool, &mut tables).await?;
+        }
+        Ok(tables)
     }
 
     async fn probe(&self, ranges: &[ChangeRange]) -> Result<Vec<bool>> {
@@ -57,6 +74,10 @@ impl Source for SqlServer {
             Point::Lsn(_) => cdc::range_end(&self.pool, range, changes_max).await,
             Point::Version(after) => Ok(tracking::range_end(after, range.to, changes_max)),
         }
+    }
+
+    async fn has_respelled_key(&self, table: &TableSchema, range: &ChangeRange) -> Result<bool> {
+        cdc::has_respelled_key(&self.pool, table, range).await
     }
 
     fn read_changes(&self, read: RangeRead) -> RowStream {
@@ -84,8 +105,43 @@ impl Source for SqlServer {
         batches::read(self.pool.clone(), chunk, batch_bytes)
     }
 
+    async fn find_value(
+        &self,
+        table: &TableSchema,
+        columns: &[usize],
+        after: Option<&Cursor>,
+        rows_max: u32,
+    ) -> Result<ValueSearch> {
+        value_search::find_value(&self.pool, table, columns, after, rows_max).await
+    }
+
     async fn estimate_rows(&self, object_id: i32) -> Result<u64> {
-        initial_load::estimate_rows(&self.pool, object_id).await
+        row_counts::estimate(&self.pool, object_id).await
+    }
+
+    async fn count_rows(&self, table: &TableName, feed: Feed) -> Result<RowCount> {
+        row_counts::exact(&self.pool, table, feed).await
+    }
+
+    async fn storage(&self, object_id: i32) -> Result<Storage> {
+        row_counts::storage(&self.pool, object_id).await
+    }
+
+    async fn has_given_away(&self, object_id: i32, storage: &Storage) -> Result<bool> {
+        row_counts::has_given_away(&self.pool, object_id, storage).await
+    }
+
+    async fn rows_added(
+        &self,
+        capture: &CaptureId,
+        from: &RowCount,
+        to: &RowCount,
+    ) -> Result<RangeInclusive<i64>> {
+        row_counts::added(&self.pool, capture, from, to).await
+    }
+
+    async fn has_rows_from(&self, table: &TableSchema, version: Point) -> Result<bool> {
+        tracking::has_rows_from(&self.pool, table, version).await
     }
 
     async fn mark_load_end(&self, feed: Feed) -> Result<LoadEnd> {

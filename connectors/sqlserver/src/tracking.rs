@@ -1,17 +1,18 @@
 //! Reads a version range from Change Tracking.
 //!
 //! Invariant: every key whose last change lies in the range is read, with its current row. A key
-//! that changes again leaves the range and comes with a later one. Whether the row exists decides
+//! that changes again leaves the range, and comes with a later one or one that has no end. Whether the row exists decides
 //! between an upsert and a delete, because the recorded operation can contradict it (KB4135113).
 
 use rowtide_core::{
-    ChangeQuery, ChangeRange, ChangeRow, Cursor, Point, RangeEnd, RangeRead, Result, RowKind,
-    TableSchema, Value,
+    ChangeQuery, ChangeRange, ChangeRow, Cursor, Error, Point, RangeEnd, RangeRead, Result,
+    RowKind, TableSchema, Value,
 };
 
 use crate::batches::OrderedRead;
 use crate::decode::Cells;
 use crate::keys::{self, number_bound, unusable_cursor};
+use crate::pool::Pool;
 use crate::statement::Statement;
 use crate::types::{SelectFrom, select_column, select_list};
 
@@ -31,11 +32,58 @@ pub fn range_end(after: i64, max_position: Point, versions_max: u32) -> RangeEnd
     }
 }
 
+/// Whether a row existed at `version`. An update, or a delete that followed no insert, shows that as
+/// surely as a row without a change does. The changes are read second, so that they include a row
+/// which changed during the first query. That query passes over at most the changed rows.
+pub async fn has_rows_from(pool: &Pool, table: &TableSchema, version: Point) -> Result<bool> {
+    let name = table.name.quoted();
+    let changes = format!("FROM CHANGETABLE(CHANGES {name}, @P1) AS c");
+    let unchanged = format!(
+        "SELECT TOP (1) 1 FROM {name} AS t WHERE NOT EXISTS (SELECT 1 {changes} WHERE {})",
+        same_key(table)
+    );
+    let changed = format!(
+        "SELECT TOP (1) 1 {changes} \
+         WHERE c.SYS_CHANGE_OPERATION = N'U' OR c.SYS_CHANGE_CREATION_VERSION IS NULL"
+    );
+    for text in [unchanged, changed] {
+        let mut statement = Statement::from(text.as_str());
+        statement.bind_point(version);
+        if !pool.query_large(statement).await?.is_empty() {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
+/// The condition that joins the table `t` to its changes `c`.
+fn same_key(table: &TableSchema) -> String {
+    let pairs = keys::identity_columns(table, "t").zip(keys::identity_columns(table, "c"));
+    let pairs = pairs.map(|(current, tracked)| format!("{current} = {tracked}"));
+    pairs.collect::<Vec<_>>().join(" AND ")
+}
+
 pub struct TrackedRead(pub RangeRead);
 
+pub struct Tracked {
+    version: i64,
+    /// The key as Change Tracking has it, which may be an earlier spelling of the row's.
+    key: Vec<Value>,
+}
+
+impl Tracked {
+    /// A row that has this key, and no other value.
+    fn image(&self, table: &TableSchema) -> Vec<Value> {
+        let mut values = vec![Value::Unavailable; table.columns.len()];
+        for (&i, value) in table.identity.iter().zip(&self.key) {
+            values[i] = value.clone();
+        }
+        values
+    }
+}
+
 impl OrderedRead for TrackedRead {
-    /// The row's version.
-    type SortValues = i64;
+    type SortValues = Tracked;
 
     fn table(&self) -> &TableSchema {
         &self.0.table
@@ -61,39 +109,39 @@ impl OrderedRead for TrackedRead {
             .identity
             .iter()
             .map(|&i| select_column(table, i, "c", SelectFrom::Table));
-        let same_key = keys::identity_columns(table, "t")
-            .zip(keys::identity_columns(table, "c"))
-            .map(|(current, tracked)| format!("{current} = {tracked}"));
         statement.text = format!(
             "SELECT {VERSION}, c.SYS_CHANGE_OPERATION, {}, {} {changes} \
              LEFT OUTER JOIN {} AS t ON {} WHERE {filter} ORDER BY {VERSION}, {}",
             tracked_key.collect::<Vec<_>>().join(", "),
             select_list(table, "t", SelectFrom::Table),
             table.name.quoted(),
-            same_key.collect::<Vec<_>>().join(" AND "),
+            same_key(table),
             keys::identity_order(table, "c"),
         );
         Ok(statement)
     }
 
-    fn decode(&self, mut cells: Cells) -> Result<Option<(ChangeRow, i64)>> {
+    fn decode(&self, mut cells: Cells) -> Result<Option<(ChangeRow, Tracked)>> {
         let table = self.table();
         let (version, operation) = (cells.get()?, cells.get::<String>()?);
-        let tracked_key = table
-            .identity
-            .iter()
-            .map(|&i| cells.column(&table.columns[i]));
-        let tracked_key = tracked_key.collect::<Result<Vec<_>>>()?;
-        let mut values = cells.row(table)?;
+        let key = table.identity.iter();
+        let key = key.map(|&i| cells.column(&table.columns[i]));
+        let key = key.collect::<Result<_>>()?;
+        let (tracked, mut values) = (Tracked { version, key }, cells.row(table)?);
         let exists = table.identity.iter().any(|&i| values[i] != Value::Null);
         let Some(kind) = kind_of(&operation, exists) else {
+            // In a snapshot no row is deleted during the read.
+            if self.needs_snapshot() && !self.0.allows_hidden_rows {
+                return Err(Error::permanent(
+                    "a row has changed that the login cannot see, as under row-level security. \
+                     Exempt the login from the policy, or set allow_hidden_rows = true to publish \
+                     only the rows that it sees",
+                ));
+            }
             return Ok(None);
         };
         if kind == RowKind::Delete {
-            values.fill(Value::Unavailable);
-            for (&i, value) in table.identity.iter().zip(tracked_key) {
-                values[i] = value;
-            }
+            values = tracked.image(table);
         }
         let row = ChangeRow {
             kind,
@@ -103,11 +151,22 @@ impl OrderedRead for TrackedRead {
             changed: None,
             values,
         };
-        Ok(Some((row, version)))
+        Ok(Some((row, tracked)))
     }
 
-    fn cursor(&self, row: &ChangeRow, version: &i64) -> Cursor {
-        let mut cursor = vec![version.to_string()];
+    /// Kafka takes another spelling for another key, so the tracked one must be deleted.
+    fn old_image(&self, row: &ChangeRow, tracked: &Tracked) -> Option<ChangeRow> {
+        let current = self.table().identity.iter().map(|&i| &row.values[i]);
+        current.ne(&tracked.key).then(|| ChangeRow {
+            kind: RowKind::Delete,
+            values: tracked.image(self.table()),
+            changed: None,
+            ..*row
+        })
+    }
+
+    fn cursor(&self, row: &ChangeRow, tracked: &Tracked) -> Cursor {
+        let mut cursor = vec![tracked.version.to_string()];
         cursor.extend(keys::identity_cursor(self.table(), &row.values));
         cursor
     }

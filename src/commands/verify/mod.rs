@@ -37,7 +37,7 @@ pub struct VerifyArgs {
 pub async fn verify(config: &Config, arguments: VerifyArgs) -> Result<()> {
     let mut connector = ConnectorView::read(config).await?;
     let tables = match &arguments.table {
-        Some(pattern) => pattern.select(connector.selection.keys())?,
+        Some(pattern) => connector.select(pattern)?,
         None => connector.selection.keys().collect(),
     };
     if let Some(pattern) = arguments.table.as_ref().filter(|_| tables.is_empty()) {

@@ -55,6 +55,10 @@ impl Report<'_> {
                 "{changing} keys have changes that wait to be published, and were not compared"
             ));
         }
+        if !summary.not_compared.is_empty() {
+            let columns = summary.not_compared.join(", ");
+            details.push(format!("not published, and so not compared: {columns}"));
+        }
         details.extend(summary.reason.clone());
         let details = details.join("; ");
         print(format_args!("{}: {result} ({details})", self.table)).map(drop)

@@ -14,6 +14,7 @@ pub fn of_commit(before: Option<&Stream>, after: Option<&Stream>, events: u64) -
     let resume = |stream: &Stream| stream.range.clone()?.resume;
     let has_moved = after.position != before.position
         || after.origin != before.origin
+        || after.backfill != before.backfill
         || resume(after).is_some_and(|place| Some(place) != resume(before));
     let (load_is_nearer, is_resumable) = match (&before.load, &after.load) {
         (None, _) => return has_moved.then_some(Progress::Lasting),
@@ -25,8 +26,11 @@ pub fn of_commit(before: Option<&Stream>, after: Option<&Stream>, events: u64) -
         }
         (
             Some(InitialLoad::Copying { rows: earlier, .. }),
-            Some(InitialLoad::Copying { rows, after, .. }),
-        ) => (rows > earlier, after.iter().any(|key| !key.is_empty())),
+            Some(InitialLoad::Copying { rows, ranges, .. }),
+        ) => {
+            let mut cursors = ranges.iter().filter_map(|range| range.after.as_ref());
+            (rows > earlier, cursors.any(|key| !key.is_empty()))
+        }
         _ => (false, false),
     };
     match load_is_nearer && is_resumable {

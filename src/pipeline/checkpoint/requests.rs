@@ -55,7 +55,7 @@ impl Inbox {
 
     /// A repair is an initial load and a sweep that publish only the keys in its request.
     pub fn retain_repair_keys(&self, mut records: Records, stream: &Stream) -> Result<Records> {
-        if stream.repair.is_some() {
+        if stream.repair().is_some() {
             let keys = self.repair_keys(stream);
             let keys = keys.ok_or_else(|| Error::stale("its repair was replaced"))?;
             records.retain_keys(|key| keys.binary_search(&key_digest(key)).is_ok());
@@ -65,13 +65,13 @@ impl Inbox {
 
     /// Whether a newer request has replaced that of the repair that is under way.
     pub fn has_lost_repair(&self, stream: &Stream) -> bool {
-        stream.repair.is_some() && self.repair_keys(stream).is_none()
+        stream.repair().is_some() && self.repair_keys(stream).is_none()
     }
 
     fn repair_keys(&self, stream: &Stream) -> Option<&[u64]> {
         let request = self.newest.as_ref().ok()?.as_ref()?;
         match &request.action {
-            Action::Repair(keys) if stream.repair.as_ref() == Some(&request.id) => Some(keys),
+            Action::Repair(keys) if stream.repair() == Some(&request.id) => Some(keys),
             _ => None,
         }
     }

@@ -5,4 +5,5 @@ pub mod committer;
 pub mod prepared;
 pub mod sweep;
 pub mod table_producer;
+pub mod topic_poller;
 pub mod topics;

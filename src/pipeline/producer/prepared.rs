@@ -79,12 +79,14 @@ impl Prepared {
     pub fn is_recorded_in(&self, checkpoint: &Checkpoint) -> bool {
         checkpoint.layout.as_ref() == Some(self.output.layout())
             && self.warnings().eq(&checkpoint.warnings)
+            && self.table.observed.is_recorded_in(checkpoint)
     }
 
     pub fn record_in(&self, checkpoint: Checkpoint, now: DateTime<Utc>) -> Checkpoint {
         let (layout, changes) = (self.output.layout().clone(), self.output.schema_changes());
         let warnings = self.warnings().cloned().collect();
-        transitions::record_output(checkpoint, layout, warnings, changes, now)
+        let checkpoint = transitions::record_output(checkpoint, layout, warnings, changes, now);
+        transitions::record_table(checkpoint, &self.table.observed, now)
     }
 }
 

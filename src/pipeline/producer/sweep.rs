@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering;
 
 use futures_util::TryStreamExt;
 use rowtide_core::wait::{Dependency, waiting_for};
-use rowtide_core::{Action, InitialLoad, Result};
+use rowtide_core::{Action, InitialLoad, LoadPurpose, Result};
 use tracing::info;
 
 use super::prepared::Prepared;
@@ -29,12 +29,15 @@ impl Sweep<'_> {
     pub async fn topic_ends(&mut self) -> Result<Option<Vec<i64>>> {
         let (producer, prepared) = (self.producer, self.prepared);
         self.checkpointer.await_commit().await?;
+        if self.checkpointer.started_stream()?.purpose == LoadPurpose::Backfill {
+            return Ok(None);
+        }
         let preparations = &producer.shared.preparations;
         let permit = preparations.acquire(&producer.activity).await;
         let topic_ends = prepared.output.topic_ends().await?;
         drop(permit);
         // A repair needs no check, because `verify` read the whole topic before it asked for one.
-        if topic_ends.is_some() && self.checkpointer.started_stream()?.repair.is_none() {
+        if topic_ends.is_some() && self.checkpointer.started_stream()?.repair().is_none() {
             self.check_keys().await?;
         }
         Ok(topic_ends)

@@ -10,16 +10,18 @@ use chrono::Utc;
 use rowtide_core::wait::{Dependency, waiting_for};
 use rowtide_core::{
     Checkpoint, Error, Event, Output, Records, Request, Result, Sink, Stream, TableName, Target,
-    Value,
+    TopicIds, Value,
 };
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 use tracing::{Instrument, info, warn};
 
 use super::prepared::{BackgroundInspection, Prepared, output_of};
+use super::topic_poller::TopicPoller;
 use super::topics::Topics;
 use crate::config::TableConfig;
 use crate::pipeline::checkpoint::Checkpointer;
+use crate::pipeline::ordered_watch::Subscriber;
 use crate::pipeline::reader::retention::{DescribedTable, TableVersion};
 use crate::pipeline::selection::TableSelection;
 use crate::pipeline::settings::Settings;
@@ -36,6 +38,7 @@ const INSPECTION_WAIT: Duration = Duration::from_secs(1);
 pub struct SharedProducer {
     pub sink: Arc<dyn Sink>,
     pub topics: Arc<Topics>,
+    pub topic_poller: TopicPoller,
     pub batch_bytes: usize,
     /// For tables that cannot publish until their topics and schemas are ready.
     pub preparations: Permits,
@@ -50,6 +53,7 @@ impl SharedProducer {
         Self {
             sink,
             topics: Arc::new(topics),
+            topic_poller: TopicPoller::default(),
             batch_bytes: settings.batch_bytes,
             preparations: Permits::new(settings.readers),
             inspections: Arc::new(Semaphore::new(settings.readers)),
@@ -74,6 +78,9 @@ pub struct Producer {
     config: Arc<TableConfig>,
     /// `None` until the table is first prepared, and after a stop or a request.
     pub prepared: Option<Arc<Prepared>>,
+    topic_ids: Subscriber<Option<TopicIds>>,
+    /// The poller has found one of the topics missing, or with another id.
+    doubts_topics: bool,
     /// How many text values have contained U+FFFD.
     replaced_values: u64,
     pub(super) activity: Activity,
@@ -93,6 +100,8 @@ impl Producer {
             table: table.clone(),
             config: config.clone(),
             prepared: None,
+            topic_ids: shared.topic_poller.subscribe(),
+            doubts_topics: false,
             replaced_values: 0,
             activity: activity.clone(),
             status: status.clone(),
@@ -129,12 +138,25 @@ impl Producer {
         let Some(known) = known.filter(|known| known.table.version == *version) else {
             return Ok(None);
         };
+        self.check_topics(&known).await?;
         let Some(output) = known.background_output()? else {
             return Ok(Some(known).filter(|known| !(about_to_read && known.is_stale())));
         };
         check_not_recreated(&*output, request, checkpointer).await?;
         let prepared = Prepared::new(known.table.clone(), output, BackgroundInspection::new());
         Ok(Some(self.keep(prepared, stream)))
+    }
+
+    async fn check_topics(&mut self, prepared: &Prepared) -> Result<()> {
+        if let Some(Some(ids)) = self.topic_ids.unseen().as_deref() {
+            self.doubts_topics |= prepared.output.layout().differs_from(ids);
+        }
+        if self.doubts_topics {
+            let _permit = self.shared.preparations.acquire(&self.activity).await;
+            waiting_for(Dependency::Kafka, prepared.output.check_topics()).await?;
+            self.doubts_topics = false;
+        }
+        Ok(())
     }
 
     /// Readies the topics and schemas for a version of the table.
@@ -194,6 +216,9 @@ impl Producer {
     fn keep(&mut self, prepared: Prepared, stream: &Stream) -> Arc<Prepared> {
         let known = self.prepared.take();
         if known.is_none() {
+            self.shared
+                .topic_poller
+                .add(&prepared.output.layout().topics);
             let topics = prepared.output.layout().topics.join(", ");
             info!(
                 "streaming to {topics} in mode {}, after {}",
@@ -210,6 +235,7 @@ impl Producer {
     /// Waits until no open transaction hides the table's records from consumers.
     pub async fn await_readable(&self, prepared: &Prepared) -> Result<()> {
         let _permit = self.shared.preparations.acquire(&self.activity).await;
+        prepared.output.check_topics().await?;
         prepared.output.await_readable().await
     }
 }

@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use rowtide_core::{
-    Action, Checkpoint, Entries, Error, Request, Result, TableName, Target, decode_state,
+    Action, Checkpoint, Entries, Error, Request, Result, TableName, Target, checkpoints_in,
 };
 
 use crate::config::TableConfig;
@@ -40,10 +40,8 @@ impl Topics {
         stored: &Entries,
     ) -> Self {
         let (mut claims, mut retired) = (Claims::default(), BTreeSet::new());
-        for (table, bytes) in stored.iter().filter_map(|(key, b)| Some((key.table()?, b))) {
-            let layout = decode_state::<Checkpoint>(bytes)
-                .ok()
-                .and_then(|c| c.layout);
+        for (table, checkpoint) in checkpoints_in(stored) {
+            let layout = checkpoint.ok().and_then(|checkpoint| checkpoint.layout);
             let topics = layout.into_iter().flat_map(|layout| layout.topics);
             match selection.contains_key(table) {
                 true => claims

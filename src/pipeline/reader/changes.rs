@@ -15,9 +15,9 @@ use rowtide_core::{
 use tokio::time::Instant;
 use tracing::{debug, warn};
 
-use super::poller::SourceState;
 use super::retention::DescribedTable;
 use super::scan::cut_short;
+use super::source_state::SourceState;
 use super::table_reader::Reader;
 use crate::pipeline::checkpoint::{Checkpointer, transitions};
 use crate::task::activity::Progress;
@@ -38,6 +38,8 @@ pub struct ChangeRead<'a> {
     table: &'a DescribedTable,
     batches: RowStream,
     pub to: Point,
+    /// The read may give changes after `to`, and the position must not pass them.
+    pub is_capped: bool,
     /// Consumers may have seen these changes, or later states of their rows, before.
     pub is_repeat: bool,
     /// It reads net changes, and does not resume after a published row.
@@ -67,6 +69,7 @@ impl<'a> ChangeRead<'a> {
             None => choose_range(reader, table, limit, checkpointer).await?,
         };
         let Some(to) = to else { return Ok(None) };
+        reader.gaps.switch.is_busy = true;
 
         let stream = checkpointer.started_stream()?;
         let query = match stream.mode {
@@ -81,13 +84,13 @@ impl<'a> ChangeRead<'a> {
         debug!("reading {query:?} after {} up to {to}", stream.position);
 
         // Change Tracking keeps only a row's newest version, so a row that changes all the time is
-        // always past the end of a range. A snapshot shows every version up to one point, so it
-        // can safely be read with no end.
+        // always past the end of a range. The last range is therefore read with no end. Only a
+        // snapshot shows every version up to its newest, and lets the position move that far.
         let max_position = source_state.max_positions.of(stream.mode.feed());
-        let is_open_ended = query == ChangeQuery::Tracked { snapshot: true }
-            && stream.load.is_none()
-            && stream.replay_until.is_none()
+        let is_open_ended = stream.mode == Mode::ChangeTracking
             && Some(to) >= reader.run_state.goal.or(max_position);
+        let is_capped =
+            is_open_ended && (stream.overlaps() || !source_state.database.snapshot_allowed);
         let end = if is_open_ended {
             Point::Version(i64::MAX)
         } else {
@@ -103,6 +106,7 @@ impl<'a> ChangeRead<'a> {
                 range: range_of(table, stream, end),
                 query,
                 resume: resume.map(|resume| resume.cursor),
+                allows_hidden_rows: reader.config.allow_hidden_rows,
                 utc_offset_minutes: source_state.database.utc_offset_minutes,
                 batch_bytes: reader.shared.settings.batch_bytes,
             }),
@@ -112,6 +116,7 @@ impl<'a> ChangeRead<'a> {
             reader,
             table,
             to,
+            is_capped,
             _permit: permit,
         }))
     }
@@ -168,9 +173,18 @@ async fn choose_range(
         checkpointer.save_later(|c| transitions::advance(c, end.to));
         return Ok(None);
     }
+    // Net changes would give only the last spelling of a key, and never delete the others.
+    let (columns, range) = (&table.projection.read, range_of(table, stream, end.to));
+    let is_respelled = stream.mode.is_net()
+        && !stream.overlaps()
+        && table.projection.has_mutable_key()
+        && source.has_respelled_key(columns, &range).await?;
     // Without transactions, the pinned range also tells a retry that it may repeat events.
     if stream.mode.is_net() || !settings.exactly_once {
-        let pin = |c| transitions::pin_range(c, end.to, None);
+        let pin = |c| {
+            let c = transitions::expect_repeats(c, is_respelled.then_some(end.to));
+            transitions::pin_range(c, end.to, None)
+        };
         checkpointer.submit(Records::default(), pin).await?;
     }
     reader.may_repeat = false;

@@ -8,7 +8,7 @@ use rowtide_core::{ChangeRow, Error, InitialLoad, LoadEnd, Point, Result};
 use tracing::{info, warn};
 
 use super::retention::DescribedTable;
-use super::scan::{Reached, TableScan};
+use super::scan::{Reached, TableScan, check_no_hidden_rows};
 use super::table_reader::Reader;
 use crate::pipeline::checkpoint::{Checkpointer, transitions};
 use crate::task::activity::Progress::Provisional;
@@ -42,7 +42,7 @@ impl<'a> ChunkRead<'a> {
         };
         let read_permit = shared.reads.acquire(&reader.activity).await;
         let stream = checkpointer.started_stream()?;
-        let Some(InitialLoad::Copying { after, rows, .. }) = stream.load.clone() else {
+        let Some(InitialLoad::Copying { ranges, rows, .. }) = stream.load.clone() else {
             return Ok(None);
         };
         if keyless_permit.is_some() && rows > 0 {
@@ -57,6 +57,7 @@ impl<'a> ChunkRead<'a> {
         reader.run_state.load_is_due = false;
         let batch_bytes = shared.settings.batch_bytes;
         let mut scan = TableScan::new(columns.clone(), reader.chunk_rows, batch_bytes);
+        let after = ranges.into_iter().next().and_then(|range| range.after);
         (scan.after, scan.rows) = (after, rows);
         Ok(Some(Self {
             reader,
@@ -97,10 +98,14 @@ impl<'a> ChunkRead<'a> {
             .update(|status| status.load = status.load.map(|(_, all)| (rows, all)));
     }
 
-    /// Records when the load ended. Changes from before then may already be in the loaded rows.
+    /// Records when the load ended. Changes from before then may already be in the loaded rows. It
+    /// fails if the load fell far short of the table, since a sweep would then delete the rest.
     pub async fn mark_end(&mut self) -> Result<LoadEnd> {
-        let source = &self.reader.shared.source;
-        source.mark_load_end(self.position.feed()).await
+        let (source, feed) = (&*self.reader.shared.source, self.position.feed());
+        if !self.reader.config.allow_hidden_rows {
+            check_no_hidden_rows(source, &self.table.version, feed, self.scan.rows).await?;
+        }
+        source.mark_load_end(feed).await
     }
 
     pub fn finish(self) {

@@ -1,9 +1,15 @@
 //! The first stage. The reader decides what to read next from SQL Server, and reads it in batches.
 
+pub mod backfill;
+pub mod bindings;
+pub mod captures;
 pub mod changes;
+pub mod describe;
+pub mod gaps;
 pub mod initial_load;
 pub mod plan;
 pub mod poller;
 pub mod retention;
 pub mod scan;
+pub mod source_state;
 pub mod table_reader;

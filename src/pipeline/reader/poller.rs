@@ -1,95 +1,31 @@
 //! Polls the server once for all tables.
 //!
 //! Invariant: a poll reads the max positions, then probes which tables changed, then reads the
-//! catalog. The catalog's min positions are therefore newer than the probe, and show whether
-//! cleanup had removed any change that the probe looked for.
+//! catalog. The catalog is therefore newer than the probe, and shows whether cleanup had removed any
+//! change that the probe looked for, or whether the probe named another table. Each poll also finds
+//! the witness of the poll before it, so a table checks its own only after one of those was gone.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use chrono::{DateTime, Utc};
+use chrono::Utc;
 use rowtide_core::{
-    CaptureId, ChangeRange, Database, Feed, MaxPositions, Point, Result, Source, TableFacts,
-    TableName,
+    ChangeRange, Database, Feed, MaxPositions, Result, Source, TableFacts, Witness,
 };
 use tokio::sync::watch;
 use tokio::time::{Instant, MissedTickBehavior, interval};
 
-use super::plan::Facts;
+use super::bindings::Catalog;
+use super::source_state::{QuietSince, SourceState, available, needs_witness, read_catalog};
+use crate::config::TableConfig;
 use crate::pipeline::ordered_watch::{OrderedWatch, Subscriber};
+use crate::pipeline::settings::feeds;
 use crate::pipeline::task_states::TaskStates;
 use crate::task::retry::Retry;
 
-/// How often the catalog is read although no max position has moved. A truncation and a dropped
-/// capture instance move none.
+/// How often the catalog is read although no max position has moved. DDL and a truncation move none.
 const REFRESH_INTERVAL: Duration = Duration::from_secs(10);
-
-pub type Catalog = BTreeMap<Feed, BTreeMap<TableName, TableFacts>>;
-/// For each capture of a table, a position after which it has no change up to the max position.
-type QuietSince = BTreeMap<TableName, Vec<(CaptureId, Point)>>;
-
-/// What one poll found.
-#[derive(Clone, Debug)]
-pub struct SourceState {
-    /// How many refreshes had been asked for when the poll began.
-    refreshes: u64,
-    /// When the poll began.
-    pub at: DateTime<Utc>,
-    pub database: Arc<Database>,
-    pub max_positions: MaxPositions,
-    /// It stays the same allocation while nothing in it changes, so a change is cheap to detect.
-    pub catalog: Arc<Catalog>,
-    quiet_since: QuietSince,
-}
-
-impl SourceState {
-    /// Polls the feeds that are turned on. It does not probe which tables have changed.
-    pub async fn read(source: &dyn Source, feeds: &[Feed]) -> Result<Self> {
-        let database = Arc::new(source.database().await?);
-        let feeds = available(feeds, &database);
-        Ok(Self {
-            refreshes: 0,
-            at: Utc::now(),
-            max_positions: source.max_positions(&feeds).await?,
-            catalog: Arc::new(read_catalog(source, &feeds).await?),
-            quiet_since: QuietSince::new(),
-            database,
-        })
-    }
-
-    pub fn facts(&self, feed: Feed, table: &TableName) -> Option<Facts<'_>> {
-        Some(Facts {
-            database: &self.database,
-            max_position: self.max_positions.of(feed),
-            table: self.catalog.get(&feed)?.get(table)?,
-            quiet_since: self.quiet_since.get(table).map_or(&[], Vec::as_slice),
-        })
-    }
-}
-
-fn available(feeds: &[Feed], database: &Database) -> Vec<Feed> {
-    let is_on = |feed: &Feed| match feed {
-        Feed::Cdc => database.cdc_enabled,
-        Feed::Tracking => !database.read_only,
-    };
-    feeds.iter().copied().filter(is_on).collect()
-}
-
-async fn read_catalog(source: &dyn Source, feeds: &[Feed]) -> Result<Catalog> {
-    let mut catalog = Catalog::new();
-    for &feed in feeds {
-        let tables = source.catalog(feed, None).await?;
-        catalog.insert(
-            feed,
-            tables
-                .into_iter()
-                .map(|table| (table.name.clone(), table))
-                .collect(),
-        );
-    }
-    Ok(catalog)
-}
 
 /// A table's subscription to the poller.
 #[derive(Clone)]
@@ -119,6 +55,7 @@ impl SourceStates {
 
 pub struct SourcePoller {
     source: Arc<dyn Source>,
+    entries: Vec<Arc<TableConfig>>,
     feeds: Vec<Feed>,
     tasks: TaskStates,
     states: OrderedWatch<SourceState>,
@@ -128,7 +65,7 @@ pub struct SourcePoller {
 impl SourcePoller {
     pub(in crate::pipeline) fn new(
         source: Arc<dyn Source>,
-        feeds: Vec<Feed>,
+        entries: Vec<Arc<TableConfig>>,
         tasks: TaskStates,
         first: SourceState,
     ) -> (Self, SourceStates) {
@@ -140,7 +77,8 @@ impl SourcePoller {
         };
         let poller = Self {
             source,
-            feeds,
+            feeds: feeds(&entries),
+            entries,
             tasks,
             states,
             refreshes: refreshes_receiver,
@@ -200,22 +138,93 @@ impl SourcePoller {
         if max_positions == previous.max_positions && !is_refresh {
             return Ok(None);
         }
-        let quiet_since = match database.fork == previous.database.fork {
+        let witnesses = self.witnesses(previous, &database, max_positions, is_refresh);
+        let Some(witnesses) = witnesses.await? else {
+            // The max positions may be from before the restore.
+            let restored = SourceState::read(&*self.source, &self.feeds).await?;
+            return Ok(Some(SourceState {
+                restores: previous.restores + 1,
+                bindings: Arc::new(restored.follow(&previous.bindings, &self.entries)),
+                ..restored
+            }));
+        };
+        let mut quiet_since = match database.fork == previous.database.fork {
             true => self.probe(previous, max_positions).await?,
             false => QuietSince::new(),
         };
         let catalog = read_catalog(&*self.source, &feeds).await?;
-        Ok(Some(SourceState {
+        let is_changed = catalog != *previous.catalog;
+        if is_changed {
+            forget_altered(&mut quiet_since, &previous.catalog, &catalog);
+        }
+        let next = SourceState {
             refreshes: previous.refreshes,
-            at,
-            catalog: match catalog == *previous.catalog {
-                true => previous.catalog.clone(),
-                false => Arc::new(catalog),
+            restores: previous.restores,
+            catalog: match is_changed {
+                true => Arc::new(catalog),
+                false => previous.catalog.clone(),
             },
+            existing: previous.existing.clone(),
+            bindings: previous.bindings.clone(),
+            at,
             database,
             max_positions,
+            witnesses,
             quiet_since,
-        }))
+        };
+        match is_changed || is_refresh {
+            true => self.follow_renames(next, is_changed).await.map(Some),
+            false => Ok(Some(next)),
+        }
+    }
+
+    /// Each feed's newest commit, or `None` if the previous poll's is no longer what it was.
+    async fn witnesses(
+        &self,
+        previous: &SourceState,
+        database: &Database,
+        max_positions: MaxPositions,
+        is_refresh: bool,
+    ) -> Result<Option<BTreeMap<Feed, Witness>>> {
+        let mut witnesses = previous.witnesses.clone();
+        for &feed in &self.feeds {
+            let is_due = needs_witness(feed, database) && (is_refresh || feed == Feed::Cdc);
+            let Some(max_position) = max_positions.of(feed).filter(|_| is_due) else {
+                continue;
+            };
+            let known = previous.witnesses.get(&feed);
+            let points = [
+                max_position,
+                known.map_or(max_position, |known| known.commit),
+            ];
+            let mut found = self.source.last_commits(&points).await?.into_iter();
+            let (newest, earlier) = (found.next().flatten(), found.next().flatten());
+            if known.zip(earlier).is_some_and(|(known, now)| *known != now) {
+                return Ok(None);
+            }
+            witnesses.extend(newest.map(|witness| (feed, witness)));
+        }
+        Ok(Some(witnesses))
+    }
+
+    async fn follow_renames(
+        &self,
+        mut next: SourceState,
+        mut is_changed: bool,
+    ) -> Result<SourceState> {
+        // A table that is not captured may have taken the name of one that was renamed.
+        let is_captured = |name: &_| next.catalog.values().any(|feed| feed.contains_key(name));
+        if !self.tasks.all(is_captured) {
+            let existing = self.source.existing_tables().await?;
+            is_changed |= existing != *next.existing;
+            next.existing = Arc::new(existing);
+        }
+        if is_changed {
+            let mut known = (*next.bindings).clone();
+            known.forget_dropped(&next.existing, |name| self.tasks.contains(name));
+            next.bindings = Arc::new(next.follow(&known, &self.entries));
+        }
+        Ok(next)
     }
 
     /// Asks which tables changed between the previous max positions and the new ones.
@@ -230,51 +239,62 @@ impl SourcePoller {
             let Some((after, to)) = ends.filter(|(after, to)| after <= to) else {
                 continue;
             };
-            let ranges = self.ranges(previous, feed, after, to);
+            // Busy tables are included too, so that the probe's SQL text stays the same and the
+            // server reuses its plan.
+            let captures = self.running_tables(previous, feed).flat_map(|table| {
+                table.captures.iter().map(move |capture| {
+                    let range = ChangeRange {
+                        table: table.name.clone(),
+                        capture: capture.id.clone(),
+                        after,
+                        to,
+                    };
+                    (table.object_id, range)
+                })
+            });
+            let (object_ids, ranges): (Vec<_>, Vec<_>) = captures.unzip();
             let quiet = match after == to {
                 true => vec![true; ranges.len()],
                 false => self.source.probe(&ranges).await?,
             };
-            for (range, is_quiet) in ranges.into_iter().zip(quiet) {
-                let mut known = previous.quiet_since.get(&range.table).into_iter().flatten();
+            for ((object_id, range), is_quiet) in object_ids.into_iter().zip(ranges).zip(quiet) {
+                let mut known = previous.quiet_since.get(&object_id).into_iter().flatten();
                 let known = known.find(|(capture, _)| *capture == range.capture);
                 let since = if is_quiet {
                     known.map_or(after, |(_, since)| *since)
                 } else {
                     to
                 };
-                quiet_since
-                    .entry(range.table)
-                    .or_default()
-                    .push((range.capture, since));
+                let captures = quiet_since.entry(object_id).or_default();
+                captures.push((range.capture, since));
             }
         }
         Ok(quiet_since)
     }
 
-    /// One range for each capture of every running table. Busy tables are included too, so that
-    /// the probe's SQL text stays the same and the server reuses its plan.
-    fn ranges(
-        &self,
-        source_state: &SourceState,
+    fn running_tables<'a>(
+        &'a self,
+        source_state: &'a SourceState,
         feed: Feed,
-        after: Point,
-        to: Point,
-    ) -> Vec<ChangeRange> {
-        let is_running = |table: &&TableFacts| self.tasks.is_running(&table.name, feed);
-        let tables = source_state
-            .catalog
-            .get(&feed)
-            .into_iter()
-            .flat_map(BTreeMap::values);
-        let ranges = tables.filter(is_running).flat_map(|table| {
-            table.captures.iter().map(|capture| ChangeRange {
-                table: table.name.clone(),
-                capture: capture.id.clone(),
-                after,
-                to,
-            })
-        });
-        ranges.collect()
+    ) -> impl Iterator<Item = &'a TableFacts> {
+        let tables = source_state.catalog.get(&feed).into_iter();
+        tables.flat_map(BTreeMap::values).filter(move |table| {
+            let published = source_state.bindings.published_name(&table.name);
+            self.tasks.is_running(published, feed)
+        })
+    }
+}
+
+/// Change Tracking is probed by a table's name, which may have been another table's at that moment.
+fn forget_altered(quiet_since: &mut QuietSince, before: &Catalog, after: &Catalog) {
+    for (feed, tables) in before {
+        for (name, table) in tables {
+            let now = after.get(feed).and_then(|tables| tables.get(name));
+            if now.is_none_or(|now| {
+                (now.object_id, &now.modified) != (table.object_id, &table.modified)
+            }) {
+                quiet_since.remove(&table.object_id);
+            }
+        }
     }
 }

@@ -8,15 +8,18 @@ use std::sync::Arc;
 
 use rowtide_core::{CaptureId, Error, Point, Result, Source, TableFacts, TableName};
 
+use crate::pipeline::checkpoint::transitions::Observed;
 use crate::pipeline::splitter::Projection;
 
 /// A table between two DDL statements, as one capture delivers it.
 #[derive(Clone, PartialEq)]
 pub struct TableVersion {
+    /// Its present name, which may not be the one that it is published under.
     pub name: TableName,
     pub object_id: i32,
     modified: String,
     pub capture: CaptureId,
+    pub retypes: u32,
 }
 
 impl TableVersion {
@@ -26,6 +29,7 @@ impl TableVersion {
             object_id: facts.object_id,
             modified: facts.modified.clone(),
             capture: capture.clone(),
+            retypes: facts.capture(capture).map_or(0, |capture| capture.retypes),
         }
     }
 
@@ -47,6 +51,7 @@ impl TableVersion {
 pub struct DescribedTable {
     pub version: TableVersion,
     pub projection: Arc<Projection>,
+    pub observed: Arc<Observed>,
 }
 
 impl DescribedTable {

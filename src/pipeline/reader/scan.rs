@@ -7,7 +7,9 @@
 use std::sync::Arc;
 
 use futures_util::TryStreamExt;
-use rowtide_core::{ChangeRow, Cursor, Error, Result, RowStream, Source, TableSchema};
+use rowtide_core::{ChangeRow, Cursor, Error, Feed, Result, RowStream, Source, TableSchema};
+
+use super::retention::TableVersion;
 
 /// How far a scan is after a batch.
 #[derive(Clone, Copy, PartialEq)]
@@ -66,6 +68,34 @@ impl TableScan {
             Reached::ChunkEnd
         };
         Ok((batch.rows, reached))
+    }
+}
+
+/// Fails if the login sees less than nine tenths of a table, of which a scan has read `rows`.
+///
+/// Row-level security hides rows without an error, and may itself be hidden. The catalog counts them
+/// all the same. Rows that were inserted during the scan also make it fall short, so the table is
+/// then counted.
+pub async fn check_no_hidden_rows(
+    source: &dyn Source,
+    table: &TableVersion,
+    feed: Feed,
+    rows: u64,
+) -> Result<()> {
+    let is_short = |seen: u64, all: u64| seen * 10 < all * 9;
+    let before = source.estimate_rows(table.object_id).await?;
+    if !is_short(rows, before) {
+        return Ok(());
+    }
+    let seen = source.count_rows(&table.name, feed).await?.rows;
+    let all = before.min(source.estimate_rows(table.object_id).await?);
+    match is_short(seen, all) {
+        false => Ok(()),
+        true => Err(Error::permanent(format!(
+            "the login sees {seen} rows, and the catalog counts {all}, as under row-level security. \
+             Exempt the login from the policy, or set allow_hidden_rows = true to publish the rows \
+             that it sees and delete the others"
+        ))),
     }
 }
 

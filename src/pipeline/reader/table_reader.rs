@@ -2,14 +2,15 @@
 
 use std::sync::Arc;
 
-use rowtide_core::{Result, Source, Stream, TableFacts, TableName};
+use rowtide_core::{Checkpoint, InitialLoad, Result, Source, Stream, TableName};
 
+use super::describe::KnownTable;
+use super::gaps::GapChecks;
 use super::plan::{self, Facts, RunState, Step};
-use super::poller::SourceState;
 use super::retention::{self, DescribedTable, TableVersion};
+use super::source_state::SourceState;
 use crate::config::TableConfig;
 use crate::pipeline::settings::Settings;
-use crate::pipeline::splitter::Projection;
 use crate::pipeline::status::StatusWriter;
 use crate::task::activity::Activity;
 use crate::task::permits::Permits;
@@ -38,16 +39,17 @@ impl SharedReader {
 }
 
 pub struct Reader {
-    pub(super) shared: SharedReader,
+    pub shared: SharedReader,
     table: TableName,
-    config: Arc<TableConfig>,
+    pub config: Arc<TableConfig>,
+    pub gaps: GapChecks,
     pub(super) run_state: RunState,
     /// Whether events of the pinned range may have been sent before, as after a start or an error.
     pub(super) may_repeat: bool,
     /// How many rows the next chunk of an initial load asks for.
     pub(super) chunk_rows: u32,
     pub(super) load_progress: Option<ProgressMeter>,
-    pub(super) activity: Activity,
+    pub activity: Activity,
     pub(super) status: StatusWriter,
 }
 
@@ -64,6 +66,7 @@ impl Reader {
             shared: shared.clone(),
             table: table.clone(),
             config: config.clone(),
+            gaps: GapChecks::default(),
             run_state: RunState {
                 saw_capture_begin,
                 load_is_due: true,
@@ -111,30 +114,38 @@ impl Reader {
             .is_some_and(|facts| plan::is_ahead(stream, &facts))
     }
 
-    /// The table's entry in the catalog, and the version of it that `stream` reads.
-    pub fn version<'a>(
-        &self,
-        source_state: &'a SourceState,
-        stream: &Stream,
-    ) -> Result<(&'a TableFacts, TableVersion)> {
+    /// The version of the table that `stream` reads.
+    pub fn version(&self, source_state: &SourceState, stream: &Stream) -> Result<TableVersion> {
         let Facts { table, .. } = self.facts(source_state).ok_or_else(retention::changed)?;
-        Ok((table, TableVersion::new(table, &stream.origin.capture)))
+        Ok(TableVersion::new(table, &stream.origin.capture))
     }
 
-    /// Reads the table's columns from the catalog, and applies the config to them.
+    /// Reads the columns that `stream` delivers from the catalog, and applies the config to them.
     pub async fn describe(
         &self,
-        facts: &TableFacts,
-        version: TableVersion,
+        source_state: &SourceState,
+        stream: &Stream,
+        checkpoint: &Checkpoint,
     ) -> Result<DescribedTable> {
+        let Facts { table, .. } = self.facts(source_state).ok_or_else(retention::changed)?;
+        let (source, capture) = (&*self.shared.source, &stream.origin.capture);
         let permit = self.shared.reads.acquire(&self.activity).await;
-        let description = self.shared.source.describe(facts, &version.capture).await?;
+        let description = source.describe(table, capture).await?;
         self.activity.note_preparation();
         drop(permit);
-        Ok(DescribedTable {
-            projection: Arc::new(Projection::new(&description, &self.config)?),
-            version,
-        })
+        let known = KnownTable {
+            published_as: &self.table,
+            facts: table,
+            config: &self.config,
+            entries: &self.shared.settings.tables,
+            bindings: &source_state.bindings,
+            checkpoint,
+        };
+        let described = known.project(capture, &description)?;
+        if stream.load != Some(InitialLoad::Requested) || !stream.loads_whole_table() {
+            known.check_key_unaltered(&described)?;
+        }
+        Ok(described)
     }
 
     pub fn expect_capture_to_begin(&mut self) {
@@ -151,6 +162,7 @@ impl Reader {
 
     pub fn after_begin(&mut self) {
         (self.run_state.saw_capture_begin, self.run_state.load_is_due) = (false, true);
+        self.gaps = GapChecks::default();
         self.load_progress = None;
     }
 

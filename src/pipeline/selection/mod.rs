@@ -6,71 +6,153 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use rowtide_core::{
-    Checkpoint, Database, Entries, Error, Feed, NameIndex, Result, Source, StateKey, TableName,
-    decode_state,
+    Entries, Error, ExistingTables, Feed, NameIndex, Result, TableName, TablePattern,
+    checkpoints_in,
 };
+use tracing::warn;
 
 use super::settings::Settings;
 use crate::config::TableConfig;
-use crate::pipeline::reader::poller::Catalog;
-use tracing::warn;
+use crate::pipeline::reader::bindings::{Bindings, Catalog};
+use crate::pipeline::reader::source_state::SourceState;
 
-/// Each selected table, with its `[[tables]]` entry.
+/// Each selected table by the name that it is published under, with its `[[tables]]` entry.
 pub type TableSelection = BTreeMap<TableName, Arc<TableConfig>>;
 
 /// The tables that a `[[tables]]` entry can select.
 pub struct Candidates<'a> {
     pub catalog: &'a Catalog,
-    /// Every table, captured or not.
-    pub existing: &'a [TableName],
+    pub existing: &'a ExistingTables,
+    pub bindings: &'a Bindings,
     /// The tables that have a position. One that is no longer captured stays selected, so that it
     /// stops with an error and does not silently drop out.
     pub started: &'a [TableName],
 }
 
-/// An exact name wins over a pattern, and an earlier pattern over a later one.
+impl<'a> Candidates<'a> {
+    pub fn of(source_state: &'a SourceState, started: &'a [TableName]) -> Self {
+        Self {
+            catalog: &source_state.catalog,
+            existing: &source_state.existing,
+            bindings: &source_state.bindings,
+            started,
+        }
+    }
+}
+
+/// An exact name wins over a pattern, and an earlier pattern over a later one. A renamed table is
+/// selected by any of its names.
 pub fn select(entries: &[Arc<TableConfig>], candidates: &Candidates) -> Result<TableSelection> {
-    let mut selection = TableSelection::new();
+    let (mut selection, bindings) = (TableSelection::new(), candidates.bindings);
     let (patterns, exact): (Vec<_>, Vec<_>) = entries.iter().partition(|entry| entry.is_pattern());
     let index = Index::of(candidates);
+    let mut named = BTreeSet::new();
     for entry in exact {
-        let name = index.exact_name(entry)?;
-        if selection.insert(name.clone(), entry.clone()).is_some() {
+        let (name, published) = index.exact_name(entry, bindings)?;
+        if name == *bindings.last_name(&published) || !selection.contains_key(&published) {
+            selection.insert(published, entry.clone());
+        }
+        if let Some(name) = named.replace(name) {
             return Err(Error::config(format!(
                 "table {name} has two [[tables]] entries. Keep one"
             )));
         }
     }
+    let mut add = |published: &TableName, entry: &Arc<TableConfig>| {
+        selection
+            .entry(published.clone())
+            .or_insert_with(|| entry.clone());
+    };
+    // A table that is renamed into another pattern keeps the entry that it had.
+    for entry in &patterns {
+        let captured = candidates.catalog.get(&entry.mode.feed());
+        for (name, published) in index.former.matching(entry.pattern()) {
+            let present = bindings.last_name(published);
+            if name == published && captured.is_some_and(|tables| tables.contains_key(present)) {
+                add(published, entry);
+            }
+        }
+    }
     // A pattern whose feed captures a table wins over a pattern that only matches its checkpoint.
     for entry in &patterns {
         for name in index.captured(entry) {
-            selection
-                .entry(name.clone())
-                .or_insert_with(|| Arc::clone(entry));
+            add(bindings.published_name(name), entry);
         }
     }
     for entry in &patterns {
-        for name in index.started.matching(entry.pattern()) {
-            selection
-                .entry(name.clone())
-                .or_insert_with(|| Arc::clone(entry));
+        for (_, published) in index.started.matching(entry.pattern()) {
+            add(published, entry);
         }
     }
     Ok(selection)
+}
+
+/// The selected tables that a user means by `pattern`, which may fit their published or their present
+/// names.
+pub fn find<'a>(
+    pattern: &TablePattern,
+    selection: &'a TableSelection,
+    bindings: &'a Bindings,
+) -> Result<Vec<&'a TableName>> {
+    find_among(
+        pattern,
+        selection
+            .keys()
+            .map(|name| (name, bindings.last_name(name))),
+    )
+}
+
+/// As [`find`], for commands that read only the state store.
+pub fn find_stored(
+    pattern: &TablePattern,
+    stored: &Entries,
+    others: &Entries,
+) -> Result<Vec<TableName>> {
+    let bindings = Bindings::from_checkpoints(stored);
+    let names = BTreeSet::from_iter(
+        stored
+            .keys()
+            .chain(others.keys())
+            .filter_map(|key| key.table()),
+    );
+    let found = find_among(
+        pattern,
+        names
+            .into_iter()
+            .map(|name| (name, bindings.last_name(name))),
+    )?;
+    Ok(found.into_iter().cloned().collect())
+}
+
+fn find_among<'a>(
+    pattern: &TablePattern,
+    names: impl Iterator<Item = (&'a TableName, &'a TableName)>,
+) -> Result<Vec<&'a TableName>> {
+    let (mut published, mut by_present) = (Vec::new(), BTreeMap::new());
+    for (name, present) in names {
+        published.push(name);
+        by_present.insert(present, name);
+    }
+    let mut found = BTreeSet::from_iter(pattern.select(published)?);
+    if found.is_empty() || pattern.exact().is_none() {
+        let renamed = pattern.select(by_present.keys().copied())?;
+        found.extend(renamed.into_iter().map(|name| by_present[name]));
+    }
+    Ok(found.into_iter().collect())
 }
 
 /// Warns of tables that seem selected and are not, and fails if nothing would run.
 pub(super) fn check(
     settings: &Settings,
     selection: &TableSelection,
-    existing: &[TableName],
+    source_state: &SourceState,
 ) -> Result<()> {
     let control_table = settings.control_table.as_ref();
-    for text in omissions::warnings(&settings.tables, selection, existing, control_table) {
+    for text in omissions::warnings(&settings.tables, selection, source_state, control_table) {
         warn!("{text}");
     }
     for pattern in &settings.only {
-        if pattern.select(selection.keys())?.is_empty() {
+        if find(pattern, selection, &source_state.bindings)?.is_empty() {
             return Err(Error::config(format!(
                 "--table {pattern} is none of the config's tables"
             )));
@@ -96,20 +178,51 @@ pub(super) fn check(
 }
 
 /// The candidates, indexed so that an entry is compared only with tables that it may match.
-struct Index {
+struct Index<'a> {
     captured: BTreeMap<Feed, NameIndex>,
     existing: NameIndex,
-    started: NameIndex,
+    former: Aliases<'a>,
+    started: Aliases<'a>,
 }
 
-impl Index {
-    fn of(candidates: &Candidates) -> Self {
-        let feeds = candidates.catalog.iter();
+/// Names, each with the name that its table is published under.
+struct Aliases<'a> {
+    index: NameIndex,
+    published: BTreeMap<&'a TableName, &'a TableName>,
+}
+
+impl<'a> Aliases<'a> {
+    /// A name that is some table's published one stands for that table.
+    fn new(pairs: impl Iterator<Item = (&'a TableName, &'a TableName)>) -> Self {
+        let mut pairs = Vec::from_iter(pairs);
+        pairs.sort_by_key(|(name, published)| name == published);
+        let published = BTreeMap::from_iter(pairs);
+        let index = published.keys().copied().collect();
+        Self { index, published }
+    }
+
+    fn matching(&self, pattern: &TablePattern) -> impl Iterator<Item = (&TableName, &TableName)> {
+        let names = self.index.matching(pattern).into_iter();
+        names.map(|name| (name, self.published[name]))
+    }
+
+    fn select(&self, pattern: &TablePattern) -> Result<Option<(&TableName, &TableName)>> {
+        let name = self.index.select(pattern)?.pop();
+        Ok(name.map(|name| (name, self.published[name])))
+    }
+}
+
+impl<'a> Index<'a> {
+    fn of(candidates: &Candidates<'a>) -> Self {
+        let (feeds, bindings) = (candidates.catalog.iter(), candidates.bindings);
         let captured = feeds.map(|(feed, tables)| (*feed, tables.keys().collect()));
+        let started = candidates.started.iter();
+        let started = started.flat_map(|name| [(name, name), (bindings.last_name(name), name)]);
         Self {
             captured: captured.collect(),
-            existing: candidates.existing.iter().collect(),
-            started: candidates.started.iter().collect(),
+            existing: candidates.existing.keys().collect(),
+            former: Aliases::new(bindings.former_names()),
+            started: Aliases::new(started),
         }
     }
 
@@ -118,44 +231,51 @@ impl Index {
         of_feed.map_or_else(Vec::new, |tables| tables.matching(entry.pattern()))
     }
 
-    fn exact_name(&self, entry: &TableConfig) -> Result<TableName> {
+    /// The name that the entry means, and the name that its table is published under.
+    fn exact_name(
+        &self,
+        entry: &TableConfig,
+        bindings: &Bindings,
+    ) -> Result<(TableName, TableName)> {
         let pattern = entry.pattern();
         let mut live = BTreeSet::from_iter(self.captured(entry));
         live.extend(self.existing.matching(pattern));
-        let found = match pattern.select(live)?.pop() {
-            None => self.started.select(pattern)?.pop(),
-            found => found,
-        };
-        Ok(found
-            .cloned()
-            .or_else(|| pattern.exact())
-            .expect("the entry has no wildcard"))
+        let mut found = pattern
+            .select(live)?
+            .pop()
+            .map(|name| (name, bindings.published_name(name)));
+        for aliases in [&self.started, &self.former] {
+            if found.is_none() {
+                found = aliases.select(pattern)?;
+            }
+        }
+        let typed = pattern.exact().expect("the entry has no wildcard");
+        let (name, published) = found.unwrap_or((&typed, &typed));
+        Ok((name.clone(), published.clone()))
     }
 }
 
 /// The tables that have a checkpoint, other than one that was reset.
 pub fn started_tables(stored: &Entries) -> Vec<TableName> {
-    let started = stored.iter().filter_map(|(key, bytes)| {
-        let StateKey::Checkpoint(table) = key else {
-            return None;
-        };
-        let is_reset = decode_state::<Checkpoint>(bytes).is_ok_and(|c| c.stream.is_none());
-        (!is_reset).then(|| table.clone())
-    });
-    started.collect()
+    let mut checkpoints = Vec::from_iter(checkpoints_in(stored));
+    checkpoints.retain(|(_, checkpoint)| !checkpoint.as_ref().is_ok_and(|c| c.stream.is_none()));
+    checkpoints
+        .into_iter()
+        .map(|(table, _)| table.clone())
+        .collect()
 }
 
 /// An error that says why a table is missing from a feed's catalog, and how to fix that.
-pub async fn explain_uncaptured(
-    source: &dyn Source,
-    database: &Database,
-    feed: Feed,
-    table: &TableName,
-) -> Error {
-    let exists = match source.table_names().await {
-        Ok(names) => names.contains(table),
-        Err(error) => return error,
-    };
+pub fn explain_uncaptured(source_state: &SourceState, feed: Feed, published: &TableName) -> Error {
+    let (database, bindings) = (&source_state.database, &source_state.bindings);
+    if let Some(successor) = bindings.successor(published) {
+        return Error::permanent(format!(
+            "its table was renamed, and has taken the name and the topic of {successor}. Take it \
+             out of the config or, under a pattern, run `rowtide state reset`"
+        ));
+    }
+    let table = bindings.last_name(published);
+    let exists = source_state.existing.contains_key(table);
     let name = &database.name;
     Error::permanent(match feed {
         _ if !exists => format!(

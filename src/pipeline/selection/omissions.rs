@@ -7,6 +7,7 @@ use std::sync::Arc;
 use rowtide_core::{TableName, TablePattern};
 
 use crate::config::TableConfig;
+use crate::pipeline::reader::source_state::SourceState;
 
 /// A warning names this many tables and counts the rest, so that it stays one readable line.
 const NAMES_MAX: usize = 20;
@@ -15,13 +16,12 @@ const NAMES_MAX: usize = 20;
 pub fn warnings(
     entries: &[Arc<TableConfig>],
     selection: &BTreeMap<TableName, Arc<TableConfig>>,
-    existing: &[TableName],
+    source_state: &SourceState,
     control_table: Option<&TableName>,
 ) -> Vec<String> {
-    let is_left_out =
-        |name: &&TableName| !selection.contains_key(name) && Some(*name) != control_table;
-    let mut left_out: Vec<_> = existing.iter().filter(is_left_out).collect();
-    left_out.sort();
+    let is_selected = |name| selection.contains_key(source_state.bindings.published_name(name));
+    let mut left_out = Vec::from_iter(source_state.existing.keys());
+    left_out.retain(|&name| !is_selected(name) && Some(name) != control_table);
     let mut warnings = Vec::new();
     for entry in entries.iter().filter(|entry| entry.is_pattern()) {
         let pattern = entry.pattern();

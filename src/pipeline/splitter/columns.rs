@@ -1,103 +1,42 @@
 //! Which of a table's columns are published, and in what form.
 //!
-//! Invariant: a column that the config names must exist, so that a typing mistake never publishes
-//! what was meant to be hidden.
+//! Invariant: a published column has the table's own values, unless the config says otherwise. A
+//! table whose values would arrive changed, or which would lose a column that it still has, is refused.
 
-use std::collections::HashSet;
 use std::sync::Arc;
 
-use hmac::{Hmac, KeyInit, Mac};
-use rowtide_core::{ColumnType, Description, Error, Event, NameList, Result, TableSchema, Value};
-use secrecy::ExposeSecret;
-use sha2::Sha256;
+use hmac::{Hmac, Mac};
+use rowtide_core::{
+    ColumnForm, ColumnType, Description, Error, Event, Inexact, KnownColumn, Omission, Result,
+    TableSchema, Value,
+};
 
-use crate::config::TableConfig;
+use super::rules::{Choices, ColumnRules, Rewrite};
 
 pub struct Projection {
-    /// The columns that are read.
+    /// The columns that are read, under the names that they and the table have now.
     pub read: Arc<TableSchema>,
     /// The same columns as they are published.
     pub published: Arc<TableSchema>,
+    /// All the table's columns, as its checkpoint records them.
+    pub columns: Arc<[KnownColumn]>,
     pub warnings: Vec<String>,
     /// No unique index covers `key_columns`, so two rows could share a key.
     pub key_may_repeat: bool,
     rewrites: Vec<(usize, Rewrite)>,
 }
 
-enum Rewrite {
-    Replace(String),
-    Hash(Box<Hmac<Sha256>>),
-}
-
 impl Projection {
-    pub fn new(description: &Description, config: &TableConfig) -> Result<Self> {
-        let names = Names::new(description);
-        let (included, excluded) = (
-            names.resolve("include_columns", &config.include_columns)?,
-            names.resolve("exclude_columns", &config.exclude_columns)?,
-        );
-        let mut schema = description.schema.clone();
-        if !config.key_columns.is_empty() {
-            schema.key = chosen_key(&schema, &names.resolve("key_columns", &config.key_columns)?)?;
-        }
-        if schema.identity.is_empty() && !config.mode.is_all() {
-            return Err(Error::permanent(
-                "it has no primary key, or its capture leaves a key column out. Add a key, or set \
-                 mode = \"all\"",
-            ));
-        }
-        for name in &excluded {
-            refuse_key_column(&schema, name, "excluded")?;
-        }
-        let [included, excluded] = [included, excluded].map(HashSet::<_>::from_iter);
-        let is_wanted = |name: &str| {
-            !excluded.contains(name) && (included.is_empty() || included.contains(name))
-        };
-        let read = keep_columns(&schema, |i| {
-            schema.is_key(i) || is_wanted(&schema.columns[i].name)
-        });
-        if let Some(column) = read
-            .columns
-            .iter()
-            .find(|c| c.kind == ColumnType::Unsupported)
-        {
-            return Err(Error::permanent(format!(
-                "column {0} has type {1}, which cannot be published. Leave it out with \
-                 exclude_columns = [{0:?}]",
-                column.name, column.sql.declared
-            )));
-        }
-        if read.columns.is_empty() {
-            return Err(Error::permanent(
-                "every column is excluded. Leave at least one in",
-            ));
-        }
-
-        let rewrites = rewrites(&read, &names, config)?;
-        let mut published = read.clone();
-        for (index, rewrite) in &rewrites {
-            let column = &mut published.columns[*index];
-            (column.kind, column.default) = (ColumnType::Text, None);
-            column.sql.declared = match rewrite {
-                Rewrite::Hash(_) => "char(64)".into(),
-                Rewrite::Replace(_) => "nvarchar(max)".into(),
-            };
-        }
-        let remarks = description
-            .omitted
-            .iter()
-            .chain(&description.unreliable_columns);
-        let remarks = remarks.filter(|(name, _)| is_wanted(name));
-        let mut warnings: Vec<_> = remarks
-            .map(|(name, remark)| format!("column {name} {remark}"))
-            .collect();
-        warnings.extend_from_slice(&description.warnings);
-        let in_key = |name: &String| index_of(&read, name).is_some_and(|i| read.key.contains(&i));
-        let key_may_repeat = read.key != read.identity
-            && !description
-                .unique_keys
-                .iter()
-                .any(|index| index.iter().all(in_key));
+    pub fn new(description: &Description, rules: &ColumnRules) -> Result<Self> {
+        let mut columns = rules.columns(description);
+        let choices = Choices::new(&columns, &description.dropped, rules)?;
+        let read = columns_to_read(&description.schema, &choices, rules)?;
+        check_exact(description, &read, &choices, rules)?;
+        let mut warnings = omissions(description, &choices, rules)?;
+        let in_key = |name: &String| read.key.iter().any(|&i| read.columns[i].name == *name);
+        let mut unique_keys = description.unique_keys.iter();
+        let key_may_repeat =
+            read.key != read.identity && !unique_keys.any(|index| index.iter().all(in_key));
         if key_may_repeat {
             warnings.push(
                 "no unique index covers key_columns. If two rows ever share such a key, even \
@@ -105,9 +44,23 @@ impl Projection {
                     .into(),
             );
         }
+
+        columns
+            .iter_mut()
+            .for_each(|column| column.form = ColumnForm::Unpublished);
+        let mut rewrites = Vec::new();
+        for (index, column) in read.columns.iter().enumerate() {
+            let rewrite = choices.rewrites.get(&column.id);
+            rewrites.extend(rewrite.map(|rewrite| (index, rewrite.clone())));
+            if let Ok(place) = columns.binary_search_by_key(&column.id, |known| known.id) {
+                let digest = rewrite.map(Rewrite::digest);
+                columns[place].form = digest.map_or(ColumnForm::Plain, ColumnForm::Rewritten);
+            }
+        }
         Ok(Self {
+            published: Arc::new(published(&read, &rewrites, rules)?),
             read: Arc::new(read),
-            published: Arc::new(published),
+            columns: columns.into(),
             warnings,
             key_may_repeat,
             rewrites,
@@ -115,7 +68,7 @@ impl Projection {
     }
 
     /// Whether an update can change a key's bytes although the server sees the same key. That
-    /// happens when letter case changes, or a column that only the config calls a key.
+    /// happens when its spelling changes, or a column that only the config calls a key.
     pub fn has_mutable_key(&self) -> bool {
         let TableSchema {
             columns,
@@ -123,7 +76,7 @@ impl Projection {
             identity,
             ..
         } = &*self.read;
-        key != identity || key.iter().any(|&i| columns[i].kind == ColumnType::Text)
+        key != identity || key.iter().any(|&i| columns[i].has_equal_spellings())
     }
 
     /// Replaces or hashes the values that the config hides.
@@ -147,49 +100,63 @@ impl Projection {
     }
 }
 
-/// The names of all the table's columns, including those that the capture leaves out.
-struct Names<'a> {
-    sorted: Vec<&'a str>,
-    index: NameList<'a>,
+fn columns_to_read(
+    all: &TableSchema,
+    choices: &Choices,
+    rules: &ColumnRules,
+) -> Result<TableSchema> {
+    let mut schema = all.clone();
+    if !choices.key.is_empty() {
+        schema.key = chosen_key(&schema, &choices.key, &rules.config.key_columns)?;
+    }
+    if schema.identity.is_empty() && !rules.config.mode.is_all() {
+        return Err(Error::permanent(
+            "it has no primary key, or its capture leaves a key column out. Add a key, or set \
+             mode = \"all\"",
+        ));
+    }
+    for column in schema
+        .key
+        .iter()
+        .chain(&schema.identity)
+        .map(|&i| &schema.columns[i])
+    {
+        let treatment = match choices.excluded.contains(&column.id) {
+            true => "excluded",
+            false if choices.rewrites.contains_key(&column.id) => "replaced or hashed",
+            false => continue,
+        };
+        return Err(Error::permanent(format!(
+            "column {} is part of the key, so it cannot be {treatment}. Take it out of that list",
+            column.name
+        )));
+    }
+    let read = keep_columns(&schema, |i| {
+        schema.is_key(i) || choices.is_wanted(schema.columns[i].id)
+    });
+    if let Some(column) = read
+        .columns
+        .iter()
+        .find(|c| c.kind == ColumnType::Unsupported)
+    {
+        return Err(Error::permanent(format!(
+            "column {0} has type {1}, which cannot be published. Leave it out with \
+             exclude_columns = [{0:?}]",
+            column.name, column.sql.declared
+        )));
+    }
+    match read.columns.is_empty() {
+        true => Err(Error::permanent(
+            "every column is excluded. Leave at least one in",
+        )),
+        false => Ok(read),
+    }
 }
 
-impl<'a> Names<'a> {
-    fn new(description: &'a Description) -> Self {
-        let delivered = description.schema.columns.iter().map(|c| c.name.as_str());
-        let omitted = description.omitted.iter().map(|(name, _)| name.as_str());
-        let mut sorted: Vec<_> = delivered.chain(omitted).collect();
-        sorted.sort_unstable();
-        sorted.dedup();
-        let index = sorted.iter().copied().collect();
-        Self { sorted, index }
-    }
-
-    fn find(&self, setting: &str, typed: &str) -> Result<&'a str> {
-        let place = self.index.find(typed)?;
-        place.map(|place| self.sorted[place]).ok_or_else(|| {
-            Error::permanent(format!(
-                "{setting} names {typed}, but it has no such column. Choose from {}",
-                self.sorted.join(", ")
-            ))
-        })
-    }
-
-    fn resolve(&self, setting: &str, typed: &[String]) -> Result<Vec<&'a str>> {
-        typed
-            .iter()
-            .map(|typed| self.find(setting, typed))
-            .collect()
-    }
-}
-
-fn index_of(schema: &TableSchema, name: &str) -> Option<usize> {
-    schema.columns.iter().position(|column| column.name == name)
-}
-
-fn chosen_key(schema: &TableSchema, names: &[&str]) -> Result<Vec<usize>> {
+fn chosen_key(schema: &TableSchema, ids: &[i32], names: &[String]) -> Result<Vec<usize>> {
     let mut key = Vec::new();
-    for name in names {
-        let problem = match index_of(schema, name).map(|index| (index, &schema.columns[index])) {
+    for (id, name) in ids.iter().zip(names) {
+        let problem = match schema.columns.iter().enumerate().find(|(_, c)| c.id == *id) {
             None => "is not captured",
             Some((index, _)) if key.contains(&index) => "is named twice",
             Some((_, column)) if column.nullable => "can be NULL",
@@ -206,14 +173,112 @@ fn chosen_key(schema: &TableSchema, names: &[&str]) -> Result<Vec<usize>> {
     Ok(key)
 }
 
-fn refuse_key_column(schema: &TableSchema, name: &str, treatment: &str) -> Result<()> {
-    let mut key = schema.key.iter().chain(&schema.identity);
-    match key.any(|&index| schema.columns[index].name == name) {
-        true => Err(Error::permanent(format!(
-            "column {name} is part of the key, so it cannot be {treatment}. Take it out of that list"
-        ))),
-        false => Ok(()),
+/// Fails if the login would read other rows or values than the table has.
+fn check_exact(
+    description: &Description,
+    read: &TableSchema,
+    choices: &Choices,
+    rules: &ColumnRules,
+) -> Result<()> {
+    if !description.row_filters.is_empty() && !rules.config.allow_hidden_rows {
+        return Err(Error::permanent(format!(
+            "security policy {} filters its rows, so a load could miss some and delete them from \
+             the topic. If the policy lets the login see every row, or only the rows that it sees \
+             are wanted, set allow_hidden_rows = true",
+            description.row_filters.join(" and ")
+        )));
     }
+    for (id, cause) in &description.inexact_columns {
+        let Some(index) = read.columns.iter().position(|column| column.id == *id) else {
+            continue;
+        };
+        let name = &read.columns[index].name;
+        let is_replaced = matches!(choices.rewrites.get(id), Some(Rewrite::Replace(_)));
+        return Err(Error::permanent(match cause {
+            // A masked key cannot be paged by, and gives many rows the same bytes.
+            Inexact::Masked if read.is_key(index) => {
+                format!("key column {name} has a data mask. Grant the login UNMASK")
+            }
+            _ if is_replaced || choices.may_be_inexact.contains(id) => continue,
+            Inexact::Masked => format!(
+                "column {name} has a data mask. Grant the login UNMASK, or add the column to \
+                 exclude_columns, or to inexact_columns to publish the masked values"
+            ),
+            Inexact::OtherCodePage => format!(
+                "column {name} has a collation whose code page is not the database's, so CDC \
+                 damages its non-ASCII text. Make it nvarchar or use Change Tracking, or add it to \
+                 inexact_columns if it holds only ASCII"
+            ),
+        }));
+    }
+    Ok(())
+}
+
+/// Warns of each wanted column that the capture lacks, and fails if one has been published.
+fn omissions(
+    description: &Description,
+    choices: &Choices,
+    rules: &ColumnRules,
+) -> Result<Vec<String>> {
+    let mut warnings = Vec::new();
+    let was_published = |id| rules.known.iter().any(|c| c.id == id && c.is_published());
+    let is_upcoming = |id| rules.upcoming.is_some_and(|c| c.names.contains_key(&id));
+    for (column, omission) in &description.omitted {
+        let (id, name) = (column.id, &column.name);
+        warnings.push(match omission {
+            _ if !choices.is_wanted(id) => continue,
+            Omission::Computed => format!("column {name} is computed, so it is left out"),
+            Omission::NotCapturedBy(instance) if was_published(id) && !is_upcoming(id) => {
+                return Err(Error::permanent(format!(
+                    "column {name} has been published, and capture instance {instance} leaves it \
+                     out, so consumers would keep old values. Add an instance that captures it, \
+                     or add the column to exclude_columns"
+                )));
+            }
+            Omission::NotCapturedBy(instance) => format!(
+                "column {name} is not captured by instance {instance}. To publish it, add a second \
+                 capture instance with `rowtide enable`"
+            ),
+        });
+    }
+    let dropped = description.dropped.iter();
+    warnings.extend(
+        dropped.map(|name| format!("column {name} was dropped, so events no longer carry it")),
+    );
+    Ok(warnings)
+}
+
+fn published(
+    read: &TableSchema,
+    rewrites: &[(usize, Rewrite)],
+    rules: &ColumnRules,
+) -> Result<TableSchema> {
+    let mut published = read.clone();
+    published.name = rules.published_as.clone();
+    for (index, rewrite) in rewrites {
+        let column = &mut published.columns[*index];
+        (column.kind, column.default) = (ColumnType::Text, None);
+        column.sql.declared = match rewrite {
+            Rewrite::Hash(_) => "char(64)".into(),
+            Rewrite::Replace(_) => "nvarchar(max)".into(),
+        };
+    }
+    for &index in &read.key {
+        let column = &read.columns[index];
+        let Some(first) = rules.key.iter().find(|first| first.id == column.id) else {
+            continue;
+        };
+        let mut others = (0..read.columns.len()).filter(|i| !read.key.contains(i));
+        if others.any(|i| read.columns[i].name == first.name) {
+            return Err(Error::permanent(format!(
+                "key column {} is published under its first name, {}, which another column has \
+                 taken. Rename or exclude that column",
+                column.name, first.name
+            )));
+        }
+        published.columns[index].name.clone_from(&first.name);
+    }
+    Ok(published)
 }
 
 fn keep_columns(schema: &TableSchema, keep: impl Fn(usize) -> bool) -> TableSchema {
@@ -230,41 +295,4 @@ fn keep_columns(schema: &TableSchema, keep: impl Fn(usize) -> bool) -> TableSche
         key: renumber(&schema.key),
         identity: renumber(&schema.identity),
     }
-}
-
-fn rewrites(
-    schema: &TableSchema,
-    names: &Names,
-    config: &TableConfig,
-) -> Result<Vec<(usize, Rewrite)>> {
-    let mut named = Vec::new();
-    for (typed, text) in &config.replace_columns {
-        named.push((
-            names.find("replace_columns", typed)?,
-            Rewrite::Replace(text.clone()),
-        ));
-    }
-    for name in names.resolve("hash_columns", &config.hash_columns)? {
-        let key = config
-            .hash_key
-            .as_ref()
-            .map_or("", ExposeSecret::expose_secret);
-        let keyed = Hmac::new_from_slice(key.as_bytes()).expect("HMAC takes a key of any length");
-        named.push((name, Rewrite::Hash(Box::new(keyed))));
-    }
-    let columns: NameList = schema.columns.iter().map(|c| c.name.as_str()).collect();
-    let (mut rewrites, mut rewritten) = (Vec::new(), HashSet::new());
-    for (name, rewrite) in named {
-        refuse_key_column(schema, name, "replaced or hashed")?;
-        let Some(index) = columns.exact(name) else {
-            continue;
-        };
-        if !rewritten.insert(index) {
-            return Err(Error::permanent(format!(
-                "column {name} is named twice in replace_columns and hash_columns. Name it once"
-            )));
-        }
-        rewrites.push((index, rewrite));
-    }
-    Ok(rewrites)
 }

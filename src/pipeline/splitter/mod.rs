@@ -2,11 +2,13 @@
 //! delete, gives it a position, and replaces or hashes the columns that the config hides.
 
 pub mod columns;
+mod rules;
 mod tagging;
 
-use rowtide_core::{ChangeRow, Cursor, Event, Mode, Position, Result, Resume, Stream};
+use rowtide_core::{ChangeRow, Cursor, Event, Mode, Point, Position, Result, Resume, Stream};
 
 pub use columns::Projection;
+pub use rules::ColumnRules;
 use tagging::Tagger;
 
 /// The splitter of one read.
@@ -35,6 +37,13 @@ impl<'a> Splitter<'a> {
         let mut tagger = Tagger::new(stream.mode, &projection.read.key, next, is_repeat);
         tagger.serial = resume.and_then(|resume| resume.serial);
         Self { tagger, projection }
+    }
+
+    /// Events of later commits take their positions in this one, since they will be read again.
+    #[must_use]
+    pub fn capped_at(mut self, cap: Option<Point>) -> Self {
+        self.tagger.cap = cap;
+        self
     }
 
     /// For rows of the table itself, which all take `position`. Any change rows are tagged as in

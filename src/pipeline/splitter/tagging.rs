@@ -15,6 +15,8 @@ pub struct Tagger<'a> {
     /// The position that the next event takes, if it is of the same commit.
     pub(super) next: Position,
     pub(super) serial: Option<Serial>,
+    /// No position is later than this commit.
+    pub(super) cap: Option<Point>,
 }
 
 impl<'a> Tagger<'a> {
@@ -25,6 +27,7 @@ impl<'a> Tagger<'a> {
             reprocessing,
             next,
             serial: None,
+            cap: None,
         }
     }
 
@@ -117,6 +120,7 @@ impl<'a> Tagger<'a> {
         let Some(point) = commit else {
             return self.next;
         };
+        let point = point.min(self.cap.unwrap_or(point));
         if point != self.next.point {
             self.next = Position {
                 point,

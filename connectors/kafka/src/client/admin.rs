@@ -13,15 +13,23 @@ use crate::options::REQUEST_TIMEOUT;
 /// The topic id that a broker older than Kafka 2.8 returns.
 const NO_ID: &str = "AAAAAAAAAAAAAAAAAAAAAA";
 
-/// Returns the id that distinguishes a topic from an earlier one of the same name, or `None` if the
-/// broker has no topic ids.
-#[allow(unsafe_code)]
+/// For each topic, the id that distinguishes it from an earlier one of the same name, or `None` if
+/// the broker has no topic ids.
+type DescribedIds = HashMap<String, Result<Option<String>, Code>>;
+
 pub fn topic_id(cluster: &Cluster, broker: i32, topic: &str) -> Result<Option<String>, Code> {
-    let name = CString::new(topic).map_err(|_| Code::InvalidTopic)?;
-    let (mut names, mut count) = ([name.as_ptr()], 0);
+    let mut ids = topic_ids(cluster, broker, &[topic.to_owned()])?;
+    ids.remove(topic).unwrap_or(Err(Code::Partial))
+}
+
+#[allow(unsafe_code)]
+pub fn topic_ids(cluster: &Cluster, broker: i32, topics: &[String]) -> Result<DescribedIds, Code> {
+    let names = topics.iter().map(|topic| CString::new(topic.as_str()));
+    let names: Vec<_> = (names.collect::<Result<_, _>>()).map_err(|_| Code::InvalidTopic)?;
+    let (mut names, mut count) = (Vec::from_iter(names.iter().map(|name| name.as_ptr())), 0);
     // SAFETY: librdkafka copies its arguments, and everything that is borrowed from the answer is
     // read before the answer is dropped.
-    let id = unsafe {
+    unsafe {
         let topics = Owned(
             c::rd_kafka_TopicCollection_of_topic_names(names.as_mut_ptr(), names.len()),
             c::rd_kafka_TopicCollection_destroy,
@@ -31,15 +39,17 @@ pub fn topic_id(cluster: &Cluster, broker: i32, topic: &str) -> Result<Option<St
         })?;
         let result = c::rd_kafka_event_DescribeTopics_result(answer.0);
         let found = c::rd_kafka_DescribeTopics_result_topics(result, &raw mut count);
-        if count != 1 {
-            return Err(Code::Partial);
-        }
-        let error = c::rd_kafka_TopicDescription_error(*found);
-        check(c::rd_kafka_error_code(error))?;
-        let id = c::rd_kafka_TopicDescription_topic_id(*found);
-        text(c::rd_kafka_Uuid_base64str(id))
-    };
-    Ok(id.filter(|id| id != NO_ID))
+        let entry = |i: usize| {
+            let topic = *found.add(i);
+            let error = c::rd_kafka_TopicDescription_error(topic);
+            let id = check(c::rd_kafka_error_code(error)).map(|()| {
+                let id = c::rd_kafka_TopicDescription_topic_id(topic);
+                text(c::rd_kafka_Uuid_base64str(id)).filter(|id| id != NO_ID)
+            });
+            Some((text(c::rd_kafka_TopicDescription_name(topic))?, id))
+        };
+        Ok((0..count).filter_map(entry).collect())
+    }
 }
 
 /// Sends DescribeConfigs. The rdkafka crate's call returns an empty list when the broker refuses.
@@ -51,7 +61,7 @@ pub fn topic_settings(
 ) -> Result<HashMap<String, String>, Code> {
     let name = CString::new(topic).map_err(|_| Code::InvalidTopic)?;
     let (kind, mut count) = (c::rd_kafka_ResourceType_t::RD_KAFKA_RESOURCE_TOPIC, 0);
-    // SAFETY: the same holds as in `topic_id`.
+    // SAFETY: the same holds as in `topic_ids`.
     unsafe {
         let resource = Owned(
             c::rd_kafka_ConfigResource_new(kind, name.as_ptr()),

@@ -1,8 +1,8 @@
 //! Decides whether a table may use a topic.
 //!
 //! Invariant: a topic that has records is used only if a checkpoint of this connector names it, or
-//! an operator has adopted it. Its partition count must not have changed, since that would move
-//! keys.
+//! an operator has adopted it. It must have the id that the checkpoint has, since a topic that was
+//! made again lacks the earlier events, and the same partition count, since another would move keys.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -27,6 +27,8 @@ pub struct UsableTopic {
     pub name: String,
     /// `None` for a topic that has yet to be created.
     pub partitions: Option<i32>,
+    /// `None` if the topic is missing, or the broker has no topic ids.
+    pub id: Option<String>,
     /// `None` if new records may be keyed in any way.
     pub key_layout: Option<KeyLayout>,
     /// `None` if the topic is missing, or the broker does not support DescribeConfigs.
@@ -99,9 +101,12 @@ pub async fn inspect(
     purpose: Purpose,
     target: &Target,
 ) -> Result<UsableTopic> {
-    if let Some(keys) = fixed_layout(target).and_then(|known| KeyLayout::of(known, name)) {
-        check_unchanged(cluster, name, keys.partitions).await?;
-        return inspect_settings(cluster, name.into(), keys.partitions, Some(keys), purpose).await;
+    if let Some(known) = fixed_layout(target)
+        && let Some(keys) = KeyLayout::of(known, name)
+    {
+        let id = check_unchanged(cluster, name, known).await?;
+        let topic = inspect_settings(cluster, name.into(), keys.partitions, Some(keys), purpose);
+        return topic.await.map(|topic| UsableTopic { id, ..topic });
     }
     if let Some((name, partitions)) = topics::find(cluster, name).await? {
         return inspect_existing(cluster, name, partitions, purpose, target).await;
@@ -110,6 +115,7 @@ pub async fn inspect(
     Ok(UsableTopic {
         name: name.to_owned(),
         partitions: None,
+        id: None,
         key_layout: None,
         settings: None,
         warnings: check_settings(name, &settings, purpose)?,
@@ -138,7 +144,9 @@ pub async fn inspect_existing(
         None if cluster.options.format == Format::Debezium => None,
         None => keys::sample_layout(cluster, &name, partitions).await?,
     };
-    inspect_settings(cluster, name, partitions, key_layout, purpose).await
+    let id = topics::id(cluster, &name).await?;
+    let topic = inspect_settings(cluster, name, partitions, key_layout, purpose).await?;
+    Ok(UsableTopic { id, ..topic })
 }
 
 async fn inspect_settings(
@@ -156,6 +164,7 @@ async fn inspect_settings(
     Ok(UsableTopic {
         name,
         partitions: Some(partitions),
+        id: None,
         key_layout,
         settings,
         warnings,
@@ -193,20 +202,38 @@ fn check_adopted(options: &KafkaOptions, topic: &str, target: &Target) -> Result
     )))
 }
 
-/// Fails if the topic has been deleted, or no longer has the `known` partition count.
-pub async fn check_unchanged(cluster: &Arc<Cluster>, topic: &str, known: i32) -> Result<()> {
+/// Fails unless [`check_unchanged`] passes for each of a table's topics.
+pub async fn check_layout(cluster: &Arc<Cluster>, known: &Layout) -> Result<()> {
+    for topic in &known.topics {
+        check_unchanged(cluster, topic, known).await?;
+    }
+    Ok(())
+}
+
+/// Returns the topic's id, and fails if it was deleted, made again or given more partitions.
+async fn check_unchanged(
+    cluster: &Arc<Cluster>,
+    topic: &str,
+    known: &Layout,
+) -> Result<Option<String>> {
     let mut found = topics::partitions(cluster, topic).await?;
     let deadline = Instant::now() + MISSING_TOPIC_WAIT;
     while found.is_none() && Instant::now() < deadline {
         sleep(MISSING_TOPIC_WAIT / 20).await;
         found = topics::partitions(cluster, topic).await?;
     }
-    match found {
-        Some(count) => check_count(topic, known, count),
-        None => Err(Error::permanent(format!(
-            "topic {topic} was deleted, with the events in it. Run `rowtide resync` to fill it again"
-        ))),
+    let deleted = |how: &str| {
+        Error::permanent(format!(
+            "topic {topic} was deleted{how}. Run `rowtide resync` to fill it again"
+        ))
+    };
+    let count = found.ok_or_else(|| deleted(", with the events in it"))?;
+    let id = topics::id(cluster, topic).await?;
+    if known.had_other_id(topic, id.as_ref()) {
+        return Err(deleted(" and made again, so it lacks its earlier events"));
     }
+    let keys = KeyLayout::of(known, topic);
+    check_count(topic, keys.map_or(count, |keys| keys.partitions), count).map(|()| id)
 }
 
 fn check_count(topic: &str, known: i32, count: i32) -> Result<()> {

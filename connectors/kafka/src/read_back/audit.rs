@@ -23,7 +23,7 @@ use crate::encoding::avro::{self, Decoder, KeyDecoder, RowDecoder, Writer};
 use crate::format::TableFormat;
 use crate::inspect::keys::{self, KeyLayout, check_key};
 use crate::inspect::other_tables::OtherTableKeys;
-use crate::inspect::topic::check_unchanged;
+use crate::inspect::topic::check_layout;
 use crate::topics;
 
 const BATCH_RECORDS: usize = 1024;
@@ -72,7 +72,7 @@ pub async fn open(
     let format = layout.format.parse().unwrap_or(options.format);
     let writer = Writer::new(TableFormat::new(options, format, table, database)?)?;
     let (topic, partitions) = (layout.topics[0].clone(), layout.partitions[0]);
-    check_unchanged(cluster, &topic, partitions).await?;
+    check_layout(cluster, layout).await?;
     let key_layout = KeyLayout::of(layout, &topic);
     let key = keys::inspect_schema(cluster, &writer, &topic, key_layout);
     let (key_id, key_schema) = (key.await?.and_then(|key| Some((key.id?, key.schema))))

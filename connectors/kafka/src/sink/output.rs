@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use futures_util::stream::BoxStream;
-use rowtide_core::{Event, Layout, Output, Position, Records, Result, Target};
+use rowtide_core::{Event, KeyColumn, Layout, Output, Position, Records, Result, Target};
 
 use super::records::{OutputTopic, RecordBuilder};
 use super::sweep;
@@ -15,8 +15,9 @@ use crate::client::blocking::{blocking, blocking_stream};
 use crate::client::cluster::Cluster;
 use crate::consumer::committed;
 use crate::encoding::avro::subjects;
+use crate::inspect::keys;
 use crate::inspect::table::{AcceptedTable, AcceptedTopic};
-use crate::inspect::{keys, topic::inspect_existing};
+use crate::inspect::topic::{check_layout, inspect_existing};
 use crate::producer::MESSAGE_BYTES_MAX;
 use crate::routing;
 use crate::topics::{self, Purpose};
@@ -43,6 +44,8 @@ pub async fn apply(
         format: writer.table.format.to_string(),
         topics: Vec::new(),
         partitions: Vec::new(),
+        topic_ids: Vec::new(),
+        key: KeyColumn::all_of(&writer.table.schema),
         key_schema_ids: Vec::new(),
     };
     let (mut outputs, mut warnings, mut schema_changes) = (Vec::new(), Vec::new(), Vec::new());
@@ -86,6 +89,7 @@ pub async fn apply(
         }
         warnings.extend(topic.warnings);
         layout.topics.push(topic.name);
+        layout.topic_ids.push(topic.id);
         layout.partitions.push(partitions);
         layout.key_schema_ids.extend(key_id);
     }
@@ -140,6 +144,10 @@ impl Output for TableOutput {
         let ends =
             blocking(move || committed::high_watermarks(&cluster, &topic, partitions)).await?;
         Ok(ends.iter().any(|end| *end > 0).then_some(ends))
+    }
+
+    async fn check_topics(&self) -> Result<()> {
+        check_layout(&self.cluster, &self.layout).await
     }
 
     async fn await_readable(&self) -> Result<()> {

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use rdkafka::admin::{AdminOptions, NewTopic, TopicReplication};
 use rdkafka::error::RDKafkaErrorCode as Code;
 use rdkafka::metadata::Metadata;
-use rowtide_core::{Error, Result};
+use rowtide_core::{Error, Result, TopicIds};
 
 use super::settings::{Purpose, SLOTS, Settings};
 use crate::client::blocking::{blocking, lock};
@@ -66,6 +66,15 @@ pub async fn find(cluster: &Arc<Cluster>, name: &str) -> Result<Option<(String, 
     Ok(None)
 }
 
+/// Prefers the broker that has just answered, since it is up. If that was an address from the
+/// config, it has no id, and any broker is used.
+async fn live_broker(cluster: &Arc<Cluster>, topic: &str) -> Result<i32> {
+    let metadata = metadata(cluster, topic).await?;
+    let ids = metadata.brokers().iter().map(|broker| broker.id());
+    let broker = ids.max_by_key(|id| *id == metadata.orig_broker_id());
+    broker.ok_or_else(|| Error::transient("Kafka names no broker"))
+}
+
 /// Asks a broker about a topic that exists. It retries while the broker does not know the topic,
 /// since brokers learn of a new one at slightly different times.
 async fn describe<T: Send + 'static>(
@@ -75,12 +84,7 @@ async fn describe<T: Send + 'static>(
 ) -> Result<Result<T, Code>> {
     let deadline = Instant::now() + REQUEST_TIMEOUT;
     loop {
-        let metadata = metadata(cluster, topic).await?;
-        // Prefer the broker that has just answered, since it is up. If that was an address from
-        // the config, it has no id, and any broker is used.
-        let ids = metadata.brokers().iter().map(|broker| broker.id());
-        let broker = ids.max_by_key(|id| *id == metadata.orig_broker_id());
-        let broker = broker.ok_or_else(|| Error::transient("Kafka names no broker"))?;
+        let broker = live_broker(cluster, topic).await?;
         let (cluster, topic) = (cluster.clone(), topic.to_owned());
         match blocking(move || Ok(request(&cluster, broker, &topic))).await? {
             Err(Code::UnknownTopicOrPartition) if Instant::now() < deadline => {
@@ -99,6 +103,18 @@ fn cannot_describe(topic: &str, code: Code) -> Error {
 pub async fn id(cluster: &Arc<Cluster>, topic: &str) -> Result<Option<String>> {
     let id = describe(cluster, topic, admin::topic_id).await?;
     id.map_err(|code| cannot_describe(topic, code))
+}
+
+/// The ids of the topics that one broker knows.
+pub async fn ids(cluster: &Arc<Cluster>, topics: Vec<String>) -> Result<TopicIds> {
+    let Some(first) = topics.first() else {
+        return Ok(TopicIds::new());
+    };
+    let (broker, cluster) = (live_broker(cluster, first).await?, cluster.clone());
+    let ids = blocking(move || Ok(admin::topic_ids(&cluster, broker, &topics))).await?;
+    let ids = ids.map_err(|code| classify_code("cannot describe the topics", code))?;
+    let known = |(topic, id): (_, Result<_, _>)| Some((topic, id.ok()?));
+    Ok(ids.into_iter().filter_map(known).collect())
 }
 
 /// Returns `None` if the broker does not support DescribeConfigs.

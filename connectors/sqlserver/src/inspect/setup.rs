@@ -49,6 +49,9 @@ const TABLE_RIGHTS: &str = "\
 SELECT HAS_PERMS_BY_NAME(@P1, N'OBJECT', N'SELECT'), \
 HAS_PERMS_BY_NAME(@P1, N'OBJECT', N'VIEW CHANGE TRACKING'), OBJECT_ID(@P1)";
 
+/// Change Tracking delivers all of a table's columns, so its description is the table's own.
+pub const WHOLE_TABLE: CaptureId = CaptureId::Tracking { begin_version: 0 };
+
 const ENGINE_EXPRESS: i32 = 4;
 /// Editions from here up are hosted, and their version numbers say nothing of their features.
 const ENGINE_HOSTED: i32 = 5;
@@ -165,9 +168,7 @@ pub async fn describe_table(
     name: &TableName,
     table: &TableSetup,
 ) -> Result<Description> {
-    // Change Tracking delivers all of a table's columns, so its description is the table's own.
-    let capture = CaptureId::Tracking { begin_version: 0 };
-    describe::describe(&server.pool, &table.facts(name), &capture).await
+    describe::describe(&server.pool, &table.facts(name), &WHOLE_TABLE).await
 }
 
 /// Returns every capture instance, oldest first, or `None` if CDC is off or the login may not read

@@ -5,10 +5,11 @@
 //! Anything else is a gap, and is reported.
 
 use rowtide_core::{
-    Capture, CaptureId, Database, Error, Feed, InitialLoad, Mode, Origin, Point, Result, Stream,
-    TableFacts, find_by_name,
+    Capture, CaptureId, Database, Error, Feed, InitialLoad, LoadPurpose, Mode, Origin, Point,
+    Result, Stream, TableFacts, Witness,
 };
 
+use super::captures::wanted_captures;
 use crate::config::{OnGap, TableConfig};
 use crate::pipeline::checkpoint::transitions;
 
@@ -16,6 +17,8 @@ use crate::pipeline::checkpoint::transitions;
 pub struct Facts<'a> {
     pub database: &'a Database,
     pub max_position: Option<Point>,
+    /// The commit at `max_position`, or the newest before it that the login can see.
+    pub witness: Option<&'a Witness>,
     pub table: &'a TableFacts,
     /// For some captures, a position after which there is no change up to `max_position`.
     pub quiet_since: &'a [(CaptureId, Point)],
@@ -57,6 +60,8 @@ pub enum Step {
     Read(Point),
     /// Read the next chunk of an initial load.
     Load,
+    /// Find out whether changed columns need a backfill, and start it.
+    Backfill,
     /// Delete the keys that the initial load did not find.
     Sweep,
     CaughtUp,
@@ -68,17 +73,18 @@ pub fn plan(
     facts: &Facts,
     run_state: RunState,
 ) -> Result<Step> {
-    let wanted = wanted_captures(config, facts.table)?;
-    let newest = wanted
+    let current = stream.map(|stream| &stream.origin.capture);
+    let wanted = wanted_captures(config, facts.table, current)?;
+    let best = wanted
         .iter()
         .rev()
         .find_map(|capture| Some((*capture, capture.min_position?)));
-    let (Some(max_position), Some((newest, min_position))) = (facts.max_position, newest) else {
+    let (Some(max_position), Some((best, min_position))) = (facts.max_position, best) else {
         return match stream {
             // The config names a second capture instance that has not begun, so the first is read.
             Some(stream) if is_continuable(stream, facts) && stream.mode == config.mode => {
                 Ok(facts.max_position.map_or(Step::Wait, |max_position| {
-                    proceed(stream, facts, max_position, run_state)
+                    proceed(stream, config, facts, max_position, run_state)
                 }))
             }
             _ => wait(config.mode, facts),
@@ -93,7 +99,7 @@ pub fn plan(
         };
         Stream {
             load: load.then_some(InitialLoad::Requested),
-            ..Stream::new(config.mode, origin(facts, newest), position)
+            ..new_stream(config.mode, facts, best, position)
         }
     };
     let Some(stream) = stream else {
@@ -111,7 +117,8 @@ pub fn plan(
                 min_position.next(),
                 max_position.max(min_position.next()),
             );
-            let is_asked = stream.load == Some(InitialLoad::Requested) && stream.repair.is_none();
+            let is_asked =
+                stream.load == Some(InitialLoad::Requested) && stream.loads_whole_table();
             if config.on_gap == OnGap::Resync || is_asked {
                 return Ok(Step::Restart {
                     stream: start(true),
@@ -129,9 +136,10 @@ pub fn plan(
     }
     // A range ends where the next capture instance begins, so that the table can switch there.
     let handover = Some(min_position)
-        .filter(|min_position| *min_position > stream.position && newest.id != capture.id);
+        .filter(|min_position| *min_position > stream.position && best.id != capture.id);
     Ok(proceed(
         stream,
+        config,
         facts,
         max_position.min(handover.unwrap_or(max_position)),
         run_state,
@@ -147,7 +155,7 @@ pub fn plan_resync(
     let mut requested = stream.cloned();
     requested
         .iter_mut()
-        .for_each(|stream| transitions::request_load(stream, None));
+        .for_each(|stream| transitions::request_load(stream, LoadPurpose::Whole));
     let run_state = RunState {
         must_load: true,
         ..RunState::default()
@@ -161,44 +169,15 @@ pub fn plan_resync(
     })
 }
 
-pub fn origin(facts: &Facts, capture: &Capture) -> Origin {
-    Origin {
+pub fn new_stream(mode: Mode, facts: &Facts, capture: &Capture, position: Point) -> Stream {
+    let origin = Origin {
         fork: facts.database.fork.clone(),
         object_id: facts.table.object_id,
         capture: capture.id.clone(),
-    }
-}
-
-/// The captures that the config allows, oldest first.
-pub fn wanted_captures<'a>(
-    config: &TableConfig,
-    table: &'a TableFacts,
-) -> Result<Vec<&'a Capture>> {
-    let names = |captures: &[&'a Capture]| -> Vec<&'a str> {
-        captures
-            .iter()
-            .filter_map(|capture| capture.id.instance_name())
-            .collect()
     };
-    let mut captures: Vec<_> = table.captures.iter().collect();
-    if let Some(typed) = &config.capture_instance {
-        let index = find_by_name(typed, names(&captures))?.ok_or_else(|| {
-            Error::permanent(format!(
-                "it has no capture instance {typed}. Set capture_instance to {}, or leave it out",
-                names(&captures).join(" or ")
-            ))
-        })?;
-        captures = vec![captures[index]];
-    }
-    let instances = names(&captures).join(" and ");
-    captures.retain(|capture| capture.supports_net || !config.mode.is_net());
-    if captures.is_empty() {
-        return Err(Error::permanent(format!(
-            "capture instance {instances} does not support net changes. Set mode = \"all\", or add \
-             an instance with sys.sp_cdc_enable_table and @supports_net_changes = 1"
-        )));
-    }
-    Ok(captures)
+    let mut stream = Stream::new(mode, origin, position);
+    stream.evidence.witness = facts.witness.cloned();
+    stream
 }
 
 fn wait(mode: Mode, facts: &Facts) -> Result<Step> {
@@ -260,26 +239,27 @@ fn choose_capture<'a>(
     if origin.object_id != facts.table.object_id {
         return Err("another table has taken its name".into());
     }
+    if let Some(cause) = &stream.gap {
+        return Err(cause.clone());
+    }
     let current = facts.table.capture(&origin.capture);
     if current.is_none() && max_position.feed() == Feed::Tracking {
         return Err("the table was truncated, or Change Tracking was turned off and on".into());
     }
     let serving = current.filter(|capture| covers(capture, *position));
-    let newest = wanted
+    let best = wanted
         .iter()
         .rev()
         .copied()
         .find(|capture| covers(capture, *position));
     // A pinned range is finished in the capture instance that it was begun in.
     let chosen = match stream.range {
-        Some(_) => serving.or(newest),
-        None => newest.or(serving),
+        Some(_) => serving.or(best),
+        None => best.or(serving),
     };
     match (chosen, current) {
-        (Some(capture), _) if !stream.was_ahead && !is_ahead(stream, facts) => Ok(capture),
-        (Some(_), _) => {
-            Err("the server went back behind the saved position, as after a restore".into())
-        }
+        (Some(capture), _) if !is_ahead(stream, facts) => Ok(capture),
+        (Some(_), _) => Err(Stream::WENT_BACK.into()),
         (None, Some(_)) => Err("cleanup removed changes that were not read".into()),
         (None, None) => Err("its capture instance was removed before another took over".into()),
     }
@@ -290,8 +270,7 @@ fn amend(stream: &Stream, mode: Mode, capture: &Capture) -> Option<Step> {
         format!("mode changed from {} to {mode}", stream.mode)
     } else if stream.origin.capture != capture.id {
         format!(
-            "switched to capture instance {} after {}. If it adds columns, values set in them \
-             before then reach the topic only with `rowtide resync`",
+            "switched to capture instance {} after {}",
             capture.id.instance_name().unwrap_or_default(),
             stream.position
         )
@@ -306,7 +285,13 @@ fn amend(stream: &Stream, mode: Mode, capture: &Capture) -> Option<Step> {
     })
 }
 
-fn proceed(stream: &Stream, facts: &Facts, limit: Point, run_state: RunState) -> Step {
+fn proceed(
+    stream: &Stream,
+    config: &TableConfig,
+    facts: &Facts,
+    limit: Point,
+    run_state: RunState,
+) -> Step {
     if let Some(range) = &stream.range {
         return Step::Read(range.to);
     }
@@ -317,10 +302,15 @@ fn proceed(stream: &Stream, facts: &Facts, limit: Point, run_state: RunState) ->
     let is_quiet = |(capture, since): &(CaptureId, Point)| {
         *capture == stream.origin.capture && *since <= stream.position
     };
+    let is_load_next = run_state.load_is_due || !is_behind;
+    // A backfill waits for any other load, which it must not cut short.
+    let is_backfill_open =
+        stream.is_backfilling() && (stream.backfill.is_some() || !config.backfill);
     match &stream.load {
         Some(InitialLoad::Sweeping { .. }) => Step::Sweep,
         _ if is_behind && facts.quiet_since.iter().any(is_quiet) => Step::Advance(limit),
-        Some(_) if run_state.load_is_due || !is_behind => Step::Load,
+        _ if is_backfill_open && is_load_next => Step::Backfill,
+        Some(_) if is_load_next => Step::Load,
         _ if is_behind => Step::Read(limit),
         _ => Step::CaughtUp,
     }

@@ -1,4 +1,6 @@
-use rowtide_core::{Lsn, PinnedRange, TableName};
+use std::sync::Arc;
+
+use rowtide_core::{CapturedColumns, Lsn, PinnedRange, TableName};
 
 use super::*;
 
@@ -11,6 +13,13 @@ fn id(name: &str) -> CaptureId {
         name: name.into(),
         created: String::new(),
     }
+}
+
+fn columns(ids: &[i32], key: &[i32]) -> Option<Arc<CapturedColumns>> {
+    Some(Arc::new(CapturedColumns {
+        names: ids.iter().map(|id| (*id, format!("c{id}"))).collect(),
+        key: key.to_vec(),
+    }))
 }
 
 /// A table at position 10 of instance `a`, with the max position at 50.
@@ -29,6 +38,9 @@ impl Case {
             id: id(name),
             min_position: min_position.map(at),
             supports_net: true,
+            is_readable: true,
+            retypes: 0,
+            columns: columns(&[1, 2], &[1]),
         };
         let fork = Some("first".to_owned());
         Self {
@@ -65,6 +77,7 @@ impl Case {
         let facts = Facts {
             database: &self.database,
             max_position: Some(at(50)),
+            witness: None,
             table: &self.table,
             quiet_since: &self.quiet_since,
         };
@@ -102,7 +115,7 @@ fn a_quiet_span_is_passed_only_if_it_reaches_back_to_the_position() {
 #[test]
 fn another_history_is_a_gap_whatever_the_floor() {
     let changes: [fn(&mut Case); 5] = [
-        |case| case.stream.was_ahead = true,
+        |case| case.stream.gap = Some(Stream::WENT_BACK.into()),
         |case| case.database.fork = Some("second".into()),
         |case| case.table.object_id = 2,
         |case| case.stream.position = at(51),
@@ -169,12 +182,14 @@ fn a_pinned_range_is_read_as_it_was_or_else_replayed_in_full() {
 }
 
 #[test]
-fn a_resync_crosses_a_gap_and_a_repair_does_not() {
+fn a_resync_crosses_a_gap_and_no_other_load_does() {
     let mut case = Case::with_min_positions(&[("a", Some(11))]);
     case.stream.load = Some(InitialLoad::Requested);
     assert!(matches!(case.step(), Ok(Step::Restart { .. })));
-    case.stream.repair = Some("id".into());
-    assert!(case.is_gap());
+    for purpose in [LoadPurpose::Repair("id".into()), LoadPurpose::Backfill] {
+        case.stream.purpose = purpose;
+        assert!(case.is_gap());
+    }
 }
 
 #[test]
@@ -186,4 +201,40 @@ fn chunks_and_ranges_take_turns_and_a_goal_holds_only_after_the_load() {
     assert_eq!(case.step(), Ok(Step::Read(at(50))));
     case.run_state.load_is_due = true;
     assert_eq!(case.step(), Ok(Step::Load));
+}
+
+#[test]
+fn an_instance_is_left_only_for_one_that_serves_as_well() {
+    let switches = |order: [&str; 2], change: fn(&mut Capture), excluded: &[&str]| {
+        let mut case = Case::with_min_positions(&order.map(|name| (name, Some(0))));
+        let other = case.table.captures.iter_mut().find(|c| c.id == id("b"));
+        change(other.unwrap());
+        case.config.exclude_columns = excluded.iter().map(ToString::to_string).collect();
+        matches!(case.step(), Ok(Step::Amend { .. }))
+    };
+    let (newer, older) = (["a", "b"], ["b", "a"]);
+
+    assert!(switches(newer, |_| {}, &[]));
+    assert!(!switches(older, |_| {}, &[]));
+    assert!(switches(
+        older,
+        |b| b.columns = columns(&[1, 2, 3], &[1]),
+        &[]
+    ));
+    assert!(!switches(
+        newer,
+        |b| b.columns = columns(&[1, 3, 4], &[1]),
+        &[]
+    ));
+    assert!(switches(
+        newer,
+        |b| b.columns = columns(&[1, 3], &[1]),
+        &["[C2]"]
+    ));
+    assert!(!switches(
+        newer,
+        |b| b.columns = columns(&[1, 2, 3], &[2]),
+        &[]
+    ));
+    assert!(!switches(newer, |b| b.is_readable = false, &[]));
 }

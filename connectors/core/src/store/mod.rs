@@ -3,6 +3,8 @@
 //! Invariant: an entry either decodes to exactly what was saved or is an error. Damage is never
 //! taken for a fresh start.
 
+mod format_1;
+
 use std::collections::BTreeMap;
 use std::fmt;
 
@@ -22,6 +24,7 @@ pub type Entries = BTreeMap<StateKey, Vec<u8>>;
 pub enum StateKey {
     /// Who owns the connector: the process that started last, or the group of workers.
     Owner,
+    /// A table is stored under the name that it is published as, which a rename does not change.
     Checkpoint(TableName),
     Request(TableName),
 }
@@ -130,7 +133,12 @@ pub fn decode_state<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
     if format == 0 || stored.crc32 != crc32fast::hash(stored.state.get().as_bytes()) {
         return Err(damaged(&"wrong checksum"));
     }
-    serde_json::from_str(stored.state.get()).map_err(|e| damaged(&e))
+    let state = match format {
+        1 => serde_json::from_str(stored.state.get())
+            .and_then(|state| serde_json::from_value(format_1::migrate(state))),
+        _ => serde_json::from_str(stored.state.get()),
+    };
+    state.map_err(|e| damaged(&e))
 }
 
 /// The table's checkpoint, or `None` if it has none.
@@ -139,69 +147,16 @@ pub fn checkpoint_in(stored: &Entries, table: &TableName) -> Result<Option<Check
     bytes.map(|bytes| decode_state(bytes)).transpose()
 }
 
+/// Each table that has an entry, with its checkpoint.
+pub fn checkpoints_in(stored: &Entries) -> impl Iterator<Item = (&TableName, Result<Checkpoint>)> {
+    let checkpoints = stored.iter().filter(|(key, _)| key.is_checkpoint());
+    checkpoints.filter_map(|(key, bytes)| Some((key.table()?, decode_state(bytes))))
+}
+
 /// The table's newest request, whether or not it has been carried out. `None` also if it is damaged.
 pub fn request_in(messages: &Entries, table: &TableName) -> Option<Request> {
     decode_state(messages.get(&StateKey::Request(table.clone()))?).ok()
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::ErrorKind;
-
-    /// Entries as format 1 wrote them. Every later release must read these files unchanged.
-    const CHECKPOINTS: &str = include_str!("../fixtures/format-1-checkpoints.jsonl");
-    const REQUESTS: &str = include_str!("../fixtures/format-1-requests.jsonl");
-
-    fn assert_reads_whole<T: Serialize + DeserializeOwned>(lines: &str) {
-        for line in lines.lines() {
-            let state: T = decode_state(line.as_bytes()).unwrap();
-            let today = line.replacen(r#"{"format":1,"#, &format!(r#"{{"format":{FORMAT},"#), 1);
-            assert_eq!(String::from_utf8(encode_state(&state)).unwrap(), today);
-        }
-    }
-
-    #[test]
-    fn format_1_is_read_whole() {
-        assert_reads_whole::<Checkpoint>(CHECKPOINTS);
-        assert_reads_whole::<Request>(REQUESTS);
-    }
-
-    #[test]
-    fn any_cut_or_flipped_bit_is_an_error() {
-        let saved = CHECKPOINTS.lines().next().unwrap().as_bytes();
-        for at in 0..saved.len() {
-            assert!(
-                decode_state::<Checkpoint>(&saved[..at]).is_err(),
-                "cut at {at}"
-            );
-            for bit in 0..8 {
-                let mut damaged = saved.to_vec();
-                damaged[at] ^= 1 << bit;
-                assert!(
-                    decode_state::<Checkpoint>(&damaged).is_err(),
-                    "byte {at} bit {bit}"
-                );
-            }
-        }
-    }
-
-    #[test]
-    fn a_newer_format_is_refused_as_such() {
-        let error = decode_state::<Checkpoint>(br#"{"format":3,"other":[]}"#).unwrap_err();
-        assert_eq!(error.kind, ErrorKind::Config);
-        assert!(error.message.contains("format 3"), "{error}");
-    }
-
-    #[test]
-    fn keys_round_trip() {
-        let table = TableName::new("a:b", "c].[d");
-        for key in [
-            StateKey::Owner,
-            StateKey::Request(table.clone()),
-            StateKey::Checkpoint(table),
-        ] {
-            assert_eq!(StateKey::parse(&key.to_string()), Some(key));
-        }
-    }
-}
+mod tests;

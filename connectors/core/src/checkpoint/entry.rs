@@ -1,0 +1,111 @@
+//! A table's checkpoint.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use chrono::{DateTime, Utc};
+use serde::{Deserialize, Serialize};
+
+use super::defaults::is_default;
+use super::identity::{KnownColumn, TableIdentity};
+use super::stream::Stream;
+use crate::Layout;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Checkpoint {
+    /// Rises whenever positions may repeat or go back. It never falls, not even on a reset.
+    pub epoch: u32,
+    /// `None` until the table starts, and after a reset.
+    pub stream: Option<Stream>,
+    pub layout: Option<Layout>,
+    /// How many records were committed under `layout`. A topic that has had fewer was deleted and
+    /// created again, which a broker without topic ids shows in no other way.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub records: u64,
+    pub completeness: Completeness,
+    /// The table that `columns` belong to. `None` until it is first described.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub table: Option<TableIdentity>,
+    /// The last few tables that were published under this name before, oldest first.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub former_tables: Vec<TableIdentity>,
+    /// In the order of their ids.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub columns: Arc<[KnownColumn]>,
+    /// The fields that events had since the last load began, and no longer have.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub retired_fields: BTreeSet<String>,
+    /// The id of the last request that was carried out.
+    pub last_request: Option<String>,
+    pub last_run: Option<Run>,
+    /// The table's present problems that do not stop it.
+    pub warnings: Vec<String>,
+    /// What happened to the table, oldest first.
+    pub notes: Vec<Note>,
+}
+
+impl Checkpoint {
+    /// The known columns, if they are those of this table.
+    pub fn columns_of(&self, object_id: i32) -> &[KnownColumn] {
+        match &self.table {
+            Some(table) if table.object_id == object_id => &self.columns,
+            _ => &[],
+        }
+    }
+}
+
+/// Whether the table's topics were given every row.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case", deny_unknown_fields)]
+pub enum Completeness {
+    /// Another tool or an earlier format's release filled them.
+    #[default]
+    Unknown,
+    /// No load has finished, or a gap has been skipped since.
+    Incomplete,
+    /// They are complete for as long as they hold the last finished load.
+    Complete {
+        /// The offset in each partition at which that load began. A missing one is 0.
+        load_offsets: Vec<i64>,
+    },
+}
+
+/// One process's run of a table.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Run {
+    pub started: DateTime<Utc>,
+    pub updated: DateTime<Utc>,
+    /// The events that it published, not counting tombstones.
+    pub rows: u64,
+    pub outcome: Outcome,
+    /// For a run that ended with changes waiting, when the oldest began to wait.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub behind_since: Option<DateTime<Utc>>,
+}
+
+impl Run {
+    /// As far as is known, every change from before this time is published.
+    pub fn caught_up_at(&self) -> DateTime<Utc> {
+        self.behind_since.unwrap_or(self.updated)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome {
+    /// Still running, or killed.
+    Running,
+    Succeeded,
+    /// A run with `--once` that was told to stop before it had caught up.
+    Interrupted,
+    Stopped(String),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Note {
+    pub at: DateTime<Utc>,
+    pub text: String,
+}

@@ -1,0 +1,101 @@
+//! Carrying out an operator's request.
+
+use chrono::{DateTime, Utc};
+use rowtide_core::{
+    Action, Checkpoint, Completeness, Database, Feed, InitialLoad, LoadPurpose, Request, Stream,
+};
+
+use super::load::request_load;
+use super::stream::{add_note, clock_epoch, replay_through, was_restored};
+
+/// What a damaged checkpoint becomes, before the request that replaces it is carried out.
+pub fn replace_damaged(now: DateTime<Utc>) -> Checkpoint {
+    Checkpoint {
+        epoch: clock_epoch(now),
+        ..Checkpoint::default()
+    }
+}
+
+/// Gives a table that has not started the position that its resync needs.
+pub fn ensure_stream(mut next: Checkpoint, stream: &Stream) -> Checkpoint {
+    next.stream.get_or_insert_with(|| stream.clone());
+    next
+}
+
+/// Applies a request as the table's owner does.
+pub fn carry_out(
+    checkpoint: Checkpoint,
+    request: &Request,
+    database: &Database,
+    now: DateTime<Utc>,
+) -> Checkpoint {
+    // In these cases the checkpoint does not tell which epochs the topic already holds.
+    let may_lag_topic = was_restored(&checkpoint, database)
+        || checkpoint.epoch == 0
+        || request.action == Action::Adopt;
+    let mut next = apply_request(checkpoint, request, now);
+    if may_lag_topic {
+        next.epoch = next.epoch.max(clock_epoch(now));
+    }
+    next
+}
+
+/// A request's own effect, which is saved with its id so that it happens once. A resync
+/// changes nothing until the table has a position.
+pub fn apply_request(mut next: Checkpoint, request: &Request, now: DateTime<Utc>) -> Checkpoint {
+    match (&request.action, &mut next.stream) {
+        (Action::Resync | Action::Adopt, None) => return next,
+        (Action::Resync | Action::Adopt, Some(stream)) => {
+            request_load(stream, LoadPurpose::Whole);
+            // Every row is published again, perhaps to another topic.
+            next.records = 0;
+        }
+        (Action::Repair(_), Some(stream)) if !stream.loads_whole_table() => {
+            // A backfill deletes nothing, and a repair would leave the backfill unfinished.
+            let purpose = match stream.purpose {
+                LoadPurpose::Backfill => LoadPurpose::Whole,
+                _ => LoadPurpose::Repair(request.id.clone()),
+            };
+            request_load(stream, purpose);
+        }
+        // A load of the whole table, under way or still to come, does all that a repair would.
+        (Action::Repair(_), _) => {}
+        (Action::Reset, stream) => (*stream, next.completeness) = (None, Completeness::Incomplete),
+        (Action::Move(to), stream) => {
+            if stream.as_ref().is_some_and(|old| skips_changes(old, to)) {
+                next.completeness = Completeness::Incomplete;
+            }
+            *stream = Some(moved(stream.as_ref(), to));
+        }
+    }
+    next.epoch += 1;
+    next.last_request = Some(request.id.clone());
+    add_note(&mut next, now, request.summary.clone());
+    next
+}
+
+fn skips_changes(old: &Stream, new: &Stream) -> bool {
+    !old.shares_history_with(new) || old.gap.is_some() || new.position > old.position
+}
+
+fn moved(old: Option<&Stream>, new: &Stream) -> Stream {
+    let mut stream = new.clone();
+    let Some(old) = old else { return stream };
+    (stream.purpose, stream.backfill) = (old.purpose.clone(), old.backfill.clone());
+    stream.load.clone_from(&old.load);
+    if old.shares_history_with(new) {
+        // The table may have published more since the operator made the request. All of that must
+        // be read as all changes, since net changes could hide a delete.
+        if old.position.feed() == Feed::Cdc {
+            let published = old.range.as_ref().map_or(old.position, |range| range.to);
+            let until = old.replay_until.unwrap_or(published).max(published);
+            replay_through(&mut stream, until);
+        }
+        stream.load_ended.clone_from(&old.load_ended);
+    }
+    // The skipped changes would have corrected the rows that are already loaded.
+    if skips_changes(old, new) && old.load.is_some() {
+        stream.load = Some(InitialLoad::Requested);
+    }
+    stream
+}

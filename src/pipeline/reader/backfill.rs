@@ -1,0 +1,67 @@
+//! Decides whether a pending backfill is needed, one chunk of the table at a time.
+//!
+//! Invariant: the search begins after the new columns are published. A row that gets a value later
+//! is a change like any other, so a search that finds no value leaves no row out of date.
+
+use chrono::{DateTime, Utc};
+use rowtide_core::{Records, Result, ValueSearch};
+use tracing::info;
+
+use super::retention::DescribedTable;
+use super::table_reader::Reader;
+use crate::pipeline::checkpoint::{Checkpointer, transitions};
+
+/// A search sends one row back, so each of its statements can read this many chunks of a load.
+const CHUNKS_PER_SEARCH: u32 = 100;
+
+pub async fn search(
+    reader: &mut Reader,
+    table: &DescribedTable,
+    checkpointer: &mut Checkpointer,
+    now: DateTime<Utc>,
+) -> Result<()> {
+    reader.run_state.load_is_due = false;
+    let (source, stream) = (&*reader.shared.source, checkpointer.started_stream()?);
+    if !table.observed.may_backfill {
+        let end = source.mark_load_end(stream.position.feed()).await?;
+        return checkpointer
+            .save(|c| transitions::cancel_backfill(c, end, now))
+            .await;
+    }
+    let Some(pending) = &stream.backfill else {
+        return Ok(());
+    };
+    let mut found = ValueSearch::Found;
+    if let Some(ids) = &pending.columns {
+        let schema = &table.projection.read;
+        let mut columns = Vec::from_iter(0..schema.columns.len());
+        columns.retain(|&i| ids.contains(&schema.columns[i].id));
+        let _permit = reader.shared.reads.acquire(&reader.activity).await;
+        let rows_max = reader.shared.settings.chunk_rows * CHUNKS_PER_SEARCH;
+        found = match columns.is_empty() {
+            true => ValueSearch::Ended,
+            false => {
+                (source.find_value(schema, &columns, pending.after.as_ref(), rows_max)).await?
+            }
+        };
+        table.check_after_read(source, stream.position).await?;
+    }
+    match found {
+        ValueSearch::Found => {
+            checkpointer
+                .save(|c| transitions::begin_backfill(c, now))
+                .await?;
+            reader.end_load_progress();
+            info!("its columns have changed, so a backfill publishes every row again");
+        }
+        ValueSearch::NoneThrough(cursor) => {
+            let go_on = |c| transitions::continue_search(c, cursor);
+            checkpointer.submit(Records::default(), go_on).await?;
+        }
+        ValueSearch::Ended => {
+            checkpointer.save(transitions::skip_backfill).await?;
+            info!("no row has a value in its changed columns, so it needs no backfill");
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,107 @@
+//! Decides which columns of a table are published, from its description, the config and what its
+//! checkpoint remembers. `run`, `check` and `verify` all do so here.
+
+use std::sync::Arc;
+
+use rowtide_core::{CaptureId, Checkpoint, Description, Error, Result, TableFacts, TableName};
+
+use super::bindings::Bindings;
+use super::captures::wanted_captures;
+use super::retention::{DescribedTable, TableVersion};
+use crate::config::TableConfig;
+use crate::pipeline::checkpoint::transitions::Observed;
+use crate::pipeline::splitter::{ColumnRules, Projection};
+
+/// One table, as the connector knows it.
+pub struct KnownTable<'a> {
+    pub published_as: &'a TableName,
+    pub facts: &'a TableFacts,
+    pub config: &'a TableConfig,
+    /// All of the config's `[[tables]]` entries.
+    pub entries: &'a [Arc<TableConfig>],
+    pub bindings: &'a Bindings,
+    pub checkpoint: &'a Checkpoint,
+}
+
+impl KnownTable<'_> {
+    pub fn project(
+        &self,
+        capture: &CaptureId,
+        description: &Description,
+    ) -> Result<DescribedTable> {
+        let (facts, table) = (self.facts, self.bindings.identity(self.facts));
+        let known = self.checkpoint.columns_of(facts.object_id);
+        let layout = self
+            .checkpoint
+            .layout
+            .as_ref()
+            .filter(|_| !known.is_empty());
+        let best = wanted_captures(self.config, facts, Some(capture)).ok();
+        let best = best.and_then(|mut captures| captures.pop());
+        let mut rules = ColumnRules {
+            known,
+            key: layout
+                .and_then(|layout| layout.key.as_deref())
+                .unwrap_or_default(),
+            upcoming: best.and_then(|capture| capture.columns.as_deref()),
+            ..ColumnRules::new(self.published_as, self.config)
+        };
+        if !table.former_names.is_empty() {
+            let names = table.former_names.iter().chain([&table.name]);
+            rules
+                .inherited
+                .extend(names.filter_map(|name| self.entry_for(name)));
+            rules
+                .inherited
+                .retain(|entry| entry.pattern() != self.config.pattern());
+        }
+        let mut projection = Projection::new(description, &rules)?;
+        if !self.config.pattern().matches(&facts.name) {
+            projection.warnings.push(format!(
+                "it was renamed to {}. Write that name in the config; the table keeps its position \
+                 and its topic",
+                facts.name
+            ));
+        }
+
+        let (version, read) = (TableVersion::new(facts, capture), &projection.read);
+        let columns = &description.schema.columns;
+        let observed = Observed {
+            published_as: self.published_as.clone(),
+            columns: projection.columns.clone(),
+            key: read.key.iter().map(|&i| read.columns[i].id).collect(),
+            capture: capture.clone(),
+            // The history lacks a change until capture has reached it.
+            retypes: version.retypes + columns.iter().filter(|c| c.retyping).count() as u32,
+            may_backfill: self.config.backfill,
+            table,
+        };
+        Ok(DescribedTable {
+            projection: Arc::new(projection),
+            observed: Arc::new(observed),
+            version,
+        })
+    }
+
+    /// Fails if DDL may have changed the values of a key. A backfill would not delete the old keys.
+    pub fn check_key_unaltered(&self, table: &DescribedTable) -> Result<()> {
+        match table.observed.changes_since(self.checkpoint).altered_key {
+            None => Ok(()),
+            Some(name) => Err(Error::permanent(format!(
+                "key column {name} has a new type or collation, which may have changed its values. \
+                 Run `rowtide resync`"
+            ))),
+        }
+    }
+
+    /// The entry that selects a table of this name.
+    fn entry_for(&self, name: &TableName) -> Option<&TableConfig> {
+        let matching = self
+            .entries
+            .iter()
+            .filter(|entry| entry.pattern().matches(name));
+        matching
+            .min_by_key(|entry| entry.is_pattern())
+            .map(|entry| &**entry)
+    }
+}

@@ -1,0 +1,152 @@
+//! Finds an `ALTER TABLE … SWITCH`, which moves rows without CDC recording them.
+//!
+//! Invariant: a switch gives a partition another `hobt_id`, and so does a rebuild. A new id is a gap
+//! only if the old partition now belongs to another table, or if the captured inserts and deletes
+//! do not account for the table's count of rows. The catalog's count is only a hint of that, because
+//! it includes uncommitted rows. An exact count is the proof, once capture has passed it.
+
+use std::time::Duration;
+
+use rowtide_core::{Feed, InitialLoad, Result, RowCount, Source, Storage, Stream};
+use tokio::time::Instant;
+
+use crate::pipeline::checkpoint::{Checkpointer, transitions};
+use crate::pipeline::reader::retention::TableVersion;
+
+pub const CAUSE: &str = "ALTER TABLE SWITCH moved rows into or out of it, which CDC does not record \
+    (ignore_switches = true lets a table go on)";
+
+/// How old the count of a busy table may get. The changes since then must outlast cleanup.
+const BUSY_INTERVAL: Duration = Duration::from_secs(10);
+/// Microsoft does not promise that a switch changes a table's modification time.
+const QUIET_INTERVAL: Duration = Duration::from_secs(600);
+/// The catalog's count may be off by one in this many rows of an average partition.
+const ROWS_PER_MISCOUNT: u64 = 1000;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Finding {
+    NoGap,
+    /// The answer depends on changes that capture has yet to reach.
+    AwaitingCapture,
+    Gap,
+}
+
+#[derive(Default)]
+pub struct SwitchCheck {
+    checked: Option<(TableVersion, Instant)>,
+    /// Changes were read since the last check.
+    pub is_busy: bool,
+    /// New partitions whose rows are not accounted for yet, and the exact count once it is taken.
+    suspect: Option<(Storage, Option<RowCount>)>,
+}
+
+impl SwitchCheck {
+    pub fn is_due(&self, stream: &Stream, version: &TableVersion) -> bool {
+        let interval = if self.is_busy {
+            BUSY_INTERVAL
+        } else {
+            QUIET_INTERVAL
+        };
+        let is_recent =
+            |(checked, at): &(_, Instant)| checked == version && at.elapsed() < interval;
+        stream.position.feed() == Feed::Cdc
+            && (stream.evidence.storage.is_none()
+                || self.suspect.is_some()
+                || !self.checked.as_ref().is_some_and(is_recent))
+    }
+
+    pub async fn check(
+        &mut self,
+        source: &dyn Source,
+        version: TableVersion,
+        checkpointer: &mut Checkpointer,
+    ) -> Result<Finding> {
+        let stream = checkpointer.started_stream()?;
+        let (now, exact) = match self.suspect.take() {
+            Some(suspect) => suspect,
+            None => (source.storage(version.object_id).await?, None),
+        };
+        let will_load = stream.load == Some(InitialLoad::Requested) && stream.loads_whole_table();
+        let known = stream.evidence.storage.as_ref();
+        if let Some(known) = known.filter(|known| known.ids != now.ids && !will_load) {
+            let comparison = Comparison {
+                source,
+                version: &version,
+                known,
+                now: &now,
+            };
+            let (finding, exact) = comparison.judge(exact).await?;
+            if finding != Finding::NoGap {
+                self.suspect = (finding == Finding::AwaitingCapture).then_some((now, exact));
+                return Ok(finding);
+            }
+        }
+        // A later count only replaces one that would serve too, so it need not survive a crash.
+        let is_urgent = known.is_none() && stream.load.is_none();
+        let record = |c| transitions::record_evidence(c, |e| e.storage = Some(now));
+        match is_urgent {
+            true => checkpointer.save(record).await?,
+            false => checkpointer.save_later(record),
+        }
+        (self.checked, self.is_busy) = (Some((version, Instant::now())), false);
+        Ok(Finding::NoGap)
+    }
+}
+
+struct Comparison<'a> {
+    source: &'a dyn Source,
+    version: &'a TableVersion,
+    known: &'a Storage,
+    now: &'a Storage,
+}
+
+impl Comparison<'_> {
+    /// Takes the exact count only if it must, and returns it so that it is taken once.
+    async fn judge(&self, exact: Option<RowCount>) -> Result<(Finding, Option<RowCount>)> {
+        let (known, now, version) = (self.known, self.now, self.version);
+        let exact = match exact {
+            Some(exact) => exact,
+            None => {
+                let has_rows = known.count.rows > 0 || now.count.rows > 0;
+                if has_rows && self.source.has_given_away(version.object_id, known).await? {
+                    return Ok((Finding::Gap, None));
+                }
+                match self.judge_count(&now.count).await? {
+                    Finding::Gap => self.source.count_rows(&version.name, Feed::Cdc).await?,
+                    finding => return Ok((finding, None)),
+                }
+            }
+        };
+        match exact.rows == now.count.rows {
+            true => Ok((Finding::Gap, None)),
+            false => Ok((self.judge_count(&exact).await?, Some(exact))),
+        }
+    }
+
+    async fn judge_count(&self, count: &RowCount) -> Result<Finding> {
+        let (source, known) = (self.source, self.known);
+        let is_captured = source
+            .first_commit_after(count.max_lsn, &count.ended)
+            .await?
+            .is_some();
+        let added = source
+            .rows_added(&self.version.capture, &known.count, count)
+            .await?;
+        let partitions = known
+            .filled_partitions
+            .max(self.now.filled_partitions)
+            .max(1);
+        let margin = known.count.rows.min(count.rows) / u64::from(partitions) / ROWS_PER_MISCOUNT;
+        let (margin, growth) = (
+            margin.cast_signed(),
+            count.rows.cast_signed() - known.count.rows.cast_signed(),
+        );
+        Ok(
+            match (added.start() - margin..=added.end() + margin).contains(&growth) {
+                true => Finding::NoGap,
+                false if is_captured => Finding::Gap,
+                false => Finding::AwaitingCapture,
+            },
+        )
+    }
+}

@@ -1,0 +1,231 @@
+//! Finds the columns that the config's lists name.
+//!
+//! Invariant: a column that the table's own entry names must exist, so that a typing mistake never
+//! publishes what was meant to be hidden. A rule follows its column and its table through a rename.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use hmac::{Hmac, KeyInit, Mac};
+use rowtide_core::{
+    CapturedColumns, Column, ColumnForm, Description, Error, KeyColumn, KnownColumn, NameList,
+    Result, TableName,
+};
+use secrecy::ExposeSecret;
+use sha2::{Digest, Sha256};
+
+use crate::config::TableConfig;
+
+const FORMER_NAMES_MAX: usize = 8;
+
+/// All that decides how a table's columns are published, other than the columns themselves.
+pub struct ColumnRules<'a> {
+    pub published_as: &'a TableName,
+    pub config: &'a TableConfig,
+    /// The entries that select the table's other names. What they hide stays hidden.
+    pub inherited: Vec<&'a TableConfig>,
+    /// The columns as they were last seen.
+    pub known: &'a [KnownColumn],
+    /// The key as it has been published.
+    pub key: &'a [KeyColumn],
+    /// The columns of the capture instance that the table is to end up in.
+    pub upcoming: Option<&'a CapturedColumns>,
+}
+
+impl<'a> ColumnRules<'a> {
+    /// The rules of a table that has no past.
+    pub fn new(published_as: &'a TableName, config: &'a TableConfig) -> Self {
+        Self {
+            published_as,
+            config,
+            inherited: Vec::new(),
+            known: &[],
+            key: &[],
+            upcoming: None,
+        }
+    }
+
+    /// All the table's columns in the order of their ids, each with the names that it has had and
+    /// the form in which it was last published.
+    pub(super) fn columns(&self, description: &Description) -> Vec<KnownColumn> {
+        let known: HashMap<_, _> = self.known.iter().map(|c| (c.id, c)).collect();
+        let follow = |column: &Column| {
+            let known = known.get(&column.id);
+            let mut former_names = known.map_or(Vec::new(), |known| known.former_names.clone());
+            former_names.extend(known.map(|known| known.name.clone()));
+            former_names.retain(|name| *name != column.name);
+            if former_names.len() > FORMER_NAMES_MAX {
+                former_names.remove(1);
+            }
+            KnownColumn {
+                id: column.id,
+                name: column.name.clone(),
+                declared: column.sql.declared.clone(),
+                collation: column.sql.collation.clone(),
+                form: known.map_or(ColumnForm::Unpublished, |known| known.form.clone()),
+                former_names,
+            }
+        };
+        let omitted = description.omitted.iter().map(|(column, _)| column);
+        let mut columns =
+            Vec::from_iter(description.schema.columns.iter().chain(omitted).map(follow));
+        columns.sort_by_key(|column| column.id);
+        columns
+    }
+}
+
+#[derive(Clone)]
+pub enum Rewrite {
+    Replace(String),
+    Hash(Box<Hmac<Sha256>>),
+}
+
+impl Rewrite {
+    /// A short text that differs between rewrites, and does not reveal a hash's key.
+    pub fn digest(&self) -> String {
+        let digest = match self {
+            Self::Replace(text) => Sha256::digest(text),
+            Self::Hash(keyed) => Hmac::clone(keyed)
+                .chain_update([0xff])
+                .finalize()
+                .into_bytes(),
+        };
+        hex::encode(&digest[..4])
+    }
+}
+
+/// What the rules say about each column, by id.
+#[derive(Default)]
+pub struct Choices {
+    /// Named by `exclude_columns`, which a key's column must not be.
+    pub excluded: BTreeSet<i32>,
+    /// Left out of an `include_columns`.
+    pub not_included: BTreeSet<i32>,
+    pub rewrites: BTreeMap<i32, Rewrite>,
+    pub key: Vec<i32>,
+    pub may_be_inexact: BTreeSet<i32>,
+}
+
+impl Choices {
+    pub fn new(columns: &[KnownColumn], dropped: &[String], rules: &ColumnRules) -> Result<Self> {
+        let (mut names, mut choices) = (Names::new(columns, dropped), Self::default());
+        choices.add(&names, rules.config)?;
+        for typed in &rules.config.key_columns {
+            let found = names.find("key_columns", typed)?;
+            choices
+                .key
+                .push(found.first().map_or(0, |column| column.id));
+        }
+        names.must_exist = false;
+        for typed in &rules.config.inexact_columns {
+            let found = names.find("inexact_columns", typed)?;
+            choices
+                .may_be_inexact
+                .extend(found.iter().map(|column| column.id));
+        }
+        for entry in &rules.inherited {
+            choices.add(&names, entry)?;
+        }
+        Ok(choices)
+    }
+
+    pub fn is_wanted(&self, id: i32) -> bool {
+        !self.excluded.contains(&id) && !self.not_included.contains(&id)
+    }
+
+    fn add(&mut self, names: &Names, entry: &TableConfig) -> Result<()> {
+        let mut included = BTreeSet::new();
+        for typed in &entry.include_columns {
+            let found = names.find("include_columns", typed)?;
+            // A hidden column does not become visible by swapping names with a published one.
+            let is_hidden = |c: &KnownColumn| !c.is_published() && !c.former_names.is_empty();
+            let visible = found
+                .iter()
+                .filter(|column| found.len() == 1 || !is_hidden(column));
+            included.extend(visible.map(|column| column.id));
+        }
+        if !entry.include_columns.is_empty() {
+            let ids = names.columns.iter().map(|column| column.id);
+            self.not_included
+                .extend(ids.filter(|id| !included.contains(id)));
+        }
+        for typed in &entry.exclude_columns {
+            let found = names.find("exclude_columns", typed)?;
+            self.excluded.extend(found.iter().map(|column| column.id));
+        }
+
+        let key = entry
+            .hash_key
+            .as_ref()
+            .map_or("", ExposeSecret::expose_secret);
+        let keyed = Hmac::new_from_slice(key.as_bytes()).expect("HMAC takes a key of any length");
+        let hash = Rewrite::Hash(Box::new(keyed));
+        let replaced = (entry.replace_columns.iter())
+            .map(|(typed, text)| ("replace_columns", typed, Rewrite::Replace(text.clone())));
+        let hashed = (entry.hash_columns.iter()).map(|typed| ("hash_columns", typed, hash.clone()));
+        let mut named = BTreeSet::new();
+        for (setting, typed, rewrite) in replaced.chain(hashed) {
+            let found = names.find(setting, typed)?;
+            if let [column] = found[..]
+                && !named.insert(column.id)
+            {
+                return Err(Error::permanent(format!(
+                    "column {} is named twice in replace_columns and hash_columns. Name it once",
+                    column.name
+                )));
+            }
+            for column in found {
+                self.rewrites
+                    .entry(column.id)
+                    .or_insert_with(|| rewrite.clone());
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The present and former names of a table's columns.
+struct Names<'a> {
+    columns: &'a [KnownColumn],
+    present: NameList<'a>,
+    former: Vec<(&'a KnownColumn, NameList<'a>)>,
+    /// A capture instance keeps a dropped column, so the config may go on naming it.
+    dropped: NameList<'a>,
+    must_exist: bool,
+}
+
+impl<'a> Names<'a> {
+    fn new(columns: &'a [KnownColumn], dropped: &'a [String]) -> Self {
+        let list = |names: &'a [String]| names.iter().map(String::as_str).collect();
+        let renamed = columns.iter().filter(|c| !c.former_names.is_empty());
+        Self {
+            present: columns.iter().map(|column| column.name.as_str()).collect(),
+            former: renamed.map(|c| (c, list(&c.former_names))).collect(),
+            dropped: list(dropped),
+            must_exist: true,
+            columns,
+        }
+    }
+
+    /// The column that has this name, and then those that have had it.
+    fn find(&self, setting: &str, typed: &str) -> Result<Vec<&'a KnownColumn>> {
+        let present = self.present.find(typed)?.map(|place| &self.columns[place]);
+        let renamed = self
+            .former
+            .iter()
+            .filter(|(column, names)| present != Some(column) && names.find(typed) != Ok(None));
+        let found = Vec::from_iter(
+            present
+                .into_iter()
+                .chain(renamed.map(|(column, _)| *column)),
+        );
+        if found.is_empty() && self.must_exist && self.dropped.find(typed) == Ok(None) {
+            let mut names = Vec::from_iter(self.columns.iter().map(|column| column.name.as_str()));
+            names.sort_unstable();
+            return Err(Error::permanent(format!(
+                "{setting} names {typed}, but it has no such column. Choose from {}",
+                names.join(", ")
+            )));
+        }
+        Ok(found)
+    }
+}
