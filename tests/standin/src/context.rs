@@ -3,7 +3,8 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use crate::catalog::security::Rights;
+use crate::catalog::module::Module;
+use crate::catalog::security::{Rights, Securable};
 use crate::catalog::{Catalog, Table};
 use crate::error::{Result, SqlError};
 use crate::faults::ObjectPath;
@@ -137,6 +138,18 @@ impl Context {
             229,
             "The {permission} permission was denied on the object '{name}', database '{database}', schema '{schema}'."
         )
+    }
+
+    pub fn visible_modules(&self) -> impl Iterator<Item = &Module> {
+        self.catalog().modules.values().filter(|module| {
+            self.rights.has(
+                "VIEW DEFINITION",
+                &[
+                    Securable::Schema(module.schema),
+                    Securable::Object(module.id),
+                ],
+            )
+        })
     }
 
     pub fn visible_tables(&self) -> impl Iterator<Item = &Arc<Table>> {

@@ -15,6 +15,7 @@ mod context;
 mod faults;
 mod journal;
 mod options;
+mod release;
 mod schema;
 mod server;
 mod session;
@@ -27,13 +28,17 @@ use std::io;
 use std::net::{Ipv4Addr, TcpListener, TcpStream};
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
+use std::time::SystemTime;
 
 pub use access::{Access, Arrival, Redirect, TokenJudge};
 pub use faults::{Action, Fault, FaultHandle, Trigger};
 pub use journal::{Reads, Statement};
 pub use options::Options;
+pub use release::Release;
 use server::Server;
+use server::clock::Zone;
 pub use tds::transport::{Certificate, Encryption};
+use types::TimeZone;
 
 /// Long UNION chains and nested blocks recurse deeply in an unoptimised build.
 const SESSION_STACK_BYTES: usize = 64 << 20;
@@ -98,9 +103,25 @@ impl Standin {
         self.server.connections.kill(|_| true);
     }
 
-    /// Moves the server's clock to another zone, as daylight saving does.
+    /// Gives the server a fixed offset from UTC. Unless that is 0, it acts as [`Release::Sql2019`].
     pub fn set_utc_offset(&self, minutes: i16) {
-        self.server.set_utc_offset(minutes);
+        self.server.clock.lock().zone = Zone::at_offset(minutes);
+    }
+
+    /// Moves the server to the zone with this Windows name. Panics if the stand-in lacks it.
+    pub fn set_time_zone(&self, name: &str) {
+        let zone = TimeZone::named(name).expect("a time zone that the stand-in knows");
+        self.server.clock.lock().zone = Zone::Named(zone);
+    }
+
+    /// Sets the server's clock, which runs on from there.
+    pub fn set_clock(&self, time: impl Into<SystemTime>) {
+        self.server.clock.lock().set(time.into());
+    }
+
+    /// Applies at once, to open connections too.
+    pub fn set_release(&self, release: Release) {
+        *self.server.chosen_release.lock() = release;
     }
 
     /// Runs Change Tracking's cleanup as if the retention of every version so far had passed.

@@ -16,7 +16,7 @@ pub struct Options {
     pub idle_interval: Duration,
     /// Net functions pick a key's last change by `__$seqval` alone, as older servers do.
     pub old_net_bodies: bool,
-    /// The server's time zone.
+    /// The server's time zone, as [`Standin::set_utc_offset`](crate::Standin::set_utc_offset) sets it.
     pub utc_offset_minutes: i16,
 }
 

@@ -1,5 +1,7 @@
 //! What a database contains. A catalog is immutable once committed: a writer edits its own copy.
 
+pub mod module;
+pub mod partitions;
 pub mod security;
 mod table;
 
@@ -13,6 +15,8 @@ use crate::error::Result;
 use crate::syntax::ast::{Name, Retention};
 use crate::syntax::name_in_string;
 use crate::types::{Collation, Lsn, Type};
+use module::{Filter, Module};
+use partitions::Partitions;
 use security::{Rights, Security};
 
 pub const DBO: i32 = 1;
@@ -28,6 +32,8 @@ pub struct Catalog {
     /// By schema and folded name. Shared, because each DDL statement copies the map.
     names: HashMap<(i32, Arc<str>), Object>,
     pub aliases: Vec<Alias>,
+    pub modules: BTreeMap<i32, Module>,
+    pub partitions: Partitions,
     pub security: Security,
     /// The id of `cdc.lsn_time_mapping`, while CDC is enabled.
     pub time_mapping: Option<i32>,
@@ -40,6 +46,7 @@ pub struct Catalog {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Object {
     Table(i32),
+    Module(i32),
     ChangeFunction { instance: i32, net: bool },
 }
 
@@ -47,7 +54,7 @@ impl Object {
     /// An instance's functions take the ids after that of its change table.
     pub fn id(self) -> i32 {
         match self {
-            Object::Table(id) => id,
+            Object::Table(id) | Object::Module(id) => id,
             Object::ChangeFunction { instance, net } => instance + 1 + i32::from(net),
         }
     }
@@ -73,6 +80,7 @@ pub struct Instance {
     pub enabled_at: Lsn,
     pub low_watermark: Lsn,
     pub supports_net: bool,
+    pub allows_switch: bool,
     pub role: Option<String>,
     pub index: Option<String>,
     /// Source column ids, in mask order.
@@ -161,6 +169,8 @@ impl Catalog {
             tables: BTreeMap::new(),
             names: HashMap::new(),
             aliases: Vec::new(),
+            modules: BTreeMap::new(),
+            partitions: Partitions::default(),
             security: Security::default(),
             time_mapping: None,
             instances: BTreeMap::new(),
@@ -218,7 +228,7 @@ impl Catalog {
     pub fn find_table(&self, name: &Name) -> Option<&Arc<Table>> {
         match self.find(name)? {
             Object::Table(id) => self.tables.get(&id),
-            Object::ChangeFunction { .. } => None,
+            Object::Module(_) | Object::ChangeFunction { .. } => None,
         }
     }
 
@@ -273,6 +283,22 @@ impl Catalog {
         self.instances
             .values()
             .filter(move |instance| instance.source == source)
+    }
+
+    /// Every policy's filters, each with whether its policy is on.
+    pub fn filters(&self) -> impl Iterator<Item = (&Filter, bool)> {
+        let policies = self.modules.values().filter_map(Module::policy);
+        policies.flat_map(|policy| {
+            policy
+                .filters
+                .iter()
+                .map(|filter| (&**filter, policy.is_enabled))
+        })
+    }
+
+    /// A policy holds on to its table even while it is off.
+    pub fn has_policy_on(&self, table: i32) -> bool {
+        self.filters().any(|(filter, _)| filter.table == table)
     }
 
     /// The change table's copies of the captured columns.

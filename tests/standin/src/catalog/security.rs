@@ -18,6 +18,8 @@ pub struct Account {
     pub password: String,
     pub is_sysadmin: bool,
     pub views_server_state: bool,
+    /// Every login does, until it is denied.
+    pub views_any_database: bool,
 }
 
 #[derive(Clone)]
@@ -33,6 +35,8 @@ pub enum Securable {
     Database,
     Schema(i32),
     Object(i32),
+    /// The ids of a table and of its column.
+    Column(i32, i32),
 }
 
 #[derive(Clone)]
@@ -102,6 +106,7 @@ impl Security {
         Rights {
             is_sysadmin: account.is_sysadmin,
             views_server_state: account.is_sysadmin || account.views_server_state,
+            views_any_database: account.is_sysadmin || account.views_any_database,
             user: if account.is_sysadmin {
                 Some("dbo".into())
             } else {
@@ -122,6 +127,7 @@ impl Security {
 pub struct Rights {
     pub is_sysadmin: bool,
     pub views_server_state: bool,
+    pub views_any_database: bool,
     pub user: Option<String>,
     /// The user and every role that it is in.
     identities: Vec<String>,
@@ -159,6 +165,15 @@ impl Rights {
                 permission,
                 &[Securable::Schema(table.schema), Securable::Object(table.id)],
             )
+    }
+
+    pub fn has_on_column(&self, permission: &str, table: &Table, column: &Column) -> bool {
+        let within = [
+            Securable::Schema(table.schema),
+            Securable::Object(table.id),
+            Securable::Column(table.id, column.id),
+        ];
+        table.kind == TableKind::Temporary || self.has(permission, &within)
     }
 
     /// A login that may only read a table sees that it has defaults, but not what they are.

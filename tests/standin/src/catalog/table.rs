@@ -1,9 +1,11 @@
 //! Tables, with their columns and indexes.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use sqlparser::ast::{Expr, Value as Literal};
 
+use super::partitions::Partitioning;
 use crate::error::Result;
 use crate::syntax::ast::IndexKind;
 use crate::types::{Collation, Type};
@@ -35,6 +37,9 @@ pub struct Table {
     /// Rises with each DDL statement.
     pub revision: u32,
     pub tracking: Option<Tracking>,
+    pub partitioning: Option<Partitioning>,
+    /// For each index id, or 0 for the heap, the `hobt_id` of each partition.
+    pub hobts: BTreeMap<i32, Vec<i64>>,
 }
 
 #[derive(Clone)]
@@ -52,6 +57,9 @@ pub struct Column {
     /// Computed columns are stored, whether or not they were declared PERSISTED.
     pub computed: Option<Arc<Expr>>,
     pub sparse: bool,
+    pub is_masked: bool,
+    /// It was added with a default that the server has not written into the older rows.
+    pub has_unwritten_rows: bool,
 }
 
 #[derive(Clone)]
@@ -88,12 +96,19 @@ impl Column {
             default_name: None,
             computed: None,
             sparse: false,
+            is_masked: false,
+            has_unwritten_rows: false,
         }
     }
 
     /// Its name in SQLite, which survives renaming.
     pub fn stored(&self) -> String {
         format!("c{}", self.id)
+    }
+
+    /// The hidden SQLite column that is 1 in those older rows, until they are written again.
+    pub fn unwritten_mark(&self) -> String {
+        format!("unwritten{}", self.id)
     }
 
     /// Its default as the server stores it: in parentheses, and a number in two pairs.
@@ -151,6 +166,8 @@ impl Table {
             modified: now,
             revision: 0,
             tracking: None,
+            partitioning: None,
+            hobts: BTreeMap::new(),
         }
     }
 
@@ -202,6 +219,20 @@ impl Table {
     pub fn default_id(&self, column: &Column) -> i32 {
         let default = column.default.as_ref();
         default.map_or(0, |_| self.id + 1056 - column.id)
+    }
+
+    /// The name of a column's default constraint, which the server makes up if it was given none.
+    pub fn default_name(&self, column: &Column) -> Option<String> {
+        let made_up = || format!("DF__{:08X}", self.default_id(column));
+        column
+            .default
+            .as_ref()
+            .map(|_| column.default_name.clone().unwrap_or_else(made_up))
+    }
+
+    /// The index that holds the rows: the clustered one, or 0 for a heap.
+    pub fn base_index(&self) -> i32 {
+        self.indexes.iter().any(|index| index.id == 1).into()
     }
 
     pub fn primary_key(&self) -> Option<&Index> {

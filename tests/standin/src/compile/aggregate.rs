@@ -47,7 +47,10 @@ impl Compiler<'_> {
         } else {
             value.to_string()
         };
-        let call = |function: &str, ty| Typed::sql(format!("{function}({operand}) {window}"), ty);
+        let call = |function: &str, ty| Typed {
+            is_masked: value.is_masked,
+            ..Typed::sql(format!("{function}({operand}) {window}"), ty)
+        };
         Ok(Some(match (name, value.ty) {
             ("COUNT", _) => call("count", Type::Int),
             ("COUNT_BIG", _) => call("count", Type::BigInt),

@@ -9,6 +9,7 @@ use super::{Compiler, Relation, Typed};
 use crate::catalog::{Column, Instance, Table};
 use crate::error::Result;
 use crate::storage::layout::{self, joined, literal};
+use crate::storage::spellings;
 use crate::syntax::ast::Name;
 use crate::types::{Lsn, Payload, Size, TextType, Type, Value};
 
@@ -109,6 +110,7 @@ impl Compiler<'_> {
             }
             _ => return Err(refused()),
         }
+        self.note_masks(table, &mut outputs);
         Ok(Relation::select(outputs, &rows))
     }
 
@@ -145,9 +147,12 @@ impl Compiler<'_> {
             same_key(key.iter().copied())
         );
         let changes = format!("{of_key} AND other.version > {after}");
-        let first = format!(
-            "(SELECT other.operation {changes} ORDER BY other.version, other.sequence LIMIT 1)"
-        );
+        let oldest = |column: &str| {
+            format!(
+                "(SELECT other.{column} {changes} ORDER BY other.version, other.sequence LIMIT 1)"
+            )
+        };
+        let first = oldest("operation");
         let letter = Type::Text(TextType {
             unicode: true,
             size: Size::Fixed(1),
@@ -177,9 +182,14 @@ impl Compiler<'_> {
         ];
         let leading = leading
             .map(|(name, sql, ty)| (format!("SYS_CHANGE_{name}"), Typed::column(sql, ty, true)));
+        // A server could show any spelling of a key. The oldest is the least like the row's.
+        let is_respelled = spellings::vary(self.store, &table)?;
         let key = key
             .into_iter()
-            .map(copied)
+            .map(|column| match is_respelled {
+                true => output(column, oldest(&column.stored())),
+                false => copied(column),
+            })
             .map(|(name, column)| (name, column.never_null()));
         let rows = format!(
             "FROM {side} AS this WHERE this.version > {after} \

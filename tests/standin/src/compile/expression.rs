@@ -76,6 +76,13 @@ impl Compiler<'_> {
                 else_result,
                 ..
             } => self.case(operand.as_deref(), conditions, else_result.as_deref()),
+            Expr::AtTimeZone {
+                timestamp,
+                time_zone,
+            } => {
+                let (time, zone) = (self.scalar(timestamp)?, self.scalar(time_zone)?);
+                self.at_time_zone(time, zone)
+            }
             Expr::Subquery(query) => self.scalar_subquery(query),
             Expr::Function(function) => self.function(function),
             _ => bail!(
@@ -128,6 +135,12 @@ impl Compiler<'_> {
                     && name.value.starts_with('@')
                     && !name.value.starts_with("@@") =>
             {
+                let mut parameters = self.parameters.iter();
+                if let Some((_, value)) =
+                    parameters.find(|(known, _)| known.eq_ignore_ascii_case(&name.value))
+                {
+                    return Ok(value.clone());
+                }
                 let (ty, value) = self.state.variable(&name.value)?;
                 self.footprint.variables.push(name.value.to_lowercase());
                 Ok(Typed::constant(value.clone(), *ty))

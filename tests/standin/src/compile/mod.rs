@@ -14,12 +14,14 @@ mod condition;
 mod expression;
 mod functions;
 mod keyset;
+mod masks;
 mod modification;
 mod names;
 mod operators;
 mod query;
 mod relation;
 mod row;
+mod row_security;
 mod scope;
 mod source;
 mod typed;
@@ -46,6 +48,8 @@ pub struct Compiler<'a> {
     /// Innermost last.
     scopes: Vec<Scope>,
     common_tables: Vec<(String, Relation)>,
+    /// Those of the function whose query is being compiled.
+    parameters: Vec<(String, Typed)>,
     aliases: usize,
     pub footprint: Footprint,
 }
@@ -78,6 +82,7 @@ impl<'a> Compiler<'a> {
             store,
             scopes: Vec::new(),
             common_tables: Vec::new(),
+            parameters: Vec::new(),
             aliases: 0,
             footprint,
         }

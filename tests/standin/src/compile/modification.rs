@@ -225,7 +225,8 @@ impl Compiler<'_> {
                 if selection.filter.is_some() {
                     self.context.require("SELECT", &table)?;
                 }
-                let item = self.add_source(selection.target.object(), Relation::stored(table))?;
+                let rows = self.visible_rows(table)?;
+                let item = self.add_source(selection.target.object(), rows)?;
                 from = if from.is_empty() {
                     item
                 } else {
@@ -322,10 +323,9 @@ impl Compiler<'_> {
                 ..rows
             },
         )?;
-        let target_item = self.add_source(
-            merge.alias.as_ref().unwrap_or(&table.name),
-            Relation::stored(table.clone()),
-        )?;
+        let target_rows = self.visible_rows(table.clone())?;
+        let target_item =
+            self.add_source(merge.alias.as_ref().unwrap_or(&table.name), target_rows)?;
         let on = self.condition(&merge.on)?;
         let [source, target] = [0, 1].map(|at| self.scope().sources[at].clone());
         let (mut chosen, mut rows) = (String::from("CASE"), Vec::new());

@@ -107,7 +107,8 @@ impl Compiler<'_> {
     /// `value` in the column's type, if the column can take it.
     pub fn stored_value(&mut self, table: &Table, column: &Column, value: Typed) -> Result<Typed> {
         let (ty, can_be_null) = (column.ty, value.can_be_null());
-        let mut value = self.convert(value, ty, Conversion::Storing)?;
+        let value = self.convert(value, ty, Conversion::Storing)?;
+        let mut value = self.masked(value);
         let is_large = matches!(ty.size(), Some(Size::Max | Size::Legacy))
             || matches!(
                 ty,

@@ -177,7 +177,7 @@ impl Compiler<'_> {
         self.context.require("SELECT", &table)?;
         self.note_use_of(&table)?;
         Ok(match table.kind {
-            TableKind::User | TableKind::Temporary => Relation::stored(table),
+            TableKind::User | TableKind::Temporary => self.visible_rows(table)?,
             TableKind::Generated => self.view(views::cdc_table(&table.name))?,
             TableKind::Captured => {
                 // The hint makes SQLite end its scan at the query's own upper bound, if it has one.
@@ -186,9 +186,11 @@ impl Compiler<'_> {
                     table.stored(),
                     literal(self.context.captured())
                 );
+                let mut columns = stored_columns(&table.columns);
+                self.note_masks(&table, &mut columns);
                 Relation {
                     sql,
-                    columns: stored_columns(&table.columns),
+                    columns,
                     table: None,
                 }
             }
@@ -255,6 +257,7 @@ impl Compiler<'_> {
             Some(Object::ChangeFunction { instance, net }) => {
                 self.captured_changes(instance, net, arguments)
             }
+            Some(Object::Module(_)) => unsupported!("calling '{name}' outside a security policy"),
             Some(Object::Table(_)) => bail!(
                 215,
                 "Parameters supplied for object '{name}' which is not a function."

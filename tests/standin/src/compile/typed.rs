@@ -15,6 +15,8 @@ pub struct Typed {
     pub nullable: bool,
     pub label: Label,
     pub origin: Origin,
+    /// It comes from a column that this login sees only masked.
+    pub is_masked: bool,
 }
 
 #[derive(Clone)]
@@ -50,6 +52,7 @@ impl Typed {
             nullable: true,
             label: Label::Default,
             origin: Origin::Plain,
+            is_masked: false,
         }
     }
 
@@ -64,6 +67,7 @@ impl Typed {
             nullable: true,
             label: Label::Default,
             origin: Origin::Plain,
+            is_masked: false,
         }
     }
 
@@ -74,6 +78,7 @@ impl Typed {
             nullable,
             label: Label::Column,
             origin: Origin::Plain,
+            is_masked: false,
         }
     }
 
@@ -92,6 +97,7 @@ impl Typed {
         }
     }
 
+    /// Takes on what its operands pass to a result: their hold on a collation, and any mask.
     pub fn labelled_like(self, operands: &[Typed]) -> Self {
         let labels = operands
             .iter()
@@ -99,6 +105,7 @@ impl Typed {
             .map(|operand| operand.label);
         Self {
             label: labels.max().unwrap_or(Label::Default),
+            is_masked: operands.iter().any(|operand| operand.is_masked),
             ..self
         }
     }

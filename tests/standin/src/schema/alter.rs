@@ -1,10 +1,10 @@
 //! ALTER TABLE and renaming, and what they do to capture.
 
-use super::{Editor, tables};
+use super::{Editor, masks, tables};
 use crate::catalog::{Column, DdlEvent, Instance, Object, Table, TableKind, Tracking};
 use crate::compile::Typed;
 use crate::error::{Result, SqlError};
-use crate::storage::layout;
+use crate::storage::{layout, spellings};
 use crate::syntax::ast::{Alteration, ColumnDefinition, Elements, Name};
 use crate::types::convert::{self, Conversion};
 use crate::types::{Size, Type};
@@ -28,6 +28,9 @@ pub(super) fn alter_table(
         Alteration::Add(elements) => add_elements(editor, &mut table, elements)?,
         Alteration::AlterColumn(definition) => {
             retyped = alter_column(editor, &mut table, definition)?
+        }
+        Alteration::Mask { column, is_masked } => {
+            alter_mask(editor, &mut table, column, *is_masked)?
         }
         Alteration::DropColumns(names) => names
             .iter()
@@ -66,7 +69,8 @@ pub(super) fn alter_table(
 fn add_elements(editor: &Editor, table: &mut Table, elements: &Elements) -> Result<()> {
     let first = table.columns.len();
     tables::add_columns(editor, table, elements)?;
-    for (column, definition) in table.columns[first..].iter().zip(&elements.columns) {
+    for (at, definition) in (first..).zip(&elements.columns) {
+        let column = &table.columns[at];
         editor.store.run(&format!(
             "ALTER TABLE {} ADD {}",
             table.stored(),
@@ -93,8 +97,41 @@ fn add_elements(editor: &Editor, table: &mut Table, elements: &Elements) -> Resu
             table.stored(),
             column.stored()
         ))?;
+        if !column.nullable && column.default.is_some() && value.as_constant().is_some() {
+            leave_unwritten(editor, table, at)?;
+        }
     }
     tables::add_indexes(editor, table, elements)
+}
+
+/// The server keeps a constant default in the catalog and leaves the rows as they are, unless
+/// the column is a large object. Queries see the default, but capture reads the rows.
+fn leave_unwritten(editor: &Editor, table: &mut Table, at: usize) -> Result<()> {
+    let (stored, column) = (table.stored(), &mut table.columns[at]);
+    if !column.ty.is_comparable() || column.ty.is_clr() || column.ty.size() == Some(Size::Max) {
+        return Ok(());
+    }
+    column.has_unwritten_rows = true;
+    let mark = column.unwritten_mark();
+    editor.store.run(&format!(
+        "ALTER TABLE {stored} ADD {mark}; UPDATE {stored} SET {mark} = 1"
+    ))
+}
+
+fn alter_mask(editor: &mut Editor, table: &mut Table, name: &str, is_masked: bool) -> Result<()> {
+    let at = existing_column(editor, table, name)?;
+    let column = &mut table.columns[at];
+    if column.computed.is_some() {
+        bail!(4928, "Cannot alter column '{name}' because it is computed.");
+    }
+    if !is_masked && !column.is_masked {
+        bail!(
+            16007,
+            "The column '{name}' does not have a data masking function."
+        );
+    }
+    masks::set_mask(editor, table.id, column, is_masked);
+    Ok(())
 }
 
 fn existing_column(editor: &Editor, table: &Table, name: &str) -> Result<usize> {
@@ -107,14 +144,20 @@ fn existing_column(editor: &Editor, table: &Table, name: &str) -> Result<usize> 
     })
 }
 
-/// Whether a computed column needs the column at `at`.
+/// Whether a computed column or a security policy needs the column at `at`.
 fn feeds_formula(editor: &Editor, table: &Table, at: usize) -> bool {
     let mut without = table.clone();
     without.columns.remove(at);
+    let filters = editor
+        .context
+        .catalog()
+        .filters()
+        .filter(|(filter, _)| filter.table == table.id);
     let mut formulas = without
         .columns
         .iter()
-        .filter_map(|column| column.computed.as_ref());
+        .filter_map(|column| column.computed.as_deref())
+        .chain(filters.flat_map(|(filter, _)| &filter.arguments));
     formulas.any(|formula| {
         editor
             .compiler()
@@ -165,6 +208,7 @@ fn alter_column(
         || instances.iter().any(|instance| is_key(instance))
         || (is_indexed && !only_lengthens)
         || has_default
+        || table.partitioning.is_some_and(|by| by.column == old.id)
         || feeds_formula(editor, table, at)
     {
         return Err(depended_on(&old));
@@ -197,8 +241,11 @@ fn alter_column(
         ty: new.ty,
         alias: new.alias,
         nullable: new.nullable,
+        has_unwritten_rows: old.has_unwritten_rows && convert::is_free(old.ty, new.ty),
         ..old
     };
+    // Like the collation, a mask is lost unless the statement gives it again.
+    masks::set_mask(editor, table.id, &mut table.columns[at], new.is_masked);
     Ok(retyped)
 }
 
@@ -223,6 +270,7 @@ fn drop_column(editor: &Editor, table: &mut Table, name: &str) -> Result<()> {
     let at = existing_column(editor, table, name)?;
     let column = &table.columns[at];
     if column.default.is_some()
+        || table.partitioning.is_some_and(|by| by.column == column.id)
         || table.indexes.iter().any(|index| index.uses(column.id))
         || feeds_formula(editor, table, at)
     {
@@ -244,15 +292,13 @@ fn drop_column(editor: &Editor, table: &mut Table, name: &str) -> Result<()> {
 }
 
 fn drop_constraint(editor: &Editor, table: &mut Table, name: &str) -> Result<()> {
-    let is_named = |known: &String| editor.context.collation().same_name(known, name);
-    let Some(column) = table
-        .columns
-        .iter_mut()
-        .find(|column| column.default_name.as_ref().is_some_and(is_named))
+    let is_named = |known: String| editor.context.collation().same_name(&known, name);
+    let mut columns = table.columns.iter();
+    let Some(at) = columns.position(|column| table.default_name(column).is_some_and(is_named))
     else {
         return tables::drop_index(editor, table, name, true);
     };
-    (column.default, column.default_name) = (None, None);
+    (table.columns[at].default, table.columns[at].default_name) = (None, None);
     Ok(())
 }
 
@@ -284,13 +330,20 @@ fn enable_tracking(editor: &Editor, table: &mut Table, tracks_columns: bool) -> 
         min_valid_version: version,
         cleanup_version: None,
     });
-    layout::create_side_table(editor.store, table)
+    layout::create_side_table(editor.store, table)?;
+    spellings::watch(editor.store, table)
 }
 
 /// Its capture instances keep their names, and nothing is logged.
 pub fn rename_table(editor: &mut Editor, name: &Name, new_name: &str) -> Result<()> {
     let table = editor.alterable(name, 15225)?;
     let catalog = editor.catalog();
+    if catalog.has_policy_on(table.id) {
+        bail!(
+            15336,
+            "Object '{name}' cannot be renamed because the object participates in enforced dependencies."
+        );
+    }
     catalog.remove_name(table.schema, &table.name);
     if catalog
         .add_name(table.schema, new_name, Object::Table(table.id))

@@ -20,6 +20,7 @@ const LEADING_COLUMNS: &str = "__$start_lsn binary(10), __$end_lsn binary(10)?, 
 pub struct NewInstance<'a> {
     pub name: &'a str,
     pub supports_net: Option<bool>,
+    pub allows_switch: bool,
     pub role: Option<&'a str>,
     pub index: Option<&'a str>,
     pub columns: Option<Vec<String>>,
@@ -168,6 +169,8 @@ pub fn add_instance(editor: &mut Editor, source: &Table, new: &NewInstance) -> R
         enabled_at: editor.commit_lsn(),
         low_watermark: editor.commit_lsn(),
         supports_net,
+        // Without partitions, the server ignores what was asked for.
+        allows_switch: new.allows_switch || source.partitioning.is_none(),
         role: new.role.map(Into::into),
         index: unique.map(|index| index.name.clone()),
         captured: captured.iter().map(|column| column.id).collect(),
@@ -269,7 +272,10 @@ fn change_table(
         } else {
             column.ty
         };
-        columns.push(Column::new(&column.name, ty, true));
+        columns.push(Column {
+            is_masked: column.is_masked,
+            ..Column::new(&column.name, ty, true)
+        });
     }
     columns.push(Column::new("__$command_id", Type::Int, true));
     let schema = editor

@@ -1,9 +1,9 @@
 //! Carries out one DDL statement.
 
-use super::{Editor, alter, tables};
+use super::{Editor, alter, partitions, row_security, storage, switch, tables, transfer};
 use crate::catalog::Alias;
 use crate::error::Result;
-use crate::syntax::ast::{ColumnDefinition, Definition, Name};
+use crate::syntax::ast::{ColumnDefinition, Definition, Name, StorageChange};
 
 pub fn define(editor: &mut Editor, definition: &Definition, text: &str) -> Result<()> {
     match definition {
@@ -32,6 +32,38 @@ pub fn define(editor: &mut Editor, definition: &Definition, text: &str) -> Resul
             editor.replace(table);
             Ok(())
         }
+        Definition::Transfer { table, schema } => transfer::transfer(editor, table, schema),
+        Definition::Storage(change) => change_storage(editor, change),
+        Definition::RowSecurity(change) => row_security::change(editor, change),
+    }
+}
+
+fn change_storage(editor: &mut Editor, change: &StorageChange) -> Result<()> {
+    match change {
+        StorageChange::CreateFunction {
+            name,
+            declaration,
+            is_right,
+            boundaries,
+        } => partitions::create_function(editor, name, declaration, *is_right, boundaries),
+        StorageChange::CreateScheme { name, function } => {
+            partitions::create_scheme(editor, name, function)
+        }
+        StorageChange::PrepareScheme(name) => {
+            partitions::function_of_scheme(editor, name).map(drop)
+        }
+        StorageChange::MoveBoundary {
+            function,
+            splits,
+            boundary,
+        } => partitions::move_boundary(editor, function, *splits, boundary),
+        StorageChange::Switch { from, to } => switch::switch(editor, from, to),
+        StorageChange::RebuildTable(name) => storage::rebuild_table(editor, name),
+        StorageChange::MaintainIndex {
+            table,
+            index,
+            rebuilds,
+        } => storage::maintain_index(editor, table, index.as_deref(), *rebuilds),
     }
 }
 

@@ -1,7 +1,10 @@
 //! The copy of a catalog that one statement changes.
 
+use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::sync::Arc;
+
+use sqlparser::ast::Expr;
 
 use crate::catalog::security::Securable;
 use crate::catalog::{Catalog, Table, TableKind};
@@ -10,7 +13,8 @@ use crate::context::{Context, State, Temporaries};
 use crate::error::Result;
 use crate::storage::{Snapshot, Store};
 use crate::syntax::ast::Name;
-use crate::types::Lsn;
+use crate::types::convert::Conversion;
+use crate::types::{Lsn, Type, Value};
 
 pub struct Editor<'a> {
     /// The database as it was before the statement.
@@ -48,6 +52,19 @@ impl<'a> Editor<'a> {
 
     pub(super) fn compiler(&self) -> Compiler<'a> {
         Compiler::new(self.context.clone(), self.state, self.store)
+    }
+
+    /// The value of an expression, in an integer type.
+    pub(super) fn integer(&self, expr: &Expr, ty: Type) -> Result<i64> {
+        let mut compiler = self.compiler();
+        let value = compiler.scalar(expr)?;
+        match compiler
+            .convert(value, ty, Conversion::Implicit)?
+            .evaluate(self.store)?
+        {
+            Value::Integer(number) => Ok(number),
+            _ => unsupported!("NULL as a boundary or a partition number"),
+        }
     }
 
     /// The LSN that this transaction will commit with.
@@ -100,7 +117,40 @@ impl<'a> Editor<'a> {
         }
     }
 
-    pub(super) fn replace(&mut self, table: Table) {
+    /// Gives new ids to each heap or index that has none, because it is new or is being rebuilt.
+    pub(super) fn allocate(&mut self, table: &mut Table) {
+        let base = table.base_index();
+        // Making or dropping the clustered index moves every row, and so rebuilds the others too.
+        if table.hobts.contains_key(&(1 - base)) {
+            table.hobts.clear();
+        }
+        if !table.hobts.contains_key(&base) {
+            table
+                .columns
+                .iter_mut()
+                .for_each(|column| column.has_unwritten_rows = false);
+        }
+        let indexes: BTreeSet<_> = table
+            .indexes
+            .iter()
+            .map(|index| index.id)
+            .chain([base])
+            .collect();
+        table.hobts.retain(|index, _| indexes.contains(index));
+        let partitions = &mut self.catalog().partitions;
+        let count = partitions.of(table.partitioning).len();
+        for index in indexes {
+            table
+                .hobts
+                .entry(index)
+                .or_insert_with(|| (0..count).map(|_| partitions.next_hobt()).collect());
+        }
+    }
+
+    pub(super) fn replace(&mut self, mut table: Table) {
+        if table.kind == TableKind::User {
+            self.allocate(&mut table);
+        }
         // datetime's steps are so coarse that two statements could share one.
         let table = Arc::new(Table {
             modified: self.now.max(table.modified + 1),
@@ -118,6 +168,6 @@ impl<'a> Editor<'a> {
             &format!("SELECT 1 FROM {} WHERE {filter} LIMIT 1", table.stored()),
             &[],
         )?;
-        Ok(found != crate::types::Value::Null)
+        Ok(found != Value::Null)
     }
 }

@@ -7,8 +7,14 @@ mod alter;
 mod capture;
 mod definition;
 mod editor;
+mod masks;
+mod partitions;
+mod row_security;
 mod security;
+mod storage;
+mod switch;
 mod tables;
+mod transfer;
 
 pub use alter::{rename_column, rename_table};
 pub use capture::{

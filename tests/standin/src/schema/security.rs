@@ -3,8 +3,11 @@
 use super::Editor;
 use crate::catalog::security::{Grant, Principal, Securable};
 use crate::error::{Result, SqlError};
+use crate::release::Release;
 use crate::server::MASTER;
-use crate::syntax::ast::{SecurableName, SecurityChange, VIEW_SERVER_STATE};
+use crate::syntax::ast::{
+    SecurableName, SecurityChange, UNMASK, VIEW_ANY_DATABASE, VIEW_SERVER_STATE,
+};
 
 fn not_found(kind: &str, name: impl std::fmt::Display) -> SqlError {
     error!(
@@ -116,6 +119,13 @@ fn securable(editor: &Editor, name: &SecurableName) -> Result<Securable> {
             .find(name)
             .map(|object| Securable::Object(object.id()))
             .ok_or_else(|| not_found("object", name)),
+        SecurableName::Column(name, column) => {
+            let table = catalog
+                .find_table(name)
+                .ok_or_else(|| not_found("object", name))?;
+            let at = table.position(column, catalog.collation)?;
+            Ok(Securable::Column(table.id, table.columns[at].id))
+        }
     }
 }
 
@@ -126,16 +136,29 @@ fn permit(
     on: Securable,
     granted: Option<bool>,
 ) -> Result<()> {
-    if permission == VIEW_SERVER_STATE {
+    if [VIEW_SERVER_STATE, VIEW_ANY_DATABASE].contains(&permission) {
         if !editor.context.database.is_named(MASTER) {
             bail!(
                 4621,
                 "Permissions at the server scope can only be granted when the current database is master"
             );
         }
-        return editor.context.server.change_account(grantee, |account| {
-            account.views_server_state = granted == Some(true)
-        });
+        return editor
+            .context
+            .server
+            .change_account(grantee, |account| match permission {
+                VIEW_SERVER_STATE => account.views_server_state = granted == Some(true),
+                _ => account.views_any_database = granted != Some(false),
+            });
+    }
+    if permission != UNMASK && matches!(on, Securable::Column(..)) {
+        unsupported!("{permission} on a column");
+    }
+    if permission == UNMASK
+        && on != Securable::Database
+        && editor.context.server.release() == Release::Sql2019
+    {
+        bail!(102, "Incorrect syntax near 'UNMASK'.");
     }
     let grantee = principal(editor, grantee)?;
     let grants = &mut editor.catalog().security.grants;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Editor, capture};
+use super::{Editor, capture, partitions};
 use crate::catalog::{Column, DBO, Index, Table, TableKind};
 use crate::error::Result;
 use crate::storage::layout;
@@ -45,9 +45,13 @@ pub(super) fn create_table(editor: &mut Editor, name: &Name, elements: &Elements
         )
     };
     add_columns(editor, &mut table, elements)?;
+    if let Some((scheme, column)) = &elements.scheme {
+        table.partitioning = Some(partitions::partitioning(editor, &table, scheme, column)?);
+    }
     layout::create_table(editor.store, &table)?;
     add_indexes(editor, &mut table, elements)?;
     if table.kind == TableKind::User {
+        editor.allocate(&mut table);
         return editor.catalog().add_table(table);
     }
     editor.replace(table);
@@ -156,6 +160,7 @@ pub(super) fn column(editor: &Editor, definition: &ColumnDefinition) -> Result<C
         default_name: definition.default_name.clone(),
         computed: definition.computed.clone().map(Arc::new),
         sparse: definition.sparse,
+        is_masked: definition.is_masked,
         ..Column::new(name, ty, definition.nullable.unwrap_or(may_be_null))
     })
 }
@@ -208,7 +213,17 @@ pub(super) fn add_index(
             "Table '{owner}' already has a primary key defined on it."
         );
     }
-    let is_heap = table.indexes.iter().all(|index| index.id != 1);
+    if kind != IndexKind::Plain
+        && table
+            .partitioning
+            .is_some_and(|by| keys.iter().all(|&(id, _)| id != by.column))
+    {
+        bail!(
+            1908,
+            "A unique index on '{owner}' must have the partitioning column in its key."
+        );
+    }
+    let is_heap = table.base_index() == 0;
     let id = match definition
         .clustered
         .unwrap_or(is_heap && kind == IndexKind::PrimaryKey)
@@ -314,6 +329,12 @@ pub(super) fn drop_table(editor: &mut Editor, name: &Name, if_exists: bool) -> R
         Err(error) if if_exists && error.number == 3701 => return Ok(()),
         table => table?,
     };
+    if editor.context.catalog().has_policy_on(table.id) {
+        bail!(
+            3729,
+            "Cannot drop '{name}' because a security policy refers to it."
+        );
+    }
     layout::drop_table(editor.store, &table)?;
     if table.kind == TableKind::Temporary {
         editor.temporaries.remove(&table.name.to_lowercase());

@@ -1,12 +1,14 @@
 //! What all connections share.
 
+pub mod clock;
 pub mod connections;
 
 use std::collections::HashMap;
 use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicI16, AtomicI32, AtomicI64, Ordering};
+use std::sync::atomic::{AtomicI32, AtomicI64, Ordering};
+use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex};
 use tempfile::TempDir;
@@ -17,10 +19,12 @@ use crate::catalog::security::Account;
 use crate::error::Result;
 use crate::faults::Faults;
 use crate::journal::Journal;
+use crate::release::Release;
 use crate::storage::job::CaptureJob;
 use crate::storage::{Database, Settings, Snapshot, capture};
 use crate::types::temporal::Moment;
 use crate::types::{Collation, Payload, Type, guid};
+use clock::{Clock, Zone};
 use connections::{Connection, Connections};
 
 pub const MASTER: &str = "master";
@@ -41,7 +45,8 @@ pub struct Server {
     backups: Mutex<HashMap<String, Backup>>,
     /// `max text repl size`, in bytes; -1 for no limit.
     pub replicated_text_limit: AtomicI64,
-    utc_offset: AtomicI16,
+    pub clock: Mutex<Clock>,
+    pub chosen_release: Mutex<Release>,
     serial: AtomicI32,
     stopped: Mutex<bool>,
     stopping: Condvar,
@@ -55,6 +60,7 @@ impl Server {
             password: options.password.clone(),
             is_sysadmin: true,
             views_server_state: true,
+            views_any_database: true,
         };
         let server = Self {
             access: Mutex::default(),
@@ -66,7 +72,8 @@ impl Server {
             accounts: Mutex::new(vec![administrator]),
             backups: Mutex::default(),
             replicated_text_limit: AtomicI64::new(65_536),
-            utc_offset: AtomicI16::new(options.utc_offset_minutes),
+            clock: Mutex::new(Clock::new(Zone::at_offset(options.utc_offset_minutes))),
+            chosen_release: Mutex::default(),
             serial: AtomicI32::new(1),
             stopped: Mutex::new(false),
             stopping: Condvar::new(),
@@ -108,20 +115,23 @@ impl Server {
         account.map(change).ok_or_else(|| error!(15151, "Cannot find the login '{name}', because it does not exist or you do not have permission."))
     }
 
-    pub fn set_utc_offset(&self, minutes: i16) {
-        self.utc_offset.store(minutes, Ordering::Relaxed);
+    /// A newer release could name its time zone, so a zone without a name makes it an old one.
+    pub fn release(&self) -> Release {
+        let zone = self.clock.lock().zone_name();
+        zone.map_or(Release::Sql2019, |_| *self.chosen_release.lock())
     }
 
     pub fn now(&self) -> Moment {
-        Moment::now(self.utc_offset.load(Ordering::Relaxed))
+        self.clock.lock().now()
     }
 
     /// The local time as a stored datetime.
     pub fn datetime(&self) -> i64 {
-        self.now()
-            .store(Type::DateTime)
-            .expect("the present is a datetime")
-            .int()
+        stored_datetime(self.now())
+    }
+
+    pub fn utc_datetime(&self) -> i64 {
+        stored_datetime(Moment::from_utc(self.now().utc(), 0))
     }
 
     pub fn stop(&self) {
@@ -165,6 +175,13 @@ impl Server {
             );
         }
     }
+}
+
+fn stored_datetime(moment: Moment) -> i64 {
+    moment
+        .store(Type::DateTime)
+        .expect("the present is a datetime")
+        .int()
 }
 
 #[derive(Clone)]
@@ -320,6 +337,8 @@ impl Server {
                 "Exclusive access could not be obtained because the database is in use."
             );
         }
+        // A reused LSN must not get the time that it had, and datetime moves in steps of 3.3 ms.
+        std::thread::sleep(Duration::from_millis(4));
         let path = self.new_file();
         std::fs::copy(&backup.path, &path)
             .map_err(|error| error!(3203, "Read on \"{device}\" failed: {error}"))?;

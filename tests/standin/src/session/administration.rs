@@ -9,12 +9,13 @@ use crate::catalog::security::Account;
 use crate::error::Result;
 use crate::server::MASTER;
 use crate::server::connections::Connection;
-use crate::storage::{Database, Snapshot};
+use crate::storage::{Database, Snapshot, commits};
 use crate::syntax::ast::{Administration, DatabaseOption, Retention};
 use crate::types::{Collation, Payload, Type};
 
 pub(super) fn administer(session: &mut Session, statement: &Administration) -> Result<()> {
-    let is_own_database = matches!(statement, Administration::AlterDatabase { name, .. } if name.as_ref().is_none_or(|name| session.database.is_named(name)));
+    let is_own_database = matches!(statement, Administration::Checkpoint)
+        || matches!(statement, Administration::AlterDatabase { name, .. } if name.as_ref().is_none_or(|name| session.database.is_named(name)));
     let context = session.context()?;
     if !(context.rights.is_sysadmin || (is_own_database && context.rights.is_owner())) {
         bail!(
@@ -39,6 +40,7 @@ pub(super) fn administer(session: &mut Session, statement: &Administration) -> R
                 password: password.clone(),
                 is_sysadmin: false,
                 views_server_state: false,
+                views_any_database: true,
             });
             Ok(())
         }
@@ -78,7 +80,11 @@ pub(super) fn administer(session: &mut Session, statement: &Administration) -> R
             server.restore(name, &device_name(session, device)?)
         }
         Administration::Kill(spid) => kill(session, *spid),
-        Administration::Settle => Ok(()),
+        Administration::Checkpoint => {
+            session.database.settings.lock().checkpointed_version = context.snapshot.version;
+            Ok(())
+        }
+        Administration::Reconfigure => Ok(()),
     }
 }
 
@@ -138,7 +144,10 @@ fn alter_database(
         DatabaseOption::ReadCommittedSnapshot(is_on) => settings().read_committed_snapshot = is_on,
         DatabaseOption::Recovery(model) => settings().recovery_model = model,
         DatabaseOption::Tracking(retention) => {
-            database.maintain(|_, next| set_tracking(&database, next, retention))?
+            database.maintain(|store, next| {
+                set_tracking(&database, next, retention).and_then(|()| commits::clear(store))
+            })?;
+            settings().checkpointed_version = 0;
         }
     }
     if option.needs_solitude() && evicts {

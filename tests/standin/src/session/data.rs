@@ -89,7 +89,10 @@ pub(super) fn declare(session: &mut Session, variable: &Variable) -> Result<()> 
 }
 
 pub(super) fn assign(session: &mut Session, name: &str, expr: &Expr) -> Result<()> {
-    let (value, ty) = value(session, |compiler| compiler.scalar(expr))?;
+    let (value, ty) = value(session, |compiler| {
+        let value = compiler.scalar(expr)?;
+        Ok(compiler.masked(value))
+    })?;
     session.state.row_count = 1;
     store_variable(session, name, value, ty)
 }
@@ -109,7 +112,10 @@ pub(super) fn store_variable(
 }
 
 pub(super) fn select(session: &mut Session, query: &Query) -> Result<()> {
-    let (relation, footprint, context) = compile_read(session, |compiler| compiler.query(query))?;
+    let (relation, footprint, context) = compile_read(session, |compiler| {
+        let relation = compiler.query(query)?;
+        Ok(compiler.masked_result(relation))
+    })?;
     let assigned = relation
         .columns
         .iter()

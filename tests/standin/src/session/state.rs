@@ -19,7 +19,7 @@ use crate::schema::Editor;
 use crate::server::Server;
 use crate::server::connections::Ticket;
 use crate::storage::record::Recorded;
-use crate::storage::{Database, Snapshot, Store, WriteLock, capture};
+use crate::storage::{Database, Snapshot, Store, WriteLock, capture, commits};
 use crate::syntax::ast::{BulkInsert, Isolation, Sharing, Statement};
 use crate::tds::packet::Interruption;
 use crate::tds::request::{BulkRows, TransactionRequest};
@@ -53,6 +53,8 @@ pub struct Session {
 pub struct Transaction {
     /// What clients know it by.
     descriptor: u64,
+    /// The time of its BEGIN, if it had one.
+    began: Option<i64>,
     /// Set while the SQLite transaction outlasts statements.
     held: Option<Held>,
     /// Each was set before the transaction's first write.
@@ -246,7 +248,10 @@ impl Session {
         }
         let writing = Some(Writing {
             lock,
-            began: self.server.datetime(),
+            began: self
+                .transaction
+                .began
+                .unwrap_or_else(|| self.server.datetime()),
             recorded: Recorded::default(),
             rows: 0,
         });
@@ -279,7 +284,10 @@ impl Session {
                 )?;
             }
             next.log_end = next.log_end.next_commit();
-            next.version += i64::from(writing.recorded.is_tracked);
+            if writing.recorded.is_tracked {
+                next.version += 1;
+                commits::record(&self.store, next.version, self.server.utc_datetime())?;
+            }
             self.database
                 .commit(&writing.lock, &self.store, &next, writing.rows)
         };
@@ -289,6 +297,7 @@ impl Session {
     pub(super) fn begin(&mut self) {
         self.state.transaction_count += 1;
         if self.state.transaction_count == 1 {
+            self.transaction.began = Some(self.server.datetime());
             self.transaction.descriptor =
                 u64::from(self.state.spid) << 32 | self.server.next_serial() as u64;
             self.reply
@@ -375,6 +384,7 @@ impl Session {
         self.state.transaction_count = 0;
         self.state.began_without_snapshot = false;
         self.state.is_doomed = false;
+        self.transaction.began = None;
         self.transaction.savepoints.clear();
         self.reply.change(change);
     }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::job::{CaptureJob, Scan};
-use super::{Database, Snapshot, Store, layout};
+use super::{Database, Snapshot, Store, commits, layout};
 use crate::catalog::Catalog;
 use crate::error::Result;
 use crate::types::{Lsn, Payload};
@@ -103,6 +103,6 @@ pub fn expire_tracking(database: &Arc<Database>) -> Result<()> {
                 tracking.cleanup_version = Some(next.version);
             }
         }
-        Ok(())
+        commits::clear(store)
     })
 }

@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex};
 
-use super::Store;
 use super::job::CaptureJob;
+use super::{Store, commits, spellings};
 use crate::catalog::Catalog;
 use crate::error::Result;
 use crate::types::{Collation, Lsn, Value, guid};
@@ -49,6 +49,8 @@ pub struct Settings {
     pub allows_snapshot: bool,
     pub read_committed_snapshot: bool,
     pub recovery_model: u8,
+    /// Change Tracking's version at the last CHECKPOINT.
+    pub checkpointed_version: i64,
     pub guid: Value,
     pub fork: Value,
     /// The fork that a restore left, and the LSN at which it did.
@@ -66,6 +68,7 @@ impl Settings {
             allows_snapshot: false,
             read_committed_snapshot: false,
             recovery_model: 1,
+            checkpointed_version: 0,
             fork: guid.clone(),
             guid,
             forked_from: None,
@@ -129,6 +132,8 @@ impl Database {
     ) -> Result<Self> {
         let housekeeping = Store::open(&path, Arc::default())?;
         housekeeping.run("PRAGMA journal_mode = WAL")?;
+        housekeeping.run(commits::CREATE)?;
+        housekeeping.run(spellings::CREATE)?;
         Ok(Self {
             id,
             name: name.into(),

@@ -144,6 +144,11 @@ impl Recorder<'_> {
         let write = |action, filter: &str, operation, command: &str, sequence: &str| {
             let value = |column: &Column| match (operation, column.ty.size()) {
                 (INSERT | UPDATE, _) => new(column),
+                _ if column.has_unwritten_rows => format!(
+                    "iif(old.{}, NULL, {})",
+                    column.unwritten_mark(),
+                    old(column)
+                ),
                 (_, Some(Size::Legacy)) => "NULL".into(),
                 (BEFORE_UPDATE, Some(Size::Max)) => {
                     format!("CASE WHEN {} THEN {} END", differs(column), old(column))

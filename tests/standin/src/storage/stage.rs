@@ -136,8 +136,9 @@ impl<'a> Stage<'a> {
         if self.can(INSERT) || self.can(UPDATE) {
             let values = joined(table.columns.iter().map(column));
             let insert = format!(
-                "INSERT INTO {} SELECT {values} FROM {stage} WHERE action <> {DELETE} ORDER BY rowid",
-                table.stored()
+                "INSERT INTO {} ({}) SELECT {values} FROM {stage} WHERE action <> {DELETE} ORDER BY rowid",
+                table.stored(),
+                joined(table.columns.iter().map(Column::stored))
             );
             self.store
                 .execute(&insert, &[])

@@ -8,7 +8,7 @@ use super::cursor::Cursor;
 use crate::error::Result;
 
 /// The permissions that can be granted. Longer names come before those that they start with.
-const PERMISSIONS: [&str; 15] = [
+const PERMISSIONS: [&str; 16] = [
     "SELECT",
     "INSERT",
     "UPDATE",
@@ -17,13 +17,14 @@ const PERMISSIONS: [&str; 15] = [
     "ALTER",
     "CONTROL",
     "CONNECT",
-    "UNMASK",
+    UNMASK,
     "CREATE TABLE",
     "VIEW DEFINITION",
     "VIEW CHANGE TRACKING",
     "VIEW DATABASE STATE",
     "VIEW DATABASE PERFORMANCE STATE",
     VIEW_SERVER_STATE,
+    VIEW_ANY_DATABASE,
 ];
 
 pub fn security_change(cursor: &mut Cursor) -> Result<Option<SecurityChange>> {
@@ -89,7 +90,15 @@ fn securable(cursor: &mut Cursor) -> Result<SecurableName> {
     };
     cursor.take_token(Token::DoubleColon);
     match class.as_str() {
-        "OBJECT" => cursor.name().map(SecurableName::Object),
+        "OBJECT" => {
+            let name = cursor.name()?;
+            if !cursor.take_token(Token::LParen) {
+                return Ok(SecurableName::Object(name));
+            }
+            let column = cursor.identifier()?;
+            cursor.expect_token(Token::RParen)?;
+            Ok(SecurableName::Column(name, column))
+        }
         "SCHEMA" => cursor.identifier().map(SecurableName::Schema),
         "DATABASE" => cursor.identifier().map(|_| SecurableName::Database),
         _ => unsupported!("permissions on a {class}"),
@@ -143,11 +152,10 @@ pub fn administration(cursor: &mut Cursor) -> Result<Option<Administration>> {
         }
     } else if cursor.take("KILL") {
         Administration::Kill(cursor.integer()?)
-    } else if cursor.take("RECONFIGURE WITH OVERRIDE")
-        || cursor.take("RECONFIGURE")
-        || cursor.take("CHECKPOINT")
-    {
-        Administration::Settle
+    } else if cursor.take("RECONFIGURE WITH OVERRIDE") || cursor.take("RECONFIGURE") {
+        Administration::Reconfigure
+    } else if cursor.take("CHECKPOINT") {
+        Administration::Checkpoint
     } else {
         return Ok(None);
     }))

@@ -236,6 +236,9 @@ pub enum Definition {
     Truncate(Name),
     CreateIndex(Name, IndexDefinition),
     DropIndex { table: Name, name: String },
+    Transfer { table: Name, schema: String },
+    Storage(StorageChange),
+    RowSecurity(RowSecurityChange),
 }
 
 impl Definition {
@@ -246,6 +249,9 @@ impl Definition {
             }
             Definition::CreateSchema(_)
             | Definition::CreateType(..)
+            | Definition::Transfer { .. }
+            | Definition::Storage(_)
+            | Definition::RowSecurity(_)
             | Definition::DropTables { .. } => Sharing::Database,
             Definition::CreateTable(table, _)
             | Definition::AlterTable(table, _)
@@ -256,9 +262,74 @@ impl Definition {
     }
 }
 
+pub enum StorageChange {
+    CreateFunction {
+        name: String,
+        declaration: String,
+        is_right: bool,
+        boundaries: Vec<Expr>,
+    },
+    CreateScheme {
+        name: String,
+        function: String,
+    },
+    /// `NEXT USED`, which can only name the one filegroup.
+    PrepareScheme(String),
+    /// SPLIT RANGE, or else MERGE RANGE.
+    MoveBoundary {
+        function: String,
+        splits: bool,
+        boundary: Box<Expr>,
+    },
+    Switch {
+        from: SwitchSide,
+        to: SwitchSide,
+    },
+    RebuildTable(Name),
+    /// REBUILD, or else REORGANIZE. `index` is `None` for ALL.
+    MaintainIndex {
+        table: Name,
+        index: Option<String>,
+        rebuilds: bool,
+    },
+}
+
+pub struct SwitchSide {
+    pub table: Name,
+    pub partition: Option<Box<Expr>>,
+}
+
+pub enum RowSecurityChange {
+    CreateFunction {
+        name: Name,
+        parameters: Vec<(String, String)>,
+        query: Box<Query>,
+    },
+    /// CREATE, or else ALTER.
+    Policy {
+        name: Name,
+        is_new: bool,
+        filters: Vec<FilterChange>,
+        state: Option<bool>,
+    },
+    /// Of a policy, or else of a function.
+    Drop {
+        name: Name,
+        is_policy: bool,
+        if_exists: bool,
+    },
+}
+
+pub struct FilterChange {
+    pub table: Name,
+    /// The function and its arguments for ADD, and `None` for DROP.
+    pub call: Option<(Name, Vec<Expr>)>,
+}
+
 pub enum Alteration {
     Add(Elements),
     AlterColumn(Box<ColumnDefinition>),
+    Mask { column: String, is_masked: bool },
     DropColumns(Vec<String>),
     DropConstraint(String),
     EnableTracking { columns: bool },
@@ -269,6 +340,8 @@ pub enum Alteration {
 pub struct Elements {
     pub columns: Vec<ColumnDefinition>,
     pub indexes: Vec<IndexDefinition>,
+    /// A new table's partition scheme, and the column that it divides by.
+    pub scheme: Option<(String, String)>,
 }
 
 #[derive(Default)]
@@ -286,6 +359,7 @@ pub struct ColumnDefinition {
     /// WITH VALUES: existing rows take the default even though the column is nullable.
     pub fills_rows: bool,
     pub sparse: bool,
+    pub is_masked: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -332,6 +406,7 @@ pub enum SecurableName {
     Database,
     Schema(String),
     Object(Name),
+    Column(Name, String),
 }
 
 pub enum Administration {
@@ -367,8 +442,9 @@ pub enum Administration {
         device: Box<Expr>,
     },
     Kill(i64),
-    /// RECONFIGURE and CHECKPOINT, which have nothing left to do.
-    Settle,
+    Checkpoint,
+    /// It has nothing left to do.
+    Reconfigure,
 }
 
 #[derive(Clone, Copy)]
@@ -403,5 +479,8 @@ pub struct Retention {
     pub auto_cleanup: bool,
 }
 
-/// The one permission that belongs to the server, and not to a database.
+pub const UNMASK: &str = "UNMASK";
+
+/// The permissions that belong to the server, and not to a database.
 pub const VIEW_SERVER_STATE: &str = "VIEW SERVER STATE";
+pub const VIEW_ANY_DATABASE: &str = "VIEW ANY DATABASE";

@@ -172,6 +172,22 @@ impl Cursor<'_> {
         Ok(items)
     }
 
+    /// One item in parentheses.
+    pub fn enclosed<T>(&mut self, item: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        self.expect_token(Token::LParen)?;
+        let item = item(self)?;
+        self.expect_token(Token::RParen)?;
+        Ok(item)
+    }
+
+    /// A list in parentheses that may be empty.
+    pub fn arguments<T>(&mut self, item: impl FnMut(&mut Self) -> Result<T>) -> Result<Vec<T>> {
+        self.enclosed(|cursor| match cursor.peek(0) {
+            Token::RParen => Ok(Vec::new()),
+            _ => cursor.list(item),
+        })
+    }
+
     /// Where the next token starts.
     pub fn location(&self) -> Location {
         self.parser.peek_token_ref().span.start

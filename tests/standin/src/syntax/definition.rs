@@ -4,6 +4,7 @@ use sqlparser::tokenizer::Token;
 
 use super::ast::*;
 use super::cursor::Cursor;
+use super::{row_security, storage};
 use crate::error::Result;
 
 const CLUSTERING: [(&str, bool); 2] = [("CLUSTERED", true), ("NONCLUSTERED", false)];
@@ -38,9 +39,22 @@ pub fn definition(cursor: &mut Cursor, is_first: bool) -> Result<Option<Definiti
             }),
         )
     } else if cursor.take("CREATE TABLE") {
-        Definition::CreateTable(cursor.name()?, table_body(cursor)?)
+        let (name, elements) = (cursor.name()?, table_body(cursor)?);
+        let scheme = storage::placement(cursor)?;
+        Definition::CreateTable(name, Elements { scheme, ..elements })
     } else if cursor.take("ALTER TABLE") {
-        Definition::AlterTable(cursor.name()?, Box::new(alteration(cursor)?))
+        let table = cursor.name()?;
+        match storage::table_change(cursor, &table)? {
+            Some(change) => Definition::Storage(change),
+            None => Definition::AlterTable(table, Box::new(alteration(cursor)?)),
+        }
+    } else if cursor.take("ALTER SCHEMA") {
+        let schema = cursor.identifier()?;
+        cursor.expect("TRANSFER")?;
+        Definition::Transfer {
+            schema,
+            table: cursor.name()?,
+        }
     } else if cursor.take("DROP TABLE") {
         Definition::DropTables {
             if_exists: cursor.take("IF EXISTS"),
@@ -57,6 +71,10 @@ pub fn definition(cursor: &mut Cursor, is_first: bool) -> Result<Option<Definiti
         }
     } else if starts_index && cursor.take("CREATE") {
         create_index(cursor)?
+    } else if let Some(change) = storage::storage_change(cursor)? {
+        Definition::Storage(change)
+    } else if let Some(change) = row_security::row_security_change(cursor, is_first)? {
+        Definition::RowSecurity(change)
     } else {
         return Ok(None);
     }))
@@ -108,7 +126,7 @@ fn alteration(cursor: &mut Cursor) -> Result<Alteration> {
         cursor.list(|cursor| element(cursor, &mut elements))?;
         Alteration::Add(elements)
     } else if cursor.take("ALTER COLUMN") {
-        Alteration::AlterColumn(Box::new(column(cursor, &mut Vec::new())?))
+        column_alteration(cursor)?
     } else if cursor.take("DROP COLUMN") {
         Alteration::DropColumns(cursor.list(Cursor::identifier)?)
     } else if cursor.take("DROP CONSTRAINT") {
@@ -129,6 +147,37 @@ fn alteration(cursor: &mut Cursor) -> Result<Alteration> {
     })
 }
 
+fn column_alteration(cursor: &mut Cursor) -> Result<Alteration> {
+    let name = cursor.identifier()?;
+    let Some(is_masked) = cursor.choose(&[("ADD MASKED", true), ("DROP MASKED", false)]) else {
+        return Ok(Alteration::AlterColumn(Box::new(column(
+            cursor,
+            name,
+            &mut Vec::new(),
+        )?)));
+    };
+    if is_masked {
+        masking_function(cursor)?;
+    }
+    Ok(Alteration::Mask {
+        column: name,
+        is_masked,
+    })
+}
+
+fn masking_function(cursor: &mut Cursor) -> Result<()> {
+    cursor.expect("WITH")?;
+    let function = cursor.enclosed(|cursor| {
+        cursor.expect("FUNCTION")?;
+        cursor.expect_token(Token::Eq)?;
+        cursor.string()
+    })?;
+    if !function.eq_ignore_ascii_case("default()") {
+        unsupported!("the masking function {function}");
+    }
+    Ok(())
+}
+
 pub fn table_body(cursor: &mut Cursor) -> Result<Elements> {
     let mut elements = Elements::default();
     cursor.parenthesised(|cursor| element(cursor, &mut elements))?;
@@ -137,7 +186,8 @@ pub fn table_body(cursor: &mut Cursor) -> Result<Elements> {
 
 fn element(cursor: &mut Cursor, elements: &mut Elements) -> Result<()> {
     if cursor.sees_identifier() {
-        let column = column(cursor, &mut elements.indexes)?;
+        let name = cursor.identifier()?;
+        let column = column(cursor, name, &mut elements.indexes)?;
         elements.columns.push(column);
         return Ok(());
     }
@@ -167,9 +217,13 @@ fn element(cursor: &mut Cursor, elements: &mut Elements) -> Result<()> {
     Ok(())
 }
 
-fn column(cursor: &mut Cursor, indexes: &mut Vec<IndexDefinition>) -> Result<ColumnDefinition> {
+fn column(
+    cursor: &mut Cursor,
+    name: String,
+    indexes: &mut Vec<IndexDefinition>,
+) -> Result<ColumnDefinition> {
     let mut column = ColumnDefinition {
-        name: cursor.identifier()?,
+        name,
         ..Default::default()
     };
     column.computed = cursor.after("AS", Cursor::expr)?;
@@ -177,6 +231,10 @@ fn column(cursor: &mut Cursor, indexes: &mut Vec<IndexDefinition>) -> Result<Col
         cursor.take("PERSISTED");
     } else {
         column.declaration = cursor.type_declaration()?;
+        // A mask can follow only these.
+        column.collation = cursor.after("COLLATE", Cursor::identifier)?;
+        column.sparse = cursor.take("SPARSE");
+        column.is_masked = cursor.after("MASKED", masking_function)?.is_some();
     }
     loop {
         let name = cursor.after("CONSTRAINT", Cursor::identifier)?;

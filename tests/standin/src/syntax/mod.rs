@@ -10,7 +10,9 @@ mod cursor;
 mod data;
 mod definition;
 mod dialect;
+mod row_security;
 mod statement;
+mod storage;
 
 use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::{Token, Tokenizer};

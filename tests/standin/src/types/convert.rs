@@ -2,8 +2,8 @@
 
 use super::number::{self, Exact};
 use super::spatial::Shape;
-use super::temporal::Moment;
-use super::{CodePage, Payload, Size, TextType, Type, Value, guid, hierarchy, variant};
+use super::temporal::{DAY, Moment, tick_unit};
+use super::{CodePage, Payload, Size, TextType, Type, Value, guid, hierarchy, time_width, variant};
 use crate::error::Result;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -244,6 +244,18 @@ fn to_bytes(value: &Value, from: Type, style: Option<i64>) -> Result<Vec<u8>> {
         | Type::Geography => value.bytes().into(),
         _ if from.is_integer() || from.is_money() => {
             value.int().to_be_bytes()[8 - from.facts().max_length as usize..].into()
+        }
+        // The scale, and then the value as it is sent to a client.
+        Type::DateTimeOffset(scale) => {
+            let moment = Moment::of(value, from);
+            let (days, time) = (moment.utc() / DAY, moment.utc() % DAY / tick_unit(scale));
+            [
+                &[scale],
+                &time.to_le_bytes()[..time_width(scale)],
+                &days.to_le_bytes()[..3],
+                &moment.offset.to_le_bytes(),
+            ]
+            .concat()
         }
         _ => unsupported!("converting {} to binary", from.name()),
     })

@@ -4,7 +4,9 @@
 //! and smalldatetime in minutes, both from 1900; datetimeoffset as text that starts with the UTC
 //! instant, which is all that [`super::INSTANT_COLLATION`] compares.
 
-use chrono::{Datelike, Months, NaiveDate};
+use std::time::SystemTime;
+
+use chrono::{DateTime, Datelike, Months, NaiveDate, Utc};
 
 use super::{Payload, Type, Value};
 use crate::error::Result;
@@ -25,6 +27,11 @@ pub fn tick_unit(scale: u8) -> i64 {
     10_i64.pow(7 - u32::from(scale))
 }
 
+/// An instant in ticks from year 1.
+pub fn ticks_of(time: SystemTime) -> i64 {
+    DateTime::<Utc>::from(time).timestamp_micros() * 10 + DAYS_TO_1970 * DAY
+}
+
 /// A local time in ticks from year 1, and its offset from UTC in minutes.
 #[derive(Clone, Copy, Debug)]
 pub struct Moment {
@@ -33,11 +40,6 @@ pub struct Moment {
 }
 
 impl Moment {
-    pub fn now(offset: i16) -> Self {
-        let utc = chrono::Utc::now().timestamp_micros() * 10 + DAYS_TO_1970 * DAY;
-        Self::from_utc(utc, offset)
-    }
-
     pub fn from_utc(utc: i64, offset: i16) -> Self {
         Self {
             ticks: utc + i64::from(offset) * MINUTE,

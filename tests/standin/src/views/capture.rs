@@ -109,7 +109,7 @@ fn change_tables(context: &Context, _: &Store) -> Result<Rows> {
             index,
             NULL,
             instance.created,
-            true
+            instance.allows_switch
         ]
     });
     Ok(rows.collect())
@@ -131,7 +131,7 @@ fn captured_columns(context: &Context) -> Rows {
                 column.ty.name(),
                 at + 1,
                 instance.computed.contains(&at),
-                NULL
+                column.is_masked.then_some("default()")
             ]);
         }
     }

@@ -2,7 +2,9 @@
 
 mod capture;
 mod objects;
+mod policies;
 mod server;
+mod storage;
 mod view;
 
 pub use capture::{LOG_STATS, TABLES as CDC_TABLES};
@@ -15,6 +17,8 @@ use crate::types::Collation;
 pub fn system(name: &str, collation: Collation) -> Option<&'static View> {
     let mut views = objects::VIEWS
         .iter()
+        .chain(&policies::VIEWS)
+        .chain(&storage::VIEWS)
         .chain(&server::VIEWS)
         .chain(&capture::VIEWS);
     views.find(|view| collation.same_name(view.name, name))

@@ -3,10 +3,8 @@
 use super::view::{Rows, Source, View};
 use crate::catalog::{Catalog, DBO, Index, SYS, Table, TableKind};
 use crate::context::Context;
-use crate::error::Result;
-use crate::storage::Store;
 use crate::syntax::ast::IndexKind;
-use crate::types::{Collation, Payload, Type, Value};
+use crate::types::{Collation, Type, Value};
 
 const NULL: Value = Value::Null;
 const SYSNAME: i64 = 256;
@@ -17,7 +15,7 @@ const SYSTEM_TYPES: &str = "image text uniqueidentifier date time datetime2 date
     numeric(38,38) smallmoney bigint hierarchyid geometry geography varbinary varchar binary char \
     timestamp nvarchar(4000) nchar(4000) xml json";
 
-pub static VIEWS: [View; 12] = [
+pub static VIEWS: [View; 11] = [
     View {
         name: "objects",
         columns: "name sysname, object_id int, principal_id int?, schema_id int, \
@@ -82,12 +80,6 @@ pub static VIEWS: [View; 12] = [
         columns: "name sysname, object_id int, parent_object_id int, parent_column_id int, \
             definition nvarchar(max)?",
         source: Source::Catalog(default_constraints),
-    },
-    View {
-        name: "partitions",
-        columns: "partition_id bigint, object_id int, index_id int, partition_number int, \
-            hobt_id bigint, rows bigint?",
-        source: Source::Versioned(|context| context.snapshot.log_end.0, partitions),
     },
     View {
         name: "change_tracking_tables",
@@ -181,6 +173,21 @@ fn objects(context: &Context) -> Rows {
         }
         rows.push(table_object(table));
     }
+    for module in context.visible_modules() {
+        let (code, kind) = module.kind();
+        rows.push(row![
+            &module.name,
+            module.id,
+            NULL,
+            module.schema,
+            0,
+            code,
+            kind,
+            module.created,
+            module.modified,
+            false
+        ]);
+    }
     rows
 }
 
@@ -256,7 +263,7 @@ fn columns(context: &Context) -> Rows {
                     row![table.id, &column.name, column.id],
                     ty,
                     flags,
-                    row![false, 0, NULL, false, false],
+                    row![false, 0, NULL, false, column.is_masked],
                 ]
                 .concat(),
             );
@@ -329,14 +336,10 @@ fn types(context: &Context) -> Rows {
     system.chain([sysname]).chain(aliases).collect()
 }
 
-fn is_heap(table: &Table) -> bool {
-    table.indexes.iter().all(|index| index.id != 1)
-}
-
 fn indexes(context: &Context) -> Rows {
     let mut rows = Rows::new();
     for table in context.visible_tables() {
-        if is_heap(table) {
+        if table.base_index() == 0 {
             rows.push(row![
                 table.id, NULL, 0, 0, "HEAP", false, false, false, false, false, false, NULL
             ]);
@@ -397,7 +400,7 @@ fn index_columns(context: &Context) -> Rows {
                     number,
                     id,
                     ordinal,
-                    0,
+                    table.partitioning.is_some_and(|by| by.column == id),
                     descends,
                     ordinal == 0
                 ]);
@@ -424,10 +427,7 @@ fn default_constraints(context: &Context) -> Rows {
             .filter(|column| column.default.is_some())
         {
             let id = table.default_id(column);
-            let name = column
-                .default_name
-                .clone()
-                .unwrap_or(format!("DF__{id:08X}"));
+            let name = table.default_name(column);
             rows.push(row![
                 name,
                 id,
@@ -438,28 +438,6 @@ fn default_constraints(context: &Context) -> Rows {
         }
     }
     rows
-}
-
-fn partitions(context: &Context, store: &Store) -> Result<Rows> {
-    let mut rows = Rows::new();
-    for table in context
-        .visible_tables()
-        .filter(|table| table.kind == TableKind::User)
-    {
-        let count = store
-            .scalar(&format!("SELECT count(*) FROM {}", table.stored()), &[])?
-            .int();
-        for index in table
-            .indexes
-            .iter()
-            .map(|index| index.id)
-            .chain(is_heap(table).then_some(0))
-        {
-            let id = i64::from(table.id) << 16 | i64::from(index);
-            rows.push(row![id, table.id, index, 1, id, count]);
-        }
-    }
-    Ok(rows)
 }
 
 fn tracked_tables(context: &Context) -> Rows {

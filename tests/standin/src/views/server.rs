@@ -3,6 +3,7 @@
 use super::view::{Rows, Source, View};
 use crate::context::Context;
 use crate::error::Result;
+use crate::server::MASTER;
 use crate::storage::{Database, Settings, Store};
 use crate::types::{Type, Value, number, variant};
 
@@ -47,12 +48,18 @@ pub static VIEWS: [View; 5] = [
     },
 ];
 
+/// Without VIEW ANY DATABASE, a login sees only `master` and the database that it is in.
 fn each_database(
     context: &Context,
     describe: impl Fn(&Database, Settings) -> Option<Vec<Value>>,
 ) -> Result<Rows> {
     let databases = context.server.databases.lock().clone();
-    let rows = databases.iter().filter_map(|database| {
+    let visible = databases.iter().filter(|database| {
+        context.rights.views_any_database
+            || database.is_named(MASTER)
+            || database.id == context.database.id
+    });
+    let rows = visible.filter_map(|database| {
         let settings = database.settings.lock().clone();
         describe(database, settings)
     });
@@ -126,6 +133,10 @@ fn tracked_databases(context: &Context, _: &Store) -> Result<Rows> {
 
 fn recovery_status(context: &Context, _: &Store) -> Result<Rows> {
     each_database(context, |database, settings| {
+        // Here, being in the database is not enough.
+        if !context.rights.views_any_database && !database.is_named(MASTER) {
+            return None;
+        }
         let (first_fork, lsn) = settings.forked_from.unzip();
         let fork_point = lsn.map(|lsn| number::decimal_value(lsn.to_decimal()));
         Some(row![

@@ -22,6 +22,8 @@ pub(super) enum Source {
     /// Rows whose copy can be kept until the catalog or the given number changes.
     Versioned(fn(&Context) -> u128, fn(&Context, &Store) -> Result<Rows>),
     Live(fn(&Context, &Store) -> Result<Rows>),
+    /// A query for rows that SQLite already has, and that need no copy.
+    Stored(fn(&Context) -> String),
 }
 
 /// Reads `name type, name type?, ...`, where `?` marks what may be NULL.
@@ -72,7 +74,7 @@ impl View {
         let stamp = match self.source {
             Source::Catalog(_) => Some((context.catalog().stamp, 0)),
             Source::Versioned(version, _) => Some((context.catalog().stamp, version(context))),
-            Source::Live(_) => None,
+            Source::Live(_) | Source::Stored(_) => None,
         };
         if stamp.is_some() && store.view_stamps.borrow().get(&name) == stamp.as_ref() {
             return Ok(name);
@@ -80,6 +82,7 @@ impl View {
         let rows = match self.source {
             Source::Catalog(rows) => rows(context),
             Source::Versioned(_, rows) | Source::Live(rows) => rows(context, store)?,
+            Source::Stored(query) => return Ok(query(context)),
         };
         store.execute(
             &format!(

@@ -254,3 +254,18 @@ fn text_that_the_database_collation_lacks_is_damaged() {
         "a中|a?"
     );
 }
+
+#[test]
+fn index_columns_name_the_chosen_index_or_else_the_primary_key() {
+    let (_server, mut sql) = start_captured(Options::default());
+    sql.run(
+        "CREATE TABLE u (a int NOT NULL, b int NOT NULL); CREATE UNIQUE INDEX by_b ON u (b, a)",
+    );
+
+    sql.enable("u", ", @index_name = 'by_b', @supports_net_changes = 1");
+
+    assert_eq!(
+        sql.rows("SELECT column_name, index_ordinal, column_id FROM cdc.index_columns ORDER BY object_id, index_ordinal"),
+        ["id|1|1", "b|1|2", "a|2|1"]
+    );
+}

@@ -40,6 +40,16 @@ pub fn start_captured(options: Options) -> (Standin, Client) {
     (server, sql)
 }
 
+/// A login named `reader`, which has been granted nothing.
+pub fn reader(server: &Standin, sql: &mut Client) -> Client {
+    sql.run("CREATE LOGIN reader WITH PASSWORD = 'secret'; CREATE USER reader");
+    Client::log_in(server, "reader", "secret", "rowtide").unwrap()
+}
+
+/// Turns Change Tracking on for the database and for `dbo.t`.
+pub const TRACK: &str =
+    "ALTER DATABASE CURRENT SET CHANGE_TRACKING = ON; ALTER TABLE t ENABLE CHANGE_TRACKING";
+
 pub fn wait_until(mut condition: impl FnMut() -> bool) {
     let deadline = Instant::now() + PATIENCE;
     while !condition() {

@@ -2,7 +2,7 @@
 
 use rowtide_standin::Options;
 
-use crate::client::{Client, start, start_captured};
+use crate::client::{Client, reader, start, start_captured};
 
 const FORK: &str =
     "SELECT recovery_fork_guid FROM sys.database_recovery_status WHERE database_id = DB_ID()";
@@ -74,4 +74,33 @@ fn a_database_in_use_cannot_be_dropped() {
     sql.run("USE master; DROP DATABASE rowtide");
 
     assert_eq!(sql.row("SELECT name FROM sys.databases"), "master");
+}
+
+#[test]
+fn a_login_that_may_not_view_databases_finds_no_fork() {
+    let (server, mut sql) = start();
+    let mut reader = reader(&server, &mut sql);
+    assert_eq!(reader.rows(FORK).len(), 1);
+
+    sql.run("CREATE DATABASE other; USE master; DENY VIEW ANY DATABASE TO reader");
+
+    assert!(reader.rows(FORK).is_empty());
+    assert_eq!(
+        reader.rows("SELECT name FROM sys.databases ORDER BY name"),
+        ["master", "rowtide"]
+    );
+}
+
+#[test]
+fn after_a_restore_only_the_reused_lsns_have_new_times() {
+    let (_server, mut sql) = start_captured(Options::default());
+    let mapping = "EXEC sys.sp_cdc_scan; SELECT start_lsn, tran_end_time FROM cdc.lsn_time_mapping ORDER BY 1";
+    sql.run("BACKUP DATABASE rowtide TO DISK = 'b'; INSERT t VALUES (1, 'lost')");
+    let before = sql.rows(mapping);
+
+    sql.run("USE master; RESTORE DATABASE rowtide FROM DISK = 'b' WITH REPLACE; USE rowtide; INSERT t VALUES (1, 'new')");
+
+    let after = sql.rows(mapping);
+    assert_eq!(after[0], before[0]);
+    assert_ne!(after[1], before[1]);
 }

@@ -1,13 +1,8 @@
 //! Logins, and what they may see.
 
-use rowtide_standin::{Options, Standin};
+use rowtide_standin::Options;
 
-use crate::client::{Client, net, start, start_captured};
-
-fn reader(server: &Standin, sql: &mut Client) -> Client {
-    sql.run("CREATE LOGIN reader WITH PASSWORD = 'secret'; CREATE USER reader");
-    Client::log_in(server, "reader", "secret", "rowtide").unwrap()
-}
+use crate::client::{Client, net, reader, start, start_captured};
 
 #[test]
 fn a_login_needs_its_password_and_a_user_in_the_database() {

@@ -2,7 +2,7 @@
 
 use rowtide_standin::Standin;
 
-use crate::client::{Client, start};
+use crate::client::{Client, reader, start};
 
 const VERSIONS: &str = "SELECT CHANGE_TRACKING_CURRENT_VERSION(), CHANGE_TRACKING_MIN_VALID_VERSION(object_id), begin_version FROM sys.change_tracking_tables";
 
@@ -91,4 +91,31 @@ fn a_snapshot_transaction_keeps_its_version_and_its_changes() {
     sql.run("TRUNCATE TABLE t");
     assert_eq!(reader.error(&changes("0")), 3961);
     assert_eq!(reader.row("SELECT @@TRANCOUNT"), "0");
+}
+
+#[test]
+fn a_truncate_with_no_version_since_the_last_leaves_no_trace() {
+    let (_server, mut sql) = start_tracked();
+    sql.run("ALTER TABLE t DISABLE CHANGE_TRACKING; ALTER TABLE t ENABLE CHANGE_TRACKING");
+    assert_eq!(sql.row(VERSIONS), "1|1|1");
+
+    sql.run("TRUNCATE TABLE t");
+
+    assert_eq!(sql.row(VERSIONS), "1|1|1");
+}
+
+#[test]
+fn a_small_login_sees_a_commit_only_after_a_checkpoint() {
+    let (server, mut sql) = start_tracked();
+    let mut reader = reader(&server, &mut sql);
+    let commits =
+        "SELECT commit_ts FROM sys.dm_tran_commit_table WHERE commit_time IS NOT NULL ORDER BY 1";
+    assert!(reader.rows(commits).is_empty());
+
+    sql.run("CHECKPOINT; DELETE t");
+
+    assert_eq!(reader.rows(commits), ["1"]);
+    assert_eq!(sql.rows(commits), ["1", "2"]);
+    server.expire_change_tracking("rowtide").unwrap();
+    assert!(sql.rows(commits).is_empty());
 }

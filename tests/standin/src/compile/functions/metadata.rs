@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use crate::catalog::security::Securable;
+use super::permissions::has_permission;
 use crate::catalog::{Object, Table};
 use crate::compile::{Compiler, Typed};
 use crate::context::Context;
 use crate::error::Result;
-use crate::syntax::ast::VIEW_SERVER_STATE;
+use crate::release::Release;
 use crate::syntax::name_in_string;
 use crate::types::{Collation, IntoValue, Payload, Type, Value, variant};
 use crate::views;
@@ -56,12 +56,12 @@ impl Compiler<'_> {
             }),
             ("OBJECT_ID", [_] | [_, _]) => self.look_up(arguments, &[text; 2], int, object_id),
             ("OBJECT_NAME", [_]) => self.look_up(arguments, &[int], sysname, |context, values| {
-                visible_table(context, &values[0]).map(|table| table.name.clone())
+                object_name(context, &values[0]).map(|(_, name)| name.clone())
             }),
             ("OBJECT_SCHEMA_NAME", [_]) => {
                 self.look_up(arguments, &[int], sysname, |context, values| {
-                    visible_table(context, &values[0])
-                        .map(|table| context.schema_name(table).to_owned())
+                    object_name(context, &values[0])
+                        .map(|(schema, _)| context.catalog().schemas[&schema].clone())
                 })
             }
             ("OBJECT_NAME" | "OBJECT_SCHEMA_NAME", [_, database]) => {
@@ -88,9 +88,12 @@ impl Compiler<'_> {
                 self.look_up(arguments, &[int, text, text], int, column_property)
             }
             ("SERVERPROPERTY", [_]) => {
-                self.look_up(arguments, &[text], Type::Variant, |_, values| {
-                    server_property(values[0].str())
+                self.look_up(arguments, &[text], Type::Variant, |context, values| {
+                    server_property(context.server.release(), values[0].str())
                 })
+            }
+            ("COLLATIONPROPERTY", [_, _]) => {
+                self.call(arguments, &[text; 2], Type::Variant, collation_property)
             }
             ("DATABASEPROPERTYEX", [_, _]) => {
                 self.look_up(arguments, &[text; 2], Type::Variant, database_property)
@@ -112,7 +115,7 @@ impl Compiler<'_> {
                         .then_some(context.rights.is_sysadmin)
                 })
             }
-            ("HAS_PERMS_BY_NAME", [_, _, _]) => {
+            ("HAS_PERMS_BY_NAME", [_, _, _] | [_, _, _, _, _]) => {
                 let arguments = arguments
                     .iter()
                     .map(|argument| self.coerce(argument.clone(), text))
@@ -136,6 +139,17 @@ pub fn visible_table<'a>(context: &'a Context, id: &Value) -> Option<&'a Arc<Tab
         .filter(|table| context.rights.sees(table))
 }
 
+/// With the id of its schema.
+fn object_name<'a>(context: &'a Context, id: &Value) -> Option<(i32, &'a String)> {
+    match context
+        .visible_modules()
+        .find(|module| i64::from(module.id) == id.int())
+    {
+        Some(module) => Some((module.schema, &module.name)),
+        None => visible_table(context, id).map(|table| (table.schema, &table.name)),
+    }
+}
+
 fn object_id(context: &Context, values: &[Value]) -> Option<i32> {
     let name = name_in_string(values[0].str())?;
     let (id, kind) = match context.catalog().find(&name) {
@@ -152,6 +166,14 @@ fn object_id(context: &Context, values: &[Value]) -> Option<i32> {
             "U",
         ),
         Some(function @ Object::ChangeFunction { .. }) => (function.id(), "IF"),
+        Some(Object::Module(id)) => (
+            id,
+            context
+                .visible_modules()
+                .find(|module| module.id == id)?
+                .kind()
+                .0,
+        ),
         _ => (
             context
                 .table(&name)
@@ -183,11 +205,11 @@ fn text_variant(text: &str) -> Value {
     variant::wrap(&text.into_value(), Type::nvarchar(128, Collation::server()))
 }
 
-fn server_property(name: &str) -> Option<Value> {
+fn server_property(release: Release, name: &str) -> Option<Value> {
     let number = |number: i64| variant::wrap(&number.into(), Type::Int);
     Some(match name.to_ascii_lowercase().as_str() {
-        "productversion" => text_variant("17.0.1000.7"),
-        "productmajorversion" => text_variant("17"),
+        "productversion" => text_variant(release.version()),
+        "productmajorversion" => text_variant(release.major_version()),
         "productlevel" => text_variant("RTM"),
         "edition" => text_variant("Developer Edition (64-bit)"),
         "servername" | "machinename" => text_variant("standin"),
@@ -213,22 +235,13 @@ fn database_property(context: &Context, values: &[Value]) -> Option<Value> {
     ))
 }
 
-fn has_permission(context: &Context, values: &[Value]) -> Option<bool> {
-    let text = |at: usize| (!values[at].is_null()).then(|| values[at].str());
-    let (permission, rights) = (text(2)?.to_ascii_uppercase(), &context.rights);
-    Some(match text(1).map(str::to_ascii_uppercase).as_deref() {
-        None | Some("SERVER") => {
-            rights.is_sysadmin || (permission == VIEW_SERVER_STATE && rights.views_server_state)
-        }
-        Some("DATABASE") if permission == "VIEW DATABASE STATE" => rights.views_database_state(),
-        Some("DATABASE") => rights.has(&permission, &[]),
-        Some("SCHEMA") => context
-            .catalog()
-            .schema_id(name_in_string(text(0)?)?.object())
-            .is_some_and(|id| rights.has(&permission, &[Securable::Schema(id)])),
-        Some("OBJECT") => context
-            .table(&name_in_string(text(0)?)?)
-            .is_ok_and(|table| rights.has_on(&permission, &table)),
-        Some(_) => return None,
-    })
+fn collation_property(values: &[Value]) -> Result<Value> {
+    if !values[1].str().eq_ignore_ascii_case("CodePage") {
+        unsupported!("the collation property '{}'", values[1].str());
+    }
+    let code_page =
+        Collation::named(values[0].str()).map(|collation| i64::from(collation.code_page().0));
+    Ok(code_page.map_or(Value::Null, |number| {
+        variant::wrap(&number.into(), Type::Int)
+    }))
 }

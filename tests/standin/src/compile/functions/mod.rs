@@ -3,9 +3,11 @@
 mod capture;
 mod clr;
 mod metadata;
+mod permissions;
 mod session;
 mod text;
 mod time;
+mod zone;
 
 use sqlparser::ast::{Expr, Function, FunctionArguments, Ident};
 
@@ -44,6 +46,7 @@ impl Compiler<'_> {
             Self::general_function,
             Self::text_function,
             Self::clock_function,
+            Self::zone_function,
             Self::metadata_function,
             Self::session_function,
             Self::tracking_function,

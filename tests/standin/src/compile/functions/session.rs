@@ -4,9 +4,6 @@ use crate::compile::{Compiler, Typed};
 use crate::error::Result;
 use crate::types::{Type, number};
 
-const VERSION: &str =
-    "Microsoft SQL Server 2025 (RTM) - 17.0.1000.7 (X64), as rowtide's stand-in plays it";
-
 impl Compiler<'_> {
     /// The functions that take no parentheses.
     pub(in crate::compile) fn session_value(&self, name: &str) -> Option<Typed> {
@@ -21,7 +18,7 @@ impl Compiler<'_> {
                 .lock_timeout_ms
                 .map_or(-1, |timeout| timeout as i64)),
             "@@SPID" => Typed::constant(i64::from(state.spid), Type::SmallInt),
-            "@@VERSION" => self.text_constant(VERSION, true),
+            "@@VERSION" => self.text_constant(&self.context.server.release().description(), true),
             "@@SERVERNAME" => self.text_constant("standin", true),
             "CURRENT_TIMESTAMP" => Typed::constant(self.context.server.datetime(), Type::DateTime),
             "SYSTEM_USER" => Typed::constant(&state.login, self.sysname()),

@@ -80,35 +80,9 @@ impl Compiler<'_> {
             ("SYSDATETIME", []) => (local, Type::DateTime2(7)),
             ("SYSUTCDATETIME", []) => (utc, Type::DateTime2(7)),
             ("SYSDATETIMEOFFSET", []) => (local, Type::DateTimeOffset(7)),
-            ("TODATETIMEOFFSET", [time, zone]) if zone.ty.is_integer() => {
-                return self.with_offset(time.ty, arguments).map(Some);
-            }
             _ => return Ok(None),
         };
         Ok(Some(Typed::constant(moment.store(ty)?, ty).never_null()))
-    }
-
-    /// Labels a local time with an offset in minutes, and keeps its fractional digits.
-    fn with_offset(&mut self, given: Type, arguments: &[Typed]) -> Result<Typed> {
-        let scale = if given.is_temporal() {
-            given.facts().scale as u8
-        } else {
-            7
-        };
-        let (local, ty) = (Type::DateTime2(scale), Type::DateTimeOffset(scale));
-        self.call(arguments, &[local, Type::Int], ty, move |values| {
-            let offset @ -840..=840 = values[1].int() else {
-                bail!(
-                    9812,
-                    "The timezone provided to builtin function todatetimeoffset is invalid."
-                );
-            };
-            Moment {
-                offset: offset as i16,
-                ..Moment::of(&values[0], local)
-            }
-            .store(ty)
-        })
     }
 
     pub(super) fn date_part_function(
@@ -128,6 +102,15 @@ impl Compiler<'_> {
         match (name, arguments) {
             ("DATEPART", [value]) => {
                 let ty = temporal(value, exact);
+                if matches!(part, Part::Offset)
+                    && !matches!(ty, Type::DateTime2(_) | Type::DateTimeOffset(_))
+                {
+                    bail!(
+                        9810,
+                        "The datepart tzoffset is not supported by date function datepart for data type {}.",
+                        ty.name()
+                    );
+                }
                 self.call(arguments, &[ty], Type::Int, move |values| {
                     Ok(part.of(Moment::of(&values[0], ty)).into())
                 })

@@ -98,6 +98,7 @@ fn enable_table(session: &mut Session, arguments: &Arguments) -> Result<()> {
         let new = NewInstance {
             name: arguments.text("capture_instance").unwrap_or(&default_name),
             supports_net: arguments.number("supports_net_changes").map(|bit| bit == 1),
+            allows_switch: arguments.number("allow_partition_switch") != Some(0),
             role: arguments.text("role_name"),
             index: arguments.text("index_name"),
             columns: arguments
