@@ -1,6 +1,6 @@
 //! Column values, exact as SQL Server holds them.
 
-use chrono::{DateTime, NaiveDateTime};
+use chrono::{DateTime, Datelike, NaiveDate};
 use uuid::Uuid;
 
 use crate::ColumnType;
@@ -10,6 +10,8 @@ pub const TICKS_PER_SECOND: i64 = 10_000_000;
 pub const TICKS_PER_MILLI: i64 = TICKS_PER_SECOND / 1000;
 pub const TICKS_PER_MICRO: i64 = TICKS_PER_MILLI / 1000;
 pub const TICKS_PER_DAY: i64 = 86_400 * TICKS_PER_SECOND;
+
+const TIME_BYTES: usize = "0001-01-01T00:00:00.0000000+00:00".len();
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Value {
@@ -57,13 +59,6 @@ impl Value {
     /// The exact text form: ISO 8601 for times, with the column's digits, and hex for bytes.
     /// Hashed columns, load cursors and string-typed events depend on it, so it never changes.
     pub fn text(&self, kind: ColumnType) -> String {
-        let scale = match kind {
-            ColumnType::Decimal { scale, .. }
-            | ColumnType::Time { scale }
-            | ColumnType::Timestamp { scale }
-            | ColumnType::TimestampOffset { scale } => usize::from(scale),
-            _ => 0,
-        };
         match self {
             Self::Null | Self::Unavailable => "NULL".into(),
             Self::Bool(value) => u8::from(*value).to_string(),
@@ -71,28 +66,49 @@ impl Value {
             Self::Long(value) => value.to_string(),
             Self::Float(value) => value.to_string(),
             Self::Double(value) => value.to_string(),
-            Self::Decimal(unscaled) => decimal_text(*unscaled, scale),
+            Self::Decimal(unscaled) => decimal_text(*unscaled, scale(kind)),
             Self::Text(text) => text.clone(),
             Self::Uuid(uuid) => uuid.to_string(),
             Self::Bytes(bytes) => hex::encode(bytes),
             Self::Spatial { wkb, srid } => format!("{srid}:{}", hex::encode(wkb)),
-            Self::Date(days) => civil(i64::from(*days) * TICKS_PER_DAY).date().to_string(),
-            Self::Time(ticks) => time_text(*ticks, scale),
-            Self::Timestamp(ticks) => timestamp_text(*ticks, scale),
+            Self::Date(days) => date(i64::from(*days) * TICKS_PER_DAY).to_string(),
+            Self::Time(_) | Self::Timestamp(_) | Self::TimestampOffset { .. } => {
+                let mut text = Vec::with_capacity(TIME_BYTES);
+                self.write_text(kind, &mut text);
+                String::from_utf8(text).expect("a time's text is ASCII")
+            }
+        }
+    }
+
+    /// Appends [`Self::text`]. A time is written without allocating, since most tables have one in
+    /// every event.
+    pub fn write_text(&self, kind: ColumnType, out: &mut Vec<u8>) {
+        match *self {
+            Self::Time(ticks) => write_time(out, ticks, scale(kind)),
+            Self::Timestamp(ticks) => write_timestamp(out, ticks, scale(kind)),
             Self::TimestampOffset {
                 utc_ticks,
                 offset_minutes,
             } => {
-                let local = utc_ticks + i64::from(*offset_minutes) * 60 * TICKS_PER_SECOND;
-                let sign = if *offset_minutes < 0 { '-' } else { '+' };
-                let minutes = offset_minutes.unsigned_abs();
-                let (hours, minutes) = (minutes / 60, minutes % 60);
-                format!(
-                    "{}{sign}{hours:02}:{minutes:02}",
-                    timestamp_text(local, scale)
-                )
+                let local = utc_ticks + i64::from(offset_minutes) * 60 * TICKS_PER_SECOND;
+                write_timestamp(out, local, scale(kind));
+                let minutes = u32::from(offset_minutes.unsigned_abs());
+                let sign = if offset_minutes < 0 { b'-' } else { b'+' };
+                let ([h, hh], [m, mm]) = (two_digits(minutes / 60), two_digits(minutes % 60));
+                out.extend_from_slice(&[sign, h, hh, b':', m, mm]);
             }
+            _ => out.extend_from_slice(self.text(kind).as_bytes()),
         }
+    }
+}
+
+fn scale(kind: ColumnType) -> usize {
+    match kind {
+        ColumnType::Decimal { scale, .. }
+        | ColumnType::Time { scale }
+        | ColumnType::Timestamp { scale }
+        | ColumnType::TimestampOffset { scale } => usize::from(scale),
+        _ => 0,
     }
 }
 
@@ -107,23 +123,51 @@ fn decimal_text(unscaled: i128, scale: usize) -> String {
     text
 }
 
-fn civil(ticks: i64) -> NaiveDateTime {
+fn date(ticks: i64) -> NaiveDate {
     DateTime::from_timestamp(ticks.div_euclid(TICKS_PER_SECOND), 0)
         .expect("chrono's range is wider than 64 bits of ticks")
         .naive_utc()
+        .date()
 }
 
-fn time_text(ticks: i64, scale: usize) -> String {
-    let clock = civil(ticks).time();
-    let fraction = format!("{:07}", ticks.rem_euclid(TICKS_PER_SECOND));
-    match scale {
-        0 => clock.to_string(),
-        _ => format!("{clock}.{}", &fraction[..scale.min(7)]),
+/// The number's last two digits.
+fn two_digits(number: u32) -> [u8; 2] {
+    [b'0' + (number / 10 % 10) as u8, b'0' + (number % 10) as u8]
+}
+
+fn write_time(out: &mut Vec<u8>, ticks: i64, scale: usize) {
+    let ticks = ticks.rem_euclid(TICKS_PER_DAY);
+    let seconds = (ticks / TICKS_PER_SECOND) as u32;
+    let fraction = (ticks % TICKS_PER_SECOND) as u32;
+    let mut text = *b"00:00:00.0000000";
+    text[0..2].copy_from_slice(&two_digits(seconds / 3600));
+    text[3..5].copy_from_slice(&two_digits(seconds / 60 % 60));
+    text[6..8].copy_from_slice(&two_digits(seconds % 60));
+    text[9] += (fraction / 1_000_000) as u8;
+    text[10..12].copy_from_slice(&two_digits(fraction / 10_000));
+    text[12..14].copy_from_slice(&two_digits(fraction / 100));
+    text[14..16].copy_from_slice(&two_digits(fraction));
+    let length = match scale {
+        0 => "00:00:00".len(),
+        _ => "00:00:00.".len() + scale.min(7),
+    };
+    out.extend_from_slice(&text[..length]);
+}
+
+fn write_timestamp(out: &mut Vec<u8>, ticks: i64, scale: usize) {
+    let date = date(ticks);
+    if let Ok(year @ ..=9999) = u32::try_from(date.year()) {
+        let mut text = *b"0000-00-00T";
+        text[0..2].copy_from_slice(&two_digits(year / 100));
+        text[2..4].copy_from_slice(&two_digits(year));
+        text[5..7].copy_from_slice(&two_digits(date.month()));
+        text[8..10].copy_from_slice(&two_digits(date.day()));
+        out.extend_from_slice(&text);
+    } else {
+        // SQL Server has no such year, but a record that another program wrote can.
+        out.extend_from_slice(format!("{date}T").as_bytes());
     }
-}
-
-fn timestamp_text(ticks: i64, scale: usize) -> String {
-    format!("{}T{}", civil(ticks).date(), time_text(ticks, scale))
+    write_time(out, ticks, scale);
 }
 
 #[cfg(test)]
@@ -145,6 +189,30 @@ mod tests {
             Value::Time(0).text(ColumnType::Time { scale: 0 }),
             "00:00:00"
         );
+    }
+
+    #[test]
+    fn a_time_of_any_year_and_scale_is_written_as_chrono_prints_it() {
+        let (first, end) = (-719_162 * TICKS_PER_DAY, 2_932_897 * TICKS_PER_DAY);
+        // The step is about 116 days, and changes every digit of the time.
+        let spread = (first..end).step_by(100_123_456_789_017);
+        for ticks in spread.chain([-1, 0, end - 1, end, i64::MIN, i64::MAX]) {
+            let nanos = ticks.rem_euclid(TICKS_PER_SECOND) as u32 * 100;
+            let at = DateTime::from_timestamp(ticks.div_euclid(TICKS_PER_SECOND), nanos).unwrap();
+            let printed = at.format("%FT%T%.9f").to_string();
+            for scale in 0..=7 {
+                let expected = &printed[..printed.len() - 9 + usize::from(scale)];
+                let expected = expected.trim_end_matches('.');
+                let (value, kind) = (Value::Timestamp(ticks), ColumnType::Timestamp { scale });
+                let mut written = b"x".to_vec();
+                value.write_text(kind, &mut written);
+                assert_eq!(&written[1..], expected.as_bytes());
+                assert_eq!(value.text(kind), expected);
+                let time = Value::Time(ticks.rem_euclid(TICKS_PER_DAY));
+                let (_, expected) = expected.split_once('T').unwrap();
+                assert_eq!(time.text(ColumnType::Time { scale }), expected);
+            }
+        }
     }
 
     #[test]
