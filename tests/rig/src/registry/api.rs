@@ -68,6 +68,7 @@ async fn check_access(
 ) -> Answer<Response> {
     {
         let mut state = shared.lock();
+        state.requests += 1;
         if state.down {
             state.turned_away += 1;
             return Err(refuse(503, "Service Unavailable"));

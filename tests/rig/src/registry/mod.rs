@@ -91,6 +91,16 @@ impl Registry {
             .insert(subject.to_owned(), level);
     }
 
+    /// Sets the level of every subject that has none of its own.
+    pub fn set_global_level(&self, level: Level) {
+        self.shared.lock().store.default_level = level;
+    }
+
+    /// How many requests have arrived.
+    pub fn requests(&self) -> usize {
+        self.shared.lock().requests
+    }
+
     /// Answers every request with 503 until [`Registry::up`].
     pub fn down(&self) {
         self.shared.lock().down = true;

@@ -13,6 +13,7 @@ pub(super) struct State {
     pub authorization: Option<String>,
     pub down: bool,
     pub turned_away: usize,
+    pub requests: usize,
 }
 
 impl Shared {

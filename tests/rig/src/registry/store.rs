@@ -42,19 +42,33 @@ struct Stored {
     /// As it was given: parsing and printing would drop attributes.
     text: String,
     json: Value,
+    /// Without its logical types, which Confluent's registry ignores when it compares schemas.
     parsed: Schema,
 }
 
 impl Stored {
     fn parse(text: &str) -> Answer<Self> {
         let invalid = |error: String| refuse(42201, format!("Invalid schema: {error}"));
-        let json = serde_json::from_str(text).map_err(|error| invalid(error.to_string()))?;
-        let parsed = Schema::parse_str(text).map_err(|error| invalid(error.to_string()))?;
+        let json: Value = serde_json::from_str(text).map_err(|error| invalid(error.to_string()))?;
+        let mut plain = json.clone();
+        remove_logical_types(&mut plain);
+        let parsed = Schema::parse(plain).map_err(|error| invalid(error.to_string()))?;
         Ok(Self {
             text: text.to_owned(),
             json,
             parsed,
         })
+    }
+}
+
+fn remove_logical_types(schema: &mut Value) {
+    match schema {
+        Value::Array(items) => items.iter_mut().for_each(remove_logical_types),
+        Value::Object(attributes) => {
+            attributes.remove("logicalType");
+            attributes.values_mut().for_each(remove_logical_types);
+        }
+        _ => {}
     }
 }
 
