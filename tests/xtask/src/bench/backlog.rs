@@ -40,9 +40,16 @@ pub fn compare(testbed: &Testbed) -> Figures {
         DebeziumFormat,
         SmallDebezium,
     ];
-    let instances = testbed.instances(&variants, STREAM);
+    let inserts_only = testbed.options.inserts_only;
+    let instances = match inserts_only {
+        true => testbed.instances(&[AllChanges, Release1], STREAM),
+        false => testbed.instances(&variants, STREAM),
+    };
     make_backlog(testbed, &instances, rows, |ids| insert(TABLE, ids));
     measure("Inserts", &instances);
+    if inserts_only {
+        return figures;
+    }
 
     measure(
         "Initial load",

@@ -34,6 +34,9 @@ pub struct Options {
     /// Also measures release 1 in the backlog case, in turn with today's binary.
     #[arg(long)]
     pub against_release_1: bool,
+    /// Measures only inserts in the backlog case, and only in `all-with-old` mode.
+    #[arg(long, requires = "alone")]
+    pub inserts_only: bool,
     /// Options for Debezium's JVM, where it is not given a small heap.
     #[arg(
         long,

@@ -21,11 +21,13 @@ pub const TABLE: &str = "dbo.busy";
 /// Ten columns, of 150 bytes as SQL Server stores them.
 const COLUMNS: &str = "id int PRIMARY KEY, account bigint, name nvarchar(40), \
                        email nvarchar(60), street nvarchar(60), amount decimal(18, 2), \
-                       placed datetime2, paid bit, token uniqueidentifier, score float";
+                       placed datetime2(7), paid bit, token uniqueidentifier, score float";
 const VALUES: &str = "value, CAST(value AS bigint) * 7919, CONCAT(N'Name', 10000000 + value), \
                       CONCAT(N'u', 10000000 + value, N'@example.com'), \
                       CONCAT(N'Street ', 10000000 + value), value * 1.25, \
-                      DATEADD(second, value, '2020-01-01'), value % 2, NEWID(), value / 7e0";
+                      DATEADD(microsecond, value % 100000 * 7919 % 1000000, DATEADD(second, value, \
+                      CAST('2020-01-01T00:00:00.0000007' AS datetime2(7)))), \
+                      value % 2, NEWID(), value / 7e0";
 
 pub fn insert(table: &str, ids: RangeInclusive<u32>) -> String {
     let (first, last) = ids.into_inner();
