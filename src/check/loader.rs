@@ -45,10 +45,13 @@ pub async fn check(config: &Config, findings: &mut Findings) -> Result<()> {
     for table in &tables {
         let destination = &table.destination;
         match inspect_table(table, &finder, &*reader, warehouse).await {
-            Ok(()) if warehouse.is_none() => {}
-            Ok(()) => {
+            Ok(_) if warehouse.is_none() => {}
+            Ok(warnings) => {
                 let text = format_args!("{} of {}", destination.apply, destination.source);
                 findings.add(Level::Ok, &destination.target, text);
+                for warning in warnings {
+                    findings.add(Level::Warning, &destination.target, warning);
+                }
             }
             // The loader waits for a topic that the connector has yet to create.
             Err(error) if error.kind == ErrorKind::Transient => {

@@ -38,7 +38,7 @@ pub enum Apply {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Field {
     pub name: String,
-    /// A time's scale is that of the events, which may have a digit less than the source.
+    /// A time's scale is that of the events, which may have fewer digits than the source.
     pub kind: ColumnType,
     /// The source's type, such as `nvarchar(50)`. It comes from the registry, so it is never
     /// placed in a statement.
@@ -149,8 +149,10 @@ pub trait Warehouse: Send + Sync {
     /// Fails unless the server answers and accepts the login.
     async fn check(&self) -> Result<()>;
 
-    /// Fails if the table could not take rows of this schema. It only reads.
-    async fn check_table(&self, table: &Destination, row_schema: &RowSchema) -> Result<()>;
+    /// Fails if the table could not take rows of this schema. Otherwise it returns warnings about
+    /// the digits that the table would not keep. It only reads.
+    async fn check_table(&self, table: &Destination, row_schema: &RowSchema)
+    -> Result<Vec<String>>;
 
     /// Starts a run where the last one left off, and stops any other run from writing.
     async fn begin(&self, table: &Destination, topic: &str) -> Result<LoaderRun>;

@@ -39,7 +39,8 @@ pub use inspect::table::{Inspection, InspectionMode, TableFindings};
 pub use kafka::{Kafka, check_options};
 pub use options::{
     Bearer, DebeziumOptions, DecimalMode, Delivery, Format, Identity, KafkaOptions, NameMode,
-    OnUnfitValue, Properties, RegistryLogin, RegistryOptions, Sasl, Security, TimeMode, Tls,
+    OnUnfitValue, Properties, RegistryLogin, RegistryOptions, Sasl, Security, TimeMode, TimeTypes,
+    Tls,
 };
 pub use read_back::contents::Contents;
 pub use routing::{check_topic_template, is_topic_char};

@@ -43,6 +43,8 @@ pub struct Binding {
     pub field: Field,
     pub column: Column,
     pub role: Role,
+    /// Whether the events' times have more digits than `field`, and are cut to fit it.
+    pub cuts_time: bool,
 }
 
 pub fn text_field(name: &str, declared: &str) -> Field {

@@ -16,6 +16,7 @@ mod postgres;
 mod server;
 mod sqlserver;
 mod target_table;
+mod time_digits;
 mod validate;
 
 use std::sync::Arc;
@@ -107,7 +108,8 @@ impl SqlWarehouse {
         let columns = target_table::prepare(session, dialect, table, row_schema, previous).await?;
         let (events, mut written) = (changes.len() as u64, 0);
         if events > 0 {
-            let rows = batch_rows::from_changes(table.apply, row_schema, changes);
+            let mut rows = batch_rows::from_changes(table.apply, row_schema, changes);
+            time_digits::cut(&columns, &mut rows);
             validate::check_values(dialect, table, &columns, &rows)?;
             let staged = session.stage(&columns, rows).await?;
             if let Some(previous) = previous {
@@ -137,7 +139,11 @@ impl Warehouse for SqlWarehouse {
         .await
     }
 
-    async fn check_table(&self, table: &Destination, row_schema: &RowSchema) -> Result<()> {
+    async fn check_table(
+        &self,
+        table: &Destination,
+        row_schema: &RowSchema,
+    ) -> Result<Vec<String>> {
         transaction!(self, session => target_table::check(session, self.dialect, table, row_schema))
     }
 

@@ -57,6 +57,9 @@ pub trait Dialect: Send + Sync {
 
     fn check_name(&self, name: &str) -> Result<()>;
 
+    /// The most digits of a second's fraction that the server's time types hold.
+    fn time_digits_max(&self) -> u8;
+
     /// The type of a new column, which holds every value of the field exactly.
     fn declare(&self, field: &Field, is_key: bool) -> String;
 

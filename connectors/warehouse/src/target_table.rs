@@ -14,6 +14,7 @@ use crate::capacity::Capacity;
 use crate::column::{Binding, Column, Role, field, text_field};
 use crate::control;
 use crate::server::{Dialect, Session};
+use crate::time_digits::{self, shortened};
 use crate::validate::check_type;
 
 const STATUS: &str = "__status";
@@ -37,7 +38,9 @@ pub async fn prepare(
     let mut existing = match session.columns(&table.target).await? {
         Some(existing) => existing,
         None if previous.is_none() => {
-            let definitions = stored.iter().map(|column| define(dialect, column));
+            let definitions = stored
+                .iter()
+                .map(|column| define(dialect, row_schema, column));
             let mut parts = definitions.collect::<Result<Vec<_>>>()?;
             if table.apply != Apply::Staging {
                 let key: Vec<_> = row_schema
@@ -82,7 +85,10 @@ pub async fn prepare(
                 field.name
             )));
         }
-        let add = format!("ALTER TABLE {name} ADD {}", define(dialect, column)?);
+        let add = format!(
+            "ALTER TABLE {name} ADD {}",
+            define(dialect, row_schema, column)?
+        );
         session.execute(&add, &[]).await?;
         info!(column = field.name, "adding a column");
         has_added = true;
@@ -103,9 +109,11 @@ pub async fn prepare(
             }),
         };
         let column = column.ok_or_else(|| Error::stale("its columns changed during a batch"))?;
-        check_type(dialect, field, &column, *role)?;
+        let short = shortened(dialect, row_schema, field, Some(&column));
+        check_type(dialect, short.as_ref().unwrap_or(field), &column, *role)?;
         Ok(Binding {
-            field: field.clone(),
+            cuts_time: short.is_some(),
+            field: short.unwrap_or_else(|| field.clone()),
             column,
             role: *role,
         })
@@ -113,13 +121,13 @@ pub async fn prepare(
     wanted.iter().map(bind).collect()
 }
 
-/// Refuses what [`prepare`] would, and changes nothing.
+/// Refuses what [`prepare`] would, and returns warnings. It changes nothing.
 pub async fn check(
     session: &mut dyn Session,
     dialect: &dyn Dialect,
     table: &Destination,
     row_schema: &RowSchema,
-) -> Result<()> {
+) -> Result<Vec<String>> {
     dialect.check_name(&table.target.schema)?;
     dialect.check_name(&table.target.table)?;
     let mut stored = wanted(table, row_schema)?;
@@ -127,13 +135,18 @@ pub async fn check(
     let names: Vec<_> = stored.iter().map(|(field, _)| &*field.name).collect();
     let existing = session.columns(&table.target).await?;
     let found = (existing.as_ref()).map(|existing| Matcher::new(existing, &names));
-    stored.iter().try_for_each(|(field, role)| {
-        match found.as_ref().map(|found| found.column(&field.name)) {
-            Some(Some(column)) => check_type(dialect, field, column, *role),
-            Some(None) if *role == Role::Key => Err(lacks_key(field)),
-            _ => dialect.check_name(&field.name),
+    let mut cut = Vec::new();
+    for (field, role) in &stored {
+        let column = found.as_ref().and_then(|found| found.column(&field.name));
+        let short = shortened(dialect, row_schema, field, column);
+        match column {
+            Some(column) => check_type(dialect, short.as_ref().unwrap_or(field), column, *role)?,
+            None if found.is_some() && *role == Role::Key => return Err(lacks_key(field)),
+            None => dialect.check_name(&field.name)?,
         }
-    })
+        cut.extend(short.map(|_| &*field.name));
+    }
+    Ok(Vec::from_iter(time_digits::warning(&cut)))
 }
 
 fn lacks_key(field: &Field) -> Error {
@@ -201,10 +214,15 @@ fn wanted(table: &Destination, row_schema: &RowSchema) -> Result<Vec<(Field, Rol
     Ok(fields.chain(own).collect())
 }
 
-fn define(dialect: &dyn Dialect, (field, role): &(Field, Role)) -> Result<String> {
+fn define(
+    dialect: &dyn Dialect,
+    row_schema: &RowSchema,
+    (field, role): &(Field, Role),
+) -> Result<String> {
     dialect.check_name(&field.name)?;
     let (name, syntax) = (dialect.quote(&field.name), dialect.syntax());
-    let declared = dialect.declare(field, *role == Role::Key);
+    let short = shortened(dialect, row_schema, field, None);
+    let declared = dialect.declare(short.as_ref().unwrap_or(field), *role == Role::Key);
     Ok(match role {
         Role::Key => format!("{name} {declared} NOT NULL"),
         Role::IsLive => format!("{name} {declared} NOT NULL DEFAULT {}", syntax.yes),

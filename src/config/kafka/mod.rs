@@ -10,7 +10,9 @@ use std::time::Duration;
 
 use reqwest::Url;
 use rowtide_core::{Error, Result};
-use rowtide_kafka::{Delivery, Format, Identity, KafkaOptions, Properties, Security, Tls};
+use rowtide_kafka::{
+    Delivery, Format, Identity, KafkaOptions, Properties, Security, TimeTypes, Tls,
+};
 use secrecy::{ExposeSecret, SecretString};
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer};
@@ -38,6 +40,8 @@ pub struct KafkaConfig {
     #[serde(deserialize_with = "choice")]
     pub format: Format,
     pub topic: String,
+    #[serde(deserialize_with = "choice")]
+    time_types: TimeTypes,
     exact_time: bool,
     partitions: Option<i32>,
     replication_factor: Option<i32>,
@@ -68,7 +72,8 @@ impl Default for KafkaConfig {
             delivery: Delivery::default(),
             format: Format::default(),
             topic: "{name}.{database}.{schema}.{table}".into(),
-            exact_time: false,
+            time_types: TimeTypes::default(),
+            exact_time: true,
             partitions: None,
             replication_factor: None,
             batch_bytes: 4 << 20,
@@ -91,10 +96,12 @@ impl Default for KafkaConfig {
 impl KafkaConfig {
     pub(super) fn check(&self) -> Result<()> {
         let is_debezium = self.format == Format::Debezium;
-        not_both(
-            ("kafka.exact_time", self.exact_time),
-            ("format = \"debezium\"", is_debezium),
-        )?;
+        if is_debezium && self.time_types != TimeTypes::default() {
+            return Err(Error::config(
+                "kafka.time_types does not apply to format = \"debezium\", which has Debezium's \
+                 types. Remove it, and choose among those with kafka.debezium.time_precision_mode",
+            ));
+        }
         if !is_debezium && self.debezium != DebeziumConfig::default() {
             return Err(Error::config(
                 "[kafka.debezium] needs format = \"debezium\"",
@@ -140,6 +147,7 @@ impl KafkaConfig {
             delivery: self.delivery,
             format: self.format,
             debezium: self.debezium.options(name),
+            time_types: self.time_types,
             exact_time: self.exact_time,
             partitions: self.partitions,
             replication_factor: self.replication_factor,

@@ -177,7 +177,7 @@ fn a_time_beyond_nanoseconds_stops_the_table_unless_it_is_clamped() {
     let columns = "id int PRIMARY KEY, at datetime2(7) NULL, zoned datetimeoffset(0) NULL";
     let rows = "(1, '9999-12-31', '0001-01-01 00:00:00 +00:00'), \
                 (2, '0001-01-01', '1582-10-10 12:00:00 +01:00')";
-    let config = create(&rig, columns, rows);
+    let config = create(&rig, columns, rows).set("kafka.exact_time", true);
 
     let stopped = rig.try_run_once(&config).expect_code(1);
     stopped.expect_log(&["dbo.t", "column at", "9999-12-31", "on_unfit_value"]);
@@ -228,6 +228,7 @@ fn a_null_from_before_not_null_stops_the_table_unless_it_is_clamped() {
     let rig = Rig::start();
     let config = create(&rig, "id int PRIMARY KEY, v int NULL", "(1, NULL)");
     rig.run_once(&config);
+    rig.sql.exec("INSERT INTO dbo.t VALUES (2, NULL)");
     rig.sql.exec("UPDATE dbo.t SET v = 5");
     rig.sql
         .exec("ALTER TABLE dbo.t ALTER COLUMN v int NOT NULL");
@@ -238,7 +239,9 @@ fn a_null_from_before_not_null_stops_the_table_unless_it_is_clamped() {
     stopped.expect_log(&["dbo.t", "column v is NOT NULL", "on_unfit_value"]);
 
     rig.run_once(&config.set("kafka.debezium.on_unfit_value", "clamp"));
-    assert_eq!(rig.messages(T)[1].before()["v"], 0);
+    let messages = rig.messages(T);
+    assert_eq!(messages[1].after()["v"], 0);
+    assert_eq!(messages[2].before()["v"], 0);
 }
 
 #[test]

@@ -3,7 +3,9 @@
 mod key_schema;
 mod names;
 mod oversize;
+pub mod times;
 mod topic_settings;
 mod topics;
+mod type_changes;
 pub mod types;
 mod values;

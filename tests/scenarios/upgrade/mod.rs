@@ -16,6 +16,7 @@ mod loader;
 mod positions;
 mod release;
 mod requests;
+mod times;
 mod unfinished;
 
 use rowtide_rig::{Config, Rig};

@@ -54,6 +54,21 @@ fn verify_counts_it_as_a_difference_until_a_resync_and_tail_goes_on() {
 }
 
 #[test]
+fn an_event_with_bytes_after_it_is_a_difference() {
+    let rig = Rig::start();
+    let config = filled(&rig, "net", 1..=1).set("kafka.partitions", 1);
+    rig.run_once(&config);
+    let record = rig.messages(T).remove(0).record;
+    let padded = [record.value.unwrap(), vec![0]].concat();
+    rig.kafka
+        .produce(&rig.topic(T), &record.key.unwrap(), &padded);
+
+    let verified = rig.exec(&config, &["verify", "--json"]).expect_code(1);
+
+    assert_mentions(verified.stdout.lines().next().unwrap(), &["different"]);
+}
+
+#[test]
 #[ignore = "needs PostgreSQL: run `cargo xtask test`"]
 fn load_stops_and_names_its_offset() {
     for (key, value) in cases() {

@@ -2,8 +2,8 @@
 
 use serde_json::{Value, json};
 
-use super::site::{Site, Warehouse};
-use crate::support::T;
+use super::site::{Site, Warehouse, entry};
+use crate::support::{T, assert_mentions};
 
 /// A source type, its PostgreSQL type, and two T-SQL values with their text in PostgreSQL.
 type Case = (
@@ -52,15 +52,16 @@ const CASES: &[Case] = &[
     ("smalldatetime", "timestamp(0) without time zone", [("'1900-01-01T00:00:00'", "1900-01-01 00:00:00"), ("'2079-06-06T23:59:00'", "2079-06-06 23:59:00")]),
     ("datetime", "timestamp(3) without time zone", [("'1753-01-01T00:00:00.003'", "1753-01-01 00:00:00.003"), ("'9999-12-31T23:59:59.997'", "9999-12-31 23:59:59.997")]),
     ("datetime2(6)", "timestamp(6) without time zone", [("'1582-10-10T00:00:00.000001'", "1582-10-10 00:00:00.000001"), ("'9999-12-31T23:59:59.999999'", "9999-12-31 23:59:59.999999")]),
-    ("time(7)", "text", [("'00:00:00.0000001'", "00:00:00.0000001"), ("'23:59:59.9999999'", "23:59:59.9999999")]),
-    ("datetime2(7)", "text", [("'0001-01-01T00:00:00'", "0001-01-01T00:00:00.0000000"), ("'9999-12-31T23:59:59.9999999'", "9999-12-31T23:59:59.9999999")]),
+    ("time(7)", "time(6) without time zone", [("'00:00:00.0000001'", "00:00:00"), ("'23:59:59.9999999'", "23:59:59.999999")]),
+    ("datetime2(7)", "timestamp(6) without time zone", [("'0001-01-01T00:00:00.0000009'", "0001-01-01 00:00:00"), ("'9999-12-31T23:59:59.9999999'", "9999-12-31 23:59:59.999999")]),
     ("datetimeoffset(7)", "text", [("'0001-01-01T00:00:00-14:00'", "0001-01-01T00:00:00.0000000-14:00"), ("'9999-12-31T23:59:59.9999999+14:00'", "9999-12-31T23:59:59.9999999+14:00")]),
 ];
 
 on_both!(
     every_type_arrives_exact_by_insert_and_by_update,
     large_values_arrive_whole,
-    a_rowversion_json_and_a_time_without_its_seventh_digit_arrive,
+    a_rowversion_and_json_arrive,
+    a_seventh_digit_is_cut_only_where_no_time_type_holds_it,
 );
 
 fn every_type_arrives_exact_by_insert_and_by_update(site: &Site) {
@@ -70,7 +71,7 @@ fn every_type_arrives_exact_by_insert_and_by_update(site: &Site) {
         .map(|(i, case)| format!(", c{i} {} NULL", case.0));
     let definition = format!("id int PRIMARY KEY{}", columns.collect::<String>());
     site.rig.sql.create_captured(T, &definition);
-    let connector = site.rig.config().table(T).set("kafka.exact_time", true);
+    let connector = site.rig.config().table(T);
     let loader = site.loader_of_t(&["dimension", "mirror"]);
 
     // Rows 0, 1 and 2 pass the two values and NULL around; the last round changes nothing.
@@ -169,22 +170,52 @@ fn large_values_arrive_whole(site: &Site) {
     assert!(site.grid("SELECT * FROM dw.mirror ORDER BY id") == json!(lengths.map(row)));
 }
 
-fn a_rowversion_json_and_a_time_without_its_seventh_digit_arrive(site: &Site) {
+fn a_seventh_digit_is_cut_only_where_no_time_type_holds_it(site: &Site) {
+    const AT: &str = "1969-12-31T23:59:59.9999999";
     let connector = site.tracked(
         T,
-        "id int PRIMARY KEY, v datetime2(7), j json, r rowversion",
+        "id datetime2(7) PRIMARY KEY, at datetime2(7), whole datetime2(7)",
     );
     site.publish(
         &connector,
-        "INSERT INTO dbo.t (id, v, j) VALUES (1, '9999-12-31T23:59:59.9999999', '[1]')",
+        &format!("INSERT INTO dbo.t VALUES ('{AT}', '{AT}', '{AT}')"),
     );
+    let six_digits = site.either("timestamp", "datetime2(6)");
+    site.exec(&format!(
+        "CREATE TABLE own (id varchar(30) PRIMARY KEY, at {six_digits}, whole varchar(30))"
+    ));
+    let loader = site.loader([entry(T, "own", "mirror"), entry(T, "dw.staging", "staging")]);
+
+    let checked = site.rig.exec(&loader, &["check"]).expect_code(0).stdout;
+    let run = site.try_load(&loader);
+
+    if site.either(false, true) {
+        assert!(!checked.contains("seventh"), "{checked}");
+        run.expect_code(1)
+            .expect_log(&["own", "column at", "datetime2(7)"]);
+        return assert_eq!(site.count("own"), 0);
+    }
+    run.expect_code(0);
+    assert_mentions(
+        checked,
+        &["cut off in column at,", "cut off in columns at, whole,"],
+    );
+    let cut = "1969-12-31 23:59:59.999999";
+    let row = |table| {
+        site.grid(&format!(
+            "SELECT id::text, at::text, whole::text FROM {table}"
+        ))
+    };
+    assert_eq!(row("own"), json!([[AT, cut, AT]]));
+    assert_eq!(row("dw.staging"), json!([[AT, cut, cut]]));
+}
+
+fn a_rowversion_and_json_arrive(site: &Site) {
+    let connector = site.tracked(T, "id int PRIMARY KEY, j json, r rowversion");
+    site.publish(&connector, "INSERT INTO dbo.t (id, j) VALUES (1, '[1]')");
 
     site.load(&site.loader_of_t(&["mirror"]));
 
-    assert_eq!(
-        site.count("dw.mirror WHERE v = '9999-12-31 23:59:59.999999'"),
-        1
-    );
     let version = site.rig.sql.value("SELECT r FROM dbo.t");
     let version = version
         .as_str()

@@ -4,7 +4,6 @@
 //! code. Any other 404 may come from a wrong path or a proxy, and is an error.
 
 use std::fmt;
-use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use http_body_util::{BodyExt, Limited};
@@ -27,7 +26,9 @@ const ANSWER_MIB_MAX: usize = 4;
 /// Parsing is recursive. The schemas that rowtide and Debezium write have about ten levels.
 const SCHEMA_LEVELS_MAX: usize = 64;
 /// The registry's error codes for a missing subject, version and schema.
-const ABSENCE_CODES: RangeInclusive<u32> = 40401..=40403;
+const ABSENCE_CODES: &[u32] = &[40401, 40402, 40403];
+/// The codes for a subject without a compatibility level. Older registries answer with the first.
+const NO_LEVEL_CODES: &[u32] = &[40401, 40408];
 /// `check` asks for this subject, which need not exist.
 const PROBE_SUBJECT: &str = "rowtide-check";
 
@@ -45,6 +46,21 @@ struct Id {
 #[derive(Deserialize)]
 struct Schema {
     schema: String,
+}
+
+/// One of a subject's schemas.
+#[derive(Deserialize)]
+pub struct Version {
+    #[serde(rename = "version")]
+    pub number: u32,
+    pub id: u32,
+    pub schema: String,
+}
+
+#[derive(Deserialize)]
+struct SubjectConfig {
+    #[serde(rename = "compatibilityLevel")]
+    level: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -99,7 +115,7 @@ impl Registry {
         match response.status() {
             // The login may be limited to its own subjects.
             StatusCode::FORBIDDEN => Ok(()),
-            _ => self.read::<Schema>(response).await.map(drop),
+            _ => self.read::<Schema>(response, ABSENCE_CODES).await.map(drop),
         }
     }
 
@@ -112,6 +128,31 @@ impl Registry {
     pub async fn latest(&self, subject: &str) -> Result<Option<String>> {
         self.get_schema(&["subjects", subject, "versions", "latest"])
             .await
+    }
+
+    /// `number` is a version's number, or `latest`.
+    pub async fn version(&self, subject: &str, number: &str) -> Result<Option<Version>> {
+        let path = ["subjects", subject, "versions", number];
+        let found: Option<Version> = self.get(&path).await?;
+        if let Some(version) = &found {
+            self.check_depth(&version.schema, &path)?;
+        }
+        Ok(found)
+    }
+
+    /// The numbers of a subject's versions, oldest first. Deleted versions leave holes.
+    pub async fn version_numbers(&self, subject: &str) -> Result<Vec<u32>> {
+        let found = self.get(&["subjects", subject, "versions"]).await?;
+        let mut numbers: Vec<u32> = found.unwrap_or_default();
+        numbers.sort_unstable();
+        Ok(numbers)
+    }
+
+    /// Whether the subject has a compatibility level of its own, and that level is NONE.
+    pub async fn has_level_none(&self, subject: &str) -> Result<bool> {
+        let request = self.client.get(self.url(&["config", subject]));
+        let config: Option<SubjectConfig> = self.call_with(request, NO_LEVEL_CODES).await?;
+        Ok(config.and_then(|config| config.level).as_deref() == Some("NONE"))
     }
 
     pub async fn is_compatible(&self, subject: &str, schema: &str) -> Result<bool> {
@@ -145,16 +186,25 @@ impl Registry {
     }
 
     async fn get_schema(&self, path: &[&str]) -> Result<Option<String>> {
-        let found: Option<Schema> = self.call(self.client.get(self.url(path))).await?;
-        match found {
-            Some(Schema { schema }) if is_too_deep(&schema) => Err(Error::permanent(format!(
+        let found: Option<Schema> = self.get(path).await?;
+        let checked = |Schema { schema }| self.check_depth(&schema, path).map(|()| schema);
+        found.map(checked).transpose()
+    }
+
+    fn check_depth(&self, schema: &str, path: &[&str]) -> Result<()> {
+        if is_too_deep(schema) {
+            return Err(Error::permanent(format!(
                 "{self} has a schema at /{} that is nested past the limit of \
                  {SCHEMA_LEVELS_MAX} levels. Check that nothing else writes to the table's topic \
                  and subjects",
                 path.join("/")
-            ))),
-            found => Ok(found.map(|found| found.schema)),
+            )));
         }
+        Ok(())
+    }
+
+    async fn get<T: DeserializeOwned>(&self, path: &[&str]) -> Result<Option<T>> {
+        self.call(self.client.get(self.url(path))).await
     }
 
     fn post(&self, path: &[&str], schema: &str) -> RequestBuilder {
@@ -187,12 +237,24 @@ impl Registry {
     }
 
     async fn call<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<Option<T>> {
-        let call = async { self.read(self.send(request).await?).await };
+        self.call_with(request, ABSENCE_CODES).await
+    }
+
+    async fn call_with<T: DeserializeOwned>(
+        &self,
+        request: RequestBuilder,
+        absence_codes: &[u32],
+    ) -> Result<Option<T>> {
+        let call = async { self.read(self.send(request).await?, absence_codes).await };
         waiting_for(Dependency::Registry, call).await
     }
 
     /// Returns `None` if the registry does not have what was asked for.
-    async fn read<T: DeserializeOwned>(&self, response: Response) -> Result<Option<T>> {
+    async fn read<T: DeserializeOwned>(
+        &self,
+        response: Response,
+        absence_codes: &[u32],
+    ) -> Result<Option<T>> {
         let status = response.status();
         let body = Limited::new(Body::from(response), ANSWER_MIB_MAX << 20).collect();
         let body = body.await.map_err(|error| match error.downcast() {
@@ -203,7 +265,7 @@ impl Registry {
             )),
         })?;
         let body = body.to_bytes();
-        let is_absence = |refusal: Refusal| ABSENCE_CODES.contains(&refusal.error_code);
+        let is_absence = |refusal: Refusal| absence_codes.contains(&refusal.error_code);
         let check_path = ". Check the path in kafka.schema_registry";
         let (kind, fix) = match status {
             // As with a refused login, the body may quote the credentials.

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use rowtide_core::{Column, ColumnType, Error, Event, Header, Result, TableSchema};
 
 use super::debezium::{self, ConnectColumn};
-use crate::options::{DebeziumOptions, Format, KafkaOptions};
+use crate::options::{DebeziumOptions, Format, KafkaOptions, TimeTypes, Times};
 
 pub struct TableFormat {
     pub schema: Arc<TableSchema>,
@@ -17,6 +17,7 @@ pub struct TableFormat {
     pub format: Format,
     /// One field for each column, in the same order.
     pub fields: Vec<Field>,
+    pub times: Times,
     /// Whether a delete may be followed by a tombstone.
     pub has_tombstones: bool,
     /// Only Debezium's format has these.
@@ -28,8 +29,8 @@ pub struct Field {
     pub name: String,
     pub kind: ColumnType,
     pub nullable: bool,
-    /// Whether this is a time that microseconds cannot hold, and so is published as ISO 8601 text.
-    pub as_text: bool,
+    /// How a time or a timestamp is published, in rowtide's own formats.
+    pub time_type: TimeTypes,
     pub debezium: Option<Box<ConnectColumn>>,
 }
 
@@ -40,34 +41,41 @@ impl TableFormat {
         schema: Arc<TableSchema>,
         database: &str,
     ) -> Result<Self> {
+        let times = Times {
+            types: options.time_types,
+            is_exact: options.exact_time,
+        };
         match format {
             Format::Debezium => Self::debezium(schema, database, &options.debezium),
-            _ => Ok(Self::own(schema, database, format, options.exact_time)),
+            _ => Ok(Self::own(schema, database, format, times)),
         }
     }
 
     /// Describes the table in one of rowtide's own formats, envelope or flat.
-    pub fn own(schema: Arc<TableSchema>, database: &str, format: Format, exact_time: bool) -> Self {
+    pub fn own(schema: Arc<TableSchema>, database: &str, format: Format, times: Times) -> Self {
         let field = |(i, column): (usize, &Column)| {
             let is_key = schema.key.contains(&i);
-            let as_text = match column.kind {
-                ColumnType::Time { scale } | ColumnType::Timestamp { scale } => {
-                    scale > 6 && (is_key || exact_time)
+            // A key is always exact, since two keys that lost a digit could become one.
+            let time_type = match column.kind {
+                ColumnType::Time { scale } | ColumnType::Timestamp { scale }
+                    if scale > times.types.digits() && (is_key || times.is_exact) =>
+                {
+                    TimeTypes::Text
                 }
-                ColumnType::TimestampOffset { .. } => true,
-                _ => false,
+                _ => times.types,
             };
             Field {
                 name: column.name.clone(),
                 kind: column.kind,
                 nullable: !is_key,
-                as_text,
+                time_type,
                 debezium: None,
             }
         };
         Self {
             fields: schema.columns.iter().enumerate().map(field).collect(),
             database: database.to_owned(),
+            times,
             has_tombstones: true,
             debezium: None,
             format,
@@ -75,7 +83,7 @@ impl TableFormat {
         }
     }
 
-    fn debezium(
+    pub fn debezium(
         schema: Arc<TableSchema>,
         database: &str,
         options: &DebeziumOptions,
@@ -95,13 +103,14 @@ impl TableFormat {
                 name,
                 kind: column.kind,
                 nullable: connect.is_optional(),
-                as_text: false,
+                time_type: TimeTypes::default(),
                 debezium: Some(Box::new(connect)),
             });
         }
         Ok(Self {
             debezium: Some(debezium::Prefixes::new(options, database, &schema.name)),
             database: database.to_owned(),
+            times: Times::default(),
             has_tombstones: options.tombstones,
             format: Format::Debezium,
             fields,

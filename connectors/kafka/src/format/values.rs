@@ -1,6 +1,6 @@
 //! Conversions of single values, which several formats and encodings need.
 
-use chrono::{DateTime, FixedOffset, NaiveDateTime};
+use chrono::{DateTime, FixedOffset, NaiveDate, NaiveDateTime, NaiveTime};
 use rowtide_core::{ColumnType, TICKS_PER_SECOND, Value};
 use serde_json::{Value as Json, json};
 
@@ -16,6 +16,47 @@ pub fn timestamp_offset(at: DateTime<FixedOffset>) -> Option<Value> {
         utc_ticks: ticks(at.naive_utc())?,
         offset_minutes: (at.offset().local_minus_utc() / 60).try_into().ok()?,
     })
+}
+
+/// Reads a time or a timestamp back from [`Value::text`]. The digits have fixed places, so this
+/// is much cheaper than chrono's parser.
+pub fn parse_time(text: &str, kind: ColumnType) -> Option<Value> {
+    match (kind, text.as_bytes()) {
+        (ColumnType::Time { .. }, time) => time_of_day(time).map(Value::Time),
+        (ColumnType::Timestamp { .. }, text) => {
+            let (date @ [_, _, _, _, b'-', _, _, b'-', _, _, b'T'], time) =
+                text.split_first_chunk()?
+            else {
+                return None;
+            };
+            let year = number(&date[..4])?.cast_signed();
+            let date = NaiveDate::from_ymd_opt(year, number(&date[5..7])?, number(&date[8..10])?)?;
+            let midnight = ticks(date.and_time(NaiveTime::MIN))?;
+            Some(Value::Timestamp(midnight + time_of_day(time)?))
+        }
+        _ => None,
+    }
+}
+
+fn time_of_day(text: &[u8]) -> Option<i64> {
+    let (clock @ [_, _, b':', _, _, b':', _, _], rest) = text.split_first_chunk()? else {
+        return None;
+    };
+    let part = |at: usize, end: u32| number(&clock[at..at + 2]).filter(|part| *part < end);
+    let seconds = part(0, 24)? * 3600 + part(3, 60)? * 60 + part(6, 60)?;
+    let fraction = match rest {
+        [] => 0,
+        [b'.', digits @ ..] if (1..=7).contains(&digits.len()) => {
+            number(digits)? * 10_u32.pow(7 - digits.len() as u32)
+        }
+        _ => return None,
+    };
+    Some(i64::from(seconds) * TICKS_PER_SECOND + i64::from(fraction))
+}
+
+fn number(digits: &[u8]) -> Option<u32> {
+    let add = |sum: u32, digit: &u8| Some(sum * 10 + char::from(*digit).to_digit(10)?);
+    digits.iter().try_fold(0, add)
 }
 
 /// Nulls, booleans, integers and floats are JSON's own. Any other value is its exact text.

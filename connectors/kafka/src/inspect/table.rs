@@ -124,7 +124,7 @@ pub async fn inspect(
         if must_stop(&found) {
             break;
         }
-        let value = subjects::inspect_value(&cluster.registry, actual_name, &writer.value_schema);
+        let value = subjects::inspect_value(&cluster.registry, actual_name, writer);
         let value = found.schemas.record(value.await);
         (found.schemas.warnings).extend(value.iter().flat_map(|value| value.changes.clone()));
         if let (Some(topic), Some(key), Some(value)) = (topic, key, value) {

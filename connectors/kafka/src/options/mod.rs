@@ -34,12 +34,32 @@ choices! {
     Delivery { ExactlyOnce, AtLeastOnce }
     /// Which fields an event has.
     Format { Envelope, Flat, Debezium }
+    /// The types of times and timestamps in the envelope and flat formats.
+    TimeTypes { Micros, Text, Millis }
     /// What happens to a value that its field in Debezium's format cannot hold.
     OnUnfitValue { Stop, Clamp }
     DecimalMode { Precise, Double, String }
     TimeMode { Adaptive, Connect }
     /// How Debezium rewrites a name that Avro does not allow.
     NameMode { None, Avro, AvroUnicode }
+}
+
+impl TimeTypes {
+    /// How many digits of a second's fraction the types hold.
+    pub(crate) fn digits(self) -> u8 {
+        match self {
+            Self::Millis => 3,
+            Self::Micros => 6,
+            Self::Text => 7,
+        }
+    }
+}
+
+/// The settings `time_types` and `exact_time`. Debezium's format follows neither.
+#[derive(Clone, Copy, Default)]
+pub struct Times {
+    pub types: TimeTypes,
+    pub is_exact: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -80,7 +100,8 @@ pub struct KafkaOptions {
     pub delivery: Delivery,
     pub format: Format,
     pub debezium: DebeziumOptions,
-    /// Whether times with seven fractional digits are published as text instead of microseconds.
+    pub time_types: TimeTypes,
+    /// Whether a column with more fractional digits than `time_types` holds is published as text.
     pub exact_time: bool,
     /// The partition count of new topics. `None` uses the broker's default.
     pub partitions: Option<i32>,

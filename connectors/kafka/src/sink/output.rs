@@ -65,7 +65,7 @@ pub async fn apply(
                 if is_renamed {
                     let (name, layout) = (&topic.name, topic.key_layout);
                     key = keys::inspect_schema(cluster, &writer, name, layout).await?;
-                    value = subjects::inspect_value(registry, name, &writer.value_schema).await?;
+                    value = subjects::inspect_value(registry, name, &writer).await?;
                 }
                 count
             }

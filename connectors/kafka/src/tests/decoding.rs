@@ -10,7 +10,7 @@ use rowtide_core::{
 
 use crate::encoding::avro::{ChangeDecoder, Writer};
 use crate::format::TableFormat;
-use crate::options::Format;
+use crate::options::{Format, Times};
 use crate::sink::records::{OutputTopic, RecordBuilder};
 
 const HEADER_BYTES: usize = 5;
@@ -66,7 +66,13 @@ fn writer(format: Format) -> Writer {
         key: vec![3, 1],
         identity: vec![3, 1],
     };
-    Writer::new(TableFormat::own(Arc::new(table), "HR", format, false)).unwrap()
+    Writer::new(TableFormat::own(
+        Arc::new(table),
+        "HR",
+        format,
+        Times::default(),
+    ))
+    .unwrap()
 }
 
 fn row() -> Vec<Value> {

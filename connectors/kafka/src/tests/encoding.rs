@@ -15,7 +15,8 @@ use rowtide_core::{
 
 use crate::encoding::avro::{Decoder, KeyDecoder, Writer, json_of, split_header};
 use crate::format::TableFormat;
-use crate::options::Format;
+use crate::format::values::parse_time;
+use crate::options::{DebeziumOptions, Format, TimeTypes, Times};
 use crate::sink::records::{OutputTopic, RecordBuilder};
 
 const FIRST_DAY: i64 = -719_162;
@@ -45,7 +46,7 @@ fn table(columns: &[(&str, ColumnType)], key: Vec<usize>) -> Arc<TableSchema> {
     })
 }
 
-fn builder(table: Arc<TableSchema>, format: Format, exact_time: bool) -> RecordBuilder {
+fn builder(table: Arc<TableSchema>, format: Format, times: Times) -> RecordBuilder {
     let topic = OutputTopic {
         key_id: Some(1),
         value_id: 258,
@@ -54,7 +55,7 @@ fn builder(table: Arc<TableSchema>, format: Format, exact_time: bool) -> RecordB
         message_bytes_max: 1 << 20,
     };
     RecordBuilder {
-        writer: Writer::new(TableFormat::own(table, "HR", format, exact_time)).unwrap(),
+        writer: Writer::new(TableFormat::own(table, "HR", format, times)).unwrap(),
         names: ["topic".to_owned()].into(),
         topics: vec![topic],
     }
@@ -197,15 +198,20 @@ fn record<const N: usize>(fields: [(&str, Avro); N]) -> Avro {
     Avro::Record(fields.map(|(name, value)| (name.to_owned(), value)).into())
 }
 
-fn expected_cell(value: &Value, kind: ColumnType, exact: bool) -> Option<Avro> {
-    let seven_digits = matches!(
-        kind,
-        ColumnType::Time { scale: 7 } | ColumnType::Timestamp { scale: 7 }
-    );
+fn expected_cell(value: &Value, kind: ColumnType, times: Times) -> Option<Avro> {
+    let is_text = match (kind, times.types) {
+        (ColumnType::Time { scale } | ColumnType::Timestamp { scale }, types) => match types {
+            TimeTypes::Micros => times.is_exact && scale == 7,
+            TimeTypes::Millis => times.is_exact && scale > 3,
+            TimeTypes::Text => true,
+        },
+        _ => false,
+    };
+    let is_millis = times.types == TimeTypes::Millis;
     Some(match value.clone() {
         Value::Null | Value::Unavailable => return None,
         Value::TimestampOffset { .. } => Avro::String(value.text(kind)),
-        _ if seven_digits && exact => Avro::String(value.text(kind)),
+        _ if is_text => Avro::String(value.text(kind)),
         Value::Bool(value) => Avro::Boolean(value),
         Value::Int(value) => Avro::Int(value),
         Value::Long(value) => Avro::Long(value),
@@ -221,15 +227,24 @@ fn expected_cell(value: &Value, kind: ColumnType, exact: bool) -> Option<Avro> {
             record([("wkb", Avro::Bytes(wkb.into())), ("srid", Avro::Int(srid))])
         }
         Value::Date(days) => Avro::Date(days),
+        Value::Time(ticks) if is_millis => Avro::TimeMillis((ticks / 10_000) as i32),
+        Value::Timestamp(ticks) if is_millis => Avro::TimestampMillis(ticks.div_euclid(10_000)),
         Value::Time(ticks) => Avro::TimeMicros(ticks / 10),
         Value::Timestamp(ticks) => Avro::LocalTimestampMicros((ticks - ticks.rem_euclid(10)) / 10),
     })
 }
 
-fn expected_row(table: &TableSchema, row: &[Value], exact_time: bool) -> Vec<(String, Avro)> {
+fn expected_row(table: &TableSchema, row: &[Value], times: Times) -> Vec<(String, Avro)> {
     let field = |(i, (column, value)): (usize, (&Column, &Value))| {
         let is_key = table.key.contains(&i);
-        let cell = expected_cell(value, column.kind, is_key || exact_time);
+        let cell = expected_cell(
+            value,
+            column.kind,
+            Times {
+                is_exact: is_key || times.is_exact,
+                ..times
+            },
+        );
         (
             column.name.clone(),
             if is_key { cell.unwrap() } else { union(cell) },
@@ -244,7 +259,7 @@ fn expected_row(table: &TableSchema, row: &[Value], exact_time: bool) -> Vec<(St
         .collect()
 }
 
-fn expected_value(table: &TableSchema, event: &Event, format: Format, exact_time: bool) -> Avro {
+fn expected_value(table: &TableSchema, event: &Event, format: Format, times: Times) -> Avro {
     let text = |text: &str| Avro::String(text.into());
     let position = text(str::from_utf8(&event.position.text()).unwrap());
     let (op, status) = match event.op {
@@ -254,7 +269,7 @@ fn expected_value(table: &TableSchema, event: &Event, format: Format, exact_time
         Op::Delete => ("d", 2),
     };
     if format == Format::Flat {
-        let mut fields = expected_row(table, event.row(), exact_time);
+        let mut fields = expected_row(table, event.row(), times);
         fields.push(("__status".into(), Avro::Int(status)));
         fields.push(("__position".into(), position));
         fields.push(("__ts_ms".into(), Avro::Long(NOW_MS)));
@@ -263,7 +278,7 @@ fn expected_value(table: &TableSchema, event: &Event, format: Format, exact_time
     let image = |row: &Option<Vec<Value>>| {
         union(
             row.as_ref()
-                .map(|row| Avro::Record(expected_row(table, row, exact_time))),
+                .map(|row| Avro::Record(expected_row(table, row, times))),
         )
     };
     let names = |columns: &[usize]| {
@@ -325,11 +340,13 @@ fn apache_avro_reads_back_what_the_direct_writer_wrote() {
             &names.iter().enumerate().map(column).collect::<Vec<_>>(),
             key,
         );
-        let (format, exact_time) = (
-            *[Format::Envelope, Format::Flat].choose(rng).unwrap(),
-            rng.random(),
-        );
-        let builder = builder(table.clone(), format, exact_time);
+        let format = *[Format::Envelope, Format::Flat].choose(rng).unwrap();
+        let types = [TimeTypes::Micros, TimeTypes::Text, TimeTypes::Millis];
+        let times = Times {
+            types: *types.choose(rng).unwrap(),
+            is_exact: rng.random(),
+        };
+        let builder = builder(table.clone(), format, times);
         let writer = &builder.writer;
         let key_schema = Schema::parse_str(writer.key_schema.as_ref().unwrap()).unwrap();
         let value_schema = Schema::parse_str(&writer.value_schema).unwrap();
@@ -340,7 +357,7 @@ fn apache_avro_reads_back_what_the_direct_writer_wrote() {
         for event in &events {
             let entry = index.next().unwrap();
             let (id, datum) = split_header(&records.bytes[entry.value.clone().unwrap()]).unwrap();
-            let expected = expected_value(&table, event, format, exact_time);
+            let expected = expected_value(&table, event, format, times);
             assert_eq!(
                 (id, decode(&value_schema, datum).unwrap()),
                 (258, expected),
@@ -348,7 +365,7 @@ fn apache_avro_reads_back_what_the_direct_writer_wrote() {
             );
 
             let key = &records.bytes[entry.key.clone().unwrap()];
-            let row = expected_row(&table, event.row(), exact_time);
+            let row = expected_row(&table, event.row(), times);
             let expected = Avro::Record(table.key.iter().map(|&i| row[i].clone()).collect());
             assert_eq!(
                 decode(&key_schema, &key[5..]).unwrap(),
@@ -382,6 +399,95 @@ fn apache_avro_reads_back_what_the_direct_writer_wrote() {
     }
 }
 
+#[test]
+fn a_time_is_read_back_from_its_text_and_nothing_else_is() {
+    let rng = &mut StdRng::seed_from_u64(1);
+    for scale in (0..=7).cycle().take(4000) {
+        for kind in [ColumnType::Time { scale }, ColumnType::Timestamp { scale }] {
+            let value = random_value(rng, kind);
+            assert_eq!(parse_time(&value.text(kind), kind), Some(value));
+        }
+    }
+    let times = [
+        "24:00:00",
+        "00:60:00",
+        "00:00:60",
+        "00:00:00.",
+        "00:00:00.12345678",
+        "0:00:00",
+        "00:00:0é",
+        "00:00:00Z",
+    ];
+    let texts = times.map(|time| format!("2024-02-29T{time}"));
+    for text in texts
+        .iter()
+        .map(String::as_str)
+        .chain(["", "2023-02-29T00:00:00"])
+    {
+        assert_eq!(
+            parse_time(text, ColumnType::Timestamp { scale: 7 }),
+            None,
+            "{text}"
+        );
+    }
+}
+
+#[test]
+fn debeziums_old_image_fills_a_required_field_that_has_no_value() {
+    let options = DebeziumOptions {
+        topic_prefix: "hr".into(),
+        on_unfit_value: Default::default(),
+        tombstones: true,
+        decimals: Default::default(),
+        times: Default::default(),
+        schema_names: Default::default(),
+        field_names: Default::default(),
+    };
+    let rng = &mut StdRng::seed_from_u64(2);
+    for _ in 0..100 {
+        let kind = random_type(rng, true);
+        let columns = [
+            ("id", ColumnType::Int),
+            ("f", ColumnType::Bool),
+            ("v", kind),
+        ];
+        let mut table = Arc::unwrap_or_clone(table(&columns, vec![0]));
+        for column in &mut table.columns {
+            (column.nullable, column.sql.max_bytes) = (false, Some(8));
+        }
+        table.columns[1].default = Some("((1))".into());
+        let event = random_event(rng, &table);
+        let format = TableFormat::debezium(Arc::new(table), "HR", &options).unwrap();
+        let writer = Writer::new(format).unwrap();
+        let decoder = Decoder::parse(&writer.value_schema).unwrap();
+        let old_image = |op, missing: Value| {
+            // Debezium's nanoseconds do not reach every date.
+            let new = match kind {
+                ColumnType::Timestamp { .. } => Value::Timestamp(0),
+                _ => random_value(&mut StdRng::seed_from_u64(0), kind),
+            };
+            let event = Event {
+                op,
+                before: Some(vec![Value::Int(1), missing.clone(), missing]),
+                after: (op == Op::Update).then(|| vec![Value::Int(1), Value::Bool(false), new]),
+                ..event.clone()
+            };
+            let mut out = Vec::new();
+            writer
+                .write_value(&mut out, 1, (&event, None), NOW_MS)
+                .unwrap();
+            json_of(&decoder, &out).unwrap()["before"].take()
+        };
+
+        // This is the delete that a sweep publishes.
+        let swept = old_image(Op::Delete, Value::Unavailable);
+        assert_eq!(swept["f"], true);
+        assert_eq!(old_image(Op::Delete, Value::Null), swept, "{kind:?}");
+        assert_eq!(old_image(Op::Update, Value::Null), swept, "{kind:?}");
+        assert_eq!(old_image(Op::Update, Value::Unavailable), swept, "{kind:?}");
+    }
+}
+
 /// Any other text would give every released key a new schema id.
 #[test]
 fn the_key_schema_text_never_changes() {
@@ -389,7 +495,11 @@ fn the_key_schema_text_never_changes() {
         ("No_ 1", ColumnType::Text),
         ("at", ColumnType::Timestamp { scale: 3 }),
     ];
-    let builder = builder(table(&columns, vec![0, 1]), Format::Envelope, false);
+    let builder = builder(
+        table(&columns, vec![0, 1]),
+        Format::Envelope,
+        Times::default(),
+    );
     assert_eq!(
         builder.writer.key_schema.as_deref().unwrap(),
         r#"{"type":"record","name":"Key","fields":[{"name":"No__1","type":"string"},"#.to_owned()
@@ -409,7 +519,7 @@ fn an_event_over_the_limit_names_its_key_and_column() {
         after: Some(vec![Value::Int(7), Value::Bytes(vec![0; 1 << 20])]),
         ..random_event(&mut StdRng::seed_from_u64(0), &table)
     };
-    let error = builder(table, Format::Envelope, false)
+    let error = builder(table, Format::Envelope, Times::default())
         .build(&[event], NOW_MS)
         .unwrap_err();
     for part in ["id = \"7\"", "column is file", "accepts 1048576"] {
@@ -423,7 +533,7 @@ fn the_decoder_and_apache_avro_refuse_the_same_damaged_records_in_the_same_words
         let rng = &mut StdRng::seed_from_u64(seed);
         let columns = ["a", "b", "c", "d", "e"].map(|name| (name, random_type(rng, name == "a")));
         let table = table(&columns, vec![0]);
-        let builder = builder(table.clone(), Format::Envelope, false);
+        let builder = builder(table.clone(), Format::Envelope, Times::default());
         let decoder = Decoder::parse(&builder.writer.value_schema).unwrap();
         let schema = Schema::parse_str(&builder.writer.value_schema).unwrap();
         let reference = GenericDatumReader::builder(&schema).build().unwrap();
@@ -434,7 +544,9 @@ fn the_decoder_and_apache_avro_refuse_the_same_damaged_records_in_the_same_words
             let mut changed = datum.to_vec();
             changed[at] = rng.random();
             for damaged in [&datum[..at], &changed] {
-                let own = decoder.decode_prefix(damaged).err().map(|e| e.message);
+                // apache-avro stops at the datum's end, whatever follows it.
+                let own = decoder.decode(damaged).err().map(|e| e.message);
+                let own = own.filter(|message| !message.ends_with("bytes are left over"));
                 let expected = reference.read_value(&mut &*damaged).err();
                 let expected = expected.map(|e| format!("the record is not valid Avro: {e}"));
                 // apache-avro has a separate error for a UUID that is too long.

@@ -2,8 +2,7 @@
 
 use std::io::Write;
 
-use chrono::DateTime;
-use rowtide_core::{TICKS_PER_MICRO, Value};
+use rowtide_core::Value;
 
 use crate::capacity::Capacity;
 use crate::column::Binding;
@@ -32,12 +31,6 @@ fn write_value(out: &mut Vec<u8>, binding: &Binding, value: &Value) -> std::io::
         (Value::Float(value), Capacity::Double) => write!(out, "{:e}", f64::from(*value)),
         (Value::Float(value), Capacity::Float) => write!(out, "{value:e}"),
         (Value::Double(value), Capacity::Double) => write!(out, "{value:e}"),
-        // This is several times faster than `Value::text`, whose exact form only a text column needs.
-        (Value::Timestamp(ticks), Capacity::Timestamp(_))
-            if let Some(at) = DateTime::from_timestamp_micros(ticks / TICKS_PER_MICRO) =>
-        {
-            write!(out, "{}", at.naive_utc())
-        }
         (Value::Bytes(bytes), _) => bytea(out, bytes),
         (Value::Spatial { wkb, srid }, _) => bytea(out, &extended(wkb, *srid)),
         (Value::Text(text), Capacity::AnyBytes) => bytea(out, text.as_bytes()),
@@ -56,7 +49,10 @@ fn write_value(out: &mut Vec<u8>, binding: &Binding, value: &Value) -> std::io::
             }
             Ok(())
         }
-        _ => out.write_all(value.text(binding.field.kind).as_bytes()),
+        _ => {
+            value.write_text(binding.field.kind, out);
+            Ok(())
+        }
     }
 }
 

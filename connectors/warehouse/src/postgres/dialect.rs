@@ -40,6 +40,10 @@ impl Dialect for PostgresDialect {
         }
     }
 
+    fn time_digits_max(&self) -> u8 {
+        TIME_DIGITS_MAX
+    }
+
     fn declare(&self, field: &Field, _: bool) -> String {
         match field.kind {
             ColumnType::Bool => "boolean".into(),

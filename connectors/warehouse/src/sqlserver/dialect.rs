@@ -41,6 +41,10 @@ impl Dialect for SqlServerDialect {
         }
     }
 
+    fn time_digits_max(&self) -> u8 {
+        7
+    }
+
     fn declare(&self, field: &Field, is_key: bool) -> String {
         use ColumnType as T;
         let (base, size) = (field.base(), field.size());

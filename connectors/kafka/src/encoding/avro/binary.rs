@@ -35,6 +35,17 @@ pub fn bytes(out: &mut Vec<u8>, value: &[u8]) {
     out.extend_from_slice(value);
 }
 
+/// Writes a `string` of under 64 bytes in place. The length of such a string takes one byte, which
+/// is filled in afterwards.
+pub fn short_string(out: &mut Vec<u8>, write: impl FnOnce(&mut Vec<u8>)) {
+    let start = out.len();
+    out.push(0);
+    write(out);
+    let length = out.len() - start - 1;
+    debug_assert!(length < 64);
+    out[start] = (length << 1) as u8;
+}
+
 /// Writes the shortest two's complement, so that equal keys have equal bytes.
 pub fn decimal(out: &mut Vec<u8>, unscaled: i128) {
     let sign_bits = if unscaled < 0 {

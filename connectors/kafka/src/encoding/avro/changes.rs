@@ -6,14 +6,14 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use chrono::{DateTime, NaiveTime};
+use chrono::DateTime;
 use rowtide_core::warehouse::{Change, Field, RowSchema};
 use rowtide_core::{ColumnType, Error, Op, Result, Value};
 use serde_json::Value as Json;
 
 use super::decoder::{Datum, Decoder};
-use super::schema::{COLUMN_NAME, COLUMN_TYPE, ROW_FIELDS};
-use crate::format::values::{ticks, timestamp_offset};
+use super::schema::{COLUMN_NAME, COLUMN_TYPE, ROW_FIELDS, time_scale};
+use crate::format::values::{parse_time, timestamp_offset};
 
 /// The dates from 0001-01-01 to 9999-12-31, in days since 1970.
 const DAYS: std::ops::RangeInclusive<i32> = -719_162..=2_932_896;
@@ -126,11 +126,7 @@ fn column(schema: &Json) -> Option<Field> {
     let name = [&avro["logicalType"], &avro["name"], &avro["type"], avro];
     let name = name.into_iter().find_map(Json::as_str)?;
     let digits = |attribute: &str| u8::try_from(avro[attribute].as_u64()?).ok();
-    let scale = match field.base() {
-        "smalldatetime" => 0,
-        "datetime" => 3,
-        _ => field.size().unwrap_or(7).min(7) as u8,
-    };
+    let scale = time_scale(&field.declared);
     field.kind = match (name.rsplit('.').next()?, field.base()) {
         ("boolean", _) => ColumnType::Bool,
         ("int", _) => ColumnType::Int,
@@ -151,8 +147,14 @@ fn column(schema: &Json) -> Option<Field> {
         ("local-timestamp-micros", _) => ColumnType::Timestamp {
             scale: scale.min(6),
         },
+        ("time-millis", _) => ColumnType::Time {
+            scale: scale.min(3),
+        },
+        ("timestamp-millis", _) => ColumnType::Timestamp {
+            scale: scale.min(3),
+        },
         ("string", "time") => ColumnType::Time { scale },
-        ("string", "datetime2") => ColumnType::Timestamp { scale },
+        ("string", "datetime2" | "datetime" | "smalldatetime") => ColumnType::Timestamp { scale },
         ("string", "datetimeoffset") => ColumnType::TimestampOffset { scale },
         ("string", _) => ColumnType::Text,
         _ => return None,
@@ -164,7 +166,13 @@ fn column(schema: &Json) -> Option<Field> {
 /// parsed.
 fn column_value(datum: Datum, kind: ColumnType) -> Option<Value> {
     use {ColumnType as T, Value as V};
-    let value = datum.into_value().ok()?;
+    let value = match (kind, datum) {
+        (T::Time { .. } | T::Timestamp { .. }, Datum::Text(text)) => parse_time(text, kind)?,
+        (T::TimestampOffset { .. }, Datum::Text(text)) => {
+            return timestamp_offset(DateTime::parse_from_rfc3339(text).ok()?);
+        }
+        (_, datum) => datum.into_value().ok()?,
+    };
     match (kind, &value) {
         (_, V::Null)
         | (T::Bool, V::Bool(_))
@@ -180,14 +188,6 @@ fn column_value(datum: Datum, kind: ColumnType) -> Option<Value> {
         | (T::Time { .. }, V::Time(_))
         | (T::Timestamp { .. }, V::Timestamp(_)) => Some(value),
         (T::Date, V::Date(days)) if DAYS.contains(days) => Some(value),
-        (T::Time { .. }, V::Text(text)) => {
-            let time: NaiveTime = text.parse().ok()?;
-            ticks(DateTime::UNIX_EPOCH.date_naive().and_time(time)).map(V::Time)
-        }
-        (T::Timestamp { .. }, V::Text(text)) => ticks(text.parse().ok()?).map(V::Timestamp),
-        (T::TimestampOffset { .. }, V::Text(text)) => {
-            timestamp_offset(DateTime::parse_from_rfc3339(text).ok()?)
-        }
         _ => None,
     }
 }

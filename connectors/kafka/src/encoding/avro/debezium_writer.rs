@@ -5,8 +5,8 @@ use rowtide_core::Result;
 
 use super::binary::{self, constant_strings, optional};
 use super::fields::write_optional_row;
+use crate::format::TableFormat;
 use crate::format::debezium::{Envelope, VERSION, finer_times};
-use crate::format::{Field, TableFormat};
 
 /// Holds the encoded fields of `source` that are the same in every event.
 pub struct DebeziumWriter {
@@ -32,8 +32,9 @@ impl DebeziumWriter {
         }
     }
 
-    pub fn write(&self, out: &mut Vec<u8>, fields: &[Field], envelope: &Envelope) -> Result<()> {
-        write_optional_row(out, fields, envelope.before())?;
+    pub fn write(&self, out: &mut Vec<u8>, table: &TableFormat, envelope: &Envelope) -> Result<()> {
+        let fields = &table.fields;
+        write_optional_row(out, fields, envelope.before(&table.schema.columns))?;
         write_optional_row(out, fields, envelope.after)?;
 
         let source = &envelope.source;

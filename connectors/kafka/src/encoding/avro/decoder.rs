@@ -140,20 +140,16 @@ impl Decoder {
 
     /// Fails unless the bytes are exactly one datum.
     pub fn decode<'a>(&'a self, bytes: &'a [u8]) -> Result<Datum<'a>> {
-        match self.decode_prefix(bytes)? {
-            (datum, []) => Ok(datum),
-            _ => Err(not_avro("bytes are left over")),
-        }
-    }
-
-    /// Returns the first datum, and the bytes after it.
-    pub fn decode_prefix<'a>(&'a self, bytes: &'a [u8]) -> Result<(Datum<'a>, &'a [u8])> {
         let mut cursor = Cursor {
             names: &self.names,
             bytes,
             budget: BYTES_MAX,
         };
-        Ok((cursor.datum(&self.schema, 1)?, cursor.bytes))
+        let datum = cursor.datum(&self.schema, 1)?;
+        match cursor.bytes {
+            [] => Ok(datum),
+            _ => Err(not_avro("bytes are left over")),
+        }
     }
 }
 

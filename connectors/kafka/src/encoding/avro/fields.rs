@@ -1,9 +1,10 @@
 //! Writes columns' values. The bytes follow the types in `schema` and `debezium_schema`.
 
-use rowtide_core::{Error, Result, TICKS_PER_MICRO, Value};
+use rowtide_core::{Error, Result, TICKS_PER_MICRO, TICKS_PER_MILLI, Value};
 
 use super::binary;
 use crate::format::Field;
+use crate::options::TimeTypes;
 
 /// Writes a row as a `["null", record]` union.
 pub fn write_optional_row<'a>(
@@ -74,12 +75,15 @@ fn write_value(out: &mut Vec<u8>, field: &Field, value: &Value) {
             binary::bytes(out, wkb);
             binary::long(out, (*srid).into());
         }
-        Value::Time(ticks) | Value::Timestamp(ticks) if !field.as_text => {
-            // This rounds down, so that the last instant of a day stays in that day.
+        // These round down, so that the last instant of a day stays in that day.
+        Value::Time(ticks) | Value::Timestamp(ticks) if field.time_type == TimeTypes::Micros => {
             binary::long(out, ticks.div_euclid(TICKS_PER_MICRO));
         }
+        Value::Time(ticks) | Value::Timestamp(ticks) if field.time_type == TimeTypes::Millis => {
+            binary::long(out, ticks.div_euclid(TICKS_PER_MILLI));
+        }
         Value::Time(_) | Value::Timestamp(_) | Value::TimestampOffset { .. } => {
-            binary::bytes(out, value.text(field.kind).as_bytes());
+            binary::short_string(out, |out| value.write_text(field.kind, out));
         }
     }
 }

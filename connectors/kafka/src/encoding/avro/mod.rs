@@ -8,12 +8,14 @@ mod changes;
 mod debezium_schema;
 mod debezium_writer;
 mod decoder;
+mod field_type;
 mod fields;
 mod json;
 mod names;
 mod rows;
 mod schema;
 pub mod subjects;
+mod type_changes;
 mod writer;
 
 pub use binary::split_header;

@@ -7,6 +7,7 @@ use rowtide_core::{ColumnType, Op, Result, Value};
 
 use super::decoder::{Datum, Decoder, not_avro, unframe};
 use super::writer::Writer;
+use crate::format::values::parse_time;
 use crate::format::{Field, TableFormat, flat};
 use crate::options::Format;
 
@@ -58,7 +59,7 @@ impl RowDecoder {
     /// The row after the event, or `None` for a delete. `table` must be the same in every call.
     pub fn row(&self, table: &TableFormat, datum: &[u8]) -> Result<Option<Vec<Value>>> {
         let no_event = || not_avro("it is not one of rowtide's events");
-        let (event, _) = self.decoder.decode_prefix(datum)?;
+        let event = self.decoder.decode(datum)?;
         let mut event = event.into_record().ok_or_else(no_event)?;
         let (mut image, unavailable) = match table.format {
             Format::Flat => match event.take(flat::STATUS) {
@@ -90,9 +91,28 @@ impl RowDecoder {
             Ok(match (value, field.kind) {
                 (Value::Null, _) if omitted.contains(&*field.name) => Value::Unavailable,
                 (Value::Float(narrow), ColumnType::Double) => Value::Double(narrow.into()),
+                (value, ColumnType::Time { scale } | ColumnType::Timestamp { scale }) => {
+                    comparable_time(value, field.kind, scale)
+                }
                 (value, _) => value,
             })
         });
         values.collect::<Result<_>>().map(Some)
+    }
+}
+
+/// A time is the same whether its event has it as text or as a number. One with more digits than
+/// its column has now is kept as text, since the column's type would cut off what makes it differ.
+fn comparable_time(value: Value, kind: ColumnType, scale: u8) -> Value {
+    let value = match value {
+        Value::Text(text) => parse_time(&text, kind).unwrap_or(Value::Text(text)),
+        value => value,
+    };
+    let resolution = 10_i64.pow(7_u32.saturating_sub(scale.into()));
+    match value {
+        Value::Time(ticks) | Value::Timestamp(ticks) if ticks % resolution != 0 => {
+            Value::Text(value.text(ColumnType::Timestamp { scale: 7 }))
+        }
+        value => value,
     }
 }

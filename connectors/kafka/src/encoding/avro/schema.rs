@@ -10,7 +10,7 @@ use serde_json::{Value as Json, json};
 
 use super::names::legal_name;
 use crate::format::{Field, TableFormat, flat};
-use crate::options::Format;
+use crate::options::{Format, TimeTypes};
 
 /// The attributes of a field that hold its column's name and SQL Server type.
 pub const COLUMN_NAME: &str = "rowtide.column";
@@ -54,19 +54,34 @@ pub fn value(table: &TableFormat) -> Result<String> {
     finish(&table.schema, schema)
 }
 
-/// Each column's type, from a value schema of the envelope or flat format.
-pub fn columns_of(schema: &Json) -> BTreeMap<String, String> {
+/// The fields of the row, in a value schema of any format.
+pub fn row_fields(schema: &Json) -> impl Iterator<Item = &Json> {
     let fields = schema
         .pointer(ROW_FIELDS)
         .filter(|_| schema["name"] == "Envelope");
     let fields = fields.unwrap_or(&schema["fields"]).as_array();
+    fields.into_iter().flatten()
+}
+
+/// Each column's type, from a value schema of the envelope or flat format.
+pub fn columns_of(schema: &Json) -> BTreeMap<String, String> {
     let column = |field: &Json| {
         Some((
             field[COLUMN_NAME].as_str()?.to_owned(),
             field[COLUMN_TYPE].as_str()?.to_owned(),
         ))
     };
-    fields.into_iter().flatten().filter_map(column).collect()
+    row_fields(schema).filter_map(column).collect()
+}
+
+/// How many fractional digits a time type has, from its [`COLUMN_TYPE`].
+pub fn time_scale(declared: &str) -> u8 {
+    match declared.as_bytes() {
+        b"smalldatetime" => 0,
+        b"datetime" => 3,
+        [.., b'(', digit @ b'0'..=b'7', b')'] => digit - b'0',
+        _ => 7,
+    }
 }
 
 fn envelope(row: Json) -> Json {
@@ -97,7 +112,6 @@ fn envelope(row: Json) -> Json {
 fn avro_type(field: &Field, spatial_defined: &mut bool) -> Json {
     let logical = |base: &str, logical: &str| json!({"type": base, "logicalType": logical});
     match field.kind {
-        _ if field.as_text => json!("string"),
         ColumnType::Bool => json!("boolean"),
         ColumnType::Int => json!("int"),
         ColumnType::Long => json!("long"),
@@ -119,8 +133,17 @@ fn avro_type(field: &Field, spatial_defined: &mut bool) -> Json {
             ],
         ),
         ColumnType::Date => logical("int", "date"),
-        ColumnType::Time { .. } => logical("long", "time-micros"),
-        ColumnType::Timestamp { .. } => logical("long", "local-timestamp-micros"),
+        ColumnType::Time { .. } => match field.time_type {
+            TimeTypes::Micros => logical("long", "time-micros"),
+            TimeTypes::Millis => logical("int", "time-millis"),
+            TimeTypes::Text => json!("string"),
+        },
+        ColumnType::Timestamp { .. } => match field.time_type {
+            TimeTypes::Micros => logical("long", "local-timestamp-micros"),
+            // Kafka Connect knows no local timestamp.
+            TimeTypes::Millis => logical("long", "timestamp-millis"),
+            TimeTypes::Text => json!("string"),
+        },
         // This fails validation, but the pipeline refuses such a column before it gets here.
         ColumnType::Unsupported => json!("unsupported"),
     }

@@ -1,14 +1,20 @@
 //! Looks up and registers a table's schemas in the registry.
 //!
-//! Invariant: nothing is published under a schema that the registry finds incompatible, and a key
-//! keeps its schema id, because the id is part of the bytes that compaction compares.
+//! Invariant: nothing is published under a schema that the registry or `type_changes` refuses, and
+//! a key keeps its schema id, because the id is part of the bytes that compaction compares.
 
 use std::collections::BTreeMap;
 
 use rowtide_core::{Error, Result};
+use serde_json::Value as Json;
 
-use super::{debezium_schema, schema};
-use crate::client::registry::Registry;
+use super::writer::Writer;
+use super::{debezium_schema, schema, type_changes};
+use crate::client::registry::{Registry, Version};
+
+/// A registry adds no version for a schema that the subject already has. So when a column returns
+/// to an earlier type, this attribute makes the schema a new one. It holds the version's number.
+const REVISION: &str = "rowtide.revision";
 
 /// A schema that its subject has, or would accept.
 pub struct AcceptedSchema {
@@ -63,37 +69,78 @@ pub async fn inspect_key(
 pub async fn inspect_value(
     registry: &Registry,
     topic: &str,
-    schema: &str,
+    writer: &Writer,
 ) -> Result<AcceptedSchema> {
-    let subject = format!("{topic}-value");
-    let (id, mut changes) = (registry.lookup(&subject, schema).await?, Vec::new());
-    if id.is_none()
-        && let Some(previous) = registry.latest(&subject).await?
-    {
-        changes = differences(&columns_of(&previous), &columns_of(schema));
-        if !registry.is_compatible(&subject, schema).await? {
-            let advice = match changes.join("; ") {
-                same if same.is_empty() => {
-                    ", which has the same columns. If that is another table's, give this one \
-                     another topic"
-                        .to_owned()
-                }
-                changes => format!(
-                    " ({changes}). Undo the change, exclude the column, or relax the subject's \
-                     compatibility"
-                ),
-            };
-            return Err(Error::permanent(format!(
-                "the registry finds its schema incompatible with subject {subject}{advice}"
-            )));
-        }
+    let mut accepted = AcceptedSchema {
+        subject: format!("{topic}-value"),
+        schema: writer.value_schema.clone(),
+        id: None,
+        changes: Vec::new(),
+    };
+    let subject = &accepted.subject;
+    let Some(latest) = registry.version(subject, "latest").await? else {
+        return Ok(accepted);
+    };
+    let own: Json = serde_json::from_str(&writer.value_schema).unwrap_or_default();
+    if is_latest(registry, subject, &own, &latest).await? {
+        accepted.id = Some(latest.id);
+        return Ok(accepted);
     }
-    Ok(AcceptedSchema {
-        subject,
-        schema: schema.to_owned(),
-        id,
-        changes,
-    })
+
+    let retyped = type_changes::find(registry, subject, &writer.table, &own, &latest).await?;
+    type_changes::check(registry, subject, &writer.table, &retyped).await?;
+    match registry.lookup(subject, &accepted.schema).await? {
+        Some(id) if retyped.is_empty() => {
+            accepted.id = Some(id);
+            return Ok(accepted);
+        }
+        Some(_) => {
+            accepted.schema = revised(own, latest.number.saturating_add(1).into()).to_string()
+        }
+        None => {}
+    }
+    accepted.changes = differences(&columns_of(&latest.schema), &columns_of(&accepted.schema));
+    match registry.is_compatible(subject, &accepted.schema).await? {
+        true => Ok(accepted),
+        false => Err(incompatible(subject, &accepted.changes)),
+    }
+}
+
+/// Whether the subject's latest version is this schema, with or without a [`REVISION`].
+async fn is_latest(
+    registry: &Registry,
+    subject: &str,
+    own: &Json,
+    latest: &Version,
+) -> Result<bool> {
+    let theirs: Json = serde_json::from_str(&latest.schema).unwrap_or_default();
+    let Some(revision) = theirs.get(REVISION) else {
+        return Ok(*own == theirs);
+    };
+    // A registry may rewrite the text that it is given, so only it can say that the two differ.
+    let own = revised(own.clone(), revision.clone());
+    Ok(own == theirs || registry.lookup(subject, &own.to_string()).await? == Some(latest.id))
+}
+
+fn revised(mut schema: Json, revision: Json) -> Json {
+    schema[REVISION] = revision;
+    schema
+}
+
+fn incompatible(subject: &str, changes: &[String]) -> Error {
+    let advice = match changes {
+        [] => {
+            ", which has the same columns. If that is another table's, give this one another topic"
+                .to_owned()
+        }
+        _ => format!(
+            " ({}). Undo the change, exclude the column, or relax the subject's compatibility",
+            changes.join("; ")
+        ),
+    };
+    Error::permanent(format!(
+        "the registry finds its schema incompatible with subject {subject}{advice}"
+    ))
 }
 
 /// Each column's type, from a value schema of any format.
@@ -106,10 +153,7 @@ fn differences(old: &BTreeMap<String, String>, new: &BTreeMap<String, String>) -
     let changed = new
         .iter()
         .filter_map(|(column, new_type)| match old.get(column) {
-            None => Some(format!(
-                "column {column} is new, and values that it got before now are missing from the \
-             topic until their rows change or `rowtide resync` reloads them"
-            )),
+            None => Some(format!("column {column} is new")),
             Some(old_type) if old_type != new_type => Some(format!(
                 "column {column} changed from {old_type} to {new_type}"
             )),

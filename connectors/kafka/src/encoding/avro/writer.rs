@@ -68,7 +68,7 @@ impl Writer {
         match (&self.debezium, self.table.format) {
             (Some(writer), _) => {
                 let envelope = debezium::Envelope::new(event, partner, now_ms);
-                writer.write(out, &self.table.fields, &envelope)
+                writer.write(out, &self.table, &envelope)
             }
             (_, Format::Flat) => self.write_flat(out, event, now_ms),
             _ => self.write_envelope(out, &Envelope::new(event, now_ms)),

@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use rowtide_core::{Event, Lsn, Op, Point, Value};
+use rowtide_core::{Column, ColumnType, Event, Lsn, Op, Point, Value};
 
 /// The value of `source.version`.
 pub const VERSION: &str = concat!("rowtide-", env!("CARGO_PKG_VERSION"));
@@ -49,8 +49,11 @@ impl<'a> Envelope<'a> {
         }
     }
 
-    /// The old row, with Debezium's placeholder for each value that SQL Server did not record.
-    pub fn before(&self) -> Option<impl Iterator<Item = &'a Value>> {
+    /// The old row, with Debezium's placeholder for each large value that SQL Server withheld.
+    ///
+    /// Its NULLs are given as unavailable, which a required field accepts: CDC records NULL for a
+    /// NOT NULL column in the rows that are older than the column.
+    pub fn before(&self, columns: &'a [Column]) -> Option<impl Iterator<Item = &'a Value>> {
         let (event, after) = (
             self.event,
             self.partner.unwrap_or(self.event).after.as_deref(),
@@ -66,10 +69,15 @@ impl<'a> Envelope<'a> {
             move |i: usize| after.is_some_and(|after| after[i] != Value::Null || is_changed(i));
         let values = event.before.as_ref()?.iter().enumerate();
         Some(values.map(move |(i, value)| match value {
-            Value::Unavailable if is_unknown(i) => &*UNAVAILABLE,
+            Value::Unavailable if takes_placeholder(&columns[i]) && is_unknown(i) => &*UNAVAILABLE,
+            Value::Null => &Value::Unavailable,
             _ => value,
         }))
     }
+}
+
+fn takes_placeholder(column: &Column) -> bool {
+    matches!(column.kind, ColumnType::Text | ColumnType::Bytes) && column.sql.max_bytes.is_none()
 }
 
 /// The values of `ts_us` and `ts_ns`, which accompany each `ts_ms`.
