@@ -88,7 +88,7 @@ impl Warehouse for Unused {
         unreachable!()
     }
 
-    async fn check_table(&self, _: &Destination, _: &RowSchema) -> Result<()> {
+    async fn check_table(&self, _: &Destination, _: &RowSchema) -> Result<Vec<String>> {
         unreachable!()
     }
 

@@ -47,6 +47,7 @@ fn cells() -> Vec<(&'static str, ColumnType, Value)> {
 
 fn writer(format: Format) -> Writer {
     let column = |(declared, kind, _): (&str, _, _)| Column {
+        id: 1,
         name: format!("a {declared}"),
         kind,
         sql: SqlType {

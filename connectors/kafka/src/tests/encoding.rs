@@ -25,6 +25,7 @@ const NOW_MS: i64 = 1_700_000_000_123;
 
 fn table(columns: &[(&str, ColumnType)], key: Vec<usize>) -> Arc<TableSchema> {
     let column = |&(name, kind): &(&str, ColumnType)| Column {
+        id: 1,
         name: name.into(),
         kind,
         sql: SqlType {

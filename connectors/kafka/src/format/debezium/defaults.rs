@@ -108,6 +108,7 @@ mod tests {
         ];
         for (kind, definition, expected) in cases {
             let column = Column {
+                id: 1,
                 name: "c".into(),
                 kind,
                 sql: SqlType {
