@@ -14,6 +14,8 @@ pub struct Message {
     pub key: Key,
     pub before: Option<Stamp>,
     pub after: Option<Stamp>,
+    /// The other values of `after` that are not NULL, by field.
+    pub fields: BTreeMap<String, i64>,
     pub commit: Option<u64>,
     pub epoch: u32,
     pub position: String,
@@ -32,6 +34,8 @@ pub enum TransactionState {
 pub struct Broker {
     /// Every topic's records, in the order of their arrival. An index here is an offset.
     pub log: Vec<(Message, TransactionState)>,
+    /// For each topic that was deleted and made again, its new id and its first offset.
+    remade: BTreeMap<usize, (u32, usize)>,
     pub checkpoints: Entries,
     pub posts: Entries,
     /// Only the producer that holds this epoch may use transactions.
@@ -41,6 +45,24 @@ pub struct Broker {
 }
 
 impl Broker {
+    pub fn topic_id(&self, table: usize) -> String {
+        self.remade.get(&table).map_or(0, |(id, _)| *id).to_string()
+    }
+
+    /// Deletes a topic with its records, and makes another of the same name.
+    pub fn remake_topic(&mut self, table: usize) {
+        let (id, start) = self.remade.entry(table).or_default();
+        (*id, *start) = (*id + 1, self.log.len());
+    }
+
+    /// A topic's records, with their offsets.
+    fn records(&self, table: usize) -> impl Iterator<Item = (usize, &Message, TransactionState)> {
+        let start = self.remade.get(&table).map_or(0, |(_, start)| *start);
+        let records = (start..).zip(&self.log[start..]);
+        let records = records.filter(move |(_, (message, _))| message.table == table);
+        records.map(|(offset, (message, fate))| (offset, message, *fate))
+    }
+
     /// Aborts the open transaction, and returns the next producer's epoch.
     pub fn fence(&mut self) -> u64 {
         self.end(TransactionState::Aborted);
@@ -103,24 +125,21 @@ impl Broker {
 
     /// What a read-committed consumer sees.
     pub fn committed(&self, table: usize) -> impl Iterator<Item = &Message> {
-        let log = self.log.iter();
-        log.filter(move |(message, fate)| {
-            message.table == table && *fate == TransactionState::Committed
-        })
-        .map(|(message, _)| message)
+        let is_committed =
+            |(_, message, fate)| (fate == TransactionState::Committed).then_some(message);
+        self.records(table).filter_map(is_committed)
     }
 
     /// What a read-uncommitted consumer sees.
     pub fn uncommitted(&self, table: usize) -> impl Iterator<Item = &Message> {
-        let messages = self.log.iter().map(|(message, _)| message);
-        messages.filter(move |message| message.table == table)
+        self.records(table).map(|(_, message, _)| message)
     }
 
     /// The live keys whose last committed record lies before `end`.
     pub fn untouched_since(&self, table: usize, end: usize) -> Vec<Key> {
         let mut is_untouched = BTreeMap::new();
-        for (offset, (message, fate)) in self.log.iter().enumerate() {
-            if message.table == table && *fate == TransactionState::Committed {
+        for (offset, message, fate) in self.records(table) {
+            if fate == TransactionState::Committed {
                 is_untouched.insert(message.key, offset < end && message.after.is_some());
             }
         }

@@ -17,6 +17,8 @@ pub struct Terms {
     pub old_images: bool,
     /// Changes that were not read may have been removed, or the position was thrown away.
     pub may_skip: bool,
+    /// The topic was deleted and made again.
+    pub was_remade: bool,
     /// Changes may have been asked for again.
     pub may_repeat: bool,
     /// Two copies ran at once, and no transaction fenced either.
@@ -63,11 +65,26 @@ fn same_rows<'a>(
     messages: impl IntoIterator<Item = &'a Message>,
     table: &Table,
 ) -> Verdict {
-    match replay(messages) {
-        rows if rows == table.rows => Ok(()),
+    let mut topic = BTreeMap::new();
+    for message in messages {
+        // A consumer no longer reads the field of a column that was dropped.
+        let values = table
+            .columns
+            .iter()
+            .map(|c| message.fields.get(&c.name).copied());
+        let row = message.after.map(|stamp| (stamp, Vec::from_iter(values)));
+        topic.insert(message.key, row);
+    }
+    topic.retain(|_, row| row.is_some());
+    let row = |(key, stamp): (&Key, &Stamp)| {
+        let values = table.columns.iter().map(|c| table.cells[key][c.slot]);
+        (*key, Some((*stamp, Vec::from_iter(values))))
+    };
+    match BTreeMap::from_iter(table.rows.iter().map(row)) {
+        rows if rows == topic => Ok(()),
         rows => Err(format!(
-            "replayed {how}, the topic gives {rows:?}, but the table has {:?}",
-            table.rows
+            "replayed {how}, the topic gives {topic:?}, but the table has {rows:?} in {:?}",
+            table.columns
         )),
     }
 }

@@ -4,11 +4,16 @@
 
 use std::collections::BTreeMap;
 
-use rowtide_core::{Feed, Lsn, Point};
+use rowtide_core::{Feed, Lsn, Point, TableName};
 
 pub type Key = i32;
 /// A row's value. No two writes give the same one.
 pub type Stamp = i64;
+
+/// How many columns a table can ever have, beside its key and its stamp.
+pub const COLUMNS_MAX: usize = 6;
+/// A row's other values, in ticks, by the columns' slots. No slot is used twice.
+pub type Cells = [Option<i64>; COLUMNS_MAX];
 
 /// Leaves LSNs between two commits that belong to neither.
 const LSN_STEP: u64 = 16;
@@ -19,6 +24,27 @@ pub struct Change {
     pub key: Key,
     pub before: Option<Stamp>,
     pub after: Option<Stamp>,
+    pub cells: Cells,
+}
+
+/// A `datetime2` column.
+#[derive(Clone, Debug)]
+pub struct Column {
+    pub slot: usize,
+    pub name: String,
+    pub scale: u8,
+    /// Writes leave it NULL.
+    pub is_unused: bool,
+}
+
+impl Column {
+    pub fn value_for(&self, stamp: Stamp) -> i64 {
+        self.round(stamp * 1_234_567 + self.slot as i64 * 7_654_321)
+    }
+
+    pub fn round(&self, ticks: i64) -> i64 {
+        ticks - ticks % 10_i64.pow(7 - u32::from(self.scale))
+    }
 }
 
 /// A capture instance, or one run of Change Tracking.
@@ -28,18 +54,64 @@ pub struct Instance {
     pub created: u64,
     /// The oldest commit whose changes it still holds.
     pub oldest: u64,
+    /// Whether it captures each slot.
+    pub captures: [bool; COLUMNS_MAX],
 }
 
 pub struct Table {
+    pub object_id: i32,
+    pub name: TableName,
+    /// Counts its DDL.
+    pub modified: u64,
     pub feed: Feed,
+    pub columns: Vec<Column>,
+    pub slots_used: usize,
+    /// The commit and the slot of each change of a type.
+    pub retypes: Vec<(u64, usize)>,
     pub rows: BTreeMap<Key, Stamp>,
+    pub cells: BTreeMap<Key, Cells>,
     pub history: Vec<Change>,
     /// Oldest first.
     pub instances: Vec<Instance>,
 }
 
+impl Table {
+    /// The columns that an instance delivers.
+    pub fn columns_in(&self, instance: Instance) -> impl Iterator<Item = &Column> {
+        let is_tracked = self.feed == Feed::Tracking;
+        (self.columns.iter()).filter(move |column| is_tracked || instance.captures[column.slot])
+    }
+
+    /// Adds a column, which `has_default` fills in every row. No change is recorded.
+    pub fn add_column(&mut self, name: String, has_default: bool, is_unused: bool) {
+        let column = Column {
+            slot: self.slots_used,
+            scale: 7,
+            name,
+            is_unused,
+        };
+        for cells in self.cells.values_mut().filter(|_| has_default) {
+            cells[column.slot] = Some(column.value_for(0));
+        }
+        self.slots_used += 1;
+        self.columns.push(column);
+    }
+
+    /// Converts the column in the table and in its change rows. No change is recorded.
+    pub fn retype(&mut self, index: usize, scale: u8, commit: u64) {
+        let column = &mut self.columns[index];
+        column.scale = scale;
+        let changes = self.history.iter_mut().map(|change| &mut change.cells);
+        for cells in self.cells.values_mut().chain(changes) {
+            cells[column.slot] = cells[column.slot].map(|ticks| column.round(ticks));
+        }
+        self.retypes.push((commit, column.slot));
+    }
+}
+
 #[derive(Default)]
 pub struct Database {
+    /// The tables of the topics, in the topics' order, and then those that have lost their names.
     pub tables: Vec<Table>,
     /// The newest commit that the capture job has reached.
     pub captured: u64,
@@ -53,6 +125,32 @@ pub struct Database {
 impl Database {
     pub fn newest(&self) -> u64 {
         self.commit_times.len() as u64
+    }
+
+    /// Adds a table with one column and no rows, which nothing captures yet.
+    pub fn create_table(&mut self, name: TableName, feed: Feed) -> usize {
+        let mut table = Table {
+            object_id: self.tables.len() as i32,
+            modified: 0,
+            columns: Vec::new(),
+            slots_used: 0,
+            retypes: Vec::new(),
+            rows: BTreeMap::new(),
+            cells: BTreeMap::new(),
+            history: Vec::new(),
+            instances: Vec::new(),
+            name,
+            feed,
+        };
+        table.add_column("a".into(), false, false);
+        self.tables.push(table);
+        self.tables.len() - 1
+    }
+
+    pub fn commit_time(&self, commit: u64) -> Option<u64> {
+        self.commit_times
+            .get((commit as usize).checked_sub(1)?)
+            .copied()
     }
 
     /// Begins and commits a transaction, to which the next writes belong.
@@ -75,20 +173,33 @@ impl Database {
 
     fn record(&mut self, table: usize, key: Key, before: Option<Stamp>, after: Option<Stamp>) {
         let commit = self.newest();
-        self.tables[table].history.push(Change {
+        let (table, mut cells) = (&mut self.tables[table], Cells::default());
+        table.cells.remove(&key);
+        if let Some(stamp) = after {
+            for column in table.columns.iter().filter(|column| !column.is_unused) {
+                cells[column.slot] = Some(column.value_for(stamp)).filter(|_| stamp % 3 != 0);
+            }
+            table.cells.insert(key, cells);
+        }
+        table.history.push(Change {
             commit,
             key,
             before,
             after,
+            cells,
         });
     }
 
-    pub fn add_instance(&mut self, table: usize, now_ms: u64) {
-        let created = self.commit(now_ms);
-        let oldest = created;
-        self.tables[table]
-            .instances
-            .push(Instance { created, oldest });
+    /// Adds an instance of the columns that the table has now, but for the one in slot `left_out`.
+    pub fn add_instance(&mut self, table: usize, now_ms: u64, left_out: Option<usize>) {
+        let (created, table) = (self.commit(now_ms), &mut self.tables[table]);
+        let is_live = |slot| table.columns.iter().any(|column| column.slot == slot);
+        let captures = std::array::from_fn(|slot| is_live(slot) && Some(slot) != left_out);
+        table.instances.push(Instance {
+            created,
+            oldest: created,
+            captures,
+        });
     }
 
     /// The newest commit that can be read.

@@ -7,11 +7,11 @@ use rand::RngExt;
 use rowtide_core::{Action, Feed, Op, Request, StateKey, Stream, decode_state, encode_state};
 
 use super::broker::{Message, TransactionState};
+use super::catalog::capture_id;
 use super::database::{Key, commit_at, point};
 use super::process::World;
 use super::run::{CDC_MODES, Run};
-use super::source::capture_id;
-use super::table_name;
+use super::{ddl, table_name};
 use rowtide::pipeline::checkpoint::requests::key_digest;
 
 type Happen = fn(&mut Run);
@@ -32,7 +32,16 @@ const EVENTS: &[(u32, f64, Happen)] = &[
     (8, 0.5, commit_elsewhere),
     (5, 0.5, clean_up_what_was_read),
     (4, 0.3, clean_up_regardless),
-    (4, 0.4, switch_instance),
+    (4, 0.4, ddl::switch_instance),
+    (2, 0.3, ddl::add_narrower_instance),
+    (2, 0.4, ddl::add_column),
+    (2, 0.3, ddl::drop_column),
+    (1, 0.2, ddl::rename_column),
+    (1, 0.3, ddl::retype_column),
+    (2, 0.3, ddl::rename_table),
+    (1, 0.1, ddl::replace_table),
+    (3, 0.15, ddl::swap_tables),
+    (1, 0.1, ddl::remake_topic),
     (1, 0.15, drop_instance_regardless),
     (1, 0.3, resync),
     (1, 0.1, reset),
@@ -52,11 +61,11 @@ pub fn choose(world: &mut World) -> Vec<Event> {
         .collect()
 }
 
-fn any_table(run: &Run) -> usize {
+pub fn any_table(run: &Run) -> usize {
     run.world().random.random_range(0..run.subjects.len())
 }
 
-fn stream(run: &Run, table: usize) -> Option<Stream> {
+pub fn stream(run: &Run, table: usize) -> Option<Stream> {
     run.checkpoint(table)?.stream
 }
 
@@ -139,7 +148,7 @@ fn clean_up(run: &Run, table: usize, oldest: u64) {
 }
 
 /// The stream, if nothing under way can take it back to an earlier position.
-fn settled_stream(run: &Run, table: usize) -> Option<Stream> {
+pub fn settled_stream(run: &Run, table: usize) -> Option<Stream> {
     stream(run, table).filter(|_| !is_request_pending(run, table))
 }
 
@@ -162,29 +171,6 @@ fn clean_up_regardless(run: &mut Run) {
     }
 }
 
-/// Adds a second instance, or drops the first once the connector has left it.
-fn switch_instance(run: &mut Run) {
-    let table = any_table(run);
-    let Some(stream) = settled_stream(run, table) else {
-        return;
-    };
-    let mut world = run.world();
-    let now_ms = world.now_ms();
-    let source = &mut world.database.tables[table];
-    match source.instances[..] {
-        [_] if source.feed == Feed::Cdc => world.database.add_instance(table, now_ms),
-        [_, new] if stream.origin.capture == capture_id(Feed::Cdc, new) => {
-            source.instances.remove(0);
-        }
-        _ => return,
-    }
-    let instances = &world.database.tables[table].instances;
-    world.tell(format_args!("table {table} has {instances:?}"));
-    drop(world);
-    let terms = &mut run.subjects[table].terms;
-    terms.may_skip |= terms.unfenced;
-}
-
 /// Drops a CDC table's oldest instance with whatever it holds, or truncates a tracked table.
 fn drop_instance_regardless(run: &mut Run) {
     let table = any_table(run);
@@ -193,18 +179,23 @@ fn drop_instance_regardless(run: &mut Run) {
     }
     run.subjects[table].terms.may_skip = true;
     let world = &mut *run.world();
-    if world.database.tables[table].instances.len() == 1 {
-        world.database.add_instance(table, world.now_ms());
+    let (newest, source) = (world.database.newest(), &world.database.tables[table]);
+    // A truncation gives no new `begin_version` if no commit has followed the last one.
+    if source.feed == Feed::Cdc || source.instances[0].created < newest {
+        if source.instances.len() == 1 {
+            world.database.add_instance(table, world.now_ms(), None);
+        }
+        world.database.tables[table].instances.remove(0);
     }
     let source = &mut world.database.tables[table];
-    source.instances.remove(0);
     if source.feed == Feed::Tracking {
         source.rows.clear();
+        source.cells.clear();
     }
     world.tell(format_args!("table {table} loses its oldest instance"));
 }
 
-fn is_request_pending(run: &Run, table: usize) -> bool {
+pub fn is_request_pending(run: &Run, table: usize) -> bool {
     let key = StateKey::Request(table_name(table));
     let posted = run.world().broker.posts.get(&key).cloned();
     let posted = posted.map(|bytes| decode_state::<Request>(&bytes).expect("a request").id);
@@ -263,8 +254,7 @@ fn rewind(run: &mut Run) {
 /// Makes a key missing, extra or different in the topic, and asks for it as `verify --repair` does.
 fn forge_and_repair(run: &mut Run) {
     let (table, after) = (any_table(run), run.pick(&[None, Some(-1)]));
-    let is_loading = |stream: Stream| stream.load.is_some() && stream.repair.is_none();
-    if settled_stream(run, table).is_none_or(is_loading) {
+    if settled_stream(run, table).is_none_or(|stream| stream.loads_whole_table()) {
         return;
     }
     let mut world = run.world();
@@ -305,7 +295,7 @@ fn change_mode(run: &mut Run) {
     }
 }
 
-fn kill(run: &mut Run) {
+pub fn kill(run: &mut Run) {
     run.world().tell("SIGKILL");
     run.world().faults += 1;
     for copy in &run.copies {

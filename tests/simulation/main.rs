@@ -3,8 +3,10 @@
 //! Invariant: a seed decides everything in its run, so a failure can be replayed.
 
 mod broker;
+mod catalog;
 mod check;
 mod database;
+mod ddl;
 mod events;
 mod panics;
 mod parsers;

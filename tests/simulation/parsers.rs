@@ -4,8 +4,8 @@ use rand::rngs::Xoshiro256PlusPlus as Random;
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 use rowtide_core::{
-    CaptureId, Checkpoint, InitialLoad, Lsn, Mode, Origin, PinnedRange, Point, Resume, Serial,
-    StateKey, Stream, TableName, TablePattern, decode_state, encode_state,
+    CaptureId, Checkpoint, InitialLoad, KeyRange, Lsn, Mode, Origin, PinnedRange, Point, Resume,
+    Serial, StateKey, Stream, TableName, TablePattern, decode_state, encode_state,
 };
 
 const CASES: u64 = 3000;
@@ -75,7 +75,10 @@ fn any_checkpoint(random: &mut Random) -> Checkpoint {
         .filter(|_| random.random()),
     };
     let load = InitialLoad::Copying {
-        after: Some(vec![text(random)]),
+        ranges: vec![KeyRange {
+            after: Some(vec![text(random)]),
+            through: None,
+        }],
         rows: random.random(),
         topic_ends: Some(vec![random.random()]),
     };

@@ -8,18 +8,20 @@ use futures_util::FutureExt;
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
-use rowtide_core::{Action, Checkpoint, Mode, Outcome, Result, StateKey, decode_state};
+use rowtide_core::{
+    Action, Checkpoint, Feed, Mode, Outcome, Result, StateKey, TableName, decode_state,
+};
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
 use super::broker::Broker;
 use super::check::{Terms, judge, replay};
-use super::database::{Database, Table};
+use super::database::Database;
 use super::process::{Process, World};
-use super::sink::Client;
+use super::sink::{Client, TOPIC_REMADE};
 use super::source::Server;
-use super::{events, table_name};
+use super::{ddl, events, table_name};
 use rowtide::config::{OnGap, TableConfig};
 use rowtide::pipeline::status::StatusRegistry;
 use rowtide::pipeline::{Pipeline, Settings};
@@ -126,27 +128,27 @@ impl Run {
             old_images: config.mode == Mode::AllWithOld,
             ..Terms::default()
         };
-        let mut world = self.world();
-        world.tell(format_args!("{config:?}, {terms:?}"));
-        world.database.tables.push(Table {
-            feed: config.mode.feed(),
-            rows: Default::default(),
-            history: Vec::new(),
-            instances: Vec::new(),
-        });
-        world.database.commit(0);
-        for key in (0..self.keys).filter(|_| config.initial_load) {
-            if world.chance(0.6) {
-                world.database.upsert(index, key);
-            }
-        }
-        world.database.add_instance(index, 0);
-        drop(world);
+        self.world().tell(format_args!("{config:?}, {terms:?}"));
+        self.create_table(table_name(index), config.mode.feed(), config.initial_load);
         self.subjects.push(Subject {
             config,
             terms,
             has_started: false,
         });
+    }
+
+    /// Creates and captures a table, and returns its index.
+    pub fn create_table(&self, name: TableName, feed: Feed, has_rows: bool) -> usize {
+        let world = &mut *self.world();
+        let (index, now_ms) = (world.database.create_table(name, feed), world.now_ms());
+        world.database.commit(now_ms);
+        for key in (0..self.keys).filter(|_| has_rows) {
+            if world.chance(0.6) {
+                world.database.upsert(index, key);
+            }
+        }
+        world.database.add_instance(index, now_ms, None);
+        index
     }
 
     pub fn world(&self) -> MutexGuard<'_, World> {
@@ -266,11 +268,18 @@ impl Run {
             "table {table} was loaded again for nothing: {gap:?}"
         );
         if let Some(Outcome::Stopped(why)) = checkpoint.last_run.map(|run| run.outcome) {
+            // Only the loss of an instance can leave a published column uncaptured.
+            let lacks_column = why.contains("has been published, and capture instance");
+            let terms = &subject.terms;
             assert!(
-                is_gap(&why) && subject.terms.may_skip,
+                (is_gap(&why) || lacks_column) && terms.may_skip
+                    || why == TOPIC_REMADE && terms.was_remade,
                 "table {table} stopped for nothing: {why}"
             );
-            events::request(self, table, Action::Resync);
+            match lacks_column {
+                true => ddl::enable(self, table),
+                false => events::request(self, table, Action::Resync),
+            }
         }
     }
 
@@ -280,14 +289,14 @@ impl Run {
             return;
         }
         // The report of a gap can itself be lost to a fault. The next start repeats it.
-        let may_be_stopped = |s: &Subject| s.terms.may_skip && s.config.on_gap == OnGap::Stop;
+        let may_be_stopped = |s: &Subject| s.terms.may_skip;
         if self.subjects.iter().any(may_be_stopped) {
             events::stop(self);
             if self.try_catch_up().await {
                 return;
             }
         }
-        self.judge();
+        panic!("the connector does not catch up");
     }
 
     async fn try_catch_up(&mut self) -> bool {
@@ -313,12 +322,16 @@ impl Run {
         database.captured = database.newest();
     }
 
-    /// Stops every copy, then makes single runs until one succeeds.
+    /// Stops every copy, has every column captured, and makes single runs until one succeeds.
     async fn finish(&mut self) {
         events::stop(self);
         self.wait_for_exit().await;
         for _ in 0..4 {
-            (0..self.subjects.len()).for_each(|table| self.watch(table));
+            for table in 0..self.subjects.len() {
+                ddl::enable(self, table);
+                self.watch(table);
+            }
+            self.capture_everything();
             self.start_copy(true);
             if self.wait_for_exit().await {
                 return;

@@ -8,8 +8,8 @@ use async_trait::async_trait;
 use futures_util::stream::BoxStream;
 use rand::RngExt;
 use rowtide_core::{
-    Entries, Error, Event, Layout, Op, Output, Position, ReadMode, Record, Records, Result, Sink,
-    StateKey, StateStore, TableName, TableSchema, Target, Value,
+    Entries, Error, Event, KeyColumn, Layout, Op, Output, Position, ReadMode, Record, Records,
+    Result, Sink, StateKey, StateStore, TableName, TableSchema, Target, TopicIds, Value,
 };
 use tokio::time::sleep;
 
@@ -18,6 +18,7 @@ use super::database::commit_at;
 use super::process::{Process, World};
 use super::table_index;
 
+pub const TOPIC_REMADE: &str = "its topic was deleted and made again";
 const TRANSACTION_TIMEOUT: Duration = Duration::from_millis(500);
 
 pub struct Client {
@@ -73,6 +74,13 @@ fn arriving(world: &mut World, count: usize) -> (usize, Result<()>) {
     (arrived, Err(Error::transient("some records timed out")))
 }
 
+fn check_id(known: &Layout, id: &String) -> Result<()> {
+    match known.had_other_id(&known.topics[0], Some(id)) {
+        true => Err(Error::permanent(TOPIC_REMADE)),
+        false => Ok(()),
+    }
+}
+
 #[async_trait]
 impl Sink for Client {
     fn topics(&self, table: &TableName, _: &Target) -> Vec<String> {
@@ -80,26 +88,47 @@ impl Sink for Client {
     }
 
     async fn prepare(&self, table: Arc<TableSchema>, target: Target) -> Result<Arc<dyn Output>> {
-        let has_records = |world: &mut World| {
-            let mut records = world.broker.uncommitted(table_index(&table.name));
-            Ok(records.next().is_some())
-        };
-        if self.process.call("prepare", has_records).await?
-            && target.known.is_none()
-            && !target.adopts
-        {
-            return Err(Error::permanent("no checkpoint names its topic"));
+        let index = table_index(&table.name);
+        let look = self.process.call("prepare", |world| {
+            let has_records = world.broker.uncommitted(index).next().is_some();
+            Ok((has_records, world.broker.topic_id(index)))
+        });
+        let (has_records, id) = look.await?;
+        match &target.known {
+            None if has_records && !target.adopts => {
+                return Err(Error::permanent("no checkpoint names its topic"));
+            }
+            Some(known) if !target.may_move => check_id(known, &id)?,
+            _ => {}
         }
         Ok(Arc::new(Topic {
             process: self.process.clone(),
-            table: table_index(&table.name),
+            table: index,
             layout: Layout {
                 format: "envelope".into(),
                 topics: self.topics(&table.name, &target),
                 partitions: vec![1],
+                topic_ids: vec![Some(id)],
+                key: KeyColumn::all_of(&table),
                 key_schema_ids: vec![1],
             },
+            schema: table,
         }))
+    }
+
+    async fn topic_ids(&self, topics: Vec<String>) -> Result<TopicIds> {
+        let look = self.process.call("topic_ids", |world| {
+            let id = |topic: &String| {
+                world
+                    .broker
+                    .topic_id(table_index(&TableName::new("", topic)))
+            };
+            Ok(topics
+                .iter()
+                .map(|topic| (topic.clone(), Some(id(topic))))
+                .collect())
+        });
+        look.await
     }
 
     async fn open(&self) -> Result<()> {
@@ -199,19 +228,26 @@ impl StateStore for Client {
 struct Topic {
     process: Arc<Process>,
     table: usize,
+    schema: Arc<TableSchema>,
     layout: Layout,
 }
 
 impl Topic {
     fn message(&self, event: &Event) -> Message {
         let stamp = |image: &Option<Vec<Value>>| match image.as_deref() {
-            Some([_, Value::Long(stamp)]) => Some(*stamp),
+            Some([_, Value::Long(stamp), ..]) => Some(*stamp),
             _ => None,
         };
         let Value::Int(key) = event.row()[0] else {
             panic!("an event has no key: {event:?}");
         };
+        let values = event.after.iter().flatten().zip(&self.schema.columns);
+        let fields = values.filter_map(|(value, column)| match value {
+            Value::Timestamp(ticks) => Some((column.name.clone(), *ticks)),
+            _ => None,
+        });
         Message {
+            fields: fields.collect(),
             table: self.table,
             op: event.op,
             key,
@@ -265,6 +301,11 @@ impl Output for Topic {
             Ok(any.map(|_| vec![world.broker.log.len() as i64]))
         });
         read.await
+    }
+
+    async fn check_topics(&self) -> Result<()> {
+        let check = |world: &mut World| check_id(&self.layout, &world.broker.topic_id(self.table));
+        self.process.call("check_topics", check).await
     }
 
     async fn await_readable(&self) -> Result<()> {

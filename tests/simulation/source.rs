@@ -3,20 +3,23 @@
 //! A read looks at the database anew for each batch, so writes and cleanup change it under way,
 //! and raise no error.
 
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use async_stream::try_stream;
 use async_trait::async_trait;
 use rowtide_core::{
-    self as core, Capture, CaptureId, ChangeQuery, ChangeRange, ChangeRow, Column, ColumnType,
-    Cursor, Description, Error, Feed, LoadEnd, Lsn, MaxPositions, Mode, Point, RangeEnd, RangeRead,
-    Result, RowBatch, RowKind, RowStream, Source, SqlType, TableFacts, TableName, TableSchema,
-    Value,
+    self as core, CaptureId, ChangeQuery, ChangeRange, ChangeRow, Cursor, Description, Error,
+    ExistingTables, Feed, LoadEnd, Lsn, MaxPositions, Mode, Point, RangeEnd, RangeRead, Result,
+    RowBatch, RowCount, RowKind, RowStream, Source, Storage, TableFacts, TableName, TableSchema,
+    Value, ValueSearch, Witness,
 };
 
-use super::database::{Change, Database, Instance, Key, Stamp, commit_at, lsn, net, point};
+use super::catalog::{self, capture_id, slot_of};
+use super::database::{
+    Cells, Change, Database, Instance, Key, Stamp, Table, commit_at, lsn, net, point,
+};
 use super::process::Process;
-use super::{table_index, table_name};
 
 pub struct Server(pub Arc<Process>);
 
@@ -24,26 +27,42 @@ pub struct Server(pub Arc<Process>);
 type Place = (u64, i64);
 type Rows = Vec<(Place, ChangeRow)>;
 
-pub fn capture_id(feed: Feed, instance: Instance) -> CaptureId {
-    match feed {
-        Feed::Cdc => CaptureId::Instance {
-            name: format!("from_{}", instance.created),
-            created: instance.created.to_string(),
-        },
-        Feed::Tracking => CaptureId::Tracking {
-            begin_version: instance.created.cast_signed(),
-        },
-    }
+fn named(database: &Database, name: &TableName) -> Result<usize> {
+    let index = database.tables.iter().position(|table| table.name == *name);
+    index.ok_or_else(|| Error::stale("error 208"))
 }
 
+/// CHANGETABLE names the table, so it reads whichever table and run of tracking has the name now.
 fn find(database: &Database, watch: &ChangeRange) -> Result<(usize, Instance)> {
-    let index = table_index(&watch.table);
-    let table = &database.tables[index];
-    let mut instances = table.instances.iter().copied();
-    // CHANGETABLE names the table, so it reads whichever run of tracking there is now.
-    let found = instances
-        .find(|i| table.feed == Feed::Tracking || capture_id(table.feed, *i) == watch.capture);
-    Ok((index, found.ok_or_else(|| Error::stale("error 208"))?))
+    let feed = watch.after.feed();
+    let mut tables = database
+        .tables
+        .iter()
+        .enumerate()
+        .filter(|(_, table)| table.feed == feed);
+    let found = tables.find_map(|(index, table)| {
+        let is_read = |instance: &&Instance| match feed {
+            Feed::Cdc => capture_id(feed, **instance) == watch.capture,
+            Feed::Tracking => table.name == watch.table,
+        };
+        Some((index, *table.instances.iter().find(is_read)?))
+    });
+    found.ok_or_else(|| Error::stale("error 208"))
+}
+
+/// The slots that a query of the table gets. It names its columns, so they may be other ones by now.
+fn slots_named(table: &Table, schema: &TableSchema) -> Result<Vec<usize>> {
+    let slot = |name: &String| {
+        table
+            .columns
+            .iter()
+            .find(|c| c.name == *name)
+            .map(|c| c.slot)
+    };
+    let slots = schema.columns[2..].iter().map(|column| slot(&column.name));
+    slots
+        .collect::<Option<_>>()
+        .ok_or_else(|| Error::stale("error 207"))
 }
 
 fn changes<'a>(database: &'a Database, watch: &ChangeRange) -> Result<&'a [Change]> {
@@ -55,26 +74,67 @@ fn changes<'a>(database: &'a Database, watch: &ChangeRange) -> Result<&'a [Chang
     Ok(database.changes(table, instance, commit_at(watch.after), to))
 }
 
-fn row(kind: RowKind, commit: Option<Point>, key: Key, stamp: Option<Stamp>) -> ChangeRow {
+fn row(
+    kind: RowKind,
+    commit: Option<Point>,
+    (key, stamp): (Key, Option<Stamp>),
+    cells: &Cells,
+    slots: &[usize],
+) -> ChangeRow {
+    let mut values = vec![
+        Value::Int(key),
+        stamp.map_or(Value::Unavailable, Value::Long),
+    ];
+    values.extend(
+        slots
+            .iter()
+            .map(|&slot| cells[slot].map_or(Value::Null, Value::Timestamp)),
+    );
     ChangeRow {
         kind,
         commit,
         commit_ms: None,
         change_lsn: None,
         changed: None,
-        values: vec![
-            Value::Int(key),
-            stamp.map_or(Value::Unavailable, Value::Long),
-        ],
+        values,
     }
+}
+
+fn table_rows(database: &Database, schema: &TableSchema) -> Result<Rows> {
+    let table = &database.tables[named(database, &schema.name)?];
+    let slots = slots_named(table, schema)?;
+    let rows = table.rows.iter().map(|(&key, &stamp)| {
+        let row = row(
+            RowKind::Load,
+            None,
+            (key, Some(stamp)),
+            &table.cells[&key],
+            &slots,
+        );
+        ((0, i64::from(key)), row)
+    });
+    Ok(rows.collect())
 }
 
 fn change_rows(database: &Database, read: &RangeRead) -> Result<Rows> {
     let (changes, feed) = (changes(database, &read.range)?, read.range.to.feed());
+    let table = &database.tables[find(database, &read.range)?.0];
+    let slots = match feed {
+        Feed::Cdc => read.table.columns[2..].iter().map(slot_of).collect(),
+        Feed::Tracking => slots_named(table, &read.table)?,
+    };
     let mut rows = Rows::new();
     let mut add = |change: &Change, order: i64, kind, stamp| {
         let commit = Some(point(feed, change.commit));
-        rows.push(((change.commit, order), row(kind, commit, change.key, stamp)));
+        let current = table
+            .cells
+            .get(&change.key)
+            .filter(|_| feed == Feed::Tracking);
+        let cells = current.unwrap_or(&change.cells);
+        rows.push((
+            (change.commit, order),
+            row(kind, commit, (change.key, stamp), cells, &slots),
+        ));
     };
     if let ChangeQuery::All { old_images } = read.query {
         for commit in changes.chunk_by(|a, b| a.commit == b.commit) {
@@ -153,23 +213,6 @@ fn next_batch(rows: Rows, place: &mut Option<Place>, batch_bytes: usize, most: u
     }
 }
 
-fn column(name: &str, kind: ColumnType, sql: &str) -> Column {
-    Column {
-        name: name.into(),
-        kind,
-        sql: SqlType {
-            base: sql.into(),
-            declared: sql.into(),
-            collation: None,
-            max_bytes: Some(8),
-        },
-        nullable: false,
-        default: None,
-        mask_ordinal: None,
-        retyping: false,
-    }
-}
-
 #[async_trait]
 impl Source for Server {
     async fn database(&self) -> Result<core::Database> {
@@ -200,31 +243,38 @@ impl Source for Server {
         look.await
     }
 
-    async fn table_names(&self) -> Result<Vec<TableName>> {
-        let look = self.0.call("table_names", |world| {
-            Ok((0..world.database.tables.len()).map(table_name).collect())
+    async fn last_commits(&self, points: &[Point]) -> Result<Vec<Option<Witness>>> {
+        let look = self.0.call("last_commits", |world| {
+            let last = |at: &Point| {
+                let commit = commit_at(*at).min(world.database.max_position(at.feed()));
+                Some(Witness {
+                    time: world.database.commit_time(commit)?.to_string(),
+                    commit: point(at.feed(), commit),
+                })
+            };
+            Ok(points.iter().map(last).collect())
+        });
+        look.await
+    }
+
+    async fn existing_tables(&self) -> Result<ExistingTables> {
+        let look = self.0.call("existing_tables", |world| {
+            let tables = world.database.tables.iter();
+            Ok(tables
+                .map(|table| (table.name.clone(), table.object_id))
+                .collect())
         });
         look.await
     }
 
     async fn catalog(&self, feed: Feed, object_id: Option<i32>) -> Result<Vec<TableFacts>> {
         let look = self.0.call("catalog", |world| {
-            let database = &world.database;
-            let capture = |instance: &Instance| Capture {
-                id: capture_id(feed, *instance),
-                min_position: database.min_position(feed, *instance),
-                supports_net: feed == Feed::Cdc,
-            };
-            let tables = (0..).zip(&database.tables).filter(|(id, table)| {
-                table.feed == feed && object_id.is_none_or(|wanted| wanted == *id)
+            let tables = world.database.tables.iter().filter(|table| {
+                table.feed == feed && object_id.is_none_or(|wanted| wanted == table.object_id)
             });
-            let facts = tables.map(|(object_id, table)| TableFacts {
-                name: table_name(object_id as usize),
-                object_id,
-                modified: String::new(),
-                captures: table.instances.iter().map(capture).collect(),
-            });
-            Ok(facts.collect())
+            Ok(tables
+                .map(|table| catalog::facts(&world.database, table))
+                .collect())
         });
         look.await
     }
@@ -237,25 +287,17 @@ impl Source for Server {
         look.await
     }
 
-    async fn describe(&self, table: &TableFacts, _: &CaptureId) -> Result<Description> {
+    async fn describe(&self, table: &TableFacts, capture: &CaptureId) -> Result<Description> {
         let panics_on = self.0.world().panics_on;
-        assert!(panics_on != Some(table_index(&table.name)), "a planted bug");
-        let description = Description {
-            schema: TableSchema {
-                name: table.name.clone(),
-                columns: vec![
-                    column("id", ColumnType::Int, "int"),
-                    column("stamp", ColumnType::Long, "bigint"),
-                ],
-                key: vec![0],
-                identity: vec![0],
-            },
-            omitted: vec![],
-            unreliable_columns: vec![],
-            warnings: vec![],
-            unique_keys: vec![],
-        };
-        self.0.call("describe", |_| Ok(description)).await
+        assert!(panics_on != Some(table.object_id as usize), "a planted bug");
+        let look = self.0.call("describe", |world| {
+            catalog::describe(&world.database, table, capture)
+        });
+        look.await
+    }
+
+    async fn has_respelled_key(&self, _: &TableSchema, _: &ChangeRange) -> Result<bool> {
+        unreachable!("a number has one spelling")
     }
 
     async fn range_end(&self, watch: &ChangeRange, changes_max: u32) -> Result<RangeEnd> {
@@ -304,17 +346,11 @@ impl Source for Server {
         rows_max: u32,
         batch_bytes: usize,
     ) -> RowStream {
-        let (process, index) = (self.0.clone(), table_index(&table.name));
-        let load_row = |(key, stamp): (&Key, &Stamp)| {
-            let row = row(RowKind::Load, None, *key, Some(*stamp));
-            ((0, i64::from(*key)), row)
-        };
+        let process = self.0.clone();
         Box::pin(try_stream! {
             let (mut place, mut rows_left) = (place_of(after.as_ref()), rows_max as usize);
             loop {
-                let rows = process.call("table rows", |world| {
-                    Ok(world.database.tables[index].rows.iter().map(load_row).collect())
-                });
+                let rows = process.call("table rows", |world| table_rows(&world.database, &table));
                 let batch = next_batch(rows.await?, &mut place, batch_bytes, rows_left);
                 rows_left -= batch.rows.len();
                 let last = batch.last;
@@ -326,8 +362,73 @@ impl Source for Server {
         })
     }
 
+    async fn find_value(
+        &self,
+        table: &TableSchema,
+        columns: &[usize],
+        after: Option<&Cursor>,
+        rows_max: u32,
+    ) -> Result<ValueSearch> {
+        let rows = self
+            .0
+            .call("find_value", |world| table_rows(&world.database, table));
+        // The models' tables are far smaller than one search.
+        let rows_max = rows_max.div_ceil(100) as usize;
+        let batch = next_batch(rows.await?, &mut place_of(after), usize::MAX, rows_max);
+        let has_value = |row: &ChangeRow| columns.iter().any(|&i| row.values[i] != Value::Null);
+        Ok(match batch.rows.iter().any(has_value) {
+            true => ValueSearch::Found,
+            false if batch.rows.is_empty() => ValueSearch::Ended,
+            false => ValueSearch::NoneThrough(batch.cursor),
+        })
+    }
+
+    async fn count_rows(&self, _: &TableName, _: Feed) -> Result<RowCount> {
+        unreachable!("no load falls short of an estimate of 0, and no partition changes")
+    }
+
+    async fn storage(&self, object_id: i32) -> Result<Storage> {
+        let storage = Storage {
+            ids: object_id.to_string(),
+            filled_partitions: 0,
+            count: RowCount {
+                rows: 0,
+                max_lsn: Lsn::ZERO,
+                began: String::new(),
+                ended: String::new(),
+            },
+        };
+        self.0.call("storage", |_| Ok(storage)).await
+    }
+
+    async fn has_given_away(&self, _: i32, _: &Storage) -> Result<bool> {
+        unreachable!("no partition changes")
+    }
+
+    async fn rows_added(
+        &self,
+        _: &CaptureId,
+        _: &RowCount,
+        _: &RowCount,
+    ) -> Result<RangeInclusive<i64>> {
+        unreachable!("no partition changes")
+    }
+
+    /// The real server cannot tell a delete, an insert and a delete from the last two alone.
+    async fn has_rows_from(&self, table: &TableSchema, version: Point) -> Result<bool> {
+        let look = self.0.call("has_rows_from", |world| {
+            let (database, index) = (&world.database, named(&world.database, &table.name)?);
+            let table = &database.tables[index];
+            let changes =
+                net(database.changes(index, table.instances[0], commit_at(version), u64::MAX));
+            let is_unchanged = |key: &Key| changes.iter().all(|change| change.key != *key);
+            Ok(table.rows.keys().any(is_unchanged) || changes.iter().any(|c| c.before.is_some()))
+        });
+        look.await
+    }
+
     async fn estimate_rows(&self, _: i32) -> Result<u64> {
-        // Statistics can be as wrong as this, and nothing but progress may depend on them.
+        // Statistics can be as wrong as this, and no row may be missed because of that.
         self.0.call("estimate_rows", |_| Ok(0)).await
     }
 

@@ -127,6 +127,17 @@ impl Bindings {
                     .filter(|_| is_taken)
             })
         };
+        // The config may call the table by a name that it had between those two.
+        let by_former_name = |binding: &Binding| {
+            let mut names = self.names.get(&binding.object_id)?.iter();
+            names.find_map(|name| {
+                let id = *tables.ids.get(name).filter(|id| !known_ids.contains(id))?;
+                let mut exact = entries.iter().filter(|entry| !entry.is_pattern());
+                exact
+                    .any(|entry| entry.pattern().matches(name))
+                    .then_some(id)
+            })
+        };
         let by_object = |published: &TableName, binding: &Binding| {
             let name = *tables.names.get(&binding.object_id)?;
             let forks = binding.fork.as_ref().zip(database.fork.as_ref());
@@ -146,6 +157,7 @@ impl Bindings {
             };
             unbound.retain(|&(name, binding)| !bind(name, by_name(name, binding)));
             unbound.retain(|&(name, binding)| !bind(name, by_similar_name(name, binding)));
+            unbound.retain(|&(name, binding)| !bind(name, by_former_name(binding)));
             unbound.retain(|&(name, binding)| !bind(name, by_object(name, binding)));
         }
         for (feed, captured) in catalog {

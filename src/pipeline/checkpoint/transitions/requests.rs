@@ -92,6 +92,10 @@ fn moved(old: Option<&Stream>, new: &Stream) -> Stream {
             replay_through(&mut stream, until);
         }
         stream.load_ended.clone_from(&old.load_ended);
+        stream.evidence.retypes = match old.origin.capture == new.origin.capture {
+            true => old.evidence.retypes,
+            false => Some(0),
+        };
     }
     // The skipped changes would have corrected the rows that are already loaded.
     if skips_changes(old, new) && old.load.is_some() {

@@ -60,7 +60,8 @@ pub fn switch(mut stream: Stream, mode: Mode, capture: CaptureId) -> (Stream, bo
     let new_epoch = stream.mode != mode || stream.range.is_some();
     unpin_range(&mut stream);
     if stream.origin.capture != capture {
-        stream.evidence.retypes = None;
+        // Its history may have changes that were never seen in the other instance's.
+        stream.evidence.retypes = Some(0);
     }
     (stream.mode, stream.origin.capture) = (mode, capture);
     (stream, new_epoch)
