@@ -12,7 +12,8 @@ use crate::config::{Config, Store};
 const OPEN_FILES_MIN: u64 = 256;
 
 pub fn source(config: &Config) -> Result<Arc<SqlServer>> {
-    Ok(Arc::new(SqlServer::new(config.source.connect_options()?)))
+    let (options, zone) = (config.source.connect_options()?, &config.source.time_zone);
+    Ok(Arc::new(SqlServer::in_time_zone(options, zone.clone())))
 }
 
 pub fn kafka(config: &Config) -> Result<Arc<Kafka>> {

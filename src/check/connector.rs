@@ -1,8 +1,9 @@
 //! Checks the servers that `run` uses, and each table.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
-use rowtide_core::{Checkpoint, Description, Feed, Result, Source, TableName};
+use rowtide_core::{Checkpoint, Database, Description, Feed, Result, Source, TableName};
 use rowtide_sqlserver::SqlServer;
 use rowtide_sqlserver::inspect::{self, Setup};
 
@@ -13,7 +14,7 @@ use crate::dry_run::{Columns, DryRun, SinkStatus};
 use crate::monitor::capture_status::{CaptureHealth, CaptureStatus};
 use crate::pipeline::feeds;
 use crate::pipeline::reader::plan::Step;
-use crate::prerequisites::{self, SourceLogin};
+use crate::prerequisites::{self, Inputs, SourceLogin, Stored, with_key};
 use crate::terminal::format_duration;
 
 /// With a shorter retention, an outage of one night forces a new initial load.
@@ -74,8 +75,17 @@ async fn check_source(
     );
     findings.add(Level::Ok, "source", summary);
     let login = SourceLogin::WithUser(source, setup.clone());
-    let unmet = prerequisites::find(config, source, &database, &login).await;
-    for prerequisite in findings.record("source", unmet).unwrap_or_default() {
+    let stored = sink.state.as_ref().ok().map(Stored::of);
+    let inputs = Inputs {
+        server: source,
+        database: &database,
+        login: &login,
+        stored: stored.as_ref(),
+        capture_timeout: Duration::ZERO,
+    };
+    let found = prerequisites::find(config, &inputs).await;
+    let found = findings.record("source", found).unwrap_or_default();
+    for prerequisite in found.unmet {
         let level = match prerequisite.is_required {
             true => Level::Error,
             false => Level::Warning,
@@ -84,10 +94,14 @@ async fn check_source(
             .table
             .map_or("source".into(), |table| table.to_string());
         let fix = prerequisite.fix.map(|fix| fix.to_string());
+        let fix = fix.or(prerequisite.suggestion);
         findings.add_with_fix(level, subject, prerequisite.reason, fix);
     }
 
     let mut readable = feeds(&config.required_tables()?);
+    if readable.contains(&Feed::Cdc) {
+        check_time_zone(config, source, &database, findings).await;
+    }
     readable.retain(|feed| *feed != Feed::Cdc || setup.can_read_cdc);
     let capture_status = CaptureStatus::read(source, &database, &readable, &config.health).await;
     if let Some(capture_status) = findings.record("capture", capture_status) {
@@ -112,14 +126,35 @@ async fn check_source(
     for text in &dry_run.omissions {
         findings.add(Level::Warning, "tables", text);
     }
-    check_tables(&dry_run, &setup, &readable, findings).await;
+    check_tables(&dry_run, &setup, &readable, &found.keys, findings).await;
     Ok(())
+}
+
+async fn check_time_zone(
+    config: &Config,
+    source: &SqlServer,
+    database: &Database,
+    findings: &mut Findings,
+) {
+    let zone = findings.record("source", inspect::time_zone(source, database).await);
+    let text = match (zone, &config.source.time_zone) {
+        (Some(None), _) => "the server cannot tell its time zone, so a commit from before a change \
+                            of the clocks gets a wrong time. Set source.time_zone to the zone's \
+                            name in sys.time_zone_info, such as \"UTC\" or \"W. Europe Standard Time\""
+            .into(),
+        (Some(Some(zone)), Some(configured)) if !zone.eq_ignore_ascii_case(configured) => {
+            format!("the server says that its time zone is {zone}. Remove source.time_zone")
+        }
+        _ => return,
+    };
+    findings.add(Level::Warning, "source", text);
 }
 
 async fn check_tables(
     dry_run: &DryRun<'_>,
     setup: &Setup,
     readable: &[Feed],
+    keys: &BTreeMap<TableName, Vec<i32>>,
     findings: &mut Findings,
 ) {
     let tables = inspect::table_setups(dry_run.source).await;
@@ -141,12 +176,14 @@ async fn check_tables(
         if let (None, Some(visible)) = (&columns, tables.get(name)) {
             // Until capture is on, the table's own columns show what a capture would deliver.
             let own = inspect::describe_table(dry_run.source, name, visible).await;
+            let key = keys.get(table).map_or(&[][..], Vec::as_slice);
             let own = own.map(|description| Columns {
                 facts: visible.facts(name),
                 capture: inspect::WHOLE_TABLE,
-                description,
+                description: with_key(description, key),
             });
-            columns = Some(own).filter(|_| visible.has_primary_key || entry.mode.is_all());
+            let has_key = visible.has_primary_key || !key.is_empty();
+            columns = Some(own).filter(|_| has_key || entry.mode.is_all());
         }
         if let Some(columns) = columns.and_then(|columns| findings.record(table, columns)) {
             if entry.mode.feed() == Feed::Cdc {
@@ -208,7 +245,14 @@ fn check_capture_status(
         };
         let period = format_duration(retention.period);
         let kept = format!("{feed} keeps changes for {period}");
-        if retention.is_assumed && config.health.cdc_retention.is_none() {
+        if retention.is_observed {
+            let text = format!(
+                "the login cannot read the cleanup job, and what cleanup has removed shows that \
+                 {kept} at most. Set health.cdc_retention; `rowtide enable --admin-user` prints \
+                 the value"
+            );
+            findings.add(Level::Warning, "retention", text);
+        } else if retention.is_assumed && config.health.cdc_retention.is_none() {
             let text = format!(
                 "the login cannot read the cleanup job, so rowtide assumes that {kept}. Set \
                  health.cdc_retention; `rowtide enable --admin-user` prints the value"

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use rowtide_core::{Database, Error, Feed, Lsn, Result, Source};
-use rowtide_sqlserver::inspect::CaptureAges;
+use rowtide_sqlserver::inspect::{CaptureAges, LowWatermark};
 use rowtide_sqlserver::{SqlServer, inspect};
 use serde::Serialize;
 
@@ -32,9 +32,11 @@ pub struct CaptureJob {
 impl CaptureJob {
     fn from_ages(ages: CaptureAges, stall_after: Duration) -> Self {
         let commit_is_older = |limit| ages.commit.is_some_and(|age| age > limit);
+        let idle_max = IDLE_COMMIT_AGE_MAX.max(stall_after);
+        let is_overdue = commit_is_older(idle_max) && ages.commit_by_local_time > Some(idle_max);
         let health = match ages.scan {
             // A job can scan the log and still capture nothing, as when it waits for a replica.
-            _ if commit_is_older(IDLE_COMMIT_AGE_MAX.max(stall_after)) => CaptureHealth::Stalled,
+            _ if is_overdue => CaptureHealth::Stalled,
             Some(scan) if scan <= stall_after => CaptureHealth::Running,
             // A restart or a failover empties the list of scans, so the commit must be old too.
             _ if ages.sees_scans && commit_is_older(stall_after) => CaptureHealth::Stalled,
@@ -69,8 +71,10 @@ pub async fn check_capture(source: &SqlServer, stall_after: Duration) -> Result<
 #[derive(Clone, Copy, Debug)]
 pub struct Retention {
     pub period: Duration,
-    /// The period comes from the config, because the login cannot read the server's setting.
+    /// The login cannot read the server's setting.
     pub is_assumed: bool,
+    /// The period is shorter than the default, because cleanup has been seen to keep no more.
+    pub is_observed: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -81,6 +85,8 @@ pub struct CaptureStatus {
     tracking: Option<Retention>,
     /// The newest captured commit, and when it was first seen.
     newest: Option<(Lsn, Instant)>,
+    /// The low watermark, with the age that it had when it was first seen.
+    watermark: Option<LowWatermark>,
 }
 
 impl CaptureStatus {
@@ -105,15 +111,11 @@ impl CaptureStatus {
     ) -> Result<()> {
         if feeds.contains(&Feed::Cdc) && database.cdc_enabled {
             let mut ages = inspect::capture_ages(source, database).await?;
-            // The server measures the age in local time, which repeats an hour when daylight saving
-            // ends. The age by our own clock covers that hour.
+            // If the server's zone is not known, its ages are too small after the clocks have gone
+            // back. The age by our own clock covers that hour.
             ages.commit = ages.commit.max(self.newest_commit_age(ages.newest));
             self.capture = Some(CaptureJob::from_ages(ages, config.capture_stall_after));
-            let period = inspect::retention(source, Feed::Cdc).await?;
-            self.cdc = Some(Retention {
-                period: period.unwrap_or(config.assumed_retention()),
-                is_assumed: period.is_none(),
-            });
+            self.cdc = Some(self.cdc_retention(source, config).await?);
         } else {
             (self.capture, self.cdc) = (None, None);
         }
@@ -122,9 +124,36 @@ impl CaptureStatus {
             self.tracking = period.map(|period| Retention {
                 period,
                 is_assumed: false,
+                is_observed: false,
             });
         }
         Ok(())
+    }
+
+    async fn cdc_retention(
+        &mut self,
+        source: &SqlServer,
+        config: &HealthConfig,
+    ) -> Result<Retention> {
+        let setting = inspect::retention(source, Feed::Cdc).await?;
+        let mut observed = None;
+        if setting.or(config.cdc_retention).is_none() {
+            observed = self.observe(inspect::low_watermark(source).await?);
+        }
+        let observed = observed.filter(|period| *period < config.assumed_retention());
+        Ok(Retention {
+            period: setting.or(observed).unwrap_or(config.assumed_retention()),
+            is_assumed: setting.is_none(),
+            is_observed: observed.is_some(),
+        })
+    }
+
+    /// Returns the longest that the retention can be. A watermark's age equals the retention when
+    /// cleanup sets it, and then grows, so only the first age of each watermark counts.
+    fn observe(&mut self, watermark: Option<LowWatermark>) -> Option<Duration> {
+        let is_new = |new: &LowWatermark| self.watermark.is_none_or(|old| old.commit != new.commit);
+        self.watermark = watermark.filter(is_new).or(self.watermark);
+        self.watermark.map(|watermark| watermark.age)
     }
 
     /// Returns how long ago `newest` was first seen, or `None` if this is the first time.
@@ -185,6 +214,7 @@ mod tests {
             let [commit, scan] = [commit, scan].map(|age| age.map(Duration::from_secs));
             let ages = CaptureAges {
                 commit,
+                commit_by_local_time: commit,
                 scan,
                 sees_scans,
                 newest: None,
@@ -192,5 +222,36 @@ mod tests {
             let job = CaptureJob::from_ages(ages, Duration::from_secs(120));
             assert_eq!(job.health, expected, "{case}");
         }
+    }
+
+    #[test]
+    fn an_idle_database_is_not_stalled_while_the_clocks_repeat_an_hour() {
+        let ages = CaptureAges {
+            commit: Some(Duration::from_secs(1800)),
+            scan: Some(Duration::from_secs(4)),
+            sees_scans: true,
+            ..CaptureAges::default()
+        };
+        let job = CaptureJob::from_ages(ages, Duration::from_secs(120));
+        assert_eq!(job.health, Running);
+    }
+
+    #[test]
+    fn the_observed_retention_changes_only_when_cleanup_moves_the_watermark() {
+        let mut status = CaptureStatus::default();
+        let mut observe = |seen: Option<(u8, u64)>| {
+            let watermark = seen.map(|(lsn, hours)| LowWatermark {
+                commit: Lsn([lsn; 10]),
+                age: Duration::from_hours(hours),
+            });
+            status.observe(watermark).map(|age| age.as_secs() / 3600)
+        };
+
+        assert_eq!(observe(None), None);
+        assert_eq!(observe(Some((1, 40))), Some(40));
+        assert_eq!(observe(Some((2, 24))), Some(24));
+        assert_eq!(observe(Some((2, 47))), Some(24));
+        assert_eq!(observe(None), Some(24));
+        assert_eq!(observe(Some((3, 48))), Some(48));
     }
 }

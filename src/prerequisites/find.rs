@@ -1,156 +1,153 @@
 //! Lists the unmet prerequisites of the database, the login and each table.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
-use rowtide_core::{Database, Error, ErrorKind, Feed, Result, Source, TableName};
+use rowtide_core::{Checkpoint, Database, ExistingTables, Feed, Result, TableName};
 use rowtide_sqlserver::SqlServer;
-use rowtide_sqlserver::inspect::{self, Fix, Setup, TableRights, TableSetup};
+use rowtide_sqlserver::inspect::{self, Fix, Setup, TableSetup};
 
-use super::capture::Captures;
-use super::prerequisite::Prerequisite;
+use super::capture::{CaptureNeeds, Captures};
+use super::login::SourceLogin;
+use super::prerequisite::{Prerequisite, Prerequisites};
+use super::stored::Stored;
 use crate::config::{Config, TableConfig};
 use crate::pipeline::feeds;
-use crate::pipeline::reader::bindings::Catalog;
+use crate::pipeline::reader::bindings::{Bindings, Catalog};
+use crate::pipeline::reader::describe::KnownTable;
 use crate::pipeline::selection::{self, Candidates};
 
-/// The login that `run` uses.
-pub enum SourceLogin<'a> {
-    WithUser(&'a SqlServer, Setup),
-    /// A login that has no user in the database yet.
-    WithoutUser(String),
+pub struct Inputs<'a> {
+    /// The catalog is read through this. It may be connected as an administrator.
+    pub server: &'a SqlServer,
+    pub database: &'a Database,
+    pub login: &'a SourceLogin<'a>,
+    pub stored: Option<&'a Stored>,
+    /// How long to wait for capture to reach an `ALTER TABLE`, which shows that a column is new.
+    pub capture_timeout: Duration,
 }
 
-impl SourceLogin<'_> {
-    fn name(&self) -> String {
-        match self {
-            Self::WithUser(_, setup) => setup.user.clone(),
-            Self::WithoutUser(name) => name.clone(),
-        }
-    }
-
-    fn has(&self, right: impl Fn(&Setup) -> bool) -> bool {
-        matches!(self, Self::WithUser(_, setup) if setup.is_owner || right(setup))
-    }
-
-    async fn rights_on(&self, table: &TableName) -> Result<TableRights> {
-        match self {
-            Self::WithUser(server, _) => inspect::table_rights(server, table).await,
-            Self::WithoutUser(_) => Ok(TableRights::default()),
-        }
-    }
-
-    async fn is_member_of(&self, role: &str) -> Result<bool> {
-        match self {
-            Self::WithUser(server, setup) => {
-                Ok(setup.is_owner || inspect::is_member(server, role).await?)
-            }
-            Self::WithoutUser(_) => Ok(false),
-        }
-    }
-}
-
-/// Like [`find`], but allows for a login that has no user in the database yet, which only `admin`
-/// can find out. `source` is connected as the login that `run` uses.
-pub async fn find_for_enable(
-    config: &Config,
-    source: &SqlServer,
-    admin: Option<&SqlServer>,
-) -> Result<(Database, Vec<Prerequisite>)> {
-    let server = admin.unwrap_or(source);
-    let database = server.database().await.map_err(|error| match admin {
-        Some(_) => error.context("as --admin-user"),
-        None if error.kind == ErrorKind::Unreachable => Error::permanent(format!(
-            "{error}. If the login has no user yet, --admin-user can make one"
-        )),
-        None => error,
-    })?;
-    // The config names the login only if it is a SQL login.
-    let can_create_user = admin.is_some() && !config.source.user.is_empty();
-    let login = match inspect::setup(source).await {
-        Ok(setup) => SourceLogin::WithUser(source, setup),
-        // The administrator could connect, so the server is up and the login lacks a user.
-        Err(error) if can_create_user && error.kind == ErrorKind::Unreachable => {
-            SourceLogin::WithoutUser(config.source.user.clone())
-        }
-        Err(error) => return Err(error),
-    };
-    let unmet = find(config, server, &database, &login).await?;
-    Ok((database, unmet))
-}
-
-/// Returns the unmet prerequisites, in the order in which to fix them. The catalog is read through
-/// `server`, which may be connected as an administrator.
-pub async fn find(
-    config: &Config,
-    server: &SqlServer,
-    database: &Database,
-    login: &SourceLogin<'_>,
-) -> Result<Vec<Prerequisite>> {
+pub async fn find(config: &Config, inputs: &Inputs<'_>) -> Result<Prerequisites> {
+    let Inputs {
+        server,
+        database,
+        login,
+        stored,
+        capture_timeout,
+    } = *inputs;
     let entries = config.required_tables()?;
     let setup = inspect::setup(server).await?;
     let mut tables = inspect::table_setups(server).await?;
     if let Some(control_table) = config.state.table_in_source() {
         tables.remove(control_table);
     }
-    let existing: Vec<_> = tables.keys().cloned().collect();
-    let catalog = catalog_of(&tables);
+    let ids = tables.iter().map(|(name, t)| (name.clone(), t.object_id));
+    let (existing, catalog) = (ExistingTables::from_iter(ids), catalog_of(&tables));
+    let bindings = stored.map_or_else(Bindings::default, |stored| stored.bindings.clone());
+    let bindings = bindings.follow(&entries, database, &catalog, &existing);
     // Here a pattern selects every table that it matches, and not only the captured ones.
+    let published = tables.keys().map(|name| bindings.published_name(name));
     let candidates = Candidates {
         catalog: &catalog,
-        existing: &tables
-            .iter()
-            .map(|(name, t)| (name.clone(), t.object_id))
-            .collect(),
-        bindings: &Default::default(),
-        started: &existing,
+        existing: &existing,
+        bindings: &bindings,
+        started: &Vec::from_iter(published.cloned()),
     };
     let selection = selection::select(&entries, &candidates)?;
 
-    let mut unmet = of_database(&feeds(&entries), database, &setup, login);
-    let mut captures = Captures::read(server, database, &setup).await?;
+    let mut found = Prerequisites {
+        unmet: of_database(&feeds(&entries), database, &setup, login),
+        ..Prerequisites::default()
+    };
     for entry in entries.iter().filter(|entry| entry.is_pattern()) {
-        if !existing.iter().any(|name| entry.pattern().matches(name)) {
+        let mut names = tables.keys().chain(selection.keys());
+        if !names.any(|name| entry.pattern().matches(name)) {
             let reason = format!(
                 "{} fits no table that the login can see. Check the pattern, or look with \
                  `rowtide enable --admin-user`",
                 entry.pattern()
             );
-            unmet.push(Prerequisite::new(None, reason).required_if(selection.is_empty()));
+            let unmet = Prerequisite::new(None, reason).required_if(selection.is_empty());
+            found.unmet.push(unmet);
+            found.depends_on_state = true;
         }
     }
-    for (name, entry) in &selection {
+    let cdc = (database.cdc_enabled, &setup);
+    let mut captures = Captures::read(server, login, cdc, capture_timeout).await?;
+    let no_checkpoint = Checkpoint::default();
+    for (published, entry) in &selection {
+        // Without a present name, the table is listed under the name that it has taken.
+        let Some(name) = bindings.present_name(published) else {
+            continue;
+        };
         let table = tables.get(name);
+        found.depends_on_state |= table.is_none();
         if table.is_none() && setup.is_owner {
             let reason = format!(
                 "database {} has no such table. Check its name",
                 database.name
             );
-            unmet.push(Prerequisite::new(Some(name), reason));
+            found.unmet.push(Prerequisite::new(Some(published), reason));
             continue;
         }
-        let capture = match entry.mode.feed() {
-            Feed::Cdc if setup.lacks_cdc => continue,
-            Feed::Cdc => captures.check(name, table, entry).await?,
-            Feed::Tracking => tracking(name, table),
-        };
-        let is_on = table.is_some_and(|table| is_captured(table, entry.mode.feed()));
-        let has_no_fix = capture.as_ref().is_some_and(|unmet| unmet.fix.is_none());
-        let cannot_be_captured = table.is_some() && !is_on && has_no_fix;
-        let mut of_table = Vec::from_iter(capture);
-        if !cannot_be_captured {
-            let roles = table.map_or_else(Vec::new, |table| captures.roles(table));
-            of_table.extend(grants(name, table, entry, &roles, login).await?);
-        } else if entry.is_pattern() && !login.rights_on(name).await?.is_visible {
-            let (table, user) = (name.clone(), login.name());
-            let reason = format!("{user} cannot see it, so nothing would say that it is left out");
-            let grant = Fix::GrantDefinition { table, user };
-            of_table.push(Prerequisite::new(Some(name), reason).with_fix(grant));
+        let mut needs = CaptureNeeds::default();
+        match (entry.mode.feed(), table) {
+            (Feed::Cdc, _) if setup.lacks_cdc => continue,
+            (Feed::Cdc, None) => needs.unmet.push(captures.check_unseen(name, entry)),
+            (Feed::Cdc, Some(table)) => {
+                let checkpoint = stored.and_then(|stored| stored.checkpoints.get(published));
+                let known = KnownTable {
+                    published_as: published,
+                    facts: &captures.facts(name, table),
+                    config: entry,
+                    entries: &entries,
+                    bindings: &bindings,
+                    checkpoint: checkpoint.unwrap_or(&no_checkpoint),
+                };
+                needs = captures.check(&known, table).await?;
+            }
+            (Feed::Tracking, _) => needs.unmet.extend(tracking(name, table)),
         }
-        // `run` skips a table that only a pattern selects and that is not captured.
-        let is_read = is_on || !entry.is_pattern();
-        of_table.iter_mut().for_each(|p| p.is_required &= is_read);
-        unmet.extend(of_table);
+        found.depends_on_state |= needs.depends_on_state;
+        found.keys.insert(published.clone(), needs.key.clone());
+        for mut unmet in of_table(name, table, entry, needs, login).await? {
+            unmet.table = Some(published.clone());
+            found.unmet.push(unmet);
+        }
     }
+    Ok(found)
+}
+
+/// Adds the grants to what the table's feed needs. `name` is the table's present name.
+async fn of_table(
+    name: &TableName,
+    table: Option<&TableSetup>,
+    entry: &TableConfig,
+    needs: CaptureNeeds,
+    login: &SourceLogin<'_>,
+) -> Result<Vec<Prerequisite>> {
+    let mut unmet = needs.unmet;
+    let is_on = table.is_some_and(|table| is_captured(table, entry.mode.feed()));
+    let has_no_fix = unmet.iter().any(|unmet| unmet.fix.is_none());
+    let cannot_be_captured = table.is_some() && !is_on && has_no_fix;
+    if !cannot_be_captured {
+        unmet.extend(grants(name, table, entry, needs.role, login).await?);
+    } else if entry.is_pattern() && !login.rights_on(name).await?.is_visible {
+        let (table, user) = (name.clone(), login.name());
+        let reason = format!("{user} cannot see it, so nothing would say that it is left out");
+        let grant = Fix::GrantDefinition { table, user };
+        unmet.push(Prerequisite::new(Some(name), reason).with_fix(grant));
+    }
+    if table.is_some() && !entry.pattern().matches(name) {
+        let reason = format!(
+            "it was renamed to {name}. Write that name in the config; the table keeps its position \
+             and its topic"
+        );
+        unmet.push(Prerequisite::note(name, reason));
+    }
+    // `run` skips a table that only a pattern selects and that is not captured.
+    let is_read = is_on || !entry.is_pattern();
+    unmet.iter_mut().for_each(|p| p.is_required &= is_read);
     Ok(unmet)
 }
 
@@ -245,7 +242,7 @@ async fn grants(
     name: &TableName,
     table: Option<&TableSetup>,
     entry: &TableConfig,
-    roles: &[String],
+    role: Option<String>,
     login: &SourceLogin<'_>,
 ) -> Result<Vec<Prerequisite>> {
     let (mut unmet, user) = (Vec::new(), login.name());
@@ -266,12 +263,11 @@ async fn grants(
             add(reason, Fix::GrantTracking { table, user });
         }
         Feed::Cdc => {
-            for role in roles {
-                if !login.is_member_of(role).await? {
-                    let reason = format!("{user} is not in its gating role {role}");
-                    let (role, user) = (role.clone(), user.clone());
-                    add(reason, Fix::JoinRole { role, user });
-                }
+            if let Some(role) = role
+                && !login.is_member_of(&role).await?
+            {
+                let reason = format!("{user} is not in its gating role {role}");
+                add(reason, Fix::JoinRole { role, user });
             }
         }
     }

@@ -1,8 +1,17 @@
 //! Finds what the database and the login still lack. `enable` and `check` both use it.
 
 mod capture;
+mod columns;
 mod find;
+mod for_enable;
+mod instances;
+mod login;
 mod prerequisite;
+mod stored;
 
-pub use find::{SourceLogin, find, find_for_enable};
+pub use columns::with_key;
+pub use find::{Inputs, find};
+pub use for_enable::find_for_enable;
+pub use login::SourceLogin;
 pub use prerequisite::Prerequisite;
+pub use stored::Stored;

@@ -1,15 +1,30 @@
-//! One unmet prerequisite.
+//! What is still lacking.
 
+use std::collections::BTreeMap;
 use std::fmt;
 
 use rowtide_core::TableName;
 use rowtide_sqlserver::inspect::Fix;
 
+#[derive(Default)]
+pub struct Prerequisites {
+    /// In the order in which to fix them.
+    pub unmet: Vec<Prerequisite>,
+    /// For each table, the ids of the columns of the index that its capture instance has or will
+    /// have. It is empty where the primary key serves, or nothing does.
+    pub keys: BTreeMap<TableName, Vec<i32>>,
+    /// The checkpoints could change these answers.
+    pub(super) depends_on_state: bool,
+}
+
 pub struct Prerequisite {
+    /// The name that the table is published under.
     pub table: Option<TableName>,
     pub reason: String,
     /// `None` if a person must decide what to do.
     pub fix: Option<Fix>,
+    /// T-SQL that a person may decide to run. It is never part of the script.
+    pub suggestion: Option<String>,
     /// Whether `run` fails without it.
     pub is_required: bool,
     /// The setting may be intended, so `enable` only warns of it.
@@ -22,6 +37,7 @@ impl Prerequisite {
             table: table.cloned(),
             reason: reason.into(),
             fix: None,
+            suggestion: None,
             is_required: true,
             is_note: false,
         }
@@ -41,6 +57,13 @@ impl Prerequisite {
         }
     }
 
+    pub(super) fn with_advice(self, advice: &str) -> Self {
+        Self {
+            reason: format!("{}. {advice}", self.reason),
+            ..self
+        }
+    }
+
     pub(super) fn required_if(self, is_required: bool) -> Self {
         Self {
             is_required,
@@ -51,9 +74,13 @@ impl Prerequisite {
 
 impl fmt::Display for Prerequisite {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.table {
-            Some(table) => write!(f, "{table}: {}", self.reason),
-            None => f.write_str(&self.reason),
+        if let Some(table) = &self.table {
+            write!(f, "{table}: ")?;
+        }
+        f.write_str(&self.reason)?;
+        match &self.suggestion {
+            Some(statement) => write!(f, ": {statement}"),
+            None => Ok(()),
         }
     }
 }

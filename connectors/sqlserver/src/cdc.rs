@@ -146,6 +146,7 @@ pub async fn resume_in_commit(
     }))
 }
 
+/// Its rows have the server's local time in `commit_ms`.
 pub struct CdcRead(pub RangeRead);
 
 pub struct SortValues {
@@ -289,7 +290,7 @@ impl OrderedRead for CdcRead {
         let row = ChangeRow {
             kind,
             commit: Some(Point::Lsn(commit)),
-            commit_ms: time.map(|time| time.unix_ms(self.0.utc_offset_minutes)),
+            commit_ms: time.map(|time| time.ms()),
             change_lsn,
             changed,
             values,

@@ -167,8 +167,9 @@ impl ServerTime {
         Value::Timestamp(self.0).text(ColumnType::Timestamp { scale: 3 })
     }
 
-    pub fn unix_ms(&self, utc_offset_minutes: i32) -> i64 {
-        self.0.div_euclid(TICKS_PER_MILLI) - i64::from(utc_offset_minutes) * 60_000
+    /// The milliseconds since that clock showed the start of 1970.
+    pub fn ms(&self) -> i64 {
+        self.0.div_euclid(TICKS_PER_MILLI)
     }
 }
 

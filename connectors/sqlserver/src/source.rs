@@ -10,6 +10,7 @@ use rowtide_core::{
     Storage, TableFacts, TableName, TableSchema, ValueSearch, Witness,
 };
 
+use crate::clock::{Clock, commit_times_in_utc};
 use crate::commits::Commits;
 use crate::instance_columns::InstanceColumns;
 use crate::options::ConnectOptions;
@@ -21,14 +22,21 @@ use crate::{
 /// A database to read from. It connects on first use.
 pub struct SqlServer {
     pub(crate) pool: Pool,
+    pub(crate) clock: Arc<Clock>,
     commits: Commits,
     instance_columns: InstanceColumns,
 }
 
 impl SqlServer {
     pub fn new(options: ConnectOptions) -> Self {
+        Self::in_time_zone(options, None)
+    }
+
+    /// The zone is used if the server cannot tell its own.
+    pub fn in_time_zone(options: ConnectOptions, zone: Option<String>) -> Self {
         Self {
             pool: Pool::new(options),
+            clock: Arc::new(Clock::new(zone)),
             commits: Commits::default(),
             instance_columns: InstanceColumns::default(),
         }
@@ -38,7 +46,10 @@ impl SqlServer {
 #[async_trait]
 impl Source for SqlServer {
     async fn database(&self) -> Result<Database> {
-        catalog::database(&self.pool).await
+        let database = catalog::database(&self.pool).await?;
+        let offset = database.utc_offset_minutes;
+        self.clock.check_configured(&self.pool, offset).await?;
+        Ok(database)
     }
 
     async fn max_positions(&self, feeds: &[Feed]) -> Result<MaxPositions> {
@@ -86,7 +97,11 @@ impl Source for SqlServer {
             ChangeQuery::Tracked { .. } => {
                 batches::read(pool, tracking::TrackedRead(read), batch_bytes)
             }
-            _ => batches::read(pool, cdc::CdcRead(read), batch_bytes),
+            _ => {
+                let offset = read.utc_offset_minutes;
+                let batches = batches::read(pool.clone(), cdc::CdcRead(read), batch_bytes);
+                commit_times_in_utc(batches, self.clock.clone(), pool, offset)
+            }
         }
     }
 

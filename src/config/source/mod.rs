@@ -57,6 +57,8 @@ pub struct SourceConfig {
     pub query_timeout: Duration,
     pub range_changes: u32,
     pub chunk_rows: u32,
+    /// A name from `sys.time_zone_info`, for a server that cannot tell its own.
+    pub time_zone: Option<String>,
 }
 
 impl Default for SourceConfig {
@@ -83,6 +85,7 @@ impl Default for SourceConfig {
             range_changes: 50_000,
             // This stays below the 5,000 locks at which the server escalates to a table lock.
             chunk_rows: 4_000,
+            time_zone: None,
         }
     }
 }

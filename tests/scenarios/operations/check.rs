@@ -184,16 +184,16 @@ fn a_gap_is_found_without_touching_the_state() {
 }
 
 #[test]
-fn text_that_cdc_would_damage_is_warned_of() {
+fn text_that_cdc_would_damage_is_refused() {
     let rig = Rig::start();
     rig.sql.create_captured(
         T,
         "id int PRIMARY KEY, v varchar(20) COLLATE Chinese_PRC_CI_AS",
     );
 
-    let checked = rig.exec(&rig.config().table(T), &["check"]).expect_code(0);
+    let checked = rig.exec(&rig.config().table(T), &["check"]).expect_code(1);
 
-    expect_line(&checked, &["warning", "column v", "collation"]);
+    expect_line(&checked, &["error", "column v", "collation"]);
 }
 
 #[test]

@@ -4,7 +4,7 @@ use rowtide_rig::sql::{Login, Sql};
 use rowtide_rig::{Config, Finished, Rig};
 
 use super::expect_line;
-use crate::support::{COLUMNS, OTHER, T, begin, insert};
+use crate::support::{COLUMNS, OTHER, T, insert};
 
 pub(super) fn as_admin(rig: &Rig, config: &Config, flags: &[&str]) -> Finished {
     let Login { user, password, .. } = &rig.server.login;
@@ -28,7 +28,7 @@ fn bare(rig: &Rig, login: &Login) -> Config {
     config.table(OTHER).with("mode", "change-tracking")
 }
 
-fn instances(rig: &Rig) -> Vec<String> {
+pub(super) fn instances(rig: &Rig) -> Vec<String> {
     let rows = rig
         .sql
         .rows("SELECT capture_instance AS name FROM cdc.change_tables");
@@ -141,22 +141,7 @@ fn a_column_that_an_instance_withholds_is_captured_only_when_the_config_names_it
     rig.sql.wait_for_capture();
     expect_line(&script(&all), &["N'[id], [v], [added]';"]);
     let asking = all.with("include_columns", vec!["ssn"]);
-    expect_line(&script(&asking), &["N'[id], [ssn]';"]);
-}
-
-#[test]
-fn a_third_instance_is_left_to_the_operator() {
-    let rig = Rig::start();
-    let config = begin(&rig, &[T]);
-    rig.sql.enable_capture(T, "@capture_instance = N'second'");
-    rig.sql.wait_for_capture();
-    rig.sql.exec("ALTER TABLE dbo.t ADD added int NULL");
-    rig.sql.wait_for_capture();
-
-    let refused = rig.exec(&config, &["enable", "--apply"]).expect_code(1);
-
-    refused.expect_log(&["at most two", "dbo_t,", "sp_cdc_disable_table"]);
-    assert_eq!(instances(&rig), ["dbo_t", "second"]);
+    expect_line(&script(&asking), &["N'[id], [v], [ssn]';"]);
 }
 
 #[test]

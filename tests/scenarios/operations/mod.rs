@@ -3,12 +3,14 @@
 mod check;
 mod control_characters;
 mod enable;
+mod instances;
 mod logs;
 mod monitoring;
 mod page;
 mod patterns;
 pub mod silence;
 mod stalls;
+mod standin_clock;
 mod status;
 mod stuck;
 

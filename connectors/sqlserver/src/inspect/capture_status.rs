@@ -1,27 +1,42 @@
 //! Reads how far the capture job is, and how long changes are kept. Every age is measured by the
 //! server's own clock.
+//!
+//! Cleanup subtracts the retention from a local time, so the ages that are compared with the
+//! retention are differences of local times too. The others allow for changes of the clocks.
 
 use std::time::Duration;
 
 use rowtide_core::{ChangeRange, Database, Feed, Lsn, Point, Result};
 
+use crate::boxed::{query, query_one, query_value};
 use crate::cdc;
+use crate::decode::{Cells, ServerTime};
 use crate::errors::if_available;
 use crate::source::SqlServer;
 use crate::statement::Statement;
 
+/// The first columns of each statement whose time goes to [`Now::age`].
+const NOW: &str = "SYSUTCDATETIME(), DATEPART(TZOFFSET, SYSDATETIMEOFFSET())";
+
 /// If the job has never captured a commit, the age counts from when the first instance was made.
 const NEWEST_COMMIT: &str = "\
-SELECT DATEDIFF(second, COALESCE(\
-(SELECT TOP (1) tran_end_time FROM cdc.lsn_time_mapping ORDER BY start_lsn DESC), \
-(SELECT MIN(create_date) FROM cdc.change_tables)), GETDATE()), sys.fn_cdc_get_max_lsn()";
+COALESCE((SELECT TOP (1) tran_end_time FROM cdc.lsn_time_mapping ORDER BY start_lsn DESC), \
+(SELECT MIN(create_date) FROM cdc.change_tables)), sys.fn_cdc_get_max_lsn()";
 
 /// Session 0 sums up the others. Scans with errors are ignored, so a job that only fails counts as
 /// stopped.
 const NEWEST_SCAN: &str = "\
-SELECT TOP (1) DATEDIFF(second, COALESCE(end_time, start_time), GETDATE()) \
-FROM sys.dm_cdc_log_scan_sessions WHERE session_id > 0 AND error_count = 0 \
-ORDER BY session_id DESC";
+COALESCE(end_time, start_time) FROM sys.dm_cdc_log_scan_sessions \
+WHERE session_id > 0 AND error_count = 0 ORDER BY session_id DESC";
+
+/// An instance starts at the transaction that made it, so a later start is the work of cleanup. The
+/// cleanup job gives every instance the same start, and a newer one comes from a call by hand. This
+/// is one seek for each instance.
+const LOW_WATERMARK: &str = "\
+SELECT TOP (1) c.start_lsn, DATEDIFF(second, m.tran_end_time, GETDATE()) \
+FROM cdc.change_tables AS c JOIN cdc.lsn_time_mapping AS m ON m.start_lsn = c.start_lsn \
+WHERE COALESCE(m.tran_begin_time, m.tran_end_time) >= DATEADD(minute, 1, c.create_date) \
+ORDER BY c.start_lsn";
 
 /// This runs first, so that a login without these rights leaves no denials in the server's audit.
 const RIGHTS: &str = "\
@@ -41,12 +56,53 @@ FROM sys.change_tracking_databases WHERE database_id = DB_ID() AND is_auto_clean
 pub struct CaptureAges {
     /// The age of the newest captured commit. An idle database gets one about every five minutes.
     pub commit: Option<Duration>,
+    /// The same age as a difference of local times. After the clocks have gone back it is smaller,
+    /// or `None`, and an idle database gets no commit until they have passed the newest one again.
+    pub commit_by_local_time: Option<Duration>,
     /// The age of the job's last log scan. Reading it needs VIEW DATABASE STATE, and a primary.
     pub scan: Option<Duration>,
     /// The login can read the list of scans, which begins when the server starts.
     pub sees_scans: bool,
     /// The max LSN.
     pub newest: Option<Lsn>,
+}
+
+/// The oldest commit that cleanup has kept.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct LowWatermark {
+    pub commit: Lsn,
+    pub age: Duration,
+}
+
+/// The server's clock, as a statement has read it.
+struct Now {
+    utc_ms: i64,
+    offset_minutes: i32,
+}
+
+impl Now {
+    fn from_row(row: &mut Cells) -> Result<Self> {
+        Ok(Self {
+            utc_ms: row.get::<ServerTime>()?.ms(),
+            offset_minutes: row.get()?,
+        })
+    }
+
+    async fn age(
+        &self,
+        server: &SqlServer,
+        time: Option<&ServerTime>,
+        commit: Option<Lsn>,
+    ) -> Result<Option<Duration>> {
+        let Some(time) = time else { return Ok(None) };
+        let (clock, time) = (&server.clock, (time.ms(), commit));
+        let ms = clock.elapsed(&server.pool, self.offset_minutes, time, self.utc_ms);
+        Ok(age_from_seconds(ms.await? / 1000))
+    }
+
+    fn age_by_local_time(&self, time: &ServerTime) -> Option<Duration> {
+        age_from_seconds((self.utc_ms - time.ms()) / 1000 + i64::from(self.offset_minutes) * 60)
+    }
 }
 
 struct Rights {
@@ -56,25 +112,44 @@ struct Rights {
 }
 
 pub async fn capture_ages(server: &SqlServer, database: &Database) -> Result<CaptureAges> {
-    let mut row = server.pool.query_one(NEWEST_COMMIT).await?;
+    let text = format!("SELECT {NOW}, {NEWEST_COMMIT}");
+    let mut row = query_one(&server.pool, text.as_str()).await?;
+    let (now, time) = (Now::from_row(&mut row)?, row.optional()?);
+    let newest = row.optional()?.filter(|lsn| *lsn != Lsn::ZERO);
     let mut ages = CaptureAges {
-        commit: row.optional()?.and_then(age_from_seconds),
-        newest: row.optional()?.filter(|lsn| *lsn != Lsn::ZERO),
+        commit: now.age(server, time.as_ref(), newest).await?,
+        commit_by_local_time: time.and_then(|time| now.age_by_local_time(&time)),
+        newest,
         ..CaptureAges::default()
     };
     if !database.read_only && rights(server).await?.can_view_state {
-        let scan = if_available(server.pool.query_value(NEWEST_SCAN).await)?;
-        (ages.sees_scans, ages.scan) = (scan.is_some(), scan.flatten().and_then(age_from_seconds));
+        let text = format!("SELECT TOP (1) {NOW}, {NEWEST_SCAN}");
+        let scans = if_available(query(&server.pool, text.as_str()).await)?;
+        ages.sees_scans = scans.is_some();
+        if let Some(mut row) = scans.and_then(|mut rows| rows.pop()) {
+            let (now, time) = (Now::from_row(&mut row)?, row.optional()?);
+            ages.scan = now.age(server, time.as_ref(), None).await?;
+        }
     }
     Ok(ages)
+}
+
+/// Returns `None` if cleanup has not yet removed anything, or the login may not see that.
+pub async fn low_watermark(server: &SqlServer) -> Result<Option<LowWatermark>> {
+    let rows = if_available(query(&server.pool, LOW_WATERMARK).await)?;
+    let Some(mut row) = rows.and_then(|mut rows| rows.pop()) else {
+        return Ok(None);
+    };
+    let (commit, seconds) = (row.get()?, row.get::<i32>()?);
+    Ok(age_from_seconds(seconds.into()).map(|age| LowWatermark { commit, age }))
 }
 
 /// Returns how long changes are kept, or `None` if the login may not see that or no cleanup runs.
 pub async fn retention(server: &SqlServer, feed: Feed) -> Result<Option<Duration>> {
     let minutes = match feed {
-        Feed::Tracking => server.pool.query_value(TRACKING_RETENTION).await,
+        Feed::Tracking => query_value(&server.pool, TRACKING_RETENTION).await,
         Feed::Cdc => match rights(server).await? {
-            rights if rights.has_azure_jobs => server.pool.query_value(AZURE_CLEANUP_JOB).await,
+            rights if rights.has_azure_jobs => query_value(&server.pool, AZURE_CLEANUP_JOB).await,
             rights if rights.is_owner => cleanup_job_minutes(server).await,
             _ => Ok(None),
         },
@@ -92,7 +167,8 @@ pub async fn age_after(server: &SqlServer, position: Lsn) -> Result<Option<Durat
         "SELECT TOP (1) DATEDIFF(second, tran_end_time, GETDATE()) FROM cdc.lsn_time_mapping \
          WHERE start_lsn > {after} ORDER BY start_lsn"
     );
-    query_age(server, statement).await
+    let seconds = query_value::<i32>(&server.pool, statement).await?;
+    Ok(seconds.map(|seconds| age_from_seconds(seconds.into()).unwrap_or_default()))
 }
 
 /// Returns the age of the first change in a CDC range, or `None` if the range has none.
@@ -104,14 +180,19 @@ pub async fn age_of_first_change(
     let join = "JOIN cdc.lsn_time_mapping AS m ON m.start_lsn = c.[__$start_lsn] ";
     let changes = cdc::changes_in(&mut statement, range, join);
     statement.text = format!(
-        "SELECT TOP (1) DATEDIFF(second, m.tran_end_time, GETDATE()) {changes} \
+        "SELECT TOP (1) {NOW}, m.tran_end_time, m.start_lsn {changes} \
          ORDER BY c.[__$start_lsn]"
     );
-    query_age(server, statement).await
+    let Some(mut row) = query(&server.pool, statement).await?.pop() else {
+        return Ok(None);
+    };
+    let (now, time) = (Now::from_row(&mut row)?, row.optional()?);
+    let age = now.age(server, time.as_ref(), row.optional()?).await?;
+    Ok(Some(age.unwrap_or_default()))
 }
 
 async fn rights(server: &SqlServer) -> Result<Rights> {
-    let mut row = server.pool.query_one(RIGHTS).await?;
+    let mut row = query_one(&server.pool, RIGHTS).await?;
     Ok(Rights {
         can_view_state: row.flag()?,
         is_owner: row.flag()?,
@@ -120,7 +201,7 @@ async fn rights(server: &SqlServer) -> Result<Rights> {
 }
 
 async fn cleanup_job_minutes(server: &SqlServer) -> Result<Option<i64>> {
-    for mut job in server.pool.query("EXEC sys.sp_cdc_help_jobs").await? {
+    for mut job in query(&server.pool, "EXEC sys.sp_cdc_help_jobs").await? {
         let (_id, kind) = (job.optional::<uuid::Uuid>()?, job.get::<String>()?);
         if kind == "cleanup" {
             let _name = job.optional::<String>()?;
@@ -132,13 +213,8 @@ async fn cleanup_job_minutes(server: &SqlServer) -> Result<Option<i64>> {
     Ok(None)
 }
 
-async fn query_age(server: &SqlServer, statement: Statement) -> Result<Option<Duration>> {
-    let seconds = server.pool.query_value(statement).await?;
-    Ok(seconds.map(|seconds| age_from_seconds(seconds).unwrap_or_default()))
-}
-
 /// Returns `None` for a time well in the future, which means that the server's local clock has been
 /// set back.
-fn age_from_seconds(seconds: i32) -> Option<Duration> {
+fn age_from_seconds(seconds: i64) -> Option<Duration> {
     (seconds > -5).then(|| Duration::from_secs(seconds.try_into().unwrap_or(0)))
 }

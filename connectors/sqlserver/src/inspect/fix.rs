@@ -132,11 +132,26 @@ impl fmt::Display for Fix {
                 format!("ALTER ROLE {} ADD MEMBER {}", quote(role), quote(user))
             }
         };
-        match text.contains(char::is_control) {
-            true => write!(f, "{};", escape_control_characters(&text)),
-            false => write!(f, "{text};"),
-        }
+        f.write_str(&printable(&text))
     }
+}
+
+fn printable(statement: &str) -> String {
+    match statement.contains(char::is_control) {
+        true => format!("{};", escape_control_characters(statement)),
+        false => format!("{statement};"),
+    }
+}
+
+/// The statement that drops a capture instance. It is not a [`Fix`], so nothing here can run it.
+pub fn drop_statement(table: &TableName, instance: &str) -> String {
+    printable(&format!(
+        "EXEC sys.sp_cdc_disable_table @source_schema = {}, @source_name = {}, \
+         @capture_instance = {}",
+        literal(&table.schema),
+        literal(&table.table),
+        literal(instance),
+    ))
 }
 
 pub async fn apply(server: &SqlServer, fix: &Fix) -> Result<()> {

@@ -5,10 +5,12 @@
 mod capture_status;
 mod ddl;
 mod fix;
+mod instances;
 mod positions;
 mod setup;
 
 pub use capture_status::*;
 pub use fix::*;
+pub use instances::*;
 pub use positions::*;
 pub use setup::*;

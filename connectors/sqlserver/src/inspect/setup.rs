@@ -2,10 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use rowtide_core::{CaptureId, Description, Result, TableFacts, TableName};
+use rowtide_core::{CaptureId, Database, Description, Result, TableFacts, TableName};
 
-use super::ddl;
-use crate::decode::Cells;
 use crate::errors::if_available;
 use crate::source::SqlServer;
 use crate::statement::Statement;
@@ -30,20 +28,6 @@ FROM sys.tables AS t JOIN sys.schemas AS s ON s.schema_id = t.schema_id \
 LEFT JOIN sys.change_tracking_tables AS c ON c.object_id = t.object_id \
 LEFT JOIN sys.indexes AS i ON i.object_id = t.object_id AND i.is_primary_key = 1 \
 WHERE t.is_ms_shipped = 0";
-
-const INSTANCES: &str = "\
-SELECT object_id, source_object_id, capture_instance, supports_net_changes, role_name, index_name \
-FROM cdc.change_tables ORDER BY create_date, start_lsn";
-
-/// Columns are matched by id. One that is dropped and added again has its old name, but is not
-/// captured.
-const UNCAPTURED_COLUMNS: &str = "\
-SELECT c.name FROM sys.columns AS c \
-WHERE c.object_id = @P1 AND c.is_computed = 0 AND c.is_column_set = 0 AND NOT EXISTS \
-(SELECT 1 FROM cdc.captured_columns AS cc WHERE cc.object_id = @P2 AND cc.column_id = c.column_id) \
-ORDER BY c.column_id";
-
-const DDL_HISTORY: &str = "SELECT ddl_command FROM cdc.ddl_history WHERE object_id = @P1";
 
 const TABLE_RIGHTS: &str = "\
 SELECT HAS_PERMS_BY_NAME(@P1, N'OBJECT', N'SELECT'), \
@@ -94,31 +78,12 @@ impl TableSetup {
     }
 }
 
-#[derive(Clone, Debug)]
-pub struct CaptureInstance {
-    change_table: i32,
-    pub source_object_id: i32,
-    pub name: String,
-    pub supports_net: bool,
-    pub role: Option<String>,
-    pub index: Option<String>,
-}
-
 #[derive(Clone, Copy, Debug, Default)]
 pub struct TableRights {
     pub can_select: bool,
     pub can_view_tracking: bool,
     /// The catalog shows a table only to a login that has some right on it.
     pub is_visible: bool,
-}
-
-/// The table's columns that an instance does not capture.
-#[derive(Clone, Debug, Default)]
-pub struct UncapturedColumns {
-    /// These were added after the instance was made, as `cdc.ddl_history` shows.
-    pub added: Vec<String>,
-    /// These are the rest, which the instance's creator may have left out on purpose.
-    pub withheld: Vec<String>,
 }
 
 fn is_too_old(version: &str) -> bool {
@@ -171,42 +136,10 @@ pub async fn describe_table(
     describe::describe(&server.pool, &table.facts(name), &WHOLE_TABLE).await
 }
 
-/// Returns every capture instance, oldest first, or `None` if CDC is off or the login may not read
-/// it.
-pub async fn instances(server: &SqlServer) -> Result<Option<Vec<CaptureInstance>>> {
-    let rows = if_available(server.pool.query(INSTANCES).await)?;
-    let instance = |mut row: Cells| {
-        Ok(CaptureInstance {
-            change_table: row.get()?,
-            source_object_id: row.get()?,
-            name: row.get()?,
-            supports_net: row.optional()? == Some(true),
-            role: row.optional()?,
-            index: row.optional()?,
-        })
-    };
-    rows.map(|rows| rows.into_iter().map(instance).collect())
-        .transpose()
-}
-
-pub async fn uncaptured_columns(
-    server: &SqlServer,
-    instance: &CaptureInstance,
-) -> Result<UncapturedColumns> {
-    let ids = [instance.source_object_id, instance.change_table];
-    let rows = server.pool.query(Statement::new(UNCAPTURED_COLUMNS, ids));
-    let names = rows.await?.into_iter().map(|mut row| row.get());
-    let names: Vec<String> = names.collect::<Result<_>>()?;
-    let mut added = Vec::new();
-    if !names.is_empty() {
-        let history = Statement::new(DDL_HISTORY, [instance.change_table]);
-        for mut row in server.pool.query(history).await? {
-            let command = row.optional::<String>()?.unwrap_or_default();
-            added.extend(ddl::added_columns(&command));
-        }
-    }
-    let (added, withheld) = names.into_iter().partition(|name| added.contains(name));
-    Ok(UncapturedColumns { added, withheld })
+/// Returns the name of the server's time zone, if the server tells it or the config does.
+pub async fn time_zone(server: &SqlServer, database: &Database) -> Result<Option<String>> {
+    let offset = database.utc_offset_minutes;
+    server.clock.zone(&server.pool, offset).await
 }
 
 pub async fn table_rights(server: &SqlServer, table: &TableName) -> Result<TableRights> {
