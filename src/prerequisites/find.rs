@@ -15,6 +15,7 @@ use crate::config::{Config, TableConfig};
 use crate::pipeline::feeds;
 use crate::pipeline::reader::bindings::{Bindings, Catalog};
 use crate::pipeline::reader::describe::KnownTable;
+use crate::pipeline::reader::describe::rename_warning;
 use crate::pipeline::selection::{self, Candidates};
 
 pub struct Inputs<'a> {
@@ -138,11 +139,7 @@ async fn of_table(
         let grant = Fix::GrantDefinition { table, user };
         unmet.push(Prerequisite::new(Some(name), reason).with_fix(grant));
     }
-    if table.is_some() && !entry.pattern().matches(name) {
-        let reason = format!(
-            "it was renamed to {name}. Write that name in the config; the table keeps its position \
-             and its topic"
-        );
+    if let Some(reason) = table.and(rename_warning(entry, name)) {
         unmet.push(Prerequisite::note(name, reason));
     }
     // `run` skips a table that only a pattern selects and that is not captured.

@@ -128,6 +128,9 @@ pub trait Output: Send + Sync {
     /// How this version's columns differ from the ones that consumers saw last.
     fn schema_changes(&self) -> &[String];
 
+    /// The columns that consumers have not seen, or saw last with another type.
+    fn changed_columns(&self) -> &[String];
+
     /// Encodes every event and checks its size, or fails as a whole.
     fn encode(&self, events: &[Event], now_ms: i64) -> Result<Records>;
 

@@ -5,7 +5,7 @@
 
 use async_stream::try_stream;
 use futures_util::TryStreamExt;
-use rowtide_core::{ChangeRow, Cursor, Result, RowBatch, RowKind, RowStream, TableSchema};
+use rowtide_core::{ChangeRow, Cursor, Error, Result, RowBatch, RowKind, RowStream, TableSchema};
 
 use crate::decode::Cells;
 use crate::errors::classify;
@@ -21,6 +21,13 @@ const END_SNAPSHOT: [&str; 2] = [
     "SET TRANSACTION ISOLATION LEVEL READ COMMITTED",
 ];
 
+pub enum Decoded<S> {
+    Row(ChangeRow, S),
+    /// A changed row that the read did not find. If the statement gives a row, it is hidden from the
+    /// login. Otherwise it was deleted during the read, and a later range has that delete.
+    Missing(Option<Statement>),
+}
+
 pub trait OrderedRead: Send + Sync + 'static {
     /// The values that order a row and are not in its `ChangeRow`. The row's cursor needs them.
     type SortValues: Send;
@@ -29,8 +36,7 @@ pub trait OrderedRead: Send + Sync + 'static {
 
     fn statement(&self) -> Result<Statement>;
 
-    /// Returns `None` for a row that makes no event.
-    fn decode(&self, cells: Cells) -> Result<Option<(ChangeRow, Self::SortValues)>>;
+    fn decode(&self, cells: Cells) -> Result<Decoded<Self::SortValues>>;
 
     /// An old image that belongs before `row`, and is no row of the result.
     fn old_image(&self, _row: &ChangeRow, _sort_values: &Self::SortValues) -> Option<ChangeRow> {
@@ -62,7 +68,13 @@ pub fn read(pool: Pool, read: impl OrderedRead, batch_bytes: usize) -> RowStream
             _ => Cursor::new(),
         };
         while let Some(cells) = response.try_next().await.map_err(classify)? {
-            let Some((row, sort_values)) = read.decode(Cells::new(cells))? else { continue };
+            let (row, sort_values) = match read.decode(Cells::new(cells))? {
+                Decoded::Row(row, sort_values) => (row, sort_values),
+                Decoded::Missing(check) => {
+                    check_not_hidden(&pool, check).await?;
+                    continue;
+                }
+            };
             if bytes >= batch_bytes && may_end_batch(&rows, &row, read.table()) {
                 let cursor = cursor(&rows, &last_sort_values);
                 let next = Vec::with_capacity(rows.len());
@@ -83,6 +95,18 @@ pub fn read(pool: Pool, read: impl OrderedRead, batch_bytes: usize) -> RowStream
         drop(lease);
         yield RowBatch { cursor: cursor(&rows, &last_sort_values), rows, last: true };
     })
+}
+
+async fn check_not_hidden(pool: &Pool, check: Option<Statement>) -> Result<()> {
+    let Some(check) = check else { return Ok(()) };
+    match pool.query(check).await?.is_empty() {
+        true => Ok(()),
+        false => Err(Error::permanent(
+            "a row has changed that the login cannot see, as under row-level security. Exempt the \
+             login from the policy, or set allow_hidden_rows = true to publish only the rows that \
+             it sees",
+        )),
+    }
 }
 
 /// Whether a batch may end before `next`. An update's two images stay in one batch, and so do the

@@ -10,7 +10,7 @@ use rowtide_core::{
     RangeRead, Result, Resume, RowKind, Serial, TableSchema, Value, quote,
 };
 
-use crate::batches::OrderedRead;
+use crate::batches::{Decoded, OrderedRead};
 use crate::decode::{Cells, ServerTime};
 use crate::keys::{self, Bound, number_bound, unusable_cursor};
 use crate::pool::Pool;
@@ -252,7 +252,7 @@ impl OrderedRead for CdcRead {
         }
     }
 
-    fn decode(&self, mut cells: Cells) -> Result<Option<(ChangeRow, SortValues)>> {
+    fn decode(&self, mut cells: Cells) -> Result<Decoded<SortValues>> {
         let table = self.table();
         let commit = cells.optional::<Lsn>()?.ok_or_else(|| {
             Error::stale(
@@ -300,7 +300,7 @@ impl OrderedRead for CdcRead {
             command: command.unwrap_or(NO_COMMAND),
             operation,
         };
-        Ok(Some((row, sort_values)))
+        Ok(Decoded::Row(row, sort_values))
     }
 
     fn cursor(&self, row: &ChangeRow, sort_values: &SortValues) -> Cursor {

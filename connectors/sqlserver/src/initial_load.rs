@@ -9,7 +9,7 @@ use rowtide_core::{
     ChangeRow, Cursor, Error, Feed, LoadEnd, Lsn, Point, Result, RowKind, TableSchema,
 };
 
-use crate::batches::OrderedRead;
+use crate::batches::{Decoded, OrderedRead};
 use crate::decode::{Cells, ServerTime};
 use crate::pool::Pool;
 use crate::statement::Statement;
@@ -48,7 +48,7 @@ impl OrderedRead for Chunk {
         Ok(statement)
     }
 
-    fn decode(&self, mut cells: Cells) -> Result<Option<(ChangeRow, ())>> {
+    fn decode(&self, mut cells: Cells) -> Result<Decoded<()>> {
         let row = ChangeRow {
             kind: RowKind::Load,
             commit: None,
@@ -57,7 +57,7 @@ impl OrderedRead for Chunk {
             changed: None,
             values: cells.row(&self.table)?,
         };
-        Ok(Some((row, ())))
+        Ok(Decoded::Row(row, ()))
     }
 
     fn cursor(&self, row: &ChangeRow, (): &()) -> Cursor {

@@ -3,7 +3,6 @@
 //! This crate is an internal part of the `rowtide` binary, and its API may change in any release.
 
 mod batches;
-mod boxed;
 mod catalog;
 mod cdc;
 mod clock;

@@ -115,7 +115,7 @@ impl Pool {
 
     async fn query_within(&self, limit: Duration, statement: Statement) -> Result<Vec<Cells>> {
         let query = statement.into_query();
-        let rows = async {
+        let rows = async move {
             let mut lease = self.lease().await?;
             let session = lease.session();
             let response = query.query(&mut session.client).await.map_err(classify)?;
@@ -123,7 +123,8 @@ impl Pool {
             session.reusable = true;
             Ok(rows.into_iter().map(Cells::new).collect())
         };
-        let result = with_timeout(limit, rows).await;
+        // The driver's futures take tens of kilobytes, which every caller's frame would hold too.
+        let result = with_timeout(limit, Box::pin(rows)).await;
         if matches!(&result, Err(error) if error.kind == ErrorKind::Transient) {
             // What broke one connection has usually broken the idle ones too.
             self.sessions.retain(|_, _| false);

@@ -36,8 +36,8 @@ pub async fn exact(pool: &Pool, table: &TableName, feed: Feed) -> Result<RowCoun
 
 pub async fn storage(pool: &Pool, object_id: i32) -> Result<Storage> {
     let count = format!(
-        "DECLARE @ids varchar(40), @filled int; \
-         SELECT @ids = CAST(SUM(CAST(p.hobt_id AS decimal(38, 0))) AS varchar(40)), \
+        "DECLARE @ids nvarchar(40), @filled int; \
+         SELECT @ids = CAST(SUM(CAST(p.hobt_id AS decimal(38, 0))) AS nvarchar(40)), \
          @filled = SUM(CASE WHEN p.[rows] > 0 THEN 1 ELSE 0 END), @rows = SUM(p.[rows]) {PARTITIONS}"
     );
     let text = timed(Feed::Cdc, &count, ", @ids, @filled");

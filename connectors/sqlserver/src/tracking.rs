@@ -5,11 +5,11 @@
 //! between an upsert and a delete, because the recorded operation can contradict it (KB4135113).
 
 use rowtide_core::{
-    ChangeQuery, ChangeRange, ChangeRow, Cursor, Error, Point, RangeEnd, RangeRead, Result,
-    RowKind, TableSchema, Value,
+    ChangeQuery, ChangeRange, ChangeRow, Cursor, Point, RangeEnd, RangeRead, Result, RowKind,
+    TableSchema, Value,
 };
 
-use crate::batches::OrderedRead;
+use crate::batches::{Decoded, OrderedRead};
 use crate::decode::Cells;
 use crate::keys::{self, number_bound, unusable_cursor};
 use crate::pool::Pool;
@@ -82,6 +82,21 @@ impl Tracked {
     }
 }
 
+impl TrackedRead {
+    /// A statement that gives a row unless the key has changed again since.
+    fn is_last_change(&self, tracked: &Tracked) -> Result<Statement> {
+        let (table, mut statement) = (&*self.0.table, Statement::default());
+        let changes = changes_after(&mut statement, &self.0.range);
+        let key = keys::identity_cursor(table, &tracked.image(table));
+        let mut filter = format!("{VERSION} = {}", statement.bind(tracked.version));
+        for bound in keys::identity_bounds(&mut statement, table, "c", &key)? {
+            filter += &format!(" AND {} = {}", bound.column, bound.value);
+        }
+        statement.text = format!("SELECT 1 {changes} WHERE {filter}");
+        Ok(statement)
+    }
+}
+
 impl OrderedRead for TrackedRead {
     type SortValues = Tracked;
 
@@ -121,7 +136,7 @@ impl OrderedRead for TrackedRead {
         Ok(statement)
     }
 
-    fn decode(&self, mut cells: Cells) -> Result<Option<(ChangeRow, Tracked)>> {
+    fn decode(&self, mut cells: Cells) -> Result<Decoded<Tracked>> {
         let table = self.table();
         let (version, operation) = (cells.get()?, cells.get::<String>()?);
         let key = table.identity.iter();
@@ -130,15 +145,8 @@ impl OrderedRead for TrackedRead {
         let (tracked, mut values) = (Tracked { version, key }, cells.row(table)?);
         let exists = table.identity.iter().any(|&i| values[i] != Value::Null);
         let Some(kind) = kind_of(&operation, exists) else {
-            // In a snapshot no row is deleted during the read.
-            if self.needs_snapshot() && !self.0.allows_hidden_rows {
-                return Err(Error::permanent(
-                    "a row has changed that the login cannot see, as under row-level security. \
-                     Exempt the login from the policy, or set allow_hidden_rows = true to publish \
-                     only the rows that it sees",
-                ));
-            }
-            return Ok(None);
+            let check = (!self.0.allows_hidden_rows).then(|| self.is_last_change(&tracked));
+            return check.transpose().map(Decoded::Missing);
         };
         if kind == RowKind::Delete {
             values = tracked.image(table);
@@ -151,7 +159,7 @@ impl OrderedRead for TrackedRead {
             changed: None,
             values,
         };
-        Ok(Some((row, tracked)))
+        Ok(Decoded::Row(row, tracked))
     }
 
     /// Kafka takes another spelling for another key, so the tracked one must be deleted.
@@ -183,7 +191,6 @@ fn kind_of(operation: &str, row_exists: bool) -> Option<RowKind> {
         ("I", true) => Some(RowKind::Insert),
         (_, true) => Some(RowKind::Upsert),
         ("D", false) => Some(RowKind::Delete),
-        // The row was deleted during this read, and a later range has that delete.
         (_, false) => None,
     }
 }

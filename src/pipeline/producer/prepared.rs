@@ -85,8 +85,13 @@ impl Prepared {
     pub fn record_in(&self, checkpoint: Checkpoint, now: DateTime<Utc>) -> Checkpoint {
         let (layout, changes) = (self.output.layout().clone(), self.output.schema_changes());
         let warnings = self.warnings().cloned().collect();
+        // A checkpoint that has topics and no columns leaves only the registry to compare with.
+        let changed = match checkpoint.layout.is_some() && checkpoint.table.is_none() {
+            true => self.output.changed_columns(),
+            false => &[],
+        };
         let checkpoint = transitions::record_output(checkpoint, layout, warnings, changes, now);
-        transitions::record_table(checkpoint, &self.table.observed, now)
+        transitions::record_table(checkpoint, &self.table.observed, changed, now)
     }
 }
 

@@ -12,6 +12,16 @@ use crate::config::TableConfig;
 use crate::pipeline::checkpoint::transitions::Observed;
 use crate::pipeline::splitter::{ColumnRules, Projection};
 
+/// Tells the table's present name, if its entry selects it only by an earlier one.
+pub fn rename_warning(entry: &TableConfig, name: &TableName) -> Option<String> {
+    (!entry.pattern().matches(name)).then(|| {
+        format!(
+            "it was renamed to {name}. Write that name in the config; the table keeps its position \
+             and its topic"
+        )
+    })
+}
+
 /// One table, as the connector knows it.
 pub struct KnownTable<'a> {
     pub published_as: &'a TableName,
@@ -56,13 +66,9 @@ impl KnownTable<'_> {
                 .retain(|entry| entry.pattern() != self.config.pattern());
         }
         let mut projection = Projection::new(description, &rules)?;
-        if !self.config.pattern().matches(&facts.name) {
-            projection.warnings.push(format!(
-                "it was renamed to {}. Write that name in the config; the table keeps its position \
-                 and its topic",
-                facts.name
-            ));
-        }
+        projection
+            .warnings
+            .extend(rename_warning(self.config, &facts.name));
 
         let (version, read) = (TableVersion::new(facts, capture), &projection.read);
         let columns = &description.schema.columns;

@@ -46,7 +46,7 @@ impl Checkpoint {
 
     /// Whether an initial load, or the deletes that follow one, are still to finish.
     pub fn is_loading(&self) -> bool {
-        !self.0["stream"]["load"].is_null()
+        !self.0["stream"]["load"].is_null() || !self.0["stream"]["backfill"].is_null()
     }
 
     /// How many rows an unfinished initial load has published.

@@ -140,8 +140,8 @@ fn each_of_several_databases_gets_a_connector_with_the_same_prefix() {
     assert_eq!(config["source"]["database"], "Sales");
     assert_eq!(config["kafka"]["debezium"]["topic_prefix"], rig.name);
     let tables = json!([
-        {"name": "dbo.a", "mode": "all-with-old", "initial_load": false, "include_columns": ["id", "v"]},
-        {"name": "dbo.b", "mode": "all-with-old", "initial_load": false},
+        {"name": "dbo.a", "mode": "all-with-old", "initial_load": false, "backfill": false, "include_columns": ["id", "v"]},
+        {"name": "dbo.b", "mode": "all-with-old", "initial_load": false, "backfill": false},
     ]);
     assert_eq!(config["tables"], tables);
 }

@@ -197,7 +197,7 @@ fn constant_defaults_are_in_the_schema_and_never_replace_null() {
     let rig = Rig::start();
     let columns = "id int PRIMARY KEY DEFAULT 0, qty int NULL DEFAULT 5, \
                    made datetime NULL DEFAULT GETDATE()";
-    let config = create(&rig, columns, "(1, NULL, NULL), (2, 7, NULL)");
+    let config = create(&rig, columns, "(1, NULL, NULL), (2, 7, NULL)").with("backfill", false);
     rig.run_once(&config);
     // Only its default makes a new required field compatible.
     rig.sql

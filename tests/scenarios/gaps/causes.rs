@@ -4,8 +4,8 @@ use rowtide_rig::{Config, Replay, Rig, Signal};
 use serde_json::json;
 
 use crate::support::{
-    News, OTHER, T, TRACKING, assert_exact, assert_mentions, capture, change_unseen, command,
-    create_filled, event, filled, ids, insert, loaded, shown,
+    COLUMNS, News, OTHER, T, TRACKING, assert_exact, assert_mentions, capture, change_unseen,
+    command, create_filled, event, filled, ids, insert, loaded, shown,
 };
 
 /// A way to lose changes. The topic holds keys 1 to 3, and key 2 vanishes unseen.
@@ -62,6 +62,30 @@ const TRUNCATE: Gap = Gap {
         rig.run_once(config);
         rig.sql.exec("TRUNCATE TABLE dbo.t");
         refill(rig);
+    },
+};
+
+/// No version has been given out since tracking began, so `begin_version` stays as it is.
+const FIRST_TRUNCATE: Gap = Gap {
+    mode: TRACKING,
+    cause: "truncated",
+    open: |rig, _| {
+        rig.sql.exec("TRUNCATE TABLE dbo.t");
+        refill(rig);
+    },
+};
+
+/// The table has as many rows as before, less one.
+const SWITCH: Gap = Gap {
+    mode: "net",
+    cause: "SWITCH",
+    open: |rig, _| {
+        rig.sql.exec(format!(
+            "CREATE TABLE dbo.old ({COLUMNS}); CREATE TABLE dbo.new ({COLUMNS}); \
+             INSERT INTO dbo.new VALUES (1, 'v1'), (3, 'unseen'); \
+             ALTER TABLE dbo.t SWITCH TO dbo.old; ALTER TABLE dbo.new SWITCH TO dbo.t; \
+             DROP TABLE dbo.old"
+        ));
     },
 };
 
@@ -201,6 +225,8 @@ gaps!(
     a_new_instance: NEW_INSTANCE,
     a_swapped_table: SWAP,
     a_truncate: TRUNCATE,
+    a_first_truncate: FIRST_TRUNCATE,
+    a_switch: SWITCH,
     a_restart_of_versions: VERSIONS_RESTART,
     a_restore: RESTORE,
     a_restore_under_change_tracking: TRACKED_RESTORE
@@ -361,19 +387,15 @@ mod standin {
             times: u32::MAX,
         });
         let config = filled(&rig, mode, 1..=3);
-        let run = || {
-            let finished = rig.try_run_once(&config);
-            finished.expect_log(&["WARN", "a restore may go unnoticed"]);
-            finished
-        };
-        run().expect_code(0);
+        rig.run_once(&config);
         rig.sql.back_up();
         (4..=20).for_each(|id| insert(&rig, T, id..=id));
-        run().expect_code(0);
+        rig.run_once(&config);
         assert_exact(&rig, T);
 
         rig.sql.restore();
 
-        run().expect_code(1).expect_log(&[T, "gap", "went back"]);
+        let stopped = rig.try_run_once(&config).expect_code(1);
+        stopped.expect_log(&[T, "gap", "went back"]);
     }
 }

@@ -3,3 +3,4 @@
 mod causes;
 mod recovery;
 mod retention;
+mod unreported;

@@ -1,5 +1,6 @@
 //! The initial load, and the changes that overlap it.
 
+mod hidden;
 mod keys;
 
 use rowtide_rig::kafka::{Action, On, View};
@@ -163,7 +164,7 @@ mod standin {
         }
         connector.kill();
         let halfway = saved();
-        let cursor = halfway.0["stream"]["load"]["copying"]["after"][0].as_str();
+        let cursor = halfway.0["stream"]["load"]["copying"]["ranges"][0]["after"][0].as_str();
         let finished: i64 = cursor.expect("a load under way").parse().unwrap();
         writer.write();
 

@@ -116,6 +116,7 @@ mod standin {
     use rowtide_rig::{APPLICATION, Replay};
 
     use super::*;
+    use crate::support::empty;
 
     /// Runs `interfere` after the read's checks and before its rows, with and without snapshot
     /// isolation. Whatever the read then sees, the topic must come to equal the table.
@@ -124,7 +125,10 @@ mod standin {
             let rig = Rig::start();
             rig.sql
                 .set_database(&format!("ALLOW_SNAPSHOT_ISOLATION {isolation}"));
-            let config = loaded(&rig, TRACKING, 1..=3).with("on_gap", "resync");
+            let config = filled(&rig, TRACKING, 1..=2).with("on_gap", "resync");
+            // Until a table's first tracked commit, it is also read to look for a truncation.
+            insert(&rig, T, 3..=3);
+            rig.run_once(&config);
             rig.sql.exec("UPDATE dbo.t SET v = 'new' WHERE id = 1");
             rig.sql.exec("DELETE FROM dbo.t WHERE id = 2");
             let read = rig.fail_read(T, Some(0), Action::Hold);
@@ -177,12 +181,15 @@ mod standin {
     }
 
     #[test]
-    fn a_row_that_changes_again_before_its_read_waits_only_without_a_snapshot() {
-        for (isolation, at_once) in [("ON", 1), ("OFF", 0)] {
+    fn a_row_that_changes_again_before_its_read_is_published_as_it_is_read() {
+        // Only a snapshot lets the position pass it. Otherwise it comes again, and says so.
+        for (isolation, repeats) in [("ON", &[false][..]), ("OFF", &[false, true])] {
             let rig = Rig::start();
             rig.sql
                 .set_database(&format!("ALLOW_SNAPSHOT_ISOLATION {isolation}"));
-            let config = loaded(&rig, TRACKING, 1..=1);
+            let config = empty(&rig, TRACKING);
+            insert(&rig, T, 1..=1);
+            rig.run_once(&config);
             rig.sql.exec("UPDATE dbo.t SET v = 'polled'");
             // Columns are looked up after the poll and before the read.
             let lookup = rig.fail_read("sys.columns", None, Action::Hold);
@@ -191,10 +198,12 @@ mod standin {
             rig.sql.exec("UPDATE dbo.t SET v = 'again'");
             lookup.release();
             connector.finish().expect_code(0);
-            assert_eq!(ids(&rig.messages(T), "u").len(), at_once, "{isolation}");
+            assert_exact(&rig, T);
 
             rig.run_once(&config);
-            assert_eq!(ids(&rig.messages(T), "u"), [1]);
+            let updates = rig.messages(T).into_iter().filter(|m| m.op() == "u");
+            let flags = Vec::from_iter(updates.map(|m| crate::support::is_reprocessing(&m)));
+            assert_eq!(flags, repeats, "{isolation}");
             assert_exact(&rig, T);
         }
     }

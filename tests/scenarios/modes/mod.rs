@@ -3,3 +3,4 @@
 mod change_tracking;
 mod every_mode;
 mod net_changes;
+mod spellings;

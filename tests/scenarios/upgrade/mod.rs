@@ -16,6 +16,7 @@ mod loader;
 mod positions;
 mod release;
 mod requests;
+mod state_format;
 mod times;
 mod unfinished;
 

@@ -249,8 +249,10 @@ fn a_key_that_changed_only_in_letter_case_is_mended() {
     let config = create(&rig, columns, "change-tracking");
     rig.sql.exec("INSERT INTO dbo.t VALUES ('abc', 1)");
     rig.run_once(&config);
+    // The change that shows the old spelling is skipped.
     rig.sql.exec("UPDATE dbo.t SET id = 'ABC'");
-    rig.run_once(&config);
+    let skip = ["state", "set", T, "--latest", "--apply"];
+    rig.exec(&config, &skip).expect_code(0);
     let mut connector = rig.run(&config);
     connector.wait_for_log(&[T, "streaming"]);
 
@@ -259,7 +261,8 @@ fn a_key_that_changed_only_in_letter_case_is_mended() {
             .expect_code(0),
     );
 
-    assert_eq!(differences, json!([["extra", {"id": "abc"}, []]]));
+    let expected = json!([["missing", {"id": "ABC"}, []], ["extra", {"id": "abc"}, []]]);
+    assert_eq!(differences, expected);
     connector.stop();
     rig.assert_replays(T);
 }
@@ -328,12 +331,16 @@ fn a_topic_that_expires_by_time_cannot_be_verified() {
 }
 
 #[test]
-fn text_that_cdc_damaged_is_a_difference() {
+fn text_that_cdc_would_damage_is_refused_or_else_a_difference() {
     let rig = Rig::start();
-    let columns = "id int PRIMARY KEY, v varchar(20) COLLATE Chinese_PRC_CI_AS";
+    let columns = "id int PRIMARY KEY, v varchar(20) COLLATE Chinese_PRC_CI_AS, \
+                   same varchar(9) COLLATE Latin1_General_BIN2";
     let config = create(&rig, columns, "net");
+    let refused = rig.try_run_once(&config).expect_code(1);
+    refused.expect_log(&[T, "column v", "code page", "inexact_columns"]);
+    let config = config.with("inexact_columns", vec!["v"]);
     rig.run_once(&config);
-    rig.sql.exec("INSERT INTO dbo.t VALUES (1, N'潮汐')");
+    rig.sql.exec("INSERT INTO dbo.t VALUES (1, N'潮汐', 'é')");
     rig.run_once(&config);
 
     let (found, _) = findings(&rig.exec(&config, &["verify", "--json"]).expect_code(1));

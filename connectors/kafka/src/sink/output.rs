@@ -32,6 +32,7 @@ pub struct TableOutput {
     layout: Layout,
     warnings: Vec<String>,
     schema_changes: Vec<String>,
+    changed_columns: Vec<String>,
 }
 
 pub async fn apply(
@@ -49,6 +50,7 @@ pub async fn apply(
         key_schema_ids: Vec::new(),
     };
     let (mut outputs, mut warnings, mut schema_changes) = (Vec::new(), Vec::new(), Vec::new());
+    let mut changed_columns = Vec::new();
     for accepted in table.topics {
         let AcceptedTopic {
             mut topic,
@@ -85,7 +87,7 @@ pub async fn apply(
                 .min(MESSAGE_BYTES_MAX),
         });
         if schema_changes.is_empty() {
-            schema_changes = value.changes;
+            (schema_changes, changed_columns) = (value.changes, value.changed_columns);
         }
         warnings.extend(topic.warnings);
         layout.topics.push(topic.name);
@@ -104,6 +106,7 @@ pub async fn apply(
         layout,
         warnings,
         schema_changes,
+        changed_columns,
     })
 }
 
@@ -129,6 +132,10 @@ impl Output for TableOutput {
 
     fn schema_changes(&self) -> &[String] {
         &self.schema_changes
+    }
+
+    fn changed_columns(&self) -> &[String] {
+        &self.changed_columns
     }
 
     fn encode(&self, events: &[Event], now_ms: i64) -> Result<Records> {

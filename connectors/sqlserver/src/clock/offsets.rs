@@ -8,7 +8,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use rowtide_core::Result;
 
 use super::{DAY_MS, MINUTE_MS, from_unix_minutes, unix_minutes};
-use crate::boxed::query;
 use crate::pool::Pool;
 use crate::statement::Statement;
 
@@ -96,7 +95,7 @@ async fn sample(pool: &Pool, zone: &str, start: i64, step: i64) -> Result<Vec<(i
          FROM (VALUES {}) AS n (i) ORDER BY n.i",
         numbers.join(", ")
     );
-    let rows = query(pool, statement).await?.into_iter().zip(0..);
+    let rows = pool.query(statement).await?.into_iter().zip(0..);
     rows.map(|(mut row, i)| Ok((start + i * step, i64::from(row.get::<i32>()?) * MINUTE_MS)))
         .collect()
 }

@@ -9,7 +9,6 @@ use std::ops::Range;
 use rowtide_core::{Lsn, Point, Result};
 
 use super::{from_unix_minutes, unix_minutes};
-use crate::boxed::{query, query_one};
 use crate::pool::Pool;
 use crate::statement::Statement;
 
@@ -49,7 +48,7 @@ pub async fn find_second_pass(pool: &Pool, hour: Range<i64>) -> Result<SecondPas
     let commits = commits_in(&mut statement, earlier);
     let after = statement.bind_point(Point::Lsn(later.first));
     statement.text = format!("SELECT MIN(start_lsn) {commits} AND start_lsn > {after}");
-    let first = query_one(pool, statement).await?.optional()?;
+    let first = pool.query_one(statement).await?.optional()?;
     Ok(first.map_or(unseen, SecondPass::BeginsAt))
 }
 
@@ -62,7 +61,7 @@ async fn minutes(pool: &Pool, hour: Range<i32>) -> Result<Vec<Minute>> {
          (SELECT DATEDIFF(minute, {start}, tran_end_time) AS number, start_lsn {commits}) AS x \
          GROUP BY x.number ORDER BY x.number"
     );
-    let rows = query(pool, statement).await?.into_iter();
+    let rows = pool.query(statement).await?.into_iter();
     rows.map(|mut row| {
         Ok(Minute {
             number: row.get()?,

@@ -12,7 +12,6 @@ use super::MINUTE_MS;
 use super::offsets::{Instants, Offsets};
 use super::repeated_hour::{SecondPass, find_second_pass};
 use super::zone::{self, UTC};
-use crate::boxed::query_one;
 use crate::decode::ServerTime;
 use crate::pool::Pool;
 
@@ -137,7 +136,7 @@ impl Known {
         let mut pass = self.second_passes.get(&change).copied();
         if !matches!(pass, Some(SecondPass::BeginsAt(_))) {
             if now.is_none() {
-                let mut row = query_one(pool, "SELECT SYSUTCDATETIME()").await?;
+                let mut row = pool.query_one("SELECT SYSUTCDATETIME()").await?;
                 *now = Some(row.get::<ServerTime>()?.ms());
             }
             // The minute allows for the coarser clock that stamps commits.

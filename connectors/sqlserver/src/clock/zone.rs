@@ -2,7 +2,6 @@
 
 use rowtide_core::{Error, Result};
 
-use crate::boxed::query_one;
 use crate::errors::if_available;
 use crate::pool::Pool;
 use crate::statement::Statement;
@@ -40,12 +39,12 @@ pub async fn find(pool: &Pool, configured: Option<&str>) -> Result<Option<String
 }
 
 async fn own_zone(pool: &Pool) -> Result<Option<String>> {
-    let mut row = query_one(pool, RELEASE).await?;
+    let mut row = pool.query_one(RELEASE).await?;
     let (version, engine) = (row.optional::<i32>()?, row.get::<i32>()?);
     if version < Some(VERSION_OF_2022) && !AZURE_ENGINES.contains(&engine) {
         return Ok(None);
     }
-    let row = if_available(query_one(pool, OWN_ZONE).await)?;
+    let row = if_available(pool.query_one(OWN_ZONE).await)?;
     let name = row.map_or(Ok(None), |mut row| row.optional::<String>())?;
     // The name comes from the operating system, so `AT TIME ZONE` need not know it.
     match name {
@@ -57,7 +56,7 @@ async fn own_zone(pool: &Pool) -> Result<Option<String>> {
 /// Says why the server cannot be in this zone, if it cannot.
 async fn problem_with(pool: &Pool, name: &str) -> Result<Option<String>> {
     let statement = Statement::new(PRESENT_OFFSETS, [name.to_owned()]);
-    let mut row = match query_one(pool, statement).await {
+    let mut row = match pool.query_one(statement).await {
         Err(error) if error.message.starts_with("SQL Server error 9820:") => {
             return Ok(Some("which SQL Server does not know".into()));
         }

@@ -8,7 +8,6 @@ use std::time::Duration;
 
 use rowtide_core::{ChangeRange, Database, Feed, Lsn, Point, Result};
 
-use crate::boxed::{query, query_one, query_value};
 use crate::cdc;
 use crate::decode::{Cells, ServerTime};
 use crate::errors::if_available;
@@ -113,7 +112,7 @@ struct Rights {
 
 pub async fn capture_ages(server: &SqlServer, database: &Database) -> Result<CaptureAges> {
     let text = format!("SELECT {NOW}, {NEWEST_COMMIT}");
-    let mut row = query_one(&server.pool, text.as_str()).await?;
+    let mut row = server.pool.query_one(text.as_str()).await?;
     let (now, time) = (Now::from_row(&mut row)?, row.optional()?);
     let newest = row.optional()?.filter(|lsn| *lsn != Lsn::ZERO);
     let mut ages = CaptureAges {
@@ -124,7 +123,7 @@ pub async fn capture_ages(server: &SqlServer, database: &Database) -> Result<Cap
     };
     if !database.read_only && rights(server).await?.can_view_state {
         let text = format!("SELECT TOP (1) {NOW}, {NEWEST_SCAN}");
-        let scans = if_available(query(&server.pool, text.as_str()).await)?;
+        let scans = if_available(server.pool.query(text.as_str()).await)?;
         ages.sees_scans = scans.is_some();
         if let Some(mut row) = scans.and_then(|mut rows| rows.pop()) {
             let (now, time) = (Now::from_row(&mut row)?, row.optional()?);
@@ -136,7 +135,7 @@ pub async fn capture_ages(server: &SqlServer, database: &Database) -> Result<Cap
 
 /// Returns `None` if cleanup has not yet removed anything, or the login may not see that.
 pub async fn low_watermark(server: &SqlServer) -> Result<Option<LowWatermark>> {
-    let rows = if_available(query(&server.pool, LOW_WATERMARK).await)?;
+    let rows = if_available(server.pool.query(LOW_WATERMARK).await)?;
     let Some(mut row) = rows.and_then(|mut rows| rows.pop()) else {
         return Ok(None);
     };
@@ -147,9 +146,9 @@ pub async fn low_watermark(server: &SqlServer) -> Result<Option<LowWatermark>> {
 /// Returns how long changes are kept, or `None` if the login may not see that or no cleanup runs.
 pub async fn retention(server: &SqlServer, feed: Feed) -> Result<Option<Duration>> {
     let minutes = match feed {
-        Feed::Tracking => query_value(&server.pool, TRACKING_RETENTION).await,
+        Feed::Tracking => server.pool.query_value(TRACKING_RETENTION).await,
         Feed::Cdc => match rights(server).await? {
-            rights if rights.has_azure_jobs => query_value(&server.pool, AZURE_CLEANUP_JOB).await,
+            rights if rights.has_azure_jobs => server.pool.query_value(AZURE_CLEANUP_JOB).await,
             rights if rights.is_owner => cleanup_job_minutes(server).await,
             _ => Ok(None),
         },
@@ -167,7 +166,7 @@ pub async fn age_after(server: &SqlServer, position: Lsn) -> Result<Option<Durat
         "SELECT TOP (1) DATEDIFF(second, tran_end_time, GETDATE()) FROM cdc.lsn_time_mapping \
          WHERE start_lsn > {after} ORDER BY start_lsn"
     );
-    let seconds = query_value::<i32>(&server.pool, statement).await?;
+    let seconds = server.pool.query_value::<i32>(statement).await?;
     Ok(seconds.map(|seconds| age_from_seconds(seconds.into()).unwrap_or_default()))
 }
 
@@ -183,7 +182,7 @@ pub async fn age_of_first_change(
         "SELECT TOP (1) {NOW}, m.tran_end_time, m.start_lsn {changes} \
          ORDER BY c.[__$start_lsn]"
     );
-    let Some(mut row) = query(&server.pool, statement).await?.pop() else {
+    let Some(mut row) = server.pool.query(statement).await?.pop() else {
         return Ok(None);
     };
     let (now, time) = (Now::from_row(&mut row)?, row.optional()?);
@@ -192,7 +191,7 @@ pub async fn age_of_first_change(
 }
 
 async fn rights(server: &SqlServer) -> Result<Rights> {
-    let mut row = query_one(&server.pool, RIGHTS).await?;
+    let mut row = server.pool.query_one(RIGHTS).await?;
     Ok(Rights {
         can_view_state: row.flag()?,
         is_owner: row.flag()?,
@@ -201,7 +200,7 @@ async fn rights(server: &SqlServer) -> Result<Rights> {
 }
 
 async fn cleanup_job_minutes(server: &SqlServer) -> Result<Option<i64>> {
-    for mut job in query(&server.pool, "EXEC sys.sp_cdc_help_jobs").await? {
+    for mut job in server.pool.query("EXEC sys.sp_cdc_help_jobs").await? {
         let (_id, kind) = (job.optional::<uuid::Uuid>()?, job.get::<String>()?);
         if kind == "cleanup" {
             let _name = job.optional::<String>()?;

@@ -75,8 +75,21 @@ pub fn mark_incomplete(mut next: Checkpoint) -> Checkpoint {
     next
 }
 
-pub fn record_table(mut next: Checkpoint, observed: &Observed, now: DateTime<Utc>) -> Checkpoint {
+/// `also_changed` names columns that are known to have changed, though the checkpoint cannot show it.
+pub fn record_table(
+    mut next: Checkpoint,
+    observed: &Observed,
+    also_changed: &[String],
+    now: DateTime<Utc>,
+) -> Checkpoint {
     let mut changes = observed.changes_since(&next);
+    if let Outdated::RowsWithValues(ids) = &mut changes.outdated {
+        let named = observed
+            .columns
+            .iter()
+            .filter(|c| also_changed.contains(&c.name));
+        ids.extend(named.map(|column| column.id));
+    }
     let stream = next.stream.as_mut();
     if let Some(stream) = stream.filter(|stream| stream.origin.capture == observed.capture) {
         let accounted = stream.evidence.retypes.map(|n| n + changes.retyped);

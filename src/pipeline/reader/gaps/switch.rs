@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use rowtide_core::{Feed, InitialLoad, Result, RowCount, Source, Storage, Stream};
 use tokio::time::Instant;
+use tracing::info;
 
 use crate::pipeline::checkpoint::{Checkpointer, transitions};
 use crate::pipeline::reader::retention::TableVersion;
@@ -62,6 +63,7 @@ impl SwitchCheck {
         checkpointer: &mut Checkpointer,
     ) -> Result<Finding> {
         let stream = checkpointer.started_stream()?;
+        let was_waiting = self.suspect.is_some();
         let (now, exact) = match self.suspect.take() {
             Some(suspect) => suspect,
             None => (source.storage(version.object_id).await?, None),
@@ -76,6 +78,9 @@ impl SwitchCheck {
                 now: &now,
             };
             let (finding, exact) = comparison.judge(exact).await?;
+            if finding == Finding::AwaitingCapture && !was_waiting {
+                info!("its partitions have changed. Waiting for capture, to rule out a switch");
+            }
             if finding != Finding::NoGap {
                 self.suspect = (finding == Finding::AwaitingCapture).then_some((now, exact));
                 return Ok(finding);

@@ -24,6 +24,8 @@ pub struct AcceptedSchema {
     pub id: Option<u32>,
     /// How a value schema that is not yet registered differs from the subject's latest.
     pub changes: Vec<String>,
+    /// The columns that the subject's latest schema lacks, or has with another type.
+    pub changed_columns: Vec<String>,
 }
 
 impl AcceptedSchema {
@@ -63,6 +65,7 @@ pub async fn inspect_key(
         schema,
         id,
         changes: Vec::new(),
+        changed_columns: Vec::new(),
     })
 }
 
@@ -76,6 +79,7 @@ pub async fn inspect_value(
         schema: writer.value_schema.clone(),
         id: None,
         changes: Vec::new(),
+        changed_columns: Vec::new(),
     };
     let subject = &accepted.subject;
     let Some(latest) = registry.version(subject, "latest").await? else {
@@ -99,7 +103,10 @@ pub async fn inspect_value(
         }
         None => {}
     }
-    accepted.changes = differences(&columns_of(&latest.schema), &columns_of(&accepted.schema));
+    let (old, mut new) = (columns_of(&latest.schema), columns_of(&accepted.schema));
+    accepted.changes = differences(&old, &new);
+    new.retain(|column, declared| old.get(column) != Some(declared));
+    accepted.changed_columns = new.into_keys().collect();
     match registry.is_compatible(subject, &accepted.schema).await? {
         true => Ok(accepted),
         false => Err(incompatible(subject, &accepted.changes)),
