@@ -26,7 +26,8 @@ use run::Run;
 
 const SEED_VARIABLE: &str = "ROWTIDE_TEST_SEED";
 const SEEDS_VARIABLE: &str = "ROWTIDE_TEST_SEEDS";
-const SEEDS: u64 = 2000;
+/// The full tier plays 2,000.
+const SEEDS: u64 = 250;
 
 fn table_name(index: usize) -> TableName {
     TableName::new("dbo", format!("t{index}"))
@@ -61,7 +62,7 @@ fn every_seed_keeps_the_promise() {
         return;
     }
     let seeds = number_in(SEEDS_VARIABLE).unwrap_or(SEEDS);
-    let [next, faults, changes] = [0; 3].map(AtomicU64::new);
+    let [next, faults, changes, ddl] = [0; 4].map(AtomicU64::new);
     let first_failure = AtomicU64::new(u64::MAX);
     let work = || {
         loop {
@@ -76,6 +77,8 @@ fn every_seed_keeps_the_promise() {
             let world = run.world();
             let written = world.database.tables.iter().map(|t| t.history.len() as u64);
             changes.fetch_add(written.sum(), Ordering::Relaxed);
+            let altered = world.database.tables.iter().map(|table| table.modified);
+            ddl.fetch_add(altered.sum(), Ordering::Relaxed);
             faults.fetch_add(world.faults, Ordering::Relaxed);
         }
     };
@@ -90,7 +93,7 @@ fn every_seed_keeps_the_promise() {
         "seed {seed} fails. Replay it, with a log:\n\
          {SEED_VARIABLE}={seed} cargo test --workspace --test simulation every_seed"
     );
-    println!("{seeds} seeds, {faults:?} faults, {changes:?} changes");
+    println!("{seeds} seeds, {faults:?} faults, {changes:?} changes, {ddl:?} DDL statements");
 }
 
 #[test]

@@ -15,6 +15,8 @@ use crate::child::{self, cargo, workspace};
 use crate::release::{self, RELEASE_1_VARIABLE};
 use crate::tools::{self, PYTHON_VARIABLE};
 
+const SIMULATION_SEEDS: &str = "2000";
+
 pub fn run(arguments: &[String]) -> Result<()> {
     let (jars, python) = (tools::kafka_jars()?, tools::python()?);
     let debezium = tools::debezium()?;
@@ -61,6 +63,9 @@ pub fn run(arguments: &[String]) -> Result<()> {
     drop((broker, warehouse));
 
     if on_standin && arguments.is_empty() {
+        let mut simulation = cargo("test");
+        simulation.args(["--test", "simulation", "every_seed", "--", "--nocapture"]);
+        child::run(simulation.env("ROWTIDE_TEST_SEEDS", SIMULATION_SEEDS))?;
         chaos::run(&chaos::Options::short())?;
     }
     Ok(())
