@@ -7,7 +7,7 @@
 use std::sync::Arc;
 
 use rowtide_core::{
-    CaptureId, Checkpoint, ColumnType, Description, Entries, Error, Feed, ReadMode, Request,
+    CaptureId, Checkpoint, ColumnType, Description, Entries, Error, Feed, Gap, ReadMode, Request,
     Result, Sink, Source, StateKey, Stream, TableFacts, TableName, Target, checkpoint_in,
     decode_state, encode_state,
 };
@@ -169,7 +169,7 @@ impl<'a> DryRun<'a> {
             && (stream.origin.fork.is_none() || facts.database.fork.is_none())
             && restore::has_lost_witness(self.source, stream).await?
         {
-            stream.gap = Some(restore::CAUSE.into());
+            stream.gap = Some(Gap::Restored);
         }
         plan(stream.as_ref(), entry, &facts, RunState::default())
     }

@@ -61,7 +61,7 @@ impl TopicFinder {
             (None, Some(topic)) if !reader.is_operation_topic(topic).await? => Ok(topic.clone()),
             (None, None) => Err(Error::transient(format!(
                 "connector {} has no topic for {source}. Check the name and start `rowtide run`, \
-                 or set the entry's topic if the connector's state is not in Kafka",
+                 which also records a rename; or set the entry's topic if the connector's state is not in Kafka",
                 self.connector
             ))),
             _ => Err(Error::permanent(format!(

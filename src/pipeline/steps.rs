@@ -5,8 +5,10 @@
 //! refused leaves the checkpoint as it was.
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use rowtide_core::{InitialLoad, Outcome, Point, Request, Result, Stream};
+use rowtide_core::{Checkpoint, Gap, InitialLoad, Note, Outcome, Point, Request, Result, Stream};
+use tokio::time::timeout;
 use tracing::{info, warn};
 
 use super::checkpoint::transitions::Start;
@@ -14,17 +16,19 @@ use super::checkpoint::{Checkpointer, Inbox, transitions};
 use super::producer::prepared::Prepared;
 use super::producer::sweep::Sweep;
 use super::producer::table_producer::Producer;
-use super::reader::backfill;
 use super::reader::changes::{ChangeRead, find_overlap_end};
 use super::reader::gaps::switch::Finding;
-use super::reader::gaps::{restore, switch, truncation};
 use super::reader::initial_load::ChunkRead;
 use super::reader::poller::SourceStates;
 use super::reader::scan::Reached;
 use super::reader::source_state::SourceState;
 use super::reader::table_reader::Reader;
+use super::reader::{backfill, gap_search};
 use super::settings::Clock;
 use super::splitter::Splitter;
+
+/// A shutdown waits no longer than this for a source that does not answer.
+const LAST_COUNT_TIMEOUT: Duration = Duration::from_millis(500);
 
 /// One table's stages. A splitter is made for each read, since its state is a place in that read.
 pub struct Stages {
@@ -177,21 +181,31 @@ impl Stages {
             // The next step carries the request out, and the table may then begin differently.
             return Ok(());
         }
+        // The old instance's history of types must be accounted for before the table leaves it.
+        if let Some(old) = self.checkpointer.stream().filter(|_| start.continues) {
+            let retypes = self.reader.version(source_state, old)?.retypes;
+            if old
+                .evidence
+                .retypes
+                .is_some_and(|accounted| accounted < retypes)
+            {
+                return self.prepare(source_state, false).await.map(drop);
+            }
+        }
         self.has_tried_to_begin = true;
         let prepared = self
             .prepare_for(source_state, &start.stream, false, request.as_deref())
             .await?;
         let has_lost_state = self.checkpointer.checkpoint().epoch == 0
             && prepared.output.topic_ends().await?.is_some();
-        let (database, now, note) = (&source_state.database, (self.clock)(), start.note.clone());
+        let (database, now) = (&source_state.database, (self.clock)());
         let begin = |c| {
             prepared.record_in(
                 transitions::begin(c, start, has_lost_state, database, now),
                 now,
             )
         };
-        self.checkpointer.save(begin).await?;
-        note.inspect(|note| warn!("{note}"));
+        self.save_and_log_notes(&prepared, begin).await?;
         self.reader.after_begin();
         Ok(())
     }
@@ -269,13 +283,31 @@ impl Stages {
             // A position that an operator gave may lead into a topic that another tool has filled.
             let starts_empty = self.checkpointer.checkpoint().layout.is_none()
                 && prepared.output.topic_ends().await?.is_none();
+            let now = (self.clock)();
             let record_output = |c| match starts_empty {
-                true => prepared.record_in(transitions::mark_incomplete(c), (self.clock)()),
-                false => prepared.record_in(c, (self.clock)()),
+                true => prepared.record_in(transitions::mark_incomplete(c), now),
+                false => prepared.record_in(c, now),
             };
-            self.checkpointer.save(record_output).await?;
+            self.save_and_log_notes(&prepared, record_output).await?;
         }
         Ok(prepared)
+    }
+
+    /// The producer has logged the notes about its schemas already.
+    async fn save_and_log_notes(
+        &mut self,
+        prepared: &Prepared,
+        transition: impl FnOnce(Checkpoint) -> Checkpoint,
+    ) -> Result<()> {
+        let earlier = self.checkpointer.checkpoint().notes.clone();
+        self.checkpointer.save(transition).await?;
+        let is_new = |note: &&Note| {
+            !earlier.contains(note) && !prepared.output.schema_changes().contains(&note.text)
+        };
+        for note in self.checkpointer.checkpoint().notes.iter().filter(is_new) {
+            warn!("{}", note.text);
+        }
+        Ok(())
     }
 
     /// The reader describes the table, and the producer readies its topics and schemas. `request`
@@ -315,7 +347,7 @@ impl Stages {
     pub async fn record_if_ahead(&mut self, source_state: &SourceState) -> Result<()> {
         let is_ahead = |s: &Stream| s.gap.is_none() && self.reader.is_ahead(source_state, s);
         if self.checkpointer.stream().is_some_and(is_ahead) {
-            let mark = |c| transitions::mark_gap(c, Stream::WENT_BACK.into());
+            let mark = |c| transitions::mark_gap(c, Gap::WentBack);
             self.checkpointer.save(mark).await?;
         }
         Ok(())
@@ -324,56 +356,26 @@ impl Stages {
     /// Runs the checks that are due for gaps which the server does not report, and saves a gap.
     pub async fn look_for_gap(&mut self, source_state: &SourceState) -> Result<Finding> {
         let stream = self.checkpointer.started_stream()?;
-        let version = self.reader.version(source_state, stream)?;
-        let (gaps, max_position) = (
-            &self.reader.gaps,
-            source_state.max_positions.of(stream.position.feed()),
-        );
-        let may_be_restored = gaps.restore.is_due(source_state);
-        let may_be_switched =
-            !self.reader.config.ignore_switches && gaps.switch.is_due(stream, &version);
-        let may_be_truncated = match gaps.truncation.is_due(stream, max_position) {
+        let max_position = source_state.max_positions.of(stream.position.feed());
+        let may_be_truncated = match self.reader.gaps.truncation.is_due(stream, max_position) {
             true => Some(self.prepare(source_state, false).await?),
             false => None,
         };
-        let (reader, checkpointer) = (&mut self.reader, &mut self.checkpointer);
-        let (source, gaps) = (&*reader.shared.source, &mut reader.gaps);
-        let permit = match may_be_restored || may_be_switched || may_be_truncated.is_some() {
-            true => Some(reader.shared.reads.acquire(&reader.activity).await),
-            false => None,
-        };
-        let cause = if gaps
-            .restore
-            .has_gap(source, source_state, checkpointer)
-            .await?
-        {
-            restore::CAUSE
-        } else if let Some(prepared) = may_be_truncated
-            && gaps
-                .truncation
-                .has_gap(source, &prepared.table, checkpointer)
-                .await?
-        {
-            truncation::CAUSE
-        } else if may_be_switched {
-            match gaps.switch.check(source, version, checkpointer).await? {
-                Finding::Gap => switch::CAUSE,
-                finding => return Ok(finding),
-            }
-        } else {
-            // The count would be out of date if the setting were taken out again.
-            if reader.config.ignore_switches
-                && checkpointer.started_stream()?.evidence.storage.is_some()
-            {
-                checkpointer.save_later(|c| transitions::record_evidence(c, |e| e.storage = None));
-            }
-            return Ok(Finding::NoGap);
-        };
-        drop(permit);
-        checkpointer
-            .save(|c| transitions::mark_gap(c, cause.into()))
-            .await?;
-        Ok(Finding::Gap)
+        let table = may_be_truncated.as_ref().map(|prepared| &prepared.table);
+        gap_search::look(
+            &mut self.reader,
+            source_state,
+            table,
+            &mut self.checkpointer,
+        )
+        .await
+    }
+
+    /// A count of rows from before the last changes could be overtaken by cleanup during a long stop.
+    pub async fn count_rows_before_shutdown(&mut self, source_state: &SourceState) {
+        if self.reader.gaps.switch.expire_if_busy() {
+            let _ = timeout(LAST_COUNT_TIMEOUT, self.look_for_gap(source_state)).await;
+        }
     }
 
     /// Ends a run with `--once`, when consumers can read all that it has published.

@@ -129,6 +129,8 @@ impl TableTask {
                         true => Outcome::Interrupted,
                         false => Outcome::Succeeded,
                     };
+                    let source_state = self.source_states.latest();
+                    self.stages.count_rows_before_shutdown(&source_state).await;
                     self.stages.end_run(outcome).await;
                     break;
                 }

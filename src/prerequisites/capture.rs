@@ -325,8 +325,8 @@ fn withheld(
 fn left(table: &KnownTable, instances: &Instances) -> Option<Prerequisite> {
     let name = &instances.left(table.config.mode.is_net())?.settings.name;
     let reason = format!(
-        "rowtide has left capture instance {name}, and the table can get no new one while it \
-         exists. Another tool may still read it. If none does, drop it"
+        "rowtide has left capture instance {name}, which stands in the way of a new one. \
+         Another tool may still read it. If none does, drop it"
     );
     Some(Prerequisite {
         suggestion: Some(inspect::drop_statement(&table.facts.name, name)),
@@ -339,7 +339,7 @@ fn without_room(unmet: Prerequisite, table: &KnownTable, instances: &Instances) 
     let unmet = unmet.with_advice("A table has at most two instances");
     if let Some(left) = left(table, instances) {
         let reason = format!(
-            "{}, and {}, and run `rowtide enable` again",
+            "{}: {}, and run `rowtide enable` again",
             unmet.reason, left.reason
         );
         return Prerequisite {

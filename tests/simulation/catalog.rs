@@ -113,6 +113,7 @@ pub fn describe(
         omitted,
         dropped: Vec::new(),
         inexact_columns: Vec::new(),
+        masked: None,
         row_filters: Vec::new(),
         unique_keys: Vec::new(),
     })

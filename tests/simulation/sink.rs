@@ -279,6 +279,10 @@ impl Output for Topic {
         &[]
     }
 
+    fn returning_columns(&self) -> &[String] {
+        &[]
+    }
+
     fn encode(&self, events: &[Event], _: i64) -> Result<Records> {
         let (mut records, mut world) = (Records::default(), self.process.world());
         for event in events {

@@ -296,6 +296,10 @@ impl Source for Server {
         look.await
     }
 
+    async fn masked_columns(&self, _: &TableName, _: &CaptureId) -> Result<Vec<String>> {
+        unreachable!("no column has a mask")
+    }
+
     async fn has_respelled_key(&self, _: &TableSchema, _: &ChangeRange) -> Result<bool> {
         unreachable!("a number has one spelling")
     }
@@ -389,7 +393,7 @@ impl Source for Server {
 
     async fn storage(&self, object_id: i32) -> Result<Storage> {
         let storage = Storage {
-            ids: object_id.to_string(),
+            ids: [object_id.into()].into(),
             filled_partitions: 0,
             count: RowCount {
                 rows: 0,
@@ -401,7 +405,7 @@ impl Source for Server {
         self.0.call("storage", |_| Ok(storage)).await
     }
 
-    async fn has_given_away(&self, _: i32, _: &Storage) -> Result<bool> {
+    async fn has_given_away(&self, _: i32, _: &[i64]) -> Result<bool> {
         unreachable!("no partition changes")
     }
 

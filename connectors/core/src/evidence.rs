@@ -1,6 +1,8 @@
 //! Facts about the source that are saved with a position, to find what the server changes without
 //! recording a change.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 
 use crate::{Lsn, Point};
@@ -30,12 +32,12 @@ pub struct Witness {
     pub time: String,
 }
 
-/// A summary of a table's partitions. A list of up to 15,000 would not suit a checkpoint.
+/// A table's partitions.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Storage {
-    /// The sum of the partitions' `hobt_id`s.
-    pub ids: String,
+    /// Their `hobt_id`s, in ascending order.
+    pub ids: Arc<[i64]>,
     /// How many partitions have rows.
     pub filled_partitions: u32,
     pub count: RowCount,

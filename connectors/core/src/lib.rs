@@ -24,9 +24,9 @@ pub mod warehouse;
 
 pub use change::{ChangeRow, Cursor, Event, Op, RowBatch, RowKind};
 pub use checkpoint::{
-    Action, Checkpoint, ColumnForm, Completeness, InitialLoad, KeyRange, KnownColumn, LoadPurpose,
-    Note, Origin, Outcome, PendingBackfill, PinnedRange, Request, Resume, Run, Serial, Stream,
-    TableIdentity,
+    Action, Checkpoint, ColumnForm, Completeness, Gap, InitialLoad, KeyRange, KnownColumn,
+    LoadPurpose, Note, Origin, Outcome, PendingBackfill, PinnedRange, Request, Resume, Run, Serial,
+    Stream, TableIdentity,
 };
 pub use error::{Error, ErrorKind, Result, root_cause};
 pub use evidence::{Evidence, RowCount, Storage, Witness};

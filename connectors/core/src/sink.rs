@@ -131,6 +131,9 @@ pub trait Output: Send + Sync {
     /// The columns that consumers have not seen, or saw last with another type.
     fn changed_columns(&self) -> &[String];
 
+    /// The columns that the topic's last schema lacks, and an earlier one has.
+    fn returning_columns(&self) -> &[String];
+
     /// Encodes every event and checks its size, or fails as a whole.
     fn encode(&self, events: &[Event], now_ms: i64) -> Result<Records>;
 

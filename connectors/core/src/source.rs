@@ -38,6 +38,9 @@ pub trait Source: Send + Sync {
 
     async fn describe(&self, table: &TableFacts, capture: &CaptureId) -> Result<Description>;
 
+    /// The columns whose values the login gets masked, from the table or from the capture.
+    async fn masked_columns(&self, table: &TableName, capture: &CaptureId) -> Result<Vec<String>>;
+
     /// Shortens a range to about `changes_max` changes, in whole commits.
     async fn range_end(&self, range: &ChangeRange, changes_max: u32) -> Result<RangeEnd>;
 
@@ -75,8 +78,8 @@ pub trait Source: Send + Sync {
     /// Where a table with CDC is stored, and the catalog's count of its rows.
     async fn storage(&self, object_id: i32) -> Result<Storage>;
 
-    /// Whether what was this table's only partition now belongs to another table.
-    async fn has_given_away(&self, object_id: i32, storage: &Storage) -> Result<bool>;
+    /// Whether one of these partitions of the table now belongs to another table.
+    async fn has_given_away(&self, object_id: i32, partitions: &[i64]) -> Result<bool>;
 
     /// By how many rows the captured changes can have raised the count between two moments.
     async fn rows_added(
@@ -207,6 +210,8 @@ pub struct Description {
     pub dropped: Vec<String>,
     /// The ids of the columns whose values may arrive changed, each with the cause.
     pub inexact_columns: Vec<(i32, Inexact)>,
+    /// `None` if no column has a data mask, and otherwise as [`Source::masked_columns`] gave it.
+    pub masked: Option<Vec<String>>,
     /// The row-level security policies that filter the table, if the login can see them.
     pub row_filters: Vec<String>,
     /// The columns of each unique index that covers every row.

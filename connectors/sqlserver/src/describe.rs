@@ -10,7 +10,7 @@ use rowtide_core::{
 use crate::decode::Cells;
 use crate::pool::Pool;
 use crate::statement::Statement;
-use crate::{cdc, security, types};
+use crate::{security, types};
 
 /// Type ids from 256 up are aliases or user assemblies; an alias is read as its system type.
 const COLUMNS: &str = "\
@@ -78,7 +78,12 @@ pub async fn describe(pool: &Pool, table: &TableFacts, capture: &CaptureId) -> R
     // Change Tracking reads the table itself, so there a computed column can serve as the key.
     let derived = columns.extract_if(.., |c| c.derived && c.key_ordinal.is_none());
     omitted.extend(derived.map(|c| (c.column, Omission::Computed)));
-    let inexact_columns = inexact_columns(pool, table, capture, &columns).await?;
+    let masked = match columns.iter().any(|c| c.masked) {
+        true => Some(security::masked_columns(pool, &table.name, capture).await?),
+        false => None,
+    };
+    let is_cdc = capture.instance_name().is_some();
+    let inexact_columns = inexact_columns(&columns, masked.as_deref().unwrap_or_default(), is_cdc);
 
     let mut identity: Vec<_> = (0..columns.len()).collect();
     identity.retain(|&i| columns[i].key_ordinal.is_some());
@@ -94,24 +99,17 @@ pub async fn describe(pool: &Pool, table: &TableFacts, capture: &CaptureId) -> R
         omitted,
         dropped,
         inexact_columns,
+        masked,
         row_filters: security::row_filters(pool, table.object_id).await?,
         unique_keys: unique_keys(pool, table.object_id).await?,
     })
 }
 
-async fn inexact_columns(
-    pool: &Pool,
-    table: &TableFacts,
-    capture: &CaptureId,
+fn inexact_columns(
     columns: &[CatalogColumn],
-) -> Result<Vec<(i32, Inexact)>> {
-    let (is_cdc, mut masked) = (capture.instance_name().is_some(), Vec::new());
-    if columns.iter().any(|c| c.masked) {
-        masked = security::masked_columns(pool, table.name.quoted()).await?;
-        if is_cdc {
-            masked.extend(security::masked_columns(pool, cdc::change_table(capture)).await?);
-        }
-    }
+    masked: &[String],
+    is_cdc: bool,
+) -> Vec<(i32, Inexact)> {
     let problem = |source: &CatalogColumn| {
         let cause = match masked.contains(&source.column.name) {
             true => Inexact::Masked,
@@ -119,7 +117,7 @@ async fn inexact_columns(
         };
         Some((source.column.id, cause))
     };
-    Ok(columns.iter().filter_map(problem).collect())
+    columns.iter().filter_map(problem).collect()
 }
 
 /// `columns` must be sorted by id.

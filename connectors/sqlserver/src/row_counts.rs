@@ -2,81 +2,102 @@
 
 use std::ops::RangeInclusive;
 
-use rowtide_core::{CaptureId, Feed, Lsn, Point, Result, RowCount, Storage, TableName};
+use rowtide_core::{CaptureId, Error, Feed, Lsn, Point, Result, RowCount, Storage, TableName};
 
 use crate::cdc::change_table;
 use crate::decode::{Cells, ServerTime};
 use crate::pool::{Pool, no_row};
 use crate::statement::Statement;
 
-/// A heap or a clustered index holds each row once.
-const PARTITIONS: &str =
-    "FROM sys.partitions AS p WHERE p.object_id = @P1 AND p.index_id IN (0, 1)";
+/// A heap or a clustered index holds each row once. During an online rebuild, a partition is also
+/// listed with its copy, which has a later id and so far fewer rows.
+const PARTITIONS: &str = "\
+(SELECT MIN(hobt_id) AS id, MAX([rows]) AS [rows] FROM sys.partitions \
+WHERE object_id = @P1 AND index_id IN (0, 1) GROUP BY partition_number) AS p";
 
-const OTHER_OWNER: &str = "\
-SELECT p.object_id FROM sys.partitions AS p WHERE p.hobt_id = @P2 AND p.object_id <> @P1";
+const OTHER_TABLES_PARTITIONS: &str = "\
+SELECT hobt_id FROM sys.partitions WHERE object_id <> @P1 AND hobt_id >= @P2 AND hobt_id <= @P3";
 
 /// `datetime` has steps of 3 ms, and a commit is stamped a moment before it can be seen.
 const CLOCK_MARGIN_MS: i32 = 10;
 
 pub async fn estimate(pool: &Pool, object_id: i32) -> Result<u64> {
-    let text = format!("SELECT SUM(p.[rows]) {PARTITIONS}");
+    let text = format!("SELECT SUM(p.[rows]) FROM {PARTITIONS}");
     let rows = pool.query_value::<i64>(Statement::new(&text, [object_id]));
     Ok(rows.await?.unwrap_or(0).unsigned_abs())
 }
 
 pub async fn exact(pool: &Pool, table: &TableName, feed: Feed) -> Result<RowCount> {
-    let count = format!("SELECT @rows = COUNT_BIG(*) FROM {}", table.quoted());
-    let row = pool
-        .query_large(timed(feed, &count, "").as_str())
+    let text = timed(feed, &format!("COUNT_BIG(*) FROM {}", table.quoted()));
+    let mut row = pool
+        .query_large(text.as_str())
         .await?
-        .pop();
-    row_count(&mut row.ok_or_else(no_row)?)
+        .pop()
+        .ok_or_else(no_row)?;
+    row_count(&mut row, clock(pool).await?)
 }
 
 pub async fn storage(pool: &Pool, object_id: i32) -> Result<Storage> {
-    let count = format!(
-        "DECLARE @ids nvarchar(40), @filled int; \
-         SELECT @ids = CAST(SUM(CAST(p.hobt_id AS decimal(38, 0))) AS nvarchar(40)), \
-         @filled = SUM(CASE WHEN p.[rows] > 0 THEN 1 ELSE 0 END), @rows = SUM(p.[rows]) {PARTITIONS}"
+    let text = timed(
+        Feed::Cdc,
+        &format!("p.[rows], p.id FROM {PARTITIONS} ORDER BY p.id"),
     );
-    let text = timed(Feed::Cdc, &count, ", @ids, @filled");
-    let mut row = pool.query_one(Statement::new(&text, [object_id])).await?;
+    let rows = pool.query(Statement::new(&text, [object_id])).await?;
+    let (ended, mut ids, mut counts) = (clock(pool).await?, Vec::new(), Vec::new());
+    for mut row in rows {
+        counts.push(row_count(&mut row, ended.clone())?);
+        ids.push(row.get()?);
+    }
+    let filled = counts.iter().filter(|count| count.rows > 0).count();
+    let rows = counts.iter().map(|count| count.rows).sum();
+    let last = counts
+        .pop()
+        .ok_or_else(|| Error::stale("the table is gone"))?;
     Ok(Storage {
-        count: row_count(&mut row)?,
-        ids: row.get()?,
-        filled_partitions: row.get::<i32>()?.unsigned_abs(),
+        ids: ids.into(),
+        filled_partitions: filled as u32,
+        count: RowCount { rows, ..last },
     })
 }
 
-/// Runs `count`, which sets `@rows`, between two readings of the server's clock.
-fn timed(feed: Feed, count: &str, other_results: &str) -> String {
+/// Selects the max LSN and the clock from just before the query, and then what `selection` has.
+fn timed(feed: Feed, selection: &str) -> String {
     let max_lsn = match feed {
         Feed::Cdc => "sys.fn_cdc_get_max_lsn()",
         Feed::Tracking => "NULL",
     };
     format!(
-        "DECLARE @max_lsn binary(10) = {max_lsn}; DECLARE @began datetime = GETDATE(), @rows bigint; \
-         {count}; SELECT @rows, @max_lsn, @began, GETDATE(){other_results}"
+        "DECLARE @max_lsn binary(10) = {max_lsn}; DECLARE @began datetime = GETDATE(); \
+         SELECT @max_lsn, @began, {selection}"
     )
 }
 
-fn row_count(row: &mut Cells) -> Result<RowCount> {
+async fn clock(pool: &Pool) -> Result<String> {
+    let mut row = pool.query_one("SELECT GETDATE()").await?;
+    Ok(row.get::<ServerTime>()?.text())
+}
+
+fn row_count(row: &mut Cells, ended: String) -> Result<RowCount> {
     Ok(RowCount {
-        rows: row.get::<i64>()?.unsigned_abs(),
         max_lsn: row.optional()?.unwrap_or(Lsn::ZERO),
         began: row.get::<ServerTime>()?.text(),
-        ended: row.get::<ServerTime>()?.text(),
+        rows: row.get::<i64>()?.unsigned_abs(),
+        ended,
     })
 }
 
-/// The sum of several partitions' ids is no partition's id, so it finds nothing.
-pub async fn has_given_away(pool: &Pool, object_id: i32, storage: &Storage) -> Result<bool> {
-    let Ok(hobt_id) = storage.ids.parse::<i64>() else {
+/// `partitions` is in ascending order.
+pub async fn has_given_away(pool: &Pool, object_id: i32, partitions: &[i64]) -> Result<bool> {
+    let Some((first, last)) = partitions.first().zip(partitions.last()) else {
         return Ok(false);
     };
-    let statement = Statement::new(OTHER_OWNER, [i64::from(object_id), hobt_id]);
-    Ok(!pool.query(statement).await?.is_empty())
+    let statement = Statement::new(OTHER_TABLES_PARTITIONS, [object_id.into(), *first, *last]);
+    for mut row in pool.query(statement).await? {
+        if partitions.binary_search(&row.get()?).is_ok() {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }
 
 /// A transaction that was open during either count may or may not be in it. Its inserts raise only

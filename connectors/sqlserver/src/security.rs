@@ -1,7 +1,10 @@
 //! Finds the masks and row filters that would change what the login reads, without an error.
 
-use rowtide_core::Result;
+use std::collections::BTreeSet;
 
+use rowtide_core::{CaptureId, Result, TableName};
+
+use crate::cdc;
 use crate::errors::if_available;
 use crate::pool::Pool;
 use crate::statement::Statement;
@@ -18,10 +21,20 @@ SELECT p.name FROM sys.security_predicates AS r \
 JOIN sys.security_policies AS p ON p.object_id = r.object_id \
 WHERE r.target_object_id = @P1 AND r.predicate_type = 0 AND p.is_enabled = 1";
 
-/// The columns whose values the login gets masked. `table` is a quoted name.
-pub async fn masked_columns(pool: &Pool, table: String) -> Result<Vec<String>> {
-    let rows = pool.query(Statement::new(MASKED_COLUMNS, [table])).await?;
-    rows.into_iter().map(|mut row| row.get()).collect()
+/// A change table has its table's masks, and a grant on the table alone does not cover it.
+pub async fn masked_columns(
+    pool: &Pool,
+    table: &TableName,
+    capture: &CaptureId,
+) -> Result<Vec<String>> {
+    let change_table = capture.instance_name().map(|_| cdc::change_table(capture));
+    let mut names = BTreeSet::new();
+    for table in [table.quoted()].into_iter().chain(change_table) {
+        for mut row in pool.query(Statement::new(MASKED_COLUMNS, [table])).await? {
+            names.insert(row.get()?);
+        }
+    }
+    Ok(names.into_iter().collect())
 }
 
 /// The policies that filter the table's rows. A login without VIEW DEFINITION sees none.

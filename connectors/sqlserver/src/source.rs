@@ -16,7 +16,8 @@ use crate::instance_columns::InstanceColumns;
 use crate::options::ConnectOptions;
 use crate::pool::Pool;
 use crate::{
-    batches, catalog, cdc, describe, initial_load, probe, row_counts, tracking, value_search,
+    batches, catalog, cdc, describe, initial_load, probe, row_counts, security, tracking,
+    value_search,
 };
 
 /// A database to read from. It connects on first use.
@@ -78,6 +79,10 @@ impl Source for SqlServer {
 
     async fn describe(&self, table: &TableFacts, capture: &CaptureId) -> Result<Description> {
         describe::describe(&self.pool, table, capture).await
+    }
+
+    async fn masked_columns(&self, table: &TableName, capture: &CaptureId) -> Result<Vec<String>> {
+        security::masked_columns(&self.pool, table, capture).await
     }
 
     async fn range_end(&self, range: &ChangeRange, changes_max: u32) -> Result<RangeEnd> {
@@ -142,8 +147,8 @@ impl Source for SqlServer {
         row_counts::storage(&self.pool, object_id).await
     }
 
-    async fn has_given_away(&self, object_id: i32, storage: &Storage) -> Result<bool> {
-        row_counts::has_given_away(&self.pool, object_id, storage).await
+    async fn has_given_away(&self, object_id: i32, partitions: &[i64]) -> Result<bool> {
+        row_counts::has_given_away(&self.pool, object_id, partitions).await
     }
 
     async fn rows_added(

@@ -17,9 +17,7 @@ pub enum Outdated {
 
 pub struct ColumnChanges {
     pub outdated: Outdated,
-    /// The fields that events had, and no longer have for the same column.
-    pub retired_fields: BTreeSet<String>,
-    /// How many columns have another type.
+    /// How many captured columns have another type.
     pub retyped: u32,
     /// A column of the key whose values may have changed.
     pub altered_key: Option<String>,
@@ -57,15 +55,16 @@ impl ColumnChanges {
                 }
             }
         }
-        let is_retyped =
-            |c: &&KnownColumn| find(old, c.id).is_some_and(|o| o.declared != c.declared);
+        let is_retyped = |c: &&KnownColumn| {
+            find(old, c.id)
+                .is_some_and(|o| o.declared != c.declared && o.form != ColumnForm::Omitted)
+        };
         Self {
             outdated: match is_every_row {
                 true => Outdated::EveryRow,
                 false => Outdated::RowsWithValues(columns),
             },
             retyped: new.iter().filter(is_retyped).count() as u32,
-            retired_fields,
             altered_key,
         }
     }
@@ -77,7 +76,7 @@ fn find(columns: &[KnownColumn], id: i32) -> Option<&KnownColumn> {
 }
 
 /// Names that an encoding or a warehouse could take for one another give the same text.
-fn field_of(name: &str) -> String {
+pub fn field_of(name: &str) -> String {
     name.to_lowercase()
         .replace(|c: char| !c.is_alphanumeric(), "_")
 }

@@ -90,6 +90,7 @@ impl Prepared {
             true => self.output.changed_columns(),
             false => &[],
         };
+        let checkpoint = transitions::retire_fields(checkpoint, self.output.returning_columns());
         let checkpoint = transitions::record_output(checkpoint, layout, warnings, changes, now);
         transitions::record_table(checkpoint, &self.table.observed, changed, now)
     }

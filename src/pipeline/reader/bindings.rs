@@ -28,6 +28,8 @@ pub struct Bindings {
     published: BTreeMap<TableName, TableName>,
     /// Every name that a table has been seen with or published under, by object id.
     names: BTreeMap<i32, Vec<TableName>>,
+    /// The columns that were hidden when the checkpoints were read, by object id.
+    hidden_columns: BTreeMap<i32, BTreeSet<i32>>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -71,6 +73,8 @@ impl Bindings {
         for (published, checkpoint) in checkpoints_in(stored) {
             let Ok(checkpoint) = checkpoint else { continue };
             for table in checkpoint.former_tables.iter().chain(&checkpoint.table) {
+                let hidden = bindings.hidden_columns.entry(table.object_id).or_default();
+                hidden.extend(&table.hidden_columns);
                 for name in table.former_names.iter().chain([published, &table.name]) {
                     bindings.remember(table.object_id, name);
                 }
@@ -259,11 +263,18 @@ impl Bindings {
         })
     }
 
+    /// `None` if no checkpoint knew the table when they were read.
+    pub fn hidden_columns(&self, object_id: i32) -> Option<&BTreeSet<i32>> {
+        self.hidden_columns.get(&object_id)
+    }
+
+    /// It has no hidden columns yet, since only the config's rules can tell those.
     pub fn identity(&self, table: &TableFacts) -> TableIdentity {
         let names = self.names.get(&table.object_id).into_iter().flatten();
         TableIdentity {
             object_id: table.object_id,
             name: table.name.clone(),
+            hidden_columns: BTreeSet::new(),
             former_names: names.filter(|name| **name != table.name).cloned().collect(),
         }
     }

@@ -39,7 +39,7 @@ impl KnownTable<'_> {
         capture: &CaptureId,
         description: &Description,
     ) -> Result<DescribedTable> {
-        let (facts, table) = (self.facts, self.bindings.identity(self.facts));
+        let (facts, mut table) = (self.facts, self.bindings.identity(self.facts));
         let known = self.checkpoint.columns_of(facts.object_id);
         let layout = self
             .checkpoint
@@ -65,7 +65,26 @@ impl KnownTable<'_> {
                 .inherited
                 .retain(|entry| entry.pattern() != self.config.pattern());
         }
+        if self.config.is_pattern()
+            && table
+                .former_names
+                .iter()
+                .any(|name| name != self.published_as)
+        {
+            let own = self
+                .checkpoint
+                .table
+                .iter()
+                .filter(|own| own.object_id == facts.object_id);
+            let earlier = self.bindings.hidden_columns(facts.object_id);
+            rules
+                .stays_hidden
+                .extend(own.flat_map(|own| &own.hidden_columns));
+            rules.stays_hidden.extend(earlier.into_iter().flatten());
+            rules.lacks_history = known.is_empty() && earlier.is_none();
+        }
         let mut projection = Projection::new(description, &rules)?;
+        table.hidden_columns.clone_from(&projection.hidden_columns);
         projection
             .warnings
             .extend(rename_warning(self.config, &facts.name));

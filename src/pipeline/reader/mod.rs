@@ -5,6 +5,7 @@ pub mod bindings;
 pub mod captures;
 pub mod changes;
 pub mod describe;
+pub mod gap_search;
 pub mod gaps;
 pub mod initial_load;
 pub mod plan;

@@ -57,7 +57,15 @@ pub struct DescribedTable {
 impl DescribedTable {
     /// Fails if rows that were read since `position` may be incomplete or have other columns.
     pub async fn check_after_read(&self, source: &dyn Source, position: Point) -> Result<()> {
-        let is_intact = self.version.is_intact_after(source, position).await?;
+        let (version, masked) = (&self.version, &self.projection.masked);
+        let mut is_intact = version.is_intact_after(source, position).await?;
+        // The login can lose UNMASK without any change to the table.
+        if let Some(masked) = masked.as_ref().filter(|_| is_intact) {
+            is_intact = *masked
+                == source
+                    .masked_columns(&version.name, &version.capture)
+                    .await?;
+        }
         is_intact.then_some(()).ok_or_else(changed)
     }
 }

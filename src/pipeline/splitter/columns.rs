@@ -3,12 +3,13 @@
 //! Invariant: a published column has the table's own values, unless the config says otherwise. A
 //! table whose values would arrive changed, or which would lose a column that it still has, is refused.
 
+use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
 use hmac::{Hmac, Mac};
 use rowtide_core::{
-    ColumnForm, ColumnType, Description, Error, Event, Inexact, KnownColumn, Omission, Result,
-    TableSchema, Value,
+    Column, ColumnForm, ColumnType, Description, Error, Event, Inexact, KnownColumn, Omission,
+    Result, TableSchema, Value,
 };
 
 use super::rules::{Choices, ColumnRules, Rewrite};
@@ -20,6 +21,10 @@ pub struct Projection {
     pub published: Arc<TableSchema>,
     /// All the table's columns, as its checkpoint records them.
     pub columns: Arc<[KnownColumn]>,
+    /// The ids of the columns that are excluded, replaced or hashed.
+    pub hidden_columns: BTreeSet<i32>,
+    /// As in the table's description.
+    pub masked: Option<Vec<String>>,
     pub warnings: Vec<String>,
     /// No unique index covers `key_columns`, so two rows could share a key.
     pub key_may_repeat: bool,
@@ -45,21 +50,29 @@ impl Projection {
             );
         }
 
-        columns
-            .iter_mut()
-            .for_each(|column| column.form = ColumnForm::Unpublished);
-        let mut rewrites = Vec::new();
-        for (index, column) in read.columns.iter().enumerate() {
-            let rewrite = choices.rewrites.get(&column.id);
-            rewrites.extend(rewrite.map(|rewrite| (index, rewrite.clone())));
-            if let Ok(place) = columns.binary_search_by_key(&column.id, |known| known.id) {
-                let digest = rewrite.map(Rewrite::digest);
-                columns[place].form = digest.map_or(ColumnForm::Plain, ColumnForm::Rewritten);
-            }
+        let rewrite = |(index, column): (usize, &Column)| {
+            Some((index, choices.rewrites.get(&column.id)?.clone()))
+        };
+        let rewrites = Vec::from_iter(read.columns.iter().enumerate().filter_map(rewrite));
+        set_forms(&mut columns, description, &read, &choices);
+        let is_hidden = |c: &&KnownColumn| {
+            choices.rewrites.contains_key(&c.id) || !choices.is_wanted(c.id) && !c.is_published()
+        };
+        for column in columns
+            .iter()
+            .filter(|c| choices.still_hidden.contains(&c.id))
+        {
+            warnings.push(format!(
+                "column {} stays hidden, as it was under the table's earlier name. To publish it, \
+                 give the table an entry of its own",
+                column.name
+            ));
         }
         Ok(Self {
             published: Arc::new(published(&read, &rewrites, rules)?),
             read: Arc::new(read),
+            hidden_columns: columns.iter().filter(is_hidden).map(|c| c.id).collect(),
+            masked: description.masked.clone(),
             columns: columns.into(),
             warnings,
             key_may_repeat,
@@ -153,6 +166,29 @@ fn columns_to_read(
     }
 }
 
+fn set_forms(
+    columns: &mut [KnownColumn],
+    description: &Description,
+    read: &TableSchema,
+    choices: &Choices,
+) {
+    let ids = |schema: &TableSchema| HashSet::<_>::from_iter(schema.columns.iter().map(|c| c.id));
+    let (delivered, read) = (ids(&description.schema), ids(read));
+    for column in columns {
+        let is_masked = description
+            .inexact_columns
+            .contains(&(column.id, Inexact::Masked));
+        column.form = match choices.rewrites.get(&column.id) {
+            _ if !delivered.contains(&column.id) => ColumnForm::Omitted,
+            _ if !read.contains(&column.id) => ColumnForm::Excluded,
+            Some(rewrite @ Rewrite::Replace(_)) => ColumnForm::Rewritten(rewrite.digest()),
+            _ if is_masked => ColumnForm::Rewritten("masked".into()),
+            Some(rewrite) => ColumnForm::Rewritten(rewrite.digest()),
+            None => ColumnForm::Plain,
+        };
+    }
+}
+
 fn chosen_key(schema: &TableSchema, ids: &[i32], names: &[String]) -> Result<Vec<usize>> {
     let mut key = Vec::new();
     for (id, name) in ids.iter().zip(names) {
@@ -228,10 +264,15 @@ fn omissions(
         warnings.push(match omission {
             _ if !choices.is_wanted(id) => continue,
             Omission::Computed => format!("column {name} is computed, so it is left out"),
-            Omission::NotCapturedBy(instance) if was_published(id) && !is_upcoming(id) => {
+            Omission::NotCapturedBy(_) if is_upcoming(id) => {
+                format!(
+                    "column {name} is not captured yet. It comes with the next capture instance"
+                )
+            }
+            Omission::NotCapturedBy(instance) if was_published(id) => {
                 return Err(Error::permanent(format!(
                     "column {name} has been published, and capture instance {instance} leaves it \
-                     out, so consumers would keep old values. Add an instance that captures it, \
+                     out, so consumers would keep old values. Run `rowtide enable --apply`, \
                      or add the column to exclude_columns"
                 )));
             }

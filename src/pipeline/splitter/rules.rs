@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use hmac::{Hmac, KeyInit, Mac};
 use rowtide_core::{
     CapturedColumns, Column, ColumnForm, Description, Error, KeyColumn, KnownColumn, NameList,
-    Result, TableName,
+    Result, TableName, find_by_name,
 };
 use secrecy::ExposeSecret;
 use sha2::{Digest, Sha256};
@@ -23,6 +23,11 @@ pub struct ColumnRules<'a> {
     pub config: &'a TableConfig,
     /// The entries that select the table's other names. What they hide stays hidden.
     pub inherited: Vec<&'a TableConfig>,
+    /// The ids of columns that were hidden under another name of a table that only a pattern selects.
+    /// They stay hidden even if their rule has gone to the table that took the name.
+    pub stays_hidden: BTreeSet<i32>,
+    /// The table had another name, and nothing tells what its columns were called then.
+    pub lacks_history: bool,
     /// The columns as they were last seen.
     pub known: &'a [KnownColumn],
     /// The key as it has been published.
@@ -38,6 +43,8 @@ impl<'a> ColumnRules<'a> {
             published_as,
             config,
             inherited: Vec::new(),
+            stays_hidden: BTreeSet::new(),
+            lacks_history: false,
             known: &[],
             key: &[],
             upcoming: None,
@@ -61,7 +68,7 @@ impl<'a> ColumnRules<'a> {
                 name: column.name.clone(),
                 declared: column.sql.declared.clone(),
                 collation: column.sql.collation.clone(),
-                form: known.map_or(ColumnForm::Unpublished, |known| known.form.clone()),
+                form: known.map_or(ColumnForm::Omitted, |known| known.form.clone()),
                 former_names,
             }
         };
@@ -100,6 +107,8 @@ pub struct Choices {
     pub excluded: BTreeSet<i32>,
     /// Left out of an `include_columns`.
     pub not_included: BTreeSet<i32>,
+    /// Left out although no rule names them any longer.
+    pub still_hidden: BTreeSet<i32>,
     pub rewrites: BTreeMap<i32, Rewrite>,
     pub key: Vec<i32>,
     pub may_be_inexact: BTreeSet<i32>,
@@ -109,6 +118,7 @@ impl Choices {
     pub fn new(columns: &[KnownColumn], dropped: &[String], rules: &ColumnRules) -> Result<Self> {
         let (mut names, mut choices) = (Names::new(columns, dropped), Self::default());
         choices.add(&names, rules.config)?;
+        check_none_revealed(&names, rules.config)?;
         for typed in &rules.config.key_columns {
             let found = names.find("key_columns", typed)?;
             choices
@@ -122,9 +132,20 @@ impl Choices {
                 .may_be_inexact
                 .extend(found.iter().map(|column| column.id));
         }
+        // Without the columns' history, a rule that finds no column may mean one that was renamed.
+        names.must_exist = rules.lacks_history;
         for entry in &rules.inherited {
-            choices.add(&names, entry)?;
+            choices.add(&names, entry).map_err(|error| {
+                let name = entry.pattern();
+                error.context(format_args!(
+                    "the rules of its earlier name, {name}, apply until it has an entry of its own"
+                ))
+            })?;
         }
+        let mut unruled = rules.stays_hidden.clone();
+        unruled.retain(|id| choices.is_wanted(*id) && !choices.rewrites.contains_key(id));
+        choices.not_included.extend(&unruled);
+        choices.still_hidden = unruled;
         Ok(choices)
     }
 
@@ -136,11 +157,9 @@ impl Choices {
         let mut included = BTreeSet::new();
         for typed in &entry.include_columns {
             let found = names.find("include_columns", typed)?;
-            // A hidden column does not become visible by swapping names with a published one.
-            let is_hidden = |c: &KnownColumn| !c.is_published() && !c.former_names.is_empty();
             let visible = found
                 .iter()
-                .filter(|column| found.len() == 1 || !is_hidden(column));
+                .filter(|column| !is_hidden_under_other_name(column, entry));
             included.extend(visible.map(|column| column.id));
         }
         if !entry.include_columns.is_empty() {
@@ -181,6 +200,32 @@ impl Choices {
         }
         Ok(())
     }
+}
+
+/// Whether `include_columns` has none of the names under which this column was left out.
+fn is_hidden_under_other_name(column: &KnownColumn, entry: &TableConfig) -> bool {
+    let is_former = |typed: &String| {
+        find_by_name(typed, column.former_names.iter().map(String::as_str)) != Ok(None)
+    };
+    !column.is_published()
+        && !column.former_names.is_empty()
+        && !entry.include_columns.iter().any(is_former)
+}
+
+/// Fails if an included name means only a column that was hidden, and has been renamed to it.
+fn check_none_revealed(names: &Names, entry: &TableConfig) -> Result<()> {
+    for typed in &entry.include_columns {
+        if let [column] = names.find("include_columns", typed)?[..]
+            && is_hidden_under_other_name(column, entry)
+        {
+            return Err(Error::permanent(format!(
+                "include_columns names {typed}, which is now the column that was left out as {0}. \
+                 To publish it, add {0} to include_columns. Otherwise take {typed} out",
+                column.former_names[0]
+            )));
+        }
+    }
+    Ok(())
 }
 
 /// The present and former names of a table's columns.

@@ -44,23 +44,42 @@ fn a_partition_that_is_switched_is_a_gap_unless_switches_are_ignored() {
 }
 
 #[test]
-fn a_switch_that_keeps_the_count_is_a_gap_while_the_old_rows_exist() {
+fn a_switch_that_keeps_the_count_is_a_gap_even_after_a_rewind() {
     let rig = Rig::start();
-    let config = loaded(&rig, "all", 1..=3);
+    let config = partitioned(&rig);
+    rig.run_once(&config);
     rig.sql.exec(format!(
-        "CREATE TABLE dbo.old ({COLUMNS}); CREATE TABLE dbo.new ({COLUMNS})"
+        "CREATE TABLE dbo.new ({COLUMNS}) ON s(id); \
+         INSERT INTO dbo.new SELECT id, 'corrected' FROM dbo.t WHERE id < 10; \
+         ALTER TABLE dbo.t SWITCH PARTITION 1 TO dbo.other PARTITION 1; \
+         ALTER TABLE dbo.new SWITCH PARTITION 1 TO dbo.t PARTITION 1"
     ));
-    insert(&rig, "dbo.new", 4..=6);
-    rig.sql
-        .exec("ALTER TABLE dbo.t SWITCH TO dbo.old; ALTER TABLE dbo.new SWITCH TO dbo.t");
+    command(&rig, &config, "state set dbo.t --earliest --apply");
 
     let stopped = rig.try_run_once(&config).expect_code(1);
 
     stopped.expect_log(&[T, "gap", "SWITCH", "ignore_switches"]);
-    assert_mentions(
-        rig.exec(&config, &["status"]).expect_code(1).stdout,
-        &["SWITCH"],
-    );
+    let status = rig.exec(&config, &["status"]).expect_code(1);
+    assert_mentions(status.stdout, &["SWITCH"]);
+    rig.run_once(&config.with("ignore_switches", true));
+}
+
+#[test]
+fn a_rebuild_is_no_gap_after_cleanup_has_removed_what_was_published() {
+    let rig = Rig::start();
+    let config = loaded(&rig, "net", 1..=3);
+    let mut connector = rig.run(&config);
+    connector.wait_for_log(&[T, "streaming"]);
+    insert(&rig, T, 4..=5);
+    insert(&rig, T, 6..=6);
+    connector.wait_caught_up(T);
+    connector.stop();
+    rig.sql.clean_up_to("dbo_t", last_change(&rig, T));
+    rig.sql.exec("ALTER INDEX ALL ON dbo.t REBUILD");
+
+    rig.run_once(&config);
+
+    assert_exact(&rig, T);
 }
 
 #[test]

@@ -86,7 +86,13 @@ fn masked_values_are_published_only_by_name(mode: &str) {
     stopped.expect_log(&[T, "key column id", "UNMASK"]);
 
     rig.sql.exec("GRANT UNMASK TO reader");
-    command(&rig, &config, "resync dbo.t");
-    rig.run_once(&config);
+    let mut connector = rig.run(&config.with("inexact_columns", Vec::<&str>::new()));
+    connector.wait_for_log(&[T, "the load has read all"]);
+    connector.wait_caught_up(T);
     assert_exact(&rig, T);
+
+    rig.sql
+        .exec("REVOKE UNMASK FROM reader; UPDATE dbo.t SET v = 'new'");
+    connector.finish().expect_code(1).expect_log(&[T, "UNMASK"]);
+    assert!(rig.messages(T).iter().all(|message| message.op() == "r"));
 }

@@ -30,6 +30,21 @@ fn a_new_column_gets_its_values_once_for_all_changes(mode: &str) {
     site.load(&loader);
     site.assert_mirrored();
     assert_mentions(command(rig, &config, "status"), &["note", "backfill"]);
+
+    // The mirror keeps a dropped column's values through a load, until the column returns.
+    if mode == TRACKING {
+        site.publish(
+            &config,
+            "ALTER TABLE dbo.t DROP COLUMN email; ALTER TABLE dbo.t ADD n int NOT NULL DEFAULT 1",
+        );
+        site.load(&loader);
+        site.publish(&config, "ALTER TABLE dbo.t ADD email varchar(50) NULL");
+        site.load(&loader);
+        assert_eq!(
+            site.grid("SELECT COUNT(email) FROM dw.mirror"),
+            json!([[0]])
+        );
+    }
 }
 
 in_modes!(only_a_column_with_a_value_is_backfilled: net, change_tracking);
@@ -39,10 +54,10 @@ fn only_a_column_with_a_value_is_backfilled(mode: &str) {
     // The search for a value then takes three statements.
     let config = config.set("source.chunk_rows", 1);
     let mut news = News::from_now(&rig, T);
-    rig.sql.exec(format!(
-        "{ADD_C}; ALTER TABLE dbo.t ALTER COLUMN v nvarchar(99) NULL"
-    ));
+    rig.sql.exec(ADD_C);
     command(&rig, &config, "enable --apply");
+    rig.sql
+        .exec("ALTER TABLE dbo.t ALTER COLUMN v nvarchar(99) NULL");
     rig.run_once(&config).expect_log(&[T, "needs no backfill"]);
     assert_eq!(news.brief(), json!([]));
 

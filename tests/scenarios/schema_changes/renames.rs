@@ -155,3 +155,45 @@ fn a_renamed_column_keeps_its_rule_and_a_renamed_key_its_bytes() {
     assert_eq!(messages[0].record.key, messages[1].record.key);
     assert_mentions(command(&rig, &config, "verify"), &["equal", "ssn_old, ssn"]);
 }
+
+#[test]
+fn a_hidden_column_stays_hidden_when_its_rule_goes_with_the_tables_name() {
+    let rig = Rig::start();
+    let config = filled(&rig, TRACKING, 1..=1).with("exclude_columns", vec!["v"]);
+    let with_pattern = |config: Config| config.table("dbo.*").with("mode", TRACKING);
+    rig.run_once(&with_pattern(config));
+    rig.sql.exec("EXEC sp_rename 'dbo.t.v', 'secret', 'COLUMN'");
+    rename(&rig, T, "t_old");
+    rig.sql.exec("CREATE TABLE dbo.t (id int PRIMARY KEY)");
+    capture(&rig, T, TRACKING);
+    let config = with_pattern(only(&rig, T, TRACKING).with("on_gap", "resync"));
+
+    for _ in 0..2 {
+        let run = rig.run_once(&config);
+        run.expect_log(&["WARN", "dbo.t_old", "column secret stays hidden"]);
+    }
+
+    let old = rowtide_rig::brief(&rig.messages("dbo.t_old"));
+    assert_eq!(old, json!([["r", { "id": 1 }]]));
+}
+
+#[test]
+fn a_hidden_column_that_takes_an_included_name_is_published_only_by_its_own() {
+    let rig = Rig::start();
+    rig.sql
+        .exec("CREATE TABLE dbo.t (id int PRIMARY KEY, v varchar(9), ssn varchar(9))");
+    rig.sql.exec("INSERT INTO dbo.t VALUES (1, 'v1', 'secret')");
+    capture(&rig, T, TRACKING);
+    let config = only(&rig, T, TRACKING).with("include_columns", vec!["v"]);
+    rig.run_once(&config);
+    let mut news = News::from_now(&rig, T);
+    rig.sql.exec("ALTER TABLE dbo.t DROP COLUMN v");
+    rig.sql.exec("EXEC sp_rename 'dbo.t.ssn', 'v', 'COLUMN'");
+
+    let stopped = rig.try_run_once(&config).expect_code(1);
+    stopped.expect_log(&[T, "left out as ssn"]);
+    assert_eq!(news.brief(), json!([]));
+
+    rig.run_once(&config.with("include_columns", vec!["v", "ssn"]));
+    assert_eq!(news.brief(), json!([event("r", 1, "secret")]));
+}

@@ -9,6 +9,7 @@ use crate::support::{News, Store, T, TRACKING, assert_exact, ids, insert};
 cases! {
     release_1_refuses_format_2_in_the_state_topic: release_1_refuses_format_2(Store::Kafka),
     release_1_refuses_format_2_in_the_control_table: release_1_refuses_format_2(Store::ControlTable),
+    a_column_that_release_1_saw_dropped_loses_its_values_when_it_returns: return_column(),
     a_table_of_format_1_is_followed_and_backfilled: follow_and_backfill(),
 }
 
@@ -44,4 +45,17 @@ fn follow_and_backfill() {
     assert_eq!(ids(&news.take(), "r"), [1, 2]);
     assert_eq!(rig.checkpoint(T).0["completeness"], "unknown");
     rowtide_rig::Replay::of(&rig.messages(T)).assert_equals(&rig.sql, "dbo.b");
+}
+
+fn return_column() {
+    let rig = Rig::start_on_real_kafka();
+    let config = loaded(&rig, Store::Kafka, TRACKING, 2);
+    rig.sql.exec("ALTER TABLE dbo.t DROP COLUMN v");
+    Release1(&rig).run_once(&config);
+    rig.run_once(&config);
+
+    rig.sql.exec("ALTER TABLE dbo.t ADD v varchar(50) NULL");
+    rig.run_once(&config);
+
+    assert_exact(&rig, T);
 }

@@ -33,7 +33,7 @@ pub struct Checkpoint {
     /// In the order of their ids.
     #[serde(default, skip_serializing_if = "is_default")]
     pub columns: Arc<[KnownColumn]>,
-    /// The fields that events had since the last load began, and no longer have.
+    /// The fields that events have had, and no longer have.
     #[serde(default, skip_serializing_if = "is_default")]
     pub retired_fields: BTreeSet<String>,
     /// The id of the last request that was carried out.

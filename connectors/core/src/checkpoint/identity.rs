@@ -1,5 +1,7 @@
 //! Which table and which columns a topic is made from, whatever they are called now.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 
 use super::defaults::is_default;
@@ -14,6 +16,9 @@ pub struct TableIdentity {
     /// The rules that hide columns under these names still apply to it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub former_names: Vec<TableName>,
+    /// The ids of the columns that rules have excluded, replaced or hashed.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub hidden_columns: BTreeSet<i32>,
 }
 
 /// A column of the table, as it was last seen.
@@ -36,7 +41,7 @@ pub struct KnownColumn {
 
 impl KnownColumn {
     pub fn is_published(&self) -> bool {
-        self.form != ColumnForm::Unpublished
+        !matches!(self.form, ColumnForm::Excluded | ColumnForm::Omitted)
     }
 }
 
@@ -46,7 +51,10 @@ impl KnownColumn {
 pub enum ColumnForm {
     #[default]
     Plain,
-    Unpublished,
-    /// Replaced or hashed. The text changes whenever the published values would.
+    /// The config leaves it out.
+    Excluded,
+    /// The capture does not deliver it.
+    Omitted,
+    /// Replaced, hashed or masked. The text changes whenever the published values would.
     Rewritten(String),
 }

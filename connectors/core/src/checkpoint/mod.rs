@@ -14,6 +14,6 @@ pub use entry::{Checkpoint, Completeness, Note, Outcome, Run};
 pub use identity::{ColumnForm, KnownColumn, TableIdentity};
 pub use request::{Action, Request};
 pub use stream::{
-    InitialLoad, KeyRange, LoadPurpose, Origin, PendingBackfill, PinnedRange, Resume, Serial,
+    Gap, InitialLoad, KeyRange, LoadPurpose, Origin, PendingBackfill, PinnedRange, Resume, Serial,
     Stream,
 };

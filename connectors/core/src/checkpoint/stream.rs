@@ -33,18 +33,14 @@ pub struct Stream {
     /// The server's time when an initial load ended. It becomes `replay_until` once a later commit
     /// has been captured.
     pub load_ended: Option<String>,
-    /// The cause of a gap that the server's positions do not show, or will not show for long.
+    /// A gap that the server's positions do not show, or will not show for long.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub gap: Option<String>,
+    pub gap: Option<Gap>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub evidence: Evidence,
 }
 
 impl Stream {
-    /// The gap of a position that is past the server's newest commit.
-    pub const WENT_BACK: &str =
-        "the server went back behind the saved position, as after a restore";
-
     pub fn new(mode: Mode, origin: Origin, position: Point) -> Self {
         Self {
             mode,
@@ -98,6 +94,21 @@ impl Stream {
             other.position.feed(),
         ) && (self.position.feed() == Feed::Cdc || self.origin.capture == other.origin.capture)
     }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, strum::Display)]
+#[serde(rename_all = "snake_case")]
+pub enum Gap {
+    #[strum(to_string = "the server went back behind the saved position, as after a restore")]
+    WentBack,
+    #[strum(to_string = "the database was restored")]
+    Restored,
+    #[strum(to_string = "the table was truncated")]
+    Truncated,
+    #[strum(
+        to_string = "ALTER TABLE SWITCH moved rows into or out of it, which CDC does not record"
+    )]
+    Switched,
 }
 
 /// The history that a position belongs to.

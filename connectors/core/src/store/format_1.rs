@@ -46,7 +46,7 @@ fn stream(stream: &mut Object) {
         stream.insert("purpose".into(), json!({"repair": id}));
     }
     if stream.remove("was_ahead") == Some(json!(true)) {
-        stream.insert("gap".into(), json!(crate::Stream::WENT_BACK));
+        stream.insert("gap".into(), json!("went_back"));
     }
     let copying = stream.get_mut("load").and_then(|l| l.get_mut("copying"));
     if let Some(Json::Object(copying)) = copying {

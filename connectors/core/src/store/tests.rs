@@ -1,7 +1,7 @@
 use super::*;
 use serde_json::{Value as Json, json};
 
-use crate::{ErrorKind, LoadPurpose, Stream};
+use crate::{ErrorKind, Gap, LoadPurpose};
 
 /// Entries as each format was written. Every later release must read these files unchanged.
 const CHECKPOINTS: &str = include_str!("../../fixtures/format-1-checkpoints.jsonl");
@@ -50,7 +50,7 @@ fn a_repair_and_a_restore_of_format_1_are_kept() {
 
     let stream = checkpoint.stream.unwrap();
     assert_eq!(stream.purpose, LoadPurpose::Repair("a1".into()));
-    assert_eq!(stream.gap.as_deref(), Some(Stream::WENT_BACK));
+    assert_eq!(stream.gap, Some(Gap::WentBack));
 }
 
 #[test]

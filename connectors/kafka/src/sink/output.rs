@@ -33,6 +33,7 @@ pub struct TableOutput {
     warnings: Vec<String>,
     schema_changes: Vec<String>,
     changed_columns: Vec<String>,
+    returning_columns: Vec<String>,
 }
 
 pub async fn apply(
@@ -50,7 +51,7 @@ pub async fn apply(
         key_schema_ids: Vec::new(),
     };
     let (mut outputs, mut warnings, mut schema_changes) = (Vec::new(), Vec::new(), Vec::new());
-    let mut changed_columns = Vec::new();
+    let (mut changed_columns, mut returning_columns) = (Vec::new(), Vec::new());
     for accepted in table.topics {
         let AcceptedTopic {
             mut topic,
@@ -89,6 +90,7 @@ pub async fn apply(
         if schema_changes.is_empty() {
             (schema_changes, changed_columns) = (value.changes, value.changed_columns);
         }
+        returning_columns.extend(value.returning_columns);
         warnings.extend(topic.warnings);
         layout.topics.push(topic.name);
         layout.topic_ids.push(topic.id);
@@ -107,6 +109,7 @@ pub async fn apply(
         warnings,
         schema_changes,
         changed_columns,
+        returning_columns,
     })
 }
 
@@ -136,6 +139,10 @@ impl Output for TableOutput {
 
     fn changed_columns(&self) -> &[String] {
         &self.changed_columns
+    }
+
+    fn returning_columns(&self) -> &[String] {
+        &self.returning_columns
     }
 
     fn encode(&self, events: &[Event], now_ms: i64) -> Result<Records> {

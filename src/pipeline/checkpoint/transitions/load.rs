@@ -7,6 +7,10 @@ use rowtide_core::{
 
 use super::stream::{add_note, replay_through, unpin_range, with_stream};
 
+/// A load takes a retired field out of the topic, but a warehouse keeps its column. So they are
+/// forgotten only when there are this many.
+const RETIRED_FIELDS_MAX: usize = 1000;
+
 /// Asks for a load. A range that is being read as all changes stays pinned, so that none of it is
 /// published twice.
 pub fn request_load(stream: &mut Stream, purpose: LoadPurpose) {
@@ -31,7 +35,9 @@ pub fn begin_copy(mut next: Checkpoint, topic_ends: Option<Vec<i64>>) -> Checkpo
     // Every row is about to be published with the columns that it has now.
     if stream.repair().is_none() {
         stream.backfill = None;
-        next.retired_fields.clear();
+        if next.retired_fields.len() > RETIRED_FIELDS_MAX {
+            next.retired_fields.clear();
+        }
     }
     next
 }

@@ -97,6 +97,11 @@ fn moved(old: Option<&Stream>, new: &Stream) -> Stream {
             false => Some(0),
         };
     }
+    // A move that skips nothing must not hide a switch or a truncation that is yet to be found.
+    if !skips_changes(old, new) {
+        stream.evidence.storage.clone_from(&old.evidence.storage);
+        stream.evidence.had_rows = old.evidence.had_rows;
+    }
     // The skipped changes would have corrected the rows that are already loaded.
     if skips_changes(old, new) && old.load.is_some() {
         stream.load = Some(InitialLoad::Requested);

@@ -2,8 +2,8 @@
 
 use chrono::{DateTime, Utc};
 use rowtide_core::{
-    CaptureId, Checkpoint, Completeness, Database, Evidence, Lsn, Mode, Note, PinnedRange, Point,
-    Resume, Run, Stream,
+    CaptureId, Checkpoint, Completeness, Database, Evidence, Gap, Lsn, Mode, Note, PinnedRange,
+    Point, Resume, Run, Stream,
 };
 
 const NOTES_MAX: usize = 10;
@@ -56,12 +56,17 @@ pub fn begin(
 
 /// The stream in another mode or capture instance, and whether that needs a new epoch. It does if
 /// changes that were published may be numbered differently when they are read again.
-pub fn switch(mut stream: Stream, mode: Mode, capture: CaptureId) -> (Stream, bool) {
+pub fn switch(
+    mut stream: Stream,
+    mode: Mode,
+    capture: CaptureId,
+    is_old_dropped: bool,
+) -> (Stream, bool) {
     let new_epoch = stream.mode != mode || stream.range.is_some();
     unpin_range(&mut stream);
     if stream.origin.capture != capture {
-        // Its history may have changes that were never seen in the other instance's.
-        stream.evidence.retypes = Some(0);
+        // What was in a dropped instance's history may never have been seen.
+        stream.evidence.retypes = is_old_dropped.then_some(0);
     }
     (stream.mode, stream.origin.capture) = (mode, capture);
     (stream, new_epoch)
@@ -113,8 +118,16 @@ pub fn expect_repeats(next: Checkpoint, point: Option<Point>) -> Checkpoint {
     })
 }
 
-pub fn mark_gap(next: Checkpoint, cause: String) -> Checkpoint {
-    with_stream(next, |stream| stream.gap = Some(cause))
+pub fn mark_gap(next: Checkpoint, gap: Gap) -> Checkpoint {
+    with_stream(next, |stream| stream.gap = Some(gap))
+}
+
+/// The count of rows would be out of date if switches were later no longer ignored.
+pub fn ignore_switches(next: Checkpoint) -> Checkpoint {
+    with_stream(next, |stream| {
+        stream.evidence.storage = None;
+        stream.gap.take_if(|gap| *gap == Gap::Switched);
+    })
 }
 
 pub fn record_evidence(next: Checkpoint, change: impl FnOnce(&mut Evidence)) -> Checkpoint {

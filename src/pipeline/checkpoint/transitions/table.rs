@@ -12,7 +12,7 @@ use rowtide_core::{
 };
 
 use super::stream::add_note;
-use crate::pipeline::checkpoint::column_changes::{ColumnChanges, Outdated};
+use crate::pipeline::checkpoint::column_changes::{ColumnChanges, Outdated, field_of};
 
 const FORMER_TABLES_MAX: usize = 8;
 
@@ -75,6 +75,13 @@ pub fn mark_incomplete(mut next: Checkpoint) -> Checkpoint {
     next
 }
 
+/// Earlier events had these fields, which the checkpoint may be too young to know.
+pub fn retire_fields(mut next: Checkpoint, names: &[String]) -> Checkpoint {
+    next.retired_fields
+        .extend(names.iter().map(|name| field_of(name)));
+    next
+}
+
 /// `also_changed` names columns that are known to have changed, though the checkpoint cannot show it.
 pub fn record_table(
     mut next: Checkpoint,
@@ -83,6 +90,12 @@ pub fn record_table(
     now: DateTime<Utc>,
 ) -> Checkpoint {
     let mut changes = observed.changes_since(&next);
+    if also_changed
+        .iter()
+        .any(|name| next.retired_fields.contains(&field_of(name)))
+    {
+        changes.outdated = Outdated::EveryRow;
+    }
     if let Outdated::RowsWithValues(ids) = &mut changes.outdated {
         let named = observed
             .columns
@@ -99,7 +112,16 @@ pub fn record_table(
         }
         stream.evidence.retypes = accounted.max(Some(observed.retypes));
     }
-    next.retired_fields.extend(changes.retired_fields);
+    for column in next.columns.iter().filter(|column| column.is_published()) {
+        next.retired_fields.insert(field_of(&column.name));
+    }
+    for column in observed
+        .columns
+        .iter()
+        .filter(|column| column.is_published())
+    {
+        next.retired_fields.remove(&field_of(&column.name));
+    }
     next.columns = observed.columns.clone();
     record_identity(&mut next, observed, now);
     plan_backfill(&mut next, changes.outdated, observed, now);

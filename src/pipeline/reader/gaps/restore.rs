@@ -9,8 +9,6 @@ use rowtide_core::{Result, Source, Stream};
 use crate::pipeline::checkpoint::{Checkpointer, transitions};
 use crate::pipeline::reader::source_state::SourceState;
 
-pub const CAUSE: &str = "the database was restored";
-
 #[derive(Default)]
 pub struct RestoreCheck {
     /// The poller's count of restores when the table's own witness was last found.

@@ -1,7 +1,7 @@
 //! Finds an `ALTER TABLE … SWITCH`, which moves rows without CDC recording them.
 //!
 //! Invariant: a switch gives a partition another `hobt_id`, and so does a rebuild. A new id is a gap
-//! only if the old partition now belongs to another table, or if the captured inserts and deletes
+//! only if an old partition now belongs to another table, or if the captured inserts and deletes
 //! do not account for the table's count of rows. The catalog's count is only a hint of that, because
 //! it includes uncommitted rows. An exact count is the proof, once capture has passed it.
 
@@ -14,15 +14,12 @@ use tracing::info;
 use crate::pipeline::checkpoint::{Checkpointer, transitions};
 use crate::pipeline::reader::retention::TableVersion;
 
-pub const CAUSE: &str = "ALTER TABLE SWITCH moved rows into or out of it, which CDC does not record \
-    (ignore_switches = true lets a table go on)";
-
 /// How old the count of a busy table may get. The changes since then must outlast cleanup.
 const BUSY_INTERVAL: Duration = Duration::from_secs(10);
 /// Microsoft does not promise that a switch changes a table's modification time.
 const QUIET_INTERVAL: Duration = Duration::from_secs(600);
 /// The catalog's count may be off by one in this many rows of an average partition.
-const ROWS_PER_MISCOUNT: u64 = 1000;
+const ROWS_PER_MISCOUNT: u64 = 10_000;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Finding {
@@ -56,6 +53,11 @@ impl SwitchCheck {
                 || !self.checked.as_ref().is_some_and(is_recent))
     }
 
+    /// Makes the check due if changes were read since the last one, and returns whether they were.
+    pub fn expire_if_busy(&mut self) -> bool {
+        self.checked.take_if(|_| self.is_busy).is_some()
+    }
+
     pub async fn check(
         &mut self,
         source: &dyn Source,
@@ -64,7 +66,7 @@ impl SwitchCheck {
     ) -> Result<Finding> {
         let stream = checkpointer.started_stream()?;
         let was_waiting = self.suspect.is_some();
-        let (now, exact) = match self.suspect.take() {
+        let (mut now, exact) = match self.suspect.take() {
             Some(suspect) => suspect,
             None => (source.storage(version.object_id).await?, None),
         };
@@ -85,6 +87,7 @@ impl SwitchCheck {
                 self.suspect = (finding == Finding::AwaitingCapture).then_some((now, exact));
                 return Ok(finding);
             }
+            now.count = exact.unwrap_or(now.count);
         }
         // A later count only replaces one that would serve too, so it need not survive a crash.
         let is_urgent = known.is_none() && stream.load.is_none();
@@ -113,7 +116,9 @@ impl Comparison<'_> {
             Some(exact) => exact,
             None => {
                 let has_rows = known.count.rows > 0 || now.count.rows > 0;
-                if has_rows && self.source.has_given_away(version.object_id, known).await? {
+                let mut gone = known.ids.to_vec();
+                gone.retain(|id| now.ids.binary_search(id).is_err());
+                if has_rows && self.source.has_given_away(version.object_id, &gone).await? {
                     return Ok((Finding::Gap, None));
                 }
                 match self.judge_count(&now.count).await? {

@@ -12,8 +12,6 @@ use tokio::time::Instant;
 use crate::pipeline::checkpoint::{Checkpointer, transitions};
 use crate::pipeline::reader::retention::DescribedTable;
 
-pub const CAUSE: &str = "the table was truncated";
-
 /// This applies only to a database that has had no tracked commit since the table's first.
 const INTERVAL: Duration = Duration::from_secs(9);
 

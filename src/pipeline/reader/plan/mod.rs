@@ -5,7 +5,7 @@
 //! Anything else is a gap, and is reported.
 
 use rowtide_core::{
-    Capture, CaptureId, Database, Error, Feed, InitialLoad, LoadPurpose, Mode, Origin, Point,
+    Capture, CaptureId, Database, Error, Feed, Gap, InitialLoad, LoadPurpose, Mode, Origin, Point,
     Result, Stream, TableFacts, Witness,
 };
 
@@ -82,7 +82,7 @@ pub fn plan(
     let (Some(max_position), Some((best, min_position))) = (facts.max_position, best) else {
         return match stream {
             // The config names a second capture instance that has not begun, so the first is read.
-            Some(stream) if is_continuable(stream, facts) && stream.mode == config.mode => {
+            Some(stream) if is_continuable(stream, config, facts) && stream.mode == config.mode => {
                 Ok(facts.max_position.map_or(Step::Wait, |max_position| {
                     proceed(stream, config, facts, max_position, run_state)
                 }))
@@ -108,15 +108,21 @@ pub fn plan(
         )));
     };
 
-    let capture = match choose_capture(stream, &wanted, facts, max_position) {
+    let capture = match choose_capture(stream, config, &wanted, facts, max_position) {
         Ok(capture) => capture,
         Err(cause) => {
-            let gap = format!(
-                "gap in its changes: {cause}; wanted {} onwards, available {} to {}",
-                stream.position.next(),
-                min_position.next(),
-                max_position.max(min_position.next()),
-            );
+            let mut gap = format!("gap in its changes: {cause}");
+            // These gaps are no missing range, so the positions would only mislead.
+            if !matches!(stream.gap, Some(Gap::Truncated | Gap::Switched))
+                && stream.origin.object_id == facts.table.object_id
+            {
+                gap += &format!(
+                    "; wanted {} onwards, available {} to {}",
+                    stream.position.next(),
+                    min_position.next(),
+                    max_position.max(min_position.next()),
+                );
+            }
             let is_asked =
                 stream.load == Some(InitialLoad::Requested) && stream.loads_whole_table();
             if config.on_gap == OnGap::Resync || is_asked {
@@ -125,13 +131,17 @@ pub fn plan(
                     gap,
                 });
             }
+            let other_way = match stream.gap {
+                Some(Gap::Switched) => ". To go on at every switch, set ignore_switches = true",
+                _ => "",
+            };
             return Err(Error::permanent(format!(
                 "{gap}. Run `rowtide resync` to load the table again, or `rowtide state set` to \
-                 accept the loss"
+                 accept the loss{other_way}"
             )));
         }
     };
-    if let Some(step) = amend(stream, config.mode, capture) {
+    if let Some(step) = amend(stream, config.mode, capture, facts.table) {
         return Ok(step);
     }
     // A range ends where the next capture instance begins, so that the table can switch there.
@@ -209,15 +219,16 @@ pub fn is_ahead(stream: &Stream, facts: &Facts) -> bool {
         .all(|capture| capture.min_position != Some(position))
 }
 
-fn is_continuable(stream: &Stream, facts: &Facts) -> bool {
-    facts
-        .max_position
-        .is_some_and(|max_position| choose_capture(stream, &[], facts, max_position).is_ok())
+fn is_continuable(stream: &Stream, config: &TableConfig, facts: &Facts) -> bool {
+    facts.max_position.is_some_and(|max_position| {
+        choose_capture(stream, config, &[], facts, max_position).is_ok()
+    })
 }
 
 /// The capture that continues the stream, or the cause of a gap.
 fn choose_capture<'a>(
     stream: &Stream,
+    config: &TableConfig,
     wanted: &[&'a Capture],
     facts: &Facts<'a>,
     max_position: Point,
@@ -239,8 +250,10 @@ fn choose_capture<'a>(
     if origin.object_id != facts.table.object_id {
         return Err("another table has taken its name".into());
     }
-    if let Some(cause) = &stream.gap {
-        return Err(cause.clone());
+    match stream.gap {
+        Some(Gap::Switched) if config.ignore_switches => {}
+        Some(gap) => return Err(gap.to_string()),
+        None => {}
     }
     let current = facts.table.capture(&origin.capture);
     if current.is_none() && max_position.feed() == Feed::Tracking {
@@ -259,13 +272,13 @@ fn choose_capture<'a>(
     };
     match (chosen, current) {
         (Some(capture), _) if !is_ahead(stream, facts) => Ok(capture),
-        (Some(_), _) => Err(Stream::WENT_BACK.into()),
+        (Some(_), _) => Err(Gap::WentBack.to_string()),
         (None, Some(_)) => Err("cleanup removed changes that were not read".into()),
         (None, None) => Err("its capture instance was removed before another took over".into()),
     }
 }
 
-fn amend(stream: &Stream, mode: Mode, capture: &Capture) -> Option<Step> {
+fn amend(stream: &Stream, mode: Mode, capture: &Capture, table: &TableFacts) -> Option<Step> {
     let note = if stream.mode != mode {
         format!("mode changed from {} to {mode}", stream.mode)
     } else if stream.origin.capture != capture.id {
@@ -277,7 +290,9 @@ fn amend(stream: &Stream, mode: Mode, capture: &Capture) -> Option<Step> {
     } else {
         return None;
     };
-    let (stream, new_epoch) = transitions::switch(stream.clone(), mode, capture.id.clone());
+    let is_dropped = table.capture(&stream.origin.capture).is_none();
+    let (stream, new_epoch) =
+        transitions::switch(stream.clone(), mode, capture.id.clone(), is_dropped);
     Some(Step::Amend {
         stream,
         new_epoch,

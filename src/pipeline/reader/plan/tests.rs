@@ -115,7 +115,7 @@ fn a_quiet_span_is_passed_only_if_it_reaches_back_to_the_position() {
 #[test]
 fn another_history_is_a_gap_whatever_the_floor() {
     let changes: [fn(&mut Case); 5] = [
-        |case| case.stream.gap = Some(Stream::WENT_BACK.into()),
+        |case| case.stream.gap = Some(Gap::WentBack),
         |case| case.database.fork = Some("second".into()),
         |case| case.table.object_id = 2,
         |case| case.stream.position = at(51),

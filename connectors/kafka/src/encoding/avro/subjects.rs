@@ -26,6 +26,8 @@ pub struct AcceptedSchema {
     pub changes: Vec<String>,
     /// The columns that the subject's latest schema lacks, or has with another type.
     pub changed_columns: Vec<String>,
+    /// The columns that the latest schema lacks, and an earlier one has.
+    pub returning_columns: Vec<String>,
 }
 
 impl AcceptedSchema {
@@ -66,6 +68,7 @@ pub async fn inspect_key(
         id,
         changes: Vec::new(),
         changed_columns: Vec::new(),
+        returning_columns: Vec::new(),
     })
 }
 
@@ -80,6 +83,7 @@ pub async fn inspect_value(
         id: None,
         changes: Vec::new(),
         changed_columns: Vec::new(),
+        returning_columns: Vec::new(),
     };
     let subject = &accepted.subject;
     let Some(latest) = registry.version(subject, "latest").await? else {
@@ -91,7 +95,9 @@ pub async fn inspect_value(
         return Ok(accepted);
     }
 
-    let retyped = type_changes::find(registry, subject, &writer.table, &own, &latest).await?;
+    let found = type_changes::find(registry, subject, &writer.table, &own, &latest);
+    let (retyped, returning) = found.await?;
+    accepted.returning_columns = returning;
     type_changes::check(registry, subject, &writer.table, &retyped).await?;
     match registry.lookup(subject, &accepted.schema).await? {
         Some(id) if retyped.is_empty() => {

@@ -30,19 +30,21 @@ pub struct TypeChange {
     is_from_latest: bool,
 }
 
-/// Compares each column of `schema` with the newest version of the subject that has its field.
+/// Compares each column of `schema` with the newest version of the subject that has its field. It also
+/// returns the columns for which that version is not the latest.
 pub async fn find(
     registry: &Registry,
     subject: &str,
     table: &TableFormat,
     schema: &Json,
     latest: &Version,
-) -> Result<Vec<TypeChange>> {
+) -> Result<(Vec<TypeChange>, Vec<String>)> {
     let fields = table.fields.iter().zip(row_fields(schema)).enumerate();
     let mut unseen: HashMap<_, _> = fields
         .map(|(i, (field, avro))| (field.name.as_str(), (i, FieldType::of(&avro["type"]))))
         .collect();
     let mut changes = compare(&mut unseen, &latest.schema, true);
+    let mut returning = Vec::from_iter(unseen.values().map(|(i, _)| *i));
     if !unseen.is_empty() {
         let mut older = registry.version_numbers(subject).await?;
         older.retain(|number| *number < latest.number);
@@ -53,7 +55,9 @@ pub async fn find(
         }
     }
     changes.sort_by_key(|change| change.column);
-    Ok(changes)
+    returning.retain(|&i| !unseen.contains_key(table.fields[i].name.as_str()));
+    let name = |i: usize| table.schema.columns[i].name.clone();
+    Ok((changes, returning.into_iter().map(name).collect()))
 }
 
 /// Takes the fields that the old schema has out of `unseen`, and returns those that differ.
