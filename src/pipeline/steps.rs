@@ -358,7 +358,7 @@ impl Stages {
         let stream = self.checkpointer.started_stream()?;
         let max_position = source_state.max_positions.of(stream.position.feed());
         let may_be_truncated = match self.reader.gaps.truncation.is_due(stream, max_position) {
-            true => Some(self.prepare(source_state, false).await?),
+            true => Some(self.prepare(source_state, true).await?),
             false => None,
         };
         let table = may_be_truncated.as_ref().map(|prepared| &prepared.table);
