@@ -124,6 +124,11 @@ impl CredentialRefresher {
             }
             Sasl::Bearer(bearer) => {
                 if was_refused {
+                    // The request that was refused may be a background one, which reports nothing.
+                    tracing::warn!(
+                        "Kafka refused the token, so a new one is fetched. Check [kafka.sasl] if \
+                         that does not help"
+                    );
                     bearer.tokens.discard().await;
                 }
                 let token = bearer.tokens.token().await?;
