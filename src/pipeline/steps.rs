@@ -373,7 +373,12 @@ impl Stages {
 
     /// A count of rows from before the last changes could be overtaken by cleanup during a long stop.
     pub async fn count_rows_before_shutdown(&mut self, source_state: &SourceState) {
-        if self.reader.gaps.switch.expire_if_busy() {
+        // No plan has judged this poll, in which another table may have taken the name.
+        let is_same_table = self.checkpointer.started_stream().is_ok_and(|stream| {
+            let version = self.reader.version(source_state, stream);
+            version.is_ok_and(|version| version.object_id == stream.origin.object_id)
+        });
+        if is_same_table && self.reader.gaps.switch.expire_if_busy() {
             let _ = timeout(LAST_COUNT_TIMEOUT, self.look_for_gap(source_state)).await;
         }
     }
