@@ -137,6 +137,11 @@ impl Pool {
         row.ok_or_else(no_row)
     }
 
+    /// Like [`Self::query_large`], for a statement that always gives one row.
+    pub async fn query_large_one(&self, statement: impl Into<Statement>) -> Result<Cells> {
+        self.query_large(statement).await?.pop().ok_or_else(no_row)
+    }
+
     /// Runs a statement that selects one value. Returns `None` for NULL, or if there is no row.
     pub async fn query_value<T: FromValue>(
         &self,
@@ -147,7 +152,7 @@ impl Pool {
     }
 }
 
-pub fn no_row() -> Error {
+fn no_row() -> Error {
     Error::transient("SQL Server returned no row where one was due")
 }
 

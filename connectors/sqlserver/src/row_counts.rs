@@ -6,7 +6,7 @@ use rowtide_core::{CaptureId, Error, Feed, Lsn, Point, Result, RowCount, Storage
 
 use crate::cdc::change_table;
 use crate::decode::{Cells, ServerTime};
-use crate::pool::{Pool, no_row};
+use crate::pool::Pool;
 use crate::statement::Statement;
 
 /// A heap or a clustered index holds each row once. During an online rebuild, a partition is also
@@ -29,11 +29,7 @@ pub async fn estimate(pool: &Pool, object_id: i32) -> Result<u64> {
 
 pub async fn exact(pool: &Pool, table: &TableName, feed: Feed) -> Result<RowCount> {
     let text = timed(feed, &format!("COUNT_BIG(*) FROM {}", table.quoted()));
-    let mut row = pool
-        .query_large(text.as_str())
-        .await?
-        .pop()
-        .ok_or_else(no_row)?;
+    let mut row = pool.query_large_one(text.as_str()).await?;
     row_count(&mut row, clock(pool).await?)
 }
 
@@ -127,10 +123,6 @@ pub async fn added(
          WHERE c.[__$start_lsn] > {from_lsn} AND c.[__$operation] IN (1, 2) \
          AND m.tran_end_time >= {from_began} AND m.tran_begin_time <= {to_ended}) AS x"
     );
-    let mut row = pool
-        .query_large(statement)
-        .await?
-        .pop()
-        .ok_or_else(no_row)?;
+    let mut row = pool.query_large_one(statement).await?;
     Ok(row.optional()?.unwrap_or(0)..=row.optional()?.unwrap_or(0))
 }

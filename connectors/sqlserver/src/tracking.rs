@@ -1,8 +1,9 @@
 //! Reads a version range from Change Tracking.
 //!
 //! Invariant: every key whose last change lies in the range is read, with its current row. A key
-//! that changes again leaves the range, and comes with a later one or one that has no end. Whether the row exists decides
-//! between an upsert and a delete, because the recorded operation can contradict it (KB4135113).
+//! that changes again leaves the range, and comes with a later range, unless this one has no end.
+//! Whether the row exists decides between an upsert and a delete, because the recorded operation
+//! can contradict it (KB4135113).
 
 use rowtide_core::{
     ChangeQuery, ChangeRange, ChangeRow, Cursor, Point, RangeEnd, RangeRead, Result, RowKind,
