@@ -219,7 +219,7 @@ impl Pipeline {
         let database = &discovery.source_state.database.name;
         let topics = Topics::new(database, &settings.topic, &selection, &stored);
         let shared = Shared {
-            reader: SharedReader::new(self.source.clone(), settings.clone()),
+            reader: SharedReader::new(self.source.clone(), self.store.clone(), settings.clone()),
             producer: SharedProducer::new(self.sink.clone(), topics, &settings),
             requests: claim.subscribe_to_requests(),
             status: self.status.clone(),

@@ -190,7 +190,7 @@ impl TableTask {
                 Finding::NoGap => {}
                 Finding::Gap => return Ok(Flow::Continue),
                 Finding::AwaitingCapture => {
-                    let error = "capture has not reached a change of its partitions";
+                    let error = "capture has not reached a change of the table or its partitions";
                     return self.await_capture(error).await.map(|()| Flow::Continue);
                 }
             }

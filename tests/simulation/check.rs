@@ -19,6 +19,8 @@ pub struct Terms {
     pub may_skip: bool,
     /// The topic was deleted and made again.
     pub was_remade: bool,
+    /// A column was dropped, so another may have taken its field.
+    pub has_dropped_column: bool,
     /// Changes may have been asked for again.
     pub may_repeat: bool,
     /// Two copies ran at once, and no transaction fenced either.

@@ -10,10 +10,10 @@ use super::run::Run;
 use super::table_name;
 
 /// Runs one statement of DDL on some table. A table without an initial load gets no backfill.
-fn alter(run: &Run, change: impl FnOnce(&mut Table, u64)) {
+fn alter(run: &Run, change: impl FnOnce(&mut Table, u64)) -> Option<usize> {
     let index = any_table(run);
     if !run.subjects[index].config.initial_load {
-        return;
+        return None;
     }
     let world = &mut *run.world();
     // Change Tracking gives DDL no version.
@@ -26,6 +26,7 @@ fn alter(run: &Run, change: impl FnOnce(&mut Table, u64)) {
     table.modified += 1;
     let columns = table.columns.clone();
     world.tell(format_args!("table {index} has {columns:?}"));
+    Some(index)
 }
 
 /// There are so few names that a column often takes that of one which was dropped.
@@ -53,7 +54,7 @@ pub fn add_column(run: &mut Run) {
 /// Drops a column, and may add an empty one of the same name at once.
 pub fn drop_column(run: &mut Run) {
     let (index, adds_again) = (run.pick(&[0, 1]), run.pick(&[true, false]));
-    alter(run, |table, _| {
+    let altered = alter(run, |table, _| {
         if index < table.columns.len() {
             let dropped = table.columns.remove(index);
             if adds_again && table.slots_used < COLUMNS_MAX {
@@ -61,6 +62,9 @@ pub fn drop_column(run: &mut Run) {
             }
         }
     });
+    if let Some(table) = altered {
+        run.subjects[table].terms.has_dropped_column = true;
+    }
 }
 
 /// CDC refuses to rename a captured column.

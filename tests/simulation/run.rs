@@ -230,6 +230,7 @@ impl Run {
 
     /// Forgets the copies that have ended, and says whether one of them succeeded.
     pub fn reap(&mut self) -> bool {
+        let may_have_stopped = self.may_have_stopped();
         let ended = self.copies.extract_if(.., |copy| copy.task.is_finished());
         let mut any_succeeded = false;
         for copy in ended {
@@ -241,10 +242,9 @@ impl Run {
                     continue;
                 }
             };
-            let may_have_gap = self.subjects.iter().any(|subject| subject.terms.may_skip);
             assert!(
                 error.message.starts_with("fenced") && self.has_overlapped
-                    || error.message.ends_with("tables stopped") && may_have_gap
+                    || error.message.ends_with("tables stopped") && may_have_stopped
                     || error.message.starts_with("interrupted") && copy.shutdown.is_cancelled(),
                 "the connector failed: {error}"
             );
@@ -268,11 +268,12 @@ impl Run {
             "table {table} was loaded again for nothing: {gap:?}"
         );
         if let Some(Outcome::Stopped(why)) = checkpoint.last_run.map(|run| run.outcome) {
-            // Only the loss of an instance can leave a published column uncaptured.
+            // A published field is left uncaptured only if its instance is lost, or its column replaced.
             let lacks_column = why.contains("has been published, and capture instance");
             let terms = &subject.terms;
             assert!(
                 (is_gap(&why) || lacks_column) && terms.may_skip
+                    || lacks_column && terms.has_dropped_column
                     || why == TOPIC_REMADE && terms.was_remade,
                 "table {table} stopped for nothing: {why}"
             );
@@ -283,14 +284,18 @@ impl Run {
         }
     }
 
+    fn may_have_stopped(&self) -> bool {
+        let mut terms = self.subjects.iter().map(|subject| &subject.terms);
+        terms.any(|terms| terms.may_skip || terms.has_dropped_column)
+    }
+
     /// The connector must get there by itself, with no restart.
     async fn catch_up(&mut self) {
         if self.try_catch_up().await {
             return;
         }
         // The report of a gap can itself be lost to a fault. The next start repeats it.
-        let may_be_stopped = |s: &Subject| s.terms.may_skip;
-        if self.subjects.iter().any(may_be_stopped) {
+        if self.may_have_stopped() {
             events::stop(self);
             if self.try_catch_up().await {
                 return;

@@ -393,8 +393,9 @@ impl Source for Server {
 
     async fn storage(&self, object_id: i32) -> Result<Storage> {
         let storage = Storage {
-            ids: [object_id.into()].into(),
-            filled_partitions: 0,
+            filled: [].into(),
+            empty: [object_id.into()].into(),
+            modified: String::new(),
             count: RowCount {
                 rows: 0,
                 max_lsn: Lsn::ZERO,
@@ -405,7 +406,7 @@ impl Source for Server {
         self.0.call("storage", |_| Ok(storage)).await
     }
 
-    async fn has_given_away(&self, _: i32, _: &[i64]) -> Result<bool> {
+    async fn given_away(&self, _: i32, _: &[i64]) -> Result<Vec<(i64, u64)>> {
         unreachable!("no partition changes")
     }
 

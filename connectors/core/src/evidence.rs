@@ -1,6 +1,7 @@
 //! Facts about the source that are saved with a position, to find what the server changes without
 //! recording a change.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -36,11 +37,19 @@ pub struct Witness {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Storage {
-    /// Their `hobt_id`s, in ascending order.
-    pub ids: Arc<[i64]>,
-    /// How many partitions have rows.
-    pub filled_partitions: u32,
+    /// The `hobt_id`s of those that have rows, in ascending order.
+    pub filled: Arc<[i64]>,
+    /// Those of the others, in ascending order.
+    pub empty: Arc<[i64]>,
+    /// The table's `modify_date`.
+    pub modified: String,
     pub count: RowCount,
+}
+
+impl Storage {
+    pub fn ids(&self) -> BTreeSet<i64> {
+        self.filled.iter().chain(&*self.empty).copied().collect()
+    }
 }
 
 /// A table's number of rows, and when it was taken.

@@ -78,8 +78,8 @@ pub trait Source: Send + Sync {
     /// Where a table with CDC is stored, and the catalog's count of its rows.
     async fn storage(&self, object_id: i32) -> Result<Storage>;
 
-    /// Whether one of these partitions of the table now belongs to another table.
-    async fn has_given_away(&self, object_id: i32, partitions: &[i64]) -> Result<bool>;
+    /// Those of these partitions of the table that now belong to another table, with their rows.
+    async fn given_away(&self, object_id: i32, partitions: &[i64]) -> Result<Vec<(i64, u64)>>;
 
     /// By how many rows the captured changes can have raised the count between two moments.
     async fn rows_added(

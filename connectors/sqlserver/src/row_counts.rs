@@ -16,7 +16,8 @@ const PARTITIONS: &str = "\
 WHERE object_id = @P1 AND index_id IN (0, 1) GROUP BY partition_number) AS p";
 
 const OTHER_TABLES_PARTITIONS: &str = "\
-SELECT hobt_id FROM sys.partitions WHERE object_id <> @P1 AND hobt_id >= @P2 AND hobt_id <= @P3";
+SELECT hobt_id, [rows] FROM sys.partitions \
+WHERE object_id <> @P1 AND hobt_id >= @P2 AND hobt_id <= @P3";
 
 /// `datetime` has steps of 3 ms, and a commit is stamped a moment before it can be seen.
 const CLOCK_MARGIN_MS: i32 = 10;
@@ -34,25 +35,29 @@ pub async fn exact(pool: &Pool, table: &TableName, feed: Feed) -> Result<RowCoun
 }
 
 pub async fn storage(pool: &Pool, object_id: i32) -> Result<Storage> {
-    let text = timed(
-        Feed::Cdc,
-        &format!("p.[rows], p.id FROM {PARTITIONS} ORDER BY p.id"),
+    let selection = format!(
+        "p.[rows], p.id, t.modify_date FROM {PARTITIONS} \
+         JOIN sys.tables AS t ON t.object_id = @P1 ORDER BY p.id"
     );
-    let rows = pool.query(Statement::new(&text, [object_id])).await?;
-    let (ended, mut ids, mut counts) = (clock(pool).await?, Vec::new(), Vec::new());
-    for mut row in rows {
-        counts.push(row_count(&mut row, ended.clone())?);
-        ids.push(row.get()?);
+    let statement = Statement::new(&timed(Feed::Cdc, &selection), [object_id]);
+    let partitions = pool.query(statement).await?;
+    let ended = clock(pool).await?;
+    let (mut filled, mut empty, mut rows, mut last) = (Vec::new(), Vec::new(), 0, None);
+    for mut row in partitions {
+        let count = row_count(&mut row, ended.clone())?;
+        match count.rows {
+            0 => empty.push(row.get()?),
+            _ => filled.push(row.get()?),
+        }
+        rows += count.rows;
+        last = Some((count, row.get::<ServerTime>()?));
     }
-    let filled = counts.iter().filter(|count| count.rows > 0).count();
-    let rows = counts.iter().map(|count| count.rows).sum();
-    let last = counts
-        .pop()
-        .ok_or_else(|| Error::stale("the table is gone"))?;
+    let (count, modified) = last.ok_or_else(|| Error::stale("the table is gone"))?;
     Ok(Storage {
-        ids: ids.into(),
-        filled_partitions: filled as u32,
-        count: RowCount { rows, ..last },
+        filled: filled.into(),
+        empty: empty.into(),
+        modified: modified.text(),
+        count: RowCount { rows, ..count },
     })
 }
 
@@ -83,17 +88,23 @@ fn row_count(row: &mut Cells, ended: String) -> Result<RowCount> {
 }
 
 /// `partitions` is in ascending order.
-pub async fn has_given_away(pool: &Pool, object_id: i32, partitions: &[i64]) -> Result<bool> {
+pub async fn given_away(
+    pool: &Pool,
+    object_id: i32,
+    partitions: &[i64],
+) -> Result<Vec<(i64, u64)>> {
+    let mut found = Vec::new();
     let Some((first, last)) = partitions.first().zip(partitions.last()) else {
-        return Ok(false);
+        return Ok(found);
     };
     let statement = Statement::new(OTHER_TABLES_PARTITIONS, [object_id.into(), *first, *last]);
     for mut row in pool.query(statement).await? {
-        if partitions.binary_search(&row.get()?).is_ok() {
-            return Ok(true);
+        let id = row.get()?;
+        if partitions.binary_search(&id).is_ok() {
+            found.push((id, row.get::<i64>()?.unsigned_abs()));
         }
     }
-    Ok(false)
+    Ok(found)
 }
 
 /// A transaction that was open during either count may or may not be in it. Its inserts raise only

@@ -147,8 +147,8 @@ impl Source for SqlServer {
         row_counts::storage(&self.pool, object_id).await
     }
 
-    async fn has_given_away(&self, object_id: i32, partitions: &[i64]) -> Result<bool> {
-        row_counts::has_given_away(&self.pool, object_id, partitions).await
+    async fn given_away(&self, object_id: i32, partitions: &[i64]) -> Result<Vec<(i64, u64)>> {
+        row_counts::given_away(&self.pool, object_id, partitions).await
     }
 
     async fn rows_added(

@@ -5,7 +5,7 @@
 
 use std::collections::BTreeSet;
 
-use rowtide_core::{ColumnForm, KnownColumn};
+use rowtide_core::{Checkpoint, ColumnForm, KnownColumn};
 
 #[derive(Debug, PartialEq)]
 pub enum Outdated {
@@ -73,6 +73,14 @@ impl ColumnChanges {
 fn find(columns: &[KnownColumn], id: i32) -> Option<&KnownColumn> {
     let index = columns.binary_search_by_key(&id, |column| column.id);
     index.ok().map(|index| &columns[index])
+}
+
+/// Every field that the table's events have had, as [`field_of`] gives it.
+pub fn earlier_fields(checkpoint: &Checkpoint) -> BTreeSet<String> {
+    let published = checkpoint.columns.iter().filter(|c| c.is_published());
+    let mut fields = checkpoint.retired_fields.clone();
+    fields.extend(published.map(|column| field_of(&column.name)));
+    fields
 }
 
 /// Names that an encoding or a warehouse could take for one another give the same text.

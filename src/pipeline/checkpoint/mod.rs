@@ -1,7 +1,7 @@
 //! A table's checkpoint: every way in which it can change, and how it reaches the state store.
 
 mod checkpointer;
-mod column_changes;
+pub mod column_changes;
 mod lag;
 mod progress;
 pub mod queue;

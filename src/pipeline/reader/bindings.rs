@@ -263,6 +263,15 @@ impl Bindings {
         })
     }
 
+    /// The same bindings, with the hidden columns of newer checkpoints.
+    #[must_use]
+    pub fn with_hidden_columns_of(&self, stored: &Entries) -> Self {
+        Self {
+            hidden_columns: Self::from_checkpoints(stored).hidden_columns,
+            ..self.clone()
+        }
+    }
+
     /// `None` if no checkpoint knew the table when they were read.
     pub fn hidden_columns(&self, object_id: i32) -> Option<&BTreeSet<i32>> {
         self.hidden_columns.get(&object_id)
@@ -275,6 +284,7 @@ impl Bindings {
             object_id: table.object_id,
             name: table.name.clone(),
             hidden_columns: BTreeSet::new(),
+            hidden_before: BTreeSet::new(),
             former_names: names.filter(|name| **name != table.name).cloned().collect(),
         }
     }

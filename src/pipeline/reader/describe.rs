@@ -9,6 +9,7 @@ use super::bindings::Bindings;
 use super::captures::wanted_captures;
 use super::retention::{DescribedTable, TableVersion};
 use crate::config::TableConfig;
+use crate::pipeline::checkpoint::column_changes::earlier_fields;
 use crate::pipeline::checkpoint::transitions::Observed;
 use crate::pipeline::splitter::{ColumnRules, Projection};
 
@@ -50,6 +51,7 @@ impl KnownTable<'_> {
         let best = best.and_then(|mut captures| captures.pop());
         let mut rules = ColumnRules {
             known,
+            earlier_fields: earlier_fields(self.checkpoint),
             key: layout
                 .and_then(|layout| layout.key.as_deref())
                 .unwrap_or_default(),
@@ -65,26 +67,17 @@ impl KnownTable<'_> {
                 .inherited
                 .retain(|entry| entry.pattern() != self.config.pattern());
         }
-        if self.config.is_pattern()
-            && table
-                .former_names
-                .iter()
-                .any(|name| name != self.published_as)
-        {
-            let own = self
-                .checkpoint
-                .table
-                .iter()
-                .filter(|own| own.object_id == facts.object_id);
-            let earlier = self.bindings.hidden_columns(facts.object_id);
-            rules
-                .stays_hidden
-                .extend(own.flat_map(|own| &own.hidden_columns));
-            rules.stays_hidden.extend(earlier.into_iter().flatten());
-            rules.lacks_history = known.is_empty() && earlier.is_none();
-        }
+        let own = self.checkpoint.identity_of(facts.object_id);
+        let earlier = self.bindings.hidden_columns(facts.object_id);
+        let hidden_before = own.map(|own| &own.hidden_before).or(earlier);
+        rules.stays_hidden = hidden_before.cloned().unwrap_or_default();
+        rules.was_hidden = own.map(|own| &own.hidden_columns).or(earlier);
+        rules.lacks_history = self.config.is_pattern()
+            && rules.was_hidden.is_none()
+            && table.former_names.iter().any(|n| n != self.published_as);
         let mut projection = Projection::new(description, &rules)?;
         table.hidden_columns.clone_from(&projection.hidden_columns);
+        table.hidden_before = &rules.stays_hidden & &table.hidden_columns;
         projection
             .warnings
             .extend(rename_warning(self.config, &facts.name));

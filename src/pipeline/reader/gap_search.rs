@@ -17,6 +17,7 @@ pub async fn look(
 ) -> Result<Finding> {
     let stream = checkpointer.started_stream()?;
     let version = reader.version(source_state, stream)?;
+    let min_position = reader.min_position(source_state, stream);
     let (source, gaps) = (&*reader.shared.source, &mut reader.gaps);
     let may_be_switched = !reader.config.ignore_switches && gaps.switch.is_due(stream, &version);
     if reader.config.ignore_switches && stream.evidence.storage.is_some() {
@@ -36,7 +37,11 @@ pub async fn look(
     {
         Gap::Truncated
     } else if may_be_switched {
-        match gaps.switch.check(source, version, checkpointer).await? {
+        match gaps
+            .switch
+            .check(source, version, min_position, checkpointer)
+            .await?
+        {
             Finding::Gap => Gap::Switched,
             finding => return Ok(finding),
         }

@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use rowtide_core::{Checkpoint, InitialLoad, Result, Source, Stream, TableName};
+use rowtide_core::{
+    Checkpoint, InitialLoad, Point, ReadMode, Result, Source, StateStore, Stream, TableName,
+};
 
 use super::describe::KnownTable;
 use super::gaps::GapChecks;
@@ -20,6 +22,7 @@ use crate::terminal::ProgressMeter;
 #[derive(Clone)]
 pub struct SharedReader {
     pub source: Arc<dyn Source>,
+    store: Arc<dyn StateStore>,
     pub settings: Arc<Settings>,
     /// Limits both the connections in use and the batches in memory.
     pub reads: Permits,
@@ -28,11 +31,16 @@ pub struct SharedReader {
 }
 
 impl SharedReader {
-    pub fn new(source: Arc<dyn Source>, settings: Arc<Settings>) -> Self {
+    pub fn new(
+        source: Arc<dyn Source>,
+        store: Arc<dyn StateStore>,
+        settings: Arc<Settings>,
+    ) -> Self {
         Self {
             reads: Permits::new(settings.readers),
             keyless_loads: Permits::new(1),
             source,
+            store,
             settings,
         }
     }
@@ -120,6 +128,12 @@ impl Reader {
         Ok(TableVersion::new(table, &stream.origin.capture))
     }
 
+    /// The server keeps every change of the capture that `stream` reads after this position.
+    pub fn min_position(&self, source_state: &SourceState, stream: &Stream) -> Option<Point> {
+        let Facts { table, .. } = self.facts(source_state)?;
+        table.capture(&stream.origin.capture)?.min_position
+    }
+
     /// Reads the columns that `stream` delivers from the catalog, and applies the config to them.
     pub async fn describe(
         &self,
@@ -133,12 +147,20 @@ impl Reader {
         let description = source.describe(table, capture).await?;
         self.activity.note_preparation();
         drop(permit);
+        let mut bindings = source_state.bindings.clone();
+        // Another topic's checkpoint may have come to hide its columns since this process began.
+        if checkpoint.identity_of(table.object_id).is_none()
+            && !bindings.identity(table).former_names.is_empty()
+        {
+            let stored = self.shared.store.checkpoints(ReadMode::AwaitTransactions);
+            bindings = Arc::new(bindings.with_hidden_columns_of(&stored.await?));
+        }
         let known = KnownTable {
             published_as: &self.table,
             facts: table,
             config: &self.config,
             entries: &self.shared.settings.tables,
-            bindings: &source_state.bindings,
+            bindings: &bindings,
             checkpoint,
         };
         let described = known.project(capture, &description)?;

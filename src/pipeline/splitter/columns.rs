@@ -13,6 +13,7 @@ use rowtide_core::{
 };
 
 use super::rules::{Choices, ColumnRules, Rewrite};
+use crate::pipeline::checkpoint::column_changes::field_of;
 
 pub struct Projection {
     /// The columns that are read, under the names that they and the table have now.
@@ -37,7 +38,7 @@ impl Projection {
         let choices = Choices::new(&columns, &description.dropped, rules)?;
         let read = columns_to_read(&description.schema, &choices, rules)?;
         check_exact(description, &read, &choices, rules)?;
-        let mut warnings = omissions(description, &choices, rules)?;
+        let mut warnings = omissions(description, &columns, &choices, rules)?;
         let in_key = |name: &String| read.key.iter().any(|&i| read.columns[i].name == *name);
         let mut unique_keys = description.unique_keys.iter();
         let key_may_repeat =
@@ -60,11 +61,11 @@ impl Projection {
         };
         for column in columns
             .iter()
-            .filter(|c| choices.still_hidden.contains(&c.id))
+            .filter(|c| choices.still_hidden.contains(&c.id) && is_hidden(c))
         {
             warnings.push(format!(
                 "column {} stays hidden, as it was under the table's earlier name. To publish it, \
-                 give the table an entry of its own",
+                 list it in include_columns in an entry that names the table",
                 column.name
             ));
         }
@@ -250,26 +251,40 @@ fn check_exact(
     Ok(())
 }
 
-/// Warns of each wanted column that the capture lacks, and fails if one has been published.
+/// Warns of each wanted column that the capture lacks, and fails if earlier events have its field.
 fn omissions(
     description: &Description,
+    columns: &[KnownColumn],
     choices: &Choices,
     rules: &ColumnRules,
 ) -> Result<Vec<String>> {
     let mut warnings = Vec::new();
-    let was_published = |id| rules.known.iter().any(|c| c.id == id && c.is_published());
+    // The backfill of a renamed column removes its old field.
+    let renamed = columns.iter().flat_map(|column| &column.former_names);
+    let renamed = BTreeSet::from_iter(renamed.map(|name| field_of(name)));
+    let has_old_values = |column: &Column| {
+        let field = field_of(&column.name);
+        rules.earlier_fields.contains(&field) && !renamed.contains(&field)
+    };
     let is_upcoming = |id| rules.upcoming.is_some_and(|c| c.names.contains_key(&id));
     for (column, omission) in &description.omitted {
         let (id, name) = (column.id, &column.name);
         warnings.push(match omission {
             _ if !choices.is_wanted(id) => continue,
+            Omission::Computed if has_old_values(column) => {
+                return Err(Error::permanent(format!(
+                    "column {name} has been published, and is now computed, so consumers would \
+                     keep old values. Add it to exclude_columns, and run `rowtide resync` to \
+                     remove those values"
+                )));
+            }
             Omission::Computed => format!("column {name} is computed, so it is left out"),
             Omission::NotCapturedBy(_) if is_upcoming(id) => {
                 format!(
                     "column {name} is not captured yet. It comes with the next capture instance"
                 )
             }
-            Omission::NotCapturedBy(instance) if was_published(id) => {
+            Omission::NotCapturedBy(instance) if has_old_values(column) => {
                 return Err(Error::permanent(format!(
                     "column {name} has been published, and capture instance {instance} leaves it \
                      out, so consumers would keep old values. Run `rowtide enable --apply`, \

@@ -23,13 +23,17 @@ pub struct ColumnRules<'a> {
     pub config: &'a TableConfig,
     /// The entries that select the table's other names. What they hide stays hidden.
     pub inherited: Vec<&'a TableConfig>,
-    /// The ids of columns that were hidden under another name of a table that only a pattern selects.
-    /// They stay hidden even if their rule has gone to the table that took the name.
+    /// The ids of columns that were hidden when the table was published in another topic. They stay
+    /// hidden even if their rule has gone to the table that took the name.
     pub stays_hidden: BTreeSet<i32>,
+    /// The ids of the columns that were last hidden, if any checkpoint knows the table.
+    pub was_hidden: Option<&'a BTreeSet<i32>>,
     /// The table had another name, and nothing tells what its columns were called then.
     pub lacks_history: bool,
     /// The columns as they were last seen.
     pub known: &'a [KnownColumn],
+    /// The fields that the topic's events have had.
+    pub earlier_fields: BTreeSet<String>,
     /// The key as it has been published.
     pub key: &'a [KeyColumn],
     /// The columns of the capture instance that the table is to end up in.
@@ -44,8 +48,10 @@ impl<'a> ColumnRules<'a> {
             config,
             inherited: Vec::new(),
             stays_hidden: BTreeSet::new(),
+            was_hidden: None,
             lacks_history: false,
             known: &[],
+            earlier_fields: BTreeSet::new(),
             key: &[],
             upcoming: None,
         }
@@ -107,7 +113,7 @@ pub struct Choices {
     pub excluded: BTreeSet<i32>,
     /// Left out of an `include_columns`.
     pub not_included: BTreeSet<i32>,
-    /// Left out although no rule names them any longer.
+    /// Hidden only because they were before, so `include_columns` can publish them.
     pub still_hidden: BTreeSet<i32>,
     pub rewrites: BTreeMap<i32, Rewrite>,
     pub key: Vec<i32>,
@@ -134,19 +140,49 @@ impl Choices {
         }
         // Without the columns' history, a rule that finds no column may mean one that was renamed.
         names.must_exist = rules.lacks_history;
+        choices.inherit(&names, rules)?;
+        Ok(choices)
+    }
+
+    /// Keeps hidden what was hidden under the table's other names.
+    fn inherit(&mut self, names: &Names, rules: &ColumnRules) -> Result<()> {
+        let has_own_entry = !rules.config.is_pattern();
+        let mut of_patterns = Self::default();
         for entry in &rules.inherited {
-            choices.add(&names, entry).map_err(|error| {
+            // A table's own entry wins over a pattern, which may therefore never have applied.
+            let choices = match has_own_entry && entry.is_pattern() {
+                true => &mut of_patterns,
+                false => &mut *self,
+            };
+            choices.add(names, entry).map_err(|error| {
                 let name = entry.pattern();
                 error.context(format_args!(
                     "the rules of its earlier name, {name}, apply until it has an entry of its own"
                 ))
             })?;
         }
-        let mut unruled = rules.stays_hidden.clone();
-        unruled.retain(|id| choices.is_wanted(*id) && !choices.rewrites.contains_key(id));
-        choices.not_included.extend(&unruled);
-        choices.still_hidden = unruled;
-        Ok(choices)
+        // Such an entry names every column that is not hidden yet.
+        if has_own_entry && !rules.config.include_columns.is_empty() {
+            return Ok(());
+        }
+        for id in names.columns.iter().map(|column| column.id) {
+            let had_pattern =
+                of_patterns.hides(id) && rules.was_hidden.is_none_or(|hidden| hidden.contains(&id));
+            if !self.hides(id) && (had_pattern || rules.stays_hidden.contains(&id)) {
+                self.still_hidden.insert(id);
+                match of_patterns.rewrites.remove(&id) {
+                    Some(rewrite) if of_patterns.is_wanted(id) => {
+                        _ = self.rewrites.insert(id, rewrite)
+                    }
+                    _ => _ = self.not_included.insert(id),
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn hides(&self, id: i32) -> bool {
+        !self.is_wanted(id) || self.rewrites.contains_key(&id)
     }
 
     pub fn is_wanted(&self, id: i32) -> bool {

@@ -1,7 +1,7 @@
 //! Gaps that the server's positions do not show, and maintenance that must not be taken for one.
 
 use rowtide_rig::wait::wait_until;
-use rowtide_rig::{Config, Rig};
+use rowtide_rig::{Config, Rig, Signal};
 
 use crate::support::{
     COLUMNS, News, OTHER, T, TRACKING, assert_exact, assert_mentions, capture, command,
@@ -62,6 +62,52 @@ fn a_switch_that_keeps_the_count_is_a_gap_even_after_a_rewind() {
     let status = rig.exec(&config, &["status"]).expect_code(1);
     assert_mentions(status.stdout, &["SWITCH"]);
     rig.run_once(&config.with("ignore_switches", true));
+}
+
+#[test]
+fn a_partition_that_comes_back_with_fewer_rows_is_a_gap() {
+    let rig = Rig::start();
+    let config = partitioned(&rig);
+    rig.run_once(&config);
+    rig.sql.exec(
+        "ALTER TABLE dbo.t SWITCH PARTITION 1 TO dbo.other PARTITION 1; \
+         DELETE FROM dbo.other WHERE id < 3; \
+         ALTER TABLE dbo.other SWITCH PARTITION 1 TO dbo.t PARTITION 1",
+    );
+
+    let stopped = rig.try_run_once(&config).expect_code(1);
+
+    stopped.expect_log(&[T, "gap", "SWITCH"]);
+}
+
+#[test]
+fn an_empty_partition_may_leave_a_large_table_and_one_row_may_not_join_it() {
+    let rig = Rig::start();
+    rig.sql.exec(format!(
+        "CREATE PARTITION FUNCTION f (int) AS RANGE RIGHT FOR VALUES (100000); \
+         CREATE PARTITION SCHEME s AS PARTITION f ALL TO ([PRIMARY]); \
+         CREATE TABLE {T} (id int PRIMARY KEY) ON s(id); \
+         CREATE TABLE {OTHER} (id int PRIMARY KEY) ON s(id); INSERT INTO {T} VALUES (0)"
+    ));
+    for doubling in 0..15 {
+        let rows = 1 << doubling;
+        rig.sql
+            .exec(format!("INSERT INTO {T} SELECT id + {rows} FROM {T}"));
+    }
+    capture(&rig, T, "net");
+    let config = rig.config().stream(T);
+    rig.run_once(&config);
+
+    rig.sql
+        .exec("ALTER TABLE dbo.t SWITCH PARTITION 2 TO dbo.other PARTITION 2");
+    rig.run_once(&config);
+
+    rig.sql.exec(
+        "INSERT INTO dbo.other VALUES (100000); \
+         ALTER TABLE dbo.other SWITCH PARTITION 2 TO dbo.t PARTITION 2; DROP TABLE dbo.other",
+    );
+    let stopped = rig.try_run_once(&config).expect_code(1);
+    stopped.expect_log(&[T, "gap", "SWITCH"]);
 }
 
 #[test]
@@ -199,4 +245,26 @@ fn a_topic_that_is_deleted_or_made_again_is_known_by_its_id() {
     rig.kafka.delete_topic(&rig.topic(OTHER));
     connector.wait_for_log(&[OTHER, "stopped", "was deleted"]);
     connector.finish().expect_code(1);
+}
+
+#[test]
+#[ignore = "needs Apache Kafka: run `cargo xtask test`"]
+fn a_topic_that_is_made_again_under_a_busy_table_stops_it() {
+    let rig = Rig::start_on_real_kafka();
+    let (config, topic) = (loaded(&rig, "net", 1..=40), rig.topic(T));
+    let partitions = rig.kafka.partitions(&topic);
+    let mut connector = rig.run(&config);
+    insert(&rig, T, 41..=41);
+    connector.wait_caught_up(T);
+
+    // The connector never finds the topic missing, and has changes to publish when it goes on.
+    connector.signal(Signal::SIGSTOP);
+    rig.kafka.delete_topic(&topic);
+    rig.kafka
+        .create_topic(&topic, partitions, &[("cleanup.policy", "compact")]);
+    (42..=53).for_each(|id| insert(&rig, T, id..=id));
+    connector.signal(Signal::SIGCONT);
+
+    let stopped = connector.finish().expect_code(1);
+    stopped.expect_log(&[T, "made again", "rowtide resync"]);
 }

@@ -48,18 +48,53 @@ fn a_dropped_column_is_announced_and_never_published_as_null(mode: &str) {
 }
 
 #[test]
-fn a_column_that_is_dropped_and_added_again_is_not_taken_for_the_old_one() {
+fn a_column_that_is_dropped_and_added_again_stops_its_table_until_it_is_captured() {
     let rig = Rig::start();
+    create_filled(&rig, OTHER, "net", 1..=1);
     let config = loaded(&rig, "net", 1..=1);
     let mut news = News::from_now(&rig, T);
     rig.sql.exec("ALTER TABLE dbo.t DROP COLUMN v");
+    rig.run_once(&config);
     rig.sql.exec("ALTER TABLE dbo.t ADD v varchar(50) NULL");
     insert(&rig, T, 2..=2);
 
-    rig.run_once(&config)
-        .expect_log(&[T, "column v", "not captured"]);
+    let stopped = rig.try_run_once(&config).expect_code(1);
+    stopped.expect_log(&[T, "column v", "old values", "enable --apply"]);
+    assert_eq!(news.brief(), json!([]));
 
-    assert_eq!(news.brief(), json!([["c", { "id": 2 }]]));
+    let config = config.table(OTHER);
+    let mut connector = rig.run(&config);
+    connector.wait_for_log(&[T, "stopped", "column v"]);
+    command(&rig, &config, "enable --apply");
+    connector.wait_for_log(&[T, "the load has read all"]);
+    connector.wait_caught_up(T);
+    assert_exact(&rig, T);
+}
+
+in_modes!(a_computed_column_in_the_place_of_a_published_one_must_be_excluded: net, change_tracking);
+fn a_computed_column_in_the_place_of_a_published_one_must_be_excluded(mode: &str) {
+    let rig = Rig::start();
+    let config = loaded(&rig, mode, 1..=1);
+    rig.sql.exec("ALTER TABLE dbo.t DROP COLUMN v");
+    rig.sql.exec("ALTER TABLE dbo.t ADD v AS id + 1");
+
+    let stopped = rig.try_run_once(&config).expect_code(1);
+
+    stopped.expect_log(&[T, "column v", "computed", "exclude_columns"]);
+    rig.run_once(&config.with("exclude_columns", vec!["v"]));
+}
+
+#[test]
+fn a_computed_column_may_keep_the_former_name_of_a_renamed_one() {
+    let rig = Rig::start();
+    let config = loaded(&rig, TRACKING, 1..=1);
+    let mut news = News::from_now(&rig, T);
+    rig.sql.exec("EXEC sp_rename 'dbo.t.v', 'w', 'COLUMN'");
+    rig.sql.exec("ALTER TABLE dbo.t ADD v AS w");
+
+    rig.run_once(&config);
+
+    assert_eq!(news.brief(), json!([["r", { "id": 1, "w": "v1" }]]));
 }
 
 in_modes!(a_type_that_the_registry_refuses_stops_its_table_until_it_is_allowed: net, change_tracking);

@@ -5,8 +5,8 @@ use rowtide_rig::{Config, Replay, Rig};
 use serde_json::json;
 
 use crate::support::{
-    COLUMNS, News, T, TRACKING, assert_mentions, capture, command, create_filled, empty, event,
-    filled, ids, insert, shown,
+    COLUMNS, News, OTHER, T, TRACKING, assert_mentions, capture, command, create_filled, empty,
+    event, filled, ids, insert, shown,
 };
 use crate::warehouse::site::{Site, entry};
 
@@ -172,9 +172,77 @@ fn a_hidden_column_stays_hidden_when_its_rule_goes_with_the_tables_name() {
         let run = rig.run_once(&config);
         run.expect_log(&["WARN", "dbo.t_old", "column secret stays hidden"]);
     }
+    let mut news = News::from_now(&rig, "dbo.t_old");
+    let old = rowtide_rig::brief(&rig.messages("dbo.t_old"));
+    assert_eq!(old, json!([["r", { "id": 1 }]]));
+
+    let config = config.table("dbo.t_old").with("mode", TRACKING);
+    rig.run_once(&config.with("include_columns", vec!["secret"]));
+    assert_eq!(news.brief(), json!([["r", { "id": 1, "secret": "v1" }]]));
+}
+
+#[test]
+fn a_column_that_was_first_hidden_in_this_run_stays_hidden_in_another_topic() {
+    let rig = Rig::start();
+    let config = filled(&rig, TRACKING, 1..=1).with("exclude_columns", vec!["v"]);
+    let mut connector = rig.run(&config.table("dbo.*").with("mode", TRACKING));
+    connector.wait_caught_up(T);
+
+    rig.sql.exec(format!(
+        "EXEC sp_rename 'dbo.t.v', 'secret', 'COLUMN'; ALTER TABLE dbo.t ADD v int NULL; \
+         EXEC sp_rename 'dbo.t', 't_old'; CREATE TABLE {T} ({COLUMNS})"
+    ));
+    capture(&rig, T, TRACKING);
+    connector.wait_caught_up("dbo.t_old");
 
     let old = rowtide_rig::brief(&rig.messages("dbo.t_old"));
     assert_eq!(old, json!([["r", { "id": 1 }]]));
+}
+
+#[test]
+fn a_hidden_column_stays_hidden_when_its_table_swaps_names_with_another() {
+    let rig = Rig::start();
+    create_filled(&rig, OTHER, TRACKING, 1..=1);
+    let config = filled(&rig, TRACKING, 1..=1).with("exclude_columns", vec!["v"]);
+    let config = config.with("on_gap", "resync").table(OTHER);
+    let config = config.with("mode", TRACKING).with("on_gap", "resync");
+    rig.run_once(&config);
+    let mut news = News::from_now(&rig, OTHER);
+    rig.sql.exec("EXEC sp_rename 'dbo.t.v', 'secret', 'COLUMN'");
+    for (from, to) in [(T, "x"), (OTHER, "t"), ("dbo.x", "other")] {
+        rename(&rig, from, to);
+    }
+
+    rig.run_once(&config);
+    rig.sql.exec("INSERT INTO dbo.other VALUES (2, 'v2')");
+    rig.run_once(&config);
+
+    let keys = json!([["r", { "id": 1 }], ["c", { "id": 2 }]]);
+    assert_eq!(news.brief(), keys);
+}
+
+#[test]
+fn a_renamed_table_keeps_only_those_rules_of_a_pattern_that_applied_to_it() {
+    let rig = Rig::start();
+    create_filled(&rig, T, TRACKING, 1..=1);
+    create_filled(&rig, OTHER, TRACKING, 1..=1);
+    let with_pattern = |config: Config| {
+        let config = config.table("dbo.*").with("mode", TRACKING);
+        config.with("exclude_columns", vec!["v"])
+    };
+    rig.run_once(&with_pattern(only(&rig, T, TRACKING)));
+    let mut news = [T, OTHER].map(|table| News::from_now(&rig, table));
+    for (from, to) in [(T, "b"), (OTHER, "c")] {
+        rename(&rig, from, to);
+        insert(&rig, &format!("dbo.{to}"), 2..=2);
+    }
+
+    let config = only(&rig, "dbo.b", TRACKING).table("dbo.c");
+    let run = rig.run_once(&with_pattern(config.with("mode", TRACKING)));
+
+    run.expect_log(&["WARN", OTHER, "column v stays hidden"]);
+    assert_eq!(news[0].brief(), json!([event("c", 2, "v2")]));
+    assert_eq!(news[1].brief(), json!([["c", { "id": 2 }]]));
 }
 
 #[test]

@@ -46,12 +46,14 @@ pub struct Checkpoint {
 }
 
 impl Checkpoint {
+    /// What is known of this table, if the checkpoint is that table's.
+    pub fn identity_of(&self, object_id: i32) -> Option<&TableIdentity> {
+        self.table.as_ref().filter(|t| t.object_id == object_id)
+    }
+
     /// The known columns, if they are those of this table.
     pub fn columns_of(&self, object_id: i32) -> &[KnownColumn] {
-        match &self.table {
-            Some(table) if table.object_id == object_id => &self.columns,
-            _ => &[],
-        }
+        self.identity_of(object_id).map_or(&[], |_| &self.columns)
     }
 }
 

@@ -19,6 +19,9 @@ pub struct TableIdentity {
     /// The ids of the columns that rules have excluded, replaced or hashed.
     #[serde(default, skip_serializing_if = "is_default")]
     pub hidden_columns: BTreeSet<i32>,
+    /// Those of them that were already hidden when the table was published in another topic.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub hidden_before: BTreeSet<i32>,
 }
 
 /// A column of the table, as it was last seen.

@@ -12,7 +12,9 @@ use rowtide_core::{
 };
 
 use super::stream::add_note;
-use crate::pipeline::checkpoint::column_changes::{ColumnChanges, Outdated, field_of};
+use crate::pipeline::checkpoint::column_changes::{
+    ColumnChanges, Outdated, earlier_fields, field_of,
+};
 
 const FORMER_TABLES_MAX: usize = 8;
 
@@ -112,9 +114,7 @@ pub fn record_table(
         }
         stream.evidence.retypes = accounted.max(Some(observed.retypes));
     }
-    for column in next.columns.iter().filter(|column| column.is_published()) {
-        next.retired_fields.insert(field_of(&column.name));
-    }
+    next.retired_fields = earlier_fields(&next);
     for column in observed
         .columns
         .iter()

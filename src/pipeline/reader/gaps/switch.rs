@@ -1,13 +1,14 @@
 //! Finds an `ALTER TABLE … SWITCH`, which moves rows without CDC recording them.
 //!
-//! Invariant: a switch gives a partition another `hobt_id`, and so does a rebuild. A new id is a gap
-//! only if an old partition now belongs to another table, or if the captured inserts and deletes
-//! do not account for the table's count of rows. The catalog's count is only a hint of that, because
-//! it includes uncommitted rows. An exact count is the proof, once capture has passed it.
+//! Invariant: a switch gives a partition another `hobt_id`, and so does a rebuild. A partition that
+//! is switched out and back keeps its id, and changes only the table's modification time. Either is a
+//! gap only if an old partition with rows now belongs to another table, or if the captured inserts
+//! and deletes do not account for the table's count of rows. The catalog's count is only a hint of
+//! that, because it includes uncommitted rows. An exact count is the proof, once capture has passed it.
 
 use std::time::Duration;
 
-use rowtide_core::{Feed, InitialLoad, Result, RowCount, Source, Storage, Stream};
+use rowtide_core::{Feed, InitialLoad, Point, Result, RowCount, Source, Storage, Stream};
 use tokio::time::Instant;
 use tracing::info;
 
@@ -62,6 +63,7 @@ impl SwitchCheck {
         &mut self,
         source: &dyn Source,
         version: TableVersion,
+        min_position: Option<Point>,
         checkpointer: &mut Checkpointer,
     ) -> Result<Finding> {
         let stream = checkpointer.started_stream()?;
@@ -72,16 +74,18 @@ impl SwitchCheck {
         };
         let will_load = stream.load == Some(InitialLoad::Requested) && stream.loads_whole_table();
         let known = stream.evidence.storage.as_ref();
-        if let Some(known) = known.filter(|known| known.ids != now.ids && !will_load) {
-            let comparison = Comparison {
-                source,
-                version: &version,
-                known,
-                now: &now,
-            };
+        let comparison = known.filter(|_| !will_load).map(|known| Comparison {
+            source,
+            version: &version,
+            known,
+            now: &now,
+        });
+        if let Some(comparison) = comparison.filter(|c| c.is_needed(min_position)) {
             let (finding, exact) = comparison.judge(exact).await?;
             if finding == Finding::AwaitingCapture && !was_waiting {
-                info!("its partitions have changed. Waiting for capture, to rule out a switch");
+                info!(
+                    "the table or its partitions have changed. Waiting for capture, to rule out a switch"
+                );
             }
             if finding != Finding::NoGap {
                 self.suspect = (finding == Finding::AwaitingCapture).then_some((now, exact));
@@ -109,16 +113,35 @@ struct Comparison<'a> {
 }
 
 impl Comparison<'_> {
+    /// Most DDL is no switch, so it counts only while the changes since the last count are all kept.
+    fn is_needed(&self, min_position: Option<Point>) -> bool {
+        let (known, now) = (self.known, self.now);
+        let has_changes = min_position.is_some_and(|min| min <= Point::Lsn(known.count.max_lsn));
+        known.ids() != now.ids() || known.modified != now.modified && has_changes
+    }
+
+    /// Whether another table has one of the old partitions, which had rows or has them now.
+    async fn has_given_rows_away(&self) -> Result<bool> {
+        let (known, now) = (self.known, self.now);
+        if known.count.rows == 0 && now.count.rows == 0 {
+            return Ok(false);
+        }
+        let gone = Vec::from_iter(&known.ids() - &now.ids());
+        let given = self
+            .source
+            .given_away(self.version.object_id, &gone)
+            .await?;
+        let was_filled = |id| known.filled.binary_search(id).is_ok();
+        Ok(given.iter().any(|(id, rows)| *rows > 0 || was_filled(id)))
+    }
+
     /// Takes the exact count only if it must, and returns it so that it is taken once.
     async fn judge(&self, exact: Option<RowCount>) -> Result<(Finding, Option<RowCount>)> {
-        let (known, now, version) = (self.known, self.now, self.version);
+        let (now, version) = (self.now, self.version);
         let exact = match exact {
             Some(exact) => exact,
             None => {
-                let has_rows = known.count.rows > 0 || now.count.rows > 0;
-                let mut gone = known.ids.to_vec();
-                gone.retain(|id| now.ids.binary_search(id).is_err());
-                if has_rows && self.source.has_given_away(version.object_id, &gone).await? {
+                if self.has_given_rows_away().await? {
                     return Ok((Finding::Gap, None));
                 }
                 match self.judge_count(&now.count).await? {
@@ -142,11 +165,11 @@ impl Comparison<'_> {
         let added = source
             .rows_added(&self.version.capture, &known.count, count)
             .await?;
-        let partitions = known
-            .filled_partitions
-            .max(self.now.filled_partitions)
-            .max(1);
-        let margin = known.count.rows.min(count.rows) / u64::from(partitions) / ROWS_PER_MISCOUNT;
+        // A partition that became filled or empty may be a switch of fewer rows than any margin.
+        let margin = match known.filled.len() {
+            filled if filled != self.now.filled.len() => 0,
+            filled => known.count.rows.min(count.rows) / filled.max(1) as u64 / ROWS_PER_MISCOUNT,
+        };
         let (margin, growth) = (
             margin.cast_signed(),
             count.rows.cast_signed() - known.count.rows.cast_signed(),
