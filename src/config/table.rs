@@ -50,6 +50,8 @@ pub struct TableConfig {
     pub replace_columns: BTreeMap<String, String>,
     pub hash_columns: Vec<String>,
     pub inexact_columns: Vec<String>,
+    /// Columns to publish although they were hidden under another name of the table.
+    pub reveal_columns: Vec<String>,
     #[serde(deserialize_with = "secret")]
     pub hash_key: Option<SecretString>,
     pub hash_key_file: Option<PathBuf>,
@@ -78,6 +80,7 @@ impl Default for TableConfig {
             replace_columns: BTreeMap::new(),
             hash_columns: Vec::new(),
             inexact_columns: Vec::new(),
+            reveal_columns: Vec::new(),
             hash_key: None,
             hash_key_file: None,
         }

@@ -65,7 +65,7 @@ impl Projection {
         {
             warnings.push(format!(
                 "column {} stays hidden, as it was under the table's earlier name. To publish it, \
-                 list it in include_columns in an entry that names the table",
+                 add it to reveal_columns",
                 column.name
             ));
         }
@@ -259,12 +259,18 @@ fn omissions(
     rules: &ColumnRules,
 ) -> Result<Vec<String>> {
     let mut warnings = Vec::new();
-    // The backfill of a renamed column removes its old field.
-    let renamed = columns.iter().flat_map(|column| &column.former_names);
-    let renamed = BTreeSet::from_iter(renamed.map(|name| field_of(name)));
-    let has_old_values = |column: &Column| {
-        let field = field_of(&column.name);
-        rules.earlier_fields.contains(&field) && !renamed.contains(&field)
+    let known = |id| rules.known.iter().find(|known| known.id == id);
+    // A column that is still there keeps its field, or has its former one removed by a backfill.
+    let kept = columns.iter().filter(|column| known(column.id).is_some());
+    let kept = kept.flat_map(|column| column.former_names.iter().chain([&column.name]));
+    let has_old_values = |column: &Column| match known(column.id) {
+        Some(known) => known.is_published(),
+        None => {
+            let field = field_of(&column.name);
+            !rules.known.is_empty()
+                && rules.earlier_fields.contains(&field)
+                && kept.clone().all(|name| field_of(name) != field)
+        }
     };
     let is_upcoming = |id| rules.upcoming.is_some_and(|c| c.names.contains_key(&id));
     for (column, omission) in &description.omitted {

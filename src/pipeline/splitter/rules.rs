@@ -113,7 +113,7 @@ pub struct Choices {
     pub excluded: BTreeSet<i32>,
     /// Left out of an `include_columns`.
     pub not_included: BTreeSet<i32>,
-    /// Hidden only because they were before, so `include_columns` can publish them.
+    /// Hidden only because they were before, which the config does not show.
     pub still_hidden: BTreeSet<i32>,
     pub rewrites: BTreeMap<i32, Rewrite>,
     pub key: Vec<i32>,
@@ -138,47 +138,60 @@ impl Choices {
                 .may_be_inexact
                 .extend(found.iter().map(|column| column.id));
         }
+        let mut revealed = BTreeSet::new();
+        for typed in &rules.config.reveal_columns {
+            revealed.extend(names.find("reveal_columns", typed)?.iter().map(|c| c.id));
+        }
         // Without the columns' history, a rule that finds no column may mean one that was renamed.
         names.must_exist = rules.lacks_history;
-        choices.inherit(&names, rules)?;
+        choices.inherit(&names, &revealed, rules)?;
         Ok(choices)
     }
 
     /// Keeps hidden what was hidden under the table's other names.
-    fn inherit(&mut self, names: &Names, rules: &ColumnRules) -> Result<()> {
-        let has_own_entry = !rules.config.is_pattern();
-        let mut of_patterns = Self::default();
+    fn inherit(
+        &mut self,
+        names: &Names,
+        revealed: &BTreeSet<i32>,
+        rules: &ColumnRules,
+    ) -> Result<()> {
+        let ids = names.columns.iter().map(|column| column.id);
+        let ids = ids.filter(|id| !revealed.contains(id));
         for entry in &rules.inherited {
-            // A table's own entry wins over a pattern, which may therefore never have applied.
-            let choices = match has_own_entry && entry.is_pattern() {
-                true => &mut of_patterns,
-                false => &mut *self,
-            };
-            choices.add(names, entry).map_err(|error| {
+            let mut theirs = Self::default();
+            theirs.add(names, entry).map_err(|error| {
                 let name = entry.pattern();
                 error.context(format_args!(
                     "the rules of its earlier name, {name}, apply until it has an entry of its own"
                 ))
             })?;
-        }
-        // Such an entry names every column that is not hidden yet.
-        if has_own_entry && !rules.config.include_columns.is_empty() {
-            return Ok(());
-        }
-        for id in names.columns.iter().map(|column| column.id) {
-            let had_pattern =
-                of_patterns.hides(id) && rules.was_hidden.is_none_or(|hidden| hidden.contains(&id));
-            if !self.hides(id) && (had_pattern || rules.stays_hidden.contains(&id)) {
-                self.still_hidden.insert(id);
-                match of_patterns.rewrites.remove(&id) {
-                    Some(rewrite) if of_patterns.is_wanted(id) => {
-                        _ = self.rewrites.insert(id, rewrite)
+            // A table's own entry wins over a pattern, which may therefore never have applied.
+            let is_overruled = entry.is_pattern() && !rules.config.is_pattern();
+            for id in ids.clone().filter(|id| theirs.hides(*id)) {
+                if is_overruled {
+                    if self.hides(id) || rules.was_hidden.is_some_and(|ids| !ids.contains(&id)) {
+                        continue;
                     }
-                    _ => _ = self.not_included.insert(id),
+                    self.still_hidden.insert(id);
                 }
+                self.copy(id, &theirs);
+            }
+        }
+        for id in ids.filter(|id| rules.stays_hidden.contains(id)) {
+            if !self.hides(id) {
+                self.still_hidden.insert(id);
+                self.not_included.insert(id);
             }
         }
         Ok(())
+    }
+
+    fn copy(&mut self, id: i32, from: &Self) {
+        self.excluded.extend(from.excluded.get(&id));
+        self.not_included.extend(from.not_included.get(&id));
+        if let Some(rewrite) = from.rewrites.get(&id) {
+            self.rewrites.entry(id).or_insert_with(|| rewrite.clone());
+        }
     }
 
     fn hides(&self, id: i32) -> bool {

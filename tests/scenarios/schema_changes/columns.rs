@@ -7,7 +7,7 @@ use serde_json::json;
 use super::{ADD_C, add_second_instance};
 use crate::support::{
     News, OTHER, T, TRACKING, assert_exact, assert_mentions, command, create_filled, empty, event,
-    insert, loaded, shown,
+    ids, insert, loaded, shown,
 };
 
 #[test]
@@ -81,20 +81,31 @@ fn a_computed_column_in_the_place_of_a_published_one_must_be_excluded(mode: &str
     let stopped = rig.try_run_once(&config).expect_code(1);
 
     stopped.expect_log(&[T, "column v", "computed", "exclude_columns"]);
-    rig.run_once(&config.with("exclude_columns", vec!["v"]));
+    rig.run_once(&config.clone().with("exclude_columns", vec!["v"]));
+    rig.run_once(&config);
 }
 
 #[test]
-fn a_computed_column_may_keep_the_former_name_of_a_renamed_one() {
+fn a_computed_column_whose_name_has_no_old_values_stops_nothing() {
     let rig = Rig::start();
-    let config = loaded(&rig, TRACKING, 1..=1);
+    let config = loaded(&rig, TRACKING, 1..=1).with("on_gap", "resync");
     let mut news = News::from_now(&rig, T);
-    rig.sql.exec("EXEC sp_rename 'dbo.t.v', 'w', 'COLUMN'");
-    rig.sql.exec("ALTER TABLE dbo.t ADD v AS w");
+    rig.sql.exec("EXEC sp_rename 'dbo.t.v', 'w $', 'COLUMN'");
+    rig.sql.exec("ALTER TABLE dbo.t ADD v AS [w $]");
+    rig.run_once(&config);
+    assert_eq!(ids(&news.take(), "r"), [1]);
 
+    // An encoding could take the two names for one another.
+    rig.sql.exec("ALTER TABLE dbo.t ADD [w %] AS id");
     rig.run_once(&config);
 
-    assert_eq!(news.brief(), json!([["r", { "id": 1, "w": "v1" }]]));
+    rig.sql.exec(
+        "DROP TABLE dbo.t; CREATE TABLE dbo.t (id int PRIMARY KEY, v AS id); \
+         INSERT INTO dbo.t (id) VALUES (1)",
+    );
+    rig.sql.enable_tracking(T);
+    rig.run_once(&config);
+    assert_eq!(news.brief(), json!([["r", { "id": 1 }]]));
 }
 
 in_modes!(a_type_that_the_registry_refuses_stops_its_table_until_it_is_allowed: net, change_tracking);
@@ -123,7 +134,7 @@ fn a_type_that_the_registry_refuses_stops_its_table_until_it_is_allowed(mode: &s
     let subject = format!("{}-value", rig.topic(T));
     rig.registry.set_level(&subject, Level::None);
     rig.run_once(&config);
-    assert_eq!(crate::support::ids(&news.take(), "c"), [2]);
+    assert_eq!(ids(&news.take(), "c"), [2]);
     assert_exact(&rig, T);
 }
 

@@ -177,7 +177,7 @@ fn a_hidden_column_stays_hidden_when_its_rule_goes_with_the_tables_name() {
     assert_eq!(old, json!([["r", { "id": 1 }]]));
 
     let config = config.table("dbo.t_old").with("mode", TRACKING);
-    rig.run_once(&config.with("include_columns", vec!["secret"]));
+    rig.run_once(&config.with("reveal_columns", vec!["secret"]));
     assert_eq!(news.brief(), json!([["r", { "id": 1, "secret": "v1" }]]));
 }
 
@@ -219,6 +219,33 @@ fn a_hidden_column_stays_hidden_when_its_table_swaps_names_with_another() {
 
     let keys = json!([["r", { "id": 1 }], ["c", { "id": 2 }]]);
     assert_eq!(news.brief(), keys);
+}
+
+#[test]
+fn a_list_that_was_written_for_another_table_publishes_no_hidden_column() {
+    let rig = Rig::start();
+    create_filled(&rig, T, TRACKING, 1..=1);
+    create_filled(&rig, OTHER, TRACKING, 1..=1);
+    let entry = only(&rig, OTHER, TRACKING).with("on_gap", "resync");
+    let entry = entry.with("include_columns", vec!["v"]);
+    let with_pattern = |config: Config| {
+        let config = config.table("dbo.*").with("mode", TRACKING);
+        let config = config.with("on_gap", "resync");
+        config.with("exclude_columns", vec!["v"])
+    };
+    let config = with_pattern(entry.clone());
+    rig.run_once(&config);
+    let mut news = News::from_now(&rig, OTHER);
+    for (from, to) in [(T, "x"), (OTHER, "t"), ("dbo.x", "other")] {
+        rename(&rig, from, to);
+    }
+
+    let run = rig.run_once(&config);
+    run.expect_log(&["WARN", OTHER, "column v stays hidden", "reveal_columns"]);
+    assert_eq!(news.brief(), json!([["r", { "id": 1 }]]));
+
+    rig.run_once(&with_pattern(entry.with("reveal_columns", vec!["v"])));
+    assert_eq!(news.brief(), json!([event("r", 1, "v1")]));
 }
 
 #[test]
