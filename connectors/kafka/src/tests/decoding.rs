@@ -1,4 +1,4 @@
-//! The loader's decoder, on what the writer writes and on damaged copies of it.
+//! The decoders, on what the writer writes, on damaged copies of it and on other writers' records.
 
 use std::sync::Arc;
 
@@ -8,7 +8,7 @@ use rowtide_core::{
     Column, ColumnType, Event, Op, Point, Position, SqlType, TableName, TableSchema, Value,
 };
 
-use crate::encoding::avro::{ChangeDecoder, Writer};
+use crate::encoding::avro::{ChangeDecoder, Decoder, Writer, json_of};
 use crate::format::TableFormat;
 use crate::options::{Format, Times};
 use crate::sink::records::{OutputTopic, RecordBuilder};
@@ -164,4 +164,49 @@ fn the_flat_format_is_refused() {
     let writer = writer(Format::Flat);
     let error = ChangeDecoder::new(writer.key_schema.as_deref(), &writer.value_schema).err();
     assert!(error.unwrap().message.contains("envelope"));
+}
+
+#[test]
+fn a_short_record_cannot_take_unbounded_memory_or_stack() {
+    let error = |schema: &str, datum: &[u8]| {
+        let decoder = Decoder::parse(schema).unwrap();
+        decoder.decode(datum).err().unwrap().message
+    };
+    let many = [0x80, 0x80, 0x80, 0x80, 0x01, 0];
+    let nulls = error(r#"{"type": "array", "items": "null"}"#, &many);
+    assert!(nulls.contains("Unable to allocate"), "{nulls}");
+    let field = serde_json::json!({"name": "n".repeat(10_000), "type": "null"});
+    let record = serde_json::json!({"type": "record", "name": "R", "fields": [field]});
+    let long_names = serde_json::json!({"type": "array", "items": record}).to_string();
+    let names = error(&long_names, &[0x80, 0x80, 0x10, 0]);
+    assert!(names.contains("Unable to allocate"), "{names}");
+    let list =
+        r#"{"type": "record", "name": "L", "fields": [{"name": "next", "type": ["null", "L"]}]}"#;
+    let deep = error(list, &[2; 100_000]);
+    assert!(deep.contains("recursion depth"), "{deep}");
+}
+
+#[test]
+fn a_type_that_rowtide_does_not_write_is_an_error_only_where_it_is_used() {
+    let schema = r#"{"type": "record", "name": "R", "fields": [
+        {"name": "m", "type": {"type": "map", "values": "long"}},
+        {"name": "e", "type": {"type": "enum", "name": "E", "symbols": ["A", "B"]}},
+        {"name": "f", "type": {"type": "fixed", "name": "F", "size": 2}},
+        {"name": "s", "type": "string"}]}"#;
+    let decoder = Decoder::parse(schema).unwrap();
+    // The map's block has a negative count, and so also gives its size.
+    let bytes = [0, 0, 0, 0, 1, 1, 6, 2, b'k', 8, 0, 2, 9, 9, 2, b'x'];
+    let mut record = decoder.decode(&bytes[5..]).unwrap().into_record().unwrap();
+    assert_eq!(record.take("s").as_text(), Some("x"));
+    let error = json_of(&decoder, &bytes).unwrap_err();
+    assert!(error.message.contains("does not write"), "{error}");
+}
+
+#[test]
+fn a_schema_that_only_java_accepts_is_still_read() {
+    let schema = r#"{"type": "record", "name": "Key", "namespace": "my-server.1db",
+                     "fields": [{"name": "id", "type": "int", "default": "x"}]}"#;
+    let schema = Decoder::parse(schema).unwrap();
+    let key = json_of(&schema, &[0, 0, 0, 0, 1, 14]).unwrap();
+    assert_eq!(key, serde_json::json!({"id": 7}));
 }
