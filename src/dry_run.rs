@@ -8,8 +8,8 @@ use std::sync::Arc;
 
 use rowtide_core::{
     CaptureId, Checkpoint, ColumnType, Description, Entries, Error, Feed, Gap, ReadMode, Request,
-    Result, Sink, Source, StateKey, Stream, TableFacts, TableName, Target, checkpoint_in,
-    decode_state, encode_state,
+    Result, Sink, Source, StateKey, StateStore, Stream, TableFacts, TableName, Target,
+    checkpoint_in, decode_state, encode_state,
 };
 use rowtide_kafka::{Contents, Format, InspectionMode, Kafka, TableFindings};
 use rowtide_sqlserver::SqlServer;
@@ -53,10 +53,7 @@ impl SinkStatus {
             if config.state.store == Store::Kafka {
                 brokers.clone()?;
             }
-            Ok(State {
-                checkpoints: store.checkpoints(ReadMode::NoWait).await?,
-                messages: store.messages().await?,
-            })
+            State::read(&*store).await
         };
         Ok(Self {
             state: state.await,
@@ -82,6 +79,13 @@ impl SinkStatus {
 }
 
 impl State {
+    pub async fn read(store: &dyn StateStore) -> Result<Self> {
+        Ok(Self {
+            checkpoints: store.checkpoints(ReadMode::NoWait).await?,
+            messages: store.messages().await?,
+        })
+    }
+
     /// The stored checkpoint, and the newest request.
     fn entries(&self, table: &TableName) -> Result<(Checkpoint, Option<Request>)> {
         let request = self.messages.get(&StateKey::Request(table.clone()));

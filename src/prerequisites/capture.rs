@@ -8,10 +8,12 @@
 use std::collections::{BTreeSet, HashMap};
 use std::time::{Duration, Instant};
 
-use rowtide_core::{Description, Feed, Result, Source, TableFacts, TableName, find_by_name};
+use rowtide_core::{
+    Description, Feed, Result, Source, TableFacts, TableName, UniqueIndex, find_by_name,
+};
 use rowtide_sqlserver::SqlServer;
 use rowtide_sqlserver::inspect::{
-    self, CaptureInstance, Coverage, Fix, NewInstance, Setup, TableSetup, UniqueIndex,
+    self, CaptureInstance, Coverage, Fix, NewInstance, Setup, TableSetup,
 };
 use tokio::time::sleep;
 
@@ -119,9 +121,9 @@ impl<'a> Captures<'a> {
         }
         let (name, entry) = (&table.facts.name, table.config);
         let instances = self.instances_of(table).await?;
-        let previous = instances.best().or(instances.all.last());
+        let previous = instances.best_or_newest();
         let description = inspect::describe_table(self.server, name, own).await?;
-        let index = self.index(table, &description, &instances).await?;
+        let index = key_index(table, &description, &instances);
         let key = index.as_ref().map_or(Vec::new(), |i| i.columns.clone());
         let description = with_key(description, &key);
         let wanted = columns::wanted(table, &description);
@@ -189,34 +191,6 @@ impl<'a> Captures<'a> {
         Instances::new(all, table)
     }
 
-    /// The index that identifies rows, or will in a new instance. With `None`, the primary key does.
-    async fn index(
-        &self,
-        table: &KnownTable<'_>,
-        description: &Description,
-        instances: &Instances,
-    ) -> Result<Option<UniqueIndex>> {
-        let previous = instances.best().or(instances.all.last());
-        if let Some(previous) = previous
-            && let Some(name) = previous.settings.index.clone()
-        {
-            let columns = previous.coverage.key.clone();
-            return Ok(Some(UniqueIndex { name, columns }));
-        }
-        // A table that is published without a key would stop if it gained one.
-        let layout = table.checkpoint.layout.as_ref();
-        let is_keyless = previous.is_some() || layout.is_some_and(|layout| layout.key.is_none());
-        if !description.schema.identity.is_empty() || is_keyless && !table.config.mode.is_net() {
-            return Ok(None);
-        }
-        let mut indexes = inspect::unique_indexes(self.server, table.facts.object_id).await?;
-        if let Some(previous) = previous.filter(|_| table.config.include_columns.is_empty()) {
-            let withheld = &previous.coverage.withheld;
-            indexes.retain(|index| !index.columns.iter().any(|id| withheld.contains(id)));
-        }
-        Ok(columns::choose_index(table, description, indexes))
-    }
-
     fn new_instance(
         &mut self,
         table: &TableName,
@@ -246,6 +220,33 @@ fn by_table(instances: Vec<CaptureInstance>) -> HashMap<i32, Vec<CaptureInstance
         of_table.push(instance);
     }
     tables
+}
+
+/// The index that identifies rows, or will in a new instance. With `None`, the primary key does.
+fn key_index(
+    table: &KnownTable<'_>,
+    description: &Description,
+    instances: &Instances,
+) -> Option<UniqueIndex> {
+    let previous = instances.best_or_newest();
+    if let Some(previous) = previous
+        && let Some(name) = previous.settings.index.clone()
+    {
+        let columns = previous.coverage.key.clone();
+        return Some(UniqueIndex { name, columns });
+    }
+    // A table that is published without a key would stop if it gained one.
+    let layout = table.checkpoint.layout.as_ref();
+    let is_keyless = previous.is_some() || layout.is_some_and(|layout| layout.key.is_none());
+    if !description.schema.identity.is_empty() || is_keyless && !table.config.mode.is_net() {
+        return None;
+    }
+    let mut indexes = description.unique_indexes.clone();
+    if let Some(previous) = previous.filter(|_| table.config.include_columns.is_empty()) {
+        let withheld = &previous.coverage.withheld;
+        indexes.retain(|index| !index.columns.iter().any(|id| withheld.contains(id)));
+    }
+    columns::choose_index(table, description, indexes)
 }
 
 /// If the config is refused, every column counts as wanted.

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use rowtide_core::{Column, Description, Mode, Result};
-use rowtide_sqlserver::inspect::{UniqueIndex, WHOLE_TABLE};
+use rowtide_core::{Column, Description, Mode, Result, UniqueIndex};
+use rowtide_sqlserver::inspect::WHOLE_TABLE;
 
 use crate::pipeline::reader::describe::KnownTable;
 

@@ -14,8 +14,7 @@ use super::stored::Stored;
 use crate::config::{Config, TableConfig};
 use crate::pipeline::feeds;
 use crate::pipeline::reader::bindings::{Bindings, Catalog};
-use crate::pipeline::reader::describe::KnownTable;
-use crate::pipeline::reader::describe::rename_warning;
+use crate::pipeline::reader::describe::{KnownTable, rename_warning};
 use crate::pipeline::selection::{self, Candidates};
 
 pub struct Inputs<'a> {

@@ -52,6 +52,11 @@ impl Instances {
         self.best.map(|place| &self.all[place])
     }
 
+    /// The instance whose settings a new one would take.
+    pub fn best_or_newest(&self) -> Option<&Instance> {
+        self.best().or(self.all.last())
+    }
+
     /// The instance that `run` still reads, if it is going to switch to the other.
     pub fn leaving(&self) -> Option<&Instance> {
         let place = self.current.filter(|place| Some(*place) != self.best);

@@ -2,14 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use rowtide_core::{
-    Checkpoint, Entries, ReadMode, Result, StateStore, TableName, checkpoints_in, request_in,
-};
+use rowtide_core::{Checkpoint, Result, TableName, checkpoints_in};
 
 use crate::config::{Config, Store};
 use crate::connect;
 use crate::dry_run::State;
-use crate::pipeline::checkpoint::transitions::apply_request;
 use crate::pipeline::reader::bindings::Bindings;
 
 pub struct Stored {
@@ -19,40 +16,23 @@ pub struct Stored {
 }
 
 impl Stored {
+    /// A request that cannot be read leaves its checkpoint as it is.
     pub fn of(state: &State) -> Self {
-        Self::new(&state.checkpoints, |table, _| state.checkpoint(table).ok())
+        let checkpoints = checkpoints_in(&state.checkpoints).filter_map(|(table, stored)| {
+            Some((table.clone(), state.checkpoint(table).or(stored).ok()?))
+        });
+        Self {
+            bindings: Bindings::from_checkpoints(&state.checkpoints),
+            checkpoints: checkpoints.collect(),
+        }
     }
 
     /// This needs no registry, and with a control table no Kafka.
     pub(super) async fn read(config: &Config) -> Result<Self> {
-        match config.state.store {
-            Store::Kafka => Self::read_from(&*connect::kafka(config)?.state_topic()).await,
-            Store::SqlServer => Self::read_from(&connect::control_table(config)?).await,
-        }
-    }
-
-    async fn read_from(store: &dyn StateStore) -> Result<Self> {
-        let entries = store.checkpoints(ReadMode::NoWait).await?;
-        let messages = store.messages().await?;
-        Ok(Self::new(&entries, |table, checkpoint| {
-            let request = request_in(&messages, table);
-            Some(match request.filter(|r| r.is_waiting(&checkpoint)) {
-                Some(request) => apply_request(checkpoint, &request, chrono::Utc::now()),
-                None => checkpoint,
-            })
-        }))
-    }
-
-    fn new(
-        entries: &Entries,
-        after_request: impl Fn(&TableName, Checkpoint) -> Option<Checkpoint>,
-    ) -> Self {
-        let checkpoints = checkpoints_in(entries).filter_map(|(table, checkpoint)| {
-            Some((table.clone(), after_request(table, checkpoint.ok()?)?))
-        });
-        Self {
-            bindings: Bindings::from_checkpoints(entries),
-            checkpoints: checkpoints.collect(),
-        }
+        let state = match config.state.store {
+            Store::Kafka => State::read(&*connect::kafka(config)?.state_topic()).await?,
+            Store::SqlServer => State::read(&connect::control_table(config)?).await?,
+        };
+        Ok(Self::of(&state))
     }
 }

@@ -115,7 +115,7 @@ pub fn describe(
         inexact_columns: Vec::new(),
         masked: None,
         row_filters: Vec::new(),
-        unique_keys: Vec::new(),
+        unique_indexes: Vec::new(),
     })
 }
 

@@ -40,7 +40,7 @@ pub use sink::{Header, KeyColumn, Layout, Output, Record, Records, Sink, Target,
 pub use source::{
     Capture, CaptureId, CapturedColumns, ChangeQuery, ChangeRange, Database, Description,
     ExistingTables, Inexact, LoadEnd, MaxPositions, Omission, RangeEnd, RangeRead, RowStream,
-    Source, TableFacts, ValueSearch,
+    Source, TableFacts, UniqueIndex, ValueSearch,
 };
 pub use store::{
     Entries, ReadMode, StateKey, StateStore, checkpoint_in, checkpoints_in, decode_state,

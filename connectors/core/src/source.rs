@@ -214,8 +214,15 @@ pub struct Description {
     pub masked: Option<Vec<String>>,
     /// The row-level security policies that filter the table, if the login can see them.
     pub row_filters: Vec<String>,
-    /// The columns of each unique index that covers every row.
-    pub unique_keys: Vec<Vec<String>>,
+    /// Those that cover every row, with the one that would best serve as a key first.
+    pub unique_indexes: Vec<UniqueIndex>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct UniqueIndex {
+    pub name: String,
+    /// The ids of its key columns, in order.
+    pub columns: Vec<i32>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use rowtide_core::{
     CaptureId, Column, ColumnType, Description, Error, Inexact, Lsn, Omission, Result, TableFacts,
-    TableSchema,
+    TableSchema, UniqueIndex,
 };
 
 use crate::decode::Cells;
@@ -37,12 +37,13 @@ FROM cdc.captured_columns AS cc \
 LEFT JOIN cdc.index_columns AS ic ON ic.object_id = cc.object_id AND ic.column_id = cc.column_id \
 WHERE cc.object_id = @P1 ORDER BY cc.column_ordinal";
 
-const UNIQUE_KEYS: &str = "\
-SELECT i.index_id, c.name FROM sys.indexes AS i \
+const UNIQUE_INDEXES: &str = "\
+SELECT i.index_id, i.name, k.column_id FROM sys.indexes AS i \
 JOIN sys.index_columns AS k ON k.object_id = i.object_id AND k.index_id = i.index_id \
-JOIN sys.columns AS c ON c.object_id = k.object_id AND c.column_id = k.column_id \
 WHERE i.object_id = @P1 AND i.is_unique = 1 AND i.has_filter = 0 AND i.is_disabled = 0 \
-AND k.key_ordinal > 0";
+AND i.is_hypothetical = 0 AND k.key_ordinal > 0 ORDER BY i.index_id, k.key_ordinal";
+
+const CLUSTERED_INDEX_ID: i32 = 1;
 
 const INSTANCE: &str = "\
 SELECT object_id, role_name, start_lsn, sys.fn_cdc_get_max_lsn(), \
@@ -101,7 +102,7 @@ pub async fn describe(pool: &Pool, table: &TableFacts, capture: &CaptureId) -> R
         inexact_columns,
         masked,
         row_filters: security::row_filters(pool, table.object_id).await?,
-        unique_keys: unique_keys(pool, table.object_id).await?,
+        unique_indexes: unique_indexes(pool, table.object_id).await?,
     })
 }
 
@@ -132,13 +133,19 @@ async fn add_defaults(pool: &Pool, object_id: i32, columns: &mut [CatalogColumn]
     Ok(())
 }
 
-async fn unique_keys(pool: &Pool, object_id: i32) -> Result<Vec<Vec<String>>> {
-    let mut indexes = BTreeMap::<i32, Vec<String>>::new();
-    let statement = Statement::new(UNIQUE_KEYS, [object_id]);
+/// Returns the unique indexes that cover every row: the clustered one, then those with the fewest
+/// columns, then by name.
+async fn unique_indexes(pool: &Pool, object_id: i32) -> Result<Vec<UniqueIndex>> {
+    let mut indexes = BTreeMap::<(bool, String), Vec<i32>>::new();
+    let statement = Statement::new(UNIQUE_INDEXES, [object_id]);
     for mut row in pool.query(statement).await? {
-        indexes.entry(row.get()?).or_default().push(row.get()?);
+        let index = (row.get::<i32>()? != CLUSTERED_INDEX_ID, row.get()?);
+        indexes.entry(index).or_default().push(row.get()?);
     }
-    Ok(indexes.into_values().collect())
+    let mut indexes = Vec::from_iter(indexes);
+    indexes.sort_by_key(|((is_nonclustered, _), columns)| (*is_nonclustered, columns.len()));
+    let index = |((_, name), columns)| UniqueIndex { name, columns };
+    Ok(indexes.into_iter().map(index).collect())
 }
 
 /// Moves the `columns` that the instance does not capture to `omitted`, and takes the key from the

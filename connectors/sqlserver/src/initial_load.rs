@@ -10,7 +10,8 @@ use rowtide_core::{
 };
 
 use crate::batches::{Decoded, OrderedRead};
-use crate::decode::{Cells, ServerTime};
+use crate::clock::local_time;
+use crate::decode::Cells;
 use crate::pool::Pool;
 use crate::statement::Statement;
 use crate::types::{SelectFrom, select_list};
@@ -67,10 +68,7 @@ impl OrderedRead for Chunk {
 
 pub async fn mark_end(pool: &Pool, feed: Feed) -> Result<LoadEnd> {
     match feed {
-        Feed::Cdc => {
-            let mut row = pool.query_one("SELECT GETDATE()").await?;
-            Ok(LoadEnd::Clock(row.get::<ServerTime>()?.text()))
-        }
+        Feed::Cdc => local_time(pool).await.map(LoadEnd::Clock),
         Feed::Tracking => {
             let version = catalog::max_positions(pool, &[feed]).await?.of(feed);
             version

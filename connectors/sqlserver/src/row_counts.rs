@@ -5,6 +5,7 @@ use std::ops::RangeInclusive;
 use rowtide_core::{CaptureId, Error, Feed, Lsn, Point, Result, RowCount, Storage, TableName};
 
 use crate::cdc::change_table;
+use crate::clock::local_time;
 use crate::decode::{Cells, ServerTime};
 use crate::pool::Pool;
 use crate::statement::Statement;
@@ -31,7 +32,7 @@ pub async fn estimate(pool: &Pool, object_id: i32) -> Result<u64> {
 pub async fn exact(pool: &Pool, table: &TableName, feed: Feed) -> Result<RowCount> {
     let text = timed(feed, &format!("COUNT_BIG(*) FROM {}", table.quoted()));
     let mut row = pool.query_large_one(text.as_str()).await?;
-    row_count(&mut row, clock(pool).await?)
+    row_count(&mut row, local_time(pool).await?)
 }
 
 pub async fn storage(pool: &Pool, object_id: i32) -> Result<Storage> {
@@ -41,7 +42,7 @@ pub async fn storage(pool: &Pool, object_id: i32) -> Result<Storage> {
     );
     let statement = Statement::new(&timed(Feed::Cdc, &selection), [object_id]);
     let partitions = pool.query(statement).await?;
-    let ended = clock(pool).await?;
+    let ended = local_time(pool).await?;
     let (mut filled, mut empty, mut rows, mut last) = (Vec::new(), Vec::new(), 0, None);
     for mut row in partitions {
         let count = row_count(&mut row, ended.clone())?;
@@ -71,11 +72,6 @@ fn timed(feed: Feed, selection: &str) -> String {
         "DECLARE @max_lsn binary(10) = {max_lsn}; DECLARE @began datetime = GETDATE(); \
          SELECT @max_lsn, @began, {selection}"
     )
-}
-
-async fn clock(pool: &Pool) -> Result<String> {
-    let mut row = pool.query_one("SELECT GETDATE()").await?;
-    Ok(row.get::<ServerTime>()?.text())
 }
 
 fn row_count(row: &mut Cells, ended: String) -> Result<RowCount> {

@@ -39,10 +39,10 @@ impl Projection {
         let read = columns_to_read(&description.schema, &choices, rules)?;
         check_exact(description, &read, &choices, rules)?;
         let mut warnings = omissions(description, &columns, &choices, rules)?;
-        let in_key = |name: &String| read.key.iter().any(|&i| read.columns[i].name == *name);
-        let mut unique_keys = description.unique_keys.iter();
+        let in_key = |id: &i32| read.key.iter().any(|&i| read.columns[i].id == *id);
+        let mut indexes = description.unique_indexes.iter();
         let key_may_repeat =
-            read.key != read.identity && !unique_keys.any(|index| index.iter().all(in_key));
+            read.key != read.identity && !indexes.any(|index| index.columns.iter().all(in_key));
         if key_may_repeat {
             warnings.push(
                 "no unique index covers key_columns. If two rows ever share such a key, even \

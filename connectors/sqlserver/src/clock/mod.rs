@@ -8,7 +8,7 @@ mod repeated_hour;
 mod server_clock;
 mod zone;
 
-pub use server_clock::{Clock, commit_times_in_utc};
+pub use server_clock::{Clock, commit_times_in_utc, local_time};
 
 const MINUTE_MS: i64 = 60_000;
 const DAY_MS: i64 = 1440 * MINUTE_MS;

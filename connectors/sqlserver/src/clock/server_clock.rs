@@ -157,6 +157,12 @@ impl Known {
     }
 }
 
+/// The server's present local time, as text that it reads back exactly.
+pub async fn local_time(pool: &Pool) -> Result<String> {
+    let mut row = pool.query_one("SELECT GETDATE()").await?;
+    Ok(row.get::<ServerTime>()?.text())
+}
+
 /// `batches` must have the server's local time in `commit_ms`.
 pub fn commit_times_in_utc(
     mut batches: RowStream,

@@ -1,5 +1,4 @@
-//! Reads the capture instances, the columns that each has and lacks, and the indexes that could
-//! give a new one its key.
+//! Reads the capture instances, and the columns that each has and lacks.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -31,14 +30,6 @@ const DDL_HISTORY: &str = "SELECT ddl_command FROM cdc.ddl_history WHERE object_
 
 const LAST_COLUMN_ID: &str = "SELECT max_column_id_used FROM sys.tables WHERE object_id = @P1";
 
-const UNIQUE_INDEXES: &str = "\
-SELECT i.index_id, i.name, k.column_id FROM sys.indexes AS i \
-JOIN sys.index_columns AS k ON k.object_id = i.object_id AND k.index_id = i.index_id \
-WHERE i.object_id = @P1 AND i.is_unique = 1 AND i.has_filter = 0 AND i.is_disabled = 0 \
-AND i.is_hypothetical = 0 AND k.key_ordinal > 0 ORDER BY i.index_id, k.key_ordinal";
-
-const CLUSTERED_INDEX_ID: i32 = 1;
-
 #[derive(Clone, Debug)]
 pub struct CaptureInstance {
     change_table: i32,
@@ -61,13 +52,6 @@ pub struct Coverage {
     pub withheld: BTreeSet<i32>,
     /// Capture has not reached the table's last change of schema, so a new column may seem withheld.
     pub is_provisional: bool,
-}
-
-#[derive(Clone, Debug)]
-pub struct UniqueIndex {
-    pub name: String,
-    /// The ids of its key columns, in order.
-    pub columns: Vec<i32>,
 }
 
 /// Returns every capture instance, oldest first, or `None` if CDC is off or the login may not read
@@ -125,19 +109,4 @@ async fn last_id_before(server: &SqlServer, instance: &CaptureInstance) -> Resul
     }
     let last = Statement::new(LAST_COLUMN_ID, [instance.source_object_id]);
     Ok(server.pool.query_one(last).await?.get::<i32>()? - added)
-}
-
-/// Returns the unique indexes that cover every row: the clustered one, then those with the fewest
-/// columns, then by name.
-pub async fn unique_indexes(server: &SqlServer, object_id: i32) -> Result<Vec<UniqueIndex>> {
-    let mut indexes = BTreeMap::<(bool, String), Vec<i32>>::new();
-    let statement = Statement::new(UNIQUE_INDEXES, [object_id]);
-    for mut row in server.pool.query(statement).await? {
-        let index = (row.get::<i32>()? != CLUSTERED_INDEX_ID, row.get()?);
-        indexes.entry(index).or_default().push(row.get()?);
-    }
-    let mut indexes = Vec::from_iter(indexes);
-    indexes.sort_by_key(|((is_nonclustered, _), columns)| (*is_nonclustered, columns.len()));
-    let index = |((_, name), columns)| UniqueIndex { name, columns };
-    Ok(indexes.into_iter().map(index).collect())
 }

@@ -116,8 +116,9 @@ impl Comparison<'_> {
     /// Most DDL is no switch, so it counts only while the changes since the last count are all kept.
     fn is_needed(&self, min_position: Option<Point>) -> bool {
         let (known, now) = (self.known, self.now);
-        let has_changes = min_position.is_some_and(|min| min <= Point::Lsn(known.count.max_lsn));
-        known.ids() != now.ids() || known.modified != now.modified && has_changes
+        let are_changes_kept =
+            min_position.is_some_and(|min| min <= Point::Lsn(known.count.max_lsn));
+        known.ids() != now.ids() || known.modified != now.modified && are_changes_kept
     }
 
     /// Whether another table has one of the old partitions, which had rows or has them now.
