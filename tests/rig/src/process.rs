@@ -92,11 +92,21 @@ impl Process {
     }
 
     pub fn try_peak_memory(&self) -> Option<u64> {
+        self.status_bytes("VmHWM:")
+    }
+
+    /// The peak without the pages of the binary and its libraries, which grow with the program's
+    /// code, and are twice as many in an unoptimised build.
+    #[track_caller]
+    pub fn peak_data_memory(&self) -> u64 {
+        let mapped_files = self.status_bytes("RssFile:").expect("a running process");
+        self.peak_memory() - mapped_files
+    }
+
+    fn status_bytes(&self, field: &str) -> Option<u64> {
         let status = fs::read_to_string(format!("/proc/{}/status", self.id())).ok()?;
-        let peak = status
-            .lines()
-            .find_map(|line| line.strip_prefix("VmHWM:"))?;
-        Some(peak.split_whitespace().next()?.parse::<u64>().ok()? << 10)
+        let value = status.lines().find_map(|line| line.strip_prefix(field))?;
+        Some(value.split_whitespace().next()?.parse::<u64>().ok()? << 10)
     }
 
     pub fn is_running(&mut self) -> bool {

@@ -8,7 +8,7 @@ mod standin {
 
     use rowtide_rig::kafka::{Record, View};
     use rowtide_rig::standin::Action;
-    use rowtide_rig::{Checkpoint, Rig};
+    use rowtide_rig::{Checkpoint, Connector, Rig};
     use serde_json::json;
 
     use crate::support::{
@@ -16,7 +16,12 @@ mod standin {
     };
 
     const ROWS_DEFAULT: u64 = 40_000;
-    const MEMORY_MAX: u64 = 64 << 20;
+    /// The deletes of fewer rows would fit in the bound even if they were all held at once.
+    const ROWS_FOR_A_RESYNC: u64 = 160_000;
+    const DATA_MEMORY_MAX: u64 = 40 << 20;
+    /// A resync also reads the topic, sorts up to 10 MiB of keys in memory, and makes deletes fast
+    /// enough to fill the producer's queue.
+    const RESYNC_DATA_MEMORY_MAX: u64 = 64 << 20;
     const HEADER_BYTES: usize = 5;
     /// From this size on, the first half takes far longer than another table's one row.
     const ROWS_FOR_A_RACE: u64 = 1_000_000;
@@ -52,7 +57,7 @@ mod standin {
         let other_took = started.elapsed() - first_batch;
         let was_flowing = middle.hits() == 0;
         connector.wait_until("the middle", || middle.hits() > 0);
-        let first_peak = connector.peak_memory();
+        let first_peak = checked_peak(&connector, DATA_MEMORY_MAX);
         connector.kill();
         middle.release();
         let killed_at = published();
@@ -61,7 +66,8 @@ mod standin {
         let read_before = read();
         let mut connector = rig.run(&config);
         connector.wait_for_checkpoint(T, |saved| !saved.has_range());
-        let (took, second_peak) = (started.elapsed(), connector.peak_memory());
+        let took = started.elapsed();
+        let second_peak = checked_peak(&connector, DATA_MEMORY_MAX);
         connector.stop();
         let read_again = read() - read_before;
 
@@ -75,7 +81,6 @@ mod standin {
             mebibytes(second_peak),
             checking.elapsed(),
         );
-        assert!(first_peak.max(second_peak) <= MEMORY_MAX);
         assert!((1..=rows / 2).contains(&killed_at));
         assert!(read_again < rows, "the transaction was read from its start");
         assert!(
@@ -88,28 +93,27 @@ mod standin {
 
     #[test]
     fn a_load_and_the_deletes_of_a_resync_take_little_memory() {
-        let rows = row_count();
+        let rows = row_count().max(ROWS_FOR_A_RESYNC);
         let rig = Rig::start();
         let config = filled(&rig, TRACKING, 0..=0).with("on_gap", "resync");
         insert_in_one_transaction(&rig, rows);
-        let measure = |what: &str, last_words: &str, memory_max: u64| {
+        let measure = |what: &str, last_words: &str, data_max: u64| {
             let started = Instant::now();
             let mut connector = rig.run(&config);
             connector.wait_for_log(&[T, last_words]);
-            let (took, peak) = (started.elapsed(), connector.peak_memory());
+            let (took, peak) = (started.elapsed(), checked_peak(&connector, data_max));
             connector.stop();
             println!(
                 "{what} of {rows} rows in {took:.1?}; peak memory {:.1} MiB",
                 mebibytes(peak)
             );
-            assert!(peak <= memory_max);
         };
 
-        measure("load", "the load has read all", MEMORY_MAX);
+        measure("load", "the load has read all", DATA_MEMORY_MAX);
         assert_eq!(count_repeats(&rig, rows), 0);
         rig.sql.exec("TRUNCATE TABLE dbo.t");
         insert(&rig, T, 0..=0);
-        measure("resync", "keys that the topic held", resync_memory_max());
+        measure("resync", "keys that the topic held", RESYNC_DATA_MEMORY_MAX);
 
         let mut is_live = vec![false; rows as usize + 1];
         rig.kafka.scan(&rig.topic(T), |record| {
@@ -118,11 +122,12 @@ mod standin {
         assert_eq!(is_live.iter().rposition(|live| *live), Some(0));
     }
 
-    /// A resync also reads and sorts the topic, and an unoptimised binary keeps so much more of
-    /// that code resident that it comes close to the bound of a release build.
-    fn resync_memory_max() -> u64 {
-        let is_debug = cfg!(debug_assertions) && env::var_os("ROWTIDE_TEST_BINARY").is_none();
-        MEMORY_MAX + if is_debug { 12 << 20 } else { 0 }
+    /// The process's whole peak memory. Asserts that its data stayed within `data_max`.
+    #[track_caller]
+    fn checked_peak(connector: &Connector, data_max: u64) -> u64 {
+        let data = connector.peak_data_memory();
+        assert!(data <= data_max, "{:.1} MiB of data", mebibytes(data));
+        connector.peak_memory()
     }
 
     fn row_count() -> u64 {
