@@ -227,12 +227,9 @@ fn a_topic_that_is_deleted_or_made_again_is_known_by_its_id() {
         .with("mode", TRACKING);
     rig.run_once(&config);
     let topic = rig.topic(T);
-    let partitions = rig.kafka.partitions(&topic);
 
     // The new topic has had more records than the checkpoint counts, so only its id tells.
-    rig.kafka.delete_topic(&topic);
-    rig.kafka
-        .create_topic(&topic, partitions, &[("cleanup.policy", "compact")]);
+    rig.kafka.recreate_topic(&topic);
     (0..4).for_each(|key| rig.kafka.produce(&topic, &[b'k', key], b"other"));
     assert_mentions(
         rig.exec(&config, &["status"]).expect_code(1).stdout,
@@ -252,16 +249,13 @@ fn a_topic_that_is_deleted_or_made_again_is_known_by_its_id() {
 fn a_topic_that_is_made_again_under_a_busy_table_stops_it() {
     let rig = Rig::start_on_real_kafka();
     let (config, topic) = (loaded(&rig, "net", 1..=40), rig.topic(T));
-    let partitions = rig.kafka.partitions(&topic);
     let mut connector = rig.run(&config);
     insert(&rig, T, 41..=41);
     connector.wait_caught_up(T);
 
     // The connector never finds the topic missing, and has changes to publish when it goes on.
     connector.signal(Signal::SIGSTOP);
-    rig.kafka.delete_topic(&topic);
-    rig.kafka
-        .create_topic(&topic, partitions, &[("cleanup.policy", "compact")]);
+    rig.kafka.recreate_topic(&topic);
     (42..=53).for_each(|id| insert(&rig, T, id..=id));
     connector.signal(Signal::SIGCONT);
 

@@ -91,10 +91,7 @@ fn a_first_load_deletes_the_ghosts_of_a_filled_topic_only_once_it_is_adopted() {
 fn a_topic_that_was_made_again_stops_its_table_until_a_resync() {
     let rig = Rig::start_on_real_kafka();
     let (config, topic) = (loaded(&rig, "net", 1..=3), rig.topic(T));
-    let partitions = rig.kafka.partitions(&topic);
-    rig.kafka.delete_topic(&topic);
-    rig.kafka
-        .create_topic(&topic, partitions, &[("cleanup.policy", "compact")]);
+    rig.kafka.recreate_topic(&topic);
     insert(&rig, T, 4..=4);
 
     let stopped = rig.try_run_once(&config).expect_code(1);

@@ -124,6 +124,13 @@ impl Kafka {
         });
     }
 
+    /// Replaces a topic with an empty, compacted one that has as many partitions.
+    pub fn recreate_topic(&self, topic: &str) {
+        let partitions = self.partitions(topic);
+        self.delete_topic(topic);
+        self.create_topic(topic, partitions, &[("cleanup.policy", "compact")]);
+    }
+
     /// Raises a topic's partition count. The mock cluster cannot.
     pub fn grow_topic(&self, topic: &str, partitions: i32) {
         let grown = NewPartitions::new(topic, partitions as usize);
