@@ -116,6 +116,9 @@ impl Context {
         self.require_local(name)?;
         let found = match name.is_temporary() {
             true => self.temporaries.get(&name.object().to_lowercase()),
+            false if self.catalog().find_view(name).is_some() => {
+                unsupported!("using the view '{name}'")
+            }
             false => self.catalog().find_table(name),
         };
         found.cloned().ok_or_else(|| invalid_object(name))
@@ -142,6 +145,10 @@ impl Context {
 
     pub fn visible_modules(&self) -> impl Iterator<Item = &Module> {
         self.catalog().modules.values().filter(|module| {
+            let parent = module.parent().map(|id| &self.catalog().tables[&id]);
+            if let Some(table) = parent.or(module.view()) {
+                return self.rights.sees(table);
+            }
             self.rights.has(
                 "VIEW DEFINITION",
                 &[

@@ -80,6 +80,7 @@ impl SqlError {
             601 => "Could not continue scan with NOLOCK due to data movement.",
             1205 => "Transaction was deadlocked and has been chosen as the deadlock victim.",
             1222 => "Lock request time out period exceeded.",
+            3906 => "Failed to update database because the database is read-only.",
             18456 => "Login failed.",
             _ => "A test staged this error.",
         };
@@ -125,6 +126,7 @@ impl SqlError {
             | 266
             | 515
             | 544
+            | 547
             | 1222
             | 2601
             | 2627

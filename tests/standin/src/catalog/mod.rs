@@ -15,7 +15,7 @@ use crate::error::Result;
 use crate::syntax::ast::{Name, Retention};
 use crate::syntax::name_in_string;
 use crate::types::{Collation, Lsn, Type};
-use module::{Filter, Module};
+use module::{Body, Filter, ForeignKey, Module, Trigger};
 use partitions::Partitions;
 use security::{Rights, Security};
 
@@ -260,6 +260,48 @@ impl Catalog {
         if let Some(table) = self.tables.remove(&id) {
             self.remove_name(table.schema, &table.name);
         }
+        let children: Vec<_> = self.children_of(id).map(|module| module.id).collect();
+        children.into_iter().for_each(|id| self.remove_module(id));
+    }
+
+    pub fn remove_module(&mut self, id: i32) {
+        if let Some(module) = self.modules.remove(&id) {
+            self.remove_name(module.schema, &module.name);
+        }
+    }
+
+    /// A table's triggers and foreign keys.
+    pub fn children_of(&self, table: i32) -> impl Iterator<Item = &Module> {
+        self.modules
+            .values()
+            .filter(move |module| module.parent() == Some(table))
+    }
+
+    pub fn triggers_on(&self, table: i32) -> impl Iterator<Item = &Trigger> {
+        self.children_of(table)
+            .filter_map(|module| match &module.body {
+                Body::Trigger(trigger) => Some(trigger),
+                _ => None,
+            })
+    }
+
+    pub fn foreign_keys(&self) -> impl Iterator<Item = (&Module, &ForeignKey)> {
+        self.modules
+            .values()
+            .filter_map(|module| match &module.body {
+                Body::ForeignKey(key) => Some((module, key)),
+                _ => None,
+            })
+    }
+
+    /// Whether another table has a foreign key to it.
+    pub fn is_referenced(&self, table: i32) -> bool {
+        self.foreign_keys()
+            .any(|(_, key)| key.referenced == table && key.table != table)
+    }
+
+    pub fn find_view(&self, name: &Name) -> Option<&Arc<Table>> {
+        self.modules.get(&self.find(name)?.id())?.view()
     }
 
     pub fn table_mut(&mut self, id: i32) -> &mut Table {

@@ -8,7 +8,10 @@ const FIXED_ROLES: [(&str, &[&str]); 5] = [
     ("db_owner", &["CONTROL"]),
     ("db_datareader", &["SELECT"]),
     ("db_datawriter", &["INSERT", "UPDATE", "DELETE"]),
-    ("db_ddladmin", &["ALTER", "CREATE TABLE"]),
+    (
+        "db_ddladmin",
+        &["ALTER", "CREATE TABLE", "CREATE VIEW", "REFERENCES"],
+    ),
 ];
 
 /// A server login.

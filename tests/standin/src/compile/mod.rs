@@ -59,6 +59,7 @@ pub struct Footprint {
     pub reads: Vec<ObjectPath>,
     pub writes: Vec<ObjectPath>,
     pub uses_tables: bool,
+    pub uses_temporaries: bool,
     /// A hint asks for a lock that keeps writers out.
     pub locks: bool,
     /// In lower case.
@@ -72,6 +73,7 @@ impl<'a> Compiler<'a> {
             reads: Vec::new(),
             writes: Vec::new(),
             uses_tables: false,
+            uses_temporaries: false,
             locks: false,
             variables: Vec::new(),
             closures: Closures::new(),

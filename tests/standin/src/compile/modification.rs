@@ -92,6 +92,10 @@ impl Compiler<'_> {
         for (action, permission) in [(INSERT, "INSERT"), (UPDATE, "UPDATE"), (DELETE, "DELETE")] {
             if actions.contains(&action) {
                 self.context.require(permission, table)?;
+                let mut triggers = self.context.catalog().triggers_on(table.id);
+                if triggers.any(|trigger| trigger.events.contains(&permission)) {
+                    unsupported!("running the {permission} trigger of '{}'", table.name);
+                }
             }
         }
         self.note_use_of(table)?;

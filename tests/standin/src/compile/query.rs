@@ -48,7 +48,7 @@ impl Compiler<'_> {
         relation
     }
 
-    pub(super) fn subquery(&mut self, query: &Query) -> Result<Relation> {
+    pub fn subquery(&mut self, query: &Query) -> Result<Relation> {
         let has_top = matches!(&*query.body, SetExpr::Select(select) if select.top.is_some());
         if query.order_by.is_some() && !has_top && query.limit_clause.is_none() {
             bail!(

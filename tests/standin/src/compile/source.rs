@@ -200,6 +200,7 @@ impl Compiler<'_> {
     /// Applies the rules of snapshot isolation.
     pub(super) fn note_use_of(&mut self, table: &Table) -> Result<()> {
         if table.kind == TableKind::Temporary {
+            self.footprint.uses_temporaries = true;
             return Ok(());
         }
         self.footprint.uses_tables = true;

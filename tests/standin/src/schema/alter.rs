@@ -1,6 +1,6 @@
 //! ALTER TABLE and renaming, and what they do to capture.
 
-use super::{Editor, masks, tables};
+use super::{Editor, foreign_keys, masks, tables};
 use crate::catalog::{Column, DdlEvent, Instance, Object, Table, TableKind, Tracking};
 use crate::compile::Typed;
 use crate::error::{Result, SqlError};
@@ -26,6 +26,7 @@ pub(super) fn alter_table(
     let mut retyped = Vec::new();
     match alteration {
         Alteration::Add(elements) => add_elements(editor, &mut table, elements)?,
+        Alteration::AddForeignKey(key) => foreign_keys::add(editor, &table, key)?,
         Alteration::AlterColumn(definition) => {
             retyped = alter_column(editor, &mut table, definition)?
         }
@@ -144,6 +145,11 @@ fn existing_column(editor: &Editor, table: &Table, name: &str) -> Result<usize> 
     })
 }
 
+fn is_in_foreign_key(editor: &Editor, table: &Table, column: &Column) -> bool {
+    let mut keys = editor.context.catalog().foreign_keys();
+    keys.any(|(_, key)| key.uses(table.id, column.id))
+}
+
 /// Whether a computed column or a security policy needs the column at `at`.
 fn feeds_formula(editor: &Editor, table: &Table, at: usize) -> bool {
     let mut without = table.clone();
@@ -208,6 +214,7 @@ fn alter_column(
         || instances.iter().any(|instance| is_key(instance))
         || (is_indexed && !only_lengthens)
         || has_default
+        || is_in_foreign_key(editor, table, &old)
         || table.partitioning.is_some_and(|by| by.column == old.id)
         || feeds_formula(editor, table, at)
     {
@@ -270,6 +277,7 @@ fn drop_column(editor: &Editor, table: &mut Table, name: &str) -> Result<()> {
     let at = existing_column(editor, table, name)?;
     let column = &table.columns[at];
     if column.default.is_some()
+        || is_in_foreign_key(editor, table, column)
         || table.partitioning.is_some_and(|by| by.column == column.id)
         || table.indexes.iter().any(|index| index.uses(column.id))
         || feeds_formula(editor, table, at)
@@ -291,8 +299,16 @@ fn drop_column(editor: &Editor, table: &mut Table, name: &str) -> Result<()> {
     ))
 }
 
-fn drop_constraint(editor: &Editor, table: &mut Table, name: &str) -> Result<()> {
-    let is_named = |known: String| editor.context.collation().same_name(&known, name);
+fn drop_constraint(editor: &mut Editor, table: &mut Table, name: &str) -> Result<()> {
+    let context = editor.context.clone();
+    let is_named = |known: String| context.collation().same_name(&known, name);
+    let mut keys = context.catalog().foreign_keys();
+    if let Some((module, _)) =
+        keys.find(|(module, key)| key.table == table.id && is_named(module.name.clone()))
+    {
+        editor.catalog().remove_module(module.id);
+        return Ok(());
+    }
     let mut columns = table.columns.iter();
     let Some(at) = columns.position(|column| table.default_name(column).is_some_and(is_named))
     else {

@@ -1,6 +1,6 @@
 //! Carries out one DDL statement.
 
-use super::{Editor, alter, partitions, row_security, storage, switch, tables, transfer};
+use super::{Editor, alter, modules, partitions, row_security, storage, switch, tables, transfer};
 use crate::catalog::Alias;
 use crate::error::Result;
 use crate::syntax::ast::{ColumnDefinition, Definition, Name, StorageChange};
@@ -35,6 +35,13 @@ pub fn define(editor: &mut Editor, definition: &Definition, text: &str) -> Resul
         Definition::Transfer { table, schema } => transfer::transfer(editor, table, schema),
         Definition::Storage(change) => change_storage(editor, change),
         Definition::RowSecurity(change) => row_security::change(editor, change),
+        Definition::CreateView(name, query) => modules::create_view(editor, name, query),
+        Definition::CreateTrigger(trigger) => modules::create_trigger(editor, trigger),
+        Definition::DropModule {
+            name,
+            kind,
+            if_exists,
+        } => modules::drop_module(editor, name, kind, *if_exists),
     }
 }
 

@@ -96,13 +96,11 @@ impl<'a> Editor<'a> {
 
     /// A copy of a table, for [`Editor::replace`]. Each statement has its own number for a miss.
     pub(super) fn alterable(&self, name: &Name, missing: u32) -> Result<Table> {
-        self.context.require_local(name)?;
-        match self
-            .context
-            .table(name)
-            .ok()
-            .filter(|table| self.context.rights.has_on("ALTER", table))
-        {
+        let found = match self.context.table(name) {
+            Err(error) if error.is_unsupported() => return Err(error),
+            found => found.ok(),
+        };
+        match found.filter(|table| self.context.rights.has_on("ALTER", table)) {
             Some(table) if matches!(table.kind, TableKind::User | TableKind::Temporary) => {
                 Ok(Table {
                     revision: table.revision + 1,

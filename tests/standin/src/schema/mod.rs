@@ -7,7 +7,9 @@ mod alter;
 mod capture;
 mod definition;
 mod editor;
+mod foreign_keys;
 mod masks;
+mod modules;
 mod partitions;
 mod row_security;
 mod security;
@@ -23,4 +25,5 @@ pub use capture::{
 };
 pub use definition::define;
 pub use editor::Editor;
+pub use foreign_keys::check_foreign_keys;
 pub use security::secure;

@@ -5,8 +5,9 @@ use std::sync::Arc;
 use sqlparser::ast::{Expr, Query};
 
 use super::Editor;
+use super::modules::{self, find};
+use crate::catalog::TableKind;
 use crate::catalog::module::{Body, Filter, Function, Module, Policy};
-use crate::catalog::{Object, TableKind};
 use crate::compile::Typed;
 use crate::error::Result;
 use crate::storage::layout::joined;
@@ -39,7 +40,9 @@ pub(super) fn change(editor: &mut Editor, change: &RowSecurityChange) -> Result<
             name,
             is_policy,
             if_exists,
-        } => match find(editor, name).filter(|module| module.policy().is_some() == *is_policy) {
+        } => match find(editor, name)
+            .filter(|module| module.kind().0 == if *is_policy { "SP" } else { "IF" })
+        {
             Some(module) => remove(editor, &module),
             None if *if_exists => Ok(()),
             None => bail!(
@@ -50,28 +53,9 @@ pub(super) fn change(editor: &mut Editor, change: &RowSecurityChange) -> Result<
     }
 }
 
-fn find(editor: &Editor, name: &Name) -> Option<Module> {
-    let catalog = &editor.snapshot.catalog;
-    catalog.modules.get(&catalog.find(name)?.id()).cloned()
-}
-
 fn add(editor: &mut Editor, name: &Name, body: Body) -> Result<()> {
-    let (schema, now) = (editor.schema_for(name)?, editor.now);
-    let catalog = editor.catalog();
-    let id = catalog.next_id();
-    catalog.add_name(schema, name.object(), Object::Module(id))?;
-    catalog.modules.insert(
-        id,
-        Module {
-            id,
-            schema,
-            name: name.object().into(),
-            created: now,
-            modified: now,
-            body,
-        },
-    );
-    Ok(())
+    let schema = editor.schema_for(name)?;
+    modules::add(editor, schema, name.object(), |_| body)
 }
 
 fn remove(editor: &mut Editor, module: &Module) -> Result<()> {
@@ -86,8 +70,7 @@ fn remove(editor: &mut Editor, module: &Module) -> Result<()> {
             module.name
         );
     }
-    catalog.remove_name(module.schema, &module.name);
-    catalog.modules.remove(&module.id);
+    catalog.remove_module(module.id);
     Ok(())
 }
 

@@ -29,6 +29,9 @@ impl Side {
         if side.table.is_temporary() {
             unsupported!("switching a temporary table");
         }
+        if catalog.foreign_keys().any(|(_, key)| key.joins(table.id)) {
+            unsupported!("switching a table that takes part in a foreign key");
+        }
         if table.tracking.is_some() {
             bail!(4900, "{FAILED} Table '{name}' has change tracking enabled.");
         }

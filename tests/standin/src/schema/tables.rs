@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::{Editor, capture, partitions};
 use crate::catalog::{Column, DBO, Index, Table, TableKind};
+use crate::compile::Relation;
 use crate::error::Result;
 use crate::storage::layout;
 use crate::syntax::ast::{ColumnDefinition, Elements, IndexDefinition, IndexKind, Name};
@@ -108,6 +109,35 @@ pub(super) fn add_columns(editor: &Editor, table: &mut Table, elements: &Element
             "Table '{}' exceeds the maximum of 1024 columns.",
             table.name
         );
+    }
+    Ok(())
+}
+
+/// Gives `table` the columns of a query. Each statement has its own numbers for a column without
+/// a name and for a repeated name.
+pub(super) fn add_result_columns(
+    editor: &Editor,
+    table: &mut Table,
+    rows: &Relation,
+    (unnamed, repeated): (u32, u32),
+) -> Result<()> {
+    for (name, value) in &rows.columns {
+        if name.is_empty() || name.starts_with('@') {
+            bail!(unnamed, "A column of '{}' has no name.", table.name);
+        }
+        if table.position(name, editor.context.collation()).is_ok() {
+            bail!(
+                repeated,
+                "Column name '{name}' in '{}' is specified more than once.",
+                table.name
+            );
+        }
+        let ty = if value.ty == Type::Null {
+            Type::Int
+        } else {
+            value.ty
+        };
+        table.push_column(Column::new(name, ty, value.nullable));
     }
     Ok(())
 }
@@ -307,6 +337,14 @@ pub(super) fn drop_index(
             "Cannot drop the index '{name}', because it does not exist or you do not have permission."
         ),
     };
+    let mut keys = editor.context.catalog().foreign_keys();
+    if keys.any(|(_, key)| key.referenced == table.id && key.index == index.id) {
+        let number = if as_constraint { 3725 } else { 3723 };
+        bail!(
+            number,
+            "'{name}' is being referenced by a foreign key constraint."
+        );
+    }
     if index.kind == IndexKind::PrimaryKey && table.tracking.is_some() {
         bail!(
             3735,
@@ -335,6 +373,12 @@ pub(super) fn drop_table(editor: &mut Editor, name: &Name, if_exists: bool) -> R
             "Cannot drop '{name}' because a security policy refers to it."
         );
     }
+    if editor.snapshot.catalog.is_referenced(table.id) {
+        bail!(
+            3726,
+            "Could not drop object '{name}' because it is referenced by a FOREIGN KEY constraint."
+        );
+    }
     layout::drop_table(editor.store, &table)?;
     if table.kind == TableKind::Temporary {
         editor.temporaries.remove(&table.name.to_lowercase());
@@ -350,6 +394,12 @@ pub(super) fn drop_table(editor: &mut Editor, name: &Name, if_exists: bool) -> R
 /// It takes no Change Tracking version, so a reader that has caught up still looks valid.
 pub(super) fn truncate(editor: &mut Editor, name: &Name) -> Result<()> {
     let mut table = editor.alterable(name, 4701)?;
+    if editor.context.catalog().is_referenced(table.id) {
+        bail!(
+            4712,
+            "Cannot truncate table '{name}' because it is being referenced by a FOREIGN KEY constraint."
+        );
+    }
     if editor
         .context
         .catalog()

@@ -22,6 +22,9 @@ pub(super) fn transfer(editor: &mut Editor, name: &Name, schema: &str) -> Result
     if context.catalog().has_policy_on(table.id) {
         bail!(15348, "Cannot transfer a schemabound object.");
     }
+    if context.catalog().children_of(table.id).next().is_some() {
+        unsupported!("moving a table that has a trigger or a foreign key");
+    }
     let catalog = editor.catalog();
     catalog.remove_name(table.schema, &table.name);
     if catalog

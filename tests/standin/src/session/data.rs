@@ -10,6 +10,7 @@ use crate::compile::{Compiler, Footprint, Relation, Typed};
 use crate::context::Context;
 use crate::error::Result;
 use crate::journal::Reads;
+use crate::schema;
 use crate::storage::stage::Stage;
 use crate::syntax::ast::{Modification, Variable};
 use crate::tds::token::Command;
@@ -175,6 +176,7 @@ pub(super) fn modify(
         work.recorded.add(&stage, &work.snapshot)?;
         work.rows += count;
         stage.apply()?;
+        schema::check_foreign_keys(&session.store, &work.snapshot.catalog, &plan)?;
         session.state.last_identity = identity.or(session.state.last_identity);
         Ok(count)
     })?;

@@ -232,13 +232,30 @@ pub enum Definition {
     CreateType(Name, Box<ColumnDefinition>),
     CreateTable(Name, Elements),
     AlterTable(Name, Box<Alteration>),
-    DropTables { names: Vec<Name>, if_exists: bool },
+    DropTables {
+        names: Vec<Name>,
+        if_exists: bool,
+    },
     Truncate(Name),
     CreateIndex(Name, IndexDefinition),
-    DropIndex { table: Name, name: String },
-    Transfer { table: Name, schema: String },
+    DropIndex {
+        table: Name,
+        name: String,
+    },
+    Transfer {
+        table: Name,
+        schema: String,
+    },
     Storage(StorageChange),
     RowSecurity(RowSecurityChange),
+    CreateView(Name, Box<Query>),
+    CreateTrigger(TriggerDefinition),
+    /// `kind` is the `type` in `sys.objects` of a view or of a trigger.
+    DropModule {
+        name: Name,
+        kind: &'static str,
+        if_exists: bool,
+    },
 }
 
 impl Definition {
@@ -252,6 +269,9 @@ impl Definition {
             | Definition::Transfer { .. }
             | Definition::Storage(_)
             | Definition::RowSecurity(_)
+            | Definition::CreateView(..)
+            | Definition::CreateTrigger(_)
+            | Definition::DropModule { .. }
             | Definition::DropTables { .. } => Sharing::Database,
             Definition::CreateTable(table, _)
             | Definition::AlterTable(table, _)
@@ -326,8 +346,32 @@ pub struct FilterChange {
     pub call: Option<(Name, Vec<Expr>)>,
 }
 
+pub struct TriggerDefinition {
+    pub name: Name,
+    pub table: Name,
+    pub is_instead: bool,
+    /// Of `INSERT`, `UPDATE` and `DELETE`.
+    pub events: Vec<&'static str>,
+}
+
+pub struct ForeignKeyDefinition {
+    pub name: String,
+    pub columns: Vec<String>,
+    pub referenced: Name,
+    pub keys: Vec<String>,
+    pub on_delete: OnDelete,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum OnDelete {
+    NoAction,
+    Cascade,
+    SetNull,
+}
+
 pub enum Alteration {
     Add(Elements),
+    AddForeignKey(ForeignKeyDefinition),
     AlterColumn(Box<ColumnDefinition>),
     Mask { column: String, is_masked: bool },
     DropColumns(Vec<String>),

@@ -4,7 +4,7 @@ use sqlparser::tokenizer::Token;
 
 use super::ast::*;
 use super::cursor::Cursor;
-use super::{row_security, storage};
+use super::{dependents, row_security, storage};
 use crate::error::Result;
 
 const CLUSTERING: [(&str, bool); 2] = [("CLUSTERED", true), ("NONCLUSTERED", false)];
@@ -121,7 +121,9 @@ fn index_keys(cursor: &mut Cursor) -> Result<Vec<(String, bool)>> {
 }
 
 fn alteration(cursor: &mut Cursor) -> Result<Alteration> {
-    Ok(if cursor.take("ADD") {
+    Ok(if let Some(key) = dependents::foreign_key(cursor)? {
+        Alteration::AddForeignKey(key)
+    } else if cursor.take("ADD") {
         let mut elements = Elements::default();
         cursor.list(|cursor| element(cursor, &mut elements))?;
         Alteration::Add(elements)

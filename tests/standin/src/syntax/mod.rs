@@ -9,6 +9,7 @@ mod calls;
 mod cursor;
 mod data;
 mod definition;
+mod dependents;
 mod dialect;
 mod row_security;
 mod statement;

@@ -4,7 +4,7 @@ use sqlparser::tokenizer::Token;
 
 use super::ast::*;
 use super::cursor::Cursor;
-use super::{administration, calls, data, definition};
+use super::{administration, calls, data, definition, dependents};
 use crate::error::Result;
 
 /// Statements up to the end of the batch or of the enclosing block.
@@ -34,6 +34,8 @@ fn statement(cursor: &mut Cursor) -> Result<Statement> {
             Box::new(definition),
             cursor.text_since(start),
         ))
+    } else if let Some(definition) = dependents::trigger_or_view(cursor, is_first, statements)? {
+        Ok(Statement::Define(Box::new(definition), String::new()))
     } else if let Some(change) = administration::security_change(cursor)? {
         Ok(Statement::Secure(change))
     } else if let Some(administration) = administration::administration(cursor)? {

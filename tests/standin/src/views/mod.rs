@@ -1,6 +1,7 @@
 //! System views and CDC's metadata tables. A query reads a temporary copy of each.
 
 mod capture;
+mod dependents;
 mod objects;
 mod policies;
 mod server;
@@ -17,6 +18,7 @@ use crate::types::Collation;
 pub fn system(name: &str, collation: Collation) -> Option<&'static View> {
     let mut views = objects::VIEWS
         .iter()
+        .chain(&dependents::VIEWS)
         .chain(&policies::VIEWS)
         .chain(&storage::VIEWS)
         .chain(&server::VIEWS)

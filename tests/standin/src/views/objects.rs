@@ -1,6 +1,7 @@
 //! The views that describe one database's objects. Each shows only what the login may see.
 
 use super::view::{Rows, Source, View};
+use crate::catalog::module::Module;
 use crate::catalog::{Catalog, DBO, Index, SYS, Table, TableKind};
 use crate::context::Context;
 use crate::syntax::ast::IndexKind;
@@ -180,7 +181,7 @@ fn objects(context: &Context) -> Rows {
             module.id,
             NULL,
             module.schema,
-            0,
+            module.parent().unwrap_or(0),
             code,
             kind,
             module.created,
@@ -227,7 +228,8 @@ fn schemas(context: &Context) -> Rows {
 
 fn columns(context: &Context) -> Rows {
     let mut rows = Rows::new();
-    for table in context.visible_tables() {
+    let views = context.visible_modules().filter_map(Module::view);
+    for table in context.visible_tables().chain(views) {
         for column in &table.columns {
             let (facts, collation) = (
                 column.ty.facts(),

@@ -6,6 +6,7 @@ mod client;
 mod clock;
 mod columns;
 mod databases;
+mod dependents;
 mod drivers;
 mod faults;
 mod language;

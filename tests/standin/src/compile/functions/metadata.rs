@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::permissions::has_permission;
+use crate::catalog::module::Module;
 use crate::catalog::{Object, Table};
 use crate::compile::{Compiler, Typed};
 use crate::context::Context;
@@ -185,12 +186,19 @@ fn object_id(context: &Context, values: &[Value]) -> Option<i32> {
     };
     values
         .get(1)
-        .is_none_or(|wanted| wanted.str().trim_end().eq_ignore_ascii_case(kind))
+        .is_none_or(|wanted| {
+            wanted
+                .str()
+                .trim_end()
+                .eq_ignore_ascii_case(kind.trim_end())
+        })
         .then_some(id)
 }
 
 fn column_property(context: &Context, values: &[Value]) -> Option<i32> {
-    let table = visible_table(context, &values[0])?;
+    let mut views = context.visible_modules().filter_map(Module::view);
+    let table = visible_table(context, &values[0])
+        .or_else(|| views.find(|view| i64::from(view.id) == values[0].int()))?;
     let column = &table.columns[table.position(values[1].str(), context.collation()).ok()?];
     match values[2].str().to_ascii_lowercase().as_str() {
         "columnid" => Some(column.id),
