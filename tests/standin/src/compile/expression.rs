@@ -8,6 +8,7 @@ use super::typed::{Label, common_type, size_for};
 use super::{Compiler, Typed};
 use crate::error::Result;
 use crate::syntax::ast::Name;
+use crate::tds::Origin;
 use crate::types::convert::{self, Conversion};
 use crate::types::number::Exact;
 use crate::types::{Payload, TextType, Type, Value, number};
@@ -201,6 +202,7 @@ impl Compiler<'_> {
         if !is_try {
             return Ok(Typed {
                 nullable: true,
+                origin: Origin::Plain,
                 ..self.convert(value, to, how)?
             });
         }

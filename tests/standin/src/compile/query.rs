@@ -132,7 +132,7 @@ impl Compiler<'_> {
 
     fn select(&mut self, select: &Select, order: &[OrderByExpr], page: String) -> Result<Relation> {
         if select.into.is_some() {
-            unsupported!("SELECT INTO");
+            bail!(156, "Incorrect syntax near the keyword 'INTO'.");
         }
         let limit = match &select.top {
             None => page,

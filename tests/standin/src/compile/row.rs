@@ -55,6 +55,16 @@ impl Compiler<'_> {
                         table.name
                     )
                 }
+                (None, None)
+                    if column.identity.is_some()
+                        && self.state.options.identity_insert == Some(table.id) =>
+                {
+                    bail!(
+                        545,
+                        "Explicit value must be specified for identity column in table '{}' when IDENTITY_INSERT is set to ON.",
+                        table.name
+                    )
+                }
                 _ if column.computed.is_some() => Typed::null(),
                 _ if column.ty == Type::RowVersion => self.supplied_value(table, column)?,
                 (Some(value), _) => self.stored_value(table, column, value)?,

@@ -1,7 +1,8 @@
 //! FROM: tables, views, table functions and joins.
 
 use sqlparser::ast::{
-    Expr, FunctionArg, FunctionArgExpr, JoinConstraint, JoinOperator, TableFactor, TableWithJoins,
+    Expr, FunctionArg, FunctionArgExpr, JoinConstraint, JoinOperator, Query, TableFactor,
+    TableWithJoins,
 };
 
 use super::relation::stored_columns;
@@ -39,6 +40,20 @@ pub fn plain_arguments(arguments: &[FunctionArg]) -> Result<Vec<&Expr>> {
         _ => bail!(102, "Incorrect syntax near '{argument}'."),
     });
     plain.collect()
+}
+
+fn reads_one_temporary(query: &Query) -> bool {
+    match query.body.as_select().map(|select| &select.from[..]) {
+        Some(
+            [
+                TableWithJoins {
+                    relation: TableFactor::Table { name, .. },
+                    joins,
+                },
+            ],
+        ) => joins.is_empty() && Name::from(name).is_temporary(),
+        _ => false,
+    }
 }
 
 impl Compiler<'_> {
@@ -100,10 +115,15 @@ impl Compiler<'_> {
                 alias: Some(alias),
                 lateral: false,
                 ..
-            } => Ok((
-                alias.name.value.clone(),
-                self.derived_table(subquery, alias)?,
-            )),
+            } => {
+                let mut rows = self.derived_table(subquery, alias)?;
+                // In a subquery, SQLite would scan the #table for each outer row, where the server
+                // would hash it once. OFFSET makes SQLite copy the rows, and it indexes such a copy.
+                if self.scopes.len() > 1 && reads_one_temporary(subquery) {
+                    rows.sql = format!("(SELECT * FROM {} LIMIT -1 OFFSET 0)", rows.sql);
+                }
+                Ok((alias.name.value.clone(), rows))
+            }
             TableFactor::Derived { .. } => bail!(102, "Incorrect syntax near ')'."),
             TableFactor::Table {
                 name,

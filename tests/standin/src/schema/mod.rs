@@ -27,3 +27,4 @@ pub use definition::define;
 pub use editor::Editor;
 pub use foreign_keys::check_foreign_keys;
 pub use security::secure;
+pub use tables::create_result_table;

@@ -16,24 +16,11 @@ pub(super) const FIRST_ALIAS: i64 = 257;
 
 pub(super) fn create_table(editor: &mut Editor, name: &Name, elements: &Elements) -> Result<()> {
     let mut table = if name.is_temporary() {
-        match editor
-            .temporaries
-            .contains_key(&name.object().to_lowercase())
-        {
-            // A DECLARE that a loop comes to again.
-            true if name.object().starts_with('@') => return Ok(()),
-            true => bail!(
-                2714,
-                "There is already an object named '{name}' in the database."
-            ),
-            false => Table::new(
-                editor.context.server.next_serial(),
-                DBO,
-                name.object(),
-                TableKind::Temporary,
-                editor.now,
-            ),
+        // A DECLARE that a loop comes to again.
+        if name.object().starts_with('@') && editor.context.table(name).is_ok() {
+            return Ok(());
         }
+        new_temporary(editor, name)?
     } else {
         editor.require("CREATE TABLE", &[])?;
         let schema = editor.schema_for(name)?;
@@ -57,6 +44,40 @@ pub(super) fn create_table(editor: &mut Editor, name: &Name, elements: &Elements
     }
     editor.replace(table);
     Ok(())
+}
+
+/// The empty `#table` of SELECT INTO. `identity` is a column's position, and its seed and step.
+pub fn create_result_table(
+    editor: &mut Editor,
+    name: &Name,
+    rows: &Relation,
+    identity: Option<(usize, (i64, i64))>,
+) -> Result<Arc<Table>> {
+    let mut table = new_temporary(editor, name)?;
+    add_result_columns(editor, &mut table, rows, (1038, 2705))?;
+    if let Some((at, numbering)) = identity {
+        table.columns[at].identity = Some(numbering);
+    }
+    layout::create_table(editor.store, &table)?;
+    editor.replace(table.clone());
+    Ok(Arc::new(table))
+}
+
+fn new_temporary(editor: &Editor, name: &Name) -> Result<Table> {
+    if editor.context.table(name).is_ok() {
+        bail!(
+            2714,
+            "There is already an object named '{name}' in the database."
+        );
+    }
+    let id = editor.context.server.next_serial();
+    Ok(Table::new(
+        id,
+        DBO,
+        name.object(),
+        TableKind::Temporary,
+        editor.now,
+    ))
 }
 
 /// Adds them to the catalog's side of `table` only.

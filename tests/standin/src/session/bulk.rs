@@ -39,11 +39,16 @@ pub(super) fn load(session: &mut Session, statement: BulkInsert, data: BulkRows)
     let source = stage_rows(session, data, statement.keeps_nulls)?;
 
     // Naming the identity column is how a client asks to keep its values.
-    let identity_insert = session
-        .state
-        .options
-        .identity_insert
-        .replace(context.table(&statement.target)?.id);
+    let table = context.table(&statement.target)?;
+    let keeps_identity = statement.columns.iter().any(|(name, _)| {
+        table
+            .position(name, context.collation())
+            .is_ok_and(|at| table.columns[at].identity.is_some())
+    });
+    let identity_insert = std::mem::replace(
+        &mut session.state.options.identity_insert,
+        keeps_identity.then_some(table.id),
+    );
     let outcome = data::modify(
         session,
         &[],

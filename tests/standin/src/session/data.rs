@@ -18,7 +18,7 @@ use crate::types::convert::{self, Conversion};
 use crate::types::{Type, Value};
 
 /// The result is good for as long as its footprint lives.
-fn compile_in<T>(
+pub(super) fn compile_in<T>(
     session: &mut Session,
     context: Rc<Context>,
     compile: impl Fn(&mut Compiler) -> Result<T>,
@@ -51,6 +51,7 @@ fn compile_read<T>(
         if !footprint.locks || session.state.transaction_count == 0 || session.holds_snapshot() {
             return Ok((compiled, footprint, context));
         }
+        session.require_writable()?;
         session.take_lock()?;
     }
 }

@@ -9,7 +9,8 @@ use super::errors::{Run, Stop};
 use super::prepared::{handle_of, unknown};
 use super::state::{Session, watch_client};
 use super::{
-    administration, bulk, data, dynamic, errors, messages, procedures, results, settings, strikes,
+    administration, bulk, data, dynamic, errors, messages, procedures, results, select_into,
+    settings, strikes,
 };
 use crate::catalog::SYS;
 use crate::compile::Typed;
@@ -82,6 +83,9 @@ pub(super) fn run(session: &mut Session, statement: &Statement) -> Run {
         } => execute(session, status.as_deref(), procedure, arguments),
         Statement::ExecuteText(text) => execute_text(session, text),
         Statement::Select(query) => errors::step(session, |session| data::select(session, query)),
+        Statement::SelectInto(target, query) => errors::step(session, |session| {
+            select_into::select_into(session, target, query)
+        }),
         Statement::Modify(common, modification) => errors::step(session, |session| {
             data::modify(session, common, modification)
         }),

@@ -12,6 +12,7 @@ mod prepared;
 mod procedures;
 mod requests;
 mod results;
+mod select_into;
 mod settings;
 mod state;
 mod strikes;

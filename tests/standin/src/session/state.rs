@@ -158,6 +158,9 @@ impl Session {
         // A change to a temporary table can be undone only if SQLite's transaction stays open.
         let is_shared = sharing == Sharing::Database;
         let may_be_undone = sharing == Sharing::Session && self.state.transaction_count > 0;
+        if is_shared {
+            self.require_writable()?;
+        }
         if is_shared || (may_be_undone && !self.holds_snapshot()) {
             self.take_lock()?;
         }
@@ -219,6 +222,17 @@ impl Session {
         self.edit_with(Sharing::Database, change)
     }
 
+    pub(super) fn require_writable(&self) -> Result<()> {
+        if self.database.settings.lock().read_only {
+            bail!(
+                3906,
+                "Failed to update database \"{}\" because the database is read-only.",
+                self.database.name
+            );
+        }
+        Ok(())
+    }
+
     pub(super) fn take_lock(&mut self) -> Result<()> {
         match &self.transaction.held {
             Some(held) if held.writing.is_some() => return Ok(()),
@@ -239,13 +253,6 @@ impl Session {
             }
             watch_client(&mut self.reply)?;
         };
-        if self.database.settings.lock().read_only {
-            bail!(
-                3906,
-                "Failed to update database \"{}\" because the database is read-only.",
-                self.database.name
-            );
-        }
         let writing = Some(Writing {
             lock,
             began: self

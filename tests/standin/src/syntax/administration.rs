@@ -8,7 +8,7 @@ use super::cursor::Cursor;
 use crate::error::Result;
 
 /// The permissions that can be granted. Longer names come before those that they start with.
-const PERMISSIONS: [&str; 16] = [
+const PERMISSIONS: [&str; 18] = [
     "SELECT",
     "INSERT",
     "UPDATE",
@@ -18,7 +18,9 @@ const PERMISSIONS: [&str; 16] = [
     "CONTROL",
     "CONNECT",
     UNMASK,
+    "REFERENCES",
     "CREATE TABLE",
+    "CREATE VIEW",
     "VIEW DEFINITION",
     "VIEW CHANGE TRACKING",
     "VIEW DATABASE STATE",

@@ -72,6 +72,8 @@ impl fmt::Display for Name {
 
 pub enum Statement {
     Select(Box<Query>),
+    /// The query is left without its INTO.
+    SelectInto(Name, Box<Query>),
     Modify(Vec<Cte>, Box<Modification>),
     InsertBulk(BulkInsert),
     /// `INSERT ... EXEC`.

@@ -1,6 +1,6 @@
 //! Queries and DML.
 
-use sqlparser::ast::{Cte, Expr};
+use sqlparser::ast::{Cte, Expr, SetExpr};
 use sqlparser::tokenizer::Token;
 
 use super::ast::*;
@@ -64,13 +64,35 @@ pub fn data_statement(cursor: &mut Cursor) -> Result<Option<Statement>> {
         while cursor.parser.index() > start {
             cursor.parser.prev_token();
         }
-        return Ok(Some(Statement::Select(cursor.parser.parse_query()?)));
+        return select(cursor).map(Some);
     } else if common.is_empty() {
         return Ok(None);
     } else {
         return Err(cursor.unexpected());
     };
     Ok(Some(Statement::Modify(common, Box::new(modification))))
+}
+
+fn select(cursor: &mut Cursor) -> Result<Statement> {
+    let mut query = cursor.parser.parse_query()?;
+    let mut first = &mut *query.body;
+    while let SetExpr::SetOperation { left, .. } = first {
+        first = left;
+    }
+    let into = match first {
+        SetExpr::Select(select) => select.into.take(),
+        _ => None,
+    };
+    let Some(into) = into else {
+        return Ok(Statement::Select(query));
+    };
+    let is_plain = !(into.temporary || into.unlogged || into.table);
+    match &into.targets[..] {
+        [Expr::Identifier(name)] if is_plain && name.value.starts_with('#') => {
+            Ok(Statement::SelectInto(Name(vec![name.value.clone()]), query))
+        }
+        _ => unsupported!("SELECT INTO anything but a #table"),
+    }
 }
 
 fn top(cursor: &mut Cursor) -> Result<Option<Expr>> {

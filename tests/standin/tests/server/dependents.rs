@@ -169,4 +169,5 @@ fn a_login_sees_the_keys_and_triggers_of_the_tables_that_it_sees() {
     assert_eq!(seen(), [0, 0, 0]);
     sql.run("GRANT SELECT ON child TO reader; GRANT SELECT ON v TO reader");
     assert_eq!(seen(), [1, 1, 1]);
+    assert_eq!(reader.row("SELECT HAS_PERMS_BY_NAME('v', 'OBJECT', 'SELECT'), HAS_PERMS_BY_NAME('v', 'OBJECT', 'INSERT')"), "1|0");
 }

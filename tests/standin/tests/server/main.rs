@@ -10,6 +10,7 @@ mod dependents;
 mod drivers;
 mod faults;
 mod language;
+mod loading;
 mod masks;
 mod permissions;
 mod queries;

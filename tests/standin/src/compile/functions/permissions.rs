@@ -46,7 +46,9 @@ fn has_on_object(
     object: &str,
     column: Option<&str>,
 ) -> Option<bool> {
-    let Ok(table) = context.table(&name_in_string(object)?) else {
+    let name = name_in_string(object)?;
+    let view = context.catalog().find_view(&name).cloned();
+    let Some(table) = view.or_else(|| context.table(&name).ok()) else {
         return Some(false);
     };
     let Some(column) = column else {
