@@ -77,7 +77,8 @@ Examples:
     #[command(after_help = "\
 Examples:
   rowtide verify
-  rowtide verify dbo.Emp --repair")]
+  rowtide verify dbo.Emp --repair
+  rowtide verify --warehouse")]
     Verify(verify::VerifyArgs),
     /// Load one table again, and delete the keys that it no longer has
     #[command(after_help = "\
@@ -100,7 +101,8 @@ Examples:
     #[command(after_help = "\
 Examples:
   rowtide load --config warehouse.toml
-  rowtide load --once --table dw.dim_emp")]
+  rowtide load --once --table dw.dim_emp
+  rowtide load --reconcile --table dw.dim_emp")]
     Load(load::LoadArgs),
     /// Print the config that replaces a Debezium connector, and list what it cannot carry over
     #[command(after_help = "\

@@ -3,14 +3,26 @@
 //! It sees Kafka and the warehouse only through the traits of `rowtide_core`.
 
 mod continuity;
+mod course;
+mod coverage;
+mod events;
 mod inspect;
+mod poller;
+mod publications;
+mod reconcile;
+pub mod selection;
+mod shared;
+mod start;
 mod status;
+mod step;
 mod supervisor;
 mod table_task;
 #[cfg(test)]
 mod tests;
-mod topics;
+mod writer;
 
-pub use inspect::inspect_table;
-pub use supervisor::Loader;
-pub use topics::TopicFinder;
+pub use inspect::Source;
+pub use publications::Publications;
+pub use shared::{RunKind, state_interval};
+pub use supervisor::{Loader, Servers};
+pub use writer::replace_unavailable;

@@ -2,47 +2,48 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use futures_util::stream::BoxStream;
-use rowtide_core::topic::{Audit, OffsetKind, TopicFacts, TopicRead, TopicReader};
-use rowtide_core::warehouse::{
-    Batch, Change, Destination, LoaderRun, Progress, RowSchema, RunOutcome, Warehouse,
+use rowtide_core::topic::{
+    Audit, OffsetKind, ReplayStream, TopicFacts, TopicRead, TopicReader, TopicReplay,
 };
+use rowtide_core::warehouse::{Batch, RowSchema};
 use rowtide_core::{Entries, Layout, ReadMode, Result, StateStore, TableSchema};
 use tokio_util::sync::CancellationToken;
 
-use super::supervisor::Loader;
+use super::shared::RunKind;
+use super::supervisor::{Loader, Servers};
+use super::table_task::TableTask;
 use crate::config::Config;
 use crate::http::Monitored;
 
-struct PanickingStore;
+struct UnusedStore;
 
 #[async_trait]
-impl StateStore for PanickingStore {
+impl StateStore for UnusedStore {
     async fn checkpoints(&self, _: ReadMode) -> Result<Entries> {
-        panic!("a planted bug")
+        unreachable!()
     }
 
     async fn create(&self) -> Result<()> {
-        unreachable!("the loader only reads")
+        unreachable!()
     }
 
     async fn save(&self, _: Entries) -> Result<()> {
-        unreachable!("the loader only reads")
+        unreachable!()
     }
 
     async fn messages(&self) -> Result<Entries> {
-        unreachable!("the loader reads only checkpoints")
+        unreachable!()
     }
 
     async fn post(&self, _: Entries) -> Result<Entries> {
-        unreachable!("the loader only reads")
+        unreachable!()
     }
 }
 
-/// Stands for the servers that a task does not reach before it has found its topic.
-struct Unused;
+struct PanickingReader;
 
 #[async_trait]
-impl TopicReader for Unused {
+impl TopicReader for PanickingReader {
     async fn describe(&self, _: &str) -> Result<Option<TopicFacts>> {
         unreachable!()
     }
@@ -52,14 +53,22 @@ impl TopicReader for Unused {
     }
 
     async fn is_operation_topic(&self, _: &str) -> Result<bool> {
-        unreachable!()
+        panic!("a planted bug")
     }
 
-    async fn schema(&self, _: &str) -> Result<Arc<RowSchema>> {
+    async fn schema(&self, _: &str, _: i32) -> Result<Arc<RowSchema>> {
         unreachable!()
     }
 
     async fn offsets(&self, _: &str, _: i32, _: OffsetKind) -> Result<Vec<i64>> {
+        unreachable!()
+    }
+
+    async fn offsets_of_all(&self, _: Vec<(String, i32)>, _: OffsetKind) -> Result<Vec<Vec<i64>>> {
+        unreachable!()
+    }
+
+    fn replay(&self, _: TopicReplay) -> ReplayStream {
         unreachable!()
     }
 
@@ -82,57 +91,35 @@ impl TopicReader for Unused {
     }
 }
 
-#[async_trait]
-impl Warehouse for Unused {
-    async fn check(&self) -> Result<()> {
-        unreachable!()
-    }
-
-    async fn check_table(&self, _: &Destination, _: &RowSchema) -> Result<Vec<String>> {
-        unreachable!()
-    }
-
-    async fn begin(&self, _: &Destination, _: &str) -> Result<LoaderRun> {
-        unreachable!()
-    }
-
-    async fn reread(&self, _: &Destination, _: i64) -> Result<LoaderRun> {
-        unreachable!()
-    }
-
-    async fn apply(
-        &self,
-        _: &Destination,
-        _: &LoaderRun,
-        _: &RowSchema,
-        _: Vec<Change>,
-        _: &mut Progress,
-    ) -> Result<u64> {
-        unreachable!()
-    }
-
-    async fn end(&self, _: &Destination, _: i64, _: RunOutcome<'_>) -> Result<()> {
-        unreachable!()
-    }
-}
-
 #[tokio::test]
 async fn a_table_whose_task_panics_is_stopped_and_shown() {
+    // The task panics before it calls the warehouse.
     let config: Config = toml::from_str(
         "name = 'hr'
          [warehouse]
-         url = 'postgres://loader@127.0.0.1/dw'
-         tables = [{ source = 'dbo.t', target = 'dw.t' }]",
+         url = 'postgres://loader@127.0.0.1:1/dw'
+         tables = [{ source = 'dbo.t', target = 'dw.t', topic = 't' }]",
     )
     .unwrap();
-    let engine = config.warehouse.options().unwrap().engine;
-    let tables = config.warehouse.required_tables(engine).unwrap();
-    let (reader, store, warehouse) = (Box::new(Unused), Arc::new(PanickingStore), Arc::new(Unused));
-    let mut loader = Loader::new(&config, tables, reader, store, warehouse, false);
-    let task = loader.tasks.remove(0);
+    let options = config.warehouse.options().unwrap();
+    let entries = config.warehouse.required_entries(options.engine).unwrap();
+    let table = entries[0].exact().unwrap();
+    let servers = Servers {
+        reader: Box::new(PanickingReader),
+        store: Arc::new(UnusedStore),
+        warehouse: rowtide_warehouse::open(options).unwrap(),
+    };
+    let loader = Loader::new(&config, (entries, Vec::new()), servers, RunKind::Service).unwrap();
+    let status = loader.status.add(table.destination.target.clone());
+    let task = TableTask::new(loader.shared.clone(), table, status);
 
     let error = task.run(CancellationToken::new()).await.unwrap_err();
 
     assert!(error.message.starts_with("internal error: a planted bug"));
-    assert_eq!(loader.status.problems(), [format!("dw.t stopped: {error}")]);
+    assert!(
+        loader
+            .status
+            .problems()
+            .contains(&format!("dw.t stopped: {error}"))
+    );
 }

@@ -22,6 +22,9 @@ pub enum Verdict {
 #[serde(tag = "type", rename = "summary")]
 pub struct Summary {
     pub table: String,
+    /// For a warehouse table, the table that it is loaded from.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub source: Option<String>,
     pub result: Verdict,
     pub rows: u64,
     pub missing: u64,

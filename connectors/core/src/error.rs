@@ -13,6 +13,10 @@ pub enum ErrorKind {
     /// The catalog changed during a read. It is read again, and the table stops only if the error
     /// keeps coming back.
     Stale,
+    /// The work was too large for one of the warehouse's limits. Less of it may succeed.
+    Limit,
+    /// The warehouse cannot take a value, or a row. Other rows may succeed.
+    Refused,
     /// An operator must fix it.
     Permanent,
     /// The command line or the config is wrong.
@@ -45,6 +49,10 @@ impl Error {
         Self::new(ErrorKind::Permanent, message)
     }
 
+    pub fn refused(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Refused, message)
+    }
+
     pub fn config(message: impl Into<String>) -> Self {
         Self::new(ErrorKind::Config, message)
     }
@@ -55,7 +63,8 @@ impl Error {
     }
 
     pub fn is_retriable(&self) -> bool {
-        !matches!(self.kind, ErrorKind::Permanent | ErrorKind::Config)
+        use ErrorKind::{Config, Permanent, Refused};
+        !matches!(self.kind, Refused | Permanent | Config)
     }
 }
 

@@ -2,8 +2,10 @@
 
 use std::borrow::Cow;
 use std::convert::Infallible;
+use std::fs::File;
+use std::io::{BufWriter, IntoInnerError};
 
-use grenad::{MergeFunction, SortAlgorithm, Sorter};
+use grenad::{MergeFunction, Reader, SortAlgorithm, Sorter, Writer};
 
 use crate::{Error, Result};
 
@@ -49,9 +51,37 @@ impl LastValues {
         }
         Ok(())
     }
+
+    /// Sorts the entries into a temporary file, which can be visited more than once. `inspect`
+    /// is given each value that goes into it.
+    pub fn into_file(self, mut inspect: impl FnMut(&[u8]) -> Result<()>) -> Result<SortedFile> {
+        let file = tempfile::tempfile().map_err(cannot_spill)?;
+        let mut writer = Writer::new(BufWriter::new(file));
+        self.visit(|key, value| {
+            inspect(value)?;
+            writer.insert(key, value).map_err(cannot_spill)
+        })?;
+        let written = writer.into_inner().map_err(cannot_spill)?;
+        let file = written.into_inner().map_err(IntoInnerError::into_error);
+        file.map(SortedFile).map_err(cannot_spill)
+    }
 }
 
-fn cannot_spill(error: grenad::Error<Infallible>) -> Error {
+pub struct SortedFile(File);
+
+impl SortedFile {
+    /// As [`LastValues::visit`].
+    pub fn visit(&mut self, mut visit: impl FnMut(&[u8], &[u8]) -> Result<()>) -> Result<()> {
+        let entries = Reader::new(&mut self.0).and_then(Reader::into_cursor);
+        let mut entries = entries.map_err(cannot_spill)?;
+        while let Some((key, value)) = entries.move_on_next().map_err(cannot_spill)? {
+            visit(key, value)?;
+        }
+        Ok(())
+    }
+}
+
+fn cannot_spill(error: impl std::fmt::Display) -> Error {
     Error::transient(format!(
         "cannot sort the topic's keys on disk: {error}. Point TMPDIR at a writable folder with room"
     ))

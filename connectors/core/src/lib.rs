@@ -31,7 +31,7 @@ pub use checkpoint::{
 pub use error::{Error, ErrorKind, Result, root_cause};
 pub use evidence::{Evidence, RowCount, Storage, Witness};
 pub use group::{Assignment, Group, Revocation};
-pub use last_values::LastValues;
+pub use last_values::{LastValues, SortedFile};
 pub use mode::{Feed, Mode};
 pub use name::{NameIndex, NameList, TableName, TablePattern, find_by_name, quote};
 pub use position::{Lsn, Point, Position};

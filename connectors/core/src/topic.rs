@@ -6,7 +6,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use futures_util::stream::BoxStream;
 
-use crate::warehouse::{Batch, RowSchema};
+use crate::warehouse::{Batch, Changes, KeySet, RowSchema};
 use crate::{Error, Layout, Result, TableSchema, Value};
 
 #[derive(Clone, Copy)]
@@ -14,6 +14,8 @@ pub struct TopicFacts {
     pub partitions: i32,
     /// The least time for which compaction keeps a tombstone, or `None` if it removes none.
     pub tombstone_retention: Option<Duration>,
+    /// Whether retention removes events that nothing has superseded.
+    pub can_expire: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -39,6 +41,44 @@ pub struct TopicRead {
     pub on_hole: Option<Error>,
 }
 
+/// Which records of a topic to reduce to the last one of each key.
+pub struct TopicReplay {
+    pub topic: String,
+    /// Each partition's first offset to read. The replay goes on to the topic's end.
+    pub from: Vec<i64>,
+    /// A key that has a record at or after these offsets is pending. It gives no change, since
+    /// compaction may have removed the record that it had there.
+    pub pending_from: Vec<i64>,
+    /// Whether the rows of live keys are kept. Without them, a replay needs far less disk.
+    pub keeps_rows: bool,
+    pub batch_bytes: usize,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct KeyCounts {
+    pub live: u64,
+    pub deleted: u64,
+    pub pending: u64,
+}
+
+/// The last record of each key, in a temporary file. Reading it waits for no server.
+pub trait Replay: Send + Sync {
+    fn counts(&self) -> KeyCounts;
+
+    /// The offsets that were read up to.
+    fn ends(&self) -> &[i64];
+
+    fn deletes(&self) -> BoxStream<'static, Result<Changes>>;
+
+    fn live_rows(&self) -> BoxStream<'static, Result<Changes>>;
+
+    /// The keys that are live or pending, and with `has_deleted` all others too.
+    fn keys(&self, has_deleted: bool) -> KeySet<'static>;
+}
+
+/// A replay gives `None` at intervals to show progress, and then its result.
+pub type ReplayStream = BoxStream<'static, Result<Option<Box<dyn Replay>>>>;
+
 /// Reads the committed records of topics.
 #[async_trait]
 pub trait TopicReader: Send + Sync {
@@ -51,11 +91,20 @@ pub trait TopicReader: Send + Sync {
     /// Whether this is a table's insert, update or delete topic, and the other two exist.
     async fn is_operation_topic(&self, topic: &str) -> Result<bool>;
 
-    /// The columns of the topic's newest schema.
-    async fn schema(&self, topic: &str) -> Result<Arc<RowSchema>>;
+    /// The columns of the topic's newest event, or of its newest registered schema if it has none.
+    async fn schema(&self, topic: &str, partitions: i32) -> Result<Arc<RowSchema>>;
 
     /// Returns one offset for each partition.
     async fn offsets(&self, topic: &str, partitions: i32, kind: OffsetKind) -> Result<Vec<i64>>;
+
+    /// As [`Self::offsets`], for topics with these partition counts, in one request to each broker.
+    async fn offsets_of_all(
+        &self,
+        topics: Vec<(String, i32)>,
+        kind: OffsetKind,
+    ) -> Result<Vec<Vec<i64>>>;
+
+    fn replay(&self, replay: TopicReplay) -> ReplayStream;
 
     /// Decodes events for the loader. It gives at least one batch, and the last ends at `read.to`.
     fn read(&self, read: TopicRead) -> BoxStream<'static, Result<Batch>>;

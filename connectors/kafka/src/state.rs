@@ -7,7 +7,7 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use rowtide_core::{Entries, Error, ReadMode, Record, Records, Result, StateKey, StateStore};
@@ -22,13 +22,51 @@ use crate::topics::{self, Purpose};
 
 /// This is long enough to give up on a leader that hangs, and to try the next one.
 const POST_TIMEOUT: Duration = REQUEST_TIMEOUT.saturating_mul(2);
+/// A topic that was deleted and made again can grow past the cache's offset unseen. So the
+/// checkpoints are read from the start again after this long.
+const CHECKPOINT_CACHE_AGE_MAX: Duration = Duration::from_secs(60);
 
 pub struct StateTopic {
     cluster: Arc<Cluster>,
     producer: Arc<EventProducer>,
     topic: String,
     cache: Arc<Mutex<MessageCache>>,
+    checkpoints: Arc<Mutex<Option<CheckpointCache>>>,
     was_seen: AtomicBool,
+}
+
+/// The checkpoints that were committed before `next_offset`, for commands that poll them.
+struct CheckpointCache {
+    checkpoints: Entries,
+    next_offset: i64,
+    created_at: Instant,
+}
+
+impl CheckpointCache {
+    fn new() -> Self {
+        Self {
+            checkpoints: Entries::new(),
+            next_offset: 0,
+            created_at: Instant::now(),
+        }
+    }
+
+    fn catch_up(mut self, cluster: &Cluster, topic: &str, mode: ReadMode) -> Result<Self> {
+        let ends = committed::high_watermarks(cluster, topic, 1)?;
+        if ends[0] < self.next_offset || self.created_at.elapsed() > CHECKPOINT_CACHE_AGE_MAX {
+            self = Self::new();
+        }
+        let (from, checkpoints) = ([self.next_offset], &mut self.checkpoints);
+        let add = |record: range::Record<&[u8]>| {
+            if let Some(key) = key_of(&record).filter(StateKey::is_checkpoint) {
+                apply(checkpoints, key, record.value);
+            }
+            Ok(())
+        };
+        let read_to = committed::read_committed_between(cluster, topic, &from, &ends, mode, add)?;
+        self.next_offset = self.next_offset.max(read_to[0]);
+        Ok(self)
+    }
 }
 
 /// The messages that were read before `next_offset`.
@@ -75,6 +113,7 @@ impl StateTopic {
         Self {
             topic: cluster.options.state_topic(),
             cache: Arc::default(),
+            checkpoints: Arc::default(),
             was_seen: AtomicBool::new(false),
             cluster,
             producer,
@@ -155,19 +194,21 @@ impl StateStore for StateTopic {
     }
 
     async fn checkpoints(&self, mode: ReadMode) -> Result<Entries> {
-        let mut entries = Entries::new();
         if !self.exists().await? {
-            return Ok(entries);
+            return Ok(Entries::new());
         }
         let (cluster, topic) = (self.cluster.clone(), self.topic.clone());
+        let cache = self.checkpoints.clone();
         blocking(move || {
-            committed::read_committed(&cluster, &topic, 1, mode, |record| {
-                if let Some(key) = key_of(&record).filter(StateKey::is_checkpoint) {
-                    apply(&mut entries, key, record.value);
-                }
-                Ok(())
-            })?;
-            Ok(entries)
+            // A table's owner goes on from what it reads, so it relies on no earlier read.
+            if mode == ReadMode::AwaitTransactions {
+                let read = CheckpointCache::new().catch_up(&cluster, &topic, mode)?;
+                return Ok(read.checkpoints);
+            }
+            let mut cache = lock(&cache);
+            let known = cache.take().unwrap_or_else(CheckpointCache::new);
+            let read = cache.insert(known.catch_up(&cluster, &topic, mode)?);
+            Ok(read.checkpoints.clone())
         })
         .await
     }

@@ -16,7 +16,8 @@ use crate::statement::{Param, Statement};
 
 /// The driver's bulk load refuses a longer value, even for a `max` column.
 const BULK_VALUE_BYTES_MAX: usize = 0xffff;
-const BEGIN: &str = "SET XACT_ABORT ON; BEGIN TRANSACTION";
+/// The last transaction on the connection may have set a lock timeout.
+const BEGIN: &str = "SET XACT_ABORT ON; SET LOCK_TIMEOUT -1; BEGIN TRANSACTION";
 
 /// The type of a bulk-loaded column. A length of `None` is `max`.
 #[derive(Clone, Copy)]
@@ -121,13 +122,11 @@ impl Transaction {
             .collect())
     }
 
-    /// Creates a temporary table and bulk-loads it. The names are not quoted, so they must not come
-    /// from a user.
-    pub async fn fill(
+    /// The names are not quoted, so they must not come from a user.
+    pub async fn create_temporary(
         &mut self,
         table: &str,
         columns: &[(String, BulkType)],
-        rows: impl Iterator<Item = Vec<Value>>,
     ) -> Result<()> {
         let define = |(name, kind): &(String, BulkType)| format!("{name} {} NULL", kind.declared());
         let definitions: Vec<_> = columns.iter().map(define).collect();
@@ -135,8 +134,16 @@ impl Transaction {
             "CREATE TABLE {table} ({})",
             definitions.join(", ")
         ))
-        .await?;
+        .await
+    }
 
+    /// Bulk-loads a temporary table that has these columns.
+    pub async fn fill(
+        &mut self,
+        table: &str,
+        columns: &[(String, BulkType)],
+        rows: impl Iterator<Item = Vec<Value>>,
+    ) -> Result<()> {
         let mut large_rows = Vec::new();
         let bulk = self.0.session().client.bulk_insert(table).await;
         let mut bulk = bulk.map_err(explain)?;
@@ -200,14 +207,38 @@ fn explain(error: DriverError) -> Error {
             "Grant the login CREATE TABLE, and ALTER, SELECT, INSERT, UPDATE and DELETE on the schema",
         ),
         2601 | 2627 => (
-            ErrorKind::Permanent,
+            ErrorKind::Refused,
             "If the keys differ only in letter case or trailing spaces, give the column a binary \
              collation or an index that is not unique",
         ),
         1946 => (
-            ErrorKind::Permanent,
+            ErrorKind::Refused,
             "Make the primary key NONCLUSTERED, which holds 1,700 bytes, or its columns varchar",
         ),
+        // Overflows, conversions, NULL, constraints, truncation, CLR types, XML, JSON and triggers.
+        220
+        | 232
+        | 241
+        | 242
+        | 245
+        | 515
+        | 547
+        | 2628
+        | 6522
+        | 8114
+        | 8115
+        | 8152
+        | 8169
+        | 9400..=9499
+        | 13609
+        | 50000 => (
+            ErrorKind::Refused,
+            "Change the column or the constraint to allow it, or correct the row in the source",
+        ),
+        // The database is read-only, as it is for a while during a failover.
+        3906 => (ErrorKind::Transient, ""),
+        // Azure SQL ends a transaction that takes too many locks, or too much tempdb, log or memory.
+        40550..=40553 => (ErrorKind::Limit, ""),
         // Another loader has just made the table or the column.
         2705 | 2714 => (ErrorKind::Stale, ""),
         _ => return classify(error),

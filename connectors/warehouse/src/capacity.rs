@@ -68,9 +68,19 @@ impl Capacity {
             Self::Spatial => kind == T::Spatial,
             Self::Date => kind == T::Date,
             Self::Time(_) => matches!(kind, T::Time { .. }),
-            Self::Timestamp(_) | Self::Datetime => matches!(kind, T::Timestamp { .. }),
+            Self::Timestamp(_) => matches!(kind, T::Timestamp { .. } | T::Date),
+            Self::Datetime => matches!(kind, T::Timestamp { .. }),
             Self::TimestampOffset(_) => matches!(kind, T::TimestampOffset { .. }),
             Self::FromText => kind == T::Text,
+        }
+    }
+
+    /// A type whose NULL either server converts to this column's.
+    pub fn kind_of_null(self) -> ColumnType {
+        match self {
+            Self::Bytes(_) => ColumnType::Bytes,
+            Self::Spatial => ColumnType::Spatial,
+            _ => ColumnType::Text,
         }
     }
 
@@ -86,7 +96,7 @@ impl Capacity {
             _ => None,
         };
         match (self, value) {
-            (_, Value::Null) => None,
+            (_, Value::Null | Value::Unavailable) => None,
             (Self::Integer { min, max }, _) => {
                 (!(min.into()..=max.into()).contains(&number?.0)).then_some(RANGE)
             }
@@ -99,7 +109,9 @@ impl Capacity {
                 (own_scale > scale && unscaled % 10_i128.pow(own_scale - scale) != 0)
                     .then_some(DIGITS)
             }
-            (Self::Characters(_), Value::Text(text)) if text.contains('\0') => Some(NUL),
+            (Self::Characters(_) | Self::FromText, Value::Text(text)) if text.contains('\0') => {
+                Some(NUL)
+            }
             (Self::Characters(Some(max)) | Self::Utf16Units(Some(max)), _) => {
                 let is_longer = |text: &str| {
                     let length = || match self {

@@ -4,19 +4,30 @@
 //! batches that the caller knows of. So no batch is applied twice, either by a second loader or by
 //! a retry after a commit whose answer was lost.
 
-use chrono::Utc;
-use rowtide_core::warehouse::{Destination, LoaderRun, Progress, RunOutcome};
+use rowtide_core::warehouse::{Apply, Destination, LoaderRun, Progress, Reconcile, RunOutcome};
 use rowtide_core::{Error, ErrorKind, Result, TableName, Value, decode_state, encode_state};
 
 use crate::column::text_field;
 use crate::fingerprint::Fingerprinter;
-use crate::server::{Dialect, Session, Syntax};
+use crate::repairs;
+use crate::server::{Dialect, LOCK_WAIT, Session, Syntax, first_rows};
 
 /// The control table is in each target's database schema, so that a backup of that schema has both
 /// the rows and their offsets.
-pub const TABLE: &str = "rowtide_loads";
+const TABLE: &str = "rowtide_loads";
 const RUNS_KEPT: i64 = 1000;
 const OWN_RUN: &str = "target = ?1 AND run = ?2 AND outcome = 'running'";
+
+pub fn check_target_name(dialect: &dyn Dialect, target: &TableName) -> Result<()> {
+    dialect.check_name(&target.schema)?;
+    dialect.check_name(&target.table)?;
+    match [TABLE, repairs::TABLE].contains(&&*target.table.to_lowercase()) {
+        false => Ok(()),
+        true => Err(Error::permanent(
+            "that is a control table. Choose another target",
+        )),
+    }
+}
 
 pub struct ControlTable<'a> {
     dialect: &'a dyn Dialect,
@@ -43,12 +54,14 @@ impl<'a> ControlTable<'a> {
     }
 
     pub async fn create(&self, session: &mut dyn Session) -> Result<()> {
-        self.dialect.check_name(&self.table.target.schema)?;
-        self.dialect.check_name(&self.table.target.table)?;
-        if session.columns(&self.name).await?.is_some() {
+        check_target_name(self.dialect, &self.table.target)?;
+        if session.table_id(&self.name).await?.is_some() {
             return Ok(());
         }
-        session.ensure_schema(&self.name.schema).await?;
+        session
+            .ensure_schema(&self.name.schema)
+            .await
+            .map_err(as_race)?;
         // The name has the database's own collation, so two spellings of one table share their rows.
         let name = self
             .dialect
@@ -64,29 +77,56 @@ impl<'a> ControlTable<'a> {
              batches bigint NOT NULL, events_read bigint NOT NULL, rows_written bigint NOT NULL, \
              progress {text} NOT NULL, PRIMARY KEY (target, run))"
         ));
-        session.execute(&create, &[]).await.map(drop)
+        session
+            .execute(&create, &[])
+            .await
+            .map(drop)
+            .map_err(as_race)
     }
 
-    pub async fn begin(&self, session: &mut dyn Session, topic: &str) -> Result<LoaderRun> {
-        let last = self.newest(session).await?;
+    pub async fn has_rows(&self, session: &mut dyn Session) -> Result<bool> {
+        session.limit_lock_wait(LOCK_WAIT).await?;
+        Ok(session.table_id(&self.table.target).await?.is_some()
+            && self.fingerprinter().has_rows(session).await?)
+    }
+
+    pub async fn begin(
+        &self,
+        session: &mut dyn Session,
+        topic: &str,
+        is_forced: bool,
+    ) -> Result<LoaderRun> {
+        let apply = self.table.apply;
+        let is_forced = is_forced && apply != Apply::Staging;
+        let last = self.newest(session, true).await?;
         let number = last.as_ref().map_or(1, |last| last.number + 1);
-        let last = last.map(|last| last.progress);
-        let last = self.fingerprinter().validate(session, last).await?;
-        let fresh = || Progress {
-            topic: topic.to_owned(),
-            topic_id: None,
-            apply: self.table.apply,
-            offsets: Vec::new(),
-            complete_at: Utc::now(),
-            fingerprint: None,
+        let last = match last.map(|last| self.decode(&last.progress)).transpose() {
+            Err(error) if is_forced && error.kind == ErrorKind::Permanent => None,
+            last => last?,
         };
-        let progress = last.unwrap_or_else(fresh);
-        if (progress.topic.as_str(), progress.apply) != (topic, self.table.apply) {
+        session.limit_lock_wait(LOCK_WAIT).await?;
+        let mut progress = self.fingerprinter().validate(session, last, topic).await?;
+        if progress.apply != apply {
             return Err(Error::permanent(format!(
-                "it was loaded from topic {} with apply = \"{}\". Restore those settings, choose \
-                 another target, or drop this one to load it afresh",
-                progress.topic, progress.apply
+                "it was loaded with apply = \"{}\". Restore that setting, choose another target, \
+                 or drop this one to load it afresh",
+                progress.apply
             )));
+        }
+        if progress.topic != topic && !is_forced {
+            return Err(Error::permanent(format!(
+                "it was loaded from topic {}, and its source is in topic {topic}. If that is meant, \
+                 {}",
+                progress.topic,
+                apply.how_to_reload()
+            )));
+        }
+        if progress.topic != topic {
+            progress.rewind();
+            topic.clone_into(&mut progress.topic);
+        }
+        if is_forced {
+            progress.pending = Some(Reconcile::Values);
         }
 
         let end_others = "UPDATE {table} SET outcome = 'interrupted', ended_at = updated_at \
@@ -103,29 +143,37 @@ impl<'a> ControlTable<'a> {
             encode_progress(&progress),
         ];
         let inserted = self.write(session, insert, number, values).await;
-        // Two loaders that start together choose the same run number, and one has to retry.
-        inserted.map_err(|error| match error.kind {
-            ErrorKind::Permanent => Error::stale(error.message),
-            _ => error,
-        })?;
+        inserted.map_err(as_race)?;
         Ok(LoaderRun {
             number,
             batches: 0,
             progress,
+            is_forced,
         })
     }
 
     pub async fn reread(&self, session: &mut dyn Session, number: i64) -> Result<LoaderRun> {
-        let own = self
-            .newest(session)
-            .await?
-            .filter(|run| run.number == number);
-        own.ok_or_else(|| {
+        let newest = self.newest(session, true).await?;
+        let own = newest.filter(|row| row.number == number).ok_or_else(|| {
             Error::permanent(format!(
                 "another `rowtide load` has taken it over, or its rows in {} were deleted",
                 self.name
             ))
-        })
+        })?;
+        self.run_of(&own)
+    }
+
+    pub async fn last_run(
+        &self,
+        session: &mut dyn Session,
+    ) -> Result<Option<(LoaderRun, RunOutcome)>> {
+        if session.table_id(&self.name).await?.is_none() {
+            return Ok(None);
+        }
+        let newest = self.newest(session, false).await?;
+        newest
+            .map(|row| Ok((self.run_of(&row)?, row.outcome)))
+            .transpose()
     }
 
     /// A batch's first statement. It locks the run's row, and fails if `run` is out of date.
@@ -172,12 +220,13 @@ impl<'a> ControlTable<'a> {
         &self,
         session: &mut dyn Session,
         number: i64,
-        outcome: RunOutcome<'_>,
+        outcome: &RunOutcome,
     ) -> Result<()> {
         let (outcome, message) = match outcome {
+            RunOutcome::Running => ("running", ""),
             RunOutcome::Done => ("done", ""),
             RunOutcome::Interrupted => ("interrupted", ""),
-            RunOutcome::Failed(message) => ("failed", message),
+            RunOutcome::Failed(message) => ("failed", &**message),
         };
         let update = format!(
             "UPDATE {{table}} SET outcome = ?3, message = NULLIF(?4, ''), ended_at = {{now}} \
@@ -187,43 +236,75 @@ impl<'a> ControlTable<'a> {
         self.write(session, &update, number, values).await.map(drop)
     }
 
-    /// Returns the newest run. It locks that row, and so waits for a batch that is still committing.
-    async fn newest(&self, session: &mut dyn Session) -> Result<Option<LoaderRun>> {
+    /// Returns the newest run's row. Locking it waits for a batch that is still committing.
+    async fn newest(&self, session: &mut dyn Session, locks: bool) -> Result<Option<RunRow>> {
         let Syntax {
             lock_hint,
             lock_clause,
             ..
         } = self.dialect.syntax();
-        let select = self.statement(&format!(
-            "SELECT run, batches, progress FROM {{table}}{lock_hint} WHERE target = ?1 \
-             ORDER BY run DESC OFFSET 0 ROWS FETCH FIRST 1 ROWS ONLY{lock_clause}"
-        ));
-        let rows = session.query(&select, &[self.target()]).await?;
-        let damaged = || {
-            Error::permanent(format!(
-                "its offsets in {} are damaged. Restore them, or delete its rows there to read \
-                 the topic from its start",
-                self.name
-            ))
+        let (hint, clause) = if locks {
+            (*lock_hint, *lock_clause)
+        } else {
+            ("", "")
         };
-        match rows.first().map(Vec::as_slice) {
-            None => Ok(None),
-            Some(
-                [
-                    Value::Long(number),
-                    Value::Long(batches),
-                    Value::Text(offsets),
-                ],
-            ) => Ok(Some(LoaderRun {
-                number: *number,
-                batches: *batches,
-                progress: decode_state(offsets.as_bytes()).map_err(|error| match error.kind {
-                    ErrorKind::Config => error,
-                    _ => damaged(),
-                })?,
-            })),
-            Some(_) => Err(damaged()),
-        }
+        let select = self.statement(&format!(
+            "SELECT run, batches, progress, outcome, COALESCE(message, '') FROM {{table}}{hint} \
+             WHERE target = ?1 ORDER BY run DESC {}{clause}",
+            first_rows(1)
+        ));
+        let Some(row) = session.query(&select, &[self.target()]).await?.pop() else {
+            return Ok(None);
+        };
+        use Value::{Long, Text};
+        let Ok(
+            [
+                Long(number),
+                Long(batches),
+                Text(progress),
+                Text(outcome),
+                Text(message),
+            ],
+        ) = <[Value; 5]>::try_from(row)
+        else {
+            return Err(self.damaged());
+        };
+        let outcome = match &*outcome {
+            "running" => RunOutcome::Running,
+            "done" => RunOutcome::Done,
+            "interrupted" => RunOutcome::Interrupted,
+            _ => RunOutcome::Failed(message),
+        };
+        Ok(Some(RunRow {
+            number,
+            batches,
+            progress,
+            outcome,
+        }))
+    }
+
+    fn run_of(&self, row: &RunRow) -> Result<LoaderRun> {
+        Ok(LoaderRun {
+            number: row.number,
+            batches: row.batches,
+            progress: self.decode(&row.progress)?,
+            is_forced: false,
+        })
+    }
+
+    fn decode(&self, progress: &str) -> Result<Progress> {
+        decode_state(progress.as_bytes()).map_err(|error| match error.kind {
+            ErrorKind::Config => error,
+            _ => self.damaged(),
+        })
+    }
+
+    fn damaged(&self) -> Error {
+        Error::permanent(format!(
+            "its offsets in {} are damaged. Restore them, or {}",
+            self.name,
+            self.table.apply.how_to_reload()
+        ))
     }
 
     /// `?1` is the target, `?2` the run, and `values` follow.
@@ -251,6 +332,22 @@ impl<'a> ControlTable<'a> {
         let text = template.replace('?', syntax.parameter);
         text.replace("{now}", syntax.now)
             .replace("{table}", &self.dialect.table(&self.name))
+    }
+}
+
+struct RunRow {
+    number: i64,
+    batches: i64,
+    progress: String,
+    outcome: RunOutcome,
+}
+
+/// Two loaders that start together create the same things and choose the same run number, and one
+/// has to try again.
+fn as_race(error: Error) -> Error {
+    match error.kind {
+        ErrorKind::Refused => Error::stale(error.message),
+        _ => error,
     }
 }
 

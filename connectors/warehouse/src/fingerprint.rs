@@ -4,14 +4,16 @@
 //! emptied. A run that finds such a table stops, and the next run reads the topic from its start. A
 //! staging table only has to exist, since its readers may empty or rotate it.
 
-use std::collections::HashSet;
-
-use rowtide_core::warehouse::{Apply, Destination, Progress, TargetFingerprint};
+use rowtide_core::warehouse::{
+    Apply, Destination, FilledBy, Progress, Reconcile, TargetFingerprint, WrittenColumn,
+};
 use rowtide_core::{Error, Result, TableName};
-use tracing::warn;
 
-use crate::column::Binding;
-use crate::server::{Dialect, Session};
+use crate::column::Description;
+use crate::samples::Sampler;
+use crate::server::{Dialect, Session, exists};
+use crate::table::check_obstacles;
+use crate::target::{Target, not_kept};
 
 pub struct Fingerprinter<'a> {
     pub dialect: &'a dyn Dialect,
@@ -20,113 +22,123 @@ pub struct Fingerprinter<'a> {
 }
 
 impl Fingerprinter<'_> {
-    /// Returns the last run's progress if the next run can continue from it.
+    /// Returns the progress that the next run begins with.
     pub async fn validate(
         &self,
         session: &mut dyn Session,
         last: Option<Progress>,
-    ) -> Result<Option<Progress>> {
-        let Some(table_id) = session.table_id(&self.table.target).await? else {
-            return Ok(None);
+        topic: &str,
+    ) -> Result<Progress> {
+        let mut fresh = Progress::new(topic, self.table.apply);
+        let Some(description) = session.describe(&self.table.target).await? else {
+            return Ok(fresh);
         };
-        let (control_id, has_rows) = (
-            self.control_id(session).await?,
-            self.has_rows(session).await?,
-        );
+        check_obstacles(self.table, &description)?;
+        let table_id = description.id;
+        let control_id = session.table_id(self.control).await?.unwrap_or_default();
+        let has_rows = self.has_rows(session).await?;
         let is_staging = self.table.apply == Apply::Staging;
-        let kept = last.and_then(|mut progress| {
-            let previous = progress.fingerprint.as_mut()?;
-            let is_replaced = previous.table_id != table_id && previous.control_id == control_id;
-            let is_emptied = previous.has_rows && !has_rows;
-            (previous.table_id, previous.control_id) = (table_id, control_id);
-            let is_valid = is_staging || !(is_emptied || is_replaced);
-            is_valid.then_some(progress)
-        });
-        if kept.is_none() && has_rows {
-            if is_staging {
-                return Err(Error::permanent(format!(
+        fresh.pending = last.as_ref().and_then(|last| last.pending);
+        let Some((mut previous, mut last)) = last.and_then(|l| Some((l.fingerprint.clone()?, l)))
+        else {
+            return match is_staging && has_rows {
+                false => Ok(fresh),
+                true => Err(Error::permanent(format!(
                     "it has rows but no offsets in {}, so events could be appended twice. Empty \
                      it, or choose another target",
                     self.control
-                )));
-            }
-            warn!(
-                "it has rows already, and those that the topic lacks stay as they are. See \
-                 \"Reloading a table\" in docs/warehouse.md"
-            );
+                ))),
+            };
+        };
+        let is_replaced = previous.table_id != table_id && previous.control_id == control_id;
+        let is_emptied = previous.has_rows && !has_rows;
+        (previous.table_id, previous.control_id) = (table_id, control_id);
+        if is_staging || !(is_emptied || is_replaced) {
+            last.fingerprint = Some(previous);
+            return Ok(last);
         }
-        Ok(kept)
+        fresh.require(Reconcile::Restore);
+        if !is_replaced && last.apply == fresh.apply {
+            (previous.has_rows, previous.samples) = (false, Vec::new());
+            fresh.fingerprint = Some(previous);
+        }
+        Ok(fresh)
     }
 
-    /// Fails if the table has been dropped, replaced or emptied since `previous` was taken. It is
-    /// called before a batch, and again just before the batch's rows are merged.
-    pub async fn check_unchanged(
+    /// Fails if the table has been dropped, replaced or emptied since `previous` was taken. Returns
+    /// false if it has lost the loader's last changes in some other way.
+    pub async fn is_unchanged(
         &self,
         session: &mut dyn Session,
+        description: Option<&Description>,
         previous: &TargetFingerprint,
-    ) -> Result<()> {
-        let change = match session.table_id(&self.table.target).await? {
+    ) -> Result<bool> {
+        let change = match description {
             None => "dropped",
-            Some(_) if self.table.apply == Apply::Staging => return Ok(()),
-            Some(id) if id != previous.table_id => "replaced",
-            _ if previous.has_rows && !self.has_rows(session).await? => "emptied",
-            _ => return Ok(()),
+            Some(_) if self.table.apply == Apply::Staging => return Ok(true),
+            Some(description) if description.id != previous.table_id => "replaced",
+            Some(description) => {
+                let sampler =
+                    Sampler::new(self.dialect, self.table, description, &previous.columns);
+                let is_unchanged = sampler.are_unchanged(session, &previous.samples).await?;
+                let has_sample =
+                    is_unchanged && previous.samples.iter().any(|s| s.values.is_some());
+                if has_sample || !previous.has_rows || self.has_rows(session).await? {
+                    return Ok(is_unchanged);
+                }
+                "emptied"
+            }
         };
         Err(Error::permanent(format!(
             "it has been {change}. Start `rowtide load` again to load it afresh"
         )))
     }
 
-    /// Returns the table's fingerprint after a batch.
+    /// Returns the table's fingerprint after a write. `changed_key` is that of a row that changed.
     pub async fn take(
         &self,
         session: &mut dyn Session,
-        previous: Option<&TargetFingerprint>,
-        columns: &[Binding],
-        has_merged: bool,
+        progress: &Progress,
+        (target, description): (&Target<'_>, &Description),
+        columns: Vec<WrittenColumn>,
+        changed_key: Option<Vec<String>>,
     ) -> Result<TargetFingerprint> {
-        let (table_id, control_id) = match previous {
-            Some(previous) => (previous.table_id, previous.control_id),
-            None => {
-                let table_id = session.table_id(&self.table.target).await?;
-                (
-                    table_id.unwrap_or_default(),
-                    self.control_id(session).await?,
-                )
-            }
+        let previous = progress.fingerprint.as_ref();
+        let control_id = match previous {
+            Some(previous) => previous.control_id,
+            None => session.table_id(self.control).await?.unwrap_or_default(),
         };
-        let mut written = previous.map_or_else(Vec::new, |previous| previous.columns.clone());
-        let earlier: HashSet<_> = previous
-            .iter()
-            .flat_map(|previous| &previous.columns)
-            .collect();
-        for Binding { field, role, .. } in columns {
-            if role.is_stored(self.table.apply) && !earlier.contains(&field.name) {
-                written.push(field.name.clone());
+        let mut samples = Vec::new();
+        if self.table.apply != Apply::Staging {
+            let earlier = previous.map_or(&[][..], |previous| &previous.samples);
+            let sampler = Sampler::new(self.dialect, self.table, description, &columns);
+            samples = sampler.take(session, target, changed_key, earlier).await?;
+            // Another tool's rows are its users' to edit, until a reconcile has made them the loader's.
+            if samples.iter().all(|s| s.values.is_none()) && progress.filled_by != FilledBy::Other {
+                samples.extend(sampler.take_highest(session, target).await?);
             }
         }
-        let has_rows = match previous {
-            _ if self.table.apply == Apply::Staging => false,
-            // Without a merge this batch cannot have emptied the table. If someone else did, the
-            // next check has to notice that.
-            Some(previous) if previous.has_rows && !has_merged => true,
-            _ => self.has_rows(session).await?,
-        };
+        let has_rows = self.table.apply != Apply::Staging
+            && (samples.iter().any(|sample| sample.values.is_some())
+                || self.has_rows(session).await?);
+        let source_id = self.table.source_columns.object_id;
         Ok(TargetFingerprint {
-            table_id,
+            table_id: description.id,
+            source_id: source_id.or(previous.and_then(|previous| previous.source_id)),
+            mapping: self.table.columns.clone(),
             control_id,
-            columns: written,
+            columns,
             has_rows,
+            samples,
         })
     }
 
-    async fn control_id(&self, session: &mut dyn Session) -> Result<i64> {
-        Ok(session.table_id(self.control).await?.unwrap_or_default())
-    }
-
-    async fn has_rows(&self, session: &mut dyn Session) -> Result<bool> {
-        let target = self.dialect.table(&self.table.target);
-        let any_row = format!("SELECT 1 WHERE EXISTS (SELECT 1 FROM {target})");
-        Ok(!session.query(&any_row, &[]).await?.is_empty())
+    pub async fn has_rows(&self, session: &mut dyn Session) -> Result<bool> {
+        let (target, not_kept) = (self.dialect.table(&self.table.target), not_kept(self.table));
+        exists(
+            session,
+            &format!("SELECT 1 FROM {target} AS t WHERE {not_kept}"),
+        )
+        .await
     }
 }

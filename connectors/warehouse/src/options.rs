@@ -1,5 +1,6 @@
 //! How to connect to the warehouse.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use percent_encoding::percent_decode_str;
@@ -22,6 +23,18 @@ impl Engine {
     }
 }
 
+/// libpq's `sslmode`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::EnumString, strum::Display)]
+#[strum(serialize_all = "kebab-case", ascii_case_insensitive)]
+pub enum SslMode {
+    Disable,
+    Allow,
+    Prefer,
+    Require,
+    VerifyCa,
+    VerifyFull,
+}
+
 #[derive(Clone, Debug)]
 pub struct Options {
     pub engine: Engine,
@@ -32,6 +45,10 @@ pub struct Options {
     pub password: Option<Secret>,
     pub encryption: Encryption,
     pub trust: Trust,
+    /// What the URL says about TLS. The caller combines it with the config's own keys.
+    pub ssl_mode: Option<SslMode>,
+    pub root_certificates: Option<PathBuf>,
+    pub requires_channel_binding: bool,
     pub connections: usize,
     /// How long one transaction may take.
     pub transaction_timeout: Duration,
@@ -53,12 +70,27 @@ impl Options {
             "sqlserver" => (Engine::SqlServer, 1433),
             _ => return Err(invalid("names an unknown kind of server")),
         };
-        if url.query().is_some() || url.fragment().is_some() {
-            return Err(Error::config(
-                "warehouse.url takes nothing after the database's name. Use warehouse.encrypt and \
-                 warehouse.ca_file for TLS, and warehouse.password for a \
-                 password that has `?` or `#`",
-            ));
+        let unknown = || {
+            Error::config(
+                "warehouse.url takes nothing after the database's name but PostgreSQL's sslmode, \
+                 sslrootcert and channel_binding, with their usual values. Use warehouse.password \
+                 for a password that has `?` or `#`",
+            )
+        };
+        let (mut ssl_mode, mut root_certificates, mut requires_channel_binding) =
+            (None, None, false);
+        for (key, value) in url.query_pairs() {
+            match (engine, &*key.to_lowercase(), &*value) {
+                (Engine::SqlServer, ..) => return Err(unknown()),
+                (_, "sslmode", mode) => ssl_mode = Some(mode.parse().map_err(|_| unknown())?),
+                (_, "sslrootcert", path) => root_certificates = Some(path.into()),
+                (_, "channel_binding", "require") => requires_channel_binding = true,
+                (_, "channel_binding", "prefer" | "disable") => {}
+                _ => return Err(unknown()),
+            }
+        }
+        if url.fragment().is_some() {
+            return Err(unknown());
         }
         if url.path().contains('@') {
             return Err(invalid(
@@ -87,6 +119,9 @@ impl Options {
                 ca: None,
                 name: None,
             },
+            ssl_mode,
+            root_certificates,
+            requires_channel_binding,
             connections,
             transaction_timeout,
         })

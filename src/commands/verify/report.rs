@@ -51,8 +51,13 @@ impl Report<'_> {
             ));
         }
         if changing > 0 {
+            let verb = if summary.source.is_some() {
+                "applied"
+            } else {
+                "published"
+            };
             details.push(format!(
-                "{changing} keys have changes that wait to be published, and were not compared"
+                "{changing} keys have changes that wait to be {verb}, and were not compared"
             ));
         }
         if !summary.not_compared.is_empty() {

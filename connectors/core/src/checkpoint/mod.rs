@@ -10,6 +10,7 @@ mod identity;
 mod request;
 mod stream;
 
+pub(crate) use defaults::is_default;
 pub use entry::{Checkpoint, Completeness, Note, Outcome, Run};
 pub use identity::{ColumnForm, KnownColumn, TableIdentity};
 pub use request::{Action, Request};

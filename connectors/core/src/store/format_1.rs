@@ -7,7 +7,7 @@ use serde_json::{Map, Value as Json, json};
 
 type Object = Map<String, Json>;
 
-/// Only checkpoints and requests have changed. What is malformed is left for the decoder to refuse.
+/// What is malformed is left for the decoder to refuse.
 pub fn migrate(mut state: Json) -> Json {
     let mut change = |pointer, migrate: fn(&mut Object)| {
         if let Some(Json::Object(object)) = state.pointer_mut(pointer) {
@@ -18,6 +18,7 @@ pub fn migrate(mut state: Json) -> Json {
     change("/layout", layout);
     change("/stream", stream);
     change("/action/move", stream);
+    change("/footprint", fingerprint);
     state
 }
 
@@ -52,5 +53,14 @@ fn stream(stream: &mut Object) {
     if let Some(Json::Object(copying)) = copying {
         let after = copying.remove("after");
         copying.insert("ranges".into(), json!([{"after": after, "through": null}]));
+    }
+}
+
+/// Format 1 wrote each column under the source's name, and did not record who made it.
+fn fingerprint(fingerprint: &mut Object) {
+    if let Some(Json::Array(columns)) = fingerprint.get_mut("columns") {
+        for column in columns {
+            *column = json!({"source": column, "target": column});
+        }
     }
 }

@@ -1,6 +1,7 @@
 use super::*;
 use serde_json::{Value as Json, json};
 
+use crate::warehouse::Progress;
 use crate::{ErrorKind, Gap, LoadPurpose};
 
 /// Entries as each format was written. Every later release must read these files unchanged.
@@ -101,4 +102,28 @@ fn keys_round_trip() {
     ] {
         assert_eq!(StateKey::parse(&key.to_string()), Some(key));
     }
+}
+
+#[test]
+fn a_targets_progress_of_format_1_is_read_whole() {
+    let old: Json =
+        serde_json::from_str(include_str!("../../fixtures/format-1-progress.json")).unwrap();
+
+    let progress: Progress = serde_json::from_value(format_1::migrate(old.clone())).unwrap();
+
+    let mut new = json!(progress);
+    for column in new["footprint"]["columns"].as_array_mut().unwrap() {
+        assert_eq!(column["source"], column["target"]);
+        *column = column["source"].take();
+    }
+    assert_eq!(new, old);
+}
+
+#[test]
+fn a_targets_progress_of_format_2_is_read_and_written_unchanged() {
+    let stored = include_str!("../../fixtures/format-2-progress.json").trim_end();
+
+    let progress: Progress = serde_json::from_str(stored).unwrap();
+
+    assert_eq!(serde_json::to_string(&progress).unwrap(), stored);
 }

@@ -58,11 +58,25 @@ pub fn start_offsets(consumer: &Consumer, topic: &str, partitions: i32) -> Resul
     offsets(consumer, topic, partitions, Offset::Beginning)
 }
 
-/// This takes one request for each broker, whereas `fetch_watermarks` takes two for each partition.
 fn offsets(consumer: &Consumer, topic: &str, partitions: i32, which: Offset) -> Result<Vec<i64>> {
+    offsets_of_all(consumer, &[(topic.to_owned(), partitions)], which)
+}
+
+/// The offsets of each topic's partitions, one topic after another. This takes one request for
+/// each broker, whereas `fetch_watermarks` takes two for each partition.
+pub fn offsets_of_all(
+    consumer: &Consumer,
+    topics: &[(String, i32)],
+    which: Offset,
+) -> Result<Vec<i64>> {
+    let Some((first, _)) = topics.first() else {
+        return Ok(Vec::new());
+    };
     let ask = |timeout| {
         let mut wanted = TopicPartitionList::new();
-        wanted.add_partition_range(topic, 0, partitions - 1);
+        for (topic, partitions) in topics {
+            wanted.add_partition_range(topic, 0, partitions - 1);
+        }
         wanted.set_all_offsets(which)?;
         let found = consumer.offsets_for_times(wanted, timeout)?;
         let entries = found.elements().into_iter();
@@ -72,6 +86,6 @@ fn offsets(consumer: &Consumer, topic: &str, partitions: i32, which: Offset) -> 
         });
         offsets.collect::<KafkaResult<_>>()
     };
-    retry(|timeout| ask(timeout).inspect_err(|_| refresh(consumer, topic)))
-        .map_err(|error| cannot_read(topic, &error))
+    retry(|timeout| ask(timeout).inspect_err(|_| refresh(consumer, first)))
+        .map_err(|error| cannot_read(first, &error))
 }

@@ -44,25 +44,25 @@ pub fn read_committed_from(
     visit: impl FnMut(Record<&[u8]>) -> Result<()>,
 ) -> Result<()> {
     let ends = high_watermarks(cluster, topic, from.len() as i32)?;
-    read_committed_between(cluster, topic, from, &ends, mode, visit)
+    read_committed_between(cluster, topic, from, &ends, mode, visit).map(drop)
 }
 
-/// Reads up to `ends`, which must come from [`high_watermarks`].
-fn read_committed_between(
+/// Reads up to `ends`, which must come from [`high_watermarks`]. Returns where the read ended.
+pub fn read_committed_between(
     cluster: &Cluster,
     topic: &str,
     from: &[i64],
     ends: &[i64],
     mode: ReadMode,
     visit: impl FnMut(Record<&[u8]>) -> Result<()>,
-) -> Result<()> {
+) -> Result<Vec<i64>> {
     if ends == from {
-        return Ok(());
+        return Ok(ends.to_vec());
     }
     let consumer = cluster.new_committed_consumer()?;
     let read = await_transactions(cluster, &consumer, topic, ends, mode).and_then(|to| {
-        let ranges = from.iter().zip(to).map(|(from, to)| *from..to);
-        range::read(&consumer, topic, ranges, visit)
+        let ranges = from.iter().zip(&to).map(|(from, to)| *from..*to);
+        range::read(&consumer, topic, ranges, visit).map(|()| to)
     });
     drop_in_background(consumer);
     read
@@ -81,7 +81,7 @@ pub fn newest(
         let from = Vec::from_iter(ends.iter().map(|end| (end - offsets).max(0)));
         let send = |record: Record<&[u8]>| stream.send(record.cloned());
         let mode = ReadMode::AwaitTransactions;
-        read_committed_between(&cluster, &topic, &from, &ends, mode, send)
+        read_committed_between(&cluster, &topic, &from, &ends, mode, send).map(drop)
     })
 }
 

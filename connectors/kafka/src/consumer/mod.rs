@@ -1,4 +1,5 @@
 //! Reads a topic's records as bytes. `range` has the only loop that polls for records.
 
 pub mod committed;
+pub mod pool;
 pub mod range;

@@ -4,65 +4,28 @@
 //! never pass over records that retention has removed.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use rowtide_core::topic::TopicRead;
-use rowtide_core::warehouse::{Batch, Change};
-use rowtide_core::{Error, Op, Result, Value};
-use tokio::runtime::Handle;
+use rowtide_core::warehouse::{Batch, Change, Changes};
+use rowtide_core::{Error, Result};
 
-use crate::client::blocking::{StreamSender, lock};
-use crate::client::registry::Registry;
+use super::decoders::{Ids, TopicDecoders, weight};
+use crate::client::blocking::StreamSender;
 use crate::consumer::range::Record;
-use crate::encoding::avro::{ChangeDecoder, split_header};
+use crate::encoding::avro::ChangeDecoder;
 
 /// A hole is a run of offsets that have no record. A transaction's marker leaves a hole of one
 /// offset. A delete and its tombstone leave a hole of two once compaction has removed them.
 const HOLE_OF_A_DELETE: i64 = 2;
-/// The memory that a change takes apart from its values.
-const CHANGE_BYTES: usize = 256;
-
-/// The schema ids of a record's key and value.
-type Ids = (Option<u32>, u32);
-
-pub struct Decoders {
-    registry: Arc<Registry>,
-    by_id: Mutex<HashMap<Ids, Arc<ChangeDecoder>>>,
-}
-
-impl Decoders {
-    pub fn new(registry: Arc<Registry>) -> Self {
-        let by_id = Mutex::default();
-        Self { registry, by_id }
-    }
-
-    fn decoder(&self, ids: Ids) -> Result<Arc<ChangeDecoder>> {
-        if let Some(known) = lock(&self.by_id).get(&ids) {
-            return Ok(known.clone());
-        }
-        let fetch = |id| Handle::current().block_on(self.registry.schema(id));
-        let key = ids.0.map(fetch).transpose()?;
-        let decoder = Arc::new(ChangeDecoder::new(key.as_deref(), &fetch(ids.1)?)?);
-        lock(&self.by_id).insert(ids, decoder.clone());
-        Ok(decoder)
-    }
-
-    pub fn latest(&self, topic: &str) -> Result<Arc<ChangeDecoder>> {
-        let fetch =
-            |part| Handle::current().block_on(self.registry.latest(&format!("{topic}-{part}")));
-        let value = fetch("value")?
-            .ok_or_else(|| Error::stale(format!("the registry has no subject {topic}-value")))?;
-        ChangeDecoder::new(fetch("key")?.as_deref(), &value).map(Arc::new)
-    }
-}
 
 pub struct Batcher<'a> {
     read: &'a TopicRead,
-    decoders: &'a Decoders,
+    decoders: &'a TopicDecoders<'a>,
     stream: &'a StreamSender<Batch>,
     starts: &'a dyn Fn() -> Result<Vec<i64>>,
-    /// The decoder of the current batch, with its schema ids. There are no ids if the decoder was
-    /// built from the subject's latest schema.
+    /// The decoder of the current batch, with its schema ids. There are no ids if it was chosen
+    /// for a tombstone.
     current: Option<(Option<Ids>, Arc<ChangeDecoder>)>,
     changes: Vec<Change>,
     bytes: usize,
@@ -75,7 +38,7 @@ pub struct Batcher<'a> {
 impl<'a> Batcher<'a> {
     pub fn new(
         read: &'a TopicRead,
-        decoders: &'a Decoders,
+        decoders: &'a TopicDecoders<'a>,
         stream: &'a StreamSender<Batch>,
         starts: &'a dyn Fn() -> Result<Vec<i64>>,
     ) -> Self {
@@ -95,38 +58,24 @@ impl<'a> Batcher<'a> {
 
     pub fn add(&mut self, record: &Record<&[u8]>) -> Result<()> {
         let (partition, offset) = (record.partition as usize, record.offset);
-        let topic = &self.read.topic;
-        let place = || record.place(topic);
-        let unreadable = || {
-            Error::permanent(format!(
-                "{} is not one of rowtide's events. Give the table a topic that nothing else \
-                 writes to",
-                place()
-            ))
+        let decoders = self.decoders;
+        let Some(parts) = decoders.unframe(record)? else {
+            return self.pass_record(partition, offset);
         };
-        let unframed = |bytes: Option<_>| bytes.map(|b| split_header(b).ok_or_else(unreadable));
-        let key = match unframed(record.key).transpose() {
-            // A sweep writes such a tombstone to remove a record that belongs to no row.
-            Err(_) if record.value.is_none() => return self.pass_record(partition, offset),
-            key => key?,
-        };
-        let key_bytes = key.map_or(&[][..], |(_, bytes)| bytes);
-        let change = match unframed(record.value).transpose()? {
-            Some((id, value)) => {
-                let decoder = self.switch_to((key.map(|(id, _)| id), id));
-                let decoder = decoder.map_err(|error| error.context(place()))?;
-                Some(decoder.event(key_bytes, value))
+        let change = match parts.event {
+            Some((ids, value)) => {
+                let decoder = self.switch_to(ids, record)?;
+                Some(decoders.event(decoder, record, parts.key, value)?)
             }
             // A tombstone right after its delete adds nothing. Any other one is a delete itself:
             // compaction has removed its delete event, or another program sent it.
             None if self.follows_delete[partition] && offset == self.offsets[partition] => None,
-            None => Some(self.decoder()?.tombstone(key_bytes)),
+            None => Some(decoders.tombstone(self.any_decoder()?, record, parts.key)?),
         };
         self.follows_delete[partition] = false;
         if let Some(change) = change {
-            let change = change.ok_or_else(unreadable)?;
-            self.follows_delete[partition] = change.op == Op::Delete && change.position.is_some();
-            self.bytes += CHANGE_BYTES + change.values.iter().map(Value::weight).sum::<usize>();
+            self.follows_delete[partition] = change.is_delete() && change.position.is_some();
+            self.bytes += weight(&change);
             self.changes.push(change);
         }
         self.pass_record(partition, offset)
@@ -160,24 +109,20 @@ impl<'a> Batcher<'a> {
         }
     }
 
-    fn switch_to(&mut self, ids: Ids) -> Result<&ChangeDecoder> {
-        if self
-            .current
-            .as_ref()
-            .is_none_or(|(known, _)| *known != Some(ids))
-        {
+    fn switch_to(&mut self, ids: Ids, record: &Record<&[u8]>) -> Result<&ChangeDecoder> {
+        if (self.current.as_ref()).is_none_or(|(known, _)| *known != Some(ids)) {
             if !self.changes.is_empty() {
                 self.send()?;
             }
-            self.current = Some((Some(ids), self.decoders.decoder(ids)?));
+            self.current = Some((Some(ids), self.decoders.of_record(ids, record)?));
         }
-        self.decoder()
+        self.any_decoder()
     }
 
-    fn decoder(&mut self) -> Result<&ChangeDecoder> {
+    fn any_decoder(&mut self) -> Result<&ChangeDecoder> {
         let current = match self.current.take() {
             Some(current) => current,
-            None => (None, self.decoders.latest(&self.read.topic)?),
+            None => (None, self.decoders.newest()?),
         };
         Ok(&self.current.insert(current).1)
     }
@@ -193,9 +138,11 @@ impl<'a> Batcher<'a> {
             }
         }
         self.bytes = 0;
+        let list = std::mem::take(&mut self.changes);
+        let current = self.current.as_ref().filter(|_| !list.is_empty());
+        let schema = current.map(|(_, decoder)| decoder.schema.clone());
         let batch = Batch {
-            schema: self.decoder()?.schema.clone(),
-            changes: std::mem::take(&mut self.changes),
+            changes: schema.map(|schema| Changes { schema, list }),
             offsets: self.offsets.clone(),
         };
         self.stream.send(batch)

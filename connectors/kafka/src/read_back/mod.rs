@@ -3,5 +3,7 @@
 pub mod audit;
 mod batcher;
 pub mod contents;
+mod decoders;
+mod replay;
 pub mod tail;
 pub mod topic_reader;

@@ -1,22 +1,24 @@
 //! Reads a topic's committed events for the loader and for `verify`.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use async_trait::async_trait;
 use futures_util::stream::BoxStream;
-use rowtide_core::topic::{Audit, OffsetKind, TopicFacts, TopicRead, TopicReader};
+use rdkafka::Offset;
+use rowtide_core::topic::{
+    Audit, OffsetKind, ReplayStream, TopicFacts, TopicRead, TopicReader, TopicReplay,
+};
 use rowtide_core::warehouse::{Batch, RowSchema};
 use rowtide_core::{Layout, Result, TableSchema};
 use tokio::sync::Semaphore;
 
-use super::audit;
-use super::batcher::{Batcher, Decoders};
-use crate::client::blocking::{blocking, blocking_stream, lock};
+use super::batcher::Batcher;
+use super::decoders::Decoders;
+use super::{audit, replay};
+use crate::client::blocking::{blocking, blocking_stream};
 use crate::client::cluster::Cluster;
-use crate::client::long_lived::LongLivedConsumer;
 use crate::client::lookup;
-use crate::consumer::committed::high_watermarks;
-use crate::consumer::range;
+use crate::consumer::pool::ConsumerPool;
 use crate::routing::OPERATIONS;
 use crate::topics::{self, Purpose, Settings};
 
@@ -26,16 +28,16 @@ const LOOKUPS_MAX: usize = 8;
 pub struct KafkaTopicReader {
     cluster: Arc<Cluster>,
     decoders: Arc<Decoders>,
-    /// The consumers that no read is using. They are kept for the next reads.
-    idle: Arc<Mutex<Vec<Arc<LongLivedConsumer>>>>,
+    consumers: Arc<ConsumerPool>,
     lookups: Semaphore,
 }
 
 impl KafkaTopicReader {
     pub fn new(cluster: Arc<Cluster>) -> Self {
+        let consumers = Arc::new(ConsumerPool::new(cluster.clone()));
         Self {
-            decoders: Arc::new(Decoders::new(cluster.registry.clone())),
-            idle: Arc::default(),
+            decoders: Arc::new(Decoders::new(cluster.clone(), consumers.clone())),
+            consumers,
             lookups: Semaphore::new(LOOKUPS_MAX),
             cluster,
         }
@@ -60,6 +62,7 @@ impl TopicReader for KafkaTopicReader {
             // A tombstone's retention starts when it is first compacted.
             tombstone_retention: retention
                 .map(|retention| retention.saturating_add(settings.compaction_lag())),
+            can_expire: settings.can_expire(),
         }))
     }
 
@@ -82,42 +85,57 @@ impl TopicReader for KafkaTopicReader {
         Ok(false)
     }
 
-    async fn schema(&self, topic: &str) -> Result<Arc<RowSchema>> {
+    async fn schema(&self, topic: &str, partitions: i32) -> Result<Arc<RowSchema>> {
         let (decoders, topic) = (self.decoders.clone(), topic.to_owned());
-        blocking(move || Ok(decoders.latest(&topic)?.schema.clone())).await
+        let newest = move || decoders.of_topic(&topic, partitions).newest();
+        Ok(blocking(newest).await?.schema.clone())
     }
 
     async fn offsets(&self, topic: &str, partitions: i32, kind: OffsetKind) -> Result<Vec<i64>> {
+        let all = self.offsets_of_all(vec![(topic.to_owned(), partitions)], kind);
+        Ok(all.await?.concat())
+    }
+
+    async fn offsets_of_all(
+        &self,
+        topics: Vec<(String, i32)>,
+        kind: OffsetKind,
+    ) -> Result<Vec<Vec<i64>>> {
         let _permit = self.lookups.acquire().await;
-        let (cluster, committed) = (self.cluster.clone(), self.cluster.committed()?);
-        let topic = topic.to_owned();
-        blocking(move || match kind {
-            OffsetKind::Start => lookup::start_offsets(&committed, &topic, partitions),
-            OffsetKind::LastStable => lookup::end_offsets(&committed, &topic, partitions),
-            OffsetKind::End => high_watermarks(&cluster, &topic, partitions),
+        let (consumer, which) = match kind {
+            OffsetKind::Start => (self.cluster.committed()?, Offset::Beginning),
+            OffsetKind::LastStable => (self.cluster.committed()?, Offset::End),
+            OffsetKind::End => (self.cluster.uncommitted.clone(), Offset::End),
+        };
+        blocking(move || {
+            let mut all = lookup::offsets_of_all(&consumer, &topics, which)?.into_iter();
+            let next = |(_, count): &(String, i32)| all.by_ref().take(*count as usize).collect();
+            Ok(topics.iter().map(next).collect())
         })
         .await
     }
 
+    fn replay(&self, replay: TopicReplay) -> ReplayStream {
+        let (cluster, consumers) = (self.cluster.clone(), self.consumers.clone());
+        let decoders = self.decoders.clone();
+        blocking_stream(1, move |stream| {
+            let decoders = decoders.of_topic(&replay.topic, replay.from.len() as i32);
+            let replayed = replay::read(&cluster, &consumers, &decoders, &replay, stream)?;
+            stream.send(Some(Box::new(replayed)))
+        })
+    }
+
     fn read(&self, read: TopicRead) -> BoxStream<'static, Result<Batch>> {
-        let (cluster, idle) = (self.cluster.clone(), self.idle.clone());
+        let (cluster, consumers) = (self.cluster.clone(), self.consumers.clone());
         let decoders = self.decoders.clone();
         blocking_stream(1, move |stream| {
             let (committed, partitions) = (cluster.committed()?, read.to.len() as i32);
             let starts = || lookup::start_offsets(&committed, &read.topic, partitions);
+            let decoders = decoders.of_topic(&read.topic, partitions);
             let mut batcher = Batcher::new(&read, &decoders, stream, &starts);
-            if read.from != read.to {
-                let reused = lock(&idle).pop();
-                let consumer = reused.map_or_else(
-                    || cluster.new_loader_consumer().map(LongLivedConsumer::new),
-                    Ok,
-                )?;
-                let ranges = read.from.iter().zip(&read.to).map(|(from, to)| *from..*to);
-                consumer.read(|consumer| {
-                    range::read(consumer, &read.topic, ranges, |record| batcher.add(&record))
-                })?;
-                lock(&idle).push(consumer);
-            }
+            consumers.read(&read.topic, &read.from, &read.to, |record| {
+                batcher.add(&record)
+            })?;
             batcher.finish()
         })
     }

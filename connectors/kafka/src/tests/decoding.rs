@@ -135,18 +135,18 @@ fn an_update_gives_its_new_row_and_a_tombstone_its_key() {
 
     let change = decoder.event(&key, &value).unwrap();
     assert_eq!((change.op, change.values), (Op::Update, row()));
-    let mut only_key = vec![Value::Null; row().len()];
+    let mut only_key = vec![Value::Unavailable; row().len()];
     (only_key[1], only_key[3]) = (Value::Timestamp(-1), Value::Long(i64::MIN));
-    assert_eq!(decoder.tombstone(&key).unwrap().values, only_key);
+    assert_eq!(decoder.tombstone(&key, 0).unwrap().values, only_key);
 }
 
 #[test]
 fn a_cut_or_padded_record_is_refused_and_a_damaged_one_never_panics() {
     let (decoder, key, value) = update();
     for length in 0..value.len() {
-        assert_eq!(decoder.event(&key, &value[..length]), None, "{length}");
+        assert_eq!(decoder.event(&key, &value[..length]).ok(), None, "{length}");
     }
-    assert_eq!(decoder.event(&key, &[&value[..], &[0]].concat()), None);
+    assert_eq!(decoder.event(&key, &[&value[..], &[0]].concat()).ok(), None);
 
     let mut rng = StdRng::seed_from_u64(6);
     for _ in 0..5000 {

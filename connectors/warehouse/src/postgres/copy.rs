@@ -10,15 +10,29 @@ use crate::column::Binding;
 /// Marks a geometry type that an SRID follows.
 const EWKB_SRID: u32 = 0x2000_0000;
 
-pub fn write_row(out: &mut Vec<u8>, columns: &[Binding], row: &[Value]) {
-    for (i, (binding, value)) in columns.iter().zip(row).enumerate() {
-        if i > 0 {
-            out.push(b'\t');
-        }
+/// Each value is followed by a tab, for the caller to end the row with a value of its own or to
+/// replace the last tab.
+pub fn write_values(out: &mut Vec<u8>, columns: &[&Binding], row: &[Value]) {
+    for binding in columns {
         // Writing to a vector cannot fail.
-        let _ = write_value(out, binding, value);
+        let _ = write_value(out, binding, &row[binding.index]);
+        out.push(b'\t');
     }
-    out.push(b'\n');
+}
+
+pub fn write_text(out: &mut Vec<u8>, text: &str) {
+    if text.bytes().all(|byte| byte >= b' ' && byte != b'\\') {
+        return out.extend(text.as_bytes());
+    }
+    for byte in text.bytes() {
+        match byte {
+            b'\\' => out.extend(b"\\\\"),
+            b'\t' => out.extend(b"\\t"),
+            b'\n' => out.extend(b"\\n"),
+            b'\r' => out.extend(b"\\r"),
+            _ => out.push(byte),
+        }
+    }
 }
 
 fn write_value(out: &mut Vec<u8>, binding: &Binding, value: &Value) -> std::io::Result<()> {
@@ -34,19 +48,8 @@ fn write_value(out: &mut Vec<u8>, binding: &Binding, value: &Value) -> std::io::
         (Value::Bytes(bytes), _) => bytea(out, bytes),
         (Value::Spatial { wkb, srid }, _) => bytea(out, &extended(wkb, *srid)),
         (Value::Text(text), Capacity::AnyBytes) => bytea(out, text.as_bytes()),
-        (Value::Text(text), _) if text.bytes().all(|byte| byte >= b' ' && byte != b'\\') => {
-            out.write_all(text.as_bytes())
-        }
         (Value::Text(text), _) => {
-            for byte in text.bytes() {
-                match byte {
-                    b'\\' => out.extend(b"\\\\"),
-                    b'\t' => out.extend(b"\\t"),
-                    b'\n' => out.extend(b"\\n"),
-                    b'\r' => out.extend(b"\\r"),
-                    _ => out.push(byte),
-                }
-            }
+            write_text(out, text);
             Ok(())
         }
         _ => {

@@ -10,19 +10,24 @@ use crate::server::{Dialect, Syntax};
 /// The server cuts a longer name short without an error.
 const NAME_BYTES_MAX: usize = 63;
 const TIME_DIGITS_MAX: u8 = 6;
+const SYSTEM_COLUMNS: [&str; 6] = ["tableoid", "xmin", "cmin", "xmax", "cmax", "ctid"];
 
 pub struct PostgresDialect;
 
 impl Dialect for PostgresDialect {
     fn syntax(&self) -> &'static Syntax {
         &Syntax {
-            yes: "true",
-            no: "false",
             now: "statement_timestamp()",
+            utc_now: "(statement_timestamp() AT TIME ZONE 'UTC')",
             now_type: "timestamptz",
             parameter: "$",
             lock_hint: "",
             lock_clause: " FOR UPDATE",
+            overriding: " OVERRIDING SYSTEM VALUE",
+            count: "count(*)",
+            length: "length",
+            time_digits_max: TIME_DIGITS_MAX,
+            instant_type: Some("timestamptz"),
         }
     }
 
@@ -35,13 +40,22 @@ impl Dialect for PostgresDialect {
             true => Ok(()),
             false => Err(Error::permanent(format!(
                 "PostgreSQL cannot hold the name {name:?}: the limit is {NAME_BYTES_MAX} bytes, \
-                 without a NUL. Choose another name, or add the column to exclude_columns"
+                 without a NUL. Choose another name"
             ))),
         }
     }
 
-    fn time_digits_max(&self) -> u8 {
-        TIME_DIGITS_MAX
+    /// This form reads the same whatever `standard_conforming_strings` is.
+    fn literal(&self, text: &str) -> String {
+        format!("E'{}'", text.replace('\\', "\\\\").replace('\'', "''"))
+    }
+
+    fn is_reserved(&self, name: &str) -> bool {
+        SYSTEM_COLUMNS.contains(&name)
+    }
+
+    fn names_clash(&self, a: &str, b: &str) -> bool {
+        a == b
     }
 
     fn declare(&self, field: &Field, _: bool) -> String {
@@ -83,6 +97,41 @@ impl Dialect for PostgresDialect {
 
     fn differ(&self, stored: &str, staged: &str) -> String {
         format!("ROW({stored}) IS DISTINCT FROM ROW({staged})")
+    }
+
+    fn retype(&self, column: &Column, declared: &str) -> String {
+        let collation = column
+            .collation
+            .as_ref()
+            .map(|name| format!(" COLLATE {name}"));
+        let (name, collation) = (self.quote(&column.name), collation.unwrap_or_default());
+        format!("ALTER COLUMN {name} TYPE {declared}{collation}")
+    }
+
+    fn create_index(&self, table: &str, columns: &str) -> String {
+        format!("CREATE INDEX ON {table} ({columns})")
+    }
+
+    fn to_text(&self, _: &Column, value: &str) -> String {
+        format!("{value}::text")
+    }
+
+    fn parse_text(&self, column: &Column, text: &str) -> String {
+        format!("CAST({text} AS {})", column.declared)
+    }
+
+    fn micros(&self, value: &str) -> String {
+        format!(
+            "CASE WHEN isfinite({value}) THEN (extract(epoch FROM {value}) * 1000000)::bigint END"
+        )
+    }
+
+    fn update(&self, table: &str, assignments: &str, condition: &str) -> String {
+        format!("UPDATE {table} AS t SET {assignments} WHERE {condition}")
+    }
+
+    fn delete(&self, table: &str, condition: &str) -> String {
+        format!("DELETE FROM {table} AS t WHERE {condition}")
     }
 }
 

@@ -12,19 +12,25 @@ const NVARCHAR_UNITS_MAX: u32 = 4000;
 const NAME_UNITS_MAX: usize = 128;
 /// An index key holds at most 900 bytes, which is this many UTF-16 code units.
 const KEY_UNITS_MAX: u32 = 450;
+const BYTES_STYLE: u8 = 1;
+const ISO_STYLE: u8 = 126;
 
 pub struct SqlServerDialect;
 
 impl Dialect for SqlServerDialect {
     fn syntax(&self) -> &'static Syntax {
         &Syntax {
-            yes: "1",
-            no: "0",
             now: "SYSUTCDATETIME()",
+            utc_now: "SYSUTCDATETIME()",
             now_type: "datetime2(7)",
             parameter: "@P",
             lock_hint: " WITH (UPDLOCK, HOLDLOCK)",
             lock_clause: "",
+            overriding: "",
+            count: "COUNT_BIG(*)",
+            length: "LEN",
+            time_digits_max: 7,
+            instant_type: None,
         }
     }
 
@@ -41,8 +47,17 @@ impl Dialect for SqlServerDialect {
         }
     }
 
-    fn time_digits_max(&self) -> u8 {
-        7
+    fn literal(&self, text: &str) -> String {
+        format!("N'{}'", text.replace('\'', "''"))
+    }
+
+    fn is_reserved(&self, _: &str) -> bool {
+        false
+    }
+
+    /// Most databases ignore the letter case of names.
+    fn names_clash(&self, a: &str, b: &str) -> bool {
+        a.to_lowercase() == b.to_lowercase()
     }
 
     fn declare(&self, field: &Field, is_key: bool) -> String {
@@ -103,6 +118,77 @@ impl Dialect for SqlServerDialect {
 
     fn differ(&self, stored: &str, staged: &str) -> String {
         format!("EXISTS (SELECT {stored} EXCEPT SELECT {staged})")
+    }
+
+    /// The statement would reset a collation or a nullability that it did not repeat.
+    fn retype(&self, column: &Column, declared: &str) -> String {
+        let declared = declared.split(" COLLATE ").next().unwrap_or_default();
+        let collation = column
+            .collation
+            .as_ref()
+            .map(|name| format!(" COLLATE {name}"));
+        let (name, collation) = (quote(&column.name), collation.unwrap_or_default());
+        let nullability = if column.is_nullable {
+            "NULL"
+        } else {
+            "NOT NULL"
+        };
+        format!("ALTER COLUMN {name} {declared}{collation} {nullability}")
+    }
+
+    fn create_index(&self, table: &str, columns: &str) -> String {
+        format!("CREATE CLUSTERED INDEX rowtide_versions ON {table} ({columns})")
+    }
+
+    fn to_text(&self, column: &Column, value: &str) -> String {
+        match (column.capacity, text_style(column)) {
+            (Capacity::Spatial, _) => format!("CONVERT(nvarchar(max), {value}.AsBinaryZM(), 1)"),
+            (Capacity::Bytes(_), _) => {
+                format!("CONVERT(nvarchar(max), CAST({value} AS varbinary(max)), 1)")
+            }
+            (_, Some(style)) => format!("CONVERT(nvarchar(max), {value}, {style})"),
+            (_, None) => format!("CAST({value} AS nvarchar(max))"),
+        }
+    }
+
+    fn parse_text(&self, column: &Column, text: &str) -> String {
+        let declared = &column.declared;
+        match (&column.collation, text_style(column)) {
+            (Some(collation), _) => format!("CAST({text} COLLATE {collation} AS {declared})"),
+            (_, Some(style @ (BYTES_STYLE | ISO_STYLE))) => {
+                format!("CONVERT({declared}, {text}, {style})")
+            }
+            _ => format!("CAST({text} AS {declared})"),
+        }
+    }
+
+    fn micros(&self, value: &str) -> String {
+        format!(
+            "DATEDIFF_BIG(microsecond, CAST('1970-01-01' AS datetime2(7)), \
+             CAST({value} AS datetime2(7)))"
+        )
+    }
+
+    fn update(&self, table: &str, assignments: &str, condition: &str) -> String {
+        format!("UPDATE t SET {assignments} FROM {table} AS t WHERE {condition}")
+    }
+
+    fn delete(&self, table: &str, condition: &str) -> String {
+        format!("DELETE t FROM {table} AS t WHERE {condition}")
+    }
+}
+
+/// The style with which `CONVERT` writes every digit of a value, where its default does not.
+fn text_style(column: &Column) -> Option<u8> {
+    use Capacity as C;
+    match column.capacity {
+        C::Bytes(_) => Some(BYTES_STYLE),
+        C::Date | C::Time(_) | C::Timestamp(_) | C::Datetime | C::TimestampOffset(_) => {
+            Some(ISO_STYLE)
+        }
+        C::Float | C::Double => Some(3),
+        C::Decimal { .. } if column.declared.ends_with("money") => Some(2),
+        _ => None,
     }
 }
 

@@ -1,7 +1,10 @@
 //! SQL Server as a warehouse.
 
+mod catalog;
 mod dialect;
 mod stage;
+
+use std::time::Duration;
 
 use async_trait::async_trait;
 use rowtide_core::{Error, Result, Secret, TableName, Value, quote};
@@ -9,15 +12,9 @@ use rowtide_sqlserver::writer::{self, Writer};
 use rowtide_sqlserver::{ConnectOptions, Login, Port};
 
 pub use self::dialect::SqlServerDialect;
-use crate::column::{Binding, Column, staged};
+use crate::column::{Binding, Description};
 use crate::options::Options;
-use crate::server::{Dialect, Server, Session, first_bigint};
-
-/// An alias type is described by its system type, and a CLR type by its own name.
-const COLUMNS: &str = "\
-    SELECT name, COALESCE(TYPE_NAME(system_type_id), TYPE_NAME(user_type_id)), \
-    CAST(max_length AS bigint), CAST([precision] AS bigint), CAST(scale AS bigint), collation_name \
-    FROM sys.columns WHERE object_id = OBJECT_ID(@P1) ORDER BY column_id";
+use crate::server::{Dialect, Server, Session, Stage, first_bigint, joined};
 
 pub fn open(options: Options) -> Writer {
     Writer::new(ConnectOptions {
@@ -38,17 +35,25 @@ pub fn open(options: Options) -> Writer {
 
 #[async_trait]
 impl Server for Writer {
-    async fn begin(&self) -> Result<Box<dyn Session + '_>> {
+    async fn begin(&self, _: Duration) -> Result<Box<dyn Session + '_>> {
         Ok(Box::new(Transaction {
             session: Writer::begin(self).await?,
-            has_staged: false,
+            temporary_tables: Vec::new(),
         }))
     }
 }
 
 struct Transaction {
     session: writer::Transaction,
-    has_staged: bool,
+    temporary_tables: Vec<String>,
+}
+
+impl Transaction {
+    fn new_temporary_name(&mut self) -> String {
+        let name = format!("#rowtide_batch{}", self.temporary_tables.len());
+        self.temporary_tables.push(name.clone());
+        name
+    }
 }
 
 #[async_trait]
@@ -61,37 +66,18 @@ impl Session for Transaction {
         self.session.query(statement, parameters).await
     }
 
-    async fn columns(&mut self, table: &TableName) -> Result<Option<Vec<Column>>> {
-        use Value::{Long, Text};
-        let rows = self.query(COLUMNS, &[Text(table.quoted())]).await?;
-        let column = |row: &Vec<Value>| {
-            let [
-                Text(name),
-                Text(base),
-                Long(bytes),
-                Long(precision),
-                Long(scale),
-                collation,
-            ] = &row[..]
-            else {
-                return None;
-            };
-            let (declared, capacity) =
-                dialect::resolve(base, *bytes, *precision as u32, *scale as u32);
-            // COLLATE takes no brackets.
-            let is_word = |name: &str| name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
-            let collation = match collation {
-                Text(name) if is_word(name) => Some(name.clone()),
-                _ => None,
-            };
-            Some(Column {
-                name: name.clone(),
-                declared,
-                capacity,
-                collation,
-            })
-        };
-        Ok((!rows.is_empty()).then(|| rows.iter().filter_map(column).collect()))
+    async fn limit_lock_wait(&mut self, limit: Duration) -> Result<()> {
+        self.session
+            .run(&format!("SET LOCK_TIMEOUT {}", limit.as_millis()))
+            .await
+    }
+
+    async fn check_database(&mut self) -> Result<Vec<String>> {
+        catalog::check_database(self).await.map(|()| Vec::new())
+    }
+
+    async fn describe(&mut self, table: &TableName) -> Result<Option<Description>> {
+        catalog::describe(self, table).await
     }
 
     async fn table_id(&mut self, table: &TableName) -> Result<Option<i64>> {
@@ -114,32 +100,79 @@ impl Session for Transaction {
         Ok(())
     }
 
-    async fn stage(&mut self, columns: &[Binding], rows: Vec<Vec<Value>>) -> Result<String> {
-        let rows = rows.into_iter().map(|row| stage::row(columns, row));
-        let bulk_columns = stage::bulk_columns(columns);
-        self.session.fill(stage::TABLE, &bulk_columns, rows).await?;
-        self.has_staged = true;
-        for (i, binding) in staged(columns) {
-            if let Some(query) = stage::unrepresentable(i, binding)
+    async fn rename_column(&mut self, table: &TableName, from: &str, to: &str) -> Result<()> {
+        let names = [format!("{}.{}", table.quoted(), quote(from)), to.to_owned()];
+        let rename = "EXEC sys.sp_rename @P1, @P2, 'COLUMN'";
+        self.query(rename, &names.map(Value::Text)).await.map(drop)
+    }
+
+    async fn insert_identities(&mut self, table: &TableName, statement: &str) -> Result<u64> {
+        let set = format!("SET IDENTITY_INSERT {}", table.quoted());
+        self.session.run(&format!("{set} ON")).await?;
+        let rows = self.execute(statement, &[]).await?;
+        self.session.run(&format!("{set} OFF")).await.map(|()| rows)
+    }
+
+    async fn create_stage(&mut self, columns: &[&Binding]) -> Result<Stage> {
+        let table = self.new_temporary_name();
+        self.session
+            .create_temporary(&table, &stage::bulk_columns(columns))
+            .await?;
+        let rows = stage::select(&table, columns);
+        Ok(Stage { table, rows })
+    }
+
+    async fn fill(&mut self, stage: &Stage, columns: &[&Binding], rows: &[&[Value]]) -> Result<()> {
+        let (kinds, mut number) = (stage::bulk_columns(columns), -1);
+        let mut rows = rows.iter();
+        let cells = std::iter::from_fn(|| {
+            number += 1;
+            Some(stage::row(columns, number, rows.next()?))
+        });
+        self.session.fill(&stage.table, &kinds, cells).await
+    }
+
+    async fn check_stage(&mut self, stage: &Stage, columns: &[&Binding]) -> Result<()> {
+        for binding in columns {
+            if let Some(query) = stage::unrepresentable(&stage.table, binding)
                 && !self.query(&query, &[]).await?.is_empty()
             {
-                return Err(Error::permanent(format!(
-                    "a value has characters that do not fit column {}, which is {}. Change its \
-                     type to {}",
+                return Err(Error::refused(format!(
+                    "the code page of column {} lacks some characters. Change its type to {}",
                     binding.column.name,
-                    binding.column.declared,
                     SqlServerDialect.declare(&binding.field, false)
                 )));
             }
         }
-        Ok(stage::select(columns))
+        Ok(())
+    }
+
+    /// The server makes the statistics that it needs by itself.
+    async fn analyze(&mut self, _: &Stage) -> Result<()> {
+        Ok(())
+    }
+
+    async fn materialize(&mut self, query: &str) -> Result<String> {
+        let table = self.new_temporary_name();
+        let select = format!("SELECT * INTO {table} FROM ({query}) AS q");
+        self.session.run(&select).await.map(|()| table)
+    }
+
+    /// The driver's bulk load cannot send most of a target's types.
+    async fn try_append(
+        &mut self,
+        _: &TableName,
+        _: &[&Binding],
+        _: &[(String, String)],
+        _: &[&[Value]],
+    ) -> Result<bool> {
+        Ok(false)
     }
 
     async fn commit(mut self: Box<Self>) -> Result<()> {
-        if self.has_staged {
-            self.session
-                .run(&format!("DROP TABLE {}", stage::TABLE))
-                .await?;
+        if !self.temporary_tables.is_empty() {
+            let tables = joined(self.temporary_tables.drain(..), ", ");
+            self.session.run(&format!("DROP TABLE {tables}")).await?;
         }
         self.session.commit().await
     }

@@ -1,10 +1,11 @@
 //! Turns an event in the envelope format into a change, for the loader.
 //!
 //! Invariant: everything about a column comes from the registered schema, and a record is either
-//! read to its last byte or refused.
+//! read to its last byte or refused. So is an event of another table than its schema's, since a
+//! registry that was replaced gives old ids to new schemas.
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use chrono::DateTime;
 use rowtide_core::warehouse::{Change, Field, RowSchema};
@@ -12,7 +13,7 @@ use rowtide_core::{ColumnType, Error, Op, Result, Value};
 use serde_json::Value as Json;
 
 use super::decoder::{Datum, Decoder};
-use super::schema::{COLUMN_NAME, COLUMN_TYPE, ROW_FIELDS, time_scale};
+use super::schema::{COLUMN_NAME, COLUMN_TYPE, ROW_FIELDS, namespace, time_scale};
 use crate::format::values::{parse_time, timestamp_offset};
 
 /// The dates from 0001-01-01 to 9999-12-31, in days since 1970.
@@ -24,6 +25,18 @@ pub struct ChangeDecoder {
     indexes: HashMap<String, usize>,
     keys: Option<Decoder>,
     envelopes: Decoder,
+    namespace: String,
+    /// The database schema and the table that the namespace was made from, once an event has named
+    /// them.
+    table: OnceLock<(String, String)>,
+}
+
+/// Why a record gives no change.
+#[derive(Debug, PartialEq)]
+pub enum Unreadable {
+    Malformed,
+    /// Its schema has this namespace, which is not that of the table that the event names.
+    OtherSchema(String),
 }
 
 impl ChangeDecoder {
@@ -58,15 +71,43 @@ impl ChangeDecoder {
             schema: Arc::new(RowSchema { fields, key }),
             indexes,
             keys,
+            namespace: envelope["namespace"].as_str()?.to_owned(),
+            table: OnceLock::new(),
             envelopes: Decoder::new(envelope).ok()?,
         })
     }
 
-    /// Neither argument includes its header. Returns `None` if the record cannot be read.
-    pub fn event(&self, key: &[u8], value: &[u8]) -> Option<Change> {
+    /// Neither argument includes its header.
+    pub fn event(&self, key: &[u8], value: &[u8]) -> Result<Change, Unreadable> {
+        match self.decode(key, value) {
+            Some((change, true)) => Ok(change),
+            Some((_, false)) => Err(Unreadable::OtherSchema(self.namespace.clone())),
+            None => Err(Unreadable::Malformed),
+        }
+    }
+
+    fn is_of_table(&self, schema: &str, table: &str) -> bool {
+        if (self.table.get()).is_some_and(|known| (&*known.0, &*known.1) == (schema, table)) {
+            return true;
+        }
+        let is_own = namespace(schema, table) == self.namespace;
+        if is_own {
+            self.table.get_or_init(|| (schema.into(), table.into()));
+        }
+        is_own
+    }
+
+    /// Also returns whether the event is of this schema's table.
+    fn decode(&self, key: &[u8], value: &[u8]) -> Option<(Change, bool)> {
         let mut envelope = self.envelopes.decode(value).ok()?.into_record()?;
         let op = envelope.take("op").as_text()?;
-        let position = envelope.take("source").into_record()?.take("position");
+        let mut source = envelope.take("source").into_record()?;
+        let (schema, table) = (source.take("schema"), source.take("table"));
+        let is_own = self.is_of_table(schema.as_text()?, table.as_text()?);
+        let time_ms = match (source.take("ts_ms"), envelope.take("ts_ms")) {
+            (Datum::Scalar(Value::Long(ms)), _) | (_, Datum::Scalar(Value::Long(ms))) => ms,
+            _ => return None,
+        };
         let row = envelope.take("after").into_record();
         let row = row.or_else(|| envelope.take("before").into_record())?;
         if row.fields.len() != self.schema.fields.len() {
@@ -77,14 +118,20 @@ impl ChangeDecoder {
         for (datum, field) in row.fields.into_iter().zip(&self.schema.fields) {
             values.push(column_value(datum, field.kind)?);
         }
-        // A delete's values never overwrite others, so it does not matter which are missing.
-        for name in envelope.take("unavailable").texts().filter(|_| op != "d") {
+        for name in envelope.take("unavailable").texts() {
             let value = &mut values[*self.indexes.get(name)?];
             if *value == Value::Null {
                 *value = Value::Unavailable;
             }
         }
-        Some(Change {
+        // Only CDC records the values of a deleted row.
+        if op == "d" && source.take("commit_lsn").as_text().is_none() {
+            let others = values.iter_mut().zip(0..);
+            let others = others.filter(|(_, i)| !self.schema.key.contains(i));
+            let nulls = others.filter(|(value, _)| **value == Value::Null);
+            nulls.for_each(|(value, _)| *value = Value::Unavailable);
+        }
+        let change = Change {
             op: match op {
                 "r" => Op::Load,
                 "c" => Op::Insert,
@@ -93,21 +140,33 @@ impl ChangeDecoder {
                 _ => return None,
             },
             key: key.to_vec(),
-            position: Some(position.as_text()?.to_owned()),
+            position: Some(source.take("position").as_text()?.to_owned()),
+            time_ms,
             values,
-        })
+        };
+        Some((change, is_own))
     }
 
-    pub fn tombstone(&self, key: &[u8]) -> Option<Change> {
+    /// The key's values, in its order.
+    pub fn key(&self, key: &[u8]) -> Option<Vec<Value>> {
         let parts = self.keys.as_ref()?.decode(key).ok()?.into_record()?.fields;
-        let mut values = vec![Value::Null; self.schema.fields.len()];
-        for (&i, part) in self.schema.key.iter().zip(parts) {
-            values[i] = column_value(part, self.schema.fields[i].kind)?;
+        let kinds = self.schema.key.iter().map(|&i| self.schema.fields[i].kind);
+        let values = parts.into_iter().zip(kinds);
+        values
+            .map(|(part, kind)| column_value(part, kind))
+            .collect()
+    }
+
+    pub fn tombstone(&self, key: &[u8], time_ms: i64) -> Option<Change> {
+        let mut values = vec![Value::Unavailable; self.schema.fields.len()];
+        for (&i, value) in self.schema.key.iter().zip(self.key(key)?) {
+            values[i] = value;
         }
         Some(Change {
             op: Op::Delete,
             key: key.to_vec(),
             position: None,
+            time_ms,
             values,
         })
     }

@@ -19,7 +19,7 @@ mod type_changes;
 mod writer;
 
 pub use binary::split_header;
-pub use changes::ChangeDecoder;
+pub use changes::{ChangeDecoder, Unreadable};
 pub use debezium_schema::is_same_key;
 pub use decoder::Decoder;
 pub use fields::write_field;

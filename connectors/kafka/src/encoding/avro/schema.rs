@@ -161,12 +161,12 @@ pub fn optional(name: &str, avro_type: Json) -> Json {
     json!({"name": name, "type": ["null", avro_type], "default": null})
 }
 
+pub fn namespace(schema: &str, table: &str) -> String {
+    format!("rowtide.{}.{}", legal_name(schema), legal_name(table))
+}
+
 fn finish(table: &TableSchema, mut schema: Json) -> Result<String> {
-    let (schema_name, table_name) = (
-        legal_name(&table.name.schema),
-        legal_name(&table.name.table),
-    );
-    schema["namespace"] = json!(format!("rowtide.{schema_name}.{table_name}"));
+    schema["namespace"] = json!(namespace(&table.name.schema, &table.name.table));
     validated(schema)
 }
 

@@ -1,18 +1,21 @@
-//! `[warehouse]` and `[[warehouse.tables]]`
+//! `[warehouse]`
+
+mod entry;
 
 use std::collections::HashSet;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use rowtide_core::warehouse::{Apply, Destination};
-use rowtide_core::{Error, Result, TableName};
-use rowtide_warehouse::{Engine, Options};
+use rowtide_core::{Error, Result};
+use rowtide_warehouse::{Engine, Options, SslMode};
 use secrecy::{ExposeSecret, SecretString};
 use serde::Deserialize;
 
+use self::entry::TableEntry;
+pub use self::entry::{WarehouseEntry, WarehouseTable};
 use super::values::address::check_url;
 use super::values::credentials::secret_or_file;
-use super::values::fields::{choice, duration, is_topic_name, missing, required, secret, within};
+use super::values::fields::{duration, missing, not_both, secret, within};
 use super::values::misplaced_secret::holds_secret;
 use super::values::tls::Tls;
 
@@ -34,28 +37,9 @@ pub struct WarehouseConfig {
     #[serde(deserialize_with = "duration")]
     pub poll_interval: Duration,
     #[serde(deserialize_with = "duration")]
-    transaction_timeout: Duration,
+    pub transaction_timeout: Duration,
     pub batch_bytes: usize,
     tables: Vec<TableEntry>,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-struct TableEntry {
-    source: String,
-    target: String,
-    #[serde(deserialize_with = "choice")]
-    apply: Apply,
-    topic: Option<String>,
-    active_column: Option<String>,
-    updated_at_column: Option<String>,
-}
-
-/// A `[[warehouse.tables]]` entry, with its table names parsed.
-pub struct WarehouseTable {
-    pub destination: Destination,
-    /// If this is not set, the topic is taken from the connector's checkpoint.
-    pub topic: Option<String>,
 }
 
 impl Default for WarehouseConfig {
@@ -90,7 +74,10 @@ impl WarehouseConfig {
             self.transaction_timeout,
             timeouts,
         )?;
-        self.read_tables("").map(drop)
+        let url = self.url.as_ref().map_or("", |url| url.expose_secret());
+        let engine = Options::from_url(url, 1, Duration::ZERO).map(|options| options.engine);
+        self.read_entries(engine.unwrap_or(Engine::Postgres))
+            .map(drop)
     }
 
     pub fn is_given(&self) -> bool {
@@ -120,88 +107,92 @@ impl WarehouseConfig {
         if options.engine == Engine::Postgres && self.strict_tls {
             return Err(Error::config("warehouse.strict_tls is for SQL Server only"));
         }
-        options.encryption = self.tls().encryption()?;
-        options.trust = self.tls().trust()?;
+        let ssl_mode = options
+            .ssl_mode
+            .filter(|mode| !matches!(mode, SslMode::Allow | SslMode::Prefer));
+        if let Some(mode) = ssl_mode {
+            let in_url = format!("sslmode={mode} in warehouse.url");
+            let is_strict = matches!(mode, SslMode::VerifyCa | SslMode::VerifyFull);
+            not_both(
+                (&in_url, mode != SslMode::Disable),
+                ("warehouse.encrypt = false", !self.encrypt),
+            )?;
+            not_both(
+                (&in_url, is_strict),
+                (
+                    "warehouse.trust_server_certificate",
+                    self.trust_server_certificate,
+                ),
+            )?;
+        }
+        let ca_file = self.ca_file(&options);
+        let tls = self.tls(&options, &ca_file);
+        (options.encryption, options.trust) = (tls.encryption()?, tls.trust()?);
         Ok(options)
     }
 
     pub(super) fn insecure_setting(&self) -> Option<String> {
-        self.tls().insecure_setting(&self.options().ok()?.host)
+        let options = self.options().ok()?;
+        let setting = self
+            .tls(&options, &self.ca_file(&options))
+            .insecure_setting(&options.host)?;
+        Some(match options.ssl_mode {
+            Some(mode @ (SslMode::Disable | SslMode::Require)) => {
+                format!("warehouse.url has sslmode={mode}")
+            }
+            _ => setting,
+        })
     }
 
-    fn tls(&self) -> Tls<'_> {
+    /// libpq's `sslrootcert=system` names the system's own certificates.
+    fn ca_file(&self, options: &Options) -> Option<PathBuf> {
+        let in_url = options
+            .root_certificates
+            .clone()
+            .filter(|path| *path != *"system");
+        self.ca_file.clone().or(in_url)
+    }
+
+    /// As in libpq, `sslmode=require` checks the certificate only if there is something to check it
+    /// against. The modes that would fall back to plain text change nothing.
+    fn tls<'a>(&'a self, options: &Options, ca_file: &'a Option<PathBuf>) -> Tls<'a> {
+        let has_trust = options.root_certificates.is_some()
+            || ca_file.is_some()
+            || self.certificate_name.is_some();
         Tls {
             section: "warehouse",
-            encrypt: self.encrypt,
+            encrypt: self.encrypt && options.ssl_mode != Some(SslMode::Disable),
             strict_tls: self.strict_tls,
-            ca_file: &self.ca_file,
             certificate_name: &self.certificate_name,
-            trust_server_certificate: self.trust_server_certificate,
+            trust_server_certificate: self.trust_server_certificate
+                || options.ssl_mode == Some(SslMode::Require) && !has_trust,
+            ca_file,
         }
     }
 
     /// Returns the `[[warehouse.tables]]` entries, or an error if there are none.
-    pub fn required_tables(&self, engine: Engine) -> Result<Vec<WarehouseTable>> {
+    pub fn required_entries(&self, engine: Engine) -> Result<Vec<WarehouseEntry>> {
         if self.tables.is_empty() {
             return Err(Error::config(
                 "no warehouse table is configured. Add a [[warehouse.tables]] entry, or set \
                  ROWTIDE_WAREHOUSE__TABLES__0__SOURCE and ROWTIDE_WAREHOUSE__TABLES__0__TARGET",
             ));
         }
-        self.read_tables(engine.default_schema())
+        self.read_entries(engine)
     }
 
-    fn read_tables(&self, default_schema: &str) -> Result<Vec<WarehouseTable>> {
-        let mut targets = HashSet::new();
-        let read = |(i, entry): (usize, &TableEntry)| {
-            let table = entry.read(&format!("warehouse.tables.{i}"), default_schema)?;
-            match targets.insert(table.destination.target.quoted().to_lowercase()) {
-                true => Ok(table),
+    fn read_entries(&self, engine: Engine) -> Result<Vec<WarehouseEntry>> {
+        let mut identities = HashSet::new();
+        let read = |(i, typed): (usize, &TableEntry)| {
+            let entry = typed.read(&format!("warehouse.tables.{i}"), engine)?;
+            match identities.insert(entry.identity()) {
+                true => Ok(entry),
                 false => Err(Error::config(format!(
                     "two [[warehouse.tables]] entries have the target {}. Give each its own",
-                    entry.target
+                    typed.target
                 ))),
             }
         };
         self.tables.iter().enumerate().map(read).collect()
-    }
-}
-
-impl TableEntry {
-    fn read(&self, key: &str, default_schema: &str) -> Result<WarehouseTable> {
-        let name = |part: &str, text: &str| {
-            let key = format!("{key}.{part}");
-            required(&key, text)?;
-            text.parse::<TableName>().map_err(|e| e.context(key))
-        };
-        let (source, mut target) = (name("source", &self.source)?, name("target", &self.target)?);
-        // With a schema put in front, the name parses only if it had no schema of its own.
-        if format!("s.{}", self.target).parse::<TableName>().is_ok() {
-            target.schema = default_schema.into();
-        }
-        let active = self.active_column.as_deref().unwrap_or("active");
-        let updated_at = self.updated_at_column.as_deref().unwrap_or("updated_at");
-        required(&format!("{key}.active_column"), active)?;
-        required(&format!("{key}.updated_at_column"), updated_at)?;
-        if active.to_lowercase() == updated_at.to_lowercase() {
-            return Err(Error::config(format!(
-                "{key}: active_column and updated_at_column must differ"
-            )));
-        }
-        if !self.topic.as_deref().is_none_or(is_topic_name) {
-            return Err(Error::config(format!(
-                "{key}.topic must be one topic's full name, without {{op}} or any other placeholder"
-            )));
-        }
-        Ok(WarehouseTable {
-            destination: Destination {
-                source,
-                target,
-                apply: self.apply,
-                active_column: active.into(),
-                updated_column: updated_at.into(),
-            },
-            topic: self.topic.clone(),
-        })
     }
 }
