@@ -55,7 +55,7 @@ jobs:
         run: |
           rustup toolchain install stable --profile minimal
           sudo apt-get update
-          sudo apt-get install -y freetds-bin postgresql prometheus
+          sudo apt-get install -y freetds-bin pgbouncer postgresql prometheus
       - uses: Swatinem/rust-cache@v2
       - name: Run the scenarios
         env:

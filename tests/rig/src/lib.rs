@@ -14,6 +14,7 @@ pub mod kafka;
 mod message;
 mod name;
 mod net;
+pub mod pgbouncer;
 pub mod postgres;
 mod process;
 pub mod registry;

@@ -24,7 +24,7 @@ pub const USER: &str = "loader";
 pub const PASSWORD: &str = "Postgres-Passw0rd";
 const DEBIAN_VERSIONS: &str = "/usr/lib/postgresql";
 /// The server refuses to run as root.
-const NOBODY: u32 = 65_534;
+pub(crate) const NOBODY: u32 = 65_534;
 
 /// One database of a running server.
 #[derive(Clone)]
@@ -37,10 +37,16 @@ impl Database {
     /// Creates a database on the server that the scenarios share. A new server would be far slower.
     #[track_caller]
     pub fn create() -> Self {
+        Self::create_with("")
+    }
+
+    /// The options are those of `CREATE DATABASE`.
+    #[track_caller]
+    pub fn create_with(options: &str) -> Self {
         let address = env::var(SHARED_VARIABLE).expect("PostgreSQL: run `cargo xtask test`");
         let first = Self::first(address.parse().expect("an address and a port"));
         let name = format!("dw{:08x}", rand::random::<u32>());
-        first.exec(format!("CREATE DATABASE {name}"));
+        first.exec(format!("CREATE DATABASE {name} {options}"));
         Self { name, ..first }
     }
 
@@ -160,8 +166,16 @@ impl Postgres {
         postgres.arg(self.database.address.port().to_string());
         postgres.args(self.settings.iter().flat_map(|setting| ["-c", setting]));
         let mut process = Process::spawn("postgres", &mut postgres);
-        process.wait_for_log(&["ready to accept connections"]);
+        process.wait_for_log(&["ready to accept", "connections"]);
         self.process = Some(process);
+    }
+
+    /// It has no primary, so it only replays its own log.
+    pub fn restart_as_standby(&mut self) {
+        self.database.exec("CHECKPOINT");
+        self.crash();
+        fs::write(self.home.path().join("data/standby.signal"), "").expect("a writable file");
+        self.restart();
     }
 
     pub fn restart_with_tls(&mut self, identity: &Identity) {

@@ -68,7 +68,7 @@ mod standin {
         let path = file(&rig, &login.password);
         let (user, host, port, database) = (&login.user, &login.host, login.port, &login.database);
         let url = format!("sqlserver://{user}@{host}:{port}/{database}");
-        let entry = BTreeMap::from([("source", T), ("target", "copy")]);
+        let entry = BTreeMap::from([("source", T), ("target", "copy"), ("apply", "staging")]);
         let config = (create(&rig, &[T]).login(&login).unset("source.password"))
             .set("source.password_file", &*path)
             .set("warehouse.url", url)

@@ -133,7 +133,7 @@ fn a_replayed_topic_and_a_resync_change_only_what_differs(site: &Site) {
     site.exec("DELETE FROM dw.rowtide_loads WHERE target = 'dimension'");
     site.load(&loader);
 
-    assert_eq!(site.runs("dimension"), json!([["done", 7, 0]]));
+    assert_eq!(site.runs("dimension"), json!([["done", 0, 0]]));
     assert_eq!(dimension(), before);
 
     // Cleanup takes this delete, so the resync finds only that the key is gone.

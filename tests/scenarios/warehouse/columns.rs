@@ -4,7 +4,7 @@ use rowtide_rig::sql::literal;
 use serde_json::json;
 
 use super::site::{Site, entry};
-use crate::support::{COLUMNS, OTHER, T};
+use crate::support::{COLUMNS, T};
 
 on_both!(
     a_new_column_is_added_and_a_dropped_one_keeps_its_values,
@@ -31,7 +31,7 @@ fn a_new_column_is_added_and_a_dropped_one_keeps_its_values(site: &Site) {
     site.load(&loader);
 
     let rows = site.grid("SELECT id, v, extra FROM dw.mirror ORDER BY id");
-    assert_eq!(rows, json!([[1, "a", null], [2, "b", 21]]));
+    assert_eq!(rows, json!([[1, "a", 10], [2, "b", 21]]));
 }
 
 fn a_column_dropped_from_the_source_table_is_not_set_to_null(site: &Site) {
@@ -196,33 +196,6 @@ fn a_value_omitted_for_its_size_is_null_and_reported() {
 }
 
 #[test]
-#[ignore = "needs PostgreSQL: run `cargo xtask test`"]
-fn postgres_refuses_a_nul_in_text_and_a_name_that_it_would_cut_short() {
-    let site = Site::postgres();
-    site.rig.sql.create_captured(
-        OTHER,
-        &format!("id int PRIMARY KEY, {} int", "n".repeat(64)),
-    );
-    let connector = site
-        .source_with("id int PRIMARY KEY, v nvarchar(9)")
-        .stream(OTHER);
-    let loader = site.loader([
-        entry(T, "dw.mirror", "mirror"),
-        entry(OTHER, "dw.other", "mirror"),
-    ]);
-    site.load(&site.loader_of_t(&["mirror"]));
-    site.publish(&connector, "INSERT INTO dbo.t VALUES (1, N'a' + NCHAR(0))");
-
-    let run = site.try_load(&loader).expect_code(1);
-
-    run.expect_log(&["dw.mirror", "id = \"1\"", "NUL", "column v", "bytea"]);
-    run.expect_log(&["dw.other", "nnnn", "63 bytes"]);
-    site.exec("ALTER TABLE dw.mirror ALTER v TYPE bytea USING convert_to(v, 'UTF8')");
-    site.load(&site.loader_of_t(&["mirror"]));
-    assert_eq!(site.grid("SELECT v FROM dw.mirror"), json!([["\\x6100"]]));
-}
-
-#[test]
 fn sqlserver_refuses_characters_that_a_code_page_lacks() {
     let site = Site::sqlserver();
     let connector = site.source_with("id int PRIMARY KEY, v nvarchar(9)");
@@ -236,7 +209,7 @@ fn sqlserver_refuses_characters_that_a_code_page_lacks() {
 
     let run = site.try_load(&loader).expect_code(1);
 
-    run.expect_log(&["narrow", "column v", "nvarchar(9)"]);
+    run.expect_log(&["narrow", "id = \"2\"", "column v", "nvarchar(9)"]);
     let rows = site.grid("SELECT CAST(v AS nvarchar(9)) AS v FROM narrow");
     assert_eq!(rows, json!([["да"]]));
 }

@@ -5,7 +5,7 @@ use rowtide_rig::sql::{Row, Server, Sql};
 use rowtide_rig::{Config, Connector, Finished, Rig, standin};
 use serde_json::{Value, json};
 
-use crate::support::{COLUMNS, T};
+use crate::support::{COLUMNS, T, TRACKING, command};
 
 pub struct Site {
     pub rig: Rig,
@@ -23,6 +23,12 @@ pub fn entry(source: &str, target: &str, apply: &str) -> toml::Table {
     keys.map(|(key, value)| (key.to_owned(), value.into()))
         .into_iter()
         .collect()
+}
+
+/// Adds keys, written as TOML, to an entry.
+pub fn keys(mut entry: toml::Table, text: &str) -> toml::Table {
+    entry.extend(text.parse::<toml::Table>().expect("TOML"));
+    entry
 }
 
 impl Site {
@@ -82,6 +88,14 @@ impl Site {
 
     /// The loader's whole configuration, which says nothing about the source.
     pub fn loader(&self, entries: impl IntoIterator<Item = toml::Table>) -> Config {
+        self.with_warehouse(self.rig.config().unset("source"), entries)
+    }
+
+    pub fn with_warehouse(
+        &self,
+        config: Config,
+        entries: impl IntoIterator<Item = toml::Table>,
+    ) -> Config {
         let (url, password) = match &self.warehouse {
             Warehouse::Postgres(database) => (database.url(), postgres::PASSWORD),
             Warehouse::SqlServer(_, server) => {
@@ -93,7 +107,7 @@ impl Site {
                 )
             }
         };
-        (self.rig.config().unset("source"))
+        config
             .set("warehouse.url", url)
             .set("warehouse.password", password)
             .set("warehouse.encrypt", false)
@@ -118,7 +132,7 @@ impl Site {
     #[track_caller]
     pub fn source_with(&self, columns: &str) -> Config {
         self.rig.sql.create_captured(T, columns);
-        let connector = self.rig.config().stream(T).with("mode", "all");
+        let connector = self.rig.config().table(T).with("mode", "all");
         self.rig.run_once(&connector);
         connector
     }
@@ -143,6 +157,26 @@ impl Site {
     pub fn publish(&self, connector: &Config, batch: &str) {
         self.rig.sql.exec(batch);
         self.rig.run_once(connector);
+    }
+
+    /// Publishes every row of [`T`] again.
+    #[track_caller]
+    pub fn resync(&self, connector: &Config) {
+        command(&self.rig, connector, "resync dbo.t");
+        self.rig.run_once(connector);
+    }
+
+    /// Removes the changes that the connector has yet to read, which is a gap.
+    #[track_caller]
+    pub fn lose_changes(&self, table: &str, mode: &str) {
+        let sql = &self.rig.sql;
+        if mode != TRACKING {
+            sql.clean_up(&table.replace('.', "_"));
+            return;
+        }
+        for verb in ["DISABLE", "ENABLE"] {
+            sql.exec(format!("ALTER TABLE {table} {verb} CHANGE_TRACKING"));
+        }
     }
 
     /// As [`Site::publish`], where an open transaction hides the events. `run --once` would wait.

@@ -81,7 +81,7 @@ mod standin {
         site.rig
             .sql
             .create_captured("dbo.other", "id int PRIMARY KEY");
-        let connector = connector.stream("dbo.other");
+        let connector = connector.table("dbo.other");
         site.rig.run_once(&connector);
         let config = site
             .loader([

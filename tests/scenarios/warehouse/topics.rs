@@ -4,6 +4,7 @@ use rdkafka::admin::AdminOptions;
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 use rdkafka::{ClientConfig, Offset, TopicPartitionList};
 use rowtide_rig::kafka::{Kafka, View};
+use rowtide_rig::registry::{Level, Registry};
 use rowtide_rig::wait::{wait_timeout, wait_until};
 use rowtide_rig::{Config, Rig};
 use serde_json::json;
@@ -141,10 +142,10 @@ fn a_tombstone_alone_deletes_its_row() {
 
 #[test]
 #[ignore = "needs compaction: run `cargo xtask test`"]
-fn a_loader_that_outlasts_the_tombstones_stops_and_can_be_reloaded() {
+fn a_loader_that_outlasts_the_tombstones_reconciles_and_a_staging_table_stops() {
     let site = Site::sqlserver();
     let connector = source_on_topic(&site, &eager_compaction("1"));
-    let loader = site.loader_of_t(&["dimension"]);
+    let loader = site.loader_of_t(&["dimension", "staging"]);
     site.publish(&connector, "INSERT INTO dbo.t VALUES (1, 'a'), (2, 'b')");
     site.load(&loader);
     site.rig.sql.exec("DELETE FROM dbo.t WHERE id = 1");
@@ -152,9 +153,8 @@ fn a_loader_that_outlasts_the_tombstones_stops_and_can_be_reloaded() {
 
     let run = site.try_load(&loader).expect_code(1);
 
-    run.expect_log(&["dw.dimension", "delete.retention.ms", "Reload"]);
-    site.exec("UPDATE dw.dimension SET active = 0; DELETE FROM dw.rowtide_loads");
-    site.load(&loader);
+    run.expect_log(&["dw.dimension", "delete.retention.ms", "reconciled"]);
+    run.expect_log(&["dw.staging", "stopped", "delete.retention.ms"]);
     let rows = site.grid("SELECT id, active FROM dw.dimension WHERE id < 9 ORDER BY id");
     assert_eq!(rows, json!([[1, false], [2, true]]));
 }
@@ -203,7 +203,7 @@ fn a_topic_with_more_partitions_stops_the_table() {
 
 #[test]
 #[ignore = "needs Apache Kafka: run `cargo xtask test`"]
-fn a_topic_made_anew_stops_the_table_however_long_it_has_grown() {
+fn a_topic_made_anew_retires_nothing_until_a_resync_has_filled_it() {
     let site = Site::sqlserver();
     let (settings, loader) = (
         [("cleanup.policy", "compact")],
@@ -216,14 +216,140 @@ fn a_topic_made_anew_stops_the_table_however_long_it_has_grown() {
     site.rig
         .kafka
         .create_topic(&site.rig.topic(T), 1, &settings);
+    let run = site.try_load(&loader).expect_code(1);
+    run.expect_log(&["dw.mirror", "made anew", "rowtide resync"]);
+    site.rig
+        .exec(&loader, &["load", "--reconcile"])
+        .expect_code(1);
+    assert_eq!(site.count("dw.mirror"), 1);
+
     insert(&site.rig, T, 2..=9);
-    site.rig.exec(&connector, &["resync", T]).expect_code(0);
+    site.rig.sql.exec("DELETE FROM dbo.t WHERE id = 1");
+    site.resync(&connector);
+    site.load(&loader);
+
+    site.assert_mirrored();
+}
+
+#[test]
+#[ignore = "needs Apache Kafka: run `cargo xtask test`"]
+fn a_topic_that_has_lost_its_oldest_events_fills_no_mirror_until_a_resync() {
+    let site = Site::sqlserver();
+    let connector = source_on_topic(
+        &site,
+        &[("cleanup.policy", "compact,delete"), ("retention.ms", "-1")],
+    );
+    let loader = site.loader_of_t(&["mirror"]);
+    insert(&site.rig, T, 1..=3);
     site.rig.run_once(&connector);
+    delete_records(&site.rig, 2);
 
     let run = site.try_load(&loader).expect_code(1);
 
-    run.expect_log(&["dw.mirror", "made anew"]);
-    assert_eq!(site.count("dw.mirror"), 1);
+    run.expect_log(&["dw.mirror", "lost its oldest events", "rowtide resync"]);
+    site.resync(&connector);
+    site.load(&loader);
+    site.assert_mirrored();
+}
+
+#[test]
+#[ignore = "needs Apache Kafka: run `cargo xtask test`"]
+fn a_topic_that_can_expire_events_retires_nothing() {
+    let site = Site::sqlserver();
+    let connector = source_on_topic(&site, &[("cleanup.policy", "compact,delete")]);
+    let loader = site.loader_of_t(&["mirror"]);
+    site.publish(&connector, "INSERT INTO dbo.t VALUES (1, 'a')");
+    site.load(&loader);
+    site.exec("INSERT INTO dw.mirror VALUES (0, 'expired')");
+
+    site.resync(&connector);
+    site.load(&loader);
+    let forced = site
+        .rig
+        .exec(&loader, &["load", "--reconcile"])
+        .expect_code(1);
+
+    forced.expect_log(&["dw.mirror", "cleanup.policy=compact"]);
+    assert_eq!(site.count("dw.mirror"), 2);
+}
+
+#[test]
+#[ignore = "runs in the full tier: run `cargo xtask test`"]
+fn a_table_moves_to_another_topic_only_when_that_is_asked_for() {
+    let site = Site::sqlserver();
+    let (connector, loader) = (site.source(), site.loader_of_t(&["history", "mirror"]));
+    site.publish(&connector, "INSERT INTO dbo.t VALUES (1, 'a'), (2, 'b')");
+    site.resync(&connector);
+    site.publish(&connector, "UPDATE dbo.t SET v = 'c'");
+    site.load(&loader);
+    // Another connector counts its epochs from the start, so its positions are lower.
+    let name = format!("{}x", site.rig.name);
+    let (connector, loader) = (connector.set("name", &*name), loader.set("name", &*name));
+    site.publish(&connector, "DELETE FROM dbo.t WHERE id = 2");
+
+    site.try_load(&loader)
+        .expect_code(1)
+        .expect_log(&["dw.mirror", "load --reconcile"]);
+    site.rig
+        .exec(&loader, &["load", "--reconcile"])
+        .expect_code(0);
+    site.publish(
+        &connector,
+        "UPDATE dbo.t SET v = 'd'; INSERT INTO dbo.t VALUES (2, 'e')",
+    );
+    site.load(&loader);
+
+    site.assert_mirrored();
+    let current = site.grid("SELECT id, v FROM dw.history WHERE is_current = 1 ORDER BY id");
+    assert_eq!(current, json!([[1, "d"], [2, "e"]]));
+}
+
+#[test]
+fn an_id_that_another_registry_gives_to_another_table_is_refused() {
+    let site = Site::sqlserver();
+    let (connector, loader) = (
+        site.source_with("id int PRIMARY KEY, price int"),
+        site.loader_of_t(&["mirror"]),
+    );
+    site.publish(&connector, "INSERT INTO dbo.t VALUES (1, 100)");
+    site.load(&loader);
+    site.publish(&connector, "UPDATE dbo.t SET price = 200");
+    let replacement = Registry::start();
+    for id in 1..=2 {
+        let other = site.rig.registry.schema(id).to_string();
+        let other = other
+            .replace("rowtide.dbo.t", "rowtide.dbo.stock")
+            .replace("price", "qty");
+        assert_eq!(
+            replacement.register(&format!("stock-{id}"), &other.parse().unwrap()),
+            id
+        );
+    }
+
+    let run = site.try_load(&loader.set("kafka.schema_registry", replacement.url()));
+
+    run.expect_code(1)
+        .expect_log(&["dw.mirror", "not this table's", "rowtide.dbo.stock"]);
+    assert_eq!(site.grid("SELECT * FROM dw.mirror"), json!([[1, 100]]));
+}
+
+#[test]
+fn a_latest_schema_that_no_record_uses_is_ignored() {
+    let site = Site::sqlserver();
+    let (connector, subject) = (site.source(), format!("{}-value", site.rig.topic(T)));
+    site.rig.registry.set_level(&subject, Level::None);
+    site.rig.registry.register(&subject, &json!("string"));
+    site.load(&site.loader_of_t(&["staging"]));
+
+    site.publish(&connector, "INSERT INTO dbo.t VALUES (1, 'a')");
+    let own = site.rig.registry.versions(&subject)[0].to_string();
+    site.rig.registry.register(
+        &subject,
+        &own.replace("\"v\"", "\"theirs\"").parse().unwrap(),
+    );
+    site.load(&site.loader_of_t(&["mirror"]));
+
+    site.assert_mirrored();
 }
 
 /// The other producer's records are no events, so reading one would stop the table.

@@ -4,7 +4,7 @@ use rowtide_rig::ClosedPort;
 use rowtide_rig::standin::{Access, Certificate};
 use rowtide_rig::tls::{Authority, OTHER_NAME};
 
-use super::site::{Site, entry};
+use super::site::{Site, entry, keys};
 use crate::support::T;
 
 on_both!(
@@ -63,6 +63,7 @@ fn mistakes_in_the_configuration_are_named() {
     let one = || entry(T, "dw.a", "mirror");
     let mut by_operation = one();
     by_operation.insert("topic".into(), "t.{op}".into());
+    let dimension = |text| site.loader([keys(entry(T, "dw.a", "dimension"), text)]);
     for (loader, words) in [
         (site.loader([]), "[[warehouse.tables]]"),
         (
@@ -86,6 +87,15 @@ fn mistakes_in_the_configuration_are_named() {
             "ROWTIDE_WAREHOUSE__TABLES__0__TARGET",
         ),
         (site.loader([by_operation]), "{op}"),
+        (
+            site.loader([entry(T, "dw.{name}", "mirror")]),
+            "no placeholders but",
+        ),
+        (dimension("active_values = ['Y']"), "two different values"),
+        (
+            dimension("columns = { a = 'x', b = 'X' }"),
+            "two sources for column",
+        ),
     ] {
         site.try_load(&loader).expect_code(2).expect_log(&[words]);
     }
@@ -154,6 +164,27 @@ fn postgres_connections_are_encrypted_and_verified_by_default() {
     server.restart_with_tls(&authority.issue(OTHER_NAME));
 
     assert_verified(&site, &authority);
+    let with = |query: &str| {
+        (loader.clone()).set(
+            "warehouse.url",
+            format!("{}?{query}", site.database().url()),
+        )
+    };
+    site.load(&with("sslmode=require&channel_binding=require"));
+    site.load(&with("sslmode=disable"));
+    let ca_file = site.rig.file(authority.pem()).display().to_string();
+    for (query, words) in [
+        ("sslmode=verify-full".to_owned(), "verify failed"),
+        (format!("sslmode=require&sslrootcert={ca_file}"), "mismatch"),
+    ] {
+        site.try_load(&with(&query))
+            .expect_code(1)
+            .expect_log(&[words]);
+    }
+    let contradiction = with("sslmode=require").set("warehouse.encrypt", false);
+    site.try_load(&contradiction)
+        .expect_code(2)
+        .expect_log(&["cannot be combined"]);
 }
 
 #[test]

@@ -186,8 +186,15 @@ impl Kafka {
 
     /// Writes one record to partition 0, outside any transaction.
     pub fn produce(&self, topic: &str, key: &[u8], value: &[u8]) {
+        self.produce_to(topic, 0, key, value);
+    }
+
+    pub fn produce_to(&self, topic: &str, partition: i32, key: &[u8], value: &[u8]) {
         let producer: FutureProducer = client_config(&self.nodes).create().expect("a producer");
-        let record = FutureRecord::to(topic).partition(0).key(key).payload(value);
+        let record = FutureRecord::to(topic)
+            .partition(partition)
+            .key(key)
+            .payload(value);
         runtime()
             .block_on(producer.send(record, wait_timeout()))
             .expect("a delivery");

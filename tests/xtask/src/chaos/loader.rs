@@ -14,24 +14,29 @@ use rowtide_rig::kafka::{NODES, NodeId};
 use rowtide_rig::postgres::PASSWORD;
 use rowtide_rig::wait::{poll, wait_until};
 use rowtide_rig::{Config, Signal};
-use serde_json::json;
 
 use super::campaign::{Campaign, InterruptOnPanic};
-use super::check::{Verdict, count_missing_and_extra};
+use super::check::Verdict;
 use super::faults::end_silence;
 use super::lane::{Lane, MISSES_MAX, TRIGGER_TIMEOUT};
 use super::observer::{Instance, Observed, lock};
 use super::servers::{Servers, Warehouse, any_rack};
-use super::tables::{TABLES, Table, targets};
+use super::tables::{TABLES, targets};
 use super::timeline::{clock, now};
+use super::warehouse_check;
 
 /// Between faults, the loader gets up to this long to recover and be caught in a batch.
 const RECOVERY_TIME_MAX: Duration = Duration::from_secs(4);
+/// `verify` reads the whole topic before it asks for a repair, and the loader looks for requests
+/// every eight poll intervals.
+const REPAIR_TIMEOUT: Duration = Duration::from_secs(60);
+/// About how long a small table's reconcile takes.
+const KILL_DELAY_MAX: Duration = Duration::from_millis(600);
 
 /// A name, and a function that injects the fault and says whether the loader triggered it.
 type Fault = (&'static str, fn(&mut Loader) -> bool);
 
-const FAULTS: [Fault; 6] = [
+const FAULTS: [Fault; 7] = [
     ("loader: restart in a follower's rack", |loader| {
         loader.restart_beside_follower()
     }),
@@ -48,6 +53,9 @@ const FAULTS: [Fault; 6] = [
     ("loader: kill -9", |loader| {
         loader.restart();
         true
+    }),
+    ("loader: kill -9 during a reconcile", |loader| {
+        loader.kill_during_reconcile()
     }),
     ("loader: paused copy wakes beside a new one", |loader| {
         loader.resume_old_copy()
@@ -119,7 +127,8 @@ impl<'a> Loader<'a> {
                 );
                 self.restart();
             }
-            self.process.stderr().matches(" started").count() >= 2 * TABLES.len()
+            self.process.stderr().matches(" started").count()
+                >= TABLES.iter().flat_map(targets).count()
         });
     }
 
@@ -184,6 +193,43 @@ impl<'a> Loader<'a> {
         was_hit
     }
 
+    /// Plants a stray row and asks for a repair, which a later copy of the loader must finish. The
+    /// table has no gaps, so that its topic stays complete.
+    fn kill_during_reconcile(&mut self) -> bool {
+        let tables = Vec::from_iter(TABLES.iter().filter(|table| !table.may_be_overtaken));
+        let table = tables.choose(&mut self.random).expect("a table");
+        let (apply, target) = &targets(table)[self.random.random_range(0..2)];
+        let (database, id) = (
+            &self.warehouse.database,
+            self.random.random_range(i32::MIN..0),
+        );
+        let planted = database.try_exec(format!("INSERT INTO {target} (id, n) VALUES ({id}, 0)"));
+        let started = format!("{target}}}: reconciling");
+        let count = || self.process.stderr().matches(&started).count();
+        let (before, config) = (
+            count(),
+            config(self.servers, self.warehouse, None, &mut self.random),
+        );
+        let mut verify = self
+            .servers
+            .rig
+            .spawn(&config, &["verify", "--warehouse", "--repair", target]);
+        poll(REPAIR_TIMEOUT, Duration::from_millis(5), || {
+            count() > before || !verify.is_running()
+        });
+        let was_hit = planted.code == Some(0) && count() > before;
+        let said = verify.kill();
+        if !was_hit {
+            self.append_log(&format!("no reconcile of the {apply} began: {said}\n"));
+            database.try_exec(format!("DELETE FROM {target} WHERE id = {id}"));
+            return false;
+        }
+        sleep(KILL_DELAY_MAX.mul_f64(self.random.random()));
+        self.process.signal(Signal::SIGKILL);
+        self.restart();
+        true
+    }
+
     /// The old copy resumes with batches in memory that the new one may have applied.
     fn resume_old_copy(&mut self) -> bool {
         self.process.signal(Signal::SIGSTOP);
@@ -220,55 +266,14 @@ impl<'a> Loader<'a> {
             ..Verdict::default()
         };
         for table in &TABLES {
-            self.compare(table, &mut verdict);
+            warehouse_check::compare(
+                &self.servers.rig,
+                &self.warehouse.database,
+                table,
+                &mut verdict,
+            );
         }
         verdict
-    }
-
-    fn compare(&self, table: &Table, verdict: &mut Verdict) {
-        let name = table.name;
-        let rows = |schema| format!("SELECT id, n FROM {schema}.{name} ORDER BY id");
-        let [source, mirror] = [
-            self.servers.rig.sql.rows(rows("dbo")),
-            self.warehouse.database.rows(rows("mirror")),
-        ]
-        .map(|rows| Vec::from_iter(rows.iter().map(|row| json!(row).to_string())));
-        if mirror != source {
-            let (missing, extra) = count_missing_and_extra(&source, &mirror);
-            verdict.lost += missing.max(extra);
-            verdict
-                .flaws
-                .push(format!("mirror.{name} differs from its source"));
-        }
-
-        let staged = self.warehouse.database.rows(format!(
-            "SELECT id, __position, __status FROM staging.{name}"
-        ));
-        let staged = staged
-            .into_iter()
-            .map(|row| json!(Vec::from_iter(row.values())).to_string());
-        let messages = self.servers.rig.messages(&table.full_name());
-        let events = messages
-            .iter()
-            .filter(|message| message.record.value.is_some());
-        let events = events.map(|event| {
-            let status = match event.op() {
-                "u" => 1,
-                "d" => 2,
-                _ => 0,
-            };
-            json!([event.key["id"], event.position(), status]).to_string()
-        });
-        let (staged, events) = (Vec::from_iter(staged), Vec::from_iter(events));
-        let (missing, extra) = count_missing_and_extra(&events, &staged);
-        verdict.events += staged.len();
-        verdict.lost += missing;
-        verdict.repeats += extra;
-        if missing + extra > 0 {
-            verdict.flaws.push(format!(
-                "staging.{name} is not its topic: {missing} events are missing, and {extra} rows are extra"
-            ));
-        }
     }
 }
 

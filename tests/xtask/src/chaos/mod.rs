@@ -20,6 +20,7 @@ mod schedule;
 mod servers;
 mod tables;
 mod timeline;
+mod warehouse_check;
 mod workload;
 
 use std::time::Instant;

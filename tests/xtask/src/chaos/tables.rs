@@ -63,7 +63,7 @@ impl Table {
     }
 }
 
-/// A source table's mirror and staging table, each as `apply` and `target`.
-pub fn targets(table: &Table) -> [(&'static str, String); 2] {
-    ["mirror", "staging"].map(|apply| (apply, format!("{apply}.{}", table.name)))
+/// A source table's targets, each as `apply` and `target`.
+pub fn targets(table: &Table) -> [(&'static str, String); 3] {
+    ["mirror", "history", "staging"].map(|apply| (apply, format!("{apply}.{}", table.name)))
 }
