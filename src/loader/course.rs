@@ -103,7 +103,7 @@ impl Course {
             }
         }
         if let Some(depth) = reconcile::due(step) {
-            match reconcile::reconcile(step, depth).await? {
+            match reconcile::reconcile(step, depth, self.must_reconcile).await? {
                 Some(cause) if self.must_reconcile => self.unreconciled = Some(cause),
                 Some(cause) => info!("{cause}"),
                 None => {}

@@ -29,6 +29,7 @@ pub struct TopicState {
     /// The offsets before which it has all that `coverage` speaks of, once they are stable.
     pub ends: Vec<i64>,
     can_expire: bool,
+    has_skipped: bool,
 }
 
 /// Whether `offsets` is before `others` in any partition.
@@ -56,6 +57,7 @@ impl TopicState {
         let mut state = Self {
             coverage: Coverage::Unknown,
             can_expire: facts.can_expire,
+            has_skipped: publication.is_some_and(|found| found.has_skipped),
             id,
             starts,
             ends,
@@ -130,6 +132,16 @@ impl TopicState {
         Some(format!(
             "topic {topic} {cause}. Run `rowtide resync` for its source, and start the loader again"
         ))
+    }
+
+    /// Why the topic's events may be older than the rows of a table that another tool has kept.
+    pub fn why_unfit_to_take_over(&self, topic: &str) -> Option<String> {
+        (self.has_skipped && matches!(self.coverage, Coverage::Partial(_))).then(|| {
+            format!(
+                "its rows may be newer than topic {topic}, which has events from before changes \
+                 that were skipped. Run `rowtide resync` for its source, and start the loader again"
+            )
+        })
     }
 
     /// Whether a reconcile can make a table equal to the topic, now or when a load ends.

@@ -89,6 +89,8 @@ async fn apply_batches(step: &mut Step<'_>, read: TopicRead, ends: &Ends) -> Res
         next.offsets = batch.offsets;
         let mode = if writer.is_filling {
             WriteMode::Fill
+        } else if next.is_rereading {
+            WriteMode::Reread
         } else {
             WriteMode::Events
         };

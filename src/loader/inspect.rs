@@ -73,6 +73,12 @@ impl Source {
         {
             return Err(Error::permanent(format!("it is empty, and {why}")));
         }
+        if has_rows
+            && fingerprint.is_none()
+            && let Some(why) = self.state.why_unfit_to_take_over(topic)
+        {
+            return Err(Error::permanent(why));
+        }
         match self.state.why_not_whole(topic) {
             Some(why) => preview.warnings.push(format!(
                 "rows that its topic lacks are not retired, because {why}"

@@ -22,6 +22,7 @@ pub struct Publication {
     pub names: Vec<TableName>,
     pub layout: Option<Layout>,
     pub completeness: Completeness,
+    pub has_skipped: bool,
     pub has_position: bool,
     /// While the whole table is being loaded, the offsets at which that began, as far as known.
     pub load: Option<Vec<i64>>,
@@ -77,6 +78,7 @@ impl Publication {
             }),
             layout: checkpoint.layout,
             completeness: checkpoint.completeness,
+            has_skipped: checkpoint.has_skipped,
             load,
         }
     }

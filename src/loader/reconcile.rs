@@ -9,8 +9,8 @@ use std::time::Duration;
 
 use futures_util::TryStreamExt;
 use futures_util::stream::BoxStream;
-use rowtide_core::topic::{OffsetKind, Replay, TopicReplay};
-use rowtide_core::warehouse::{Apply, Changes, FilledBy, Reconcile, WriteMode};
+use rowtide_core::topic::{KeyCounts, OffsetKind, Replay, TopicReplay};
+use rowtide_core::warehouse::{Apply, Changes, FilledBy, Reconcile, StaleRows, WriteMode};
 use rowtide_core::{Completeness, Error, Result};
 use tokio::time::Instant;
 use tracing::info;
@@ -40,8 +40,13 @@ pub fn due(step: &Step) -> Option<Reconcile> {
     depth.filter(|_| progress.apply != Apply::Staging)
 }
 
-/// If the table keeps rows that the topic lacks, this returns why.
-pub async fn reconcile(step: &mut Step<'_>, depth: Reconcile) -> Result<Option<String>> {
+/// If the table keeps rows that the topic lacks, this returns why. With `is_confirmed`, even a
+/// table that someone else filled may lose any number of rows.
+pub async fn reconcile(
+    step: &mut Step<'_>,
+    depth: Reconcile,
+    is_confirmed: bool,
+) -> Result<Option<String>> {
     let (began, apply) = (chrono::Utc::now(), step.run.progress.apply);
     let topic = step.topic_state().await?;
     let not_whole = topic.why_not_whole(step.topic());
@@ -59,33 +64,35 @@ pub async fn reconcile(step: &mut Step<'_>, depth: Reconcile) -> Result<Option<S
     info!("reconciling");
     let keeps_rows = depth > Reconcile::Keys;
     let replay = replay(step, topic.starts.clone(), offsets.clone(), keeps_rows).await?;
-    let is_trusted = step.run.is_forced || step.run.progress.filled_by == FilledBy::Loader;
-    let (live, stale) = (replay.counts().live, AtomicU64::new(0));
-    let decide = |count| {
-        stale.store(count, Ordering::Relaxed);
+    let is_trusted = is_confirmed || step.run.progress.filled_by == FilledBy::Loader;
+    let stale = AtomicU64::new(0);
+    let decide = |rows: StaleRows| {
+        stale.store(rows.count, Ordering::Relaxed);
         match not_whole {
-            None if !is_trusted => check_first_reconcile(apply, count, live).map(|()| true),
+            None if !is_trusted => check_first_reconcile(apply, rows).map(|()| true),
             _ => Ok(not_whole.is_none()),
         }
     };
-    step.writer
-        .retire(step.run, replay.keys(true), &decide)
-        .await?;
-    let mut newest = write(step, replay.deletes()).await?;
+    // A topic that may lack rows retires only the keys that it has deletes for, further below.
+    let keys = replay.keys(not_whole.is_some());
+    step.writer.retire(step.run, keys, &decide).await?;
     if keeps_rows {
-        newest = newest.max(write(step, replay.live_rows()).await?);
-    }
-    if let Some(newest) = newest.filter(|_| keeps_rows && apply == Apply::History) {
-        step.writer
-            .forget_positions_after(step.run, &newest)
-            .await?;
+        // The live rows go last, since a table may store a deleted key and a live one alike.
+        let deleted = write(step, replay.deletes()).await?;
+        let newest = deleted.max(write(step, replay.live_rows()).await?);
+        if let Some(newest) = newest.filter(|_| apply == Apply::History) {
+            let KeyCounts { live, deleted, .. } = replay.counts();
+            step.writer
+                .forget_positions_after(step.run, &newest, live + deleted)
+                .await?;
+        }
     }
 
     step.save(|next| {
         if next.offsets.is_empty() {
             (next.complete_at, next.topic_id) = (began, topic.id);
         }
-        (next.offsets, next.pending) = (offsets, None);
+        (next.offsets, next.pending, next.is_rereading) = (offsets, None, false);
         if let Coverage::Complete(load) = topic.coverage {
             next.reconciled_load = Some(load);
         }
@@ -181,16 +188,15 @@ async fn write(
 }
 
 /// A table that someone else filled may be the wrong one, or have its keys in another form.
-fn check_first_reconcile(apply: Apply, stale: u64, live: u64) -> Result<()> {
+fn check_first_reconcile(apply: Apply, StaleRows { count, among }: StaleRows) -> Result<()> {
     let verb = match apply {
-        Apply::Mirror if stale > 0 => "delete",
-        _ if stale > live => "retire",
+        Apply::Mirror if count > 0 => "delete",
+        _ if 2 * count > among => "retire",
         _ => return Ok(()),
     };
     Err(Error::permanent(format!(
-        "its first reconcile would {verb} {stale} of {} rows, whose keys its topic lacks. If the \
+        "its first reconcile would {verb} {count} of {among} rows, whose keys its topic lacks. If the \
          source no longer has them, run `rowtide load --reconcile`. If it never had them, set \
-         keep_where",
-        stale + live
+         keep_where"
     )))
 }

@@ -152,8 +152,14 @@ fn decide(run: &LoaderRun, topic: &TopicState, has_rows: bool) -> Result<Progres
     if has_rows {
         next.require(Reconcile::Values);
         if next.fingerprint.is_none() {
+            if let Some(why) = topic.why_unfit_to_take_over(&next.topic) {
+                return Err(Error::permanent(why));
+            }
             next.filled_by = FilledBy::Other;
         }
+        // A topic that began at an imported position has only what the table's last tool never saw.
+        next.is_rereading =
+            next.apply == Apply::History && !matches!(topic.coverage, Coverage::Partial(_));
     } else {
         (next.filled_by, next.pending) = (FilledBy::Loader, None);
         if let Coverage::Complete(load) | Coverage::Loading(load) = &topic.coverage {

@@ -154,10 +154,11 @@ impl TableWriter {
         &mut self,
         run: &mut LoaderRun,
         newest: &str,
+        keys: u64,
     ) -> Result<()> {
         let warehouse = &self.shared.warehouse;
         let applied = warehouse
-            .forget_positions_after(self.destination(), run, newest)
+            .forget_positions_after(self.destination(), run, newest, keys)
             .await?;
         self.count(applied)
     }

@@ -82,7 +82,7 @@ impl<'a> BatchWriter<'a> {
     ) -> Result<Prepared<'a>> {
         let purpose = match mode {
             WriteMode::LastValues => Purpose::LastValues,
-            WriteMode::Events | WriteMode::Fill => Purpose::Events,
+            WriteMode::Events | WriteMode::Fill | WriteMode::Reread => Purpose::Events,
         };
         let table = (self.dialect, self.table);
         table::prepare(session, table, self.run, description, rows, purpose).await

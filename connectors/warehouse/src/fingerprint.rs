@@ -7,7 +7,7 @@
 use rowtide_core::warehouse::{
     Apply, Destination, FilledBy, Progress, Reconcile, TargetFingerprint, WrittenColumn,
 };
-use rowtide_core::{Error, Result, TableName};
+use rowtide_core::{Error, ErrorKind, Result, TableName};
 
 use crate::column::Description;
 use crate::samples::Sampler;
@@ -135,10 +135,11 @@ impl Fingerprinter<'_> {
 
     pub async fn has_rows(&self, session: &mut dyn Session) -> Result<bool> {
         let (target, not_kept) = (self.dialect.table(&self.table.target), not_kept(self.table));
-        exists(
-            session,
-            &format!("SELECT 1 FROM {target} AS t WHERE {not_kept}"),
-        )
-        .await
+        let query = format!("SELECT 1 FROM {target} AS t WHERE {not_kept}");
+        let found = exists(session, &query).await;
+        found.map_err(|error| match (&self.table.keep_where, error.kind) {
+            (None, _) | (_, ErrorKind::Transient) => error,
+            _ => error.context("cannot evaluate keep_where"),
+        })
     }
 }

@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use futures_util::TryStreamExt;
-use rowtide_core::warehouse::{Apply, ExtraRows, KeyStream, RetireDecision};
+use rowtide_core::warehouse::{Apply, ExtraRows, KeyStream, RetireDecision, StaleRows};
 use rowtide_core::{Error, Result};
 use tokio::time::timeout;
 
@@ -58,9 +58,12 @@ fn is_lacking(target: &Target, keys: &str) -> String {
     )
 }
 
+fn may_retire(target: &Target) -> String {
+    format!("{} AND {}", target.is_live("t"), not_kept(target.table))
+}
+
 fn is_stale(target: &Target, keys: &str) -> String {
-    let (is_live, not_kept) = (target.is_live("t"), not_kept(target.table));
-    format!("{is_live} AND {not_kept} AND {}", is_lacking(target, keys))
+    format!("{} AND {}", may_retire(target), is_lacking(target, keys))
 }
 
 fn key_list(target: &Target) -> String {
@@ -131,11 +134,15 @@ pub async fn retire(
     }
     let (name, is_stale) = (&target.name, is_stale(target, &keys));
     let rows = format!("FROM {name} AS t WHERE {is_stale}");
-    let stale = match target.can_retire() {
-        true => count(session, target, &rows).await?,
-        false => 0,
-    };
-    if !decide(stale)? || stale == 0 {
+    let mut stale = StaleRows::default();
+    if target.can_retire() {
+        stale.count = count(session, target, &rows).await?;
+    }
+    if stale.count > 0 {
+        let live = format!("FROM {name} AS t WHERE {}", may_retire(target));
+        stale.among = count(session, target, &live).await?;
+    }
+    if !decide(stale)? || stale.count == 0 {
         return Ok(Written::default());
     }
     let key = first_keys(session, target, &rows, 1).await?.pop();

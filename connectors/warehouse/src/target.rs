@@ -140,6 +140,21 @@ impl<'a> Target<'a> {
         joined(conditions, " AND ")
     }
 
+    /// The staged rows, without those whose stored row `keep_where` spares.
+    pub fn without_kept(&self, rows: String) -> String {
+        if self.table.keep_where.is_none() {
+            return rows;
+        }
+        format!(
+            "SELECT * FROM ({rows}) AS s WHERE NOT EXISTS \
+             (SELECT 1 FROM {} AS t WHERE {} AND {} AND NOT ({}))",
+            self.name,
+            self.same_key(),
+            self.is_live("t"),
+            not_kept(self.table)
+        )
+    }
+
     /// Holds where any of these columns, outside the key, has another value than the staged row.
     pub fn values_differ(&self, columns: &[&Binding]) -> String {
         let list = |value: &dyn Fn(&Binding) -> String| {

@@ -81,9 +81,8 @@ impl SqlWarehouse {
         within(self.timeout, ErrorKind::Transient, self.server.begin(limit)).await
     }
 
-    fn timeout_for(&self, keys: &KeySet) -> Duration {
-        self.timeout
-            .mul_f64((1 + keys.count / KEYS_PER_TIMEOUT) as f64)
+    fn timeout_for(&self, keys: u64) -> Duration {
+        self.timeout.mul_f64((1 + keys / KEYS_PER_TIMEOUT) as f64)
     }
 
     fn control<'a>(&'a self, table: &'a Destination) -> ControlTable<'a> {
@@ -243,7 +242,7 @@ impl Warehouse for SqlWarehouse {
         keys: KeySet<'_>,
         decide: RetireDecision<'_>,
     ) -> Result<Applied> {
-        let (writer, limit) = (self.writer(table, run), self.timeout_for(&keys));
+        let (writer, limit) = (self.writer(table, run), self.timeout_for(keys.count));
         let outcome = transaction!(self, limit, session => writer.retire(session, keys, decide))?;
         Ok(committed(run, outcome))
     }
@@ -253,10 +252,11 @@ impl Warehouse for SqlWarehouse {
         table: &Destination,
         run: &mut LoaderRun,
         newest: &str,
+        keys: u64,
     ) -> Result<Applied> {
-        let writer = self.writer(table, run);
+        let (writer, limit) = (self.writer(table, run), self.timeout_for(keys));
         let outcome =
-            transaction!(self, session => writer.forget_positions_after(session, newest))?;
+            transaction!(self, limit, session => writer.forget_positions_after(session, newest))?;
         Ok(committed(run, outcome))
     }
 
@@ -284,7 +284,7 @@ impl Warehouse for SqlWarehouse {
         changed: KeyStream<'_>,
         listed_max: u64,
     ) -> Result<ExtraRows> {
-        let limit = self.timeout_for(&keys);
+        let limit = self.timeout_for(keys.count);
         transaction!(self, limit, session => async {
             let target = self.existing(session, table, progress, &keys.schema).await?;
             keys::extra_rows(session, &target, keys.keys, changed, listed_max).await

@@ -10,6 +10,7 @@ on_both!(
     a_version_begins_when_it_was_committed,
     a_repeat_a_resync_and_a_reload_add_no_row,
     a_filled_history_is_taken_over_and_its_stale_rows_are_closed,
+    versions_that_another_tool_wrote_are_not_added_again,
 );
 
 fn versions(site: &Site, table: &str) -> Value {
@@ -184,4 +185,43 @@ fn a_filled_history_is_taken_over_and_its_stale_rows_are_closed(site: &Site) {
         site.count("scd WHERE v = 'v2' AND valid_from = '2999-01-01'"),
         1
     );
+}
+
+fn versions_that_another_tool_wrote_are_not_added_again(site: &Site) {
+    let connector = loaded(&site.rig, "all", 1..=3);
+    site.publish(
+        &connector,
+        "UPDATE dbo.t SET v = 'b'; UPDATE dbo.t SET v = 'c' WHERE id = 2; \
+         DELETE FROM dbo.t WHERE id = 3",
+    );
+    let time = site.either("timestamp", "datetime2");
+    site.exec(&format!(
+        "CREATE TABLE scd (id int, v varchar(50), valid_from {time}, valid_to {time}, flag char(1))"
+    ));
+    for id in 1..=3 {
+        site.exec(&format!(
+            "INSERT INTO scd VALUES ({id}, 'v{id}', '2000-01-01', '2001-01-01', 'N'), \
+             ({id}, 'b', '2001-01-01', NULL, 'Y')"
+        ));
+    }
+    let loader = site.loader([keys(
+        entry(T, "scd", "history"),
+        "active_column = 'flag'\nactive_values = ['Y', 'N']\nkeep_where = 'id = 3'",
+    )]);
+
+    site.load(&loader);
+    site.publish(&connector, "UPDATE dbo.t SET v = 'd' WHERE id = 1");
+    site.load(&loader);
+
+    assert_eq!(
+        site.grid("SELECT id, v, flag FROM scd WHERE v NOT LIKE 'v%' ORDER BY id, v"),
+        json!([
+            [1, "b", "N"],
+            [1, "d", "Y"],
+            [2, "b", "N"],
+            [2, "c", "Y"],
+            [3, "b", "Y"]
+        ])
+    );
+    assert_eq!(site.count("scd"), 8);
 }

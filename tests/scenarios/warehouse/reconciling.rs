@@ -17,6 +17,10 @@ on_both!(
     a_running_loader_reconciles_after_each_resync,
     a_forced_reconcile_mends_rows_and_adds_a_lost_column_back,
     a_key_with_several_rows_is_refused,
+    the_guard_counts_the_targets_rows_and_a_repair_does_not_lift_it,
+    an_old_delete_spares_a_kept_row_and_counts_for_the_guard,
+    an_old_delete_does_not_retire_a_live_key_that_is_stored_alike,
+    events_from_before_a_skip_do_not_replace_another_tools_rows,
 );
 
 const ROWS: &str = "SELECT id, v, active FROM dw.dimension ORDER BY id";
@@ -78,8 +82,8 @@ fn a_first_reconcile_that_would_lose_rows_stops_until_it_is_asked_for(site: &Sit
 
     for _ in 0..2 {
         let run = site.try_load(&loader).expect_code(1);
-        run.expect_log(&["dw.mirror", "would delete 1 of 3 rows", "load --reconcile"]);
-        run.expect_log(&["dw.dimension", "would retire 3 of 5 rows", "keep_where"]);
+        run.expect_log(&["dw.mirror", "would delete 1 of 2 rows", "load --reconcile"]);
+        run.expect_log(&["dw.dimension", "would retire 3 of 4 rows", "keep_where"]);
     }
     assert_eq!(
         site.grid("SELECT * FROM dw.dimension WHERE id = 1"),
@@ -169,7 +173,12 @@ fn an_incomplete_topic_cannot_restore_a_dimension(site: &Site) {
         run.expect_log(&["dw.dimension", "has lost rows", "rowtide resync"]);
     }
     site.resync(&connector);
-    site.load(&loader);
+    let run = site.try_load(&loader).expect_code(1);
+    run.expect_log(&["would retire 1 of 1 rows", "keep_where"]);
+    site.load(&site.loader([keys(
+        entry(T, "dw.dimension", "dimension"),
+        "keep_where = 'id < 0'",
+    )]));
     assert_eq!(
         site.grid(&ROWS.replace("ORDER", "WHERE id > 0 ORDER")),
         whole
@@ -203,12 +212,13 @@ fn a_running_loader_reconciles_after_each_resync(site: &Site) {
     let mut loader = site.follow(&site.loader_of_t(&["mirror"]), &["dw.mirror"]);
     loader.wait_until("the rows", || site.count("dw.mirror") == 3);
 
-    for _ in 0..2 {
-        site.exec("INSERT INTO dw.mirror VALUES (0, 'stray')");
+    for id in [0, -1] {
+        site.exec(&format!("INSERT INTO dw.mirror VALUES ({id}, 'stray')"));
         site.resync(&connector);
         loader.wait_until("the stray row to go", || site.count("dw.mirror") == 3);
     }
 
+    loader.wait_until("every event", || site.runs("mirror")[0][1] == 9);
     loader.stop();
     site.assert_mirrored();
     assert_eq!(site.runs("mirror"), json!([["done", 9, 5]]));
@@ -318,4 +328,98 @@ mod standin {
 
         site.assert_mirrored();
     }
+}
+
+fn the_guard_counts_the_targets_rows_and_a_repair_does_not_lift_it(site: &Site) {
+    let connector = filled(&site.rig, "net", 1..=9).with("initial_load", false);
+    site.rig.run_once(&connector);
+    site.exec("CREATE SCHEMA dw");
+    site.exec(&format!("CREATE TABLE dw.dimension ({COLUMNS})"));
+    site.exec("INSERT INTO dw.dimension VALUES (101, 'v1'), (102, 'v2')");
+    site.exec(&format!("CREATE TABLE dw.mirror ({COLUMNS})"));
+    site.exec("INSERT INTO dw.mirror VALUES (101, 'v1')");
+    let [dimension, mirror] = ["dimension", "mirror"].map(|way| site.loader_of_t(&[way]));
+    site.load(&mirror);
+    site.resync(&connector);
+
+    let run = site.try_load(&dimension).expect_code(1);
+    run.expect_log(&["would retire 2 of 2 rows"]);
+
+    site.try_load(&mirror).expect_code(1);
+    let repair = ["verify", "--warehouse", "--repair"];
+    site.rig.exec(&mirror, &repair).expect_code(1);
+    assert_eq!(site.count("dw.rowtide_repairs"), 1);
+    let run = site.try_load(&mirror).expect_code(1);
+    run.expect_log(&["would delete 1 of 10 rows"]);
+}
+
+fn an_old_delete_spares_a_kept_row_and_counts_for_the_guard(site: &Site) {
+    let connector = loaded(&site.rig, "net", 1..=3);
+    site.publish(&connector, "DELETE FROM dbo.t WHERE id < 3");
+    site.exec("CREATE SCHEMA dw");
+    let ways = ["mirror", "dimension"];
+    for way in ways {
+        site.exec(&format!("CREATE TABLE dw.{way} ({COLUMNS}, n int)"));
+        site.exec(&format!(
+            "INSERT INTO dw.{way} VALUES (1, 'v1', 1), (2, 'v2', 1), (3, 'v3', 0)"
+        ));
+    }
+    let run = site.try_load(&site.loader_of_t(&ways)).expect_code(1);
+    run.expect_log(&["would delete 2 of 3 rows"]);
+    run.expect_log(&["would retire 2 of 3 rows"]);
+
+    let keeping = |condition: &str| {
+        let key = format!("keep_where = '{condition}'");
+        site.loader(ways.map(|way| keys(entry(T, &format!("dw.{way}"), way), &key)))
+    };
+    let run = site.try_load(&keeping("nothing = 1")).expect_code(1);
+    run.expect_log(&["dw.mirror", "keep_where"]);
+    site.load(&keeping("n = 1"));
+
+    assert_eq!(site.count("dw.mirror"), 3);
+    assert_eq!(site.count("dw.dimension WHERE active = '1'"), 3);
+}
+
+fn an_old_delete_does_not_retire_a_live_key_that_is_stored_alike(site: &Site) {
+    let connector = site.source_with("id varchar(10) PRIMARY KEY, v varchar(50)");
+    site.exec("CREATE SCHEMA dw");
+    site.exec("CREATE TABLE dw.mirror (id char(10) PRIMARY KEY, v varchar(50))");
+    let loader = site.loader_of_t(&["mirror"]);
+    for change in [
+        "INSERT INTO dbo.t VALUES ('abc ', 'old')",
+        "DELETE FROM dbo.t",
+        "INSERT INTO dbo.t VALUES ('abc', 'new')",
+    ] {
+        site.publish(&connector, change);
+        site.load(&loader);
+    }
+
+    site.resync(&connector);
+    site.load(&loader);
+
+    assert_eq!(site.grid("SELECT v FROM dw.mirror"), json!([["new"]]));
+}
+
+fn events_from_before_a_skip_do_not_replace_another_tools_rows(site: &Site) {
+    let connector = loaded(&site.rig, "net", 1..=3);
+    site.rig
+        .sql
+        .exec("UPDATE dbo.t SET v = 'new' WHERE id = 1; DELETE FROM dbo.t WHERE id = 2");
+    site.rig.sql.wait_for_capture();
+    command(&site.rig, &connector, "state set dbo.t --latest --apply");
+    site.rig.run_once(&connector);
+    site.exec("CREATE SCHEMA dw");
+    site.exec(&format!("CREATE TABLE dw.mirror ({COLUMNS})"));
+    site.exec("INSERT INTO dw.mirror VALUES (1, 'new'), (3, 'v3')");
+    let loader = site.loader_of_t(&["mirror"]);
+
+    let checked = site.rig.exec(&loader, &["check"]).expect_code(1).stdout;
+    assert_mentions(checked, &["dw.mirror: its rows may be newer"]);
+    let run = site.try_load(&loader).expect_code(1);
+    run.expect_log(&["dw.mirror", "were skipped", "rowtide resync"]);
+    site.assert_mirrored();
+
+    site.resync(&connector);
+    site.load(&loader);
+    site.assert_mirrored();
 }

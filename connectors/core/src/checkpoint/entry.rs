@@ -24,6 +24,10 @@ pub struct Checkpoint {
     #[serde(default, skip_serializing_if = "is_default")]
     pub records: u64,
     pub completeness: Completeness,
+    /// Whether changes were skipped after some had been published, so that a key's last event may be
+    /// out of date. A whole load ends that.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub has_skipped: bool,
     /// The table that `columns` belong to. `None` until it is first described.
     #[serde(default, skip_serializing_if = "is_default")]
     pub table: Option<TableIdentity>,

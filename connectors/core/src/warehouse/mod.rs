@@ -23,8 +23,7 @@ pub struct LoaderRun {
     /// How many batches the run has committed.
     pub batches: i64,
     pub progress: Progress,
-    /// Whether an operator has asked for a reconcile. The run may then add back a lost column, and
-    /// retire any number of rows.
+    /// Whether an operator has asked for a reconcile. The run may then add back a lost column.
     pub is_forced: bool,
 }
 
@@ -44,6 +43,8 @@ pub enum WriteMode {
     Events,
     /// The same, for a table that is unlikely to have their keys yet.
     Fill,
+    /// The same, for a history that may have some of them already. A reconcile follows.
+    Reread,
     /// The last change of each of their keys, which the table may have already.
     LastValues,
 }
@@ -69,8 +70,16 @@ pub struct KeySet<'a> {
     pub keys: KeyStream<'a>,
 }
 
-/// Decides from the number of rows that a topic lacks whether they are retired.
-pub type RetireDecision<'a> = &'a (dyn Fn(u64) -> Result<bool> + Send + Sync);
+/// The live rows whose keys a topic lacks. Neither number counts the rows of `keep_where`.
+#[derive(Clone, Copy, Default)]
+pub struct StaleRows {
+    pub count: u64,
+    /// All live rows. They are counted only if some are stale.
+    pub among: u64,
+}
+
+/// Decides whether these rows are retired.
+pub type RetireDecision<'a> = &'a (dyn Fn(StaleRows) -> Result<bool> + Send + Sync);
 
 /// How a change differs from the table's row.
 #[derive(Debug, PartialEq)]
@@ -141,11 +150,13 @@ pub trait Warehouse: Send + Sync {
     ) -> Result<Applied>;
 
     /// Makes a history forget the positions after `newest`, which must have come from another topic.
+    /// The topic has so many `keys`.
     async fn forget_positions_after(
         &self,
         table: &Destination,
         run: &mut LoaderRun,
         newest: &str,
+        keys: u64,
     ) -> Result<Applied>;
 
     async fn end(&self, table: &Destination, number: i64, outcome: &RunOutcome) -> Result<()>;

@@ -32,6 +32,9 @@ pub struct Progress {
     /// A reconcile that is due for another reason.
     #[serde(default, skip_serializing_if = "is_default")]
     pub pending: Option<Reconcile>,
+    /// Whether a history is reading events that it may have versions for, until that reconcile.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_rereading: bool,
 }
 
 impl Progress {
@@ -46,6 +49,7 @@ impl Progress {
             filled_by: FilledBy::Unknown,
             reconciled_load: None,
             pending: None,
+            is_rereading: false,
         }
     }
 

@@ -19,6 +19,8 @@ struct History<'a> {
     from: &'a Binding,
     to: &'a Binding,
     position: &'a Binding,
+    /// Whether the changes are a reconcile's deletes, from which `keep_where` spares rows.
+    spares_kept: bool,
 }
 
 pub async fn write(
@@ -37,6 +39,7 @@ pub async fn write(
         from,
         to,
         position,
+        spares_kept: mode == WriteMode::LastValues && changes.iter().all(Change::is_delete),
     };
     let mut by_key = HashMap::<_, Vec<_>>::new();
     for (i, change) in changes.iter().enumerate() {
@@ -64,6 +67,10 @@ pub async fn write(
         let equals_last = |i: &usize| lasts.get(i).is_some_and(|(_, equals)| *equals);
         let own = Vec::from_iter(places.iter().map(|i| (&changes[*i], equals_last(i))));
         let last = lasts.get(&places[0]).map(|(last, _)| last);
+        // Nothing tells which events another tool's versions came from.
+        if mode == WriteMode::Reread && last.is_some_and(|last| last.position.is_none()) {
+            continue;
+        }
         let steps = steps(last, &own, mode != WriteMode::LastValues, have_same_values);
         if steps.reopens {
             reopened.push(row(
@@ -220,7 +227,10 @@ impl History<'_> {
         let target = self.target;
         let columns = [target.key(), vec![self.to, self.position]].concat();
         let rows = Vec::from_iter(rows.iter().map(Vec::as_slice));
-        let rows = stage(session, &columns, &rows).await?;
+        let mut rows = stage(session, &columns, &rows).await?;
+        if self.spares_kept {
+            rows = target.without_kept(rows);
+        }
         let statement = format!(
             "MERGE INTO {} AS t USING ({rows}) AS s ON {} AND {condition} \
              WHEN MATCHED THEN UPDATE SET {};",

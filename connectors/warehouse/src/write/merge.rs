@@ -25,6 +25,8 @@ struct Merge<'a> {
     columns: &'a [&'a Binding],
     is_live: bool,
     inserts: bool,
+    /// How many rows were staged.
+    count: usize,
 }
 
 pub async fn write(
@@ -67,8 +69,12 @@ pub async fn write(
             inserts: is_whole && mode != WriteMode::LastValues,
             is_live: false,
             columns: &columns,
+            count: rows.len(),
         };
-        let rows = stage(session, &columns, &rows).await?;
+        let mut rows = stage(session, &columns, &rows).await?;
+        if mode == WriteMode::LastValues {
+            rows = target.without_kept(rows);
+        }
         merge.run(session, target, &rows, &mut written).await?;
     }
     if !live.is_empty() {
@@ -80,6 +86,7 @@ pub async fn write(
         let merge = |inserts| Merge {
             is_live: true,
             columns: &all,
+            count: live.len(),
             inserts,
         };
         if target.has_unique_values() {
@@ -116,14 +123,23 @@ impl Merge<'_> {
             true => format!("{stored_key} IS NULL OR {differs}"),
             false => format!("{stored_key} IS NOT NULL AND {differs}"),
         };
-        // MERGE cannot say which rows it wrote, so one of them is looked up first.
-        let last_changed = format!(
-            "SELECT MAX(s.n) FROM ({rows}) AS s LEFT JOIN {name} AS t ON {same_key} WHERE {changes}"
-        );
-        let Some(key) = key_of(session, target, rows, &format!("({last_changed})")).await? else {
+        // MERGE cannot say which rows it wrote, so the last of them is looked up first. That is
+        // nearly always the last one staged, which spares the join with all the others.
+        let mut key = None;
+        for filter in [format!("s.n = {}", self.count - 1), "1 = 1".into()] {
+            let last_changed = format!(
+                "(SELECT MAX(s.n) FROM ({rows}) AS s LEFT JOIN {name} AS t ON {same_key} \
+                 WHERE {filter} AND ({changes}))"
+            );
+            key = key_of(session, target, rows, &last_changed).await?;
+            if key.is_some() {
+                break;
+            }
+        }
+        if key.is_none() {
             return Ok(());
-        };
-        written.key = Some(key);
+        }
+        written.key = key;
 
         let mut statement = format!("MERGE INTO {name} AS t USING ({rows}) AS s ON {same_key}");
         let pairs = |role| {

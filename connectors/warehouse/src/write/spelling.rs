@@ -65,7 +65,11 @@ pub async fn check(session: &mut dyn Session, target: &Target<'_>, rows: &str) -
         let respelled = key.iter().map(|b| {
             let (stored, staged) = (target.stored(b), staged(b));
             match is_text(b) && (b.ignores_case || function == "RTRIM") {
-                true => format!("{stored} = {function}(RTRIM({staged}))"),
+                // Without the cast, PostgreSQL would convert a `char(n)` column instead.
+                true => format!(
+                    "{stored} = CAST({function}(RTRIM({staged})) AS {})",
+                    b.column.declared
+                ),
                 false => format!("{stored} = {staged}"),
             }
         });

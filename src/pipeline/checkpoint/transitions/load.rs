@@ -83,7 +83,7 @@ pub fn end_sweep(mut next: Checkpoint) -> Checkpoint {
 fn end_load(mut next: Checkpoint, load_offsets: Vec<i64>) -> Checkpoint {
     let purpose = next.stream.as_mut().map(|s| std::mem::take(&mut s.purpose));
     if purpose == Some(LoadPurpose::Whole) {
-        next.completeness = Completeness::Complete { load_offsets };
+        (next.completeness, next.has_skipped) = (Completeness::Complete { load_offsets }, false);
     }
     next
 }

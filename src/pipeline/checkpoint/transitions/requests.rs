@@ -43,6 +43,9 @@ pub fn carry_out(
 /// A request's own effect, which is saved with its id so that it happens once. A resync
 /// changes nothing until the table has a position.
 pub fn apply_request(mut next: Checkpoint, request: &Request, now: DateTime<Utc>) -> Checkpoint {
+    // The records of a topic that is unknown were never counted.
+    let is_unknown = next.completeness == Completeness::Unknown && next.layout.is_some();
+    let has_published = next.records > 0 || is_unknown;
     match (&request.action, &mut next.stream) {
         (Action::Resync | Action::Adopt, None) => return next,
         (Action::Resync | Action::Adopt, Some(stream)) => {
@@ -60,10 +63,14 @@ pub fn apply_request(mut next: Checkpoint, request: &Request, now: DateTime<Utc>
         }
         // A load of the whole table, under way or still to come, does all that a repair would.
         (Action::Repair(_), _) => {}
-        (Action::Reset, stream) => (*stream, next.completeness) = (None, Completeness::Incomplete),
+        (Action::Reset, stream) => {
+            (*stream, next.completeness) = (None, Completeness::Incomplete);
+            next.has_skipped |= has_published;
+        }
         (Action::Move(to), stream) => {
             if stream.as_ref().is_some_and(|old| skips_changes(old, to)) {
                 next.completeness = Completeness::Incomplete;
+                next.has_skipped |= has_published;
             }
             *stream = Some(moved(stream.as_ref(), to));
         }
