@@ -56,7 +56,7 @@ impl Default for WarehouseConfig {
             connections: 3,
             poll_interval: Duration::from_millis(250),
             transaction_timeout: Duration::from_secs(300),
-            batch_bytes: 4 << 20,
+            batch_bytes: 2 << 20,
             tables: Vec::new(),
         }
     }

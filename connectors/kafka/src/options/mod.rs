@@ -141,6 +141,8 @@ impl KafkaOptions {
             .set("socket.keepalive.enable", "true")
             .set("socket.nagle.disable", "true")
             .set("reconnect.backoff.max.ms", "2000")
+            // A new client waits half of this between its bootstrap server and its first broker.
+            .set("reconnect.backoff.ms", "20")
             .set("enable.metrics.push", "false");
         self.security.apply(&mut config);
         config

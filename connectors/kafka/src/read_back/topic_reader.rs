@@ -1,6 +1,7 @@
 //! Reads a topic's committed events for the loader and for `verify`.
 
-use std::sync::Arc;
+use std::collections::HashSet;
+use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
 use futures_util::stream::BoxStream;
@@ -15,7 +16,7 @@ use tokio::sync::Semaphore;
 use super::batcher::Batcher;
 use super::decoders::Decoders;
 use super::{audit, replay};
-use crate::client::blocking::{blocking, blocking_stream};
+use crate::client::blocking::{blocking, blocking_stream, lock};
 use crate::client::cluster::Cluster;
 use crate::client::lookup;
 use crate::consumer::pool::ConsumerPool;
@@ -30,6 +31,8 @@ pub struct KafkaTopicReader {
     decoders: Arc<Decoders>,
     consumers: Arc<ConsumerPool>,
     lookups: Semaphore,
+    /// The topics whose leaders have been looked up for the cluster's shared consumers.
+    located: Mutex<HashSet<String>>,
 }
 
 impl KafkaTopicReader {
@@ -39,8 +42,24 @@ impl KafkaTopicReader {
             decoders: Arc::new(Decoders::new(cluster.clone(), consumers.clone())),
             consumers,
             lookups: Semaphore::new(LOOKUPS_MAX),
+            located: Mutex::default(),
             cluster,
         }
+    }
+
+    /// If a lookup of offsets has to find the leaders itself, librdkafka can miss the answer and
+    /// wait up to 2 s before it asks again.
+    async fn locate(&self, topic: &str) -> Result<()> {
+        if !lock(&self.located).insert(topic.to_owned()) {
+            return Ok(());
+        }
+        let (cluster, topic) = (self.cluster.clone(), topic.to_owned());
+        blocking(move || {
+            lookup::refresh(&*cluster.committed()?, &topic);
+            lookup::refresh(&cluster.uncommitted, &topic);
+            Ok(())
+        })
+        .await
     }
 }
 
@@ -51,7 +70,8 @@ impl TopicReader for KafkaTopicReader {
         let Some(partitions) = topics::partitions(&self.cluster, topic).await? else {
             return Ok(None);
         };
-        let settings = topics::settings(&self.cluster, topic).await?;
+        let (settings, ()) =
+            tokio::try_join!(topics::settings(&self.cluster, topic), self.locate(topic))?;
         let own = || Settings::of_new_topic(&self.cluster.options, Purpose::Keyed);
         let settings = settings.unwrap_or_else(own);
         let retention = settings
