@@ -198,7 +198,7 @@ impl<'a> Loader<'a> {
     fn kill_during_reconcile(&mut self) -> bool {
         let tables = Vec::from_iter(TABLES.iter().filter(|table| !table.may_be_overtaken));
         let table = tables.choose(&mut self.random).expect("a table");
-        let (apply, target) = &targets(table)[self.random.random_range(0..2)];
+        let [(apply, target), _] = &targets(table);
         let (database, id) = (
             &self.warehouse.database,
             self.random.random_range(i32::MIN..0),

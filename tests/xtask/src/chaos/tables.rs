@@ -41,6 +41,14 @@ impl Table {
         self.mode.starts_with("all")
     }
 
+    /// The way to apply of the target that has the table's rows. Half of the tables have each.
+    pub fn keyed_apply(&self) -> &'static str {
+        match self.name {
+            "net_mask" | "every_old" | "tracked" | "every_gaps" => "history",
+            _ => "mirror",
+        }
+    }
+
     pub fn instance(&self) -> String {
         format!("dbo_{}", self.name)
     }
@@ -64,6 +72,6 @@ impl Table {
 }
 
 /// A source table's targets, each as `apply` and `target`.
-pub fn targets(table: &Table) -> [(&'static str, String); 3] {
-    ["mirror", "history", "staging"].map(|apply| (apply, format!("{apply}.{}", table.name)))
+pub fn targets(table: &Table) -> [(&'static str, String); 2] {
+    [table.keyed_apply(), "staging"].map(|apply| (apply, format!("{apply}.{}", table.name)))
 }

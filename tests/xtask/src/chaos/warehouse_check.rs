@@ -13,18 +13,18 @@ use super::tables::Table;
 pub fn compare(rig: &Rig, warehouse: &Database, table: &Table, verdict: &mut Verdict) {
     let name = table.name;
     let source = texts(rig.sql.rows(format!("SELECT id, n FROM dbo.{name}")));
-    for live in [
-        format!("mirror.{name}"),
-        format!("history.{name} WHERE is_current"),
-    ] {
-        let rows = texts(warehouse.rows(format!("SELECT id, n FROM {live}")));
-        let (missing, extra) = count_missing_and_extra(&source, &rows);
-        if missing + extra > 0 {
-            verdict.lost += missing.max(extra);
-            verdict
-                .flaws
-                .push(format!("{live} differs from its source"));
-        }
+    let has_history = table.keyed_apply() == "history";
+    let live = match has_history {
+        true => format!("history.{name} WHERE is_current"),
+        false => format!("mirror.{name}"),
+    };
+    let rows = texts(warehouse.rows(format!("SELECT id, n FROM {live}")));
+    let (missing, extra) = count_missing_and_extra(&source, &rows);
+    if missing + extra > 0 {
+        verdict.lost += missing.max(extra);
+        verdict
+            .flaws
+            .push(format!("{live} differs from its source"));
     }
 
     let mut events = rig.messages(&table.full_name());
@@ -33,12 +33,13 @@ pub fn compare(rig: &Rig, warehouse: &Database, table: &Table, verdict: &mut Ver
         "SELECT id, __position, __status FROM staging.{name}"
     ));
     verdict.events += staged.len();
-    // The negative keys are stray rows that the campaign planted, and that have been closed.
-    let history = warehouse.rows(format!("SELECT id, n FROM history.{name} WHERE id >= 0"));
-    for (kind, expected, rows) in [
-        ("staging", events.iter().map(staging_row).collect(), staged),
-        ("history", versions(&events), history),
-    ] {
+    let mut logs = vec![("staging", events.iter().map(staging_row).collect(), staged)];
+    if has_history {
+        // The negative keys are stray rows that the campaign planted, and that have been closed.
+        let rows = warehouse.rows(format!("SELECT id, n FROM history.{name} WHERE id >= 0"));
+        logs.push(("history", versions(&events), rows));
+    }
+    for (kind, expected, rows) in logs {
         let (missing, extra) = count_missing_and_extra(&expected, &texts(rows));
         verdict.lost += missing;
         verdict.repeats += extra;
