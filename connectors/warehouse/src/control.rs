@@ -9,25 +9,11 @@ use rowtide_core::{Error, ErrorKind, Result, TableName, Value, decode_state, enc
 
 use crate::column::text_field;
 use crate::fingerprint::Fingerprinter;
-use crate::repairs;
+use crate::names::{LOADS_TABLE, check_target_name};
 use crate::server::{Dialect, LOCK_WAIT, Session, Syntax, first_rows};
 
-/// The control table is in each target's database schema, so that a backup of that schema has both
-/// the rows and their offsets.
-const TABLE: &str = "rowtide_loads";
 const RUNS_KEPT: i64 = 1000;
 const OWN_RUN: &str = "target = ?1 AND run = ?2 AND outcome = 'running'";
-
-pub fn check_target_name(dialect: &dyn Dialect, target: &TableName) -> Result<()> {
-    dialect.check_name(&target.schema)?;
-    dialect.check_name(&target.table)?;
-    match [TABLE, repairs::TABLE].contains(&&*target.table.to_lowercase()) {
-        false => Ok(()),
-        true => Err(Error::permanent(
-            "that is a control table. Choose another target",
-        )),
-    }
-}
 
 pub struct ControlTable<'a> {
     dialect: &'a dyn Dialect,
@@ -37,7 +23,7 @@ pub struct ControlTable<'a> {
 
 impl<'a> ControlTable<'a> {
     pub fn new(dialect: &'a dyn Dialect, table: &'a Destination) -> Self {
-        let name = TableName::new(&table.target.schema, TABLE);
+        let name = TableName::new(&table.target.schema, LOADS_TABLE);
         Self {
             dialect,
             table,

@@ -4,8 +4,26 @@
 //! a target that is created again gets the same ones.
 
 use heck::ToSnakeCase;
+use rowtide_core::{Error, Result, TableName};
 
 use crate::server::Dialect;
+
+/// The control table is in each target's database schema, so that a backup of that schema has both
+/// the rows and their offsets.
+pub const LOADS_TABLE: &str = "rowtide_loads";
+/// It is in the target's schema, and exists only once a repair has been asked for.
+pub const REPAIRS_TABLE: &str = "rowtide_repairs";
+
+pub fn check_target_name(dialect: &dyn Dialect, target: &TableName) -> Result<()> {
+    dialect.check_name(&target.schema)?;
+    dialect.check_name(&target.table)?;
+    match [LOADS_TABLE, REPAIRS_TABLE].contains(&&*target.table.to_lowercase()) {
+        false => Ok(()),
+        true => Err(Error::permanent(
+            "that is a control table. Choose another target",
+        )),
+    }
+}
 
 pub fn styled(name: &str, snake_case: bool) -> String {
     let snake = snake_case.then(|| name.to_snake_case());

@@ -6,10 +6,8 @@
 use rowtide_core::{Result, TableName, Value};
 
 use crate::column::text_field;
+use crate::names::REPAIRS_TABLE;
 use crate::server::{Dialect, Session, bigint, text};
-
-/// It is in the target's schema, and exists only once a repair has been asked for.
-pub const TABLE: &str = "rowtide_repairs";
 
 pub async fn request(
     session: &mut dyn Session,
@@ -17,7 +15,7 @@ pub async fn request(
     target: &TableName,
     id: i64,
 ) -> Result<()> {
-    let table = TableName::new(&target.schema, TABLE);
+    let table = TableName::new(&target.schema, REPAIRS_TABLE);
     let (name, p) = (dialect.table(&table), dialect.syntax().parameter);
     if session.table_id(&table).await?.is_none() {
         let text = dialect.declare(&text_field("", "nvarchar(128)"), false);
@@ -36,7 +34,7 @@ pub async fn waiting(
     dialect: &dyn Dialect,
     schema: &str,
 ) -> Result<Vec<(String, i64)>> {
-    let table = TableName::new(schema, TABLE);
+    let table = TableName::new(schema, REPAIRS_TABLE);
     if session.table_id(&table).await?.is_none() {
         return Ok(Vec::new());
     }
@@ -59,7 +57,7 @@ pub async fn finish(
     target: &TableName,
     id: i64,
 ) -> Result<()> {
-    let name = dialect.table(&TableName::new(&target.schema, TABLE));
+    let name = dialect.table(&TableName::new(&target.schema, REPAIRS_TABLE));
     let p = dialect.syntax().parameter;
     let delete = format!("DELETE FROM {name} WHERE target = {p}1 AND id = {p}2");
     let parameters = [Value::Text(target.table.clone()), Value::Long(id)];

@@ -5,11 +5,11 @@ use rowtide_core::{Error, NameList, Result};
 
 use super::own_columns;
 use crate::column::{Description, Obstacle};
-use crate::control;
+use crate::names::check_target_name;
 use crate::server::Dialect;
 
 pub fn check_entry(dialect: &dyn Dialect, table: &Destination, schema: &RowSchema) -> Result<()> {
-    control::check_target_name(dialect, &table.target)?;
+    check_target_name(dialect, &table.target)?;
     if schema.key.is_empty() && table.apply != Apply::Staging {
         return Err(Error::permanent(format!(
             "{} has no key, so its events cannot be merged. Set apply = \"staging\", or publish it \
