@@ -33,8 +33,10 @@ in_modes!(a_rename_between_runs_keeps_the_position_and_the_topic: net, change_tr
 fn a_rename_between_runs_keeps_the_position_and_the_topic(mode: &str) {
     let site = Site::sqlserver();
     let rig = &site.rig;
-    let config = empty(rig, mode).with("initial_load", false);
+    let config = empty(rig, mode);
     rig.run_once(&config);
+    // From here on, a lost position could not be hidden by another load.
+    let config = config.with("initial_load", false);
     insert(rig, T, 1..=1);
     rename(rig, T, "T");
     insert(rig, T, 2..=2);
