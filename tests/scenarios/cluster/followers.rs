@@ -6,7 +6,7 @@ use rowtide_rig::kafka::{Action, Cluster, NodeId, On};
 use rowtide_rig::postgres::Database;
 use rowtide_rig::{Config, Rig};
 
-use crate::support::{T, begin, command, create, insert};
+use crate::support::{T, begin, command, empty, insert};
 use crate::warehouse::site::{Site, Warehouse};
 
 /// Has the product read partition 0 of `topic` from a follower, and returns that follower.
@@ -26,8 +26,8 @@ fn a_loader_that_reads_from_a_follower_gets_every_row() {
     let (rig, topic) = (&site.rig, site.rig.topic(T));
     rig.kafka
         .create_topic(&topic, 1, &[("cleanup.policy", "compact")]);
-    let mut connector = rig.run(&create(rig, &[T]));
-    connector.wait_started(T);
+    let mut connector = rig.run(&empty(rig, "net"));
+    connector.wait_caught_up(T);
     let (loader, follower) = in_a_followers_rack(rig, site.loader_of_t(&["mirror"]), &topic);
     let mut loader = site.follow(&loader, &["dw.mirror"]);
 

@@ -93,8 +93,8 @@ fn every_kind_of_login_streams_and_shows_no_secret() {
     let mut secrets = vec![SecuredBroker::PASSWORD.into(), KEY_PASSWORD.into()];
     secrets.extend(key.lines().nth(2).map(String::from));
     secrets.extend(basic_secrets(CLIENT_ID, CLIENT_SECRET));
-    // This one creates the topics.
-    rig.run_once(&kinds[2]);
+    // This one creates the topics, and loads the empty table so that its topic can fill a target.
+    rig.run_once(&kinds[2].clone().with("initial_load", true));
 
     for (id, config) in (1..).zip(&kinds) {
         insert(&rig, T, id..=id);
