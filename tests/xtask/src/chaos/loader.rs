@@ -218,7 +218,9 @@ impl<'a> Loader<'a> {
             count() > before || !verify.is_running()
         });
         let was_hit = planted.code == Some(0) && count() > before;
-        let said = verify.kill();
+        // Another fault, such as a silent registry, may have ended it already.
+        let said = verify.stdout() + &verify.stderr();
+        drop(verify);
         if !was_hit {
             self.append_log(&format!("no reconcile of the {apply} began: {said}\n"));
             database.try_exec(format!("DELETE FROM {target} WHERE id = {id}"));
