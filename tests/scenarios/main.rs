@@ -9,6 +9,7 @@ mod support;
 mod cluster;
 mod commands;
 mod configuration;
+mod dba;
 mod debezium;
 mod events;
 mod gaps;

@@ -123,6 +123,17 @@ pub struct Database {
 }
 
 impl Database {
+    pub fn settings(&self) -> rowtide_core::Database {
+        rowtide_core::Database {
+            name: "model".into(),
+            fork: None,
+            cdc_enabled: true,
+            snapshot_allowed: self.snapshot_allowed,
+            read_only: false,
+            utc_offset_minutes: 0,
+        }
+    }
+
     pub fn newest(&self) -> u64 {
         self.commit_times.len() as u64
     }

@@ -216,16 +216,9 @@ fn next_batch(rows: Rows, place: &mut Option<Place>, batch_bytes: usize, most: u
 #[async_trait]
 impl Source for Server {
     async fn database(&self) -> Result<core::Database> {
-        let look = self.0.call("database", |world| {
-            Ok(core::Database {
-                name: "model".into(),
-                fork: None,
-                cdc_enabled: true,
-                snapshot_allowed: world.database.snapshot_allowed,
-                read_only: false,
-                utc_offset_minutes: 0,
-            })
-        });
+        let look = self
+            .0
+            .call("database", |world| Ok(world.database.settings()));
         look.await
     }
 

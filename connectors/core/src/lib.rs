@@ -4,6 +4,7 @@
 
 mod change;
 mod checkpoint;
+mod database;
 mod error;
 mod evidence;
 mod group;
@@ -28,6 +29,7 @@ pub use checkpoint::{
     LoadPurpose, Note, Origin, Outcome, PendingBackfill, PinnedRange, Request, Resume, Run, Serial,
     Stream, TableIdentity,
 };
+pub use database::Database;
 pub use error::{Error, ErrorKind, Result, root_cause};
 pub use evidence::{Evidence, RowCount, Storage, Witness};
 pub use group::{Assignment, Group, Revocation};
@@ -38,9 +40,9 @@ pub use position::{Lsn, Point, Position};
 pub use secret::Secret;
 pub use sink::{Header, KeyColumn, Layout, Output, Record, Records, Sink, Target, TopicIds};
 pub use source::{
-    Capture, CaptureId, CapturedColumns, ChangeQuery, ChangeRange, Database, Description,
-    ExistingTables, Inexact, LoadEnd, MaxPositions, Omission, RangeEnd, RangeRead, RowStream,
-    Source, TableFacts, UniqueIndex, ValueSearch,
+    Capture, CaptureId, CapturedColumns, ChangeQuery, ChangeRange, Description, ExistingTables,
+    Inexact, LoadEnd, MaxPositions, Omission, RangeEnd, RangeRead, RowStream, Source, TableFacts,
+    UniqueIndex, ValueSearch,
 };
 pub use store::{
     Entries, ReadMode, StateKey, StateStore, checkpoint_in, checkpoints_in, decode_state,

@@ -9,7 +9,7 @@ use futures_util::stream::BoxStream;
 use serde::{Deserialize, Serialize};
 
 use crate::{Column, Cursor, Feed, Lsn, Mode, Point, Result, RowBatch, TableName, TableSchema};
-use crate::{RowCount, Storage, Witness};
+use crate::{Database, RowCount, Storage, Witness};
 
 /// Every user table that the login can see, captured or not, with its object id.
 pub type ExistingTables = BTreeMap<TableName, i32>;
@@ -98,18 +98,6 @@ pub trait Source: Send + Sync {
 
     /// The first captured commit after `after` that is later than a [`LoadEnd::Clock`].
     async fn first_commit_after(&self, after: Lsn, clock: &str) -> Result<Option<Lsn>>;
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Database {
-    pub name: String,
-    /// Changes when the database is restored. `None` where the server does not show it.
-    pub fork: Option<String>,
-    pub cdc_enabled: bool,
-    pub snapshot_allowed: bool,
-    pub read_only: bool,
-    /// How far the server's clock is ahead of UTC.
-    pub utc_offset_minutes: i32,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

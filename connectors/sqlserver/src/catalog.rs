@@ -1,24 +1,13 @@
-//! Reads the database's settings, its max positions, and which tables are captured from where.
+//! Reads the database's max positions, and which tables are captured from where.
 
 use rowtide_core::{
-    Capture, CaptureId, Database, ExistingTables, Feed, Lsn, MaxPositions, Point, Result,
-    TableFacts, TableName,
+    Capture, CaptureId, ExistingTables, Feed, Lsn, MaxPositions, Point, Result, TableFacts,
+    TableName,
 };
-use uuid::Uuid;
 
 use crate::decode::{Cells, ServerTime};
-use crate::errors::if_available;
 use crate::pool::Pool;
 use crate::statement::Statement;
-
-const DATABASE: &str = "\
-SELECT d.name, d.is_cdc_enabled, CAST(d.snapshot_isolation_state AS int), \
-CAST(DATABASEPROPERTYEX(d.name, N'Updateability') AS nvarchar(128)), \
-DATEPART(TZOFFSET, SYSDATETIMEOFFSET()) \
-FROM sys.databases AS d WHERE d.name = DB_NAME()";
-
-const FORK: &str =
-    "SELECT recovery_fork_guid FROM sys.database_recovery_status WHERE database_id = DB_ID()";
 
 const TABLES: &str = "\
 SELECT s.name, t.name, t.object_id FROM sys.tables AS t \
@@ -30,28 +19,6 @@ CASE WHEN c.role_name IS NULL OR IS_MEMBER(c.role_name) = 1 OR IS_MEMBER(N'db_ow
 THEN 1 ELSE 0 END, \
 (SELECT COUNT(*) FROM cdc.ddl_history AS h \
 WHERE h.object_id = c.object_id AND h.required_column_update = 1)";
-
-pub async fn database(pool: &Pool) -> Result<Database> {
-    let mut row = pool.query_one(DATABASE).await?;
-    Ok(Database {
-        name: row.get()?,
-        cdc_enabled: row.get()?,
-        snapshot_allowed: row.flag()?,
-        read_only: row
-            .optional::<String>()?
-            .is_some_and(|state| state == "READ_ONLY"),
-        utc_offset_minutes: row.get()?,
-        fork: fork(pool).await?,
-    })
-}
-
-async fn fork(pool: &Pool) -> Result<Option<String>> {
-    // Not every hosted service has the view.
-    let rows = if_available(pool.query(FORK).await)?;
-    let row = rows.and_then(|mut rows| rows.pop());
-    let guid = row.map(|mut row| row.optional::<Uuid>()).transpose()?;
-    Ok(guid.flatten().map(|guid| guid.to_string()))
-}
 
 pub async fn max_positions(pool: &Pool, feeds: &[Feed]) -> Result<MaxPositions> {
     let mut max_positions = MaxPositions::default();

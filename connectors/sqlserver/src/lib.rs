@@ -9,6 +9,7 @@ mod clock;
 mod commits;
 mod connect;
 mod control;
+mod database;
 mod decode;
 mod describe;
 mod errors;

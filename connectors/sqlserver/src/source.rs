@@ -16,7 +16,7 @@ use crate::instance_columns::InstanceColumns;
 use crate::options::ConnectOptions;
 use crate::pool::Pool;
 use crate::{
-    batches, catalog, cdc, describe, initial_load, probe, row_counts, security, tracking,
+    batches, catalog, cdc, database, describe, initial_load, probe, row_counts, security, tracking,
     value_search,
 };
 
@@ -47,7 +47,7 @@ impl SqlServer {
 #[async_trait]
 impl Source for SqlServer {
     async fn database(&self) -> Result<Database> {
-        let database = catalog::database(&self.pool).await?;
+        let database = database::read(&self.pool).await?;
         let offset = database.utc_offset_minutes;
         self.clock.check_configured(&self.pool, offset).await?;
         Ok(database)

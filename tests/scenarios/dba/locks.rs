@@ -1,0 +1,1 @@
+//! One table's open DDL holds up no other table.

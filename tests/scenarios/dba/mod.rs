@@ -1,0 +1,5 @@
+//! What rowtide costs its source, and how it gets on with real servers.
+
+mod locks;
+mod polling;
+mod servers;

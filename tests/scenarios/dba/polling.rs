@@ -1,0 +1,1 @@
+//! What watching many quiet tables costs.

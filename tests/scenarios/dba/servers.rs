@@ -1,0 +1,1 @@
+//! Versions, editions, replicas and settings of real servers.
