@@ -1,17 +1,19 @@
-//! A loopback port in front of any TCP server, which can make that server slow or silent.
+//! A loopback port in front of any TCP server, which counts the bytes and can make that server
+//! distant, slow or silent.
 
 use std::io;
 use std::net::SocketAddr;
+use std::num::NonZeroU64;
+use std::ops::Sub;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::time::Duration;
 
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::tcp::{ReadHalf, WriteHalf};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
 use tokio::task::{JoinHandle, JoinSet};
 
+use crate::link::{Direction, Link, Tap};
 use crate::net::{listen, runtime};
 
 pub struct Relay {
@@ -20,12 +22,39 @@ pub struct Relay {
     accepting: JoinHandle<io::Result<()>>,
 }
 
+/// The bytes that a [`Relay`] has passed on, over all of its connections.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Traffic {
+    pub to_server: u64,
+    pub from_server: u64,
+}
+
+impl Traffic {
+    pub fn total(self) -> u64 {
+        self.to_server + self.from_server
+    }
+}
+
+impl Sub for Traffic {
+    type Output = Self;
+
+    fn sub(self, earlier: Self) -> Self {
+        Self {
+            to_server: self.to_server - earlier.to_server,
+            from_server: self.from_server - earlier.from_server,
+        }
+    }
+}
+
 struct Shared {
     server: SocketAddr,
     delay: Duration,
     is_silent: watch::Sender<bool>,
     cuts: watch::Sender<()>,
     unanswered: AtomicUsize,
+    link: watch::Sender<Link>,
+    to_server: AtomicU64,
+    from_server: AtomicU64,
 }
 
 impl Relay {
@@ -43,6 +72,9 @@ impl Relay {
             is_silent: watch::Sender::new(false),
             cuts: watch::Sender::new(()),
             unanswered: 0.into(),
+            link: watch::Sender::default(),
+            to_server: 0.into(),
+            from_server: 0.into(),
         });
         Self {
             address,
@@ -53,6 +85,26 @@ impl Relay {
 
     pub fn address(&self) -> SocketAddr {
         self.address
+    }
+
+    /// Delays each later connection as a network does: by half of `round_trip` each way, without
+    /// limiting its throughput. The timers add up to 1 ms each way.
+    pub fn set_round_trip(&self, round_trip: Duration) {
+        let link = &self.shared.link;
+        link.send_modify(|link| link.round_trip = round_trip);
+    }
+
+    /// Limits what the server sends on each later connection. 0 lifts the limit.
+    pub fn limit_speed(&self, bytes_per_second: u64) {
+        let link = &self.shared.link;
+        link.send_modify(|link| link.reply_speed = NonZeroU64::new(bytes_per_second));
+    }
+
+    pub fn traffic(&self) -> Traffic {
+        Traffic {
+            to_server: self.shared.to_server.load(Ordering::SeqCst),
+            from_server: self.shared.from_server.load(Ordering::SeqCst),
+        }
     }
 
     /// Goes on accepting connections, but passes nothing either way, on new or open ones.
@@ -91,43 +143,25 @@ impl Shared {
         loop {
             let (client, _) = listener.accept().await?;
             let (shared, mut cuts) = (self.clone(), self.cuts.subscribe());
+            let link = *self.link.borrow();
             connections.spawn(async move {
                 tokio::select! {
                     biased;
                     _ = cuts.changed() => {}
-                    _ = shared.serve(client) => {}
+                    _ = shared.serve(client, link) => {}
                 }
             });
             while connections.try_join_next().is_some() {}
         }
     }
 
-    async fn serve(&self, mut client: TcpStream) -> io::Result<()> {
+    async fn serve(&self, client: TcpStream, link: Link) -> io::Result<()> {
         if !self.delay.is_zero() {
             tokio::time::sleep(self.delay).await;
         }
         self.wait_out_silence().await;
-        let mut server = TcpStream::connect(self.server).await?;
-        client.set_nodelay(true)?;
-        server.set_nodelay(true)?;
-        let ((requests, to_client), (replies, to_server)) = (client.split(), server.split());
-        tokio::try_join!(
-            self.pass(requests, to_server),
-            self.pass(replies, to_client)
-        )?;
-        Ok(())
-    }
-
-    async fn pass(&self, mut from: ReadHalf<'_>, mut to: WriteHalf<'_>) -> io::Result<()> {
-        let mut buffer = vec![0; 64 << 10];
-        loop {
-            let length = from.read(&mut buffer).await?;
-            self.wait_out_silence().await;
-            if length == 0 {
-                return to.shutdown().await;
-            }
-            to.write_all(&buffer[..length]).await?;
-        }
+        let server = TcpStream::connect(self.server).await?;
+        link.carry(client, server, self).await
     }
 
     async fn wait_out_silence(&self) {
@@ -136,5 +170,16 @@ impl Shared {
             let mut is_silent = self.is_silent.subscribe();
             drop(is_silent.wait_for(|is_silent| !is_silent).await);
         }
+    }
+}
+
+impl Tap for Shared {
+    async fn deliver(&self, direction: Direction, length: usize) {
+        self.wait_out_silence().await;
+        let count = match direction {
+            Direction::ToServer => &self.to_server,
+            Direction::FromServer => &self.from_server,
+        };
+        count.fetch_add(length as u64, Ordering::SeqCst);
     }
 }

@@ -1,13 +1,15 @@
 //! The proxy's faults do what scenarios take them to do.
 
-use std::time::Duration;
+use std::io::{Read, Write};
+use std::net::TcpStream;
+use std::time::{Duration, Instant};
 
 use rdkafka::ClientConfig;
 use rdkafka::admin::{AdminOptions, NewTopic, TopicReplication};
 use rdkafka::producer::{DeliveryFuture, FutureProducer, FutureRecord};
 use rdkafka::types::RDKafkaErrorCode;
 use rowtide_rig::kafka::{Action, Kafka, On, ResponseError, View};
-use rowtide_rig::wait::wait_until;
+use rowtide_rig::wait::{wait_timeout, wait_until};
 
 fn start() -> (Kafka, FutureProducer) {
     let kafka = Kafka::mock();
@@ -110,6 +112,40 @@ fn nothing_gets_round_a_proxy_that_is_down() {
 
     kafka.proxy.up();
     assert!(delivered(waiting));
+}
+
+/// One at a time, these requests would take 400 s, which is longer than any test may wait.
+#[test]
+fn a_distant_broker_answers_pipelined_requests_together() {
+    let (kafka, round_trip) = (Kafka::mock(), Duration::from_millis(400));
+    kafka.proxy.set_round_trip(round_trip);
+    let mut socket = TcpStream::connect(kafka.proxy.address()).unwrap();
+    let began = Instant::now();
+    for id in 0..1000_i32 {
+        // ApiVersions, version 0, with no client id.
+        let request = [[0, 0, 0, 10], [0, 18, 0, 0], id.to_be_bytes()].concat();
+        socket.write_all(&[&request[..], &[0, 0]].concat()).unwrap();
+    }
+
+    for id in 0..1000_i32 {
+        let mut length = [0; 4];
+        socket.read_exact(&mut length).unwrap();
+        let mut reply = vec![0; u32::from_be_bytes(length) as usize];
+        socket.read_exact(&mut reply).unwrap();
+        assert_eq!(reply[..4], id.to_be_bytes());
+        assert!((round_trip..wait_timeout()).contains(&began.elapsed()));
+    }
+}
+
+#[test]
+fn faults_work_on_a_distant_broker_too() {
+    let (kafka, producer) = start();
+    kafka.proxy.set_round_trip(Duration::from_millis(20));
+    kafka.proxy.down();
+    kafka.proxy.up();
+    let fault = (kafka.proxy).inject(On::produce("a").once(), Action::DropReply);
+    assert!(delivered(send(&producer, "a")));
+    assert_eq!((fault.hits(), stored(&kafka, "a")), (1, 2));
 }
 
 #[test]

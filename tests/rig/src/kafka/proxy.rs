@@ -2,7 +2,8 @@
 //! a port for each broker, and one set of faults for all.
 //!
 //! Like a broker, it serves one request of a connection at a time, so a held request also
-//! holds those behind it.
+//! holds those behind it. A delay lies in front of that, as a network does, so requests that were
+//! sent together still arrive together.
 
 use std::collections::HashMap;
 use std::io;
@@ -10,6 +11,7 @@ use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::os::fd::AsFd;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::thread;
+use std::time::Duration;
 
 use anyhow::Result;
 use bytes::Bytes;
@@ -21,7 +23,8 @@ use super::fault::{Action, Fault, Lift, On, Rule};
 use super::mock::Mock;
 use super::served::Served;
 use super::wire::{Request, read_frame, write_frame};
-use crate::net::listen;
+use crate::link::Link;
+use crate::net::{listen, runtime};
 
 pub struct Proxy(Arc<Shared>);
 
@@ -42,6 +45,7 @@ struct State {
     rules: Vec<Arc<Rule>>,
     clients: HashMap<(NodeId, usize), Arc<TcpStream>>,
     served: Served,
+    link: Option<Link>,
     down: bool,
     turned_away: usize,
     stopped: bool,
@@ -86,6 +90,15 @@ impl Proxy {
         Fault(rule)
     }
 
+    /// Delays each later connection as [`Relay::set_round_trip`](crate::Relay::set_round_trip)
+    /// does. Zero still takes the same path, so that two distances can be compared.
+    pub fn set_round_trip(&self, round_trip: Duration) {
+        self.0.state().link = Some(Link {
+            round_trip,
+            ..Link::default()
+        });
+    }
+
     /// Closes every connection, and each new one, until [`Proxy::up`].
     pub fn down(&self) {
         let mut state = self.0.state();
@@ -124,7 +137,7 @@ impl Shared {
     }
 
     fn accept(self: Arc<Self>, listener: &TcpListener, node: NodeId, upstream: SocketAddr) {
-        for (id, client) in listener.incoming().flatten().map(Arc::new).enumerate() {
+        for (id, client) in listener.incoming().flatten().enumerate() {
             let mut state = self.state();
             if state.stopped {
                 break;
@@ -133,6 +146,10 @@ impl Shared {
                 state.turned_away += 1;
                 continue;
             }
+            let client = Arc::new(match state.link {
+                Some(link) => far_end(link, client).expect("a loopback connection"),
+                None => client,
+            });
             state.clients.insert((node, id), client.clone());
             let shared = self.clone();
             thread::spawn(move || {
@@ -240,6 +257,19 @@ impl Shared {
             }
         })
     }
+}
+
+/// Returns a socket that is joined to `client` by `link`.
+fn far_end(link: Link, client: TcpStream) -> io::Result<TcpStream> {
+    let listener = listen();
+    let near = TcpStream::connect(listener.local_addr()?)?;
+    let (far, _) = listener.accept()?;
+    let register = |socket: TcpStream| {
+        socket.set_nonblocking(true)?;
+        tokio::net::TcpStream::from_std(socket)
+    };
+    runtime().spawn(async move { link.carry(register(client)?, register(near)?, &()).await });
+    Ok(far)
 }
 
 impl Upstream {
