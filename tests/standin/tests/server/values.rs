@@ -182,3 +182,15 @@ fn shapes_round_trip_through_wkb() {
         );
     }
 }
+
+#[test]
+fn hashbytes_hashes_the_bytes_of_its_argument() {
+    let (_server, mut sql) = start();
+    let start_of = |value| format!("CAST(HASHBYTES('SHA2_256', {value}) AS binary(4))");
+    let hashes = ["'abc'", "0x616263", "N'abc'", "CAST(NULL AS varchar(1))"].map(start_of);
+    assert_eq!(
+        sql.row(&format!("SELECT {}", hashes.join(", "))),
+        "0xba7816bf|0xba7816bf|0x13e22856|NULL"
+    );
+    assert_eq!(sql.error("SELECT HASHBYTES('SHA2_256', 1)"), 8116);
+}

@@ -57,6 +57,30 @@ impl Compiler<'_> {
         Ok((self.coerce(value, Type::Text(ty))?, ty))
     }
 
+    fn hash_bytes(&mut self, algorithm: &Typed, input: &Typed) -> Result<Typed> {
+        let algorithm = self.evaluate(algorithm.clone(), self.sysname())?;
+        if algorithm.is_null() || !algorithm.str().eq_ignore_ascii_case("SHA2_256") {
+            unsupported!("HASHBYTES with any algorithm but SHA2_256");
+        }
+        let (ty, result) = (input.ty, Type::Binary(Size::Var(8000)));
+        if !matches!(ty, Type::Text(_) | Type::Binary(_)) {
+            bail!(
+                8116,
+                "Argument data type {} is invalid for argument 2 of hashbytes function.",
+                ty.name()
+            );
+        }
+        Ok(
+            self.apply(std::slice::from_ref(input), result, move |values| {
+                let digest = match ty {
+                    Type::Text(text) => openssl::sha::sha256(&text.encode(values[0].str())),
+                    _ => openssl::sha::sha256(values[0].bytes()),
+                };
+                Ok(digest.to_vec().into())
+            }),
+        )
+    }
+
     pub(super) fn text_function(
         &mut self,
         name: &str,
@@ -79,6 +103,7 @@ impl Compiler<'_> {
                     Ok(ty.byte_length(&values[0]).into_value())
                 })
             }
+            ("HASHBYTES", [algorithm, input]) => self.hash_bytes(algorithm, input)?,
             ("CHAR", [_]) => self.call(
                 arguments,
                 &[Type::Int],
