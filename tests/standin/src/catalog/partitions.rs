@@ -1,4 +1,4 @@
-//! Partition functions over integers, and which rows each partition of a table holds.
+//! Partition functions over types that are stored as integers, and which rows each partition holds.
 
 use std::ops::RangeInclusive;
 
@@ -6,6 +6,14 @@ use crate::types::Type;
 
 /// The ids of heaps and B-trees count up from here, in steps of 65,536.
 const FIRST_HOBT: i64 = 72_057_594_038_321_152;
+
+const PRIMARY_FILEGROUP: usize = 1;
+pub const FIRST_FUNCTION: usize = 65_536;
+pub const FIRST_SCHEME: usize = 65_601;
+
+pub fn data_space_id(partitioning: Option<Partitioning>) -> usize {
+    partitioning.map_or(PRIMARY_FILEGROUP, |by| FIRST_SCHEME + by.scheme)
+}
 
 #[derive(Clone, Default)]
 pub struct Partitions {
@@ -23,11 +31,45 @@ pub struct PartitionFunction {
     pub is_right: bool,
     /// In rising order.
     pub boundaries: Vec<i64>,
+    /// Stored datetime values.
+    pub created: i64,
+    pub modified: i64,
 }
 
-/// How a table, and every index on it, is divided.
-#[derive(Clone, Copy)]
+impl PartitionFunction {
+    /// The number of the partition that holds `value`. NULL goes to the first.
+    pub fn number_of(&self, value: Option<i64>) -> usize {
+        let is_before =
+            |&boundary: &i64| Some(boundary) < value || (self.is_right && Some(boundary) == value);
+        1 + self.boundaries.partition_point(is_before)
+    }
+
+    /// The same for a value in SQLite's SQL.
+    pub fn number_in_sql(&self, value: &str) -> String {
+        self.bisect(value, 0, self.boundaries.len())
+    }
+
+    fn bisect(&self, value: &str, start: usize, end: usize) -> String {
+        if start == end {
+            // ORDER BY would take a bare number for a position.
+            return format!("abs({})", start + 1);
+        }
+        let middle = (start + end) / 2;
+        format!(
+            "CASE WHEN {value} {} {} THEN {} ELSE {} END",
+            if self.is_right { ">=" } else { ">" },
+            self.boundaries[middle],
+            self.bisect(value, middle + 1, end),
+            self.bisect(value, start, middle)
+        )
+    }
+}
+
+/// How a table or an index is divided.
+#[derive(Clone, Copy, PartialEq)]
 pub struct Partitioning {
+    /// A position in [`Partitions::schemes`].
+    pub scheme: usize,
     /// A position in [`Partitions::functions`].
     pub function: usize,
     pub column: i32,
@@ -58,7 +100,10 @@ impl Partitions {
 
     /// A table's partitions, in order. One that is not partitioned has one.
     pub fn of(&self, partitioning: Option<Partitioning>) -> Vec<Partition> {
-        let Some(Partitioning { function, column }) = partitioning else {
+        let Some(Partitioning {
+            function, column, ..
+        }) = partitioning
+        else {
             return vec![Partition {
                 values: i64::MIN..=i64::MAX,
                 filter: None,

@@ -37,6 +37,7 @@ pub struct Table {
     /// Rises with each DDL statement.
     pub revision: u32,
     pub tracking: Option<Tracking>,
+    /// That of the heap or the clustered index.
     pub partitioning: Option<Partitioning>,
     /// For each index id, or 0 for the heap, the `hobt_id` of each partition.
     pub hobts: BTreeMap<i32, Vec<i64>>,
@@ -73,6 +74,7 @@ pub struct Index {
     pub included: Vec<i32>,
     /// The column that a filtered index requires to be not NULL.
     pub not_null: Option<i32>,
+    pub partitioning: Option<Partitioning>,
 }
 
 #[derive(Clone, Copy)]
@@ -149,6 +151,7 @@ impl Index {
         self.keys.iter().any(|&(id, _)| id == column)
             || self.included.contains(&column)
             || self.not_null == Some(column)
+            || self.partitioning.is_some_and(|by| by.column == column)
     }
 }
 
@@ -233,6 +236,16 @@ impl Table {
     /// The index that holds the rows: the clustered one, or 0 for a heap.
     pub fn base_index(&self) -> i32 {
         self.indexes.iter().any(|index| index.id == 1).into()
+    }
+
+    pub fn index(&self, id: i32) -> Option<&Index> {
+        self.indexes.iter().find(|index| index.id == id)
+    }
+
+    /// How the index with this id, or the heap, is divided.
+    pub fn partitioning_of(&self, index: i32) -> Option<Partitioning> {
+        self.index(index)
+            .map_or(self.partitioning, |index| index.partitioning)
     }
 
     pub fn primary_key(&self) -> Option<&Index> {

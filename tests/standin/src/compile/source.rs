@@ -5,6 +5,7 @@ use sqlparser::ast::{
     TableWithJoins,
 };
 
+use super::hints::TableHints;
 use super::relation::stored_columns;
 use super::scope::Source;
 use super::typed::common_type;
@@ -16,23 +17,6 @@ use crate::storage::layout::{joined, literal};
 use crate::syntax::ast::{Isolation, Name};
 use crate::types::{Payload, Type};
 use crate::views::{self, View};
-
-const TABLE_HINTS: [&str; 14] = [
-    "NOLOCK",
-    "READUNCOMMITTED",
-    "READCOMMITTED",
-    "READCOMMITTEDLOCK",
-    "REPEATABLEREAD",
-    "SERIALIZABLE",
-    "HOLDLOCK",
-    "UPDLOCK",
-    "ROWLOCK",
-    "TABLOCK",
-    "TABLOCKX",
-    "XLOCK",
-    "FORCESEEK",
-    "INDEX",
-];
 
 pub fn plain_arguments(arguments: &[FunctionArg]) -> Result<Vec<&Expr>> {
     let plain = arguments.iter().map(|argument| match argument {
@@ -130,25 +114,14 @@ impl Compiler<'_> {
                 alias,
                 args,
                 with_hints,
-                sample: None,
+                sample,
                 ..
             } => {
-                for hint in with_hints
-                    .iter()
-                    .map(|hint| hint.to_string().to_ascii_uppercase())
-                {
-                    self.footprint.locks |=
-                        matches!(hint.as_str(), "UPDLOCK" | "XLOCK" | "TABLOCKX");
-                    if !TABLE_HINTS
-                        .iter()
-                        .any(|known| hint.split('(').next() == Some(known))
-                    {
-                        bail!(321, "\"{hint}\" is not a recognized table hints option.");
-                    }
-                }
+                let hints = TableHints::read(with_hints)?;
+                self.footprint.locks |= hints.locks;
                 let name = Name::from(name);
                 self.context.require_local(&name)?;
-                let relation = match args {
+                let mut relation = match args {
                     None => self.table_or_view(&name)?,
                     Some(_)
                         if alias.is_none() && name.object().eq_ignore_ascii_case("CHANGETABLE") =>
@@ -162,6 +135,12 @@ impl Compiler<'_> {
                         self.table_function(&name, &plain_arguments(&arguments.args)?)?
                     }
                 };
+                if let Some(table) = &relation.table {
+                    hints.forced_index(table, self.context.collation())?;
+                }
+                if let Some(sample) = sample {
+                    relation = self.sample(relation, sample)?;
+                }
                 Ok((
                     alias
                         .as_ref()

@@ -35,6 +35,7 @@ fn index(id: i32, name: String, kind: IndexKind, columns: impl IntoIterator<Item
         keys,
         included: Vec::new(),
         not_null: None,
+        partitioning: None,
     }
 }
 

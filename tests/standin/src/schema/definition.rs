@@ -56,9 +56,7 @@ fn change_storage(editor: &mut Editor, change: &StorageChange) -> Result<()> {
         StorageChange::CreateScheme { name, function } => {
             partitions::create_scheme(editor, name, function)
         }
-        StorageChange::PrepareScheme(name) => {
-            partitions::function_of_scheme(editor, name).map(drop)
-        }
+        StorageChange::PrepareScheme(name) => partitions::scheme_named(editor, name).map(drop),
         StorageChange::MoveBoundary {
             function,
             splits,

@@ -54,7 +54,7 @@ impl<'a> Editor<'a> {
         Compiler::new(self.context.clone(), self.state, self.store)
     }
 
-    /// The value of an expression, in an integer type.
+    /// The value of an expression, in a type that is stored as an integer.
     pub(super) fn integer(&self, expr: &Expr, ty: Type) -> Result<i64> {
         let mut compiler = self.compiler();
         let value = compiler.scalar(expr)?;
@@ -136,8 +136,8 @@ impl<'a> Editor<'a> {
             .collect();
         table.hobts.retain(|index, _| indexes.contains(index));
         let partitions = &mut self.catalog().partitions;
-        let count = partitions.of(table.partitioning).len();
         for index in indexes {
+            let count = partitions.of(table.partitioning_of(index)).len();
             table
                 .hobts
                 .entry(index)

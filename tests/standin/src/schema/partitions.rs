@@ -7,6 +7,8 @@ use crate::catalog::Table;
 use crate::catalog::partitions::{PartitionFunction, Partitioning};
 use crate::context::invalid_object;
 use crate::error::{Result, SqlError};
+use crate::syntax::ast::Placement;
+use crate::types::Type;
 
 fn already_exists(name: &str) -> SqlError {
     error!(
@@ -22,11 +24,10 @@ fn function_named(editor: &Editor, name: &str) -> Result<usize> {
         .ok_or_else(|| invalid_object(name))
 }
 
-pub(super) fn function_of_scheme(editor: &Editor, name: &str) -> Result<usize> {
+pub(super) fn scheme_named(editor: &Editor, name: &str) -> Result<usize> {
     let mut schemes = editor.context.catalog().partitions.schemes.iter();
-    let scheme = schemes.find(|(scheme, _)| editor.context.collation().same_name(scheme, name));
-    scheme
-        .map(|&(_, function)| function)
+    schemes
+        .position(|(scheme, _)| editor.context.collation().same_name(scheme, name))
         .ok_or_else(|| error!(1921, "Invalid partition scheme '{name}' specified."))
 }
 
@@ -42,7 +43,12 @@ pub(super) fn create_function(
         return Err(already_exists(name));
     }
     let ty = editor.context.catalog().resolve_type(declaration, 1)?;
-    if !ty.is_integer() {
+    if !ty.is_integer()
+        && !matches!(
+            ty,
+            Type::Date | Type::SmallDateTime | Type::DateTime | Type::DateTime2(_)
+        )
+    {
         unsupported!("partitioning by {}", ty.name());
     }
     let mut boundaries = values
@@ -56,6 +62,7 @@ pub(super) fn create_function(
             "Partition function '{name}' has the same boundary twice."
         );
     }
+    let now = editor.now;
     editor
         .catalog()
         .partitions
@@ -65,13 +72,15 @@ pub(super) fn create_function(
             ty,
             is_right,
             boundaries,
+            created: now,
+            modified: now,
         });
     Ok(())
 }
 
 pub(super) fn create_scheme(editor: &mut Editor, name: &str, function: &str) -> Result<()> {
     editor.require("ALTER", &[])?;
-    if function_of_scheme(editor, name).is_ok() {
+    if scheme_named(editor, name).is_ok() {
         return Err(already_exists(name));
     }
     let function = function_named(editor, function)?;
@@ -83,14 +92,18 @@ pub(super) fn create_scheme(editor: &mut Editor, name: &str, function: &str) -> 
     Ok(())
 }
 
-/// For a new table `ON scheme(column)`.
+/// For a new table or index. Without a placement, that of the table applies.
 pub(super) fn partitioning(
     editor: &Editor,
     table: &Table,
-    scheme: &str,
-    column: &str,
-) -> Result<Partitioning> {
-    let function = function_of_scheme(editor, scheme)?;
+    placement: Option<&Placement>,
+) -> Result<Option<Partitioning>> {
+    let (scheme, column) = match placement {
+        None => return Ok(table.partitioning),
+        Some(Placement::Primary) => return Ok(None),
+        Some(Placement::Scheme { name, column }) => (scheme_named(editor, name)?, column),
+    };
+    let (_, function) = editor.context.catalog().partitions.schemes[scheme];
     let Ok(at) = table.position(column, editor.context.collation()) else {
         bail!(
             1911,
@@ -103,10 +116,11 @@ pub(super) fn partitioning(
             "Partition column '{column}' has another data type than its partition function."
         );
     }
-    Ok(Partitioning {
+    Ok(Some(Partitioning {
+        scheme,
         function,
         column: table.columns[at].id,
-    })
+    }))
 }
 
 /// The partition that comes or goes is the one that holds the boundary. The others keep their
@@ -123,7 +137,9 @@ pub(super) fn move_boundary(
         boundary,
         context.catalog().partitions.functions[position].ty,
     )?;
+    let now = editor.now;
     let function = &mut editor.catalog().partitions.functions[position];
+    function.modified = now.max(function.modified + 1);
     let at = match (function.boundaries.binary_search(&boundary), splits) {
         (Err(at), true) => {
             function.boundaries.insert(at, boundary);
@@ -142,14 +158,23 @@ pub(super) fn move_boundary(
             "The specified partition range value could not be found."
         ),
     } + usize::from(function.is_right);
-    let tables = context.catalog().tables.values();
-    for table in tables.filter(|table| table.partitioning.is_some_and(|by| by.function == position))
-    {
-        let mut table = Table {
-            revision: table.revision + 1,
-            ..Table::clone(table)
+    for old in context.catalog().tables.values() {
+        let is_divided = |index: &i32| {
+            old.partitioning_of(*index)
+                .is_some_and(|by| by.function == position)
         };
-        for hobts in table.hobts.values_mut() {
+        if !old.hobts.keys().any(is_divided) {
+            continue;
+        }
+        let mut table = Table {
+            revision: old.revision + 1,
+            ..Table::clone(old)
+        };
+        for (_, hobts) in table
+            .hobts
+            .iter_mut()
+            .filter(|(index, _)| is_divided(index))
+        {
             if splits {
                 hobts.insert(at, editor.catalog().partitions.next_hobt());
             } else {

@@ -183,6 +183,19 @@ fn compare_ranges(source: &Side, target: &Side) -> Result<()> {
 
 /// For each of the target's indexes, the id of its like in the source and its own id.
 fn paired_indexes(source: &Table, target: &Table) -> Result<Vec<(i32, i32)>> {
+    for table in [source, target] {
+        if table
+            .indexes
+            .iter()
+            .any(|index| index.partitioning != table.partitioning)
+        {
+            bail!(
+                7733,
+                "{FAILED} An index of '{}' is not aligned with the table.",
+                table.name
+            );
+        }
+    }
     if source.base_index() != target.base_index() {
         bail!(
             4913,

@@ -33,9 +33,7 @@ pub(super) fn create_table(editor: &mut Editor, name: &Name, elements: &Elements
         )
     };
     add_columns(editor, &mut table, elements)?;
-    if let Some((scheme, column)) = &elements.scheme {
-        table.partitioning = Some(partitions::partitioning(editor, &table, scheme, column)?);
-    }
+    table.partitioning = partitions::partitioning(editor, &table, elements.placement.as_ref())?;
     layout::create_table(editor.store, &table)?;
     add_indexes(editor, &mut table, elements)?;
     if table.kind == TableKind::User {
@@ -264,10 +262,9 @@ pub(super) fn add_index(
             "Table '{owner}' already has a primary key defined on it."
         );
     }
+    let partitioning = partitions::partitioning(editor, table, definition.placement.as_ref())?;
     if kind != IndexKind::Plain
-        && table
-            .partitioning
-            .is_some_and(|by| keys.iter().all(|&(id, _)| id != by.column))
+        && partitioning.is_some_and(|by| keys.iter().all(|&(id, _)| id != by.column))
     {
         bail!(
             1908,
@@ -323,6 +320,7 @@ pub(super) fn add_index(
         keys,
         included,
         not_null,
+        partitioning,
     };
     layout::create_index(editor.store, table, &index).map_err(|error| match error.number {
         2627 => error!(
@@ -331,6 +329,9 @@ pub(super) fn add_index(
         ),
         _ => error,
     })?;
+    if id == 1 {
+        table.partitioning = partitioning;
+    }
     table.indexes.push(index);
     Ok(())
 }

@@ -99,7 +99,12 @@ pub fn create_index(store: &Store, table: &Table, index: &Index) -> Result<()> {
             table.stored_name()
         ))
     };
-    let keys = joined(columns.iter().map(|column| collated(column)));
+    let keys = joined(
+        columns
+            .iter()
+            .zip(&index.keys)
+            .map(|(column, &(_, descends))| collated(column) + if descends { " DESC" } else { "" }),
+    );
     if !index.is_unique() || columns.iter().all(|column| !column.nullable) {
         return create(if index.is_unique() { "UNIQUE" } else { "" }, "", keys);
     }

@@ -386,8 +386,13 @@ pub enum Alteration {
 pub struct Elements {
     pub columns: Vec<ColumnDefinition>,
     pub indexes: Vec<IndexDefinition>,
-    /// A new table's partition scheme, and the column that it divides by.
-    pub scheme: Option<(String, String)>,
+    pub placement: Option<Placement>,
+}
+
+/// What follows ON in the definition of a table or an index.
+pub enum Placement {
+    Primary,
+    Scheme { name: String, column: String },
 }
 
 #[derive(Default)]
@@ -425,6 +430,8 @@ pub struct IndexDefinition {
     pub included: Vec<String>,
     /// The one filter that is modelled: `WHERE column IS NOT NULL`.
     pub not_null: Option<String>,
+    /// Without one, an index lies where its table does.
+    pub placement: Option<Placement>,
 }
 
 pub enum SecurityChange {

@@ -40,8 +40,14 @@ pub fn definition(cursor: &mut Cursor, is_first: bool) -> Result<Option<Definiti
         )
     } else if cursor.take("CREATE TABLE") {
         let (name, elements) = (cursor.name()?, table_body(cursor)?);
-        let scheme = storage::placement(cursor)?;
-        Definition::CreateTable(name, Elements { scheme, ..elements })
+        let placement = storage::placement(cursor)?;
+        Definition::CreateTable(
+            name,
+            Elements {
+                placement,
+                ..elements
+            },
+        )
     } else if cursor.take("ALTER TABLE") {
         let table = cursor.name()?;
         match storage::table_change(cursor, &table)? {
@@ -107,6 +113,7 @@ fn create_index(cursor: &mut Cursor) -> Result<Definition> {
             keys,
             included,
             not_null,
+            placement: storage::placement(cursor)?,
         },
     ))
 }
@@ -215,6 +222,7 @@ fn element(cursor: &mut Cursor, elements: &mut Elements) -> Result<()> {
         keys,
         included: Vec::new(),
         not_null: None,
+        placement: storage::placement(cursor)?,
     });
     Ok(())
 }
@@ -252,6 +260,7 @@ fn column(
                 keys,
                 included: Vec::new(),
                 not_null: None,
+                placement: storage::placement(cursor)?,
             });
         } else if cursor.take("DEFAULT") {
             // A whole expression would swallow a following NOT NULL.

@@ -6,7 +6,7 @@ use sqlparser::ast::{CastKind, DataType, Expr, Ident, ObjectName};
 use sqlparser::dialect::{Dialect, MsSqlDialect};
 use sqlparser::keywords::Keyword;
 use sqlparser::parser::{Parser, ParserError};
-use sqlparser::tokenizer::{Token, TokenWithSpan, Word};
+use sqlparser::tokenizer::{Token, Word};
 
 const RESERVED: &str = "ADD ALL ALTER AND ANY AS ASC AUTHORIZATION BACKUP BEGIN BETWEEN BREAK \
     BROWSE BULK BY CASCADE CASE CHECK CHECKPOINT CLOSE CLUSTERED COALESCE COLLATE COLUMN COMMIT \
@@ -31,24 +31,6 @@ pub fn is_reserved(word: &Word) -> bool {
 
 pub fn is_word(token: &Token, expected: &str) -> bool {
     matches!(token, Token::Word(word) if word.quote_style.is_none() && word.value.eq_ignore_ascii_case(expected))
-}
-
-/// Rewrites the two forms that sqlparser has no grammar for: `type::Method` becomes one word, and
-/// `CHANGETABLE(CHANGES t, v)` becomes `CHANGETABLE(CHANGES, t, v)`.
-pub fn regularise(tokens: &mut Vec<TokenWithSpan>) {
-    let mut at = 0;
-    while let Some([first, second, third]) = tokens.get(at..at + 3) {
-        let is_clr_type = ["geometry", "geography", "hierarchyid"]
-            .iter()
-            .any(|ty| is_word(&first.token, ty));
-        if is_clr_type && second.token == Token::DoubleColon {
-            tokens[at].token = Token::make_word(&format!("{first}::{third}"), None);
-            tokens.drain(at + 1..at + 3);
-        } else if is_word(&first.token, "CHANGETABLE") && second.token == Token::LParen {
-            tokens.insert(at + 3, TokenWithSpan::new(Token::Comma, third.span));
-        }
-        at += 1;
-    }
 }
 
 /// A type as written, such as `decimal(9,2)`.

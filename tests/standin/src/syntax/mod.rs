@@ -11,6 +11,7 @@ mod data;
 mod definition;
 mod dependents;
 mod dialect;
+mod regular;
 mod row_security;
 mod statement;
 mod storage;
@@ -23,6 +24,7 @@ use crate::types::text;
 use ast::{Name, Statement, Variable};
 use cursor::Cursor;
 use dialect::TransactSql;
+pub use regular::PARTITION_PREFIX;
 
 impl From<ParserError> for SqlError {
     fn from(error: ParserError) -> Self {
@@ -38,7 +40,7 @@ fn parse<T>(source: &str, read: impl FnOnce(&mut Cursor) -> Result<T>) -> Result
         .tokenize_with_location()
         .map_err(ParserError::from)?;
     tokens.retain(|token| !matches!(token.token, Token::Whitespace(_)));
-    dialect::regularise(&mut tokens);
+    regular::regularise(&mut tokens);
     let parser = Parser::new(&TransactSql)
         .with_recursion_limit(200)
         .with_tokens_with_locations(tokens);

@@ -64,15 +64,16 @@ pub fn table_change(cursor: &mut Cursor, table: &Name) -> Result<Option<StorageC
     })
 }
 
-/// A new table's `ON scheme(column)` or `ON [PRIMARY]`.
-pub fn placement(cursor: &mut Cursor) -> Result<Option<(String, String)>> {
-    let Some(name) = cursor.after("ON", Cursor::identifier)? else {
-        return Ok(None);
-    };
-    if *cursor.peek(0) != Token::LParen {
-        return only_filegroup(&name).map(|()| None);
-    }
-    Ok(Some((name, cursor.enclosed(Cursor::identifier)?)))
+/// `ON scheme(column)` or `ON [PRIMARY]`.
+pub fn placement(cursor: &mut Cursor) -> Result<Option<Placement>> {
+    cursor.after("ON", |cursor| {
+        let name = cursor.identifier()?;
+        if *cursor.peek(0) != Token::LParen {
+            return only_filegroup(&name).map(|()| Placement::Primary);
+        }
+        let column = cursor.enclosed(Cursor::identifier)?;
+        Ok(Placement::Scheme { name, column })
+    })
 }
 
 fn only_filegroup(name: &str) -> Result<()> {

@@ -2,7 +2,7 @@
 
 use super::number::{self, Exact};
 use super::spatial::Shape;
-use super::temporal::{DAY, Moment, tick_unit};
+use super::temporal::{DATETIME_DAY, DAY, Moment, tick_unit};
 use super::{CodePage, Payload, Size, TextType, Type, Value, guid, hierarchy, time_width, variant};
 use crate::error::Result;
 
@@ -245,17 +245,30 @@ fn to_bytes(value: &Value, from: Type, style: Option<i64>) -> Result<Vec<u8>> {
         _ if from.is_integer() || from.is_money() => {
             value.int().to_be_bytes()[8 - from.facts().max_length as usize..].into()
         }
+        Type::Date => value.int().to_le_bytes()[..3].into(),
         // The scale, and then the value as it is sent to a client.
-        Type::DateTimeOffset(scale) => {
+        Type::DateTime2(scale) | Type::DateTimeOffset(scale) => {
             let moment = Moment::of(value, from);
             let (days, time) = (moment.utc() / DAY, moment.utc() % DAY / tick_unit(scale));
+            let offset_width = if from == Type::DateTime2(scale) { 0 } else { 2 };
             [
                 &[scale],
                 &time.to_le_bytes()[..time_width(scale)],
                 &days.to_le_bytes()[..3],
-                &moment.offset.to_le_bytes(),
+                &moment.offset.to_le_bytes()[..offset_width],
             ]
             .concat()
+        }
+        // The days from 1900, and then the steps of that day.
+        Type::DateTime | Type::SmallDateTime => {
+            let (day, unused) = if from == Type::DateTime {
+                (DATETIME_DAY, 4)
+            } else {
+                (1440, 6)
+            };
+            [value.int().div_euclid(day), value.int().rem_euclid(day)]
+                .map(|part| part.to_be_bytes()[unused..].to_vec())
+                .concat()
         }
         _ => unsupported!("converting {} to binary", from.name()),
     })

@@ -2,6 +2,7 @@
 
 use super::view::{Rows, Source, View};
 use crate::catalog::module::Module;
+use crate::catalog::partitions::data_space_id;
 use crate::catalog::{Catalog, DBO, Index, SYS, Table, TableKind};
 use crate::context::Context;
 use crate::syntax::ast::IndexKind;
@@ -60,7 +61,7 @@ pub static VIEWS: [View; 11] = [
         columns: "object_id int, name sysname?, index_id int, type tinyint, \
             type_desc nvarchar(60)?, is_unique bit?, is_primary_key bit?, \
             is_unique_constraint bit?, is_disabled bit?, is_hypothetical bit?, has_filter bit?, \
-            filter_definition nvarchar(max)?",
+            filter_definition nvarchar(max)?, data_space_id int?",
         source: Source::Catalog(indexes),
     },
     View {
@@ -343,7 +344,19 @@ fn indexes(context: &Context) -> Rows {
     for table in context.visible_tables() {
         if table.base_index() == 0 {
             rows.push(row![
-                table.id, NULL, 0, 0, "HEAP", false, false, false, false, false, false, NULL
+                table.id,
+                NULL,
+                0,
+                0,
+                "HEAP",
+                false,
+                false,
+                false,
+                false,
+                false,
+                false,
+                NULL,
+                data_space_id(table.partitioning)
             ]);
         }
         for index in &table.indexes {
@@ -372,7 +385,8 @@ fn indexes(context: &Context) -> Rows {
                 false,
                 false,
                 filter.is_some(),
-                filter
+                filter,
+                data_space_id(index.partitioning)
             ]);
         }
     }
@@ -382,6 +396,9 @@ fn indexes(context: &Context) -> Rows {
 fn index_columns(context: &Context) -> Rows {
     let mut rows = Rows::new();
     for table in context.visible_tables() {
+        if let (0, Some(by)) = (table.base_index(), table.partitioning) {
+            rows.push(row![table.id, 0, 1, by.column, 0, 1, false, false]);
+        }
         for index in &table.indexes {
             let keys = index
                 .keys
@@ -391,6 +408,9 @@ fn index_columns(context: &Context) -> Rows {
             let mut members: Vec<_> = keys
                 .chain(index.included.iter().map(|&id| (id, 0, false)))
                 .collect();
+            let divider = index.partitioning.map(|by| by.column);
+            let added = divider.filter(|&id| members.iter().all(|member| member.0 != id));
+            members.extend(added.map(|id| (id, 0, false)));
             // A clustered index numbers its columns in the table's order, not in the key's.
             if index.id == 1 {
                 members.sort_unstable();
@@ -402,9 +422,9 @@ fn index_columns(context: &Context) -> Rows {
                     number,
                     id,
                     ordinal,
-                    table.partitioning.is_some_and(|by| by.column == id),
+                    divider == Some(id),
                     descends,
-                    ordinal == 0
+                    index.included.contains(&id)
                 ]);
             }
         }

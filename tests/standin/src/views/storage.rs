@@ -1,11 +1,29 @@
-//! The views that count rows and list commits.
+//! The views that describe partitions, count rows and list commits.
 
 use super::view::{Rows, Source, View};
+use crate::catalog::partitions::{FIRST_FUNCTION, FIRST_SCHEME};
 use crate::context::Context;
 use crate::error::Result;
 use crate::storage::{Store, commits};
+use crate::types::variant;
 
-pub static VIEWS: [View; 2] = [
+pub static VIEWS: [View; 5] = [
+    View {
+        name: "partition_functions",
+        columns: "name sysname, function_id int, fanout int, boundary_value_on_right bit, \
+            create_date datetime, modify_date datetime",
+        source: Source::Catalog(functions),
+    },
+    View {
+        name: "partition_schemes",
+        columns: "name sysname, data_space_id int, function_id int",
+        source: Source::Catalog(schemes),
+    },
+    View {
+        name: "partition_range_values",
+        columns: "function_id int, boundary_id int, parameter_id int, value sql_variant?",
+        source: Source::Catalog(range_values),
+    },
     View {
         name: "partitions",
         columns: "partition_id bigint, object_id int, index_id int, partition_number int, \
@@ -19,6 +37,60 @@ pub static VIEWS: [View; 2] = [
     },
 ];
 
+fn functions(context: &Context) -> Rows {
+    let functions = context
+        .catalog()
+        .partitions
+        .functions
+        .iter()
+        .zip(FIRST_FUNCTION..);
+    functions
+        .map(|(function, id)| {
+            row![
+                &function.name,
+                id,
+                function.boundaries.len() + 1,
+                function.is_right,
+                function.created,
+                function.modified
+            ]
+        })
+        .collect()
+}
+
+fn schemes(context: &Context) -> Rows {
+    let schemes = context
+        .catalog()
+        .partitions
+        .schemes
+        .iter()
+        .zip(FIRST_SCHEME..);
+    schemes
+        .map(|((name, function), id)| row![name, id, FIRST_FUNCTION + function])
+        .collect()
+}
+
+fn range_values(context: &Context) -> Rows {
+    let mut rows = Rows::new();
+    for (function, id) in context
+        .catalog()
+        .partitions
+        .functions
+        .iter()
+        .zip(FIRST_FUNCTION..)
+    {
+        for (&boundary, number) in function.boundaries.iter().zip(1..) {
+            rows.push(row![
+                id,
+                number,
+                1,
+                variant::wrap(&boundary.into(), function.ty)
+            ]);
+        }
+    }
+    rows
+}
+
 /// The counts are of the stored rows, whatever a security policy hides.
 fn partitions(context: &Context, store: &Store) -> Result<Rows> {
     let mut rows = Rows::new();
@@ -26,26 +98,24 @@ fn partitions(context: &Context, store: &Store) -> Result<Rows> {
         .visible_tables()
         .filter(|table| !table.hobts.is_empty())
     {
-        for (at, partition) in context
-            .catalog()
-            .partitions
-            .of(table.partitioning)
-            .iter()
-            .enumerate()
-        {
-            let count = store.scalar(
-                &format!("SELECT count(*) {}", partition.rows(&table.stored())),
-                &[],
-            )?;
-            for (&index, hobts) in &table.hobts {
-                rows.push(row![
-                    hobts[at],
-                    table.id,
-                    index,
-                    at + 1,
-                    hobts[at],
-                    count.clone()
-                ]);
+        let count = |partitioning| {
+            let partitions = context.catalog().partitions.of(partitioning).into_iter();
+            let counts = partitions.map(|partition| {
+                store.scalar(
+                    &format!("SELECT count(*) {}", partition.rows(&table.stored())),
+                    &[],
+                )
+            });
+            counts.collect::<Result<Vec<_>>>()
+        };
+        let aligned = count(table.partitioning)?;
+        for (&index, hobts) in &table.hobts {
+            let counts = match table.partitioning_of(index) {
+                same if same == table.partitioning => aligned.clone(),
+                other => count(other)?,
+            };
+            for ((&hobt, count), number) in hobts.iter().zip(counts).zip(1..) {
+                rows.push(row![hobt, table.id, index, number, hobt, count]);
             }
         }
     }

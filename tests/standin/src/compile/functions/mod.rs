@@ -3,6 +3,7 @@
 mod capture;
 mod clr;
 mod metadata;
+mod partition;
 mod permissions;
 mod session;
 mod text;
@@ -17,6 +18,7 @@ use super::{Compiler, Typed};
 use crate::catalog::SYS;
 use crate::error::Result;
 use crate::storage::layout::joined;
+use crate::syntax::PARTITION_PREFIX;
 use crate::syntax::ast::Name;
 use crate::types::number::Exact;
 use crate::types::{Payload, Type, Value, guid};
@@ -32,6 +34,10 @@ impl Compiler<'_> {
         if name.schema().is_some() {
             let arguments = self.scalars(plain_arguments(&list.args)?)?;
             return self.qualified_function(&name, &arguments);
+        }
+        if let Some(name) = name.object().strip_prefix(PARTITION_PREFIX) {
+            let arguments = self.scalars(plain_arguments(&list.args)?)?;
+            return self.partition_number(name, &arguments);
         }
         let upper = name.object().to_ascii_uppercase();
         if let Some(value) = self.aggregate(&upper, list, function.over.as_ref())? {
