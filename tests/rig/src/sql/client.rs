@@ -253,8 +253,9 @@ impl Sql {
     /// Turns Change Tracking on for a table, and for the database if it is off.
     #[track_caller]
     pub fn enable_tracking(&self, table: &str) {
-        let databases =
-            "SELECT COUNT(*) FROM sys.change_tracking_databases WHERE database_id = DB_ID()";
+        let databases = "SELECT COUNT(*) FROM sys.change_tracking_databases AS t \
+                         JOIN sys.databases AS d ON d.database_id = t.database_id \
+                         WHERE d.name = DB_NAME()";
         if self.value(databases) == 0 {
             self.exec("ALTER DATABASE CURRENT SET CHANGE_TRACKING = ON");
         }

@@ -66,7 +66,7 @@ pub static LOG_STATS: View = View {
     source: Source::Live(|context, _| {
         require_database_state(context)?;
         Ok(vec![row![
-            context.database.id,
+            context.server.release().db_id(context.database.id),
             context.snapshot.log_end.to_text()
         ]])
     }),

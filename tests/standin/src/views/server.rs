@@ -1,11 +1,11 @@
 //! The views that describe the server and its databases.
 
 use super::view::{Rows, Source, View};
-use crate::context::Context;
+use crate::context::{Context, invalid_object};
 use crate::error::Result;
 use crate::server::MASTER;
 use crate::storage::{Database, Settings, Store};
-use crate::types::{Type, Value, number, variant};
+use crate::types::{Lsn, Type, Value, number, variant};
 
 const NULL: Value = Value::Null;
 
@@ -48,14 +48,22 @@ pub static VIEWS: [View; 5] = [
     },
 ];
 
-/// Without VIEW ANY DATABASE, a login sees only `master` and the database that it is in.
+/// Azure SQL Database has no view of the server.
+fn require_server(context: &Context, view: &str) -> Result<()> {
+    match context.server.release().is_azure() {
+        true => Err(invalid_object(format_args!("sys.{view}"))),
+        false => Ok(()),
+    }
+}
+
+/// On Azure, or without VIEW ANY DATABASE, a login sees only `master` and the database that it is in.
 fn each_database(
     context: &Context,
     describe: impl Fn(&Database, Settings) -> Option<Vec<Value>>,
 ) -> Result<Rows> {
     let databases = context.server.databases.lock().clone();
     let visible = databases.iter().filter(|database| {
-        context.rights.views_any_database
+        context.rights.views_any_database && !context.server.release().is_azure()
             || database.is_named(MASTER)
             || database.id == context.database.id
     });
@@ -132,13 +140,15 @@ fn tracked_databases(context: &Context, _: &Store) -> Result<Rows> {
 }
 
 fn recovery_status(context: &Context, _: &Store) -> Result<Rows> {
+    require_server(context, "database_recovery_status")?;
     each_database(context, |database, settings| {
         // Here, being in the database is not enough.
         if !context.rights.views_any_database && !database.is_named(MASTER) {
             return None;
         }
         let (first_fork, lsn) = settings.forked_from.unzip();
-        let fork_point = lsn.map(|lsn| number::decimal_value(lsn.to_decimal()));
+        // The fork begins at the first log record that the backup does not hold.
+        let fork_point = lsn.map(|lsn| number::decimal_value(Lsn(lsn.0 + 1).to_decimal()));
         Some(row![
             database.id,
             settings.guid.clone(),
@@ -152,6 +162,7 @@ fn recovery_status(context: &Context, _: &Store) -> Result<Rows> {
 }
 
 fn configurations(context: &Context, _: &Store) -> Result<Rows> {
+    require_server(context, "configurations")?;
     let limit = context
         .server
         .replicated_text_limit
@@ -164,6 +175,7 @@ fn configurations(context: &Context, _: &Store) -> Result<Rows> {
 
 /// The Agent shows as running even while the capture job is stopped.
 fn services(context: &Context, _: &Store) -> Result<Rows> {
+    require_server(context, "dm_server_services")?;
     if !context.rights.views_server_state {
         bail!(
             300,

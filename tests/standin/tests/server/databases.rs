@@ -1,6 +1,6 @@
 //! Whole databases: their states, backups and restores.
 
-use rowtide_standin::Options;
+use rowtide_standin::{Options, Release};
 
 use crate::client::{Client, reader, start, start_captured};
 
@@ -32,6 +32,43 @@ fn a_restore_reuses_lsns_on_a_new_fork() {
     );
     assert_eq!(sql.row(MAX_LSN), lsn);
     assert_ne!(sql.row(FORK), fork);
+}
+
+#[test]
+fn a_fork_names_the_one_that_it_left_and_begins_after_the_backup() {
+    let (_server, mut sql) = start_captured(Options::default());
+    let first = sql.row(FORK);
+    sql.run("BACKUP DATABASE rowtide TO DISK = 'b' WITH INIT; USE master");
+    sql.run("RESTORE DATABASE rowtide FROM DISK = 'b' WITH REPLACE; USE rowtide");
+
+    let left = FORK.replace("SELECT ", "SELECT first_");
+    assert_eq!(sql.row(&left), first);
+    let point = sql.row(&FORK.replace("recovery_fork_guid", "LEN(fork_point_lsn)"));
+    assert_eq!(point, "17");
+}
+
+#[test]
+fn azure_shows_no_server_and_has_two_ids_for_a_database() {
+    let (server, mut sql) = start();
+    server.set_release(Release::AzureSqlDatabase);
+    sql.run("ALTER DATABASE CURRENT SET CHANGE_TRACKING = ON");
+
+    for (property, value) in [("EngineEdition", "5"), ("ProductVersion", "12.0.2000.8")] {
+        let query = format!("SELECT CAST(SERVERPROPERTY('{property}') AS nvarchar(20))");
+        assert_eq!(sql.row(&query), value);
+    }
+    for view in [
+        "database_recovery_status",
+        "configurations",
+        "dm_server_services",
+    ] {
+        assert_eq!(sql.error(&format!("SELECT * FROM sys.{view}")), 208);
+    }
+    let tracked = "SELECT COUNT(*) FROM sys.change_tracking_databases WHERE database_id =";
+    let by_name = "(SELECT database_id FROM sys.databases WHERE name = DB_NAME())";
+    assert_eq!(sql.row(&format!("{tracked} DB_ID()")), "0");
+    assert_eq!(sql.row(&format!("{tracked} {by_name}")), "1");
+    assert_eq!(sql.row("SELECT DB_NAME(DB_ID())"), "rowtide");
 }
 
 #[test]

@@ -34,25 +34,27 @@ impl Compiler<'_> {
         arguments: &[Typed],
     ) -> Result<Option<Typed>> {
         let (sysname, text, int) = (self.sysname(), self.long_text(), Type::Int);
+        let release = self.context.server.release();
+        let own_id = release.db_id(self.context.database.id);
         let found = match (name, arguments) {
-            ("DB_ID", []) => Ok(Typed::constant(self.context.database.id, Type::SmallInt)),
+            ("DB_ID", []) => Ok(Typed::constant(own_id, Type::SmallInt)),
             ("DB_NAME", []) => Ok(Typed::constant(&self.context.database.name, sysname)),
             ("DB_ID", [_]) => {
                 self.look_up(arguments, &[text], Type::SmallInt, |context, values| {
-                    context
-                        .server
-                        .database(values[0].str())
-                        .ok()
-                        .map(|database| database.id)
+                    let release = context.server.release();
+                    let database = context.server.database(values[0].str()).ok()?;
+                    let is_known = !release.is_azure() || database.id == context.database.id;
+                    is_known.then(|| release.db_id(database.id))
                 })
             }
             ("DB_NAME", [_]) => self.look_up(arguments, &[int], sysname, |context, values| {
+                let release = context.server.release();
                 context
                     .server
                     .databases
                     .lock()
                     .iter()
-                    .find(|database| i64::from(database.id) == values[0].int())
+                    .find(|database| i64::from(release.db_id(database.id)) == values[0].int())
                     .map(|database| database.name.clone())
             }),
             ("OBJECT_ID", [_] | [_, _]) => self.look_up(arguments, &[text; 2], int, object_id),
@@ -66,7 +68,7 @@ impl Compiler<'_> {
                 })
             }
             ("OBJECT_NAME" | "OBJECT_SCHEMA_NAME", [_, database]) => {
-                let here = Value::from(self.context.database.id);
+                let here = Value::from(own_id);
                 if self.evaluate(database.clone(), int)? != here {
                     unsupported!("{name} in another database");
                 }
@@ -218,11 +220,11 @@ fn server_property(release: Release, name: &str) -> Option<Value> {
     Some(match name.to_ascii_lowercase().as_str() {
         "productversion" => text_variant(release.version()),
         "productmajorversion" => text_variant(release.major_version()),
-        "productlevel" => text_variant("RTM"),
-        "edition" => text_variant("Developer Edition (64-bit)"),
+        "productlevel" => text_variant(release.level()),
+        "edition" => text_variant(release.edition().0),
         "servername" | "machinename" => text_variant("standin"),
         "collation" => text_variant(Collation::server().name()),
-        "engineedition" => number(3),
+        "engineedition" => number(release.edition().1),
         "ishadrenabled" => number(0),
         _ => return None,
     })

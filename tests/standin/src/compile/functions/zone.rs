@@ -2,7 +2,6 @@
 
 use crate::compile::{Compiler, Typed};
 use crate::error::Result;
-use crate::release::Release;
 use crate::types::temporal::Moment;
 use crate::types::{Payload, TimeZone, Type, Value};
 
@@ -14,7 +13,7 @@ impl Compiler<'_> {
     ) -> Result<Option<Typed>> {
         let server = &self.context.server;
         Ok(Some(match (name, arguments) {
-            ("CURRENT_TIMEZONE_ID", []) if server.release() != Release::Sql2019 => {
+            ("CURRENT_TIMEZONE_ID", []) if !server.release().precedes_2022() => {
                 Typed::constant(server.clock.lock().zone_name(), self.sysname())
             }
             ("TODATETIMEOFFSET", [time, offset]) => self.with_offset(time, offset)?,
