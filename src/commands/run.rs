@@ -1,6 +1,7 @@
 //! `rowtide run`
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use chrono::Utc;
 use clap::Args;
@@ -14,6 +15,10 @@ use crate::connect;
 use crate::monitor::capture_status::check_capture;
 use crate::pipeline::status::StatusRegistry;
 use crate::pipeline::{Pipeline, Settings};
+
+/// A load delays its table's changes by at most this many polls, and never by more than this time.
+const POLLS_PER_LOAD_ROUND: u32 = 8;
+const LOAD_ROUND_MAX: Duration = Duration::from_secs(5);
 
 #[derive(Args)]
 pub struct RunArgs {
@@ -43,6 +48,12 @@ pub async fn run(config: &Config, arguments: RunArgs, shutdown: CancellationToke
         topic: config.kafka.topic.clone(),
         exactly_once: config.kafka.delivery == Delivery::ExactlyOnce,
         poll_interval: config.source.poll_interval,
+        query_timeout: config.source.query_timeout,
+        load_round_max: config
+            .source
+            .poll_interval
+            .saturating_mul(POLLS_PER_LOAD_ROUND)
+            .min(LOAD_ROUND_MAX),
         // One connection stays free for polls, and for the check that follows each batch.
         readers: config.source.connections - 1,
         range_changes: config.source.range_changes,

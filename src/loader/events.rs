@@ -101,7 +101,7 @@ async fn apply_batches(step: &mut Step<'_>, read: TopicRead, ends: &Ends) -> Res
             .status
             .report_lag(&step.run.progress.offsets, &ends.offsets, ends.asked_at);
         step.retry.succeeded();
-        if began.elapsed() > PERMIT_DURATION && step.shared.permits.are_all_taken() {
+        if began.elapsed() > PERMIT_DURATION && step.shared.permits.has_waiters() {
             break;
         }
     }

@@ -32,7 +32,10 @@ pub struct Settings {
     pub topic: String,
     pub exactly_once: bool,
     pub poll_interval: Duration,
-    /// How many tables may read at once.
+    pub query_timeout: Duration,
+    /// How long a load may go on before its table's changes are published.
+    pub load_round_max: Duration,
+    /// How many queries may read rows at once.
     pub readers: usize,
     pub range_changes: u32,
     pub chunk_rows: u32,

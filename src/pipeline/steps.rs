@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rowtide_core::{Checkpoint, Gap, InitialLoad, Note, Outcome, Point, Request, Result, Stream};
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 use tracing::{info, warn};
 
 use super::checkpoint::transitions::Start;
@@ -18,11 +18,11 @@ use super::producer::sweep::Sweep;
 use super::producer::table_producer::Producer;
 use super::reader::changes::{ChangeRead, find_overlap_end};
 use super::reader::gaps::switch::Finding;
-use super::reader::initial_load::ChunkRead;
+use super::reader::initial_load::LoadRead;
 use super::reader::poller::SourceStates;
-use super::reader::scan::Reached;
 use super::reader::source_state::SourceState;
 use super::reader::table_reader::Reader;
+use super::reader::unread::{UNREAD_MAX, close_if_late};
 use super::reader::{backfill, gap_search};
 use super::settings::Clock;
 use super::splitter::Splitter;
@@ -46,7 +46,8 @@ impl Stages {
     pub async fn publish_range(&mut self, source_state: &SourceState, limit: Point) -> Result<()> {
         let prepared = self.prepare(source_state, true).await?;
         let (table, checkpointer) = (&prepared.table, &mut self.checkpointer);
-        let read = ChangeRead::open(&mut self.reader, table, source_state, limit, checkpointer);
+        let (reader, bytes_max) = (&mut self.reader, prepared.output.message_bytes_max());
+        let read = ChangeRead::open(reader, table, source_state, limit, bytes_max, checkpointer);
         let Some(mut read) = read.await? else {
             return Ok(());
         };
@@ -75,8 +76,13 @@ impl Stages {
             let pin = |c| {
                 transitions::pin_range(transitions::expect_repeats(c, past_cap), to, Some(resume))
             };
-            checkpointer.submit(records, pin).await?;
-            if self.inbox.waiting(checkpointer.checkpoint())?.is_some() || read.should_yield() {
+            let (submit, deadline) = (
+                checkpointer.submit(records, pin),
+                Instant::now() + UNREAD_MAX,
+            );
+            let is_open = close_if_late(deadline, submit, || read.close()).await?;
+            let has_request = self.inbox.waiting(checkpointer.checkpoint())?.is_some();
+            if !is_open || has_request || read.should_yield() {
                 return Ok(());
             }
         }
@@ -91,7 +97,7 @@ impl Stages {
         Ok(())
     }
 
-    /// Reads the next chunk of an initial load, and publishes it.
+    /// Reads the next round of chunks of an initial load, and publishes them.
     pub async fn publish_chunk(&mut self, source_state: &SourceState) -> Result<()> {
         if self.widen_lost_repair().await? {
             return Ok(());
@@ -99,37 +105,41 @@ impl Stages {
         let prepared = self.prepare(source_state, true).await?;
         if self.checkpointer.started_stream()?.load == Some(InitialLoad::Requested) {
             let topic_ends = self.sweep_of(&prepared).topic_ends().await?;
-            self.reader.end_load_progress();
+            self.reader.end_load();
             let begin_copy = |c| transitions::begin_copy(c, topic_ends);
             return self.checkpointer.save(begin_copy).await;
         }
         let (table, checkpointer) = (&prepared.table, &mut self.checkpointer);
-        let Some(mut read) = ChunkRead::open(&mut self.reader, table, checkpointer).await? else {
+        let bytes_max = prepared.output.message_bytes_max();
+        let read = LoadRead::open(&mut self.reader, table, bytes_max, checkpointer);
+        let Some(mut read) = read.await? else {
             return Ok(());
         };
         let mut splitter = Splitter::for_table(&table.projection, checkpointer.load_position()?);
-        loop {
-            let (rows, reached) = read.next().await?;
-            let records = self.producer.encode(&prepared, splitter.split(rows)?)?;
+        while let Some(batch) = read.next().await? {
+            let records = self
+                .producer
+                .encode(&prepared, splitter.split(batch.rows)?)?;
             let stream = checkpointer.started_stream()?;
             let records = self.inbox.retain_repair_keys(records, stream)?;
-            if reached == Reached::TableEnd {
+            if batch.ranges_left.is_empty() {
                 let end = read.mark_end().await?;
                 let end_copy = |c| transitions::end_copy(c, end);
-                checkpointer.submit(records, end_copy).await?;
+                checkpointer.submit_ahead(records, end_copy).await?;
                 checkpointer.await_commit().await?;
                 read.finish();
                 return Ok(());
             }
-            let (after, rows) = (read.scan.after.clone(), read.scan.rows);
-            let continue_copy = |c| transitions::continue_copy(c, after, rows);
-            checkpointer.submit(records, continue_copy).await?;
+            let rows = read.rows;
+            let continue_copy = |c| transitions::continue_copy(c, batch.ranges_left, rows);
+            let submit = checkpointer.submit_ahead(records, continue_copy);
+            let is_open = close_if_late(read.unread_until, submit, || read.close()).await?;
             read.report_progress();
-            let checkpoint = checkpointer.checkpoint();
-            if reached == Reached::ChunkEnd || self.inbox.waiting(checkpoint)?.is_some() {
-                return Ok(());
+            if !is_open || self.inbox.waiting(checkpointer.checkpoint())?.is_some() {
+                break;
             }
         }
+        Ok(())
     }
 
     /// Looks at the next part of the table for a row that needs the pending backfill.
@@ -138,6 +148,7 @@ impl Stages {
         backfill::search(
             &mut self.reader,
             &prepared.table,
+            prepared.output.message_bytes_max(),
             &mut self.checkpointer,
             now,
         )
@@ -418,6 +429,6 @@ impl Stages {
 
     pub fn after_stop(&mut self) {
         self.producer.prepared = None;
-        self.reader.end_load_progress();
+        self.reader.end_load();
     }
 }

@@ -243,8 +243,11 @@ impl Holders {
     pub fn remove(&self, holder: &Activity) {
         let progress = holder.timer_start();
         let mut list = self.list();
-        list.present
-            .retain(|other| !Arc::ptr_eq(&other.state, &holder.state));
+        // A task is listed once for each of its permits.
+        let is_holder = |other: &Activity| Arc::ptr_eq(&other.state, &holder.state);
+        if let Some(index) = list.present.iter().position(is_holder) {
+            list.present.swap_remove(index);
+        }
         list.past_progress = progress.into_iter().fold(list.past_progress, Instant::max);
     }
 

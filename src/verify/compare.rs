@@ -10,8 +10,8 @@ use std::time::Duration;
 
 use futures_util::TryStreamExt;
 use rowtide_core::{
-    ChangeQuery, ChangeRange, ChangeRow, Checkpoint, Error, Event, Feed, Layout, LoadEnd, Outcome,
-    Point, Position, RangeRead, Result, Stream,
+    ChangeQuery, ChangeRange, ChangeRow, Checkpoint, Error, Event, Feed, KeyRange, Layout, LoadEnd,
+    Outcome, Point, Position, RangeRead, Records, Result, Stream, TableSchema,
 };
 use tokio::time::{Instant, sleep};
 use tracing::info;
@@ -104,10 +104,13 @@ impl<'a> Comparison<'a> {
         let label = format!("reading {}", self.version.name);
         let mut progress = ProgressMeter::new(label, 0, estimate);
         let (chunk_rows, batch_bytes) = (config.source.chunk_rows, config.kafka.batch_bytes);
-        let mut scan = TableScan::new(self.projection.read.clone(), chunk_rows, batch_bytes);
+        let rows = source
+            .table_rows(self.version.object_id, self.columns())
+            .await?;
+        let mut scan = TableScan::new(rows, KeyRange::default(), chunk_rows, batch_bytes);
         let mut retry = Retry::new(Some(READ_TIMEOUT));
         loop {
-            let (rows, reached) = match scan.next(source).await {
+            let (rows, reached) = match scan.next().await {
                 Ok(batch) => batch,
                 Err(error) => {
                     retry.pause(error).await?;
@@ -120,7 +123,7 @@ impl<'a> Comparison<'a> {
             match reached {
                 Reached::InsideChunk => {}
                 Reached::ChunkEnd => retry.succeeded(),
-                Reached::TableEnd => break,
+                Reached::RangeEnd => break,
             }
         }
         if !self.inputs.entry.allow_hidden_rows {
@@ -261,7 +264,7 @@ impl<'a> Comparison<'a> {
     ) -> Result<()> {
         let database = &self.inputs.source_state.database;
         let mut batches = self.inputs.source.read_changes(RangeRead {
-            table: self.projection.read.clone(),
+            table: self.columns(),
             range: self.range(after, to),
             query: match after.feed() {
                 Feed::Cdc => ChangeQuery::All {
@@ -281,6 +284,11 @@ impl<'a> Comparison<'a> {
             record(&mut self.differences, &events)?;
         }
         Ok(())
+    }
+
+    /// The topic's limit may have been higher once, so only what no topic can hold is left unread.
+    fn columns(&self) -> Arc<TableSchema> {
+        self.projection.read_within(Records::MESSAGE_BYTES_MAX)
     }
 
     /// The rows as the connector would publish them. Their positions are not compared.

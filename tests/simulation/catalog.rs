@@ -134,5 +134,6 @@ fn column(id: i32, name: &str, kind: ColumnType, sql: &str) -> Column {
         default: None,
         mask_ordinal: None,
         retyping: false,
+        bytes_limit: None,
     }
 }

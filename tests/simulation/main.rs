@@ -62,7 +62,7 @@ fn every_seed_keeps_the_promise() {
         return;
     }
     let seeds = number_in(SEEDS_VARIABLE).unwrap_or(SEEDS);
-    let [next, faults, changes, ddl] = [0; 4].map(AtomicU64::new);
+    let [next, faults, changes, ddl, splits] = [0; 5].map(AtomicU64::new);
     let first_failure = AtomicU64::new(u64::MAX);
     let work = || {
         loop {
@@ -79,6 +79,7 @@ fn every_seed_keeps_the_promise() {
             changes.fetch_add(written.sum(), Ordering::Relaxed);
             let altered = world.database.tables.iter().map(|table| table.modified);
             ddl.fetch_add(altered.sum(), Ordering::Relaxed);
+            splits.fetch_add(world.splits, Ordering::Relaxed);
             faults.fetch_add(world.faults, Ordering::Relaxed);
         }
     };
@@ -93,7 +94,10 @@ fn every_seed_keeps_the_promise() {
         "seed {seed} fails. Replay it, with a log:\n\
          {SEED_VARIABLE}={seed} cargo test --workspace --test simulation every_seed"
     );
-    println!("{seeds} seeds, {faults:?} faults, {changes:?} changes, {ddl:?} DDL statements");
+    println!(
+        "{seeds} seeds, {faults:?} faults, {changes:?} changes, {ddl:?} DDL statements, \
+         {splits:?} parallel loads"
+    );
 }
 
 #[test]

@@ -23,6 +23,8 @@ pub struct World {
     /// The chance that a request or a reply meets a fault.
     pub fault_rate: f64,
     pub faults: u64,
+    /// How many loads were divided into ranges.
+    pub splits: u64,
     /// The table whose task meets a bug.
     pub panics_on: Option<usize>,
     pub started: Instant,

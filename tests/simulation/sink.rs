@@ -283,6 +283,10 @@ impl Output for Topic {
         &[]
     }
 
+    fn message_bytes_max(&self) -> usize {
+        Records::MESSAGE_BYTES_MAX
+    }
+
     fn encode(&self, events: &[Event], _: i64) -> Result<Records> {
         let (mut records, mut world) = (Records::default(), self.process.world());
         for event in events {

@@ -8,11 +8,12 @@ use std::sync::Arc;
 
 use async_stream::try_stream;
 use async_trait::async_trait;
+use rand::RngExt;
 use rowtide_core::{
     self as core, CaptureId, ChangeQuery, ChangeRange, ChangeRow, Cursor, Description, Error,
-    ExistingTables, Feed, LoadEnd, Lsn, MaxPositions, Mode, Point, RangeEnd, RangeRead, Result,
-    RowBatch, RowCount, RowKind, RowStream, Source, Storage, TableFacts, TableName, TableSchema,
-    Value, ValueSearch, Witness,
+    ExistingTables, Feed, KeyRange, LoadEnd, Lsn, MaxPositions, Mode, Point, RangeEnd, RangeRead,
+    Result, RowBatch, RowCount, RowKind, RowStream, Source, Storage, TableFacts, TableName,
+    TableRows, TableSchema, Value, ValueSearch, Witness,
 };
 
 use super::catalog::{self, capture_id, slot_of};
@@ -298,10 +299,6 @@ impl Source for Server {
     }
 
     async fn range_end(&self, watch: &ChangeRange, changes_max: u32) -> Result<RangeEnd> {
-        if let Point::Version(after) = watch.after {
-            let to = watch.to.min(Point::Version(after + i64::from(changes_max)));
-            return Ok(RangeEnd { to, empty: false });
-        }
         let look = self.0.call("bound", |world| {
             let changes = changes(&world.database, watch)?;
             let last = changes.get(changes_max as usize - 1);
@@ -336,48 +333,10 @@ impl Source for Server {
         })
     }
 
-    fn read_table(
-        &self,
-        table: Arc<TableSchema>,
-        after: Option<Cursor>,
-        rows_max: u32,
-        batch_bytes: usize,
-    ) -> RowStream {
+    async fn table_rows(&self, _: i32, table: Arc<TableSchema>) -> Result<Arc<dyn TableRows>> {
+        self.0.call("index", |_| Ok(())).await?;
         let process = self.0.clone();
-        Box::pin(try_stream! {
-            let (mut place, mut rows_left) = (place_of(after.as_ref()), rows_max as usize);
-            loop {
-                let rows = process.call("table rows", |world| table_rows(&world.database, &table));
-                let batch = next_batch(rows.await?, &mut place, batch_bytes, rows_left);
-                rows_left -= batch.rows.len();
-                let last = batch.last;
-                yield batch;
-                if last {
-                    break;
-                }
-            }
-        })
-    }
-
-    async fn find_value(
-        &self,
-        table: &TableSchema,
-        columns: &[usize],
-        after: Option<&Cursor>,
-        rows_max: u32,
-    ) -> Result<ValueSearch> {
-        let rows = self
-            .0
-            .call("find_value", |world| table_rows(&world.database, table));
-        // The models' tables are far smaller than one search.
-        let rows_max = rows_max.div_ceil(100) as usize;
-        let batch = next_batch(rows.await?, &mut place_of(after), usize::MAX, rows_max);
-        let has_value = |row: &ChangeRow| columns.iter().any(|&i| row.values[i] != Value::Null);
-        Ok(match batch.rows.iter().any(has_value) {
-            true => ValueSearch::Found,
-            false if batch.rows.is_empty() => ValueSearch::Ended,
-            false => ValueSearch::NoneThrough(batch.cursor),
-        })
+        Ok(Arc::new(OwnRows { process, table }))
     }
 
     async fn count_rows(&self, _: &TableName, _: Feed) -> Result<RowCount> {
@@ -444,5 +403,81 @@ impl Source for Server {
             Ok(world.database.first_captured_after(after, time_ms).map(lsn))
         });
         look.await
+    }
+}
+
+struct OwnRows {
+    process: Arc<Process>,
+    table: Arc<TableSchema>,
+}
+
+#[async_trait]
+impl TableRows for OwnRows {
+    fn schema(&self) -> &TableSchema {
+        &self.table
+    }
+
+    /// A sample can have keys that are gone, and the same key twice.
+    async fn split(&self, _: u64, _: u32, _: u32) -> Result<Vec<Cursor>> {
+        let look = self.process.call("split", |world| {
+            let count = world.random.random_range(0..5);
+            let mut keys = Vec::from_iter((0..count).map(|_| world.random.random_range(0..12)));
+            keys.sort();
+            world.splits += u64::from(count > 0);
+            Ok(Vec::from_iter(
+                keys.iter()
+                    .map(|key: &Key| vec!["0".into(), key.to_string()]),
+            ))
+        });
+        look.await
+    }
+
+    /// Now and then a cursor's partition has been split.
+    fn can_resume(&self, _: &Cursor) -> bool {
+        let world = &mut *self.process.world();
+        !world.chance(world.fault_rate / 4.0)
+    }
+
+    fn read(&self, range: &KeyRange, rows_max: u32, batch_bytes: usize) -> RowStream {
+        let (process, table) = (self.process.clone(), self.table.clone());
+        let (mut place, through) = (
+            place_of(range.after.as_ref()),
+            place_of(range.through.as_ref()),
+        );
+        Box::pin(try_stream! {
+            let mut rows_left = rows_max as usize;
+            loop {
+                let rows = process.call("table rows", |world| table_rows(&world.database, &table));
+                let mut rows = rows.await?;
+                rows.retain(|(at, _)| through.is_none_or(|through| *at <= through));
+                let batch = next_batch(rows, &mut place, batch_bytes, rows_left);
+                rows_left -= batch.rows.len();
+                let last = batch.last;
+                yield batch;
+                if last {
+                    break;
+                }
+            }
+        })
+    }
+
+    async fn find_value(
+        &self,
+        columns: &[usize],
+        after: Option<&Cursor>,
+        rows_max: u32,
+    ) -> Result<ValueSearch> {
+        let rows = (self.process).call("find_value", |world| {
+            table_rows(&world.database, &self.table)
+        });
+        // The models' tables are far smaller than one search.
+        let rows_max = rows_max.div_ceil(100) as usize;
+        let batch = next_batch(rows.await?, &mut place_of(after), usize::MAX, rows_max);
+        let has_value = |row: &ChangeRow| columns.iter().any(|&i| row.values[i] != Value::Null);
+        Ok(match batch.rows.iter().any(has_value) {
+            true => ValueSearch::Found,
+            false if batch.rows.is_empty() => ValueSearch::Ended,
+            false => ValueSearch::NoneThrough(batch.cursor),
+        })
     }
 }

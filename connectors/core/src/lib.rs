@@ -17,6 +17,7 @@ mod sink;
 mod source;
 mod store;
 mod table;
+mod table_rows;
 mod token;
 pub mod topic;
 mod value;
@@ -42,12 +43,13 @@ pub use sink::{Header, KeyColumn, Layout, Output, Record, Records, Sink, Target,
 pub use source::{
     Capture, CaptureId, CapturedColumns, ChangeQuery, ChangeRange, Description, ExistingTables,
     Inexact, LoadEnd, MaxPositions, Omission, RangeEnd, RangeRead, RowStream, Source, TableFacts,
-    UniqueIndex, ValueSearch,
+    UniqueIndex,
 };
 pub use store::{
     Entries, ReadMode, StateKey, StateStore, checkpoint_in, checkpoints_in, decode_state,
     encode_state, request_in,
 };
 pub use table::{Column, ColumnType, SqlType, TableSchema};
+pub use table_rows::{TableRows, ValueSearch};
 pub use token::{Token, TokenSource};
 pub use value::{TICKS_PER_DAY, TICKS_PER_MICRO, TICKS_PER_MILLI, TICKS_PER_SECOND, Value};

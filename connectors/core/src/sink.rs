@@ -29,7 +29,7 @@ pub trait Sink: Send + Sync {
     /// this connector and ends its open transaction.
     async fn open(&self) -> Result<()>;
 
-    /// Begins a transaction, and returns once the broker has acknowledged every record.
+    /// Begins a transaction unless one is open, and returns once the broker has acknowledged every record.
     async fn send(&self, batches: Vec<Records>) -> Result<()>;
 
     /// Commits the transaction. After an error it may still have committed.
@@ -134,6 +134,9 @@ pub trait Output: Send + Sync {
     /// The columns that the topic's last schema lacks, and an earlier one has.
     fn returning_columns(&self) -> &[String];
 
+    /// The largest record that one of its topics accepts.
+    fn message_bytes_max(&self) -> usize;
+
     /// Encodes every event and checks its size, or fails as a whole.
     fn encode(&self, events: &[Event], now_ms: i64) -> Result<Records>;
 
@@ -186,6 +189,8 @@ pub struct Header {
 }
 
 impl Records {
+    /// The largest record that is sent. It is below the broker's default limit on a request.
+    pub const MESSAGE_BYTES_MAX: usize = 96 << 20;
     /// What a producer's queue spends on a record beside its bytes.
     const OVERHEAD_BYTES: usize = 256;
 

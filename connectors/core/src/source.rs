@@ -9,7 +9,7 @@ use futures_util::stream::BoxStream;
 use serde::{Deserialize, Serialize};
 
 use crate::{Column, Cursor, Feed, Lsn, Mode, Point, Result, RowBatch, TableName, TableSchema};
-use crate::{Database, RowCount, Storage, Witness};
+use crate::{Database, RowCount, Storage, TableRows, Witness};
 
 /// Every user table that the login can see, captured or not, with its object id.
 pub type ExistingTables = BTreeMap<TableName, i32>;
@@ -41,7 +41,7 @@ pub trait Source: Send + Sync {
     /// The columns whose values the login gets masked, from the table or from the capture.
     async fn masked_columns(&self, table: &TableName, capture: &CaptureId) -> Result<Vec<String>>;
 
-    /// Shortens a range to about `changes_max` changes, in whole commits.
+    /// Shortens a CDC range to about `changes_max` changes, in whole commits.
     async fn range_end(&self, range: &ChangeRange, changes_max: u32) -> Result<RangeEnd>;
 
     /// Whether a CDC range has one key in several spellings that the server calls equal.
@@ -50,24 +50,12 @@ pub trait Source: Send + Sync {
     /// Retention is not checked, and cleanup can remove rows during the read without an error.
     fn read_changes(&self, read: RangeRead) -> RowStream;
 
-    /// Up to `rows_max` rows after the cursor, in the order of the table's identity. A table
-    /// without one is read whole.
-    fn read_table(
+    /// Finds the order in which the table's own rows are cheapest to read.
+    async fn table_rows(
         &self,
+        object_id: i32,
         table: Arc<TableSchema>,
-        after: Option<Cursor>,
-        rows_max: u32,
-        batch_bytes: usize,
-    ) -> RowStream;
-
-    /// Looks at up to `rows_max` rows after the cursor for a value in one of these columns.
-    async fn find_value(
-        &self,
-        table: &TableSchema,
-        columns: &[usize],
-        after: Option<&Cursor>,
-        rows_max: u32,
-    ) -> Result<ValueSearch>;
+    ) -> Result<Arc<dyn TableRows>>;
 
     /// The catalog's count, which includes uncommitted rows and rows that the login cannot see.
     async fn estimate_rows(&self, object_id: i32) -> Result<u64>;
@@ -226,15 +214,6 @@ pub enum Inexact {
 pub enum Omission {
     Computed,
     NotCapturedBy(String),
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub enum ValueSearch {
-    Found,
-    /// No row up to this one has a value.
-    NoneThrough(Cursor),
-    /// No row is left.
-    Ended,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -32,6 +32,8 @@ pub struct Column {
     pub mask_ordinal: Option<u32>,
     /// The change table still has the type from before an `ALTER COLUMN`.
     pub retyping: bool,
+    /// A large object that would take more bytes than this is read as [`crate::Value::TooLarge`].
+    pub bytes_limit: Option<usize>,
 }
 
 impl Column {

@@ -18,6 +18,8 @@ pub enum Value {
     Null,
     /// The server withholds this old value. It is not known to be NULL.
     Unavailable,
+    /// No event could hold this value, so it was not read. It takes at least this many bytes.
+    TooLarge(usize),
     Bool(bool),
     Int(i32),
     Long(i64),
@@ -60,7 +62,7 @@ impl Value {
     /// Hashed columns, load cursors and string-typed events depend on it, so it never changes.
     pub fn text(&self, kind: ColumnType) -> String {
         match self {
-            Self::Null | Self::Unavailable => "NULL".into(),
+            Self::Null | Self::Unavailable | Self::TooLarge(_) => "NULL".into(),
             Self::Bool(value) => u8::from(*value).to_string(),
             Self::Int(value) => value.to_string(),
             Self::Long(value) => value.to_string(),

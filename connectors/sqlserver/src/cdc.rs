@@ -14,6 +14,7 @@ use crate::batches::{Decoded, OrderedRead};
 use crate::decode::{Cells, ServerTime};
 use crate::keys::{self, Bound, number_bound, unusable_cursor};
 use crate::pool::Pool;
+use crate::seeks::{self, ROWS_LEFT, Seeks, Term, where_clause};
 use crate::statement::Statement;
 use crate::types::{SelectFrom, is_legacy_lob, select_list};
 
@@ -21,6 +22,8 @@ const COMMIT: &str = "c.[__$start_lsn]";
 const OPERATION: &str = "c.[__$operation]";
 const COMMAND: &str = "c.[__$command_id]";
 const SEQUENCE: &str = "c.[__$seqval]";
+/// The key of a change table's clustered index.
+const CHANGE_ORDER: [&str; 4] = [COMMIT, COMMAND, SEQUENCE, OPERATION];
 const COMMIT_TIME_JOIN: &str =
     "LEFT JOIN cdc.lsn_time_mapping AS m ON m.start_lsn = c.[__$start_lsn]";
 /// This stands for a NULL `__$command_id`, which sorts first.
@@ -195,34 +198,44 @@ impl CdcRead {
     }
 
     fn all_statement(&self, old_images: bool) -> Result<Statement> {
-        let mut statement = Statement::default();
-        let mut rows = changes_in(
-            &mut statement,
-            &self.0.range,
-            &format!("{COMMIT_TIME_JOIN} "),
-        );
-        if !old_images {
-            rows += &format!(" AND {OPERATION} <> 3");
-        }
-        match self.0.resume.as_deref() {
-            None => {}
+        let (range, mut statement) = (&self.0.range, Statement::default());
+        let mut filter = vec![format!("{COMMIT} <= {}", statement.bind_point(range.to))];
+        filter.extend((!old_images).then(|| format!("{OPERATION} <> 3")));
+        let select = |top: &str, seek: &[String]| {
+            format!(
+                "SELECT {top}{} FROM {} AS c {COMMIT_TIME_JOIN}{} ORDER BY {}",
+                self.select_list(&format!("{COMMAND}, {SEQUENCE}, ")),
+                change_table(&range.capture),
+                where_clause(&[seek, &filter].concat()),
+                CHANGE_ORDER.join(", "),
+            )
+        };
+        statement.text = match self.0.resume.as_deref() {
+            None => {
+                let after = statement.bind_point(range.after);
+                select("", &[format!("{COMMIT} > {after}")])
+            }
+            // One commit can have millions of rows, so the read seeks to its place within it.
             Some([commit, command, sequence, operation]) => {
-                let no_command = statement.bind(NO_COMMAND);
-                let command_id = format!("COALESCE({COMMAND}, {no_command})");
-                let bounds = [
-                    lsn_bound(&mut statement, COMMIT, commit)?,
-                    number_bound::<i32>(&mut statement, &command_id, command)?,
-                    lsn_bound(&mut statement, SEQUENCE, sequence)?,
-                    number_bound::<i32>(&mut statement, OPERATION, operation)?,
+                let after = vec![
+                    lsn_bound(&mut statement, COMMIT, commit)?.value,
+                    match *command == NO_COMMAND.to_string() {
+                        true => seeks::NULL.into(),
+                        false => number_bound::<i32>(&mut statement, COMMAND, command)?.value,
+                    },
+                    lsn_bound(&mut statement, SEQUENCE, sequence)?.value,
+                    number_bound::<i32>(&mut statement, OPERATION, operation)?.value,
                 ];
-                rows += &format!(" AND {}", keys::after(&bounds));
+                let seeks = Seeks {
+                    terms: CHANGE_ORDER.map(Term::ascending).into(),
+                    after: Some(after),
+                    ..Seeks::default()
+                };
+                let top = format!("TOP ({ROWS_LEFT}) ");
+                seeks.batch(&statement.bind(i64::MAX), |seek| select(&top, seek))
             }
             Some(_) => return Err(unusable_cursor()),
-        }
-        statement.text = format!(
-            "SELECT {} {rows} ORDER BY {COMMIT}, {COMMAND}, {SEQUENCE}, {OPERATION}",
-            self.select_list(&format!("{COMMAND}, {SEQUENCE}, ")),
-        );
+        };
         Ok(statement)
     }
 

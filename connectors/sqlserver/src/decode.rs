@@ -55,6 +55,16 @@ impl Cells {
     /// Decodes the cells that `types::select_column` selected.
     #[inline(always)]
     pub fn column(&mut self, column: &Column) -> Result<Value> {
+        let unread_bytes = match column.bytes_limit {
+            Some(_) => self.optional::<i64>()?,
+            None => None,
+        };
+        let value = self.value(column)?;
+        Ok(unread_bytes.map_or(value, |bytes| Value::TooLarge(bytes as usize)))
+    }
+
+    #[inline(always)]
+    fn value(&mut self, column: &Column) -> Result<Value> {
         use {ColumnType as Type, Value as V};
         let decimal_scale = match column.kind {
             Type::Decimal { scale, .. } => Some(scale),

@@ -267,6 +267,7 @@ fn catalog_column(mut row: Cells) -> Result<CatalogColumn> {
             default: None,
             mask_ordinal: None,
             retyping: false,
+            bytes_limit: None,
         },
     })
 }

@@ -22,21 +22,14 @@ pub struct Bound {
 }
 
 /// Returns a condition that is true for the rows that sort after the bounds. T-SQL cannot compare
-/// tuples, so it is spelt out. The leading `>=` lets the server seek in an index.
+/// tuples, so it is spelt out. It is for results that the server must sort anyway, since it cannot
+/// seek by it.
 pub fn after(bounds: &[Bound]) -> String {
-    let strictly = bounds
-        .iter()
-        .rev()
-        .fold(String::new(), |rest, Bound { column, value }| {
-            match rest.is_empty() {
-                true => format!("{column} > {value}"),
-                false => format!("({column} > {value} OR ({column} = {value} AND {rest}))"),
-            }
-        });
-    match bounds {
-        [Bound { column, value }, _, ..] => format!("({column} >= {value} AND {strictly})"),
-        _ => strictly,
-    }
+    let nest = |rest: String, Bound { column, value }: &Bound| match rest.is_empty() {
+        true => format!("{column} > {value}"),
+        false => format!("({column} > {value} OR ({column} = {value} AND {rest}))"),
+    };
+    bounds.iter().rev().fold(String::new(), nest)
 }
 
 pub fn identity_columns<'a>(
@@ -95,6 +88,12 @@ pub fn unusable_cursor() -> Error {
     Error::permanent("the saved cursor does not fit the table's key. Run `rowtide resync`")
 }
 
+/// A collation's name cannot be bracketed, so it is checked instead.
+pub fn collation(column: &Column) -> Option<&str> {
+    let is_name = |name: &&str| name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+    column.sql.collation.as_deref().filter(is_name)
+}
+
 fn bind_key(statement: &mut Statement, column: &Column, text: &str) -> Option<String> {
     if is_character(column) {
         let utf16 = statement.bind(unescape_key_text(text));
@@ -102,10 +101,8 @@ fn bind_key(statement: &mut Statement, column: &Column, text: &str) -> Option<St
         if column.sql.base.starts_with('n') {
             return Some(unicode);
         }
-        // `COLLATE` comes before the cast, because it chooses the code page. A collation's name
-        // cannot be bracketed, so it is checked instead.
-        let is_name = |name: &&str| name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
-        let collation = column.sql.collation.as_deref().filter(is_name)?;
+        // `COLLATE` comes before the cast, because it chooses the code page.
+        let collation = collation(column)?;
         return Some(format!(
             "CAST({unicode} COLLATE {collation} AS varchar(8000))"
         ));
@@ -216,7 +213,7 @@ mod tests {
         assert_eq!(after(&[bound("a", "x")]), "a > x");
         assert_eq!(
             after(&[bound("a", "x"), bound("b", "y")]),
-            "(a >= x AND (a > x OR (a = x AND b > y)))"
+            "(a > x OR (a = x AND b > y))"
         );
     }
 }

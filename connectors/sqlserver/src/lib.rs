@@ -23,11 +23,12 @@ mod probe;
 mod replicas;
 mod row_counts;
 mod security;
+mod seeks;
 mod source;
 mod statement;
+mod table_rows;
 mod tracking;
 mod types;
-mod value_search;
 pub mod writer;
 
 pub use control::ControlTable;

@@ -119,9 +119,9 @@ impl Pool {
             let mut lease = self.lease().await?;
             let session = lease.session();
             let response = query.query(&mut session.client).await.map_err(classify)?;
-            let rows = response.into_first_result().await.map_err(classify)?;
+            let rows = response.into_results().await.map_err(classify)?;
             session.reusable = true;
-            Ok(rows.into_iter().map(Cells::new).collect())
+            Ok(rows.into_iter().flatten().map(Cells::new).collect())
         };
         // The driver's futures take tens of kilobytes, which every caller's frame would hold too.
         let result = with_timeout(limit, Box::pin(rows)).await;

@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use rowtide_core::{
-    CaptureId, ChangeQuery, ChangeRange, Cursor, Database, Description, ExistingTables, Feed,
-    LoadEnd, Lsn, MaxPositions, Point, RangeEnd, RangeRead, Result, RowCount, RowStream, Source,
-    Storage, TableFacts, TableName, TableSchema, ValueSearch, Witness,
+    CaptureId, ChangeQuery, ChangeRange, Database, Description, ExistingTables, Feed, LoadEnd, Lsn,
+    MaxPositions, Point, RangeEnd, RangeRead, Result, RowCount, RowStream, Source, Storage,
+    TableFacts, TableName, TableRows, TableSchema, Witness,
 };
 
 use crate::clock::{Clock, commit_times_in_utc};
@@ -15,9 +15,9 @@ use crate::commits::Commits;
 use crate::instance_columns::InstanceColumns;
 use crate::options::ConnectOptions;
 use crate::pool::Pool;
+use crate::table_rows::IndexedRows;
 use crate::{
     batches, catalog, cdc, database, describe, initial_load, probe, row_counts, security, tracking,
-    value_search,
 };
 
 /// A database to read from. It connects on first use.
@@ -86,10 +86,7 @@ impl Source for SqlServer {
     }
 
     async fn range_end(&self, range: &ChangeRange, changes_max: u32) -> Result<RangeEnd> {
-        match range.after {
-            Point::Lsn(_) => cdc::range_end(&self.pool, range, changes_max).await,
-            Point::Version(after) => Ok(tracking::range_end(after, range.to, changes_max)),
-        }
+        cdc::range_end(&self.pool, range, changes_max).await
     }
 
     async fn has_respelled_key(&self, table: &TableSchema, range: &ChangeRange) -> Result<bool> {
@@ -110,29 +107,14 @@ impl Source for SqlServer {
         }
     }
 
-    fn read_table(
+    async fn table_rows(
         &self,
+        object_id: i32,
         table: Arc<TableSchema>,
-        after: Option<Cursor>,
-        rows_max: u32,
-        batch_bytes: usize,
-    ) -> RowStream {
-        let chunk = initial_load::Chunk {
-            table,
-            after,
-            rows_max,
-        };
-        batches::read(self.pool.clone(), chunk, batch_bytes)
-    }
-
-    async fn find_value(
-        &self,
-        table: &TableSchema,
-        columns: &[usize],
-        after: Option<&Cursor>,
-        rows_max: u32,
-    ) -> Result<ValueSearch> {
-        value_search::find_value(&self.pool, table, columns, after, rows_max).await
+    ) -> Result<Arc<dyn TableRows>> {
+        Ok(Arc::new(
+            IndexedRows::open(&self.pool, object_id, table).await?,
+        ))
     }
 
     async fn estimate_rows(&self, object_id: i32) -> Result<u64> {

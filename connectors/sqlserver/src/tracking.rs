@@ -6,8 +6,8 @@
 //! can contradict it (KB4135113).
 
 use rowtide_core::{
-    ChangeQuery, ChangeRange, ChangeRow, Cursor, Point, RangeEnd, RangeRead, Result, RowKind,
-    TableSchema, Value,
+    ChangeQuery, ChangeRange, ChangeRow, Cursor, Point, RangeRead, Result, RowKind, TableSchema,
+    Value,
 };
 
 use crate::batches::{Decoded, OrderedRead};
@@ -18,19 +18,13 @@ use crate::statement::Statement;
 use crate::types::{SelectFrom, select_column, select_list};
 
 const VERSION: &str = "c.SYS_CHANGE_VERSION";
+/// A derived table can be ordered only if it has a `TOP`.
+const ALL_ROWS: i64 = i64::MAX;
 
 /// Returns the `FROM` clause for the keys that changed after `range.after`, with the alias `c`.
 pub fn changes_after(statement: &mut Statement, range: &ChangeRange) -> String {
     let (after, table) = (statement.bind_point(range.after), range.table.quoted());
     format!("FROM CHANGETABLE(CHANGES {table}, {after}) AS c")
-}
-
-/// Limits the range by versions, since counting its rows would cost as much as reading them.
-pub fn range_end(after: i64, max_position: Point, versions_max: u32) -> RangeEnd {
-    RangeEnd {
-        to: max_position.min(Point::Version(after.saturating_add(versions_max.into()))),
-        empty: false,
-    }
 }
 
 /// Whether a row existed at `version`. An update, or a delete that followed no insert, shows that as
@@ -125,14 +119,17 @@ impl OrderedRead for TrackedRead {
             .identity
             .iter()
             .map(|&i| select_column(table, i, "c", SelectFrom::Table));
+        // Only the keys are sorted, and the loop join keeps their order. Rows with a large object
+        // would stay locked while they were in a sort, and enough of them would lock the table.
+        let order = format!("{VERSION}, {}", keys::identity_order(table, "c"));
         statement.text = format!(
-            "SELECT {VERSION}, c.SYS_CHANGE_OPERATION, {}, {} {changes} \
-             LEFT OUTER JOIN {} AS t ON {} WHERE {filter} ORDER BY {VERSION}, {}",
+            "SELECT {VERSION}, c.SYS_CHANGE_OPERATION, {}, {} FROM (SELECT TOP ({ALL_ROWS}) \
+             c.SYS_CHANGE_OPERATION, {order} {changes} WHERE {filter} ORDER BY {order}) AS c \
+             LEFT OUTER LOOP JOIN {} AS t ON {} ORDER BY {order} OPTION (MAXDOP 1)",
             tracked_key.collect::<Vec<_>>().join(", "),
             select_list(table, "t", SelectFrom::Table),
             table.name.quoted(),
             same_key(table),
-            keys::identity_order(table, "c"),
         );
         Ok(statement)
     }

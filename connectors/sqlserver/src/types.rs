@@ -83,31 +83,67 @@ pub fn select_list(table: &TableSchema, alias: &str, from: SelectFrom) -> String
     columns.collect::<Vec<_>>().join(", ")
 }
 
-/// Returns the expression that selects a column. A spatial column takes two.
+/// Returns the expressions that select a column. A spatial column takes two, and a column with a
+/// limit takes one more, which comes first.
 pub fn select_column(table: &TableSchema, index: usize, alias: &str, from: SelectFrom) -> String {
     let column = &table.columns[index];
     let name = format!("{alias}.{}", quote(&column.name));
     let retyping = column.retyping && from == SelectFrom::ChangeTable;
     let cast = |to: &str| format!("CAST({name} AS {to})");
-    match (column.kind, column.sql.base.as_str()) {
+    // A sort asks for memory by the declared length, so text gets no more than its own. A byte of
+    // any code page gives at most one UTF-16 unit.
+    let units = match column.sql.base.as_str() {
+        _ if retyping => None,
+        "char" | "varchar" => column.sql.max_bytes,
+        "nchar" | "nvarchar" => column.sql.max_bytes.map(|bytes| bytes / 2),
+        _ => column.sql.max_bytes.map(|_| NVARCHAR_UNITS_MAX),
+    };
+    let units = units.filter(|units| *units <= NVARCHAR_UNITS_MAX);
+    let mut values = vec![match (column.kind, column.sql.base.as_str()) {
         // A key is read as bytes, because the driver would decode different keys to the same text
         // if they are not valid UTF-16.
         _ if is_character(column) && table.is_key(index) => {
-            format!("CAST({} AS varbinary(8000))", cast("nvarchar(4000)"))
+            let units = units.unwrap_or(NVARCHAR_UNITS_MAX);
+            let text = cast(&format!("nvarchar({units})"));
+            format!("CAST({text} AS varbinary({}))", units * 2)
         }
-        (_, "nchar" | "nvarchar") if !retyping => name,
+        (_, "nchar" | "nvarchar") if !retyping => name.clone(),
         // The server converts text to UTF-16, because the driver lacks some code pages and misreads
         // UTF-8 collations.
-        (ColumnType::Text, _) => match column.sql.max_bytes {
-            Some(..=NVARCHAR_UNITS_MAX) if !retyping => cast("nvarchar(4000)"),
-            _ => cast("nvarchar(max)"),
+        (ColumnType::Text, _) => match units {
+            Some(units) => cast(&format!("nvarchar({units})")),
+            None => cast("nvarchar(max)"),
         },
-        (ColumnType::Bytes, _) if retyping => cast("varbinary(max)"),
+        (ColumnType::Bytes, base) if retyping || base == "image" => cast("varbinary(max)"),
         // STAsBinary would drop Z and M coordinates.
-        (ColumnType::Spatial, _) => format!("{name}.AsBinaryZM(), {name}.STSrid"),
+        (ColumnType::Spatial, _) => format!("{name}.AsBinaryZM()"),
         // The driver reads money as a float.
         (_, "money" | "smallmoney") => cast("decimal(19,4)"),
         _ if retyping => cast(&column.sql.declared),
-        _ => name,
+        _ => name.clone(),
+    }];
+    if column.kind == ColumnType::Spatial {
+        values.push(format!("{name}.STSrid"));
+    }
+    if let Some(limit) = column.bytes_limit {
+        let size = format!(
+            "CAST(DATALENGTH({name}) AS bigint) / {}",
+            stored_per_published_byte(column)
+        );
+        for value in &mut values {
+            *value = format!("CASE WHEN {size} <= {limit} THEN {value} END");
+        }
+        values.insert(0, format!("CASE WHEN {size} > {limit} THEN {size} END"));
+    }
+    values.join(", ")
+}
+
+/// The most bytes that the server may store for one byte in an event.
+fn stored_per_published_byte(column: &Column) -> u32 {
+    match column.sql.base.as_str() {
+        "varchar" | "text" | "varbinary" | "image" => 1,
+        "nvarchar" | "ntext" => 2,
+        // The server's own forms of XML, JSON and shapes are not documented, so this is generous.
+        _ => 4,
     }
 }

@@ -1,8 +1,10 @@
 //! Holds one table's checkpoint, and submits each new one to the committer with its events.
 //!
-//! Invariant: a batch is submitted only after the one before it has committed. If that commit may
-//! have failed, the checkpoint here becomes the stored one again, and the new batch is dropped.
+//! Invariant: a batch is sent only if every earlier batch of the table has committed or is in the
+//! same transaction. If a commit may have failed, the checkpoint here becomes the stored one again,
+//! and the later batches are dropped.
 
+use std::collections::VecDeque;
 use std::convert::identity;
 use std::time::Duration;
 
@@ -14,9 +16,10 @@ use rowtide_core::{
     decode_state, encode_state,
 };
 use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
 
 use super::lag::Lag;
-use super::queue::{Abort, PendingCommit, Queue};
+use super::queue::{Abort, Batch, PendingCommit, Queue};
 use super::requests::Damage;
 use super::{progress, transitions};
 use crate::pipeline::status::StatusWriter;
@@ -25,6 +28,9 @@ use crate::task::activity::{Activity, Progress};
 /// How often the position of a table without changes is saved. A crash takes it back by at most
 /// this long, which is far less than any retention.
 const QUIET_SAVE_INTERVAL: Duration = Duration::from_secs(30);
+
+/// How many batches of a load may await their commit. The queue limits their bytes.
+const BATCHES_AHEAD_MAX: usize = 64;
 
 struct InFlight {
     commit: PendingCommit,
@@ -36,11 +42,14 @@ struct InFlight {
 pub struct Checkpointer {
     key: StateKey,
     queue: Queue,
-    /// The checkpoint of the batch in flight, with whatever [`Self::save_later`] has added since.
+    /// The checkpoint of the newest batch, with whatever [`Self::save_later`] has added since.
     checkpoint: Checkpoint,
     /// Set while the stored checkpoint cannot be read. Only a request may then overwrite it.
     damage: Option<Damage>,
-    in_flight: Option<InFlight>,
+    /// Oldest first.
+    in_flight: VecDeque<InFlight>,
+    /// The token of the batches in flight.
+    aborted: CancellationToken,
     /// The stream as it is stored. The next commit's progress is measured against it.
     committed: Option<Stream>,
     save_at: Option<Instant>,
@@ -64,7 +73,8 @@ impl Checkpointer {
         Self {
             key: StateKey::Checkpoint(table.clone()),
             queue: queue.clone(),
-            in_flight: None,
+            in_flight: VecDeque::new(),
+            aborted: CancellationToken::new(),
             committed: checkpoint.stream.clone(),
             save_at: None,
             run_started: Utc::now(),
@@ -112,7 +122,25 @@ impl Checkpointer {
         records: Records,
         transition: impl FnOnce(Checkpoint) -> Checkpoint,
     ) -> Result<()> {
-        self.enqueue(records, transition, Outcome::Running, None)
+        self.await_commit().await?;
+        self.enqueue(records, transition, false, (Outcome::Running, None))
+            .await
+    }
+
+    /// Like [`Self::submit`], but it does not wait for the commits of earlier batches either.
+    pub async fn submit_ahead(
+        &mut self,
+        records: Records,
+        transition: impl FnOnce(Checkpoint) -> Checkpoint,
+    ) -> Result<()> {
+        let is_due = |batches: &VecDeque<InFlight>| {
+            batches.len() >= BATCHES_AHEAD_MAX
+                || batches.front().is_some_and(|b| !b.commit.is_empty())
+        };
+        while is_due(&self.in_flight) {
+            waiting_for(Dependency::Kafka, self.receive_outcome()).await?;
+        }
+        self.enqueue(records, transition, true, (Outcome::Running, None))
             .await
     }
 
@@ -153,7 +181,7 @@ impl Checkpointer {
     ) -> Result<()> {
         self.await_commit().await?;
         if self.damage.is_none() {
-            self.enqueue(Records::default(), identity, outcome, behind_since)
+            self.enqueue(Records::default(), identity, false, (outcome, behind_since))
                 .await?;
         }
         self.await_commit().await
@@ -163,10 +191,9 @@ impl Checkpointer {
         &mut self,
         records: Records,
         transition: impl FnOnce(Checkpoint) -> Checkpoint,
-        outcome: Outcome,
-        behind_since: Option<DateTime<Utc>>,
+        is_followed: bool,
+        (outcome, behind_since): (Outcome, Option<DateTime<Utc>>),
     ) -> Result<()> {
-        self.await_commit().await?;
         let (events, bytes) = (records.events(), records.bytes.len());
         let run = Run {
             started: self.run_started,
@@ -177,10 +204,14 @@ impl Checkpointer {
         };
         let next = transition(self.checkpoint.clone());
         let next = transitions::record_batch(next, records.index.len() as u64, run);
-        let submitted = self
-            .queue
-            .submit(self.key.clone(), encode_state(&next), records);
-        self.in_flight = Some(InFlight {
+        let submitted = self.queue.submit(Batch {
+            key: self.key.clone(),
+            checkpoint: encode_state(&next),
+            aborted: self.aborted.clone(),
+            records,
+            is_followed,
+        });
+        self.in_flight.push_back(InFlight {
             commit: waiting_for(Dependency::Kafka, submitted.map(Ok)).await?,
             stream: next.stream.clone(),
             events,
@@ -190,21 +221,30 @@ impl Checkpointer {
         Ok(())
     }
 
-    /// Waits for the batch in flight. It may be cancelled and called again.
+    /// Waits for the batches in flight. It may be cancelled and called again.
     pub async fn await_commit(&mut self) -> Result<()> {
-        waiting_for(Dependency::Kafka, self.receive_outcome()).await
+        let all = async {
+            while !self.in_flight.is_empty() {
+                self.receive_outcome().await?;
+            }
+            Ok(())
+        };
+        waiting_for(Dependency::Kafka, all).await
     }
 
+    /// Waits for the oldest batch in flight.
     async fn receive_outcome(&mut self) -> Result<()> {
-        let Some(batch) = &mut self.in_flight else {
+        let Some(batch) = self.in_flight.front_mut() else {
             return Ok(());
         };
         let outcome = (&mut batch.commit).await;
-        let (Some(batch), Ok(outcome)) = (self.in_flight.take(), outcome) else {
+        let (Some(batch), Ok(outcome)) = (self.in_flight.pop_front(), outcome) else {
             // The committer has failed for good. The supervisor ends the run with its error.
             return std::future::pending().await;
         };
         if let Err(Abort { error, stored }) = outcome {
+            self.in_flight.clear();
+            self.aborted = CancellationToken::new();
             (self.checkpoint, self.damage) = decode(stored);
             self.note_progress(self.stream().cloned(), 0);
             // A table without changes also retries at once. If it waited for its next periodic

@@ -4,18 +4,29 @@ use std::sync::Arc;
 
 use rowtide_core::{Error, Records, StateKey};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
+use tokio_util::sync::CancellationToken;
 
-/// What one transaction and the queue behind it may hold, in batches of the configured size.
+/// What one delivery and the queue behind it may hold, in batches of the configured size.
 const BATCHES_IN_FLIGHT: usize = 2;
 pub const SUBMISSIONS_MAX: usize = 1024;
 
 /// One table's batch of records, and the checkpoint that follows it.
-pub struct Submission {
+pub struct Batch {
     pub key: StateKey,
     pub checkpoint: Vec<u8>,
     pub records: Records,
+    /// The table's next batch does not wait for this one's commit, so the two may share it.
+    pub is_followed: bool,
+    /// The committer cancels this when a batch of the table fails. The batches that were submitted
+    /// behind that one have the same token, and must not be sent.
+    pub aborted: CancellationToken,
+}
+
+pub struct Submission {
+    pub batch: Batch,
     pub outcome: oneshot::Sender<Result<(), Abort>>,
-    _capacity: OwnedSemaphorePermit,
+    /// It is given back once the records have left this process.
+    pub capacity: Option<OwnedSemaphorePermit>,
 }
 
 /// The outcome of a submission that may not have been committed.
@@ -47,21 +58,15 @@ impl Queue {
     }
 
     /// Waits until the queue has room. If this is cancelled, nothing was submitted.
-    pub async fn submit(
-        &self,
-        key: StateKey,
-        checkpoint: Vec<u8>,
-        records: Records,
-    ) -> PendingCommit {
-        let bytes = u32::try_from(records.weight().min(self.capacity_bytes)).unwrap_or(u32::MAX);
+    pub async fn submit(&self, batch: Batch) -> PendingCommit {
+        let bytes = batch.records.weight().min(self.capacity_bytes);
+        let bytes = u32::try_from(bytes).unwrap_or(u32::MAX);
         let capacity = self.capacity.clone().acquire_many_owned(bytes).await;
         let (outcome, pending) = oneshot::channel();
         let submission = Submission {
-            key,
-            checkpoint,
-            records,
+            batch,
             outcome,
-            _capacity: capacity.expect("the semaphore is never closed"),
+            capacity: Some(capacity.expect("the semaphore is never closed")),
         };
         // If the committer has ended, the submission is dropped, and that closes `pending`.
         let _ = self.submissions.send(submission).await;

@@ -6,15 +6,21 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::time::Duration;
+use std::{iter, mem};
 
 use rowtide_core::{Entries, Error, ReadMode, Result, Sink, StateKey, StateStore};
 use tokio::sync::mpsc;
+use tokio::time::Instant;
 use tracing::debug;
 
 use crate::pipeline::checkpoint::queue::{Abort, Queue, SUBMISSIONS_MAX, Submission};
 use crate::pipeline::ownership::Claim;
 use crate::pipeline::settings::Settings;
 use crate::task::retry::Retry;
+
+/// How long batches may go on joining a transaction. It is well below any transaction's timeout.
+const JOINING_MAX: Duration = Duration::from_millis(500);
 
 pub struct Committer {
     sink: Arc<dyn Sink>,
@@ -77,72 +83,116 @@ impl Committer {
 
     pub async fn run(mut self) -> Result<()> {
         let (mut waiting, activity) = (Vec::new(), self.retry.activity());
-        while self
-            .submissions
-            .recv_many(&mut waiting, SUBMISSIONS_MAX)
-            .await
-            > 0
+        while !waiting.is_empty()
+            || self
+                .submissions
+                .recv_many(&mut waiting, SUBMISSIONS_MAX)
+                .await
+                > 0
         {
-            let (alone, together): (Vec<_>, Vec<_>) = waiting
-                .drain(..)
-                .partition(|submission| self.isolated.contains(&submission.key));
-            if !together.is_empty() {
-                activity.track(self.transact(together)).await?;
+            let mut submissions = self.take_shared(&mut waiting);
+            if submissions.is_empty() && !waiting.is_empty() {
+                submissions.push(waiting.remove(0));
             }
-            for submission in alone {
-                activity.track(self.transact(vec![submission])).await?;
+            if !submissions.is_empty() {
+                activity
+                    .track(self.transact(submissions, &mut waiting))
+                    .await?;
             }
         }
         Ok(())
     }
 
+    /// Takes the waiting submissions that may share a transaction.
+    fn take_shared(&self, waiting: &mut Vec<Submission>) -> Vec<Submission> {
+        waiting.retain(|submission| !submission.batch.aborted.is_cancelled());
+        let is_shared = |s: &mut Submission| !self.isolated.contains(&s.batch.key);
+        waiting.extract_if(.., is_shared).collect()
+    }
+
     /// Commits the submissions in one transaction, and tells each table the outcome.
-    async fn transact(&mut self, mut submissions: Vec<Submission>) -> Result<()> {
-        let Err(mut error) = self.commit(&mut submissions).await else {
+    async fn transact(
+        &mut self,
+        mut submissions: Vec<Submission>,
+        waiting: &mut Vec<Submission>,
+    ) -> Result<()> {
+        let Err(mut error) = self.commit(&mut submissions, waiting).await else {
             for submission in submissions {
-                self.isolated.remove(&submission.key);
+                self.isolated.remove(&submission.batch.key);
                 let _ = submission.outcome.send(Ok(()));
             }
             return Ok(());
         };
         debug!("replacing the producer: {error}");
-        let was_shared = submissions.len() > 1;
+        let mut tables = BTreeSet::from_iter(submissions.iter().map(|s| s.batch.key.clone()));
+        let was_shared = tables.len() > 1;
         if was_shared {
-            self.isolated
-                .extend(submissions.iter().map(|s| s.key.clone()));
+            self.isolated.append(&mut tables);
         }
         if was_shared || error.is_retriable() {
             error = Error::transient(error.message);
         }
         let mut stored = self.open().await?;
-        for submission in submissions {
+        for Submission { batch, outcome, .. } in submissions {
+            // A table takes the outcome of its oldest batch for all of them.
+            batch.aborted.cancel();
             let abort = Abort {
                 error: error.clone(),
-                stored: stored.remove(&submission.key),
+                stored: stored.remove(&batch.key),
             };
-            let _ = submission.outcome.send(Err(abort));
+            let _ = outcome.send(Err(abort));
         }
         Ok(())
     }
 
-    async fn commit(&self, submissions: &mut [Submission]) -> Result<()> {
-        let records = submissions
-            .iter_mut()
-            .map(|s| std::mem::take(&mut s.records));
-        let records = records.collect();
-        let checkpoints = submissions
-            .iter()
-            .map(|s| (s.key.clone(), s.checkpoint.clone()));
-        if !self.is_fenced_by_broker {
-            self.claim.check().await?;
+    /// A commit takes several round trips. So while only loads are sending, the batches that arrive
+    /// meanwhile join the transaction.
+    async fn commit(
+        &mut self,
+        submissions: &mut Vec<Submission>,
+        waiting: &mut Vec<Submission>,
+    ) -> Result<()> {
+        let (began, mut sent) = (Instant::now(), 0);
+        while sent < submissions.len() {
+            self.send(&mut submissions[sent..]).await?;
+            sent = submissions.len();
+            let can_wait =
+                |s: &Submission| s.batch.is_followed && !self.isolated.contains(&s.batch.key);
+            if waiting.is_empty()
+                && began.elapsed() < JOINING_MAX
+                && submissions.iter().all(can_wait)
+            {
+                waiting.extend(
+                    iter::from_fn(|| self.submissions.try_recv().ok()).take(SUBMISSIONS_MAX),
+                );
+                submissions.extend(self.take_shared(waiting));
+            }
         }
-        self.sink.send(records).await?;
-        self.store.save(checkpoints.collect()).await?;
+        // Each table's last checkpoint replaces its earlier ones.
+        let mut checkpoints = Entries::new();
+        for Submission { batch, .. } in submissions {
+            checkpoints.insert(batch.key.clone(), mem::take(&mut batch.checkpoint));
+        }
+        self.store.save(checkpoints).await?;
         // A process that runs alone cannot fence a worker's producer. If it claims the connector
         // after this check, it finds these checkpoints written, and waits for their transaction.
         if self.claim.is_shared() {
             self.claim.check().await?;
         }
         self.sink.commit().await
+    }
+
+    async fn send(&self, submissions: &mut [Submission]) -> Result<()> {
+        if !self.is_fenced_by_broker {
+            self.claim.check().await?;
+        }
+        let records = submissions
+            .iter_mut()
+            .map(|s| mem::take(&mut s.batch.records));
+        self.sink.send(records.collect()).await?;
+        for submission in submissions {
+            submission.capacity = None;
+        }
+        Ok(())
     }
 }

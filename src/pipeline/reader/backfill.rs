@@ -17,11 +17,12 @@ const CHUNKS_PER_SEARCH: u32 = 100;
 pub async fn search(
     reader: &mut Reader,
     table: &DescribedTable,
+    message_bytes_max: usize,
     checkpointer: &mut Checkpointer,
     now: DateTime<Utc>,
 ) -> Result<()> {
     reader.run_state.load_is_due = false;
-    let (source, stream) = (&*reader.shared.source, checkpointer.started_stream()?);
+    let (source, stream) = (reader.shared.source.clone(), checkpointer.started_stream()?);
     if !table.observed.may_backfill {
         let end = source.mark_load_end(stream.position.feed()).await?;
         return checkpointer
@@ -41,17 +42,20 @@ pub async fn search(
         found = match columns.is_empty() {
             true => ValueSearch::Ended,
             false => {
-                (source.find_value(schema, &columns, pending.after.as_ref(), rows_max)).await?
+                let rows = reader.table_rows(table, message_bytes_max).await?;
+                // If its partition has changed, the search starts again.
+                let after = pending.after.as_ref().filter(|key| rows.can_resume(key));
+                rows.find_value(&columns, after, rows_max).await?
             }
         };
-        table.check_after_read(source, stream.position).await?;
+        table.check_after_read(&*source, stream.position).await?;
     }
     match found {
         ValueSearch::Found => {
             checkpointer
                 .save(|c| transitions::begin_backfill(c, now))
                 .await?;
-            reader.end_load_progress();
+            reader.end_load();
             info!("its columns have changed, so a backfill publishes every row again");
         }
         ValueSearch::NoneThrough(cursor) => {

@@ -8,9 +8,10 @@
 use std::time::Duration;
 
 use chrono::{DateTime, Utc};
-use futures_util::TryStreamExt;
+use futures_util::{TryStreamExt, stream};
 use rowtide_core::{
-    ChangeQuery, ChangeRange, Mode, Point, RangeRead, Records, Result, RowBatch, RowStream, Stream,
+    ChangeQuery, ChangeRange, Feed, Mode, Point, RangeEnd, RangeRead, Records, Result, RowBatch,
+    RowStream, Stream,
 };
 use tokio::time::Instant;
 use tracing::{debug, warn};
@@ -60,6 +61,7 @@ impl<'a> ChangeRead<'a> {
         table: &'a DescribedTable,
         source_state: &SourceState,
         limit: Point,
+        message_bytes_max: usize,
         checkpointer: &mut Checkpointer,
     ) -> Result<Option<Self>> {
         let permit = reader.shared.reads.acquire(&reader.activity).await;
@@ -102,7 +104,7 @@ impl<'a> ChangeRead<'a> {
             is_whole_net_range: matches!(query, ChangeQuery::Net(_))
                 && resume.iter().all(|resume| resume.ordinal == 0),
             batches: reader.shared.source.read_changes(RangeRead {
-                table: table.projection.read.clone(),
+                table: table.projection.read_within(message_bytes_max),
                 range: range_of(table, stream, end),
                 query,
                 resume: resume.map(|resume| resume.cursor),
@@ -147,11 +149,16 @@ impl<'a> ChangeRead<'a> {
         Ok(batch)
     }
 
+    /// Ends the query on the server.
+    pub fn close(&mut self) {
+        self.batches = Box::pin(stream::empty());
+    }
+
     /// Whether the read should end here, and give its permit to another table.
     pub fn should_yield(&self) -> bool {
         self.yield_after
             .is_some_and(|limit| self.started.elapsed() > limit)
-            && self.reader.shared.reads.are_all_taken()
+            && self.reader.shared.reads.has_waiters()
     }
 }
 
@@ -167,7 +174,18 @@ async fn choose_range(
     let stream = checkpointer.started_stream()?;
     let limit = limit.min(stream.replay_until.unwrap_or(limit));
     let longest = range_of(table, stream, limit);
-    let end = source.range_end(&longest, settings.range_changes).await?;
+    let end = match limit.feed() {
+        Feed::Cdc => source.range_end(&longest, settings.range_changes).await?,
+        // CHANGETABLE works through every version after the position, wherever the range ends.
+        Feed::Tracking => RangeEnd {
+            to: limit,
+            empty: false,
+        },
+    };
+    if let Some(load) = reader.load.as_mut().filter(|_| end.to < limit) {
+        // A backlog of changes comes before a load, since cleanup does not wait for it.
+        load.paused_at = None;
+    }
     if end.empty {
         table.check_after_read(&**source, stream.position).await?;
         checkpointer.save_later(|c| transitions::advance(c, end.to));

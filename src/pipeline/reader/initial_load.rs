@@ -1,80 +1,168 @@
-//! Reads a table's existing rows, one chunk at a time, between its ranges of changes.
+//! Reads a table's existing rows in rounds of chunks, between its ranges of changes.
 //!
-//! Invariant: the stream's position is taken before the first row is read, and each chunk is
-//! published before any later range. So if a chunk misses a row or sees it too early, the changes
-//! that follow the chunk correct it.
+//! Invariant: the stream's position is taken before the first row is read, and every chunk of a
+//! round is published or dropped before any later range of changes. So if a chunk misses a row or
+//! sees it too early, the changes that follow the round correct it.
 
-use rowtide_core::{ChangeRow, Error, InitialLoad, LoadEnd, Point, Result};
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use rowtide_core::{ChangeRow, Error, InitialLoad, KeyRange, LoadEnd, Point, Result, TableRows};
+use tokio::time::Instant;
 use tracing::{info, warn};
 
+use super::chunk_reads::{ChunkReads, LoadBatch};
 use super::retention::DescribedTable;
-use super::scan::{Reached, TableScan, check_no_hidden_rows};
-use super::table_reader::Reader;
+use super::scan::check_no_hidden_rows;
+use super::table_reader::{Load, Reader};
+use super::unread::UNREAD_MAX;
 use crate::pipeline::checkpoint::{Checkpointer, transitions};
+use crate::pipeline::settings::Settings;
 use crate::task::activity::Progress::Provisional;
 use crate::task::permits::Permit;
 use crate::terminal::ProgressMeter;
 
 /// Each attempt to load a table without a key leaves another copy of its first rows in the topic.
 const KEYLESS_ATTEMPTS_MAX: u64 = 5;
+/// Ranges differ in size, so a reader that has finished one must find another.
+const RANGES_PER_READER: usize = 4;
+/// Every checkpoint of the load lists the ranges.
+const RANGES_MAX: usize = 64;
+/// A round lasts this many times as long as the pause before it, which takes several round trips.
+/// The pauses then cost the same share of the load at any distance.
+const ROUND_PER_PAUSE: u32 = 10;
 
-/// The read of one chunk.
-pub struct ChunkRead<'a> {
+/// One round of a load.
+pub struct LoadRead<'a> {
     reader: &'a mut Reader,
     table: &'a DescribedTable,
     /// The stream's position, which retention must still cover after each batch.
     position: Point,
-    pub scan: TableScan,
+    reads: ChunkReads,
+    /// Batches that have passed the check, and are yet to be published.
+    checked: VecDeque<LoadBatch>,
+    /// When the queries that are open now must be closed, if their rows still wait for Kafka.
+    pub unread_until: Instant,
+    unread_max: Duration,
+    /// How many rows the load has given, in all its rounds.
+    pub rows: u64,
+    /// No chunk is asked for after this. `None` once the round only finishes its chunks.
+    ends_at: Option<Instant>,
     _permits: (Permit, Option<Permit>),
 }
 
-impl<'a> ChunkRead<'a> {
-    /// `None` if the initial load has to start again.
+impl<'a> LoadRead<'a> {
+    /// Asks for the first chunks. `None` if the load has to start again.
     pub async fn open(
         reader: &'a mut Reader,
         table: &'a DescribedTable,
+        message_bytes_max: usize,
         checkpointer: &mut Checkpointer,
     ) -> Result<Option<Self>> {
-        let (shared, columns) = (&reader.shared, &table.projection.read);
-        let keyless_permit = match columns.identity.is_empty() {
+        let shared = reader.shared.clone();
+        let keyless_permit = match table.projection.read.identity.is_empty() {
             true => Some(shared.keyless_loads.acquire(&reader.activity).await),
             false => None,
         };
         let read_permit = shared.reads.acquire(&reader.activity).await;
         let stream = checkpointer.started_stream()?;
-        let Some(InitialLoad::Copying { ranges, rows, .. }) = stream.load.clone() else {
+        let Some(InitialLoad::Copying {
+            mut ranges, rows, ..
+        }) = stream.load.clone()
+        else {
             return Ok(None);
         };
         if keyless_permit.is_some() && rows > 0 {
+            drop((read_permit, keyless_permit));
             return restart_keyless(reader, checkpointer).await.map(|()| None);
         }
-        if reader.load_progress.is_none() {
-            let estimate = shared.source.estimate_rows(stream.origin.object_id).await?;
-            reader.status.update(|s| s.load = Some((rows, estimate)));
-            let label = format!("loading {}", table.version.name);
-            reader.load_progress = Some(ProgressMeter::new(label, rows, estimate));
+        let table_rows = reader.table_rows(table, message_bytes_max).await?;
+        let mut cursors = ranges.iter().flat_map(|r| r.after.iter().chain(&r.through));
+        if !cursors.all(|cursor| table_rows.can_resume(cursor)) {
+            drop(read_permit);
+            warn!(
+                "a partition that its load had reached was split or merged, so the load starts \
+                 again in a new epoch"
+            );
+            return checkpointer
+                .save(transitions::restart_load)
+                .await
+                .map(|()| None);
+        }
+        let load = match &mut reader.load {
+            Some(load) => load,
+            unknown => {
+                let estimate = shared.source.estimate_rows(stream.origin.object_id).await?;
+                reader.status.update(|s| s.load = Some((rows, estimate)));
+                let label = format!("loading {}", table.version.name);
+                unknown.insert(Load {
+                    progress: ProgressMeter::new(label, rows, estimate),
+                    paused_at: None,
+                    estimate,
+                })
+            }
+        };
+        let (settings, estimate) = (&shared.settings, load.estimate);
+        let pause = load.paused_at.map_or(Duration::ZERO, |at| at.elapsed());
+        if keyless_permit.is_none() && ranges == [KeyRange::default()] {
+            ranges = divide(settings, &*table_rows, estimate).await?;
         }
         reader.run_state.load_is_due = false;
-        let batch_bytes = shared.settings.batch_bytes;
-        let mut scan = TableScan::new(columns.clone(), reader.chunk_rows, batch_bytes);
-        let after = ranges.into_iter().next().and_then(|range| range.after);
-        (scan.after, scan.rows) = (after, rows);
+        let sizes = (reader.chunk_rows, settings.batch_bytes);
+        let mut reads = ChunkReads::new(table_rows, ranges, sizes, &shared.reads, &reader.activity);
+        reads.start_chunks();
         Ok(Some(Self {
-            reader,
+            ends_at: Some(Instant::now() + settings.load_round_max.min(pause * ROUND_PER_PAUSE)),
             position: stream.position,
-            table,
-            scan,
+            checked: VecDeque::new(),
+            unread_until: Instant::now(),
+            // A read without a key cannot resume, so it is worth a longer wait.
+            unread_max: match keyless_permit {
+                Some(_) => settings.query_timeout.max(UNREAD_MAX),
+                None => UNREAD_MAX,
+            },
             _permits: (read_permit, keyless_permit),
+            reader,
+            table,
+            reads,
+            rows,
         }))
     }
 
-    pub async fn next(&mut self) -> Result<(Vec<ChangeRow>, Reached)> {
-        let source = &*self.reader.shared.source;
-        let (rows, reached) = self.scan.next(source).await?;
-        self.table.check_after_read(source, self.position).await?;
-        self.reader.activity.note(Provisional);
-        self.fit_chunk_to_batch(&rows);
-        Ok((rows, reached))
+    /// The next batch of any range, or `None` at the end of the round.
+    pub async fn next(&mut self) -> Result<Option<LoadBatch>> {
+        while self.checked.is_empty() && !self.reads.is_idle() {
+            let batches = self.reads.take_batches().await?;
+            for batch in &batches {
+                self.fit_chunk_to_batch(&batch.rows);
+            }
+            self.read_ahead();
+            let source = &*self.reader.shared.source;
+            self.table.check_after_read(source, self.position).await?;
+            self.reader.activity.note(Provisional);
+            self.unread_until = Instant::now() + self.unread_max;
+            self.checked = batches.into();
+        }
+        let batch = self.checked.pop_front();
+        Ok(batch.inspect(|batch| self.rows += batch.rows.len() as u64))
+    }
+
+    pub fn close(&mut self) {
+        self.reads.close();
+    }
+
+    /// Asks for the next chunks before these are published, unless the round is over.
+    fn read_ahead(&mut self) {
+        let Some(ends_at) = self.ends_at else { return };
+        // A table that waits gets a spare permit, if there is one, and otherwise this table's own.
+        let must_yield = self.reader.shared.reads.has_waiters() && !self.reads.has_spare_reads();
+        if Instant::now() < ends_at && !must_yield {
+            return self.reads.start_chunks();
+        }
+        self.ends_at = None;
+        if let Some(load) = &mut self.reader.load {
+            load.paused_at = Some(Instant::now());
+        }
     }
 
     /// Sizes the next chunk to fill one batch. Its query is then read to its end before anything is
@@ -85,13 +173,14 @@ impl<'a> ChunkRead<'a> {
         if let Some(fitting) = (settings.batch_bytes * rows.len()).checked_div(weight) {
             let fitting = u32::try_from(fitting).unwrap_or(u32::MAX);
             self.reader.chunk_rows = fitting.clamp(1, settings.chunk_rows);
+            self.reads.chunk_rows = self.reader.chunk_rows;
         }
     }
 
     pub fn report_progress(&mut self) {
-        let (reader, rows) = (&mut self.reader, self.scan.rows);
-        if let Some(meter) = &mut reader.load_progress {
-            meter.reach(rows);
+        let (reader, rows) = (&mut self.reader, self.rows);
+        if let Some(load) = &mut reader.load {
+            load.progress.reach(rows);
         }
         reader
             .status
@@ -103,15 +192,30 @@ impl<'a> ChunkRead<'a> {
     pub async fn mark_end(&mut self) -> Result<LoadEnd> {
         let (source, feed) = (&*self.reader.shared.source, self.position.feed());
         if !self.reader.config.allow_hidden_rows {
-            check_no_hidden_rows(source, &self.table.version, feed, self.scan.rows).await?;
+            check_no_hidden_rows(source, &self.table.version, feed, self.rows).await?;
         }
         source.mark_load_end(feed).await
     }
 
     pub fn finish(self) {
-        self.reader.load_progress = None;
-        info!("the load has read all {} rows", self.scan.rows);
+        self.reader.end_load();
+        info!("the load has read all {} rows", self.rows);
     }
+}
+
+/// Divides a table into ranges, if it is large enough to keep several readers busy.
+async fn divide(settings: &Settings, rows: &dyn TableRows, estimate: u64) -> Result<Vec<KeyRange>> {
+    let count = (settings.readers * RANGES_PER_READER).min(RANGES_MAX) as u32;
+    let keys = match settings.readers {
+        1 => Vec::new(),
+        _ => rows.split(estimate, settings.chunk_rows, count).await?,
+    };
+    let starts = [None].into_iter().chain(keys.iter().cloned().map(Some));
+    let ends = keys.iter().cloned().map(Some).chain([None]);
+    let ranges = starts.zip(ends);
+    Ok(Vec::from_iter(
+        ranges.map(|(after, through)| KeyRange { after, through }),
+    ))
 }
 
 async fn restart_keyless(reader: &Reader, checkpointer: &mut Checkpointer) -> Result<()> {
@@ -125,5 +229,5 @@ async fn restart_keyless(reader: &Reader, checkpointer: &mut Checkpointer) -> Re
         )));
     }
     warn!("it has no key to resume by, so its load starts again in a new epoch");
-    checkpointer.save(transitions::restart_keyless_load).await
+    checkpointer.save(transitions::restart_load).await
 }

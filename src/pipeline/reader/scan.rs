@@ -1,13 +1,13 @@
-//! Reads a whole table in key order, with one query for each chunk. The initial load and `verify`
+//! Reads a range of a table's keys in order, with one query for each chunk. The initial load and `verify`
 //! both use it.
 //!
-//! Invariant: the table has ended only when a query has ended cleanly with fewer rows than it
+//! Invariant: the range has ended only when a query has ended cleanly with fewer rows than it
 //! asked for. A table without a key cannot be resumed, so it is read in one query.
 
 use std::sync::Arc;
 
 use futures_util::TryStreamExt;
-use rowtide_core::{ChangeRow, Cursor, Error, Feed, Result, RowStream, Source, TableSchema};
+use rowtide_core::{ChangeRow, Error, Feed, KeyRange, Result, RowStream, Source, TableRows};
 
 use super::retention::TableVersion;
 
@@ -16,15 +16,15 @@ use super::retention::TableVersion;
 pub enum Reached {
     InsideChunk,
     ChunkEnd,
-    TableEnd,
+    RangeEnd,
 }
 
 pub struct TableScan {
-    table: Arc<TableSchema>,
+    table: Arc<dyn TableRows>,
     chunk_rows: u32,
     batch_bytes: usize,
-    /// The last row that was read.
-    pub after: Option<Cursor>,
+    /// What is left to read.
+    pub range: KeyRange,
     /// How many rows have been read.
     pub rows: u64,
     /// The open query, and the value of `rows` when it began.
@@ -32,38 +32,42 @@ pub struct TableScan {
 }
 
 impl TableScan {
-    pub fn new(table: Arc<TableSchema>, chunk_rows: u32, batch_bytes: usize) -> Self {
+    pub fn new(
+        table: Arc<dyn TableRows>,
+        range: KeyRange,
+        chunk_rows: u32,
+        batch_bytes: usize,
+    ) -> Self {
         Self {
             table,
             chunk_rows,
             batch_bytes,
-            after: None,
+            range,
             rows: 0,
             query: None,
         }
     }
 
     /// After the end of a chunk or an error, the next call starts a new query.
-    pub async fn next(&mut self, source: &dyn Source) -> Result<(Vec<ChangeRow>, Reached)> {
-        let is_keyless = self.table.identity.is_empty();
+    pub async fn next(&mut self) -> Result<(Vec<ChangeRow>, Reached)> {
+        let is_keyless = self.table.schema().identity.is_empty();
         let (mut batches, rows_before) = self.query.take().unwrap_or_else(|| {
             if is_keyless {
                 self.rows = 0;
             }
-            let (table, after) = (self.table.clone(), self.after.clone());
-            (
-                source.read_table(table, after, self.chunk_rows, self.batch_bytes),
-                self.rows,
-            )
+            let batches = self
+                .table
+                .read(&self.range, self.chunk_rows, self.batch_bytes);
+            (batches, self.rows)
         });
         let batch = batches.try_next().await?.ok_or_else(cut_short)?;
         self.rows += batch.rows.len() as u64;
-        self.after = Some(batch.cursor);
+        self.range.after = Some(batch.cursor);
         let reached = if !batch.last {
             self.query = Some((batches, rows_before));
             Reached::InsideChunk
         } else if is_keyless || self.rows - rows_before < self.chunk_rows.into() {
-            Reached::TableEnd
+            Reached::RangeEnd
         } else {
             Reached::ChunkEnd
         };

@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use rowtide_core::{
     Checkpoint, InitialLoad, Point, ReadMode, Result, Source, StateStore, Stream, TableName,
+    TableRows,
 };
+use tokio::time::Instant;
 
 use super::describe::KnownTable;
 use super::gaps::GapChecks;
@@ -13,6 +15,7 @@ use super::retention::{self, DescribedTable, TableVersion};
 use super::source_state::SourceState;
 use crate::config::TableConfig;
 use crate::pipeline::settings::Settings;
+use crate::pipeline::splitter::Projection;
 use crate::pipeline::status::StatusWriter;
 use crate::task::activity::Activity;
 use crate::task::permits::Permits;
@@ -46,6 +49,15 @@ impl SharedReader {
     }
 }
 
+/// What a load remembers from one round to the next.
+pub(super) struct Load {
+    pub progress: ProgressMeter,
+    /// The catalog's count of the table's rows.
+    pub estimate: u64,
+    /// When the last round stopped asking for chunks. `None` makes the next round a short one.
+    pub paused_at: Option<Instant>,
+}
+
 pub struct Reader {
     pub shared: SharedReader,
     table: TableName,
@@ -56,7 +68,9 @@ pub struct Reader {
     pub(super) may_repeat: bool,
     /// How many rows the next chunk of an initial load asks for.
     pub(super) chunk_rows: u32,
-    pub(super) load_progress: Option<ProgressMeter>,
+    pub(super) load: Option<Load>,
+    /// How the table's own rows are read, and the description of the table that this is for.
+    table_rows: Option<(Arc<Projection>, Arc<dyn TableRows>)>,
     pub activity: Activity,
     pub(super) status: StatusWriter,
 }
@@ -82,7 +96,8 @@ impl Reader {
             },
             may_repeat: true,
             chunk_rows: shared.settings.chunk_rows,
-            load_progress: None,
+            load: None,
+            table_rows: None,
             status: status.clone(),
             activity: activity.clone(),
         }
@@ -170,6 +185,26 @@ impl Reader {
         Ok(described)
     }
 
+    /// The table's index is looked up again whenever the table has been described again.
+    pub(super) async fn table_rows(
+        &mut self,
+        table: &DescribedTable,
+        message_bytes_max: usize,
+    ) -> Result<Arc<dyn TableRows>> {
+        let projection = &table.projection;
+        let columns = projection.read_within(message_bytes_max);
+        if let Some((known, rows)) = &self.table_rows
+            && Arc::ptr_eq(known, projection)
+            && *rows.schema() == *columns
+        {
+            return Ok(rows.clone());
+        }
+        let source = &self.shared.source;
+        let rows = source.table_rows(table.version.object_id, columns).await?;
+        self.table_rows = Some((projection.clone(), rows.clone()));
+        Ok(rows)
+    }
+
     pub fn expect_capture_to_begin(&mut self) {
         self.run_state.saw_capture_begin = true;
     }
@@ -178,14 +213,14 @@ impl Reader {
         self.may_repeat = true;
     }
 
-    pub fn end_load_progress(&mut self) {
-        self.load_progress = None;
+    pub fn end_load(&mut self) {
+        (self.load, self.table_rows) = (None, None);
     }
 
     pub fn after_begin(&mut self) {
         (self.run_state.saw_capture_begin, self.run_state.load_is_due) = (false, true);
         self.gaps = GapChecks::default();
-        self.load_progress = None;
+        self.end_load();
     }
 
     /// A request may move the position anywhere, so `--once` also chooses its goal again.

@@ -93,6 +93,22 @@ impl Projection {
         key != identity || key.iter().any(|&i| columns[i].has_equal_spellings())
     }
 
+    /// The columns that are read, where the server keeps back each large object that could not fit
+    /// in a record of this size. A hashed one is needed whole.
+    pub fn read_within(&self, message_bytes_max: usize) -> Arc<TableSchema> {
+        let is_hashed = |index| {
+            let mut rewrites = self.rewrites.iter();
+            rewrites.any(|(i, rewrite)| *i == index && matches!(rewrite, Rewrite::Hash(_)))
+        };
+        let mut read = self.read.clone();
+        for (index, column) in self.read.columns.iter().enumerate() {
+            if column.sql.max_bytes.is_none() && !is_hashed(index) {
+                Arc::make_mut(&mut read).columns[index].bytes_limit = Some(message_bytes_max);
+            }
+        }
+        read
+    }
+
     /// Replaces or hashes the values that the config hides.
     pub fn apply(&self, events: &mut [Event]) {
         for (index, rewrite) in &self.rewrites {

@@ -53,10 +53,14 @@ impl EventProducer {
         Ok(())
     }
 
+    /// Begins a transaction, unless one is open.
     pub fn begin(&self) -> Result<()> {
-        self.with_sender(|sender| match self.is_transactional() {
-            true => sender.begin(),
-            false => Ok(()),
+        self.with_sender(|sender| {
+            let was_open = std::mem::replace(&mut sender.is_in_transaction, true);
+            match self.is_transactional() && !was_open {
+                true => sender.begin(),
+                false => Ok(()),
+            }
         })
     }
 
@@ -78,6 +82,7 @@ impl EventProducer {
 
     pub fn commit(&self) -> Result<()> {
         self.with_sender(|sender| {
+            sender.is_in_transaction = false;
             if let Some(membership) = &self.membership {
                 sender.send_membership(membership.clone())?;
             }

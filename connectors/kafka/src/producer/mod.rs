@@ -5,4 +5,4 @@ mod event_producer;
 mod sender;
 
 pub use event_producer::{EventProducer, check_settings};
-pub use sender::{MESSAGE_BYTES_MAX, Membership, Sender};
+pub use sender::{Membership, Sender};

@@ -22,14 +22,13 @@ use crate::client::factory::{DebugLogger, ManagedClient};
 use crate::client::lookup;
 use crate::options::REQUEST_TIMEOUT;
 
-/// The most that one request carries for a partition, where the topic allows it.
-const BATCH_BYTES: usize = 256 << 10;
+/// The most that one request carries for a partition, where the topic allows it. A partition gets
+/// no more than this in each round trip.
+const BATCH_BYTES: usize = 1_000_000;
 /// The size of a batch's header. The broker applies a topic's size limit to whole batches.
 const BATCH_FRAMING_BYTES: usize = 61;
 /// The most that a batch adds to a record's key, value and header.
 const RECORD_FRAMING_BYTES: usize = 46;
-/// The largest record that is sent. It is below the broker's default limit on a request.
-pub const MESSAGE_BYTES_MAX: usize = 96 << 20;
 /// A leader that hangs returns no error, so librdkafka does not look for its successor. Without
 /// this refresh, the next events would go to the old leader and wait there until their request
 /// timed out.
@@ -42,11 +41,11 @@ pub fn tune(config: &mut ClientConfig, timeout: Duration) {
         .set("enable.idempotence", "true")
         .set("compression.type", "lz4")
         .set("batch.size", BATCH_BYTES.to_string())
-        .set("message.max.bytes", MESSAGE_BYTES_MAX.to_string())
+        .set("message.max.bytes", Records::MESSAGE_BYTES_MAX.to_string())
         .set("message.timeout.ms", timeout.as_millis().to_string())
         // Every delivery ends in a flush, which ends this wait early.
         .set("linger.ms", "20")
-        // The pipeline bounds a transaction by bytes, and sends one at a time.
+        // The pipeline bounds each delivery by bytes, and makes one at a time.
         .set("queue.buffering.max.messages", "10000000")
         .set("delivery.report.only.error", "true")
         .set("retry.backoff.ms", "10")
@@ -74,6 +73,8 @@ pub struct Sender {
     known_topics: HashSet<String>,
     /// A transactional producer gets its id in `init_transactions`, and any other in `deliver`.
     needs_producer_id: bool,
+    /// A transaction can take several deliveries.
+    pub is_in_transaction: bool,
 }
 
 impl Sender {
@@ -84,6 +85,7 @@ impl Sender {
             cluster,
             timeout,
             known_topics: HashSet::new(),
+            is_in_transaction: false,
             needs_producer_id: config.get("transactional.id").is_none(),
         })
     }
@@ -146,9 +148,11 @@ impl Sender {
                     "Kafka did not acknowledge a batch in time",
                 ));
             }
+            // The batches of one table share its requests, and stay in order.
+            let mut rounds = BTreeMap::<&[String], Round>::new();
             for (batch, rest) in &mut unsent {
-                let (round, later) =
-                    rest.split_at(round_length(rest, self.request_bytes_max(batch)));
+                let round = rounds.entry(&batch.topics).or_default();
+                let (round, later) = rest.split_at(round.fill(rest, self.request_bytes_max(batch)));
                 round.iter().try_for_each(|entry| self.send(batch, entry))?;
                 *rest = later;
             }
@@ -232,18 +236,32 @@ impl Sender {
     }
 }
 
-/// How many of the records fit one request for each partition. A lone record always does.
-fn round_length(records: &[Record], request_bytes_max: usize) -> usize {
-    let mut filled = BTreeMap::new();
-    let overflows = |record: &Record| {
-        let parts = [&record.key, &record.value].into_iter().flatten();
-        let header = record.header.iter().map(|h| h.name.len() + h.value.len());
-        let size = RECORD_FRAMING_BYTES + parts.map(|part| part.len()).chain(header).sum::<usize>();
-        let bytes = filled.entry((record.topic, record.partition)).or_insert(0);
-        *bytes += size;
-        *bytes > request_bytes_max && *bytes > size
-    };
-    records.iter().position(overflows).unwrap_or(records.len())
+/// One request for each partition of a table's topics.
+#[derive(Default)]
+struct Round {
+    /// By topic and partition.
+    bytes: BTreeMap<(usize, i32), usize>,
+    is_full: bool,
+}
+
+impl Round {
+    /// Returns how many of the records fit. A partition's first record always does.
+    fn fill(&mut self, records: &[Record], request_bytes_max: usize) -> usize {
+        let fits = |record: &&Record| {
+            let parts = [&record.key, &record.value].into_iter().flatten();
+            let header = record.header.iter().map(|h| h.name.len() + h.value.len());
+            let size =
+                RECORD_FRAMING_BYTES + parts.map(|part| part.len()).chain(header).sum::<usize>();
+            let bytes = self
+                .bytes
+                .entry((record.topic, record.partition))
+                .or_insert(0);
+            *bytes += size;
+            self.is_full |= *bytes > request_bytes_max && *bytes > size;
+            !self.is_full
+        };
+        records.iter().take_while(fits).count()
+    }
 }
 
 fn refused(topic: &str, error: &KafkaError) -> Error {
@@ -293,7 +311,7 @@ mod tests {
 
     #[test]
     fn a_round_ends_where_one_partition_would_need_a_second_request() {
-        let length = |records: &[(i32, usize)]| {
+        let fill = |round: &mut Round, records: &[(i32, usize)]| {
             let record = |&(partition, bytes)| Record {
                 topic: 0,
                 partition,
@@ -301,8 +319,9 @@ mod tests {
                 value: Some(0..bytes),
                 header: None,
             };
-            round_length(&Vec::from_iter(records.iter().map(record)), BATCH_BYTES)
+            round.fill(&Vec::from_iter(records.iter().map(record)), BATCH_BYTES)
         };
+        let length = |records: &[_]| fill(&mut Round::default(), records);
         let most = BATCH_BYTES * 2 / 3;
         assert_eq!(
             length(&[(0, most), (1, most), (0, 9), (1, most), (0, 9)]),
@@ -310,5 +329,10 @@ mod tests {
         );
         assert_eq!(length(&[(0, BATCH_BYTES * 2), (0, 9)]), 1);
         assert_eq!(length(&[]), 0);
+
+        // A later batch of the table neither enlarges a request nor overtakes a record.
+        let mut round = Round::default();
+        let batches = [(0, most), (0, most), (1, 9)].map(|record| fill(&mut round, &[record]));
+        assert_eq!(batches, [1, 0, 0]);
     }
 }

@@ -18,7 +18,6 @@ use crate::encoding::avro::subjects;
 use crate::inspect::keys;
 use crate::inspect::table::{AcceptedTable, AcceptedTopic};
 use crate::inspect::topic::{check_layout, inspect_existing};
-use crate::producer::MESSAGE_BYTES_MAX;
 use crate::routing;
 use crate::topics::{self, Purpose};
 
@@ -85,7 +84,7 @@ pub async fn apply(
             omits_large_values: target.omit_large_values,
             message_bytes_max: limit
                 .unwrap_or(MESSAGE_BYTES_DEFAULT)
-                .min(MESSAGE_BYTES_MAX),
+                .min(Records::MESSAGE_BYTES_MAX),
         });
         if schema_changes.is_empty() {
             (schema_changes, changed_columns) = (value.changes, value.changed_columns);
@@ -143,6 +142,11 @@ impl Output for TableOutput {
 
     fn returning_columns(&self) -> &[String] {
         &self.returning_columns
+    }
+
+    fn message_bytes_max(&self) -> usize {
+        let limits = self.records.topics.iter().map(|t| t.message_bytes_max);
+        limits.max().unwrap_or(MESSAGE_BYTES_DEFAULT)
     }
 
     fn encode(&self, events: &[Event], now_ms: i64) -> Result<Records> {

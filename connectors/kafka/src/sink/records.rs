@@ -59,11 +59,14 @@ impl RecordBuilder {
             let value_start = out.len();
             let mut fitted = Cow::Borrowed(event);
             loop {
-                writer.write_value(&mut out, output.value_id, (&fitted, partner), now_ms)?;
-                let size = out.len() - start + header_bytes + FRAMING_BYTES;
-                if size <= output.message_bytes_max {
-                    break;
-                }
+                let images = (&*fitted, partner);
+                let size = match writer.write_value(&mut out, output.value_id, images, now_ms) {
+                    Ok(()) => match out.len() - start + header_bytes + FRAMING_BYTES {
+                        size if size <= output.message_bytes_max => break,
+                        size => size,
+                    },
+                    Err(error) => unread_bytes(&fitted).ok_or(error)?,
+                };
                 if !(output.omits_large_values && self.omit_largest(fitted.to_mut())) {
                     return Err(self.too_large(event, topic, size));
                 }
@@ -93,11 +96,7 @@ impl RecordBuilder {
     /// both. Returns `false` if nothing is left to remove.
     fn omit_largest(&self, event: &mut Event) -> bool {
         let images = || event.before.iter().chain(&event.after);
-        let bytes = |i: usize| {
-            images()
-                .map(|row| row[i].weight() - size_of::<Value>())
-                .sum::<usize>()
-        };
+        let bytes = |i: usize| images().map(|row| content_bytes(&row[i])).sum::<usize>();
         let fields = &self.writer.table.fields;
         let columns = (0..fields.len()).filter(|&i| fields[i].nullable && bytes(i) > 0);
         let Some(largest) = columns.max_by_key(|&i| bytes(i)) else {
@@ -119,10 +118,10 @@ impl RecordBuilder {
         let key: Vec<_> = table.key.iter().map(describe).collect();
         let images = event.before.iter().chain(&event.after);
         let cells = images.flat_map(|row| row.iter().zip(&table.columns));
-        let largest = cells.max_by_key(|(value, _)| value.weight());
+        let largest = cells.max_by_key(|(value, _)| content_bytes(value));
         Error::permanent(format!(
-            "the event for key ({}) takes {size} bytes, and topic {} accepts {}. Its largest \
-             column is {}. Raise the topic's max.message.bytes, add the column to \
+            "the event for key ({}) takes at least {size} bytes, and topic {} accepts {}. Its \
+             largest column is {}. Raise the topic's max.message.bytes, add the column to \
              exclude_columns, or set on_too_large = \"omit\"",
             key.join(", "),
             self.names[topic],
@@ -130,4 +129,19 @@ impl RecordBuilder {
             largest.map_or("", |(_, column)| &column.name),
         ))
     }
+}
+
+/// The size of text or bytes, whether or not they were read.
+fn content_bytes(value: &Value) -> usize {
+    match value {
+        Value::TooLarge(bytes) => *bytes,
+        _ => value.weight() - size_of::<Value>(),
+    }
+}
+
+/// The size of the event's largest value that was too large to read.
+fn unread_bytes(event: &Event) -> Option<usize> {
+    let values = event.before.iter().chain(&event.after).flatten();
+    let unread = values.filter(|value| matches!(value, Value::TooLarge(_)));
+    unread.map(content_bytes).max()
 }

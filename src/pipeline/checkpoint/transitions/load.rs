@@ -42,12 +42,11 @@ pub fn begin_copy(mut next: Checkpoint, topic_ends: Option<Vec<i64>>) -> Checkpo
     next
 }
 
-/// The load has published `count` rows, of which the last is at `after`.
-pub fn continue_copy(next: Checkpoint, after: Option<Cursor>, count: u64) -> Checkpoint {
+/// The load has published `count` rows, and these ranges are left.
+pub fn continue_copy(next: Checkpoint, left: Vec<KeyRange>, count: u64) -> Checkpoint {
     with_stream(next, |stream| {
         if let Some(InitialLoad::Copying { ranges, rows, .. }) = &mut stream.load {
-            let through = None;
-            (*ranges, *rows) = (vec![KeyRange { after, through }], count);
+            (*ranges, *rows) = (left, count);
         }
     })
 }
@@ -88,8 +87,8 @@ fn end_load(mut next: Checkpoint, load_offsets: Vec<i64>) -> Checkpoint {
     next
 }
 
-/// A table without a key has no row to resume after, so its load starts again in a new epoch.
-pub fn restart_keyless_load(mut next: Checkpoint) -> Checkpoint {
+/// A load that has no row to resume after starts again in a new epoch.
+pub fn restart_load(mut next: Checkpoint) -> Checkpoint {
     next.epoch += 1;
     with_stream(next, |stream| {
         stream.load = Some(InitialLoad::Requested);

@@ -11,7 +11,7 @@ mod table;
 
 pub use load::{
     begin_backfill, begin_copy, cancel_backfill, continue_copy, continue_search, end_copy,
-    end_sweep, request_load, restart_keyless_load, skip_backfill, widen_repair,
+    end_sweep, request_load, restart_load, skip_backfill, widen_repair,
 };
 pub use requests::{apply_request, carry_out, ensure_stream, replace_damaged};
 pub use stream::{

@@ -29,6 +29,10 @@ pub fn write_row<'a>(
 }
 
 pub fn write_field(out: &mut Vec<u8>, field: &Field, value: &Value) -> Result<()> {
+    if let Value::TooLarge(_) = value {
+        let name = &field.name;
+        return Err(Error::permanent(format!("column {name} is too large")));
+    }
     if let Some(column) = &field.debezium {
         let primitive = column.published(value)?;
         if field.nullable {
@@ -59,7 +63,7 @@ pub fn write_field(out: &mut Vec<u8>, field: &Field, value: &Value) -> Result<()
 
 fn write_value(out: &mut Vec<u8>, field: &Field, value: &Value) {
     match value {
-        Value::Null | Value::Unavailable => {}
+        Value::Null | Value::Unavailable | Value::TooLarge(_) => {}
         Value::Bool(value) => out.push(u8::from(*value)),
         Value::Int(value) | Value::Date(value) => binary::long(out, (*value).into()),
         Value::Long(value) => binary::long(out, *value),

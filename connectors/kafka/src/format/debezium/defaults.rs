@@ -121,6 +121,7 @@ mod tests {
                 default: Some(definition.into()),
                 mask_ordinal: None,
                 retyping: false,
+                bytes_limit: None,
             };
             let text = constant(&column).map(|value| value.text(kind));
             assert_eq!(text.as_deref(), expected, "{definition}");
