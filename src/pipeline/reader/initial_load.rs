@@ -77,8 +77,7 @@ impl<'a> LoadRead<'a> {
             return restart_keyless(reader, checkpointer).await.map(|()| None);
         }
         let table_rows = reader.table_rows(table, message_bytes_max).await?;
-        let mut cursors = ranges.iter().flat_map(|r| r.after.iter().chain(&r.through));
-        if !cursors.all(|cursor| table_rows.can_resume(cursor)) {
+        if !can_resume(&*table_rows, &ranges) {
             drop(read_permit);
             warn!(
                 "a partition that its load had reached was split or merged, so the load starts \
@@ -201,6 +200,11 @@ impl<'a> LoadRead<'a> {
         self.reader.end_load();
         info!("the load has read all {} rows", self.rows);
     }
+}
+
+fn can_resume(rows: &dyn TableRows, ranges: &[KeyRange]) -> bool {
+    let mut cursors = ranges.iter().flat_map(|r| r.after.iter().chain(&r.through));
+    cursors.all(|cursor| rows.can_resume(cursor))
 }
 
 /// Divides a table into ranges, if it is large enough to keep several readers busy.
