@@ -11,6 +11,7 @@ use rowtide_core::{
 };
 
 use crate::batches::{Decoded, OrderedRead};
+use crate::change_header::{COMMAND, COMMIT, Header, NO_COMMAND, OPERATION, SEQUENCE};
 use crate::decode::{Cells, ServerTime};
 use crate::keys::{self, Bound, number_bound, unusable_cursor};
 use crate::pool::Pool;
@@ -18,16 +19,10 @@ use crate::seeks::{self, ROWS_LEFT, Seeks, Term, where_clause};
 use crate::statement::Statement;
 use crate::types::{SelectFrom, is_legacy_lob, select_list};
 
-const COMMIT: &str = "c.[__$start_lsn]";
-const OPERATION: &str = "c.[__$operation]";
-const COMMAND: &str = "c.[__$command_id]";
-const SEQUENCE: &str = "c.[__$seqval]";
 /// The key of a change table's clustered index.
 const CHANGE_ORDER: [&str; 4] = [COMMIT, COMMAND, SEQUENCE, OPERATION];
 const COMMIT_TIME_JOIN: &str =
     "LEFT JOIN cdc.lsn_time_mapping AS m ON m.start_lsn = c.[__$start_lsn]";
-/// This stands for a NULL `__$command_id`, which sorts first.
-const NO_COMMAND: i32 = i32::MIN;
 
 fn cdc_object(prefix: &str, capture: &CaptureId, suffix: &str) -> String {
     let instance = capture.instance_name().unwrap_or_default();
@@ -190,7 +185,7 @@ impl CdcRead {
         statement.text = format!(
             "SELECT {} FROM {}({from}, {to}, N'{option}') AS c {COMMIT_TIME_JOIN}{filter} \
              ORDER BY {COMMIT}, {}, {OPERATION}",
-            self.select_list(""),
+            self.select_list(),
             cdc_object("fn_cdc_get_net_changes_", &range.capture, ""),
             keys::identity_order(table, "c"),
         );
@@ -204,7 +199,7 @@ impl CdcRead {
         let select = |top: &str, seek: &[String]| {
             format!(
                 "SELECT {top}{} FROM {} AS c {COMMIT_TIME_JOIN}{} ORDER BY {}",
-                self.select_list(&format!("{COMMAND}, {SEQUENCE}, ")),
+                self.select_list(),
                 change_table(&range.capture),
                 where_clause(&[seek, &filter].concat()),
                 CHANGE_ORDER.join(", "),
@@ -239,11 +234,10 @@ impl CdcRead {
         Ok(statement)
     }
 
-    fn select_list(&self, order_columns: &str) -> String {
+    fn select_list(&self) -> String {
         let values = select_list(&self.0.table, "c", SelectFrom::ChangeTable);
-        format!(
-            "{COMMIT}, {OPERATION}, c.[__$update_mask], m.tran_end_time, {order_columns}{values}"
-        )
+        let header = Header::select(self.is_net());
+        format!("{header}, m.tran_end_time, {values}")
     }
 
     fn is_net(&self) -> bool {
@@ -267,13 +261,19 @@ impl OrderedRead for CdcRead {
 
     fn decode(&self, mut cells: Cells) -> Result<Decoded<SortValues>> {
         let table = self.table();
-        let commit = cells.optional::<Lsn>()?.ok_or_else(|| {
+        let header = cells.optional::<Vec<u8>>()?.ok_or_else(|| {
             Error::stale(
                 "the net changes function refused the range. The login probably lacks permission: \
                  it needs SELECT on the table and the capture instance's gating role",
             )
         })?;
-        let operation = cells.get()?;
+        let Header {
+            commit,
+            operation,
+            command,
+            change_lsn,
+            mask,
+        } = Header::parse(&header, self.is_net())?;
         let kind = match operation {
             1 => RowKind::Delete,
             2 => RowKind::Insert,
@@ -285,18 +285,13 @@ impl OrderedRead for CdcRead {
                 )));
             }
         };
-        let mask = cells.optional::<Vec<u8>>()?;
         let time = cells.optional::<ServerTime>()?;
-        let (command, change_lsn) = match self.is_net() {
-            true => (None, None),
-            false => (cells.optional()?, Some(cells.get()?)),
-        };
         let mut values = cells.row(table)?;
 
-        let is_update = matches!(kind, RowKind::Before | RowKind::Upsert);
-        let changed = mask
-            .filter(|_| is_update)
-            .map(|mask| changed_columns(table, &mask));
+        // An old image needs the mask only to tell a withheld large object from a NULL.
+        let has_large_object = || table.columns.iter().any(|c| c.sql.max_bytes.is_none());
+        let needs_mask = kind == RowKind::Upsert || kind == RowKind::Before && has_large_object();
+        let changed = (needs_mask && !mask.is_empty()).then(|| changed_columns(table, mask));
         if matches!(kind, RowKind::Before | RowKind::Delete) {
             mark_unavailable(table, &mut values, changed.as_deref());
         }
@@ -310,7 +305,7 @@ impl OrderedRead for CdcRead {
         };
         let sort_values = SortValues {
             commit,
-            command: command.unwrap_or(NO_COMMAND),
+            command,
             operation,
         };
         Ok(Decoded::Row(row, sort_values))

@@ -5,6 +5,7 @@
 mod batches;
 mod catalog;
 mod cdc;
+mod change_header;
 mod clock;
 mod commits;
 mod connect;
