@@ -54,6 +54,12 @@ impl Checkpoint {
         self.0["stream"]["load"]["copying"]["rows"].as_u64()
     }
 
+    /// The key ranges that an unfinished load has left.
+    pub fn load_ranges(&self) -> &[Value] {
+        let ranges = self.0["stream"]["load"]["copying"]["ranges"].as_array();
+        ranges.map_or(&[], Vec::as_slice)
+    }
+
     /// Whether a net range is saved and not yet published to its end.
     pub fn has_range(&self) -> bool {
         !self.0["stream"]["range"].is_null()

@@ -2,6 +2,7 @@
 
 mod hidden;
 mod keys;
+mod parallel;
 
 use rowtide_rig::kafka::{Action, On, View};
 use rowtide_rig::{Rig, brief};

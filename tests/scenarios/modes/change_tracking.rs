@@ -47,18 +47,16 @@ fn a_key_gets_its_final_value_whatever_came_before() {
 }
 
 #[test]
-fn a_backlog_of_versions_is_read_in_bounded_ranges() {
+fn a_backlog_of_versions_is_committed_in_batches_within_one_range() {
     let rig = Rig::start();
-    let config = loaded(&rig, TRACKING, 1..=1).set("source.range_changes", 5);
+    let config = loaded(&rig, TRACKING, 1..=1);
     for id in 2..=31 {
         insert(&rig, T, id..=id);
     }
     rig.run_once(&config.set("kafka.batch_bytes", 1));
 
     let saved = rig.checkpoints(T, rowtide_rig::kafka::View::Settled);
-    let versions: Vec<_> = saved.iter().filter_map(|c| c.version()).collect();
-    let is_bounded = |step: &[i64]| (0..=5).contains(&(step[1] - step[0]));
-    assert!(versions.windows(2).all(is_bounded), "{versions:?}");
+    assert_eq!(saved.iter().filter(|c| c.has_range()).count(), 29);
     assert_exact(&rig, T);
 }
 

@@ -129,7 +129,7 @@ mod standin {
     #[test]
     fn a_backfill_runs_beside_the_stream_shows_in_status_and_survives_a_kill() {
         let rig = Rig::start();
-        let config = killable(&rig, filled(&rig, "net", 1..=20)).set("source.chunk_rows", 4);
+        let config = killable(&rig, filled(&rig, "net", 1..=200)).set("source.chunk_rows", 4);
         rig.run_once(&config);
         let mut news = News::from_now(&rig, T);
         rig.sql
@@ -152,7 +152,8 @@ mod standin {
         rig.run_once(&config);
 
         let loaded = ids(&news.take(), "r");
-        assert!(loaded.len() <= 24, "it started again: {loaded:?}");
+        let first_chunk = loaded.iter().filter(|id| **id == 2).count();
+        assert_eq!(first_chunk, 1, "it started again: {loaded:?}");
         rig.assert_delivered(T);
     }
 }

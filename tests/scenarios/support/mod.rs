@@ -1,6 +1,7 @@
 //! What the scenarios of several subjects share.
 
 mod http;
+pub mod keys;
 mod modes;
 mod pipe;
 mod store;

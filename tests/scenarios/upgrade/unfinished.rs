@@ -11,6 +11,7 @@ cases! {
     a_load_goes_on_in_net_mode: a_load_goes_on("net", Kafka),
     a_load_goes_on_under_change_tracking: a_load_goes_on(TRACKING, Kafka),
     a_load_goes_on_from_the_control_table: a_load_goes_on("all", ControlTable),
+    a_load_goes_on_in_its_own_order: a_load_goes_on_by(REORDERED, "net", Kafka),
     a_range_goes_on_in_net_mode: a_range_goes_on("net", Kafka),
     a_range_goes_on_under_change_tracking: a_range_goes_on(TRACKING, Kafka),
     a_range_goes_on_from_the_control_table: a_range_goes_on("all-with-old", ControlTable),
@@ -39,13 +40,23 @@ fn sent(rig: &Rig, op: &str) -> usize {
     ids(&rig.read(&rig.topic(T), View::Uncommitted), op).len()
 }
 
+/// Release 1 read every key in ascending order, and across partitions.
+const REORDERED: &str = "PRIMARY KEY (region, day, id DESC)) ON by_id (id)";
+
 fn a_load_goes_on(mode: &str, store: Store) {
+    a_load_goes_on_by("PRIMARY KEY (region, day, id))", mode, store);
+}
+
+fn a_load_goes_on_by(key: &str, mode: &str, store: Store) {
     let rig = Rig::start_on_real_kafka();
-    // The load's cursor holds a value of each of the key's types.
     rig.sql.exec(
-        "CREATE TABLE dbo.t (region nvarchar(9), day date, id int, v varchar(50) NULL, \
-         PRIMARY KEY (region, day, id))",
+        "CREATE PARTITION FUNCTION ids (int) AS RANGE RIGHT FOR VALUES (3, 6); \
+         CREATE PARTITION SCHEME by_id AS PARTITION ids ALL TO ([PRIMARY])",
     );
+    // The load's cursor holds a value of each of the key's types.
+    rig.sql.exec(format!(
+        "CREATE TABLE dbo.t (region nvarchar(9), day date, id int, v varchar(50) NULL, {key}"
+    ));
     let rows = (1..=8).map(|id| format!("(N'Süd', '2024-02-29', {id}, 'v{id}')"));
     rig.sql.insert(T, rows);
     capture(&rig, T, mode);

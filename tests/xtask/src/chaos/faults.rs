@@ -36,6 +36,9 @@ pub const FAULTS: &[Fault] = &[
     Fault::new("worker killed", 24, kill).only(|lane| lane == Delivery::ByWorkers),
     Fault::new("worker paused past its session", 24, pause_worker)
         .only(|lane| lane == Delivery::ByWorkers),
+    // Among workers, the table may belong to a process that is not killed.
+    Fault::new("kill -9 in a parallel load", 4, kill_in_parallel_load)
+        .only(|lane| lane != Delivery::ByWorkers),
     Fault::new("SIGTERM", 6, terminate),
     // Without transactions nothing fences the old copy, and it may publish stale events.
     Fault::new("paused copy wakes beside a new one", 20, resume_old_copy)
@@ -131,6 +134,29 @@ fn kill(lane: &mut Lane) -> bool {
     sleep_up_to(lane, Duration::from_millis(100));
     lane.restart();
     true
+}
+
+/// The fault counts if the checkpoint shows several ranges left, and rows that are published.
+fn kill_in_parallel_load(lane: &mut Lane) -> bool {
+    let table = TABLES.iter().find(|table| table.is_large());
+    let table = table.expect("a large table");
+    lane.restart_with_small_chunks();
+    // A held chunk keeps the load from ending. The sample gives fewer rows than this.
+    let reads = Trigger::Read {
+        application: Some(APPLICATION.into()),
+        object: table.full_name(),
+    };
+    let held = plant(lane, reads, Some(49), standin::Action::Hold);
+    let config = table.add_to(lane.servers.config(None));
+    let resync = ["resync", &table.full_name()];
+    lane.rig.exec(&config, &resync).expect_code(0);
+    let is_under_way = |saved: Checkpoint| saved.load_ranges().len() > 1;
+    let was_hit = lane.wait_for_trigger(|lane| {
+        held.hits() > 0 && lane.checkpoint(table).is_some_and(is_under_way)
+    });
+    lane.restart();
+    held.release();
+    was_hit
 }
 
 fn terminate(lane: &mut Lane) -> bool {

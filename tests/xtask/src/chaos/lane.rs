@@ -160,6 +160,14 @@ impl<'a> Lane<'a> {
         std::mem::replace(&mut self.connector, copy)
     }
 
+    /// Kills the copy, and starts one with chunks so small that the large table is divided.
+    pub fn restart_with_small_chunks(&mut self) {
+        let config = config(self.servers, None, &mut self.random).set("source.chunk_rows", 50);
+        let copy = (self.servers.observer.connector).start(self.rig, config, "run");
+        let old = std::mem::replace(&mut self.connector, copy);
+        self.kill_copy(old);
+    }
+
     /// Kills a copy if it still runs, and keeps its log. No fault here may stop a table.
     pub fn kill_copy(&mut self, copy: Instance) {
         let log = copy.stderr();

@@ -33,6 +33,11 @@ impl Table {
         format!("dbo.{}", self.name)
     }
 
+    /// Whether it has enough rows and pages for its loads to be divided into ranges.
+    pub fn is_large(&self) -> bool {
+        self.name == "net_gaps"
+    }
+
     pub fn is_tracked(&self) -> bool {
         self.mode == "change-tracking"
     }
@@ -64,6 +69,10 @@ impl Table {
 
     pub fn add_to(&self, config: Config) -> Config {
         let config = config.table(&self.full_name()).with("mode", self.mode);
+        let config = match self.is_large() {
+            true => config.with("exclude_columns", vec!["filler"]),
+            false => config,
+        };
         match self.may_be_overtaken {
             true => config.with("on_gap", "resync"),
             false => config,

@@ -15,10 +15,11 @@ use rowtide_rig::sql::Sql;
 use rowtide_rig::wait::unwind_if_interrupted;
 
 use super::observer::Observed;
-use super::tables::TABLES;
+use super::tables::{TABLES, Table};
 use super::timeline::now;
 
 const LOADED_ROWS: i64 = 600;
+const LARGE_TABLE_ROWS: i64 = 3000;
 const WINDOW_KEYS: i64 = 300;
 const CHANGES_PER_KEY: usize = 8;
 /// The pause between the small transactions that keep requests flowing for the faults.
@@ -65,13 +66,25 @@ impl Writer {
     /// Creates the tables, with rows for the initial load.
     pub fn new(sql: Sql, random: StdRng) -> Self {
         sql.exec("ALTER DATABASE CURRENT SET CHANGE_TRACKING = ON");
-        let rows = || (0..LOADED_ROWS).map(|key| (key, 0));
+        let rows = |table: &Table| {
+            let count = if table.is_large() {
+                LARGE_TABLE_ROWS
+            } else {
+                LOADED_ROWS
+            };
+            (0..count).map(|key| (key, 0))
+        };
         for table in &TABLES {
             let name = table.full_name();
             sql.exec(format!(
                 "CREATE TABLE {name} (id int PRIMARY KEY, n bigint NOT NULL)"
             ));
-            sql.insert(&name, rows().map(|(key, n)| format!("({key}, {n})")));
+            sql.insert(&name, rows(table).map(|(key, n)| format!("({key}, {n})")));
+            if table.is_large() {
+                sql.exec(format!(
+                    "ALTER TABLE {name} ADD filler char(500) NOT NULL DEFAULT ''"
+                ));
+            }
             match table.is_tracked() {
                 true => sql.exec(format!("ALTER TABLE {name} ENABLE CHANGE_TRACKING")),
                 false => sql.enable_capture(&name, "@supports_net_changes = 1"),
@@ -79,8 +92,8 @@ impl Writer {
         }
         sql.wait_for_capture();
         Self {
-            histories: std::array::from_fn(|_| History {
-                rows: rows().collect(),
+            histories: std::array::from_fn(|index| History {
+                rows: rows(&TABLES[index]).collect(),
                 ..History::default()
             }),
             statements: 0,
@@ -138,7 +151,7 @@ impl Writer {
         let (keys, after, text) = match self.random.random_range(0..10) {
             0..3 => {
                 let rows: Vec<_> = free.iter().map(|key| format!("({key}, {n})")).collect();
-                let text = format!("INSERT INTO {name} VALUES {}", rows.join(", "));
+                let text = format!("INSERT INTO {name} (id, n) VALUES {}", rows.join(", "));
                 (free, Some(n), text)
             }
             3..8 => (live, Some(n), format!("UPDATE {name} SET n = {n} {filter}")),
