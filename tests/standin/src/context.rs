@@ -1,11 +1,12 @@
 //! What one statement sees: the database as of its start, and its session's state.
 
+use std::cell::Cell;
 use std::collections::HashMap;
 use std::sync::Arc;
 
 use crate::catalog::module::Module;
 use crate::catalog::security::{Rights, Securable};
-use crate::catalog::{Catalog, Table};
+use crate::catalog::{Catalog, Table, TableKind};
 use crate::error::{Result, SqlError};
 use crate::faults::ObjectPath;
 use crate::server::Server;
@@ -25,6 +26,10 @@ pub struct Context {
     pub snapshot: Snapshot,
     pub rights: Rights,
     pub temporaries: Temporaries,
+    /// The tables that another session's open DDL holds.
+    pub locked: Vec<i32>,
+    /// The statement has asked for one of them, and so has to wait.
+    pub is_blocked: Cell<bool>,
 }
 
 #[derive(Default)]
@@ -121,7 +126,17 @@ impl Context {
             }
             false => self.catalog().find_table(name),
         };
-        found.cloned().ok_or_else(|| invalid_object(name))
+        found
+            .inspect(|table| self.claim(table))
+            .cloned()
+            .ok_or_else(|| invalid_object(name))
+    }
+
+    /// Notes that the statement cannot run while another session's DDL holds `table`.
+    pub fn claim(&self, table: &Table) {
+        if table.kind == TableKind::User && self.locked.contains(&table.id) {
+            self.is_blocked.set(true);
+        }
     }
 
     pub fn schema_name(&self, table: &Table) -> &str {

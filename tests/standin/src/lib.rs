@@ -9,6 +9,7 @@ mod error;
 mod types;
 
 mod access;
+mod activity;
 mod catalog;
 mod compile;
 mod context;
@@ -31,6 +32,8 @@ use std::thread::{self, JoinHandle};
 use std::time::SystemTime;
 
 pub use access::{Access, Arrival, Redirect, TokenJudge};
+use activity::Kind;
+pub use activity::{Span, Spans};
 pub use faults::{Action, Fault, FaultHandle, Trigger};
 pub use journal::{Reads, Statement};
 pub use options::Options;
@@ -92,6 +95,11 @@ impl Standin {
     /// How much `object` (named as in a [`Trigger`]) was read, by one application or by all.
     pub fn reads(&self, object: &str, application: Option<&str>) -> Reads {
         self.server.journal.reads(object, application)
+    }
+
+    /// The statements of one application that have met another session's open DDL.
+    pub fn lock_waits(&self, application: &str) -> Spans {
+        self.server.activity.spans(application, Kind::LockWait)
     }
 
     pub fn inject(&self, fault: Fault) -> FaultHandle {

@@ -2,7 +2,6 @@
 
 use sqlparser::ast::{BinaryOperator, Expr, InTarget, Query, UnaryOperator};
 
-use super::keyset::tuple_comparison;
 use super::typed::{common_collation, common_type};
 use super::{Compiler, Typed};
 use crate::error::Result;
@@ -27,14 +26,11 @@ impl Compiler<'_> {
                 left,
                 op: op @ (BinaryOperator::And | BinaryOperator::Or),
                 right,
-            } => match tuple_comparison(condition) {
-                Some(pairs) => self.compare_tuples(&pairs)?,
-                None => format!(
-                    "({} {op} {})",
-                    self.condition(left)?,
-                    self.condition(right)?
-                ),
-            },
+            } => format!(
+                "({} {op} {})",
+                self.condition(left)?,
+                self.condition(right)?
+            ),
             Expr::BinaryOp { left, op, right } if is_comparison(op) => {
                 let (left, right) = (self.scalar(left)?, self.scalar(right)?);
                 self.compare(left, &op.to_string(), right)?
@@ -131,24 +127,8 @@ impl Compiler<'_> {
         ))
     }
 
-    fn compare_tuples(&mut self, pairs: &[(&Expr, &Expr)]) -> Result<String> {
-        let (mut columns, mut bounds) = (Vec::new(), Vec::new());
-        for &(column, bound) in pairs {
-            let operands = self.scalars([column, bound])?;
-            let (operands, collation) = self.comparands(operands)?;
-            columns.push(operands[0].to_string());
-            bounds.push(format!("{}{collation}", operands[1]));
-        }
-        // The hint makes SQLite prefer this to a bound on the first column alone.
-        Ok(format!(
-            "likelihood(({}) > ({}), 0.001)",
-            joined(columns),
-            joined(bounds)
-        ))
-    }
-
     /// The operands in one representation, and the clause that compares it.
-    fn comparands(&mut self, operands: Vec<Typed>) -> Result<(Vec<Typed>, String)> {
+    pub(super) fn comparands(&mut self, operands: Vec<Typed>) -> Result<(Vec<Typed>, String)> {
         let ty = match common_type(&operands)? {
             Type::RowVersion => Type::Binary(Size::Fixed(8)),
             Type::Variant => unsupported!("comparing sql_variant values"),

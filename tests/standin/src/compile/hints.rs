@@ -10,6 +10,8 @@ use crate::types::Collation;
 pub struct TableHints {
     /// It asks for a lock that keeps writers out.
     pub locks: bool,
+    /// It takes no locks on rows.
+    pub is_dirty: bool,
     /// An index's id or name.
     index: Option<String>,
 }
@@ -22,7 +24,7 @@ impl TableHints {
             match name.to_ascii_uppercase().as_str() {
                 "UPDLOCK" | "XLOCK" | "TABLOCKX" => hints.locks = true,
                 "INDEX" => hints.index = Some(argument.trim_matches(['[', ']', ')']).into()),
-                "NOLOCK" | "READUNCOMMITTED" => {}
+                "NOLOCK" | "READUNCOMMITTED" => hints.is_dirty = true,
                 "READCOMMITTED" | "READCOMMITTEDLOCK" | "REPEATABLEREAD" | "SERIALIZABLE"
                 | "HOLDLOCK" | "ROWLOCK" | "TABLOCK" | "FORCESEEK" => {}
                 _ => bail!(321, "\"{hint}\" is not a recognized table hints option."),

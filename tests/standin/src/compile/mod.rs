@@ -9,12 +9,13 @@
 //! `cargo xtask layout tests/standin/src`.
 
 mod aggregate;
+mod blocking;
 mod changes;
 mod condition;
+mod conjuncts;
 mod expression;
 mod functions;
 mod hints;
-mod keyset;
 mod masks;
 mod modification;
 mod names;
@@ -41,7 +42,7 @@ use crate::storage::functions::Closures;
 use crate::storage::layout::joined;
 use crate::types::convert::{self, Conversion};
 use crate::types::{Payload, Type, Value};
-use scope::Scope;
+use scope::{ObjectCall, Scope};
 
 pub struct Compiler<'a> {
     context: Rc<Context>,
@@ -53,6 +54,11 @@ pub struct Compiler<'a> {
     /// Those of the function whose query is being compiled.
     parameters: Vec<(String, Typed)>,
     aliases: usize,
+    /// The scopes that have been left.
+    finished: Vec<Scope>,
+    /// The SQL of each column that a name has meant so far.
+    uses: Vec<String>,
+    object_calls: Vec<ObjectCall>,
     pub footprint: Footprint,
 }
 
@@ -88,6 +94,9 @@ impl<'a> Compiler<'a> {
             common_tables: Vec::new(),
             parameters: Vec::new(),
             aliases: 0,
+            finished: Vec::new(),
+            uses: Vec::new(),
+            object_calls: Vec::new(),
             footprint,
         }
     }

@@ -73,9 +73,8 @@ impl Compiler<'_> {
         self.in_new_scope(|compiler| {
             compiler.scope().sources.push(Source {
                 name: table.name.clone(),
-                alias: String::new(),
                 columns,
-                table: None,
+                ..Source::default()
             });
             compiler.scalar(expr)
         })

@@ -17,7 +17,7 @@ impl Compiler<'_> {
     ) -> Result<T> {
         self.scopes.push(Scope::default());
         let result = work(self);
-        self.scopes.pop();
+        self.finished.extend(self.scopes.pop());
         result
     }
 
@@ -46,6 +46,9 @@ impl Compiler<'_> {
             alias,
             columns,
             table: relation.table,
+            item: item.clone(),
+            content: relation.content,
+            is_optional: false,
         });
         Ok(item)
     }
@@ -70,6 +73,7 @@ impl Compiler<'_> {
                 [(_, column)] => {
                     let column = column.clone();
                     scope.note_use(name, &column);
+                    self.uses.push(column.to_string());
                     return Ok(column);
                 }
                 _ => bail!(209, "Ambiguous column name '{name}'."),
@@ -86,6 +90,15 @@ impl Compiler<'_> {
         )
     }
 
+    /// The aliases of the sources in scope whose columns are among `uses[start..]`.
+    pub(super) fn aliases_since(&self, start: usize) -> Vec<String> {
+        let sources = self.scopes.iter().flat_map(|scope| &scope.sources);
+        sources
+            .filter(|source| self.uses[start..].iter().any(|column| source.owns(column)))
+            .map(|source| source.alias.clone())
+            .collect()
+    }
+
     /// `*` or `qualifier.*`.
     pub(super) fn all_columns(&mut self, qualifier: Option<&str>) -> Result<Vec<(String, Typed)>> {
         let (collation, scope) = (self.context.collation(), self.scope());
@@ -97,6 +110,8 @@ impl Compiler<'_> {
         columns
             .iter()
             .for_each(|(name, column)| scope.note_use(name, column));
+        self.uses
+            .extend(columns.iter().map(|(_, column)| column.to_string()));
         match qualifier {
             _ if !columns.is_empty() => Ok(columns),
             Some(name) => bail!(

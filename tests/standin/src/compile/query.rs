@@ -149,7 +149,7 @@ impl Compiler<'_> {
         } else {
             format!("FROM {from}")
         };
-        let filter = self.clause("WHERE", select.selection.as_ref())?;
+        let filter = self.where_clause(select.selection.as_ref())?;
         let groups = self.group_by(&select.group_by)?;
         let mut outputs = Vec::new();
         for item in &select.projection {

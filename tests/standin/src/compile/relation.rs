@@ -15,6 +15,16 @@ pub struct Relation {
     pub sql: String,
     pub columns: Vec<(String, Typed)>,
     pub table: Option<Arc<Table>>,
+    pub content: Content,
+}
+
+/// Where a server would get a relation's rows from.
+#[derive(Clone, Default)]
+pub enum Content {
+    /// A view in `sys`, read under locks.
+    Catalog,
+    #[default]
+    Other,
 }
 
 impl Relation {
@@ -39,6 +49,7 @@ impl Relation {
             sql,
             columns: columns.collect(),
             table: None,
+            content: Content::Other,
         }
     }
 
@@ -52,6 +63,7 @@ impl Relation {
             sql: table.stored(),
             columns: stored_columns(&table.columns),
             table: Some(table),
+            content: Content::Other,
         }
     }
 }

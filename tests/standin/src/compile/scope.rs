@@ -1,14 +1,15 @@
-//! The tables whose columns a name can mean.
+//! The tables whose columns a name can mean, and the conditions on them.
 
 use std::sync::Arc;
 
 use sqlparser::ast::Expr;
 
 use super::Typed;
+use super::relation::Content;
 use crate::catalog::Table;
 
 /// One item of a FROM clause.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Source {
     /// What the statement calls it.
     pub name: String,
@@ -16,11 +17,54 @@ pub struct Source {
     pub alias: String,
     pub columns: Vec<(String, Typed)>,
     pub table: Option<Arc<Table>>,
+    /// Its SQL in FROM, with the alias.
+    pub item: String,
+    pub content: Content,
+    /// An outer join can give NULLs in its place.
+    pub is_optional: bool,
+}
+
+/// One of the conditions that AND joins in a WHERE or an ON.
+pub struct Conjunct {
+    pub sql: String,
+    /// The sources that it mentions, in its own query or in one around it.
+    pub aliases: Vec<String>,
+    /// Those of them that lose the rows for which it is false.
+    pub restricts: Vec<String>,
+    pub bounds: Vec<Bound>,
+}
+
+/// What a conjunct says about one column, in a form that an index can seek on.
+pub struct Bound {
+    pub alias: String,
+    /// The SQL of the column, or of `$PARTITION` of it.
+    pub column: String,
+    pub kind: BoundKind,
+    /// The sources that the other operand mentions.
+    pub depends_on: Vec<String>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum BoundKind {
+    Equal,
+    /// IN.
+    Among,
+    Lower,
+    Upper,
+}
+
+/// A call of a metadata function whose object varies from row to row.
+pub struct ObjectCall {
+    pub sql: String,
+    /// The SQL of the object's id.
+    pub id: String,
+    pub aliases: Vec<String>,
 }
 
 #[derive(Default)]
 pub struct Scope {
     pub sources: Vec<Source>,
+    pub conjuncts: Vec<Conjunct>,
     pub groups: Vec<(Expr, Typed)>,
     pub has_aggregate: bool,
     /// A column that was used outside any aggregate and is not grouped by.
@@ -28,7 +72,15 @@ pub struct Scope {
 }
 
 impl Source {
+    /// Whether this is the SQL of one of its columns.
+    pub fn owns(&self, column: &str) -> bool {
+        column
+            .split_once('.')
+            .is_some_and(|(alias, _)| alias == self.alias)
+    }
+
     pub fn make_nullable(&mut self) {
+        self.is_optional = true;
         self.columns
             .iter_mut()
             .for_each(|(_, column)| column.nullable = true);

@@ -6,7 +6,7 @@ use sqlparser::ast::{
 };
 
 use super::hints::TableHints;
-use super::relation::stored_columns;
+use super::relation::{Content, stored_columns};
 use super::scope::Source;
 use super::typed::common_type;
 use super::{Compiler, Relation, Typed};
@@ -65,7 +65,12 @@ impl Compiler<'_> {
             let item = self.table_factor(&join.relation)?;
             let on = match constraint {
                 JoinConstraint::On(condition) if !kind.is_empty() => {
-                    self.clause("ON", Some(condition))?
+                    let restricted = match kind {
+                        "INNER" => first..right + 1,
+                        "LEFT" => right..right + 1,
+                        _ => 0..0,
+                    };
+                    format!("ON {}", self.filter(condition, restricted)?)
                 }
                 JoinConstraint::None if kind.is_empty() => String::new(),
                 _ => bail!(102, "Incorrect syntax near '{join}'."),
@@ -138,6 +143,9 @@ impl Compiler<'_> {
                 if let Some(table) = &relation.table {
                     hints.forced_index(table, self.context.collation())?;
                 }
+                if hints.is_dirty && matches!(relation.content, Content::Catalog) {
+                    relation.content = Content::Other;
+                }
                 if let Some(sample) = sample {
                     relation = self.sample(relation, sample)?;
                 }
@@ -168,7 +176,10 @@ impl Compiler<'_> {
             let view =
                 views::system(name.object(), collation).ok_or_else(|| invalid_object(name))?;
             self.note_read("sys", view.name);
-            return self.view(view);
+            return Ok(Relation {
+                content: Content::Catalog,
+                ..self.view(view)?
+            });
         }
         // A fault can be planted on a name that does not exist just now.
         self.note_read(name.schema().unwrap_or("dbo"), name.object());
@@ -191,6 +202,7 @@ impl Compiler<'_> {
                     sql,
                     columns,
                     table: None,
+                    content: Content::Other,
                 }
             }
         })
@@ -241,6 +253,7 @@ impl Compiler<'_> {
             sql: view.materialise(&self.context, self.store, &columns)?,
             columns: stored_columns(&columns),
             table: None,
+            content: Content::Other,
         })
     }
 

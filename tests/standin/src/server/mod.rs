@@ -15,6 +15,7 @@ use tempfile::TempDir;
 
 use crate::Options;
 use crate::access::{Access, Arrival};
+use crate::activity::Activity;
 use crate::catalog::security::Account;
 use crate::error::Result;
 use crate::faults::Faults;
@@ -38,6 +39,7 @@ pub struct Server {
     pub arrivals: Mutex<Vec<Arrival>>,
     pub faults: Faults,
     pub journal: Journal,
+    pub activity: Activity,
     pub connections: Arc<Connections>,
     pub databases: Mutex<Vec<Arc<Database>>>,
     pub accounts: Mutex<Vec<Account>>,
@@ -67,6 +69,7 @@ impl Server {
             arrivals: Mutex::default(),
             faults: Faults::default(),
             journal: Journal::default(),
+            activity: Activity::default(),
             connections: Arc::default(),
             databases: Mutex::default(),
             accounts: Mutex::new(vec![administrator]),

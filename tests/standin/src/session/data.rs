@@ -5,6 +5,7 @@ use std::rc::Rc;
 use sqlparser::ast::{Cte, Expr, Query};
 
 use super::state::Session;
+use super::waits::Wait;
 use super::{results, strikes};
 use crate::compile::{Compiler, Footprint, Relation, Typed};
 use crate::context::Context;
@@ -39,15 +40,43 @@ pub(super) fn compile_in<T>(
     Ok((compiled, footprint))
 }
 
+/// Lets planted faults strike, and waits for any open DDL that is in the statement's way.
+pub(super) fn await_turn<T>(
+    session: &mut Session,
+    compile: impl Fn(&mut Compiler) -> Result<T>,
+) -> Result<()> {
+    strikes::strike_before(session, &compile)?;
+    let mut wait = Wait::new(&session.state);
+    while !session
+        .database
+        .schema_locks
+        .held_against(session.state.spid)
+        .is_empty()
+    {
+        let context = session.context()?;
+        let mut compiler = Compiler::new(context.clone(), &session.state, &session.store);
+        // The real compilation reports any error.
+        let _ = compile(&mut compiler);
+        if !compiler.is_blocked() {
+            break;
+        }
+        drop(compiler);
+        session.await_schema(&mut wait, &context.locked)?;
+    }
+    Ok(())
+}
+
 /// Compiles a statement that only reads, though a hint may have it take the writer's lock.
 fn compile_read<T>(
     session: &mut Session,
     compile: impl Fn(&mut Compiler) -> Result<T>,
 ) -> Result<(T, Footprint, Rc<Context>)> {
-    strikes::strike_before(session, &compile)?;
+    await_turn(session, &compile)?;
     loop {
         let context = session.context()?;
         let (compiled, footprint) = compile_in(session, context.clone(), &compile)?;
+        session.transaction.has_other_work |=
+            footprint.locks && session.state.transaction_count > 0;
         if !footprint.locks || session.state.transaction_count == 0 || session.holds_snapshot() {
             return Ok((compiled, footprint, context));
         }
@@ -168,7 +197,7 @@ pub(super) fn modify(
     modification: &Modification,
 ) -> Result<()> {
     let compile = |compiler: &mut Compiler| compiler.modification(common, modification);
-    strikes::strike_before(session, compile)?;
+    await_turn(session, compile)?;
     let count = session.write(modification.target().sharing(), |session, work, context| {
         let (plan, _footprint) = compile_in(session, context, compile)?;
         let stage = Stage::fill(&session.store, &plan)?;

@@ -7,7 +7,8 @@ use sqlparser::ast::Expr;
 
 use super::errors::{Run, Stop};
 use super::prepared::{handle_of, unknown};
-use super::state::{Session, watch_client};
+use super::state::Session;
+use super::waits::watch_client;
 use super::{
     administration, bulk, data, dynamic, errors, messages, procedures, results, select_into,
     settings, strikes,
@@ -50,9 +51,10 @@ pub(super) fn run_scope(
     let dropped = session.drop_temporaries(|name| {
         (is_procedure || name.starts_with('@')) && !known.iter().any(|known| known == name)
     });
+    let settled = dropped.and_then(|()| session.set_ddl_aside());
     (
         std::mem::replace(&mut session.state.variables, outer),
-        outcome.and(dropped.map_err(Stop::Interrupted)),
+        outcome.and(settled.map_err(Stop::Interrupted)),
     )
 }
 
@@ -123,11 +125,9 @@ pub(super) fn run(session: &mut Session, statement: &Statement) -> Run {
         Statement::Use(name) => {
             errors::command(session, |session| settings::use_database(session, name))
         }
-        Statement::Define(definition, text) => errors::command(session, |session| {
-            session.edit_with(definition.sharing(), |editor| {
-                schema::define(editor, definition, text)
-            })
-        }),
+        Statement::Define(definition, text) => {
+            errors::command(session, |session| session.define(definition, text))
+        }
         Statement::Secure(change) => errors::command(session, |session| {
             session.edit(|editor| schema::secure(editor, change))
         }),

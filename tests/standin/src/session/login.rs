@@ -73,6 +73,7 @@ pub fn admit(server: &Server, reply: &mut Reply, connection: &Connection) -> Res
     let outcome = check(server, &access, reply, connection, &login);
     match &outcome {
         Ok(admitted) => {
+            reply.wire.watcher = server.activity.watch(&login.application);
             announce(reply, &admitted.database);
             reply.change(Change::Language("us_english"));
             reply.login_ack();

@@ -16,5 +16,6 @@ mod select_into;
 mod settings;
 mod state;
 mod strikes;
+mod waits;
 
 pub use requests::serve;

@@ -2,8 +2,8 @@
 
 use sqlparser::ast::{Query, SetExpr, TableFactor};
 
+use super::data;
 use super::state::Session;
-use super::{data, strikes};
 use crate::compile::{Compiler, Relation};
 use crate::context::Context;
 use crate::error::Result;
@@ -18,7 +18,7 @@ pub(super) fn select_into(session: &mut Session, target: &Name, query: &Query) -
         let rows = compiler.query(query)?;
         Ok(compiler.masked_result(rows))
     };
-    strikes::strike_before(session, compile)?;
+    data::await_turn(session, compile)?;
     let count = session.write(target.sharing(), |session, work, context| {
         let (rows, _footprint) = data::compile_in(session, context.clone(), compile)?;
         let identity = inherited_identity(&context, query, &rows)?;

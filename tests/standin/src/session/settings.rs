@@ -68,7 +68,7 @@ fn set_identity_insert(session: &mut Session, name: &Name, is_on: bool) -> Resul
 pub(super) fn use_database(session: &mut Session, name: &str) -> Result<()> {
     if !session.database.is_named(name) {
         // Both live in the connection to the database's file.
-        if session.holds_snapshot() || !session.temporaries.is_empty() {
+        if session.holds_snapshot() || session.has_ddl_aside() || !session.temporaries.is_empty() {
             unsupported!("leaving a database during a transaction or with temporary tables");
         }
         let connection = &session.ticket.connection;

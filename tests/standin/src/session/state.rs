@@ -2,26 +2,30 @@
 //!
 //! Readers see the last commit before their statement, or before their transaction under snapshot
 //! isolation. A writer holds the whole database from its first write to its end.
+//!
+//! A transaction that has written nothing but DDL is the exception. Between batches it keeps only
+//! its schema locks: its work is undone, and is done again when it next needs the database.
 
 use std::collections::HashMap;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use rand::rngs::SmallRng;
 
 use super::prepared::Prepared;
+use super::waits::{Wait, timed_out, watch_client};
 use crate::catalog::security::Account;
 use crate::compile::Footprint;
 use crate::context::{Context, State, Temporaries};
-use crate::error::{Result, SqlError};
-use crate::schema::Editor;
+use crate::error::Result;
+use crate::schema::{self, Editor};
 use crate::server::Server;
 use crate::server::connections::Ticket;
 use crate::storage::record::Recorded;
+use crate::storage::schema_locks::SchemaLock;
 use crate::storage::{Database, Snapshot, Store, WriteLock, capture, commits};
-use crate::syntax::ast::{BulkInsert, Isolation, Sharing, Statement};
-use crate::tds::packet::Interruption;
+use crate::syntax::ast::{BulkInsert, Definition, Isolation, Sharing, Statement};
 use crate::tds::request::{BulkRows, TransactionRequest};
 use crate::tds::token::{Change, Command, Ended, Reply};
 
@@ -59,6 +63,11 @@ pub struct Transaction {
     held: Option<Held>,
     /// Each was set before the transaction's first write.
     savepoints: Vec<String>,
+    /// Its DDL statements, each with its text.
+    definitions: Vec<(Arc<Definition>, String)>,
+    /// It has written or locked something that those statements would not bring back.
+    pub(super) has_other_work: bool,
+    schema_locks: Vec<SchemaLock>,
 }
 
 struct Held {
@@ -86,6 +95,9 @@ pub struct Work {
 impl Session {
     /// The database as the next statement sees it.
     pub fn context(&mut self) -> Result<Rc<Context>> {
+        self.resume_ddl()?;
+        // Taken first, so that a table which is not locked shows its last commit.
+        let locked = self.database.schema_locks.held_against(self.state.spid);
         let snapshot = match &mut self.transaction.held {
             Some(held) if held.writing.is_some() => {
                 held.snapshot.captured = self.database.committed.lock().captured;
@@ -106,6 +118,8 @@ impl Session {
             snapshot,
             rights,
             temporaries,
+            locked,
+            is_blocked: false.into(),
         }))
     }
 
@@ -155,6 +169,8 @@ impl Session {
         if self.state.is_doomed {
             return Err(uncommittable());
         }
+        self.resume_ddl()?;
+        self.transaction.has_other_work |= self.state.transaction_count > 0;
         // A change to a temporary table can be undone only if SQLite's transaction stays open.
         let is_shared = sharing == Sharing::Database;
         let may_be_undone = sharing == Sharing::Session && self.state.transaction_count > 0;
@@ -203,22 +219,118 @@ impl Session {
         outcome
     }
 
-    pub(super) fn edit_with<T>(
+    fn edit_with<T>(
         &mut self,
         sharing: Sharing,
-        change: impl FnOnce(&mut Editor) -> Result<T>,
+        change: impl Fn(&mut Editor) -> Result<T>,
     ) -> Result<T> {
-        self.write(sharing, |session, work, context| {
-            let mut editor = Editor::new(context, &session.state, &session.store);
-            let result = change(&mut editor)?;
-            work.recorded.is_captured |= editor.is_captured;
-            (work.snapshot, work.temporaries) = (editor.snapshot, editor.temporaries);
-            Ok(result)
+        let (mut wait, was_held) = (
+            Wait::new(&self.state),
+            self.holds_snapshot() || self.has_ddl_aside(),
+        );
+        loop {
+            let mut blockers = None;
+            let outcome = self.write(sharing, |session, work, context| {
+                let mut editor = Editor::new(context.clone(), &session.state, &session.store);
+                let result = change(&mut editor);
+                if context.is_blocked.get() {
+                    blockers = Some(context.locked.clone());
+                    return Err(timed_out());
+                }
+                let result = result?;
+                work.recorded.is_captured |= editor.is_captured;
+                (work.snapshot, work.temporaries) = (editor.snapshot, editor.temporaries);
+                session.lock_changed_tables(&context, &work.snapshot);
+                Ok(result)
+            });
+            let Some(blockers) = blockers else {
+                return outcome;
+            };
+            if !was_held {
+                self.undo()?;
+            }
+            self.await_schema(&mut wait, &blockers)?;
+        }
+    }
+
+    fn lock_changed_tables(&mut self, before: &Context, after: &Snapshot) {
+        if self.state.transaction_count == 0 {
+            return;
+        }
+        for (id, old) in &before.catalog().tables {
+            if after
+                .catalog
+                .tables
+                .get(id)
+                .is_none_or(|new| new.revision != old.revision)
+            {
+                let lock = self.database.schema_locks.take(*id, self.state.spid);
+                self.transaction.schema_locks.push(lock);
+            }
+        }
+    }
+
+    /// Returns once any of `tables` is free.
+    pub(super) fn await_schema(&mut self, wait: &mut Wait, tables: &[i32]) -> Result<()> {
+        match &self.transaction.held {
+            // The other transaction could never commit while this one holds the database.
+            Some(held)
+                if held.writing.is_some() && self.state.options.lock_timeout_ms.is_none() =>
+            {
+                unsupported!("waiting for open DDL in a transaction that has written")
+            }
+            Some(_) => {}
+            None => self.store.commit()?,
+        }
+        wait.show(&self.reply);
+        let locks = &self.database.schema_locks;
+        wait.until(&mut self.reply, |patience| {
+            locks.await_any(tables, patience).then_some(())
         })
     }
 
+    pub(super) fn define(&mut self, definition: &Arc<Definition>, text: &str) -> Result<()> {
+        let (sharing, had_other_work) = (definition.sharing(), self.transaction.has_other_work);
+        let outcome = self.edit_with(sharing, |editor| schema::define(editor, definition, text));
+        if sharing == Sharing::Database && self.state.transaction_count > 0 {
+            self.transaction.has_other_work = had_other_work;
+            if outcome.is_ok() {
+                self.transaction
+                    .definitions
+                    .push((definition.clone(), text.into()));
+            }
+        }
+        outcome
+    }
+
+    /// Frees the database for other writers, if the transaction's work can be done again.
+    pub(super) fn set_ddl_aside(&mut self) -> Result<()> {
+        if self.transaction.has_other_work || self.transaction.schema_locks.is_empty() {
+            return Ok(());
+        }
+        self.undo_writes()
+    }
+
+    pub(super) fn has_ddl_aside(&self) -> bool {
+        !self.holds_snapshot() && !self.transaction.definitions.is_empty()
+    }
+
+    fn resume_ddl(&mut self) -> Result<()> {
+        if !self.has_ddl_aside() {
+            return Ok(());
+        }
+        self.take_lock()?;
+        for (definition, text) in std::mem::take(&mut self.transaction.definitions) {
+            if let Err(error) = self.define(&definition, &text) {
+                self.roll_back()?;
+                unsupported!("open DDL that another session's work has made fail, with {error}");
+            }
+        }
+        Ok(())
+    }
+
     /// Changes the catalog.
-    pub fn edit<T>(&mut self, change: impl FnOnce(&mut Editor) -> Result<T>) -> Result<T> {
+    pub fn edit<T>(&mut self, change: impl Fn(&mut Editor) -> Result<T>) -> Result<T> {
         self.edit_with(Sharing::Database, change)
     }
 
@@ -239,19 +351,11 @@ impl Session {
             Some(_) => unsupported!("writing in a snapshot transaction that has already read"),
             None => {}
         }
-        let deadline = self
-            .state
-            .options
-            .lock_timeout_ms
-            .map(|timeout| Instant::now() + Duration::from_millis(timeout));
-        let lock = loop {
-            if let Some(lock) = self.database.try_lock(Duration::from_millis(20)) {
-                break lock;
-            }
-            if deadline.is_some_and(|deadline| Instant::now() >= deadline) {
-                bail!(1222, "Lock request time out period exceeded.");
-            }
-            watch_client(&mut self.reply)?;
+        // Short turns of other writers would be row locks on a server, so even a timeout of 0 allows one.
+        let lock = match self.database.try_lock(Duration::from_millis(20)) {
+            Some(lock) => lock,
+            None => Wait::new(&self.state)
+                .until(&mut self.reply, |patience| self.database.try_lock(patience))?,
         };
         let writing = Some(Writing {
             lock,
@@ -320,8 +424,11 @@ impl Session {
             ),
             _ if self.state.is_doomed => Err(uncommittable()),
             1 => {
+                self.resume_ddl()?;
                 self.end_transaction(Change::Committed(self.transaction.descriptor));
-                self.publish()
+                let outcome = self.publish();
+                self.forget_ddl();
+                outcome
             }
             _ => {
                 self.state.transaction_count -= 1;
@@ -337,7 +444,7 @@ impl Session {
                 "Cannot issue SAVE TRANSACTION when there is no active transaction."
             );
         }
-        if self.holds_snapshot() {
+        if self.holds_snapshot() || self.has_ddl_aside() {
             unsupported!("a savepoint in a transaction that has written, or read a snapshot");
         }
         self.transaction.savepoints.push(name.into());
@@ -377,6 +484,18 @@ impl Session {
     }
 
     fn undo(&mut self) -> Result<()> {
+        let outcome = self.undo_writes();
+        self.forget_ddl();
+        outcome
+    }
+
+    fn forget_ddl(&mut self) {
+        self.transaction.definitions.clear();
+        self.transaction.schema_locks.clear();
+        self.transaction.has_other_work = false;
+    }
+
+    fn undo_writes(&mut self) -> Result<()> {
         // The lock is freed only once the work is undone.
         let Some(held) = self.transaction.held.take() else {
             return Ok(());
@@ -428,6 +547,7 @@ impl Session {
     }
 
     pub(super) fn record(&self, text: &str, parameters: Option<&str>) {
+        self.reply.wire.watcher.note_statement(text);
         self.server.journal.record_text(
             text,
             parameters,
@@ -466,13 +586,4 @@ fn uncommittable() -> crate::error::SqlError {
         3930,
         "The current transaction cannot be committed and cannot support operations that write to the log file. Roll back the transaction."
     )
-}
-
-/// Fails if the client has cancelled its request or gone.
-pub(super) fn watch_client(reply: &mut Reply) -> Result<()> {
-    match reply.wire.interruption() {
-        Some(Interruption::Attention) => Err(SqlError::cancelled()),
-        Some(Interruption::Closed) => Err(SqlError::disconnected()),
-        None => Ok(()),
-    }
 }

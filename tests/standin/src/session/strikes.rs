@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use super::state::{Session, watch_client};
+use super::state::Session;
+use super::waits::watch_client;
 use crate::compile::Compiler;
 use crate::error::{Result, SqlError};
 use crate::faults::{Action, ObjectPath, Planted};

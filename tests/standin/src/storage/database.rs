@@ -9,6 +9,7 @@ use std::time::Duration;
 use parking_lot::{Condvar, Mutex};
 
 use super::job::CaptureJob;
+use super::schema_locks::SchemaLocks;
 use super::{Store, commits, spellings};
 use crate::catalog::Catalog;
 use crate::error::Result;
@@ -106,6 +107,7 @@ pub struct Database {
     pub row_version: AtomicU64,
     /// The connection for work that no client asked for. It also keeps the WAL open.
     pub housekeeping: Mutex<Store>,
+    pub schema_locks: Arc<SchemaLocks>,
     is_being_written: Mutex<bool>,
     writer_left: Condvar,
     work_since_checkpoint: AtomicU64,
@@ -144,6 +146,7 @@ impl Database {
             identities: Mutex::default(),
             row_version: AtomicU64::new(2000),
             housekeeping: Mutex::new(housekeeping),
+            schema_locks: Arc::default(),
             is_being_written: Mutex::new(false),
             writer_left: Condvar::new(),
             work_since_checkpoint: AtomicU64::new(0),

@@ -7,6 +7,7 @@ pub mod functions;
 pub mod job;
 pub mod layout;
 pub mod record;
+pub mod schema_locks;
 pub mod spellings;
 pub mod stage;
 mod store;

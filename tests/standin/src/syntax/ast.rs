@@ -1,6 +1,7 @@
 //! Statements. Queries and expressions inside them are sqlparser's.
 
 use std::fmt;
+use std::sync::Arc;
 
 use sqlparser::ast::{Cte, Expr, ObjectName, Query, TableFactor, TableWithJoins};
 
@@ -111,7 +112,7 @@ pub enum Statement {
     ExecuteText(Box<Expr>),
     Use(String),
     /// A change inside the current database, and its text for `cdc.ddl_history`.
-    Define(Box<Definition>, String),
+    Define(Arc<Definition>, String),
     Secure(SecurityChange),
     Administer(Administration),
 }

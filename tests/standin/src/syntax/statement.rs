@@ -1,5 +1,7 @@
 //! Batches, control flow and settings.
 
+use std::sync::Arc;
+
 use sqlparser::tokenizer::Token;
 
 use super::ast::*;
@@ -31,11 +33,11 @@ fn statement(cursor: &mut Cursor) -> Result<Statement> {
         Ok(statement)
     } else if let Some(definition) = definition::definition(cursor, is_first)? {
         Ok(Statement::Define(
-            Box::new(definition),
+            Arc::new(definition),
             cursor.text_since(start),
         ))
     } else if let Some(definition) = dependents::trigger_or_view(cursor, is_first, statements)? {
-        Ok(Statement::Define(Box::new(definition), String::new()))
+        Ok(Statement::Define(Arc::new(definition), String::new()))
     } else if let Some(change) = administration::security_change(cursor)? {
         Ok(Statement::Secure(change))
     } else if let Some(administration) = administration::administration(cursor)? {
@@ -147,7 +149,7 @@ fn declare(cursor: &mut Cursor) -> Result<Statement> {
     let name = cursor.name()?;
     cursor.expect("TABLE")?;
     Ok(Statement::Define(
-        Box::new(Definition::CreateTable(
+        Arc::new(Definition::CreateTable(
             name,
             definition::table_body(cursor)?,
         )),

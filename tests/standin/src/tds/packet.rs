@@ -10,6 +10,7 @@ use super::header::{
     ATTENTION, DEFAULT_SIZE, END_OF_MESSAGE, HEADER, IGNORE, LOGIN7, REPLY, RESET_CONNECTION,
 };
 use super::transport::Transport;
+use crate::activity::Watcher;
 
 /// Packets are written in bursts of about this many bytes, to save system calls.
 const BURST: usize = 64 * 1024;
@@ -25,6 +26,7 @@ pub struct Message {
 
 pub struct Wire {
     pub transport: Transport,
+    pub watcher: Watcher,
     spid: u16,
     pub packet_size: usize,
     packet_id: u8,
@@ -44,6 +46,7 @@ impl Wire {
         socket.set_nodelay(true)?;
         Ok(Self {
             transport: Transport::new(socket),
+            watcher: Watcher::default(),
             spid,
             packet_size: DEFAULT_SIZE,
             packet_id: 1,

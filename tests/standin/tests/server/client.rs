@@ -111,6 +111,19 @@ impl Client {
         (rows, outcome)
     }
 
+    /// Sends a batch, and gives up on its first row once `condition` holds. It reads no further.
+    pub fn send_until(&mut self, batch: &str, mut condition: impl FnMut() -> bool) {
+        self.runtime.block_on(async {
+            let mut request = std::pin::pin!(self.inner.simple_query(batch));
+            while !condition() {
+                let patience = Duration::from_millis(5);
+                if tokio::time::timeout(patience, &mut request).await.is_ok() {
+                    return wait_until(condition);
+                }
+            }
+        });
+    }
+
     /// Counts a result's rows without keeping them.
     #[track_caller]
     pub fn count(&mut self, batch: &str) -> u64 {

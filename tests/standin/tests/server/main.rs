@@ -12,6 +12,7 @@ mod faults;
 mod language;
 mod loading;
 mod masks;
+mod open_ddl;
 mod partitions;
 mod permissions;
 mod queries;

@@ -47,6 +47,7 @@ impl Compiler<'_> {
         if let Some(value) = self.special_form(&upper, &arguments)? {
             return Ok(value);
         }
+        let start = self.uses.len();
         let arguments = self.scalars(arguments)?;
         let families = [
             Self::general_function,
@@ -60,6 +61,7 @@ impl Compiler<'_> {
         ];
         for family in families {
             if let Some(value) = family(self, &upper, &arguments)? {
+                self.note_object_call(&upper, &arguments, &value, start);
                 return Ok(value);
             }
         }

@@ -78,7 +78,8 @@ pub fn source_table(context: &Context, arguments: &Arguments) -> Result<Arc<Tabl
     let table = context
         .catalog()
         .find_table(&name)
-        .filter(|table| table.kind == TableKind::User);
+        .filter(|table| table.kind == TableKind::User)
+        .inspect(|table| context.claim(table));
     table.cloned().ok_or_else(|| {
         error!(
             22931,
