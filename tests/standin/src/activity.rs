@@ -27,6 +27,16 @@ pub struct Span {
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) enum Kind {
     LockWait,
+    /// One write to a client's socket.
+    Send,
+    Transaction,
+}
+
+impl Kind {
+    /// Anything shorter is not reported. Every write takes a moment, even to a client that reads.
+    fn least(self) -> Duration {
+        Duration::from_millis(if self == Kind::Send { 100 } else { 0 })
+    }
 }
 
 #[derive(Default)]
@@ -67,6 +77,7 @@ impl Activity {
                 statement: statement.to_string(),
                 lasted: began.elapsed(),
             })
+            .filter(|span| span.lasted >= kind.least())
             .collect();
         Spans {
             count: log.ended + open.len() as u64,
@@ -124,8 +135,10 @@ impl Drop for OpenSpan {
             .extract_if(.., |(number, ..)| *number == self.number)
         {
             let lasted = began.elapsed();
-            log.ended += 1;
-            log.longest = log.longest.max(lasted);
+            if lasted >= self.kind.least() {
+                log.ended += 1;
+                log.longest = log.longest.max(lasted);
+            }
         }
     }
 }

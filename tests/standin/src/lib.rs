@@ -102,6 +102,16 @@ impl Standin {
         self.server.activity.spans(application, Kind::LockWait)
     }
 
+    /// The times that sending has stood still because one application did not read its results.
+    pub fn unread_results(&self, application: &str) -> Spans {
+        self.server.activity.spans(application, Kind::Send)
+    }
+
+    /// One application's transactions, from BEGIN to COMMIT or ROLLBACK.
+    pub fn transactions(&self, application: &str) -> Spans {
+        self.server.activity.spans(application, Kind::Transaction)
+    }
+
     pub fn inject(&self, fault: Fault) -> FaultHandle {
         self.server.faults.plant(fault)
     }

@@ -15,6 +15,7 @@ use rand::rngs::SmallRng;
 
 use super::prepared::Prepared;
 use super::waits::{Wait, timed_out, watch_client};
+use crate::activity::{Kind, OpenSpan};
 use crate::catalog::security::Account;
 use crate::compile::Footprint;
 use crate::context::{Context, State, Temporaries};
@@ -59,6 +60,7 @@ pub struct Transaction {
     descriptor: u64,
     /// The time of its BEGIN, if it had one.
     began: Option<i64>,
+    span: Option<OpenSpan>,
     /// Set while the SQLite transaction outlasts statements.
     held: Option<Held>,
     /// Each was set before the transaction's first write.
@@ -409,6 +411,7 @@ impl Session {
         self.state.transaction_count += 1;
         if self.state.transaction_count == 1 {
             self.transaction.began = Some(self.server.datetime());
+            self.transaction.span = Some(self.reply.wire.watcher.open(Kind::Transaction));
             self.transaction.descriptor =
                 u64::from(self.state.spid) << 32 | self.server.next_serial() as u64;
             self.reply
@@ -511,6 +514,7 @@ impl Session {
         self.state.began_without_snapshot = false;
         self.state.is_doomed = false;
         self.transaction.began = None;
+        self.transaction.span = None;
         self.transaction.savepoints.clear();
         self.reply.change(change);
     }

@@ -6,14 +6,19 @@
 use std::io;
 use std::net::TcpStream;
 
+use socket2::SockRef;
+
 use super::header::{
     ATTENTION, DEFAULT_SIZE, END_OF_MESSAGE, HEADER, IGNORE, LOGIN7, REPLY, RESET_CONNECTION,
 };
 use super::transport::Transport;
-use crate::activity::Watcher;
+use crate::activity::{Kind, Watcher};
 
 /// Packets are written in bursts of about this many bytes, to save system calls.
 const BURST: usize = 64 * 1024;
+
+/// Left to itself, the kernel would take megabytes, and hide that a client has stopped reading.
+const SEND_BUFFER: usize = 2 * BURST;
 
 pub struct Message {
     pub kind: u8,
@@ -44,6 +49,7 @@ pub enum Interruption {
 impl Wire {
     pub fn new(socket: TcpStream, spid: u16) -> io::Result<Self> {
         socket.set_nodelay(true)?;
+        SockRef::from(&socket).set_send_buffer_size(SEND_BUFFER)?;
         Ok(Self {
             transport: Transport::new(socket),
             watcher: Watcher::default(),
@@ -122,6 +128,7 @@ impl Wire {
             self.packet_id = self.packet_id.wrapping_add(1);
         }
         self.pending.drain(..length);
+        let _sending = self.watcher.open(Kind::Send);
         self.transport.write_all(&framed)
     }
 }

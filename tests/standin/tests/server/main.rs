@@ -1,5 +1,6 @@
 //! The stand-in as a client sees it, through tiberius.
 
+mod activity;
 mod bulk;
 mod capture;
 mod client;
