@@ -1,7 +1,7 @@
 //! What one statement sees: the database as of its start, and its session's state.
 
 use std::cell::Cell;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use crate::catalog::module::Module;
@@ -38,6 +38,8 @@ pub struct State {
     pub login: String,
     pub application: String,
     pub variables: Variables,
+    /// The lower-case names of those that were declared in the batch, and are not its parameters.
+    pub locals: HashSet<String>,
     pub options: SetOptions,
     pub row_count: u64,
     pub last_error: u32,

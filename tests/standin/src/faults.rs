@@ -119,7 +119,7 @@ impl Planted {
 }
 
 /// The full name of something that a statement reads or writes.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(crate) struct ObjectPath(String, [usize; 2]);
 
 impl ObjectPath {

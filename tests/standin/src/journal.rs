@@ -24,6 +24,22 @@ pub struct Reads {
     pub statements: u64,
     /// Rows that those statements sent.
     pub rows: u64,
+    /// Its rows that SQL Server's plans for those statements would read.
+    pub examined: u64,
+    /// The most memory, in bytes, that a sort of its rows would ask for.
+    pub largest_sort_grant: u64,
+    /// Sorts whose locks on its rows would escalate to the whole table.
+    pub lock_escalations: u64,
+}
+
+impl Reads {
+    fn add(&mut self, more: Self) {
+        self.statements += more.statements;
+        self.rows += more.rows;
+        self.examined += more.examined;
+        self.largest_sort_grant = self.largest_sort_grant.max(more.largest_sort_grant);
+        self.lock_escalations += more.lock_escalations;
+    }
 }
 
 /// Text, parameters, login and application.
@@ -49,9 +65,10 @@ impl Journal {
     pub fn record_reads(&self, objects: &[ObjectPath], client: &str, more: Reads) {
         let mut reads = self.reads.lock();
         for object in objects {
-            let total = reads.entry((object.clone(), client.into())).or_default();
-            total.statements += more.statements;
-            total.rows += more.rows;
+            reads
+                .entry((object.clone(), client.into()))
+                .or_default()
+                .add(more);
         }
     }
 
@@ -75,8 +92,7 @@ impl Journal {
         let mut total = Reads::default();
         for ((path, client), reads) in self.reads.lock().iter() {
             if path.is_named(object) && application.is_none_or(|name| name == client) {
-                total.statements += reads.statements;
-                total.rows += reads.rows;
+                total.add(*reads);
             }
         }
         total

@@ -93,6 +93,7 @@ impl Standin {
     }
 
     /// How much `object` (named as in a [`Trigger`]) was read, by one application or by all.
+    /// What `CHANGETABLE` reads for `dbo.t` is under `dbo.t:changes`.
     pub fn reads(&self, object: &str, application: Option<&str>) -> Reads {
         self.server.journal.reads(object, application)
     }

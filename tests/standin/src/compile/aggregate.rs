@@ -4,6 +4,7 @@ use sqlparser::ast::{
     DuplicateTreatment, FunctionArg, FunctionArgExpr, FunctionArgumentList, WindowType,
 };
 
+use super::order::{order_by, sort_key};
 use super::source::plain_arguments;
 use super::{Compiler, Typed};
 use crate::error::Result;
@@ -39,7 +40,8 @@ impl Compiler<'_> {
         };
         if over.is_none() {
             self.scope().ungrouped = outside;
-            self.scope().has_aggregate = true;
+            let extreme = matches!(name, "MIN" | "MAX").then(|| sort_key(&value, name == "MAX"));
+            self.scope().aggregates.push(extreme.transpose()?);
         }
         let is_distinct = arguments.duplicate_treatment == Some(DuplicateTreatment::Distinct);
         let operand = if is_distinct {
@@ -86,6 +88,9 @@ impl Compiler<'_> {
             WindowType::WindowSpec(window) if window.window_frame.is_none() => window,
             _ => unsupported!("the window {window}"),
         };
+        if let Some(scope) = self.scopes.last_mut() {
+            scope.has_window = true;
+        }
         let keys = self
             .scalars(&window.partition_by)?
             .iter()
@@ -98,7 +103,7 @@ impl Compiler<'_> {
         };
         Ok(format!(
             "OVER ({partition} {})",
-            self.order_by(&window.order_by, &[])?
+            order_by(&self.sort_keys(&window.order_by, &[])?)
         ))
     }
 }

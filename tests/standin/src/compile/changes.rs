@@ -5,6 +5,7 @@
 
 use sqlparser::ast::Expr;
 
+use super::relation::Content;
 use super::{Compiler, Relation, Typed};
 use crate::catalog::{Column, Instance, Table};
 use crate::error::Result;
@@ -92,6 +93,10 @@ impl Compiler<'_> {
             "FROM {} AS this WHERE likelihood(this.c1 >= {from}, 0.99) AND this.c1 <= {to}",
             table.stored()
         );
+        let content = Content::Changes {
+            object: context.path(context.schema_name(table), &table.name),
+            rows: format!("{} WHERE c1 BETWEEN {from} AND {to}", table.stored()),
+        };
         match (net, option.as_str()) {
             (false, "all update old") => {}
             (false, "all") => rows += " AND this.c4 <> 3",
@@ -111,7 +116,10 @@ impl Compiler<'_> {
             _ => return Err(refused()),
         }
         self.note_masks(table, &mut outputs);
-        Ok(Relation::select(outputs, &rows))
+        Ok(Relation {
+            content,
+            ..Relation::select(outputs, &rows)
+        })
     }
 
     pub(super) fn tracked_changes(&mut self, arguments: &[&Expr]) -> Result<Relation> {
@@ -142,6 +150,18 @@ impl Compiler<'_> {
         let after = if version.is_null() { -1 } else { version.int() };
 
         let (side, key) = (layout::side_table(&table), table.primary_key_columns());
+        let (schema, counted_as) = (
+            self.context.schema_name(&table).to_owned(),
+            format!("{}:changes", table.name),
+        );
+        self.note_read(&schema, &counted_as);
+        let content = Content::Changes {
+            object: self.context.path(&schema, &counted_as),
+            rows: format!(
+                "(SELECT DISTINCT {} FROM {side} WHERE version > {after})",
+                joined(key.iter().map(|column| column.stored()))
+            ),
+        };
         let of_key = format!(
             "FROM {side} AS other INDEXED BY {side}_key WHERE {}",
             same_key(key.iter().copied())
@@ -195,10 +215,10 @@ impl Compiler<'_> {
             "FROM {side} AS this WHERE this.version > {after} \
              AND NOT EXISTS (SELECT 1 {of_key} AND (other.version, other.sequence) > (this.version, this.sequence))"
         );
-        Ok(Relation::select(
-            leading.into_iter().chain(key).collect(),
-            &rows,
-        ))
+        Ok(Relation {
+            content,
+            ..Relation::select(leading.into_iter().chain(key).collect(), &rows)
+        })
     }
 }
 

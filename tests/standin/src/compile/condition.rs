@@ -83,6 +83,7 @@ impl Compiler<'_> {
                 )
             }
             Expr::Exists { subquery, negated } => {
+                self.tests_existence = true;
                 format!("({}EXISTS {})", not(negated), self.subquery(subquery)?.sql)
             }
             Expr::Like {

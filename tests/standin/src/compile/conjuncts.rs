@@ -44,6 +44,7 @@ impl Operand {
                 alias: alias.clone(),
                 column: self.value.to_string(),
                 kind,
+                operand: None,
                 depends_on: depends_on.into(),
             }),
             _ => None,
@@ -135,6 +136,7 @@ impl Compiler<'_> {
             aliases,
             restricts,
             bounds,
+            is_outer: false,
         });
         Ok(sql)
     }
@@ -160,7 +162,10 @@ impl Compiler<'_> {
         let mut bounds = Vec::new();
         for (at, kind) in bound_kinds(operator).into_iter().flatten().enumerate() {
             let (side, other) = (&sides[at], &sides[1 - at]);
-            let bound = side.bound(kind, &other.aliases);
+            let bound = side.bound(kind, &other.aliases).map(|bound| Bound {
+                operand: Some(compared[1 - at].to_string()),
+                ..bound
+            });
             bounds.extend(
                 bound.filter(|_| side.is_unconverted(&compared[at], &collation, other.value.ty)),
             );

@@ -13,6 +13,7 @@ mod blocking;
 mod changes;
 mod condition;
 mod conjuncts;
+pub mod cost;
 mod expression;
 mod functions;
 mod hints;
@@ -20,12 +21,15 @@ mod masks;
 mod modification;
 mod names;
 mod operators;
+mod order;
+mod plan;
 mod query;
 mod relation;
 mod row;
 mod row_security;
 mod sample;
 mod scope;
+mod seek;
 mod source;
 mod typed;
 
@@ -40,8 +44,10 @@ use crate::faults::ObjectPath;
 use crate::storage::Store;
 use crate::storage::functions::Closures;
 use crate::storage::layout::joined;
+use crate::syntax::ast::QueryHints;
 use crate::types::convert::{self, Conversion};
 use crate::types::{Payload, Type, Value};
+use cost::Cost;
 use scope::{ObjectCall, Scope};
 
 pub struct Compiler<'a> {
@@ -59,6 +65,9 @@ pub struct Compiler<'a> {
     /// The SQL of each column that a name has meant so far.
     uses: Vec<String>,
     object_calls: Vec<ObjectCall>,
+    hints: QueryHints,
+    /// The next query is that of an EXISTS.
+    tests_existence: bool,
     pub footprint: Footprint,
 }
 
@@ -72,6 +81,8 @@ pub struct Footprint {
     pub locks: bool,
     /// In lower case.
     pub variables: Vec<String>,
+    /// One for each SELECT, with a subquery before the query that holds it.
+    pub costs: Vec<Cost>,
     closures: Closures,
 }
 
@@ -84,6 +95,7 @@ impl<'a> Compiler<'a> {
             uses_temporaries: false,
             locks: false,
             variables: Vec::new(),
+            costs: Vec::new(),
             closures: Closures::new(),
         };
         Self {
@@ -97,6 +109,8 @@ impl<'a> Compiler<'a> {
             finished: Vec::new(),
             uses: Vec::new(),
             object_calls: Vec::new(),
+            hints: QueryHints::default(),
+            tests_existence: false,
             footprint,
         }
     }

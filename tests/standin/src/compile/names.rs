@@ -49,6 +49,7 @@ impl Compiler<'_> {
             item: item.clone(),
             content: relation.content,
             is_optional: false,
+            is_looped: false,
         });
         Ok(item)
     }

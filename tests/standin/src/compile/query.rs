@@ -1,20 +1,47 @@
 //! SELECT, set operations and VALUES.
 
 use sqlparser::ast::{
-    Cte, Distinct, Expr, GroupByExpr, LimitClause, OrderByExpr, OrderByKind, OrderBySort, Query,
-    Select, SelectItem, SelectItemQualifiedWildcardKind, SetExpr, SetOperator, SetQuantifier,
-    TableAlias, TopQuantity,
+    Cte, Distinct, Expr, GroupByExpr, OrderByExpr, OrderByKind, Query, Select, SelectItem,
+    SelectItemQualifiedWildcardKind, SetExpr, SetOperator, SetQuantifier, TableAlias,
 };
 
+use super::order::{Limit, order_by};
+use super::plan::Shape;
+use super::relation::Content;
+use super::scope::SortKey;
 use super::typed::common_type;
 use super::{Compiler, Relation, Typed};
 use crate::error::Result;
 use crate::storage::layout::joined;
-use crate::syntax::ast::Name;
-use crate::types::{Type, Value};
+use crate::syntax::ast::{Name, QueryHints};
+
+/// What an outer query can know of the order: the keys up to the first that is not an output.
+fn visible_order(order: &[SortKey], outputs: &[(String, Typed)]) -> Content {
+    let position = |key: &SortKey| {
+        let at = outputs
+            .iter()
+            .position(|(_, output)| output.comparable().is_ok_and(|sql| sql == key.sql));
+        at.map(|at| (at, key.descends))
+    };
+    Content::Ordered(order.iter().map_while(position).collect())
+}
 
 impl Compiler<'_> {
+    /// A query that is a statement of its own.
+    pub fn result(&mut self, query: &Query, hints: QueryHints) -> Result<Relation> {
+        self.hints = hints;
+        let rows = self.query(query)?;
+        if let (SetExpr::Select(_), Some(cost)) = (&*query.body, self.footprint.costs.last_mut()) {
+            cost.is_result = true;
+        }
+        Ok(rows)
+    }
+
     pub fn query(&mut self, query: &Query) -> Result<Relation> {
+        let (tests_existence, first_cost) = (
+            std::mem::take(&mut self.tests_existence),
+            self.footprint.costs.len(),
+        );
         if query.for_clause.is_some() || !query.locks.is_empty() {
             unsupported!("FOR clauses");
         }
@@ -28,18 +55,29 @@ impl Compiler<'_> {
         let page = self.page(query)?;
         let relation = match &*query.body {
             SetExpr::Select(select) => {
-                self.in_new_scope(|compiler| compiler.select(select, order, page))
+                self.in_new_scope(|compiler| compiler.select(select, order, page, tests_existence))
             }
             body if order.is_empty() => self.set_expression(body),
             body => {
                 let rows = self.set_expression(body)?;
                 self.in_new_scope(|compiler| {
-                    let (from, outputs) =
-                        (compiler.add_source("", rows)?, compiler.all_columns(None)?);
-                    let order = compiler.order_by(order, &outputs)?;
+                    let (from, first_output_use) =
+                        (compiler.add_source("", rows)?, compiler.uses.len());
+                    let outputs = compiler.all_columns(None)?;
+                    let order = compiler.sort_keys(order, &outputs)?;
+                    compiler.note_cost(&Shape {
+                        from: &from,
+                        outputs: &outputs,
+                        order: &order,
+                        limit: page,
+                        is_distinct: false,
+                        tests_existence,
+                        first_cost,
+                        first_output_use,
+                    });
                     Ok(Relation::select(
                         outputs,
-                        &format!("FROM {from} {order} {page}"),
+                        &format!("FROM {from} {} {}", order_by(&order), page.sql()),
                     ))
                 })
             }
@@ -93,84 +131,60 @@ impl Compiler<'_> {
         }
     }
 
-    pub(super) fn row_count(&mut self, count: &Expr) -> Result<i64> {
-        let count = self.scalar(count)?;
-        if count.ty.exact_digits().is_none_or(|(_, scale)| scale > 0) {
-            bail!(
-                1060,
-                "The number of rows provided for a TOP or FETCH clauses row count parameter must be an integer."
-            );
-        }
-        match self.evaluate(count, Type::BigInt)? {
-            Value::Integer(count @ 0..) => Ok(count),
-            _ => bail!(1014, "A TOP or FETCH clause contains an invalid value."),
-        }
-    }
-
-    /// OFFSET and FETCH.
-    fn page(&mut self, query: &Query) -> Result<String> {
-        match (&query.limit_clause, &query.fetch) {
-            (None, None) => Ok(String::new()),
-            (
-                Some(LimitClause::LimitOffset {
-                    limit: None,
-                    offset: Some(offset),
-                    ..
-                }),
-                fetch,
-            ) if query.order_by.is_some() => {
-                let count = fetch.as_ref().and_then(|fetch| fetch.quantity.as_ref());
-                let count = count.map_or(Ok(-1), |count| self.row_count(count))?;
-                Ok(format!(
-                    "LIMIT {count} OFFSET {}",
-                    self.row_count(&offset.value)?
-                ))
-            }
-            _ => bail!(102, "Incorrect syntax near a row limit."),
-        }
-    }
-
-    fn select(&mut self, select: &Select, order: &[OrderByExpr], page: String) -> Result<Relation> {
+    fn select(
+        &mut self,
+        select: &Select,
+        order: &[OrderByExpr],
+        page: Limit,
+        tests_existence: bool,
+    ) -> Result<Relation> {
         if select.into.is_some() {
             bail!(156, "Incorrect syntax near the keyword 'INTO'.");
         }
-        let limit = match &select.top {
-            None => page,
-            Some(top) => match &top.quantity {
-                _ if top.percent || top.with_ties => unsupported!("PERCENT or WITH TIES"),
-                Some(TopQuantity::Constant(count)) => format!("LIMIT {count}"),
-                Some(TopQuantity::Expr(count)) => format!("LIMIT {}", self.row_count(count)?),
-                None => bail!(102, "Incorrect syntax near 'TOP'."),
-            },
-        };
+        let first_cost = self.footprint.costs.len();
+        let limit = select.top.as_ref().map_or(Ok(page), |top| self.top(top))?;
         let from = self.table_list(&select.from)?;
-        let from = if from.is_empty() {
-            from
-        } else {
-            format!("FROM {from}")
-        };
         let filter = self.where_clause(select.selection.as_ref())?;
         let groups = self.group_by(&select.group_by)?;
-        let mut outputs = Vec::new();
+        let (mut outputs, first_output_use) = (Vec::new(), self.uses.len());
         for item in &select.projection {
             outputs.extend(self.select_item(item)?);
         }
         let having = self.clause("HAVING", select.having.as_ref())?;
-        let order = self.order_by(order, &outputs)?;
+        let order = self.sort_keys(order, &outputs)?;
         let scope = self.scope();
         if let Some(name) = scope
             .ungrouped
             .as_ref()
-            .filter(|_| scope.has_aggregate || !scope.groups.is_empty())
+            .filter(|_| !scope.aggregates.is_empty() || !scope.groups.is_empty())
         {
             bail!(
                 8120,
                 "Column '{name}' is invalid because it is not contained in either an aggregate function or the GROUP BY clause."
             );
         }
-        let rest = format!("{from} {filter} {groups} {having} {order} {limit}");
-        if matches!(select.distinct, None | Some(Distinct::All)) {
-            return Ok(Relation::select(outputs, &rest));
+        let is_distinct = !matches!(select.distinct, None | Some(Distinct::All));
+        self.note_cost(&Shape {
+            from: &from,
+            outputs: &outputs,
+            order: &order,
+            limit,
+            is_distinct,
+            tests_existence,
+            first_cost,
+            first_output_use,
+        });
+        let keyword = if from.is_empty() { "" } else { "FROM" };
+        let rest = format!(
+            "{keyword} {from} {filter} {groups} {having} {} {}",
+            order_by(&order),
+            limit.sql()
+        );
+        if !is_distinct {
+            return Ok(Relation {
+                content: visible_order(&order, &outputs),
+                ..Relation::select(outputs, &rest)
+            });
         }
         let list = outputs
             .iter()
@@ -236,55 +250,10 @@ impl Compiler<'_> {
         }
     }
 
-    /// A key may be an output's position or name.
-    pub(super) fn order_by(
-        &mut self,
-        order: &[OrderByExpr],
-        outputs: &[(String, Typed)],
-    ) -> Result<String> {
-        let collation = self.context.collation();
-        let mut keys = Vec::new();
-        for OrderByExpr { expr, options, .. } in order {
-            if options.nulls_first.is_some() {
-                bail!(102, "Incorrect syntax near 'NULLS'.");
-            }
-            let output = match expr {
-                Expr::Identifier(name) => outputs
-                    .iter()
-                    .find(|(output, _)| collation.same_name(output, &name.value)),
-                Expr::Value(position) => {
-                    let output = position
-                        .to_string()
-                        .parse::<usize>()
-                        .ok()
-                        .and_then(|position| outputs.get(position.checked_sub(1)?));
-                    Some(output.ok_or_else(|| error!(108, "The ORDER BY position {position} is out of range of the number of items in the select list."))?)
-                }
-                _ => None,
-            };
-            let key = output.map_or_else(|| self.scalar(expr), |(_, value)| Ok(value.clone()))?;
-            if key.as_constant().is_none() {
-                keys.push(
-                    key.comparable()?
-                        + if matches!(options.sort, Some(OrderBySort::Desc)) {
-                            " DESC"
-                        } else {
-                            ""
-                        },
-                );
-            }
-        }
-        Ok(if keys.is_empty() {
-            String::new()
-        } else {
-            format!("ORDER BY {}", joined(keys))
-        })
-    }
-
     fn set_expression(&mut self, body: &SetExpr) -> Result<Relation> {
         match body {
             SetExpr::Select(select) => {
-                self.in_new_scope(|compiler| compiler.select(select, &[], String::new()))
+                self.in_new_scope(|compiler| compiler.select(select, &[], Limit::default(), false))
             }
             SetExpr::Query(query) => self.subquery(query),
             SetExpr::Values(values) => {

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use super::Typed;
-use crate::catalog::{Column, Table};
+use crate::catalog::{Column, Table, TableKind};
+use crate::faults::ObjectPath;
 use crate::storage::layout::joined;
 use crate::tds::Origin;
 use crate::types::Type;
@@ -23,8 +24,38 @@ pub struct Relation {
 pub enum Content {
     /// A view in `sys`, read under locks.
     Catalog,
+    /// A table, through one of its indexes.
+    Stored(Stored),
+    /// A function that reads all of `rows`, which is what follows FROM, before it gives any.
+    Changes { object: ObjectPath, rows: String },
+    /// A query with TOP, in the order of the columns at these positions, each with whether it descends.
+    Ordered(Vec<(usize, bool)>),
     #[default]
     Other,
+}
+
+#[derive(Clone)]
+pub struct Stored {
+    pub table: Arc<Table>,
+    pub forced_index: Option<i32>,
+    /// It is read without locks on its rows.
+    pub is_dirty: bool,
+    /// The number of rows in the pages that TABLESAMPLE picked.
+    pub sampled: Option<u64>,
+}
+
+impl Content {
+    pub(super) fn of(table: Arc<Table>) -> Self {
+        match table.kind {
+            TableKind::Temporary => Self::Other,
+            _ => Self::Stored(Stored {
+                table,
+                forced_index: None,
+                is_dirty: false,
+                sampled: None,
+            }),
+        }
+    }
 }
 
 impl Relation {
@@ -62,8 +93,8 @@ impl Relation {
         Self {
             sql: table.stored(),
             columns: stored_columns(&table.columns),
+            content: Content::of(table.clone()),
             table: Some(table),
-            content: Content::Other,
         }
     }
 }

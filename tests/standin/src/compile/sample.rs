@@ -7,10 +7,11 @@ use sqlparser::ast::{
     TableSampleQuantity, TableSampleUnit,
 };
 
+use super::relation::Content;
 use super::{Compiler, Relation};
 use crate::catalog::{Column, Table, TableKind};
 use crate::error::Result;
-use crate::storage::layout::joined;
+use crate::storage::layout::{self, joined};
 use crate::types::{Payload, Size, Type};
 
 /// The room for rows on a page, and what each row takes besides its values.
@@ -22,7 +23,11 @@ const POINTER_BYTES: i64 = 24;
 const MEASURED_ROWS: i64 = 1000;
 
 impl Compiler<'_> {
-    pub(super) fn sample(&mut self, rows: Relation, clause: &TableSampleKind) -> Result<Relation> {
+    pub(super) fn sample(
+        &mut self,
+        mut rows: Relation,
+        clause: &TableSampleKind,
+    ) -> Result<Relation> {
         let wanted = match clause {
             TableSampleKind::AfterTableAlias(sample)
             | TableSampleKind::BeforeTableAlias(sample) => self.sample_size(sample)?,
@@ -53,6 +58,10 @@ impl Compiler<'_> {
             table.stored(),
             joined(pages.iter().map(i64::to_string))
         );
+        let on_page = |page: &i64| per_page.min(total - page * per_page) as u64;
+        if let Content::Stored(stored) = &mut rows.content {
+            stored.sampled = Some(pages.iter().map(on_page).sum());
+        }
         Ok(Relation { sql, ..rows })
     }
 
@@ -116,20 +125,7 @@ impl Compiler<'_> {
         let partition = table
             .partitioning
             .map(|by| functions[by.function].number_in_sql(&format!("c{}", by.column)));
-        let keys =
-            table.index(1).into_iter().flat_map(|index| {
-                table.key_positions(index).into_iter().zip(&index.keys).map(
-                    |(at, &(_, descends))| {
-                        let column = &table.columns[at];
-                        format!(
-                            "{}{}{}",
-                            column.stored(),
-                            column.ty.sqlite_collation(),
-                            if descends { " DESC" } else { "" }
-                        )
-                    },
-                )
-            });
+        let keys = table.index(1).map(|index| layout::index_keys(table, index));
         joined(partition.into_iter().chain(keys).chain(["rowid".into()]))
     }
 }

@@ -7,6 +7,7 @@ use sqlparser::ast::Expr;
 use super::Typed;
 use super::relation::Content;
 use crate::catalog::Table;
+use crate::types::Type;
 
 /// One item of a FROM clause.
 #[derive(Clone, Default)]
@@ -22,6 +23,8 @@ pub struct Source {
     pub content: Content,
     /// An outer join can give NULLs in its place.
     pub is_optional: bool,
+    /// Its join has the hint LOOP.
+    pub is_looped: bool,
 }
 
 /// One of the conditions that AND joins in a WHERE or an ON.
@@ -32,6 +35,8 @@ pub struct Conjunct {
     /// Those of them that lose the rows for which it is false.
     pub restricts: Vec<String>,
     pub bounds: Vec<Bound>,
+    /// It is in the ON of an outer join.
+    pub is_outer: bool,
 }
 
 /// What a conjunct says about one column, in a form that an index can seek on.
@@ -40,6 +45,8 @@ pub struct Bound {
     /// The SQL of the column, or of `$PARTITION` of it.
     pub column: String,
     pub kind: BoundKind,
+    /// The SQL of the other operand, if there is just one.
+    pub operand: Option<String>,
     /// The sources that the other operand mentions.
     pub depends_on: Vec<String>,
 }
@@ -61,12 +68,22 @@ pub struct ObjectCall {
     pub aliases: Vec<String>,
 }
 
+#[derive(Clone)]
+pub struct SortKey {
+    /// With its collation.
+    pub sql: String,
+    pub ty: Type,
+    pub descends: bool,
+}
+
 #[derive(Default)]
 pub struct Scope {
     pub sources: Vec<Source>,
     pub conjuncts: Vec<Conjunct>,
     pub groups: Vec<(Expr, Typed)>,
-    pub has_aggregate: bool,
+    /// One for each aggregate. That of MIN or MAX is the order in which its value comes first.
+    pub aggregates: Vec<Option<SortKey>>,
+    pub has_window: bool,
     /// A column that was used outside any aggregate and is not grouped by.
     pub ungrouped: Option<String>,
 }

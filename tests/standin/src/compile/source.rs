@@ -7,7 +7,7 @@ use sqlparser::ast::{
 
 use super::hints::TableHints;
 use super::relation::{Content, stored_columns};
-use super::scope::Source;
+use super::scope::{Scope, Source};
 use super::typed::common_type;
 use super::{Compiler, Relation, Typed};
 use crate::catalog::{Object, SYS, Table, TableKind};
@@ -63,6 +63,7 @@ impl Compiler<'_> {
             };
             let right = self.scope().sources.len();
             let item = self.table_factor(&join.relation)?;
+            let conjuncts = self.scope().conjuncts.len();
             let on = match constraint {
                 JoinConstraint::On(condition) if !kind.is_empty() => {
                     let restricted = match kind {
@@ -75,7 +76,16 @@ impl Compiler<'_> {
                 JoinConstraint::None if kind.is_empty() => String::new(),
                 _ => bail!(102, "Incorrect syntax near '{join}'."),
             };
-            let sources = &mut self.scope().sources;
+            let Scope {
+                sources,
+                conjuncts: all,
+                ..
+            } = self.scope();
+            all[conjuncts..]
+                .iter_mut()
+                .for_each(|conjunct| conjunct.is_outer = kind != "INNER");
+            // The parser has no other place for the hint LOOP.
+            sources[right].is_looped = join.global;
             let optional = match kind {
                 "LEFT" => &mut sources[right..],
                 "RIGHT" => &mut sources[first..right],
@@ -140,11 +150,14 @@ impl Compiler<'_> {
                         self.table_function(&name, &plain_arguments(&arguments.args)?)?
                     }
                 };
-                if let Some(table) = &relation.table {
-                    hints.forced_index(table, self.context.collation())?;
-                }
-                if hints.is_dirty && matches!(relation.content, Content::Catalog) {
-                    relation.content = Content::Other;
+                match &mut relation.content {
+                    Content::Stored(stored) => {
+                        stored.forced_index =
+                            hints.forced_index(&stored.table, self.context.collation())?;
+                        stored.is_dirty = hints.is_dirty;
+                    }
+                    Content::Catalog if hints.is_dirty => relation.content = Content::Other,
+                    _ => {}
                 }
                 if let Some(sample) = sample {
                     relation = self.sample(relation, sample)?;
@@ -202,7 +215,7 @@ impl Compiler<'_> {
                     sql,
                     columns,
                     table: None,
-                    content: Content::Other,
+                    content: Content::of(table),
                 }
             }
         })

@@ -6,14 +6,14 @@ use sqlparser::ast::{Cte, Expr, Query};
 
 use super::state::Session;
 use super::waits::Wait;
-use super::{results, strikes};
+use super::{costs, results, strikes};
 use crate::compile::{Compiler, Footprint, Relation, Typed};
 use crate::context::Context;
 use crate::error::Result;
 use crate::journal::Reads;
 use crate::schema;
 use crate::storage::stage::Stage;
-use crate::syntax::ast::{Modification, Variable};
+use crate::syntax::ast::{Modification, QueryHints, Variable};
 use crate::tds::token::Command;
 use crate::types::convert::{self, Conversion};
 use crate::types::{Type, Value};
@@ -32,7 +32,7 @@ pub(super) fn compile_in<T>(
         &footprint.reads,
         Reads {
             statements: 1,
-            rows: 0,
+            ..Reads::default()
         },
     );
     let compiled = compiled?;
@@ -89,7 +89,8 @@ pub(super) fn value(
     session: &mut Session,
     compile: impl Fn(&mut Compiler) -> Result<Typed>,
 ) -> Result<(Value, Type)> {
-    let (value, _footprint, _) = compile_read(session, compile)?;
+    let (value, footprint, _) = compile_read(session, compile)?;
+    costs::charge(session, &footprint, None);
     let ty = value.ty;
     Ok((value.evaluate(&session.store)?, ty))
 }
@@ -108,6 +109,7 @@ pub(super) fn declare(session: &mut Session, variable: &Variable) -> Result<()> 
         .context()?
         .catalog()
         .resolve_type(&variable.declaration, 1)?;
+    session.state.locals.insert(variable.name.to_lowercase());
     session
         .state
         .variables
@@ -142,9 +144,9 @@ pub(super) fn store_variable(
     Ok(())
 }
 
-pub(super) fn select(session: &mut Session, query: &Query) -> Result<()> {
+pub(super) fn select(session: &mut Session, query: &Query, hints: QueryHints) -> Result<()> {
     let (relation, footprint, context) = compile_read(session, |compiler| {
-        let relation = compiler.query(query)?;
+        let relation = compiler.result(query, hints)?;
         Ok(compiler.masked_result(relation))
     })?;
     let assigned = relation
@@ -157,7 +159,7 @@ pub(super) fn select(session: &mut Session, query: &Query) -> Result<()> {
             session,
             &context,
             &relation,
-            &footprint.reads,
+            &footprint,
             query.order_by.is_some(),
         ),
         _ if assigned == relation.columns.len() => assign_from(session, &relation, &footprint),
@@ -170,6 +172,7 @@ pub(super) fn select(session: &mut Session, query: &Query) -> Result<()> {
 
 /// `SELECT @a = ...` takes its values from the last row, and leaves them alone if none comes.
 fn assign_from(session: &mut Session, relation: &Relation, footprint: &Footprint) -> Result<()> {
+    costs::charge(session, footprint, None);
     let (mut last, mut count) = (Vec::new(), 0);
     session.store.query(relation.statement(), &[], |row| {
         (last, count) = (row, count + 1);
@@ -199,7 +202,8 @@ pub(super) fn modify(
     let compile = |compiler: &mut Compiler| compiler.modification(common, modification);
     await_turn(session, compile)?;
     let count = session.write(modification.target().sharing(), |session, work, context| {
-        let (plan, _footprint) = compile_in(session, context, compile)?;
+        let (plan, footprint) = compile_in(session, context, compile)?;
+        costs::charge(session, &footprint, None);
         let stage = Stage::fill(&session.store, &plan)?;
         let count = stage.count as u64;
         let identity = stage.advance_identity(&session.database)?;

@@ -34,6 +34,7 @@ pub(super) fn run_scope(
     variables: Variables,
 ) -> (Variables, Run) {
     let outer = std::mem::replace(&mut session.state.variables, variables);
+    let outer_locals = std::mem::take(&mut session.state.locals);
     let known: Vec<_> = session.temporaries.keys().cloned().collect();
     let outcome = match run_all(session, statements) {
         Err(Stop::Break | Stop::Continue) => errors::fail(
@@ -47,6 +48,7 @@ pub(super) fn run_scope(
         Err(Stop::Return) => Ok(()),
         outcome => outcome,
     };
+    session.state.locals = outer_locals;
     let is_procedure = session.depth > 0;
     let dropped = session.drop_temporaries(|name| {
         (is_procedure || name.starts_with('@')) && !known.iter().any(|known| known == name)
@@ -84,7 +86,9 @@ pub(super) fn run(session: &mut Session, statement: &Statement) -> Run {
             arguments,
         } => execute(session, status.as_deref(), procedure, arguments),
         Statement::ExecuteText(text) => execute_text(session, text),
-        Statement::Select(query) => errors::step(session, |session| data::select(session, query)),
+        Statement::Select(query, hints) => {
+            errors::step(session, |session| data::select(session, query, *hints))
+        }
         Statement::SelectInto(target, query) => errors::step(session, |session| {
             select_into::select_into(session, target, query)
         }),
@@ -303,7 +307,7 @@ fn call_procedure(
                 &path,
                 Reads {
                     statements: 1,
-                    rows: 0,
+                    ..Reads::default()
                 },
             );
             procedure.call(session, arguments)

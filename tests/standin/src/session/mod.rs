@@ -2,6 +2,7 @@
 
 mod administration;
 mod bulk;
+mod costs;
 mod data;
 mod dynamic;
 mod errors;

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use rand::RngExt;
 
 use super::state::Session;
-use super::strikes;
-use crate::compile::Relation;
+use super::{costs, strikes};
+use crate::compile::{Footprint, Relation};
 use crate::context::Context;
 use crate::error::Result;
 use crate::faults::{ObjectPath, Planted};
@@ -41,7 +41,7 @@ pub(super) fn send_query(
     session: &mut Session,
     context: &Context,
     relation: &Relation,
-    reads: &[ObjectPath],
+    footprint: &Footprint,
     is_ordered: bool,
 ) -> Result<()> {
     let field = |(name, column): &(String, crate::compile::Typed)| Field {
@@ -57,10 +57,11 @@ pub(super) fn send_query(
             rows.push(row);
             Ok(())
         })?;
+        costs::charge(session, footprint, Some(rows.len() as u64));
         divert(session, &fields, rows);
         return Ok(());
     }
-    let mut result = start_result(session, &fields, reads);
+    let mut result = start_result(session, &fields, &footprint.reads);
     if strike_within(session, &mut result)? {
         look_again(session, context)?;
     }
@@ -73,6 +74,7 @@ pub(super) fn send_query(
         send_shuffled(session, &mut result, &mut waiting, SHUFFLED_ROWS)
     });
     let outcome = outcome.and_then(|()| send_shuffled(session, &mut result, &mut waiting, 0));
+    costs::charge(session, footprint, Some(result.sent));
     end_result(session, result, outcome)
 }
 
@@ -185,8 +187,8 @@ fn count_rows(session: &Session, result: &mut Outgoing) {
         session,
         result.reads,
         Reads {
-            statements: 0,
             rows: result.sent - result.counted,
+            ..Reads::default()
         },
     );
     result.counted = result.sent;

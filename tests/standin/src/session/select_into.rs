@@ -2,8 +2,8 @@
 
 use sqlparser::ast::{Query, SetExpr, TableFactor};
 
-use super::data;
 use super::state::Session;
+use super::{costs, data};
 use crate::compile::{Compiler, Relation};
 use crate::context::Context;
 use crate::error::Result;
@@ -20,7 +20,8 @@ pub(super) fn select_into(session: &mut Session, target: &Name, query: &Query) -
     };
     data::await_turn(session, compile)?;
     let count = session.write(target.sharing(), |session, work, context| {
-        let (rows, _footprint) = data::compile_in(session, context.clone(), compile)?;
+        let (rows, footprint) = data::compile_in(session, context.clone(), compile)?;
+        costs::charge(session, &footprint, None);
         let identity = inherited_identity(&context, query, &rows)?;
         let mut editor = Editor::new(context, &session.state, &session.store);
         let plan = Plan {

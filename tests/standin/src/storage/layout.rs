@@ -82,6 +82,14 @@ pub fn index_name(table: &Table, index: &Index) -> String {
     format!("{}_{}", table.stored_name(), index.id)
 }
 
+/// An index's keys, as CREATE INDEX and ORDER BY take them.
+pub fn index_keys(table: &Table, index: &Index) -> String {
+    let keys = table.key_positions(index).into_iter().zip(&index.keys);
+    joined(keys.map(|(at, &(_, descends))| {
+        collated(&table.columns[at]) + if descends { " DESC" } else { "" }
+    }))
+}
+
 pub fn create_index(store: &Store, table: &Table, index: &Index) -> Result<()> {
     let columns: Vec<_> = table
         .key_positions(index)
@@ -99,12 +107,7 @@ pub fn create_index(store: &Store, table: &Table, index: &Index) -> Result<()> {
             table.stored_name()
         ))
     };
-    let keys = joined(
-        columns
-            .iter()
-            .zip(&index.keys)
-            .map(|(column, &(_, descends))| collated(column) + if descends { " DESC" } else { "" }),
-    );
+    let keys = index_keys(table, index);
     if !index.is_unique() || columns.iter().all(|column| !column.nullable) {
         return create(if index.is_unique() { "UNIQUE" } else { "" }, "", keys);
     }

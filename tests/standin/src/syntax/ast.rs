@@ -72,7 +72,7 @@ impl fmt::Display for Name {
 }
 
 pub enum Statement {
-    Select(Box<Query>),
+    Select(Box<Query>, QueryHints),
     /// The query is left without its INTO.
     SelectInto(Name, Box<Query>),
     Modify(Vec<Cte>, Box<Modification>),
@@ -115,6 +115,17 @@ pub enum Statement {
     Define(Arc<Definition>, String),
     Secure(SecurityChange),
     Administer(Administration),
+}
+
+/// What an OPTION clause changes about a query's cost.
+#[derive(Clone, Copy, Default)]
+pub struct QueryHints {
+    /// Every join is a loop, in the order written.
+    pub forces_loops: bool,
+    /// The plan is made with the values of local variables.
+    pub recompiles: bool,
+    /// It is made without the values of parameters.
+    pub ignores_parameters: bool,
 }
 
 pub struct Variable {

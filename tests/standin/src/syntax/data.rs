@@ -8,8 +8,7 @@ use super::calls;
 use super::cursor::Cursor;
 use crate::error::Result;
 
-/// Hints choose plans, and plans are SQLite's business.
-pub fn query_hints(cursor: &mut Cursor) -> Result<()> {
+pub fn query_hints(cursor: &mut Cursor) -> Result<QueryHints> {
     let plain = [
         "RECOMPILE",
         "OPTIMIZE FOR UNKNOWN",
@@ -20,13 +19,21 @@ pub fn query_hints(cursor: &mut Cursor) -> Result<()> {
         "HASH JOIN",
         "MERGE JOIN",
     ];
-    cursor.parenthesised(|cursor| {
-        match cursor.choose(&[("MAXDOP", ()), ("FAST", ()), ("MAXRECURSION", ())]) {
-            Some(()) => cursor.integer().map(drop),
-            None => cursor.expect_one(&plain.map(|hint| (hint, ()))),
+    let hints = cursor.parenthesised(|cursor| {
+        match cursor.choose(&["MAXDOP", "FAST", "MAXRECURSION"].map(|hint| (hint, hint))) {
+            Some(hint) => cursor.integer().map(|_| hint),
+            None => cursor.expect_one(&plain.map(|hint| (hint, hint))),
         }
     })?;
-    Ok(())
+    let has = |hint| hints.contains(&hint);
+    Ok(QueryHints {
+        forces_loops: has("LOOP JOIN")
+            && has("FORCE ORDER")
+            && !has("HASH JOIN")
+            && !has("MERGE JOIN"),
+        recompiles: has("RECOMPILE"),
+        ignores_parameters: has("OPTIMIZE FOR UNKNOWN"),
+    })
 }
 
 pub fn data_statement(cursor: &mut Cursor) -> Result<Option<Statement>> {
@@ -84,7 +91,7 @@ fn select(cursor: &mut Cursor) -> Result<Statement> {
         _ => None,
     };
     let Some(into) = into else {
-        return Ok(Statement::Select(query));
+        return Ok(Statement::Select(query, QueryHints::default()));
     };
     let is_plain = !(into.temporary || into.unlogged || into.table);
     match &into.targets[..] {

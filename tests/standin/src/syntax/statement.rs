@@ -28,8 +28,12 @@ fn statement(cursor: &mut Cursor) -> Result<Statement> {
         Ok(statement)
     } else if cursor.take("INSERT BULK") {
         data::bulk_insert(cursor).map(Statement::InsertBulk)
-    } else if let Some(statement) = data::data_statement(cursor)? {
-        cursor.after("OPTION", data::query_hints)?;
+    } else if let Some(mut statement) = data::data_statement(cursor)? {
+        if let (Some(given), Statement::Select(_, hints)) =
+            (cursor.after("OPTION", data::query_hints)?, &mut statement)
+        {
+            *hints = given;
+        }
         Ok(statement)
     } else if let Some(definition) = definition::definition(cursor, is_first)? {
         Ok(Statement::Define(

@@ -44,7 +44,9 @@ fn a_read_breaks_after_exactly_the_rows_asked_for() {
             server.reads("t", None),
             Reads {
                 statements: 3,
-                rows: 199
+                rows: 199,
+                examined: 199,
+                ..Reads::default()
             }
         );
     }
