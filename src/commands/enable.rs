@@ -2,7 +2,7 @@
 
 use clap::Args;
 use rowtide_core::{Error, Feed, Result, Secret, quote};
-use rowtide_sqlserver::{ConnectOptions, Login, SqlServer, inspect};
+use rowtide_sqlserver::{ConnectOptions, Login, SqlServer, inspect, is_lock_timeout};
 use tracing::{error, info, warn};
 
 use super::output::{print, print_verbatim};
@@ -93,6 +93,13 @@ fn as_admin(config: &Config, user: String) -> Result<SqlServer> {
 }
 
 fn fix_failed(prerequisite: &Prerequisite, error: Error) -> Error {
+    if is_lock_timeout(&error) {
+        return Error::permanent(format!(
+            "the last statement gave up waiting for a lock ({prerequisite}), so that the \
+             application does not queue behind it. Run this again when no long transaction is \
+             open; the statements before it have been run. {error}"
+        ));
+    }
     Error::permanent(format!(
         "the last statement failed ({prerequisite}). Turning capture on takes an administrator, whom \
          --admin-user names; the statements before it have been run. {error}"

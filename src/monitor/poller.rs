@@ -114,12 +114,18 @@ impl HealthPoller {
         for &feed in feeds {
             let of_feed = || behind.iter().filter(|(at, ..)| at.feed() == feed);
             let catalog = match of_feed().any(|(.., is_stopped)| *is_stopped) {
-                true => source.catalog(feed, None).await?,
-                false => Vec::new(),
+                true => source.poll_catalog(feed).await?,
+                false => None,
             };
+            let by_id = catalog.iter().flat_map(|tables| tables.values());
+            let by_id = BTreeMap::from_iter(by_id.map(|table| (Some(table.object_id), table)));
             for &(position, name, object_id, is_stopped) in of_feed() {
-                let tables = catalog.iter().filter(|t| Some(t.object_id) == object_id);
-                let captures = tables.flat_map(|t| &t.captures);
+                // While open DDL locks the catalog, a stopped table keeps what was known of it.
+                if is_stopped && catalog.is_none() {
+                    unread.extend(health.unread.get(name).map(|known| (name.clone(), *known)));
+                    continue;
+                }
+                let captures = by_id.get(&object_id).into_iter().flat_map(|t| &t.captures);
                 let mut min_positions = captures.filter_map(|c| c.min_position);
                 let has_gap = is_stopped && min_positions.all(|min| min > position);
                 let since = match position {

@@ -52,6 +52,11 @@ impl<T> Subscriber<T> {
         self.value.borrow_and_update().clone()
     }
 
+    /// The latest value, which stays unseen if it was.
+    pub fn peek(&self) -> Arc<T> {
+        self.value.borrow().clone()
+    }
+
     /// The latest value, unless this subscriber has seen it.
     pub fn unseen(&mut self) -> Option<Arc<T>> {
         let value = self.value.borrow_and_update();

@@ -4,15 +4,15 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use rowtide_core::{Entries, Result, StateKey};
+use rowtide_core::{Entries, PartialCatalog, Result, StateKey};
 use tokio::task::JoinSet;
-use tokio::time::timeout;
+use tokio::time::{Instant, sleep_until, timeout};
 use tracing::{Instrument, error_span, warn};
 
 use super::reader::bindings::Catalog;
 use super::reader::source_state::SourceState;
 use super::selection::{self, Candidates, TableSelection};
-use super::settings::Settings;
+use super::settings::{ONCE_TIMEOUT, Settings};
 use super::table_task::{Deselected, Shared, TableTask};
 use crate::task::activity::internal_error;
 
@@ -109,7 +109,16 @@ impl Supervisor {
     pub async fn supervise(&mut self) -> Result<()> {
         let shared = self.shared.clone();
         let mut source_states = shared.source_states.clone();
-        let mut bindings = source_states.latest().bindings.clone();
+        let mut bindings = self.discovery.source_state.bindings.clone();
+        // A run with `--once` has not caught up while open DDL hides a table that it may select.
+        let mut awaits_tables = shared.settings.once
+            && shared
+                .settings
+                .tables
+                .iter()
+                .any(|entry| entry.is_pattern())
+            && self.discovery.source_state.may_lack_tables();
+        let give_up_at = Instant::now() + ONCE_TIMEOUT;
         let ends_with_tables = shared.assignment.is_none() && !shared.settings.serves_health;
         loop {
             // With no table at all it keeps running, because a pattern may match a new one.
@@ -123,10 +132,13 @@ impl Supervisor {
                         self.spawn_new_tables(&source_states.clone().latest());
                     }
                 }
-                () = shared.tasks.none_running(), if may_end => return Ok(()),
-                () = source_states.changed(), if !shared.settings.once => {
+                () = shared.tasks.none_running(), if may_end && !awaits_tables => return Ok(()),
+                () = async { sleep_until(give_up_at).await; shared.tasks.none_running().await },
+                    if awaits_tables => return Err(PartialCatalog::locked_error()),
+                () = source_states.changed(), if !shared.settings.once || awaits_tables => {
                     // The tables are bound again whenever the catalog has changed.
                     let latest = source_states.latest();
+                    awaits_tables &= latest.may_lack_tables();
                     let known = std::mem::replace(&mut bindings, latest.bindings.clone());
                     if !Arc::ptr_eq(&known, &bindings) {
                         self.spawn_new_tables(&latest);
@@ -149,7 +161,7 @@ impl Supervisor {
         self.shared.tasks.remove(&table);
         self.shared.status.remove(&table);
         for tables in Arc::make_mut(&mut self.discovery.first_catalog).values_mut() {
-            tables.remove(&table);
+            Arc::make_mut(tables).remove(&table);
         }
         self.stored.insert(StateKey::Checkpoint(table), checkpoint);
     }

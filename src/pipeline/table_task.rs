@@ -10,8 +10,10 @@ use std::time::Duration;
 use chrono::Utc;
 use futures_util::FutureExt;
 use rowtide_core::wait::{Dependency, waiting_for};
-use rowtide_core::{Assignment, Entries, Error, Feed, Outcome, Result, TableName, encode_state};
-use tokio::time::{Instant, sleep_until};
+use rowtide_core::{
+    Assignment, Entries, Error, Feed, Outcome, Result, Stream, TableName, encode_state,
+};
+use tokio::time::{Instant, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
 use tracing::{error, info, warn};
 
@@ -36,6 +38,10 @@ use crate::task::retry::Retry;
 /// A stopped table is retried on a timer, because nothing tells us when an operator has fixed a
 /// permission or a topic's setting.
 const STOPPED_RETRY_INTERVAL: Duration = Duration::from_secs(300);
+/// Most DDL commits sooner than this, and is not worth a warning.
+const LOCK_GRACE: Duration = Duration::from_secs(1);
+/// A shutdown waits no longer than this to move the position of a quiet table.
+const LAST_ADVANCE_TIMEOUT: Duration = Duration::from_millis(500);
 
 /// What the tasks of all tables share.
 pub struct Shared {
@@ -63,6 +69,7 @@ pub struct TableTask {
     activity: Activity,
     status: StatusWriter,
     is_waiting_for_capture: bool,
+    is_asleep: bool,
 }
 
 enum Flow {
@@ -102,6 +109,7 @@ impl TableTask {
             source_states: shared.source_states.clone(),
             retry: shared.settings.retry().with_activity(activity.clone()),
             is_waiting_for_capture: false,
+            is_asleep: false,
             stages,
             activity,
             status,
@@ -130,6 +138,10 @@ impl TableTask {
                         false => Outcome::Succeeded,
                     };
                     let source_state = self.source_states.latest();
+                    if self.is_asleep {
+                        let pass = Box::pin(self.pass_quiet_span(&source_state));
+                        let _ = timeout(LAST_ADVANCE_TIMEOUT, pass).await;
+                    }
                     self.stages.count_rows_before_shutdown(&source_state).await;
                     self.stages.end_run(outcome).await;
                     break;
@@ -246,10 +258,24 @@ impl TableTask {
             source_state = self.source_states.latest();
             step = reader.plan(&source_state, stream);
         }
+        // While the catalog is locked, a quiet table waits for the next refresh to move. Otherwise
+        // every table would read for itself.
+        let is_quiet = |s: &Stream| {
+            s.range.is_none() && s.load.is_none() && source_state.seems_quiet(&s.origin, s.position)
+        };
+        if matches!(step, Some(Ok(Step::Read(_))))
+            && !self.shared.settings.once
+            && stream.is_some_and(|s| is_quiet(s) && !s.is_backfilling())
+        {
+            step = Some(Ok(Step::CaughtUp));
+        }
         (source_state, step)
     }
 
     async fn uncaptured(&mut self, source_state: &SourceState) -> Result<Flow> {
+        if source_state.lock_on(self.feed(), &self.table).is_some() {
+            return self.wait_for_lock().await.map(|()| Flow::Continue);
+        }
         let checkpointer = &mut self.stages.checkpointer;
         if !self.config.is_pattern() || checkpointer.stream().is_some() {
             return Err(explain_uncaptured(source_state, self.feed(), &self.table));
@@ -259,6 +285,30 @@ impl TableTask {
         }
         info!("it is not captured and has no position, so it is left out from now on");
         Ok(Flow::Deselected)
+    }
+
+    /// Waits, without a permit or a connection, until a poll shows the table again or a request comes.
+    async fn wait_for_lock(&mut self) -> Result<()> {
+        self.stages.checkpointer.await_commit().await?;
+        let (request, feed) = (self.stages.waiting_request()?, self.feed());
+        let mut report_at = Some(Instant::now() + LOCK_GRACE);
+        while let Some(error) = self.source_states.latest().lock_on(feed, &self.table) {
+            if self.stages.waiting_request()? != request {
+                return Ok(());
+            }
+            if report_at.take_if(|at| *at <= Instant::now()).is_some() {
+                warn!("waiting, because {error}");
+                self.activity.fail(&error);
+                self.stages.checkpointer.lag.update(true, Utc::now());
+            }
+            self.retry.check_timeout(&error.message)?;
+            self.wait_for_change(report_at).await;
+        }
+        if report_at.is_none() {
+            info!("the lock is gone");
+        }
+        self.activity.note(Progress::Provisional);
+        Ok(())
     }
 
     async fn wait_for_capture(&mut self, has_warned: bool) -> Result<()> {
@@ -306,10 +356,43 @@ impl TableTask {
             Some(due) if due <= Instant::now() => self.stages.checkpointer.save_as_is().await?,
             due => {
                 self.retry.succeeded();
-                self.activity.clone().idle(self.wait_for_change(due)).await;
+                self.is_asleep = true;
+                let sleep = self.sleep(source_state, due);
+                let slept_through = self.activity.idle(sleep).await;
+                self.is_asleep = false;
+                if let Some(slept_through) = slept_through {
+                    self.pass_quiet_span(&slept_through).await?;
+                }
             }
         }
         Ok(Flow::Continue)
+    }
+
+    /// Waits for a poll that may have news for the table, a new request or the deadline.
+    async fn sleep(
+        &self,
+        seen: &SourceState,
+        deadline: Option<Instant>,
+    ) -> Option<Arc<SourceState>> {
+        let stream = self.stages.checkpointer.stream()?;
+        tokio::select! {
+            biased;
+            slept_through = self.source_states.sleep(seen, stream) => slept_through,
+            () = self.stages.inbox.changed() => None,
+            () = sleep_until(deadline.unwrap_or_else(Instant::now)), if deadline.is_some() => None,
+        }
+    }
+
+    /// Moves the position over the polls that the table slept through, up to this one.
+    async fn pass_quiet_span(&mut self, source_state: &SourceState) -> Result<()> {
+        let stages = &mut self.stages;
+        let step = (stages.reader).plan(source_state, stages.checkpointer.stream());
+        if let Some(Ok(Step::Advance(to))) = step
+            && stages.look_for_gap(source_state).await? == Finding::NoGap
+        {
+            stages.advance(source_state, to).await?;
+        }
+        Ok(())
     }
 
     /// While the capture job is stalled, changes wait in the log and the max LSN does not show them.
@@ -353,17 +436,14 @@ impl TableTask {
     async fn wait_while_stopped(&mut self) {
         let situation = |task: &mut Self| {
             let source_state = task.source_states.latest();
-            let table = source_state.facts(task.feed(), &task.table).map(|facts| {
-                let captures = facts.table.captures.iter();
-                let captures = captures.map(|c| (c.id.clone(), c.min_position.is_some()));
-                let (name, modified) = (facts.table.name.clone(), facts.table.modified.clone());
-                (
-                    facts.table.object_id,
-                    name,
-                    modified,
-                    Vec::from_iter(captures),
-                )
-            });
+            let table = source_state
+                .last_seen(task.feed(), &task.table)
+                .map(|table| {
+                    let captures = table.captures.iter();
+                    let captures = captures.map(|c| (c.id.clone(), c.min_position.is_some()));
+                    let (name, modified) = (table.name.clone(), table.modified.clone());
+                    (table.object_id, name, modified, Vec::from_iter(captures))
+                });
             (table, task.stages.waiting_request().ok().flatten())
         };
         let stopped_in = situation(self);
@@ -387,8 +467,10 @@ impl TableTask {
         let is_loading = checkpointer
             .stream()
             .is_some_and(|s| s.load.is_some() || s.is_backfilling());
-        let is_behind =
-            position.is_some() && position < max_position || checkpointer.has_events_in_flight();
+        let has_changes = checkpointer.stream().is_some_and(|s| {
+            Some(s.position) < max_position && !source_state.seems_quiet(&s.origin, s.position)
+        });
+        let is_behind = has_changes || checkpointer.has_events_in_flight();
         checkpointer.lag.update(is_behind, source_state.at);
         self.status.update(|status| {
             status.phase = match step {

@@ -1,6 +1,7 @@
 //! Lists the unmet prerequisites of the database, the login and each table.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use rowtide_core::{Checkpoint, Database, ExistingTables, Feed, Result, TableName};
@@ -159,7 +160,7 @@ fn catalog_of(tables: &BTreeMap<TableName, TableSetup>) -> Catalog {
     let of_feed = |feed| {
         let captured = tables.iter().filter(|(_, t)| is_captured(t, feed));
         let facts = captured.map(|(name, table)| (name.clone(), table.facts(name)));
-        (feed, facts.collect())
+        (feed, Arc::new(facts.collect()))
     };
     [Feed::Cdc, Feed::Tracking].map(of_feed).into()
 }

@@ -3,6 +3,7 @@
 //! A read looks at the database anew for each batch, so writes and cleanup change it under way,
 //! and raise no error.
 
+use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
@@ -10,17 +11,17 @@ use async_stream::try_stream;
 use async_trait::async_trait;
 use rand::RngExt;
 use rowtide_core::{
-    self as core, CaptureId, ChangeQuery, ChangeRange, ChangeRow, Cursor, Description, Error,
-    ExistingTables, Feed, KeyRange, LoadEnd, Lsn, MaxPositions, Mode, Point, RangeEnd, RangeRead,
-    Result, RowBatch, RowCount, RowKind, RowStream, Source, Storage, TableFacts, TableName,
-    TableRows, TableSchema, Value, ValueSearch, Witness,
+    self as core, CaptureId, CapturedTables, ChangeQuery, ChangeRange, ChangeRow, Cursor,
+    Description, Error, ExistingTables, Feed, KeyRange, LoadEnd, Lsn, MaxPositions, Mode,
+    PartialCatalog, Point, RangeEnd, RangeRead, Result, RowBatch, RowCount, RowKind, RowStream,
+    Source, Storage, TableFacts, TableName, TableRows, TableSchema, Value, ValueSearch, Witness,
 };
 
 use super::catalog::{self, capture_id, slot_of};
 use super::database::{
     Cells, Change, Database, Instance, Key, Stamp, Table, commit_at, lsn, net, point,
 };
-use super::process::Process;
+use super::process::{Process, World};
 
 pub struct Server(pub Arc<Process>);
 
@@ -31,6 +32,19 @@ type Rows = Vec<(Place, ChangeRow)>;
 fn named(database: &Database, name: &TableName) -> Result<usize> {
     let index = database.tables.iter().position(|table| table.name == *name);
     index.ok_or_else(|| Error::stale("error 208"))
+}
+
+/// The table whose entry in the catalog is locked by open DDL that will be rolled back. While there
+/// are faults, the tables take turns at that for a part of every minute.
+fn locked_table(world: &World) -> Option<i32> {
+    let (seconds, tables) = (world.now_ms() / 1000, &world.database.tables);
+    let table = &tables[(seconds / 60) as usize % tables.len()];
+    (world.fault_rate > 0.0 && (5..20).contains(&(seconds % 60))).then_some(table.object_id)
+}
+
+fn captured(database: &Database, feed: Feed) -> impl Iterator<Item = TableFacts> {
+    let tables = database.tables.iter().filter(move |t| t.feed == feed);
+    tables.map(|table| catalog::facts(database, table))
 }
 
 /// CHANGETABLE names the table, so it reads whichever table and run of tracking has the name now.
@@ -251,24 +265,52 @@ impl Source for Server {
         look.await
     }
 
-    async fn existing_tables(&self) -> Result<ExistingTables> {
+    async fn existing_tables(&self) -> Result<Option<Arc<ExistingTables>>> {
         let look = self.0.call("existing_tables", |world| {
             let tables = world.database.tables.iter();
-            Ok(tables
-                .map(|table| (table.name.clone(), table.object_id))
-                .collect())
+            let tables = tables.map(|table| (table.name.clone(), table.object_id));
+            Ok(locked_table(world)
+                .is_none()
+                .then(|| Arc::new(tables.collect())))
         });
         look.await
     }
 
     async fn catalog(&self, feed: Feed, object_id: Option<i32>) -> Result<Vec<TableFacts>> {
         let look = self.0.call("catalog", |world| {
-            let tables = world.database.tables.iter().filter(|table| {
-                table.feed == feed && object_id.is_none_or(|wanted| wanted == table.object_id)
-            });
-            Ok(tables
-                .map(|table| catalog::facts(&world.database, table))
-                .collect())
+            if locked_table(world).is_some_and(|id| object_id.is_none_or(|wanted| wanted == id)) {
+                return Err(Error::transient("error 1222"));
+            }
+            let tables = captured(&world.database, feed);
+            Ok(Vec::from_iter(tables.filter(|table| {
+                object_id.is_none_or(|wanted| wanted == table.object_id)
+            })))
+        });
+        look.await
+    }
+
+    async fn poll_catalog(&self, feed: Feed) -> Result<Option<Arc<CapturedTables>>> {
+        let look = self.0.call("catalog", |world| {
+            let tables = captured(&world.database, feed).map(|table| (table.name.clone(), table));
+            Ok(locked_table(world)
+                .is_none()
+                .then(|| Arc::new(tables.collect())))
+        });
+        look.await
+    }
+
+    /// Change Tracking's tables cannot be listed, as on a server that ignores the hint.
+    async fn unlocked_catalog(&self, feed: Feed, known: &BTreeSet<i32>) -> Result<PartialCatalog> {
+        let look = self.0.call("unlocked_catalog", |world| {
+            let (is_listed, locked) = (feed == Feed::Cdc, locked_table(world));
+            let (locked, tables): (Vec<_>, _) = captured(&world.database, feed)
+                .filter(|table| is_listed || known.contains(&table.object_id))
+                .partition(|table| Some(table.object_id) == locked);
+            Ok(PartialCatalog {
+                tables,
+                locked: locked.iter().map(|table| table.object_id).collect(),
+                may_lack_tables: !is_listed,
+            })
         });
         look.await
     }

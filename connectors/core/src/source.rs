@@ -1,6 +1,6 @@
 //! What the pipeline needs from SQL Server.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
@@ -9,10 +9,13 @@ use futures_util::stream::BoxStream;
 use serde::{Deserialize, Serialize};
 
 use crate::{Column, Cursor, Feed, Lsn, Mode, Point, Result, RowBatch, TableName, TableSchema};
-use crate::{Database, RowCount, Storage, TableRows, Witness};
+use crate::{Database, Error, RowCount, Storage, TableRows, Witness};
 
 /// Every user table that the login can see, captured or not, with its object id.
 pub type ExistingTables = BTreeMap<TableName, i32>;
+
+/// The tables that one feed captures, by their present names.
+pub type CapturedTables = BTreeMap<TableName, TableFacts>;
 
 /// Batches in the read's order. It ends with a batch marked `last`, or with an error.
 pub type RowStream = BoxStream<'static, Result<RowBatch>>;
@@ -28,10 +31,19 @@ pub trait Source: Send + Sync {
     /// The last commit at or before each point, where the server still has one and shows it.
     async fn last_commits(&self, points: &[Point]) -> Result<Vec<Option<Witness>>>;
 
-    async fn existing_tables(&self) -> Result<ExistingTables>;
+    /// `None` if open DDL has locked a part of the catalog. It does not wait for that.
+    async fn existing_tables(&self) -> Result<Option<Arc<ExistingTables>>>;
 
     /// The tables that `feed` captures, or only the one with this object id.
     async fn catalog(&self, feed: Feed, object_id: Option<i32>) -> Result<Vec<TableFacts>>;
+
+    /// The tables that `feed` captures, at little cost while none of them changes. `None` if open DDL
+    /// has locked a part of the catalog. It does not wait for that.
+    async fn poll_catalog(&self, feed: Feed) -> Result<Option<Arc<CapturedTables>>>;
+
+    /// The tables that `feed` captures and open DDL has not locked. It looks for each table apart,
+    /// and for the `known` object ids even if it cannot list the others.
+    async fn unlocked_catalog(&self, feed: Feed, known: &BTreeSet<i32>) -> Result<PartialCatalog>;
 
     /// For each range, whether it is known to hold no change. Retention is not checked.
     async fn probe(&self, ranges: &[ChangeRange]) -> Result<Vec<bool>>;
@@ -103,7 +115,26 @@ impl MaxPositions {
     }
 }
 
-#[derive(Clone, Debug, PartialEq)]
+/// What can be read of a feed's tables while open DDL locks some.
+#[derive(Debug, Default)]
+pub struct PartialCatalog {
+    pub tables: Vec<TableFacts>,
+    /// The object ids of the tables that are locked.
+    pub locked: BTreeSet<i32>,
+    /// The tables could not be listed, so only the known ones were looked for.
+    pub may_lack_tables: bool,
+}
+
+impl PartialCatalog {
+    pub fn locked_error() -> Error {
+        Error::transient(
+            "an open transaction has changed a table's definition, and holds a lock on the \
+             catalog. Commit it or roll it back; sys.dm_tran_locks shows whose it is",
+        )
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct TableFacts {
     pub name: TableName,
     pub object_id: i32,
@@ -119,7 +150,7 @@ impl TableFacts {
     }
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Capture {
     pub id: CaptureId,
     /// The oldest position after which the server still has every change. `None` until capture has
@@ -135,7 +166,7 @@ pub struct Capture {
 }
 
 /// The columns of a capture instance that its table still has.
-#[derive(Debug, Default, PartialEq)]
+#[derive(Debug, Default, PartialEq, Eq)]
 pub struct CapturedColumns {
     /// Their names, by id.
     pub names: BTreeMap<i32, String>,

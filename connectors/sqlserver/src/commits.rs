@@ -20,9 +20,9 @@ impl Commits {
     pub async fn last(&self, pool: &Pool, points: &[Point]) -> Result<Vec<Option<Witness>>> {
         let mut found = vec![None; points.len()];
         let rows = match points.first().map(|point| point.feed()) {
-            Some(Feed::Cdc) => pool.query(select(points)).await?,
+            Some(Feed::Cdc) => pool.query_prepared(select(points)).await?,
             Some(Feed::Tracking) if !self.hides_tracked.load(Ordering::Relaxed) => {
-                let rows = if_available(pool.query(select(points)).await)?;
+                let rows = if_available(pool.query_prepared(select(points)).await)?;
                 self.hides_tracked.store(rows.is_none(), Ordering::Relaxed);
                 rows.unwrap_or_default()
             }

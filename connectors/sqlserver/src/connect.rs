@@ -20,6 +20,7 @@ use tokio_util::compat::{Compat, TokioAsyncWriteCompatExt};
 
 use crate::errors::classify;
 use crate::options::{ConnectOptions, Encryption, Login, Port, Trust};
+use crate::prepared::Handles;
 
 /// Each server in a chain of redirects gets this long.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
@@ -45,6 +46,7 @@ pub struct Session {
     pub expires: Option<SystemTime>,
     /// The max LSN that this session's server last reported.
     pub max_lsn: Option<Lsn>,
+    pub handles: Handles,
 }
 
 impl Session {
@@ -142,6 +144,7 @@ pub async fn open(options: &ConnectOptions) -> Result<Session> {
         reusable: false,
         expires,
         max_lsn: None,
+        handles: Handles::default(),
     })
 }
 

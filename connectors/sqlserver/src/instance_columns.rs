@@ -2,13 +2,15 @@
 //!
 //! An instance's columns change only with its table's DDL, so they are kept from one poll to the next.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
-use rowtide_core::{CaptureId, CapturedColumns, Result, TableFacts};
+use rowtide_core::{Capture, CaptureId, CapturedColumns, Result, TableFacts};
 use tokio::sync::Mutex;
 
+use crate::decode::Cells;
 use crate::pool::Pool;
+use crate::statement::Statement;
 
 /// The last column is the place in the instance's index, or else in the table's primary key.
 const COLUMNS: &str = "\
@@ -30,32 +32,49 @@ pub struct InstanceColumns(Mutex<HashMap<(CaptureId, String), Arc<CapturedColumn
 
 impl InstanceColumns {
     /// `tables` must be all the captured tables, since the columns of any others are forgotten.
-    pub async fn fill(&self, pool: &Pool, tables: &mut [TableFacts]) -> Result<()> {
-        let mut captures = Vec::new();
-        for table in tables.iter_mut().filter(|table| table.captures.len() > 1) {
+    /// Returns the ids of those whose columns are locked.
+    pub async fn fill(&self, pool: &Pool, tables: &mut [TableFacts]) -> Result<Vec<i32>> {
+        let key = |capture: &Capture, modified: &String| (capture.id.clone(), modified.clone());
+        let mut tables = Vec::from_iter(tables.iter_mut().filter(|t| t.captures.len() > 1));
+        let mut known = self.0.lock().await;
+        let keys = |t: &TableFacts| Vec::from_iter(t.captures.iter().map(|c| key(c, &t.modified)));
+        let wanted: HashSet<_> = tables.iter().flat_map(|table| keys(table)).collect();
+        known.retain(|key, _| wanted.contains(key));
+
+        let mut unknown = Vec::from_iter(tables.iter().map(|table| (table.object_id, keys(table))));
+        unknown.retain(|(_, keys)| keys.iter().any(|key| !known.contains_key(key)));
+        let all = match unknown.len() {
+            0 | 1 => None,
+            _ => pool.query_unless_locked(COLUMNS).await?,
+        };
+        let (has_all, mut locked) = (all.is_some(), Vec::new());
+        let mut by_name = decode(all.unwrap_or_default())?;
+        for (object_id, keys) in unknown {
+            if !has_all {
+                let text = format!("{COLUMNS} AND c.object_id = @P1");
+                let rows = pool.query_unless_locked(Statement::new(&text, [object_id]));
+                match rows.await? {
+                    Some(rows) => by_name = decode(rows)?,
+                    None => locked.push(object_id),
+                }
+            }
+            known.extend(keys.into_iter().filter_map(|key| {
+                let columns = by_name.remove(key.0.instance_name()?)?;
+                Some((key, Arc::new(columns)))
+            }));
+        }
+        for table in &mut tables {
             for capture in &mut table.captures {
-                captures.push(((capture.id.clone(), table.modified.clone()), capture));
+                capture.columns = known.get(&key(capture, &table.modified)).cloned();
             }
         }
-        let mut known = self.0.lock().await;
-        if captures.iter().any(|(key, _)| !known.contains_key(key)) {
-            let mut by_name = read(pool).await?;
-            let entries = captures.iter().filter_map(|(key, _)| {
-                let columns = by_name.remove(key.0.instance_name()?);
-                Some((key.clone(), Arc::new(columns?)))
-            });
-            *known = entries.collect();
-        }
-        for (key, capture) in captures {
-            capture.columns = known.get(&key).cloned();
-        }
-        Ok(())
+        Ok(locked)
     }
 }
 
-async fn read(pool: &Pool) -> Result<HashMap<String, CapturedColumns>> {
+fn decode(rows: Vec<Cells>) -> Result<HashMap<String, CapturedColumns>> {
     let mut instances = HashMap::<String, (BTreeMap<_, _>, BTreeMap<i32, _>)>::new();
-    for mut row in pool.query(COLUMNS).await? {
+    for mut row in rows {
         let (names, key) = instances.entry(row.get()?).or_default();
         let id = row.get()?;
         names.insert(id, row.get()?);

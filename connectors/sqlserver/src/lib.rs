@@ -18,8 +18,10 @@ mod initial_load;
 pub mod inspect;
 mod instance_columns;
 mod keys;
+mod listing;
 mod options;
 mod pool;
+mod prepared;
 mod probe;
 mod replicas;
 mod row_counts;
@@ -34,4 +36,5 @@ pub mod writer;
 
 pub use control::ControlTable;
 pub use options::{ConnectOptions, Encryption, Login, Port, Trust};
+pub use pool::is_lock_timeout;
 pub use source::SqlServer;

@@ -1,14 +1,15 @@
 //! The connection pool.
 //!
-//! Invariant: a connection is reused only after its last response was read to the end without an
-//! error. After an error, a timeout or a dropped read, the driver could give a query the response
-//! to an earlier one.
+//! Invariant: a connection is reused only after its last response was read to the end, with no error
+//! but a lock timeout. After another error, a timeout or a dropped read, the driver could give a query
+//! the response to an earlier one.
 
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use deadpool::managed::{self, Metrics, PoolError, RecycleError, RecycleResult};
 use rowtide_core::{Error, ErrorKind, Lsn, Result};
+use tiberius::error::Error as DriverError;
 use tokio::time::timeout;
 
 use crate::connect::{self, Session};
@@ -21,14 +22,32 @@ use crate::statement::Statement;
 /// Queries of the catalog and of positions should be quick, however large the backlog is.
 const SMALL_QUERY_TIMEOUT: Duration = Duration::from_secs(60);
 
-pub struct Manager(ConnectOptions);
+/// A read that waits for a lock holds a connection and a read permit, and DDL that waits makes the
+/// application queue behind it. Ordinary transactions end sooner than this.
+const SOURCE_LOCK_TIMEOUT: &str = "SET LOCK_TIMEOUT 2000";
+const NO_WAIT: &str = "SET LOCK_TIMEOUT 0; ";
+pub const LOCK_TIMEOUT_ERROR: u32 = 1222;
+
+/// The options, and a batch that each new session runs.
+pub struct Manager(ConnectOptions, Option<&'static str>);
+
+#[derive(Clone, Copy)]
+enum Sending {
+    Text,
+    Prepared,
+    PreparedWithoutWaiting,
+}
 
 impl managed::Manager for Manager {
     type Type = Session;
     type Error = Error;
 
     async fn create(&self) -> Result<Session> {
-        connect::open(&self.0).await
+        let mut session = connect::open(&self.0).await?;
+        if let Some(settings) = self.1 {
+            with_timeout(SMALL_QUERY_TIMEOUT, session.run(settings)).await?;
+        }
+        Ok(session)
     }
 
     async fn recycle(&self, session: &mut Session, _: &Metrics) -> RecycleResult<Error> {
@@ -70,9 +89,19 @@ pub struct Pool {
 }
 
 impl Pool {
+    /// Its sessions wait for a lock until the caller's own deadline.
     pub fn new(options: ConnectOptions) -> Self {
-        let size = options.connections;
-        let builder = managed::Pool::builder(Manager(options)).max_size(size);
+        Self::with_manager(Manager(options, None))
+    }
+
+    /// Its sessions give up a lock that they cannot get soon.
+    pub fn of_source(options: ConnectOptions) -> Self {
+        Self::with_manager(Manager(options, Some(SOURCE_LOCK_TIMEOUT)))
+    }
+
+    fn with_manager(manager: Manager) -> Self {
+        let size = manager.0.connections;
+        let builder = managed::Pool::builder(manager).max_size(size);
         Self {
             sessions: builder.build().expect("only a pool timeout can fail this"),
             replicas: Arc::default(),
@@ -103,29 +132,61 @@ impl Pool {
 
     /// Runs a statement whose result is small.
     pub async fn query(&self, statement: impl Into<Statement>) -> Result<Vec<Cells>> {
-        let limit = self.query_timeout().min(SMALL_QUERY_TIMEOUT);
-        self.query_within(limit, statement.into()).await
+        self.query_small(Sending::Text, statement.into()).await
+    }
+
+    /// Like [`Self::query`], for a statement that is sent again and again.
+    pub async fn query_prepared(&self, statement: impl Into<Statement>) -> Result<Vec<Cells>> {
+        self.query_small(Sending::Prepared, statement.into()).await
+    }
+
+    /// Like [`Self::query_prepared`], but returns `None` at once if it would have to wait for a lock.
+    pub async fn query_unless_locked(
+        &self,
+        statement: impl Into<Statement>,
+    ) -> Result<Option<Vec<Cells>>> {
+        let rows = self.query_small(Sending::PreparedWithoutWaiting, statement.into());
+        match rows.await {
+            Err(error) if is_lock_timeout(&error) => Ok(None),
+            rows => rows.map(Some),
+        }
     }
 
     /// Runs a statement whose result is small, but which may have many rows to read.
     pub async fn query_large(&self, statement: impl Into<Statement>) -> Result<Vec<Cells>> {
-        self.query_within(self.query_timeout(), statement.into())
+        self.query_within(self.query_timeout(), Sending::Text, statement.into())
             .await
     }
 
-    async fn query_within(&self, limit: Duration, statement: Statement) -> Result<Vec<Cells>> {
-        let query = statement.into_query();
+    async fn query_small(&self, sending: Sending, statement: Statement) -> Result<Vec<Cells>> {
+        let limit = self.query_timeout().min(SMALL_QUERY_TIMEOUT);
+        self.query_within(limit, sending, statement).await
+    }
+
+    async fn query_within(
+        &self,
+        limit: Duration,
+        sending: Sending,
+        statement: Statement,
+    ) -> Result<Vec<Cells>> {
         let rows = async move {
             let mut lease = self.lease().await?;
             let session = lease.session();
-            let response = query.query(&mut session.client).await.map_err(classify)?;
-            let rows = response.into_results().await.map_err(classify)?;
-            session.reusable = true;
-            Ok(rows.into_iter().flatten().map(Cells::new).collect())
+            let rows = send(session, sending, statement).await;
+            // The driver reports a server's error only once it has read the whole response.
+            session.reusable = match &rows {
+                Err(DriverError::Server(error)) => error.code() == LOCK_TIMEOUT_ERROR,
+                rows => rows.is_ok(),
+            };
+            Ok(rows
+                .map_err(classify)?
+                .into_iter()
+                .map(Cells::new)
+                .collect())
         };
         // The driver's futures take tens of kilobytes, which every caller's frame would hold too.
         let result = with_timeout(limit, Box::pin(rows)).await;
-        if matches!(&result, Err(error) if error.kind == ErrorKind::Transient) {
+        if matches!(&result, Err(e) if e.kind == ErrorKind::Transient && !is_lock_timeout(e)) {
             // What broke one connection has usually broken the idle ones too.
             self.sessions.retain(|_, _| false);
         }
@@ -150,6 +211,36 @@ impl Pool {
         let row = self.query(statement).await?.pop();
         row.map_or(Ok(None), |mut row| row.optional())
     }
+}
+
+/// Returns the rows of all the statement's results.
+async fn send(
+    session: &mut Session,
+    sending: Sending,
+    statement: Statement,
+) -> tiberius::Result<Vec<tiberius::Row>> {
+    let (client, handles) = (&mut session.client, &mut session.handles);
+    let settings = match sending {
+        Sending::Prepared => "",
+        Sending::PreparedWithoutWaiting => NO_WAIT,
+        Sending::Text => {
+            let response = statement.into_query().query(client).await?;
+            return Ok(response
+                .into_results()
+                .await?
+                .into_iter()
+                .flatten()
+                .collect());
+        }
+    };
+    handles.query(client, settings, statement).await
+}
+
+/// CDC's procedures raise an error of their own, which quotes the one that they met.
+pub fn is_lock_timeout(error: &Error) -> bool {
+    ["SQL Server error", "The error returned was"]
+        .iter()
+        .any(|words| (error.message).contains(&format!("{words} {LOCK_TIMEOUT_ERROR}:")))
 }
 
 fn no_row() -> Error {

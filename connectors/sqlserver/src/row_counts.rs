@@ -41,7 +41,7 @@ pub async fn storage(pool: &Pool, object_id: i32) -> Result<Storage> {
          JOIN sys.tables AS t ON t.object_id = @P1 ORDER BY p.id"
     );
     let statement = Statement::new(&timed(Feed::Cdc, &selection), [object_id]);
-    let partitions = pool.query(statement).await?;
+    let partitions = pool.query_prepared(statement).await?;
     let ended = local_time(pool).await?;
     let (mut filled, mut empty, mut rows, mut last) = (Vec::new(), Vec::new(), 0, None);
     for mut row in partitions {

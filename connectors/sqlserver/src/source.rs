@@ -1,31 +1,32 @@
 //! Implements [`Source`] by passing each call to the module that has its SQL.
 
+use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use rowtide_core::{
-    CaptureId, ChangeQuery, ChangeRange, Database, Description, ExistingTables, Feed, LoadEnd, Lsn,
-    MaxPositions, Point, RangeEnd, RangeRead, Result, RowCount, RowStream, Source, Storage,
-    TableFacts, TableName, TableRows, TableSchema, Witness,
+    CaptureId, CapturedTables, ChangeQuery, ChangeRange, Database, Description, ExistingTables,
+    Feed, LoadEnd, Lsn, MaxPositions, PartialCatalog, Point, RangeEnd, RangeRead, Result, RowCount,
+    RowStream, Source, Storage, TableFacts, TableName, TableRows, TableSchema, Witness,
 };
 
+use crate::catalog::{self, Catalog};
 use crate::clock::{Clock, commit_times_in_utc};
 use crate::commits::Commits;
-use crate::instance_columns::InstanceColumns;
 use crate::options::ConnectOptions;
 use crate::pool::Pool;
+use crate::probe::Probe;
 use crate::table_rows::IndexedRows;
-use crate::{
-    batches, catalog, cdc, database, describe, initial_load, probe, row_counts, security, tracking,
-};
+use crate::{batches, cdc, database, describe, initial_load, row_counts, security, tracking};
 
 /// A database to read from. It connects on first use.
 pub struct SqlServer {
     pub(crate) pool: Pool,
     pub(crate) clock: Arc<Clock>,
     commits: Commits,
-    instance_columns: InstanceColumns,
+    catalog: Catalog,
+    probe: Probe,
 }
 
 impl SqlServer {
@@ -36,10 +37,11 @@ impl SqlServer {
     /// The zone is used if the server cannot tell its own.
     pub fn in_time_zone(options: ConnectOptions, zone: Option<String>) -> Self {
         Self {
-            pool: Pool::new(options),
+            pool: Pool::of_source(options),
             clock: Arc::new(Clock::new(zone)),
             commits: Commits::default(),
-            instance_columns: InstanceColumns::default(),
+            catalog: Catalog::default(),
+            probe: Probe::default(),
         }
     }
 }
@@ -61,20 +63,27 @@ impl Source for SqlServer {
         self.commits.last(&self.pool, points).await
     }
 
-    async fn existing_tables(&self) -> Result<ExistingTables> {
-        catalog::existing_tables(&self.pool).await
+    async fn existing_tables(&self) -> Result<Option<Arc<ExistingTables>>> {
+        self.catalog.existing_tables(&self.pool).await
     }
 
     async fn catalog(&self, feed: Feed, object_id: Option<i32>) -> Result<Vec<TableFacts>> {
-        let mut tables = catalog::captured_tables(&self.pool, feed, object_id).await?;
-        if feed == Feed::Cdc && object_id.is_none() {
-            self.instance_columns.fill(&self.pool, &mut tables).await?;
+        match object_id {
+            Some(object_id) => catalog::one_table(&self.pool, feed, object_id).await,
+            None => self.catalog.all_tables(&self.pool, feed).await,
         }
-        Ok(tables)
+    }
+
+    async fn poll_catalog(&self, feed: Feed) -> Result<Option<Arc<CapturedTables>>> {
+        self.catalog.poll(&self.pool, feed).await
+    }
+
+    async fn unlocked_catalog(&self, feed: Feed, known: &BTreeSet<i32>) -> Result<PartialCatalog> {
+        self.catalog.unlocked_tables(&self.pool, feed, known).await
     }
 
     async fn probe(&self, ranges: &[ChangeRange]) -> Result<Vec<bool>> {
-        probe::find_unchanged(&self.pool, ranges).await
+        self.probe.find_unchanged(&self.pool, ranges).await
     }
 
     async fn describe(&self, table: &TableFacts, capture: &CaptureId) -> Result<Description> {

@@ -52,6 +52,10 @@ impl Statement {
         }
     }
 
+    pub fn into_parts(self) -> (String, Vec<ColumnData<'static>>) {
+        (self.text, self.params)
+    }
+
     pub fn into_query(self) -> Query<'static> {
         let mut query = Query::new(self.text);
         query.bind_iter(self.params.into_iter().map(Param));

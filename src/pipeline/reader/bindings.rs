@@ -9,16 +9,16 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use rowtide_core::{
-    Database, Entries, ExistingTables, Feed, NameIndex, TableFacts, TableIdentity, TableName,
-    checkpoints_in,
+    CapturedTables, Database, Entries, ExistingTables, Feed, NameIndex, TableFacts, TableIdentity,
+    TableName, checkpoints_in,
 };
 
 use crate::config::TableConfig;
 
 const FORMER_NAMES_MAX: usize = 16;
 
-/// The captured tables of each feed, by their present names.
-pub type Catalog = BTreeMap<Feed, BTreeMap<TableName, TableFacts>>;
+/// The captured tables of each feed. Those in one allocation are equal without being compared.
+pub type Catalog = BTreeMap<Feed, Arc<CapturedTables>>;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Bindings {
@@ -53,7 +53,7 @@ struct Tables<'a> {
 impl<'a> Tables<'a> {
     /// Where the two disagree, the catalog is newer.
     fn new(catalog: &'a Catalog, existing: &'a ExistingTables) -> Self {
-        let captured = || catalog.values().flat_map(BTreeMap::values);
+        let captured = || catalog.values().flat_map(|tables| tables.values());
         let mut ids: BTreeMap<_, _> = existing.iter().map(|(name, id)| (name, *id)).collect();
         let captured_ids: BTreeSet<_> = captured().map(|table| table.object_id).collect();
         ids.retain(|_, id| !captured_ids.contains(id));
@@ -224,6 +224,11 @@ impl Bindings {
         let mut ids: BTreeSet<_> = existing.values().copied().collect();
         ids.extend(self.bound.values().map(|binding| binding.object_id));
         self.names.retain(|id, _| ids.contains(id));
+    }
+
+    /// The tables as they were last seen. Any of them may have been renamed or dropped since.
+    pub fn last_seen(&self) -> impl Iterator<Item = (&TableName, i32)> {
+        self.bound.values().map(|b| (&b.name, b.object_id))
     }
 
     /// The name that a table is published under, given its present one.

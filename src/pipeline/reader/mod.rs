@@ -3,6 +3,7 @@
 pub mod backfill;
 pub mod bindings;
 pub mod captures;
+mod catalog;
 pub mod changes;
 mod chunk_reads;
 pub mod describe;
@@ -13,6 +14,7 @@ pub mod plan;
 pub mod poller;
 pub mod retention;
 pub mod scan;
+mod sleepers;
 pub mod source_state;
 pub mod table_reader;
 pub mod unread;

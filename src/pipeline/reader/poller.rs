@@ -2,8 +2,10 @@
 //!
 //! Invariant: a poll reads the max positions, then probes which tables changed, then reads the
 //! catalog. The catalog is therefore newer than the probe, and shows whether cleanup had removed any
-//! change that the probe looked for, or whether the probe named another table. Each poll also finds
-//! the witness of the poll before it, so a table checks its own only after one of those was gone.
+//! change that the probe looked for, or whether the probe named another table. A poll waits for no
+//! lock: while open DDL locks the catalog, it still finds the changed tables, and the quiet ones move
+//! only at a refresh, which reads each table's entry apart. Each poll also finds the witness of the
+//! poll before it, so a table checks its own only after one of those was gone.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -11,13 +13,15 @@ use std::time::Duration;
 
 use chrono::Utc;
 use rowtide_core::{
-    ChangeRange, Database, Feed, MaxPositions, Result, Source, TableFacts, Witness,
+    ChangeRange, Database, Feed, MaxPositions, Result, Source, Stream, TableFacts, Witness,
 };
 use tokio::sync::watch;
 use tokio::time::{Instant, MissedTickBehavior, interval};
 
 use super::bindings::Catalog;
-use super::source_state::{QuietSince, SourceState, available, needs_witness, read_catalog};
+use super::catalog;
+use super::sleepers::Sleepers;
+use super::source_state::{QuietSince, SourceState, available, needs_witness};
 use crate::config::TableConfig;
 use crate::pipeline::ordered_watch::{OrderedWatch, Subscriber};
 use crate::pipeline::settings::feeds;
@@ -26,12 +30,15 @@ use crate::task::retry::Retry;
 
 /// How often the catalog is read although no max position has moved. DDL and a truncation move none.
 const REFRESH_INTERVAL: Duration = Duration::from_secs(10);
+/// Quiet tables wake to move their positions at each of those, and after this many polls.
+const QUIET_POLLS: u32 = 40;
 
 /// A table's subscription to the poller.
 #[derive(Clone)]
 pub struct SourceStates {
     states: Subscriber<SourceState>,
     refreshes: watch::Sender<u64>,
+    sleepers: Sleepers,
 }
 
 impl SourceStates {
@@ -41,6 +48,18 @@ impl SourceStates {
 
     pub async fn changed(&self) {
         self.states.changed().await;
+    }
+
+    /// Waits, after `stream` has caught up with `seen`, for a poll that may have news for it. Returns
+    /// the last poll before that one, if it is newer than `seen`.
+    pub async fn sleep(&self, seen: &SourceState, stream: &Stream) -> Option<Arc<SourceState>> {
+        // It is listed first, so that a poll which ends meanwhile either wakes it or shows here.
+        let woken = self.sleepers.add(stream);
+        if self.states.peek().number != seen.number {
+            return None;
+        }
+        let slept_through = woken.await.ok();
+        slept_through.filter(|state| state.number > seen.number)
     }
 
     /// Asks for a poll that reads everything, and waits for one that began after this call.
@@ -60,6 +79,9 @@ pub struct SourcePoller {
     tasks: TaskStates,
     states: OrderedWatch<SourceState>,
     refreshes: watch::Receiver<u64>,
+    sleepers: Sleepers,
+    /// The last poll that read the catalog.
+    confirmed: Arc<SourceState>,
 }
 
 impl SourcePoller {
@@ -74,12 +96,15 @@ impl SourcePoller {
         let source_states = SourceStates {
             states: states.subscribe(),
             refreshes,
+            sleepers: Sleepers::default(),
         };
         let poller = Self {
             source,
             feeds: feeds(&entries),
             entries,
             tasks,
+            sleepers: source_states.sleepers.clone(),
+            confirmed: states.latest(),
             states,
             refreshes: refreshes_receiver,
         };
@@ -91,6 +116,7 @@ impl SourcePoller {
         let mut ticks = interval(poll_interval);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let mut refresh_at = Instant::now() + REFRESH_INTERVAL;
+        let mut all_woken_at = Instant::now();
         loop {
             tokio::select! {
                 biased;
@@ -110,12 +136,25 @@ impl SourcePoller {
                     if is_refresh {
                         refresh_at = Instant::now() + REFRESH_INTERVAL;
                     }
-                    if let Some(source_state) = source_state {
-                        self.states.publish(SourceState {
-                            refreshes,
-                            ..source_state
-                        });
+                    let Some(next) = source_state else { continue };
+                    // A table that keeps failing asks for many refreshes, which need not wake all.
+                    let is_round_due = is_refresh && refreshes == previous.refreshes
+                        || all_woken_at.elapsed()
+                            >= REFRESH_INTERVAL.min(poll_interval * QUIET_POLLS);
+                    let wakes_all =
+                        is_round_due && next.is_confirmed || !next.has_same_tables(&previous);
+                    if wakes_all {
+                        all_woken_at = Instant::now();
                     }
+                    let number = previous.number + 1;
+                    self.publish(
+                        SourceState {
+                            number,
+                            refreshes,
+                            ..next
+                        },
+                        wakes_all,
+                    );
                 }
                 Err(error) => {
                     retry.pause(error).await?;
@@ -126,7 +165,19 @@ impl SourcePoller {
         }
     }
 
-    /// `None` if no max position has moved, unless this is a refresh.
+    fn publish(&mut self, next: SourceState, wakes_all: bool) {
+        self.states.publish(next);
+        let latest = self.states.latest();
+        match wakes_all {
+            true => self.sleepers.wake_all(&self.confirmed),
+            false => self.sleepers.wake_changed(&self.confirmed, &latest),
+        }
+        if latest.is_confirmed {
+            self.confirmed = latest;
+        }
+    }
+
+    /// `None` if no max position has moved and no lock has gone, unless this is a refresh.
     async fn poll(&self, previous: &SourceState, is_refresh: bool) -> Result<Option<SourceState>> {
         let database = match is_refresh {
             true => Arc::new(self.source.database().await?),
@@ -135,7 +186,8 @@ impl SourcePoller {
         let feeds = available(&self.feeds, &database);
         let at = Utc::now();
         let max_positions = self.source.max_positions(&feeds).await?;
-        if max_positions == previous.max_positions && !is_refresh {
+        let is_idle = max_positions == previous.max_positions && !is_refresh;
+        if is_idle && !self.is_unlocked_since(previous, &feeds).await? {
             return Ok(None);
         }
         let witnesses = self.witnesses(previous, &database, max_positions, is_refresh);
@@ -144,25 +196,34 @@ impl SourcePoller {
             let restored = SourceState::read(&*self.source, &self.feeds).await?;
             return Ok(Some(SourceState {
                 restores: previous.restores + 1,
-                bindings: Arc::new(restored.follow(&previous.bindings, &self.entries)),
-                ..restored
+                ..restored.bind_known(&self.entries, &previous.bindings)
             }));
         };
         let mut quiet_since = match database.fork == previous.database.fork {
             true => self.probe(previous, max_positions).await?,
             false => QuietSince::new(),
         };
-        let catalog = read_catalog(&*self.source, &feeds).await?;
-        let is_changed = catalog != *previous.catalog;
+        let (source, before) = (&*self.source, &previous.catalog);
+        let (catalog, locks, is_confirmed) = match catalog::poll(source, &feeds).await? {
+            Some(catalog) => (catalog, None, true),
+            None if is_refresh => {
+                let found = catalog::read_unlocked(source, &feeds, before, &previous.bindings);
+                let (catalog, locks) = found.await?;
+                (catalog, Some(locks), true)
+            }
+            None => ((**before).clone(), previous.locks.clone(), false),
+        };
+        let is_changed = catalog != **before;
         if is_changed {
-            forget_altered(&mut quiet_since, &previous.catalog, &catalog);
+            forget_altered(&mut quiet_since, before, &catalog);
         }
         let next = SourceState {
+            number: previous.number,
             refreshes: previous.refreshes,
             restores: previous.restores,
             catalog: match is_changed {
                 true => Arc::new(catalog),
-                false => previous.catalog.clone(),
+                false => before.clone(),
             },
             existing: previous.existing.clone(),
             bindings: previous.bindings.clone(),
@@ -170,12 +231,21 @@ impl SourcePoller {
             database,
             max_positions,
             witnesses,
+            locks,
             quiet_since,
+            is_confirmed,
         };
-        match is_changed || is_refresh {
-            true => self.follow_renames(next, is_changed).await.map(Some),
+        match is_changed || is_refresh || is_confirmed && previous.locks.is_some() {
+            true => self.follow_renames(next, previous).await.map(Some),
             false => Ok(Some(next)),
         }
+    }
+
+    /// Whether the previous poll met a lock that is gone now. The end of DDL may move no position.
+    async fn is_unlocked_since(&self, previous: &SourceState, feeds: &[Feed]) -> Result<bool> {
+        Ok((previous.locks.is_some() || !previous.is_confirmed)
+            && catalog::poll(&*self.source, feeds).await?.is_some()
+            && (previous.locks.is_none() || self.source.existing_tables().await?.is_some()))
     }
 
     /// Each feed's newest commit, or `None` if the previous poll's is no longer what it was.
@@ -210,18 +280,22 @@ impl SourcePoller {
     async fn follow_renames(
         &self,
         mut next: SourceState,
-        mut is_changed: bool,
+        previous: &SourceState,
     ) -> Result<SourceState> {
         // A table that is not captured may have taken the name of one that was renamed.
         let is_captured = |name: &_| next.catalog.values().any(|feed| feed.contains_key(name));
-        if !self.tasks.all(is_captured) {
-            let existing = self.source.existing_tables().await?;
-            is_changed |= existing != *next.existing;
-            next.existing = Arc::new(existing);
+        if previous.locks.is_some() || !self.tasks.all(is_captured) {
+            match self.source.existing_tables().await? {
+                Some(existing) => next.existing = existing,
+                None => _ = next.locks.get_or_insert_default(),
+            }
         }
-        if is_changed {
+        if !Arc::ptr_eq(&next.catalog, &previous.catalog) || next.existing != previous.existing {
             let mut known = (*next.bindings).clone();
-            known.forget_dropped(&next.existing, |name| self.tasks.contains(name));
+            // A table that could not be seen is not known to have been dropped.
+            if previous.locks.is_none() && next.locks.is_none() {
+                known.forget_dropped(&next.existing, |name| self.tasks.contains(name));
+            }
             next.bindings = Arc::new(next.follow(&known, &self.entries));
         }
         Ok(next)
@@ -239,8 +313,8 @@ impl SourcePoller {
             let Some((after, to)) = ends.filter(|(after, to)| after <= to) else {
                 continue;
             };
-            // Busy tables are included too, so that the probe's SQL text stays the same and the
-            // server reuses its plan.
+            // Busy tables are included too, so that the probe's SQL text stays the same and need not
+            // be sent or compiled again.
             let captures = self.running_tables(previous, feed).flat_map(|table| {
                 table.captures.iter().map(move |capture| {
                     let range = ChangeRange {
@@ -278,17 +352,19 @@ impl SourcePoller {
         feed: Feed,
     ) -> impl Iterator<Item = &'a TableFacts> {
         let tables = source_state.catalog.get(&feed).into_iter();
-        tables.flat_map(BTreeMap::values).filter(move |table| {
-            let published = source_state.bindings.published_name(&table.name);
-            self.tasks.is_running(published, feed)
-        })
+        tables
+            .flat_map(|tables| tables.values())
+            .filter(move |table| {
+                let published = source_state.bindings.published_name(&table.name);
+                self.tasks.is_running(published, feed)
+            })
     }
 }
 
 /// Change Tracking is probed by a table's name, which may have been another table's at that moment.
 fn forget_altered(quiet_since: &mut QuietSince, before: &Catalog, after: &Catalog) {
     for (feed, tables) in before {
-        for (name, table) in tables {
+        for (name, table) in tables.iter() {
             let now = after.get(feed).and_then(|tables| tables.get(name));
             if now.is_none_or(|now| {
                 (now.object_id, &now.modified) != (table.object_id, &table.modified)

@@ -2,16 +2,22 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use chrono::{DateTime, Utc};
 use rowtide_core::{
-    CaptureId, Database, Entries, ExistingTables, Feed, MaxPositions, Point, Result, Source,
-    TableName, Witness,
+    CaptureId, Database, Entries, Error, ExistingTables, Feed, MaxPositions, Origin,
+    PartialCatalog, Point, Result, Source, TableFacts, TableName, Witness,
 };
+use tokio::time::sleep;
 
 use super::bindings::{Bindings, Catalog};
+use super::catalog::{self, Locks};
 use super::plan::Facts;
 use crate::config::TableConfig;
+
+/// Most DDL commits at once, so a first read of the catalog tries again after each of these pauses.
+const LOCK_PAUSES: [Duration; 2] = [Duration::from_millis(50), Duration::from_millis(450)];
 
 /// For each capture of a table, a position after which it has no change up to the max position.
 /// Tables are listed by object id.
@@ -19,6 +25,8 @@ pub(super) type QuietSince = BTreeMap<i32, Vec<(CaptureId, Point)>>;
 
 #[derive(Clone, Debug)]
 pub struct SourceState {
+    /// A later state has a higher number.
+    pub(super) number: u64,
     /// How many refreshes had been asked for when the poll began.
     pub(super) refreshes: u64,
     /// How often a poll has found that the witness of the poll before it was gone.
@@ -28,12 +36,16 @@ pub struct SourceState {
     pub database: Arc<Database>,
     pub max_positions: MaxPositions,
     pub(super) witnesses: BTreeMap<Feed, Witness>,
-    /// It stays the same allocation while nothing in it changes, so a change is cheap to detect.
+    /// A table that is locked is listed as it was last seen, if it ever was.
     pub catalog: Arc<Catalog>,
+    /// `None` unless open DDL kept a part of the catalog from its last read.
+    pub(super) locks: Option<Locks>,
     /// This is read again only while some table is renamed, dropped or not captured.
     pub existing: Arc<ExistingTables>,
     pub bindings: Arc<Bindings>,
     pub(super) quiet_since: QuietSince,
+    /// The catalog was read after the probe. Otherwise no position may move by `quiet_since`.
+    pub(super) is_confirmed: bool,
 }
 
 impl SourceState {
@@ -49,24 +61,53 @@ impl SourceState {
             let found = source.last_commits(&points).await?.pop().flatten();
             witnesses.extend(found.map(|witness| (feed, witness)));
         }
+        let (mut whole, mut pauses) = (catalog::poll(source, &feeds).await?, LOCK_PAUSES.iter());
+        while let (None, Some(pause)) = (&whole, pauses.next()) {
+            sleep(*pause).await;
+            whole = catalog::poll(source, &feeds).await?;
+        }
+        let (catalog, mut locks) = match whole {
+            Some(catalog) => (catalog, None),
+            None => {
+                let (before, bindings) = (Catalog::new(), Bindings::default());
+                let found = catalog::read_unlocked(source, &feeds, &before, &bindings);
+                found.await.map(|(catalog, locks)| (catalog, Some(locks)))?
+            }
+        };
+        let existing = source.existing_tables().await?;
+        if existing.is_none() {
+            locks.get_or_insert_default();
+        }
         Ok(Self {
+            number: 0,
             refreshes: 0,
             restores: 0,
-            catalog: Arc::new(read_catalog(source, &feeds).await?),
-            existing: Arc::new(source.existing_tables().await?),
+            catalog: Arc::new(catalog),
+            existing: existing.unwrap_or_default(),
             bindings: Arc::default(),
             quiet_since: QuietSince::new(),
+            is_confirmed: true,
             at,
             database,
             max_positions,
             witnesses,
+            locks,
         })
     }
 
     /// Finds the table of each checkpoint, whatever it is called now.
     #[must_use]
-    pub fn bind(mut self, entries: &[Arc<TableConfig>], stored: &Entries) -> Self {
-        self.bindings = Arc::new(self.follow(&Bindings::from_checkpoints(stored), entries));
+    pub fn bind(self, entries: &[Arc<TableConfig>], stored: &Entries) -> Self {
+        self.bind_known(entries, &Bindings::from_checkpoints(stored))
+    }
+
+    pub(super) fn bind_known(mut self, entries: &[Arc<TableConfig>], known: &Bindings) -> Self {
+        // A table that cannot be seen has not given up its name.
+        if self.locks.is_some() && self.existing.is_empty() {
+            let last_seen = known.last_seen().map(|(name, id)| (name.clone(), id));
+            self.existing = Arc::new(last_seen.collect());
+        }
+        self.bindings = Arc::new(self.follow(known, entries));
         self
     }
 
@@ -74,11 +115,15 @@ impl SourceState {
         known.follow(entries, &self.database, &self.catalog, &self.existing)
     }
 
-    /// The facts about the table that is published under this name, if the feed captures it.
+    /// The facts about the table that is published under this name, if the feed captures it and it
+    /// is not locked.
     pub fn facts(&self, feed: Feed, published: &TableName) -> Option<Facts<'_>> {
-        let name = self.bindings.present_name(published)?;
-        let table = self.catalog.get(&feed)?.get(name)?;
+        let table = self.last_seen(feed, published)?;
+        if (self.locks.iter()).any(|locks| locks.tables.contains(&table.object_id)) {
+            return None;
+        }
         let quiet_since = self.quiet_since.get(&table.object_id);
+        let quiet_since = quiet_since.filter(|_| self.is_confirmed);
         Some(Facts {
             database: &self.database,
             max_position: self.max_positions.of(feed),
@@ -86,6 +131,42 @@ impl SourceState {
             quiet_since: quiet_since.map_or(&[], Vec::as_slice),
             table,
         })
+    }
+
+    /// The table that is published under this name, even if it is locked now.
+    pub fn last_seen(&self, feed: Feed, published: &TableName) -> Option<&TableFacts> {
+        let name = self.bindings.present_name(published)?;
+        self.catalog.get(&feed)?.get(name)
+    }
+
+    /// Says why a table has no facts, if open DDL may be the cause. Then nothing is known to be gone.
+    pub fn lock_on(&self, feed: Feed, published: &TableName) -> Option<Error> {
+        let is_hidden = self.locks.is_some() && self.facts(feed, published).is_none();
+        is_hidden.then(PartialCatalog::locked_error)
+    }
+
+    /// Whether open DDL may hide a captured table whose name has never been read.
+    pub fn may_lack_tables(&self) -> bool {
+        self.locks.iter().any(|locks| locks.may_lack_tables)
+    }
+
+    /// Whether the probes have found no change after `position`. It takes a read of the catalog to
+    /// show that there was none.
+    pub fn seems_quiet(&self, origin: &Origin, position: Point) -> bool {
+        let mut captures = self
+            .quiet_since
+            .get(&origin.object_id)
+            .into_iter()
+            .flatten();
+        captures.any(|(capture, since)| *capture == origin.capture && *since <= position)
+    }
+
+    /// Whether the two differ only in their positions.
+    pub(super) fn has_same_tables(&self, other: &Self) -> bool {
+        (self.restores, &self.database, &self.locks)
+            == (other.restores, &other.database, &other.locks)
+            && Arc::ptr_eq(&self.catalog, &other.catalog)
+            && Arc::ptr_eq(&self.bindings, &other.bindings)
     }
 }
 
@@ -101,16 +182,4 @@ pub(super) fn available(feeds: &[Feed], database: &Database) -> Vec<Feed> {
 /// the recovery fork.
 pub(super) fn needs_witness(feed: Feed, database: &Database) -> bool {
     feed == Feed::Cdc || database.fork.is_none()
-}
-
-pub(super) async fn read_catalog(source: &dyn Source, feeds: &[Feed]) -> Result<Catalog> {
-    let mut catalog = Catalog::new();
-    for &feed in feeds {
-        let tables = source.catalog(feed, None).await?.into_iter();
-        catalog.insert(
-            feed,
-            tables.map(|table| (table.name.clone(), table)).collect(),
-        );
-    }
-    Ok(catalog)
 }

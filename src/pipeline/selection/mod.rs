@@ -168,6 +168,9 @@ pub(super) fn check(
          CHANGE_TRACKING)",
         unused.join(" or ")
     );
+    if source_state.may_lack_tables() {
+        return Ok(());
+    }
     if selection.is_empty() {
         return Err(Error::permanent(message));
     }
@@ -267,6 +270,9 @@ pub fn started_tables(stored: &Entries) -> Vec<TableName> {
 
 /// An error that says why a table is missing from a feed's catalog, and how to fix that.
 pub fn explain_uncaptured(source_state: &SourceState, feed: Feed, published: &TableName) -> Error {
+    if let Some(error) = source_state.lock_on(feed, published) {
+        return error;
+    }
     let (database, bindings) = (&source_state.database, &source_state.bindings);
     if let Some(successor) = bindings.successor(published) {
         return Error::permanent(format!(

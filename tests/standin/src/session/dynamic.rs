@@ -52,7 +52,8 @@ pub(super) fn prepare(
     }
     let text = unicode_text(arguments.first(), "@statement")?.unwrap_or_default();
     let declarations = unicode_text(arguments.get(1), "@params")?;
-    if is_remote {
+    // A text that a batch runs is listed too, so that the judges see it, but it is no request.
+    if is_remote || !session.parsed.contains_key(text) {
         session.record(text, declarations);
     }
     let (catalog, declared) = (
