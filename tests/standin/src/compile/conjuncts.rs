@@ -99,20 +99,20 @@ impl Compiler<'_> {
             Expr::BinaryOp { left, op, right } if bound_kinds(op).is_some() => {
                 self.comparison(left, op, right)?
             }
-            Expr::IsNull(value) => {
+            Expr::IsNull(value) | Expr::IsNotNull(value) => {
+                // NULL comes first in an index.
+                let (test, kind) = match condition {
+                    Expr::IsNull(_) => ("IS NULL", BoundKind::Equal),
+                    _ => ("IS NOT NULL", BoundKind::Lower),
+                };
                 let operand = self.operand(value)?;
                 // The NULL of an outer join is in no index.
                 let sources = &self.scope().sources;
                 let is_optional = sources
                     .iter()
                     .any(|source| source.is_optional && operand.aliases.contains(&source.alias));
-                let bound = operand
-                    .bound(BoundKind::Equal, &[])
-                    .filter(|_| !is_optional);
-                (
-                    format!("({} IS NULL)", operand.value),
-                    Vec::from_iter(bound),
-                )
+                let bound = operand.bound(kind, &[]).filter(|_| !is_optional);
+                (format!("({} {test})", operand.value), Vec::from_iter(bound))
             }
             Expr::In {
                 expr,

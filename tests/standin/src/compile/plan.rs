@@ -313,7 +313,7 @@ impl<'a> Plan<'a> {
     }
 
     /// FROM, cut where the source at `at` begins, and where it ends.
-    fn from_around(&self, at: usize) -> (&'a str, &'a str) {
+    fn clause_around(&self, at: usize) -> (&'a str, &'a str) {
         let around = self.shape.from.split_once(&self.scope.sources[at].item);
         around.expect("FROM has every source")
     }
@@ -386,7 +386,7 @@ impl<'a> Plan<'a> {
                             .map(|conjunct| conjunct.sql.as_str()),
                     ),
                     false => filtered(
-                        &format!("(SELECT 1) {}", self.from_around(0).1),
+                        &format!("(SELECT 1) {}", self.clause_around(0).1),
                         self.sql_on(self.scope.sources.len()),
                     ),
                 };
@@ -401,7 +401,7 @@ impl<'a> Plan<'a> {
 
     /// How many rows of a joined table are read. One that cannot seek on the join is read once.
     fn inner_rows(&self, at: usize, stored: &Stored) -> Count {
-        let (item, before) = (&self.scope.sources[at].item, self.from_around(at).0);
+        let (item, before) = (&self.scope.sources[at].item, self.clause_around(at).0);
         let seek = self.seeks[at].as_ref().expect("a table has a seek");
         match stored.sampled {
             Some(rows) => Count::Known(rows),

@@ -7,6 +7,7 @@ use crate::catalog::Table;
 use crate::catalog::partitions::{PartitionFunction, Partitioning};
 use crate::context::invalid_object;
 use crate::error::{Result, SqlError};
+use crate::storage::layout;
 use crate::syntax::ast::Placement;
 use crate::types::Type;
 
@@ -180,6 +181,14 @@ pub(super) fn move_boundary(
             } else {
                 hobts.remove(at);
             }
+        }
+        for index in &table.indexes {
+            layout::index_partitions(
+                editor.store,
+                &table,
+                index,
+                &editor.snapshot.catalog.partitions,
+            )?;
         }
         editor.replace(table);
     }

@@ -329,6 +329,12 @@ pub(super) fn add_index(
         ),
         _ => error,
     })?;
+    layout::index_partitions(
+        editor.store,
+        table,
+        &index,
+        &editor.context.catalog().partitions,
+    )?;
     if id == 1 {
         table.partitioning = partitioning;
     }

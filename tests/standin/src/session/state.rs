@@ -397,6 +397,7 @@ impl Session {
                 )?;
             }
             next.log_end = next.log_end.next_commit();
+            next.last_write = next.log_end;
             if writing.recorded.is_tracked {
                 next.version += 1;
                 commits::record(&self.store, next.version, self.server.utc_datetime())?;

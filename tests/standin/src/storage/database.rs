@@ -21,6 +21,8 @@ pub struct Snapshot {
     pub catalog: Arc<Catalog>,
     /// The last commit.
     pub log_end: Lsn,
+    /// The last commit of a session, which a dummy LSN is not.
+    pub last_write: Lsn,
     /// The last commit that has a row in the time mapping.
     pub last_mapped: Option<Lsn>,
     /// How far capture has come: the maximum LSN.
@@ -34,6 +36,7 @@ impl Snapshot {
         Self {
             catalog: Arc::new(Catalog::new(collation)),
             log_end: Lsn::FIRST,
+            last_write: Lsn::FIRST,
             last_mapped: None,
             captured: None,
             version: 0,

@@ -4,6 +4,7 @@
 //! comparison names its collation.
 
 use super::Store;
+use crate::catalog::partitions::Partitions;
 use crate::catalog::{Column, Index, Table, TableKind};
 use crate::error::Result;
 use crate::types::{IntoValue, Value};
@@ -127,10 +128,33 @@ pub fn create_index(store: &Store, table: &Table, index: &Index) -> Result<()> {
     )
 }
 
+/// Lets SQLite seek within one partition of a partitioned index, by its present boundaries.
+pub fn index_partitions(
+    store: &Store,
+    table: &Table,
+    index: &Index,
+    partitions: &Partitions,
+) -> Result<()> {
+    let Some(by) = index.partitioning else {
+        return Ok(());
+    };
+    let name = format!(
+        "{}.{}_partitions",
+        table.stored_schema(),
+        index_name(table, index)
+    );
+    let number = partitions.functions[by.function].number_in_sql(&format!("c{}", by.column));
+    store.run(&format!(
+        "DROP INDEX IF EXISTS {name}; CREATE INDEX {name} ON {} ({number}, {})",
+        table.stored_name(),
+        index_keys(table, index)
+    ))
+}
+
 pub fn drop_index(store: &Store, table: &Table, index: &Index) -> Result<()> {
     let name = format!("{}.{}", table.stored_schema(), index_name(table, index));
     store.run(&format!(
-        "DROP INDEX {name}; DROP INDEX IF EXISTS {name}_nulls"
+        "DROP INDEX {name}; DROP INDEX IF EXISTS {name}_nulls; DROP INDEX IF EXISTS {name}_partitions"
     ))
 }
 

@@ -28,7 +28,7 @@ pub static VIEWS: [View; 5] = [
         name: "partitions",
         columns: "partition_id bigint, object_id int, index_id int, partition_number int, \
             hobt_id bigint, rows bigint?",
-        source: Source::Versioned(|context| context.snapshot.log_end.0, partitions),
+        source: Source::Versioned(|context| context.snapshot.last_write.0, partitions),
     },
     View {
         name: "dm_tran_commit_table",

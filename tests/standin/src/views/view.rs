@@ -9,6 +9,14 @@ use crate::types::{Collation, Type, Value};
 
 pub type Rows = Vec<Vec<Value>>;
 
+/// The columns that a server can seek on, and that a copy therefore has an index for.
+const SOUGHT_COLUMNS: [&str; 4] = [
+    "object_id",
+    "parent_object_id",
+    "source_object_id",
+    "capture_instance",
+];
+
 pub struct View {
     pub name: &'static str,
     /// As [`columns`] reads them.
@@ -91,11 +99,14 @@ impl View {
             ),
             &[],
         )?;
-        if let Some(id) = columns.iter().find(|column| column.name == "object_id") {
+        for key in columns
+            .iter()
+            .filter(|column| SOUGHT_COLUMNS.contains(&column.name.as_str()))
+        {
+            let (column, collation) = (key.stored(), key.ty.sqlite_collation());
             store.execute(
                 &format!(
-                    "CREATE INDEX IF NOT EXISTS {name}_id ON {bare} ({})",
-                    id.stored()
+                    "CREATE INDEX IF NOT EXISTS {name}_{column} ON {bare} ({column}{collation})"
                 ),
                 &[],
             )?;

@@ -124,6 +124,11 @@ impl Client {
         });
     }
 
+    /// Sends an attention, and waits for the server to acknowledge it.
+    pub fn cancel(&mut self) {
+        self.runtime.block_on(self.inner.cancel_query()).unwrap();
+    }
+
     /// Counts a result's rows without keeping them.
     #[track_caller]
     pub fn count(&mut self, batch: &str) -> u64 {

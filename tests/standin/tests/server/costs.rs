@@ -41,6 +41,7 @@ fn a_seek_takes_a_prefix_of_equalities_and_one_range() {
             ("SELECT v FROM t WHERE b = 4", 1000),
             ("SELECT v FROM t WHERE a BETWEEN 3 AND 4 AND b > 89", 200),
             ("SELECT v FROM t WHERE a IN (3, 7)", 200),
+            ("SELECT v FROM t WHERE a IS NULL AND b IS NOT NULL", 0),
             ("SELECT v FROM t WHERE a + 0 = 3", 1000),
             ("SELECT v FROM t WHERE a = CAST('3' AS int) AND 89 < b", 10),
             (

@@ -97,10 +97,14 @@ fn a_waiting_statement_sees_how_the_transaction_ended() {
 }
 
 #[test]
-fn a_wait_ends_with_either_connection() {
+fn a_wait_ends_with_an_attention_or_either_connection() {
     let (server, owner, mut sql) = start_altering();
+    sql.send_until("SELECT id FROM a", || server.lock_waits("test").count == 1);
+    sql.cancel();
+    assert_eq!(server.lock_waits("test").open, []);
+
     let mut leaving = Client::new(&server);
-    leaving.send_until("SELECT id FROM a", || server.lock_waits("test").count == 1);
+    leaving.send_until("SELECT id FROM a", || server.lock_waits("test").count == 2);
     drop(leaving);
     wait_until(|| server.lock_waits("test").open.is_empty());
 
