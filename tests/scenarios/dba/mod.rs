@@ -3,3 +3,4 @@
 mod locks;
 mod polling;
 mod servers;
+mod unread;

@@ -38,9 +38,7 @@ fn no_event_may_have_more_than_96_mib() {
         .alter_topic(&rig.topic(T), "max.message.bytes", "200000000");
     insert_large(&rig, (96 << 20) + 1);
 
-    // The value is read whole, and copied as it is decoded, which the usual cap has no room for.
-    let command = rig.command_after("ulimit -c 0 && ulimit -d 1048576 && ulimit -t 30");
-    let stopped = rig.spawn_from(command, &config, ONCE).finish();
+    let stopped = capped(&rig, &config, ONCE);
 
     stopped
         .expect_code(1)
