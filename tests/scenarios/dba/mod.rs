@@ -2,5 +2,6 @@
 
 mod locks;
 mod polling;
+mod reads;
 mod servers;
 mod unread;

@@ -23,7 +23,9 @@ mod standin {
         ));
     }
 
+    /// Kafka's own timeout would close the query too, so it is out of reach.
     fn in_small_batches(config: Config) -> Config {
+        let config = config.set("kafka.transaction_timeout", "10m");
         config.set("kafka.batch_bytes", 100_000)
     }
 
@@ -62,11 +64,10 @@ mod standin {
             _ => "cdc.dbo_t_CT",
         };
         let read = || rig.standin().reads(changes, Some(APPLICATION)).rows;
-        let (before, held) = (read(), kafka.hits());
+        let before = read();
         kafka.release();
         connector.finish().expect_code(0);
 
-        assert_eq!(held, 1, "the query was closed only by Kafka's timeout");
         assert!(read() - before < ROWS, "it read from the start again");
         assert_exact(&rig, T);
     }
@@ -83,7 +84,6 @@ mod standin {
         let mut connector = rig.spawn(&config, &["run", "--once"]);
 
         wait_until_closed(rig, &mut connector);
-        assert_eq!(kafka.hits(), 1, "only Kafka's timeout closed the query");
         kafka.release();
         let run = connector.finish().expect_code(0);
         (run, rig.standin().unread_results(APPLICATION).longest)

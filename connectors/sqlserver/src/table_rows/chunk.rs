@@ -38,7 +38,10 @@ impl OrderedRead for Chunk {
             order.source()
         );
         if table.identity.is_empty() {
-            return Ok(format!("SELECT {rows}").as_str().into());
+            // This read cannot resume, so it waits for a locked row as long as for any other.
+            return Ok(format!("SET LOCK_TIMEOUT -1; SELECT {rows}")
+                .as_str()
+                .into());
         }
         let mut statement = Statement::default();
         let rows_max = statement.bind(i64::from(self.rows_max));
