@@ -112,6 +112,16 @@ impl Context {
 
     pub fn require_local(&self, name: &Name) -> Result<()> {
         match name.database() {
+            Some(database)
+                if self.server.release().is_azure()
+                    && !name.is_temporary()
+                    && !self.database.is_named(database) =>
+            {
+                bail!(
+                    40515,
+                    "Reference to database and/or server name in '{name}' is not supported in this version of SQL Server."
+                )
+            }
             Some(database) if !name.is_temporary() && !self.database.is_named(database) => {
                 unsupported!("'{name}', which is in another database")
             }

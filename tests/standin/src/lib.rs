@@ -143,6 +143,13 @@ impl Standin {
         *self.server.chosen_release.lock() = release;
     }
 
+    /// While the capture job is stopped and commits wait, maps a dummy LSN that precedes them and
+    /// has the present time, as a scan does that began before them and ends now.
+    pub fn end_slow_scan(&self, database: &str) -> io::Result<()> {
+        let database = self.server.database(database).map_err(io::Error::other)?;
+        storage::capture::end_slow_scan(&database, self.server.datetime()).map_err(io::Error::other)
+    }
+
     /// Runs Change Tracking's cleanup as if the retention of every version so far had passed.
     pub fn expire_change_tracking(&self, database: &str) -> io::Result<()> {
         let database = self.server.database(database).map_err(io::Error::other)?;

@@ -6,6 +6,7 @@ use super::Editor;
 use crate::catalog::security::{Grant, Principal, Securable};
 use crate::catalog::{Column, Index, Instance, Table, TableKind};
 use crate::error::Result;
+use crate::release::Release;
 use crate::storage::layout::{self, literal};
 use crate::syntax::ast::IndexKind;
 use crate::types::{Lsn, Size, Type};
@@ -47,7 +48,8 @@ pub fn enable_capture(editor: &mut Editor) -> Result<()> {
             "The database cannot be enabled for Change Data Capture because a schema named 'cdc' already exists."
         );
     };
-    for view in &views::CDC_TABLES {
+    let is_azure = editor.context.server.release().is_azure();
+    for view in (views::CDC_TABLES.iter()).filter(|view| is_azure || view.name != "cdc_jobs") {
         let table = cdc_table(
             editor,
             schema,
@@ -278,7 +280,12 @@ fn change_table(
             ..Column::new(&column.name, ty, true)
         });
     }
-    columns.push(Column::new("__$command_id", Type::Int, true));
+    // An older release stores the rows in the same order, but no query can ask for that order.
+    let command = match editor.context.server.release() {
+        Release::Sql2016Sp1 => "__$internal",
+        _ => "__$command_id",
+    };
+    columns.push(Column::new(command, Type::Int, true));
     let schema = editor
         .context
         .catalog()

@@ -3,7 +3,6 @@
 use super::Editor;
 use crate::catalog::security::{Grant, Principal, Securable};
 use crate::error::{Result, SqlError};
-use crate::release::Release;
 use crate::server::MASTER;
 use crate::syntax::ast::{
     SecurableName, SecurityChange, UNMASK, VIEW_ANY_DATABASE, VIEW_SERVER_STATE,
@@ -156,7 +155,7 @@ fn permit(
     }
     if permission == UNMASK
         && on != Securable::Database
-        && editor.context.server.release() == Release::Sql2019
+        && editor.context.server.release().precedes_2022()
     {
         bail!(102, "Incorrect syntax near 'UNMASK'.");
     }

@@ -67,6 +67,12 @@ fn set_identity_insert(session: &mut Session, name: &Name, is_on: bool) -> Resul
 
 pub(super) fn use_database(session: &mut Session, name: &str) -> Result<()> {
     if !session.database.is_named(name) {
+        if session.server.release().is_azure() {
+            bail!(
+                40508,
+                "USE statement is not supported to switch between databases. Use a new connection to connect to a different database."
+            );
+        }
         // Both live in the connection to the database's file.
         if session.holds_snapshot() || session.has_ddl_aside() || !session.temporaries.is_empty() {
             unsupported!("leaving a database during a transaction or with temporary tables");

@@ -86,6 +86,27 @@ pub fn scan(
     Ok(())
 }
 
+/// Ends a scan that stopped short of the commits that wait, and maps a dummy LSN where it stopped.
+/// The row has the present time, which is later than those commits' times.
+pub fn end_slow_scan(database: &Arc<Database>, now: i64) -> Result<()> {
+    let before = database.committed.lock().clone();
+    let (Some(mapping), Some(captured)) = (before.catalog.time_mapping, before.captured) else {
+        unsupported!("a slow scan before capture has begun");
+    };
+    if before.last_mapped == before.captured {
+        unsupported!("a slow scan that no commit waits for");
+    }
+    let reached = Lsn(captured.0 + 1);
+    database.maintain(|store, _| {
+        let insert = format!("INSERT INTO t{mapping} VALUES (?, ?, ?, x'00', ?)");
+        store
+            .execute(&insert, &row![reached, now, now, Lsn::ZERO])
+            .map(drop)
+    })?;
+    database.committed.lock().captured = Some(reached);
+    Ok(())
+}
+
 /// Change Tracking's cleanup, with every version so far past its retention.
 pub fn expire_tracking(database: &Arc<Database>) -> Result<()> {
     database.maintain(|store, next| {

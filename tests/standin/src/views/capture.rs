@@ -10,7 +10,7 @@ use crate::types::Value;
 const NULL: Value = Value::Null;
 
 /// The tables of the schema `cdc` whose rows come from the catalog.
-pub static TABLES: [View; 4] = [
+pub static TABLES: [View; 5] = [
     View {
         name: "change_tables",
         columns: "object_id int, version int?, source_object_id int?, capture_instance sysname, \
@@ -35,6 +35,15 @@ pub static TABLES: [View; 4] = [
         columns: "source_object_id int?, object_id int, required_column_update bit?, \
             ddl_command nvarchar(max)?, ddl_lsn binary(10), ddl_time datetime?",
         source: Source::Live(ddl_history),
+    },
+    // Only Azure SQL Database has this one. Other servers keep their jobs in msdb.
+    View {
+        name: "cdc_jobs",
+        columns: "job_type nvarchar(20), retention bigint?",
+        source: Source::Live(|context, _| {
+            let retention = context.database.job.lock().settings.retention_minutes;
+            Ok(vec![row!["capture", 0], row!["cleanup", retention]])
+        }),
     },
 ];
 

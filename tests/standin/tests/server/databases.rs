@@ -69,6 +69,19 @@ fn azure_shows_no_server_and_has_two_ids_for_a_database() {
     assert_eq!(sql.row(&format!("{tracked} DB_ID()")), "0");
     assert_eq!(sql.row(&format!("{tracked} {by_name}")), "1");
     assert_eq!(sql.row("SELECT DB_NAME(DB_ID())"), "rowtide");
+    assert_eq!(sql.error("USE master"), 40508);
+    assert_eq!(sql.error("SELECT * FROM msdb.dbo.cdc_jobs"), 40515);
+}
+
+#[test]
+fn a_change_table_from_2016_sp1_has_no_command_id_even_after_an_upgrade() {
+    let (server, mut sql) = start();
+    server.set_release(Release::Sql2016Sp1);
+    sql.run("EXEC sys.sp_cdc_enable_db; CREATE TABLE old (id int PRIMARY KEY)");
+    sql.enable("old", "");
+    server.set_release(Release::Sql2025);
+
+    assert_eq!(sql.error("SELECT __$command_id FROM cdc.dbo_old_CT"), 207);
 }
 
 #[test]

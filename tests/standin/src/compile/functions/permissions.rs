@@ -2,7 +2,6 @@
 
 use crate::catalog::security::Securable;
 use crate::context::Context;
-use crate::release::Release;
 use crate::syntax::ast::{UNMASK, VIEW_ANY_DATABASE, VIEW_SERVER_STATE};
 use crate::syntax::name_in_string;
 use crate::types::{Payload, Value};
@@ -30,7 +29,7 @@ pub(super) fn has_permission(context: &Context, values: &[Value]) -> Option<bool
         },
         Some("DATABASE") if permission == "VIEW DATABASE STATE" => rights.views_database_state(),
         Some("DATABASE") => rights.has(&permission, &[]),
-        _ if permission == UNMASK && context.server.release() == Release::Sql2019 => return None,
+        _ if permission == UNMASK && context.server.release().precedes_2022() => return None,
         Some("SCHEMA") => context
             .catalog()
             .schema_id(name_in_string(text(0)?)?.object())

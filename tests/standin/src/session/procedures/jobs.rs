@@ -65,7 +65,15 @@ fn named_job(session: &mut Session, arguments: &Arguments) -> Result<Job> {
     Ok(job)
 }
 
+fn require_agent(session: &Session) -> Result<()> {
+    if session.server.release().is_azure() {
+        unsupported!("starting or stopping a job on Azure SQL Database, which has no Agent");
+    }
+    Ok(())
+}
+
 fn start(session: &mut Session, arguments: &Arguments) -> Result<()> {
+    require_agent(session)?;
     if named_job(session, arguments)? == Job::Cleanup {
         return clean_expired(session);
     }
@@ -79,6 +87,7 @@ fn start(session: &mut Session, arguments: &Arguments) -> Result<()> {
 }
 
 fn stop(session: &mut Session, arguments: &Arguments) -> Result<()> {
+    require_agent(session)?;
     if named_job(session, arguments)? == Job::Cleanup
         || !std::mem::take(&mut session.database.job.lock().running)
     {
