@@ -13,7 +13,11 @@ const OPEN_FILES_MIN: u64 = 256;
 
 pub fn source(config: &Config) -> Result<Arc<SqlServer>> {
     let (options, zone) = (config.source.connect_options()?, &config.source.time_zone);
-    Ok(Arc::new(SqlServer::in_time_zone(options, zone.clone())))
+    let source = SqlServer::in_time_zone(options, zone.clone());
+    Ok(Arc::new(match config.state.store {
+        Store::Kafka => source,
+        Store::SqlServer => source.without_fork_point(),
+    }))
 }
 
 pub fn kafka(config: &Config) -> Result<Arc<Kafka>> {

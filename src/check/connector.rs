@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use rowtide_core::{Checkpoint, Database, Description, Feed, Result, Source, TableName};
+use rowtide_core::{Checkpoint, Database, Feed, Result, Source, TableName};
 use rowtide_sqlserver::SqlServer;
 use rowtide_sqlserver::inspect::{self, Setup};
 
@@ -14,7 +14,7 @@ use crate::dry_run::{Columns, DryRun, SinkStatus};
 use crate::monitor::capture_status::{CaptureHealth, CaptureStatus};
 use crate::pipeline::feeds;
 use crate::pipeline::reader::plan::Step;
-use crate::prerequisites::{self, Inputs, SourceLogin, Stored, with_key};
+use crate::prerequisites::{self, Inputs, SourceLogin, Stored, limited_writes, with_key};
 use crate::terminal::format_duration;
 
 /// With a shorter retention, an outage of one night forces a new initial load.
@@ -68,7 +68,7 @@ async fn check_source(
     findings: &mut Findings,
 ) -> Result<()> {
     let database = source.database().await?;
-    let Setup { version, user, .. } = &setup;
+    let (version, user) = (&setup.release.version, &setup.user);
     let summary = format!(
         "SQL Server {version}, database {}, user {user}",
         database.name
@@ -82,6 +82,7 @@ async fn check_source(
         login: &login,
         stored: stored.as_ref(),
         capture_timeout: Duration::ZERO,
+        accepts_write_limit: false,
     };
     let found = prerequisites::find(config, &inputs).await;
     let found = findings.record("source", found).unwrap_or_default();
@@ -103,6 +104,7 @@ async fn check_source(
         check_time_zone(config, source, &database, findings).await;
     }
     readable.retain(|feed| *feed != Feed::Cdc || setup.can_read_cdc);
+    readable.retain(|feed| setup.release.refusal(&[*feed]).is_none());
     let capture_status = CaptureStatus::read(source, &database, &readable, &config.health).await;
     if let Some(capture_status) = findings.record("capture", capture_status) {
         check_capture_status(&capture_status, config, &database.name, findings);
@@ -186,8 +188,11 @@ async fn check_tables(
             columns = Some(own).filter(|_| has_key || entry.mode.is_all());
         }
         if let Some(columns) = columns.and_then(|columns| findings.record(table, columns)) {
-            if entry.mode.feed() == Feed::Cdc {
-                check_large_objects(table, &columns.description, setup, findings);
+            let captured = &columns.description.schema.columns;
+            if columns.capture.instance_name().is_some()
+                && let Some(note) = limited_writes(table, captured, setup)
+            {
+                findings.add_with_fix(Level::Warning, table, note.reason, note.suggestion);
             }
             let inspect = dry_run.inspect(table, columns).await;
             for error in inspect.errors {
@@ -276,24 +281,5 @@ fn check_capture_status(
         } else {
             findings.add(Level::Ok, "retention", kept);
         }
-    }
-}
-
-fn check_large_objects(
-    name: &TableName,
-    table: &Description,
-    setup: &Setup,
-    findings: &mut Findings,
-) {
-    let columns = table.schema.columns.iter();
-    let large = columns.filter(|column| column.sql.max_bytes.is_none());
-    let names: Vec<_> = large.map(|column| column.name.as_str()).collect();
-    if let Some(limit) = setup.large_object_limit.filter(|_| !names.is_empty()) {
-        let text = format!(
-            "under CDC, the application's writes of more than {limit} bytes to {} fail",
-            names.join(", ")
-        );
-        let fix = "EXEC sp_configure N'max text repl size', -1; RECONFIGURE;".into();
-        findings.add_with_fix(Level::Warning, name, text, Some(fix));
     }
 }

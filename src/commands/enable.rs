@@ -20,6 +20,11 @@ pub struct EnableArgs {
     #[arg(long, value_name = "LOGIN")]
     admin_user: Option<String>,
 
+    /// Capture large objects although `max text repl size` then makes the application's larger
+    /// writes to them fail
+    #[arg(long)]
+    accept_write_limit: bool,
+
     /// Carry it out. Without this, the command only shows what it would do
     #[arg(long)]
     apply: bool,
@@ -31,7 +36,9 @@ pub async fn enable(config: &Config, arguments: EnableArgs) -> Result<()> {
     let admin = arguments.admin_user.map(|user| as_admin(config, user));
     let admin = admin.transpose()?;
     let server = admin.as_ref().unwrap_or(&source);
-    let (database, unmet) = prerequisites::find_for_enable(config, &source, admin.as_ref()).await?;
+    let accepts = arguments.accept_write_limit;
+    let found = prerequisites::find_for_enable(config, &source, admin.as_ref(), accepts);
+    let (database, unmet) = found.await?;
     let (notes, unmet): (Vec<_>, Vec<&Prerequisite>) = unmet.iter().partition(|p| p.is_note);
     let manual = Vec::from_iter(unmet.iter().filter(|p| p.fix.is_none()));
     let fixable = Vec::from_iter(unmet.iter().filter_map(|p| Some((p, p.fix.as_ref()?))));

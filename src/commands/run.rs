@@ -8,13 +8,14 @@ use clap::Args;
 use futures_util::FutureExt;
 use rowtide_core::{Error, Result, TablePattern};
 use rowtide_kafka::{Delivery, Workers};
+use rowtide_sqlserver::inspect;
 use tokio_util::sync::CancellationToken;
 
 use crate::config::Config;
 use crate::connect;
 use crate::monitor::capture_status::check_capture;
 use crate::pipeline::status::StatusRegistry;
-use crate::pipeline::{Pipeline, Settings};
+use crate::pipeline::{Pipeline, Settings, feeds};
 
 /// A load delays its table's changes by at most this many polls, and never by more than this time.
 const POLLS_PER_LOAD_ROUND: u32 = 8;
@@ -76,6 +77,12 @@ pub async fn run(config: &Config, arguments: RunArgs, shutdown: CancellationToke
     let mut retry = settings.retry();
     let reached = retry.first_contact(|| kafka.check_registry());
     shutdown.run_until_cancelled(reached).await.transpose()?;
+    let mut retry = settings.retry();
+    let release = retry.first_contact(|| inspect::release(&source));
+    let release = shutdown.run_until_cancelled(release).await.transpose()?;
+    if let Some(refusal) = release.and_then(|release| release.refusal(&feeds(&settings.tables))) {
+        return Err(Error::permanent(refusal));
+    }
     let pipeline = Pipeline {
         source,
         sink: kafka.clone(),

@@ -12,13 +12,12 @@ use rowtide_core::{
     Description, Feed, Result, Source, TableFacts, TableName, UniqueIndex, find_by_name,
 };
 use rowtide_sqlserver::SqlServer;
-use rowtide_sqlserver::inspect::{
-    self, CaptureInstance, Coverage, Fix, NewInstance, Setup, TableSetup,
-};
+use rowtide_sqlserver::inspect::{self, CaptureInstance, Coverage, Fix, NewInstance, TableSetup};
 use tokio::time::sleep;
 
 use super::columns::{self, with_key};
 use super::instances::{Instance, Instances};
+use super::large_objects::LargeObjects;
 use super::login::SourceLogin;
 use super::prerequisite::Prerequisite;
 use crate::config::TableConfig;
@@ -52,6 +51,7 @@ pub struct Captures<'a> {
     names_taken: BTreeSet<String>,
     /// Until then, a table waits for capture to reach its last change of schema.
     deadline: Instant,
+    large_objects: LargeObjects<'a>,
 }
 
 /// The wanted columns that the instance in use lacks, by id.
@@ -68,10 +68,11 @@ impl<'a> Captures<'a> {
     pub async fn read(
         server: &'a SqlServer,
         login: &'a SourceLogin<'a>,
-        (cdc_enabled, setup): (bool, &Setup),
+        cdc_enabled: bool,
+        large_objects: LargeObjects<'a>,
         capture_timeout: Duration,
     ) -> Result<Self> {
-        let instances = match (cdc_enabled, setup.can_read_cdc) {
+        let instances = match (cdc_enabled, large_objects.setup.can_read_cdc) {
             (false, _) => Some(Vec::new()),
             (true, false) => None,
             (true, true) => inspect::instances(server).await?,
@@ -88,6 +89,7 @@ impl<'a> Captures<'a> {
             instances: instances.map(by_table),
             facts: facts.into_iter().map(|t| (t.object_id, t)).collect(),
             deadline: Instant::now() + capture_timeout,
+            large_objects,
         })
     }
 
@@ -105,6 +107,7 @@ impl<'a> Captures<'a> {
         }
         let instance = NewInstance {
             only_if_off: true,
+            spares_large_objects: self.large_objects.check_in_script(),
             ..self.new_instance(name, entry, None)
         };
         Prerequisite::new(Some(name), "CDC may be off for this table")
@@ -156,13 +159,17 @@ impl<'a> Captures<'a> {
                 unmet = without_room(unmet, table, &instances);
             }
             Ok(wanted) => {
-                let ids = &(&wanted - &lacking.withheld) | &instances.captured();
+                let captured = instances.captured();
+                let ids = &(&wanted - &lacking.withheld) | &captured;
                 let mut instance = self.new_instance(name, entry, previous);
                 instance.index = index.map(|index| index.name);
                 if leaves_columns_out(entry) || ids.len() < description.schema.columns.len() {
                     instance.columns = columns::names(&description, &ids);
                 }
-                unmet = unmet.with_fix(Fix::AddInstance(instance));
+                // Writes to a column that is captured already are limited either way.
+                let new = &ids - &captured;
+                let new = (description.schema.columns.iter()).filter(|c| new.contains(&c.id));
+                unmet = (self.large_objects).guard(unmet, Fix::AddInstance(instance), new);
             }
         }
         needs.unmet.push(unmet);
@@ -209,6 +216,7 @@ impl<'a> Captures<'a> {
             index: None,
             columns: Vec::new(),
             only_if_off: false,
+            spares_large_objects: None,
         }
     }
 }

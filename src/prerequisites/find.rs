@@ -9,6 +9,7 @@ use rowtide_sqlserver::SqlServer;
 use rowtide_sqlserver::inspect::{self, Fix, Setup, TableSetup};
 
 use super::capture::{CaptureNeeds, Captures};
+use super::large_objects::LargeObjects;
 use super::login::SourceLogin;
 use super::prerequisite::{Prerequisite, Prerequisites};
 use super::stored::Stored;
@@ -26,6 +27,8 @@ pub struct Inputs<'a> {
     pub stored: Option<&'a Stored>,
     /// How long to wait for capture to reach an `ALTER TABLE`, which shows that a column is new.
     pub capture_timeout: Duration,
+    /// Large objects may be captured although the server limits writes to them.
+    pub accepts_write_limit: bool,
 }
 
 pub async fn find(config: &Config, inputs: &Inputs<'_>) -> Result<Prerequisites> {
@@ -35,6 +38,7 @@ pub async fn find(config: &Config, inputs: &Inputs<'_>) -> Result<Prerequisites>
         login,
         stored,
         capture_timeout,
+        accepts_write_limit,
     } = *inputs;
     let entries = config.required_tables()?;
     let setup = inspect::setup(server).await?;
@@ -73,8 +77,13 @@ pub async fn find(config: &Config, inputs: &Inputs<'_>) -> Result<Prerequisites>
             found.depends_on_state = true;
         }
     }
-    let cdc = (database.cdc_enabled, &setup);
-    let mut captures = Captures::read(server, login, cdc, capture_timeout).await?;
+    let large_objects = LargeObjects {
+        setup: &setup,
+        is_accepted: accepts_write_limit,
+    };
+    let cdc = database.cdc_enabled;
+    let mut captures = Captures::read(server, login, cdc, large_objects, capture_timeout).await?;
+    let can_capture = !setup.lacks_cdc && setup.release.refusal(&[Feed::Cdc]).is_none();
     let no_checkpoint = Checkpoint::default();
     for (published, entry) in &selection {
         // Without a present name, the table is listed under the name that it has taken.
@@ -93,7 +102,7 @@ pub async fn find(config: &Config, inputs: &Inputs<'_>) -> Result<Prerequisites>
         }
         let mut needs = CaptureNeeds::default();
         match (entry.mode.feed(), table) {
-            (Feed::Cdc, _) if setup.lacks_cdc => continue,
+            (Feed::Cdc, _) if !can_capture => continue,
             (Feed::Cdc, None) => needs.unmet.push(captures.check_unseen(name, entry)),
             (Feed::Cdc, Some(table)) => {
                 let checkpoint = stored.and_then(|stored| stored.checkpoints.get(published));
@@ -173,12 +182,8 @@ fn of_database(
 ) -> Vec<Prerequisite> {
     let (mut unmet, user, name) = (Vec::new(), login.name(), &database.name);
     let prerequisite = |reason: String| Prerequisite::new(None, reason);
-    if setup.is_too_old {
-        let version = &setup.version;
-        unmet.push(prerequisite(format!(
-            "this is SQL Server {version}. Upgrade to 2016 SP1 (13.0.4001) or later"
-        )));
-    }
+    let refusal = setup.release.refusal(feeds);
+    unmet.extend(refusal.clone().map(prerequisite));
     if matches!(login, SourceLogin::WithoutUser(_)) {
         let reason = format!("login {user} has no user in {name}");
         let login = user.clone();
@@ -187,7 +192,7 @@ fn of_database(
     if feeds.contains(&Feed::Cdc) && setup.lacks_cdc {
         let reason = "the Express and Web editions have no CDC. Set mode = \"change-tracking\"";
         unmet.push(prerequisite(reason.into()));
-    } else if feeds.contains(&Feed::Cdc) {
+    } else if feeds.contains(&Feed::Cdc) && refusal.is_none() {
         if !database.cdc_enabled {
             let off = prerequisite(format!("CDC is off for database {name}"));
             unmet.push(off.with_fix(match setup.is_rds {
@@ -280,6 +285,7 @@ mod tests {
         let database = Database {
             name: "HR".into(),
             fork: None,
+            fork_point: None,
             cdc_enabled: false,
             snapshot_allowed: false,
             read_only: false,

@@ -23,6 +23,7 @@ pub async fn find_for_enable(
     config: &Config,
     source: &SqlServer,
     admin: Option<&SqlServer>,
+    accepts_write_limit: bool,
 ) -> Result<(Database, Vec<Prerequisite>)> {
     let server = admin.unwrap_or(source);
     let database = server.database().await.map_err(|error| match admin {
@@ -48,6 +49,7 @@ pub async fn find_for_enable(
         login: &login,
         stored: None,
         capture_timeout: CAPTURE_TIMEOUT,
+        accepts_write_limit,
     };
     let mut found = find(config, &inputs).await?;
     if found.depends_on_state

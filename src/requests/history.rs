@@ -8,6 +8,7 @@ use rowtide_core::{Action, Error, Point, Result, Stream, TableName};
 use super::submit::Draft;
 use crate::config::TableConfig;
 use crate::connector_view::ConnectorView;
+use crate::pipeline::checkpoint::transitions::follow_cut_over;
 use crate::pipeline::reader::captures::wanted_captures;
 use crate::pipeline::reader::plan::{Facts, new_stream};
 use crate::pipeline::selection::explain_uncaptured;
@@ -46,7 +47,8 @@ impl<'a> History<'a> {
 
     /// Returns the table's stored position, if it can be compared with the position of `next`.
     pub fn published(&self, next: &Stream) -> Option<Point> {
-        let current = self.view.checkpoint(self.table)?.stream?;
+        let mut current = self.view.checkpoint(self.table)?.stream?;
+        follow_cut_over(&mut current, self.facts.database);
         (current.shares_history_with(next) && current.position <= self.newest)
             .then_some(current.position)
     }

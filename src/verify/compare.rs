@@ -29,8 +29,8 @@ use crate::pipeline::splitter::{Projection, Splitter};
 use crate::task::retry::Retry;
 use crate::terminal::ProgressMeter;
 
-/// On an idle database, capture records a commit of its own every five minutes.
-const CAPTURE_TIMEOUT: Duration = Duration::from_secs(400);
+/// On an idle database, capture records a position every five minutes, and it takes two of them.
+const CAPTURE_TIMEOUT: Duration = Duration::from_secs(700);
 
 const READ_TIMEOUT: Duration = Duration::from_secs(120);
 
@@ -229,7 +229,7 @@ impl<'a> Comparison<'a> {
         let Inputs { source, config, .. } = *self.inputs;
         let deadline = Instant::now() + CAPTURE_TIMEOUT;
         while Instant::now() < deadline {
-            if let Some(commit) = source.first_commit_after(after, &clock).await? {
+            if let Some(commit) = source.capture_past(after, &clock).await? {
                 return Ok(Point::Lsn(commit.previous()));
             }
             sleep(config.source.poll_interval.min(Duration::from_secs(1))).await;

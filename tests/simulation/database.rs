@@ -127,6 +127,7 @@ impl Database {
         rowtide_core::Database {
             name: "model".into(),
             fork: None,
+            fork_point: None,
             cdc_enabled: true,
             snapshot_allowed: self.snapshot_allowed,
             read_only: false,

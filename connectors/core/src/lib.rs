@@ -30,7 +30,7 @@ pub use checkpoint::{
     LoadPurpose, Note, Origin, Outcome, PendingBackfill, PinnedRange, Request, Resume, Run, Serial,
     Stream, TableIdentity,
 };
-pub use database::Database;
+pub use database::{Database, ForkPoint};
 pub use error::{Error, ErrorKind, Result, root_cause};
 pub use evidence::{Evidence, RowCount, Storage, Witness};
 pub use group::{Assignment, Group, Revocation};

@@ -98,6 +98,13 @@ pub trait Source: Send + Sync {
 
     /// The first captured commit after `after` that is later than a [`LoadEnd::Clock`].
     async fn first_commit_after(&self, after: Lsn, clock: &str) -> Result<Option<Lsn>>;
+
+    /// As [`Source::first_commit_after`], but an idle database gives a position too, once capture
+    /// has looked at its log since `clock`. That is weaker evidence, so no published event may
+    /// depend on it.
+    async fn capture_past(&self, after: Lsn, clock: &str) -> Result<Option<Lsn>> {
+        self.first_commit_after(after, clock).await
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

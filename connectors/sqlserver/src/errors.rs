@@ -7,6 +7,9 @@ use tiberius::error::{Error as DriverError, TokenError};
 /// statement.
 const SERVER_FAULT_CLASS: u8 = 17;
 
+/// The login lacks a permission.
+const DENIALS: [u32; 8] = [229, 230, 262, 297, 300, 916, 22904, 22981];
+
 pub fn classify(error: DriverError) -> Error {
     match error {
         DriverError::Server(error) => classify_server_error(&error),
@@ -26,16 +29,18 @@ fn classify_server_error(error: &TokenError) -> Error {
     let (kind, fix) = match error.code() {
         207 if error.message().contains("__$command_id") => (
             Permanent,
-            "Install SQL Server 2016 SP1 or later, which records the order of changes",
+            "The change table lacks the column that orders its changes. It needs SQL Server 2016 \
+             SP1 CU2 (13.0.4422) or later. If the server has been upgraded, run EXEC \
+             sys.sp_cdc_vupgrade in the database, on the primary replica",
         ),
-        // A column, object or procedure is unknown, or capture or snapshot isolation is off.
-        207 | 208 | 2801 | 2812 | 3952 | 22105 | 22901 | 22985 => (Stale, ""),
+        // A column, object, index or procedure is unknown, or capture or snapshot isolation is off.
+        207 | 208 | 307 | 308 | 2801 | 2812 | 3952 | 3954 | 22105 | 22901 | 22985 => (Stale, ""),
         313 => (
             Stale,
             "The range is outside what CDC holds, or the login is not in the capture instance's \
              gating role",
         ),
-        229 | 230 | 262 | 297 | 300 | 916 | 22904 | 22981 => (
+        code if DENIALS.contains(&code) => (
             Permanent,
             "Grant the login SELECT on the table and on schema cdc (for Change Tracking, SELECT \
              and VIEW CHANGE TRACKING on the table)",
@@ -45,13 +50,30 @@ fn classify_server_error(error: &TokenError) -> Error {
             Unreachable,
             "Check source.database, and that the login has a user in it",
         ),
-        // These are deadlocks, lock timeouts, disturbed scans, lost row versions and a lack of
-        // resources.
-        601 | 701 | 1204 | 1205 | 1222 | 3958 | 3961 | 8645 | 10928 | 10929 => (Transient, ""),
-        // The database is recovering, restoring, offline, in single-user mode or failing over.
-        922 | 924 | 927 | 942 | 952 | 976 | 978 | 983 | 6005 | 18401 => (Transient, ""),
+        // These are deadlocks, lock timeouts, disturbed scans and a lack of resources.
+        601 | 701 | 1204 | 1205 | 1215 | 1216 | 1221 | 1222 | 1232 | 8645 => (Transient, ""),
+        // A snapshot was ended by a replica's redo or by DDL, has lost its row versions, or came
+        // too early for the database.
+        3947..=3950 | 3953 | 3956..=3958 | 3960 | 3961 | 3966 => (Transient, ""),
+        // Other work changed the metadata while the statement ran, and the server asks for a retry.
+        539 | 2021 | 2816 | 3941 | 4117 | 4184 => (Transient, ""),
+        // The database is starting, recovering, restoring, offline or in single-user mode.
+        921 | 922 | 924 | 927 | 941 | 942 | 952 | 6005 | 18401 => (Transient, ""),
+        // The database is failing over, or its replica cannot be read or written just now.
+        976 | 978 | 979 | 982 | 983 | 988 | 3906 => (Transient, ""),
         // Microsoft documents these as transient on Azure SQL.
-        615 | 926 | 4221 | 40197 | 40501 | 40613 | 49918..=49920 => (Transient, ""),
+        615
+        | 926
+        | 4221
+        | 10928
+        | 10929
+        | 10936
+        | 40143
+        | 40197
+        | 40501
+        | 40540
+        | 40613
+        | 49918..=49920 => (Transient, ""),
         _ if error.class() >= SERVER_FAULT_CLASS => (Transient, ""),
         _ => (Permanent, ""),
     };
@@ -62,6 +84,12 @@ pub fn with_fix(error: &TokenError, kind: ErrorKind, fix: &str) -> Error {
     let (code, message) = (error.code(), error.message());
     let message = format!("SQL Server error {code}: {message} {fix}");
     Error::new(kind, message.trim_end())
+}
+
+/// Whether the server refused a statement because the login lacks a permission.
+pub fn is_denial(error: &Error) -> bool {
+    let has = |code| (error.message).starts_with(&format!("SQL Server error {code}:"));
+    DENIALS.into_iter().any(has)
 }
 
 /// Returns `None` if the server has no such object, or denies it to this login.

@@ -14,16 +14,19 @@ use rowtide_core::{
 use crate::catalog::{self, Catalog};
 use crate::clock::{Clock, commit_times_in_utc};
 use crate::commits::Commits;
+use crate::denials::Denials;
 use crate::options::ConnectOptions;
 use crate::pool::Pool;
 use crate::probe::Probe;
 use crate::table_rows::IndexedRows;
-use crate::{batches, cdc, database, describe, initial_load, row_counts, security, tracking};
+use crate::{batches, cdc, database, describe, row_counts, security, time_mapping, tracking};
 
 /// A database to read from. It connects on first use.
 pub struct SqlServer {
     pub(crate) pool: Pool,
     pub(crate) clock: Arc<Clock>,
+    pub(crate) denials: Denials,
+    shows_fork_point: bool,
     commits: Commits,
     catalog: Catalog,
     probe: Probe,
@@ -39,17 +42,28 @@ impl SqlServer {
         Self {
             pool: Pool::of_source(options),
             clock: Arc::new(Clock::new(zone)),
+            denials: Denials::default(),
+            shows_fork_point: true,
             commits: Commits::default(),
             catalog: Catalog::default(),
             probe: Probe::default(),
         }
+    }
+
+    /// For checkpoints that are kept on this server. A restore can take them back behind what was
+    /// published, so a position before the fork point proves nothing.
+    #[must_use]
+    pub fn without_fork_point(mut self) -> Self {
+        self.shows_fork_point = false;
+        self
     }
 }
 
 #[async_trait]
 impl Source for SqlServer {
     async fn database(&self) -> Result<Database> {
-        let database = database::read(&self.pool).await?;
+        let mut database = database::read(&self.pool, &self.denials).await?;
+        database.fork_point.take_if(|_| !self.shows_fork_point);
         let offset = database.utc_offset_minutes;
         self.clock.check_configured(&self.pool, offset).await?;
         Ok(database)
@@ -156,10 +170,14 @@ impl Source for SqlServer {
     }
 
     async fn mark_load_end(&self, feed: Feed) -> Result<LoadEnd> {
-        initial_load::mark_end(&self.pool, feed).await
+        time_mapping::mark_end(&self.pool, feed).await
     }
 
     async fn first_commit_after(&self, after: Lsn, clock: &str) -> Result<Option<Lsn>> {
-        initial_load::first_commit_after(&self.pool, after, clock).await
+        time_mapping::first_commit_after(&self.pool, after, clock).await
+    }
+
+    async fn capture_past(&self, after: Lsn, clock: &str) -> Result<Option<Lsn>> {
+        time_mapping::capture_past(&self.pool, after, clock).await
     }
 }

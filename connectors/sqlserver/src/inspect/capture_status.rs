@@ -8,9 +8,9 @@ use std::time::Duration;
 
 use rowtide_core::{ChangeRange, Database, Feed, Lsn, Point, Result};
 
+use super::setup::OWN_TRACKING;
 use crate::cdc;
 use crate::decode::{Cells, ServerTime};
-use crate::errors::if_available;
 use crate::source::SqlServer;
 use crate::statement::Statement;
 
@@ -47,8 +47,7 @@ const AZURE_CLEANUP_JOB: &str =
 
 const TRACKING_RETENTION: &str = "\
 SELECT CAST(retention_period AS bigint) \
-* CASE retention_period_units WHEN 1 THEN 1 WHEN 2 THEN 60 ELSE 1440 END \
-FROM sys.change_tracking_databases WHERE database_id = DB_ID() AND is_auto_cleanup_on = 1";
+* CASE retention_period_units WHEN 1 THEN 1 WHEN 2 THEN 60 ELSE 1440 END";
 
 /// How long ago the capture job was last seen to work.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -123,7 +122,7 @@ pub async fn capture_ages(server: &SqlServer, database: &Database) -> Result<Cap
     };
     if !database.read_only && rights(server).await?.can_view_state {
         let text = format!("SELECT TOP (1) {NOW}, {NEWEST_SCAN}");
-        let scans = if_available(server.pool.query(text.as_str()).await)?;
+        let scans = server.denials.query(&server.pool, &text).await?;
         ages.sees_scans = scans.is_some();
         if let Some(mut row) = scans.and_then(|mut rows| rows.pop()) {
             let (now, time) = (Now::from_row(&mut row)?, row.optional()?);
@@ -135,7 +134,7 @@ pub async fn capture_ages(server: &SqlServer, database: &Database) -> Result<Cap
 
 /// Returns `None` if cleanup has not yet removed anything, or the login may not see that.
 pub async fn low_watermark(server: &SqlServer) -> Result<Option<LowWatermark>> {
-    let rows = if_available(server.pool.query(LOW_WATERMARK).await)?;
+    let rows = server.denials.query(&server.pool, LOW_WATERMARK).await?;
     let Some(mut row) = rows.and_then(|mut rows| rows.pop()) else {
         return Ok(None);
     };
@@ -146,14 +145,16 @@ pub async fn low_watermark(server: &SqlServer) -> Result<Option<LowWatermark>> {
 /// Returns how long changes are kept, or `None` if the login may not see that or no cleanup runs.
 pub async fn retention(server: &SqlServer, feed: Feed) -> Result<Option<Duration>> {
     let minutes = match feed {
-        Feed::Tracking => server.pool.query_value(TRACKING_RETENTION).await,
+        Feed::Tracking => {
+            let text = format!("{TRACKING_RETENTION} {OWN_TRACKING} AND is_auto_cleanup_on = 1");
+            optional_number(server, &text).await?
+        }
         Feed::Cdc => match rights(server).await? {
-            rights if rights.has_azure_jobs => server.pool.query_value(AZURE_CLEANUP_JOB).await,
-            rights if rights.is_owner => cleanup_job_minutes(server).await,
-            _ => Ok(None),
+            rights if rights.has_azure_jobs => optional_number(server, AZURE_CLEANUP_JOB).await?,
+            rights if rights.is_owner => cleanup_job_minutes(server).await?,
+            _ => None,
         },
     };
-    let minutes = if_available(minutes)?.flatten();
     Ok(minutes.map(|minutes| Duration::from_secs(minutes.unsigned_abs().saturating_mul(60))))
 }
 
@@ -199,8 +200,15 @@ async fn rights(server: &SqlServer) -> Result<Rights> {
     })
 }
 
+async fn optional_number(server: &SqlServer, text: &str) -> Result<Option<i64>> {
+    let rows = server.denials.query(&server.pool, text).await?;
+    let row = rows.and_then(|mut rows| rows.pop());
+    row.map_or(Ok(None), |mut row| row.optional())
+}
+
 async fn cleanup_job_minutes(server: &SqlServer) -> Result<Option<i64>> {
-    for mut job in server.pool.query("EXEC sys.sp_cdc_help_jobs").await? {
+    let jobs = (server.denials).query(&server.pool, "EXEC sys.sp_cdc_help_jobs");
+    for mut job in jobs.await?.unwrap_or_default() {
         let (_id, kind) = (job.optional::<uuid::Uuid>()?, job.get::<String>()?);
         if kind == "cleanup" {
             let _name = job.optional::<String>()?;

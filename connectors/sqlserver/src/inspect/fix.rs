@@ -38,7 +38,20 @@ pub struct NewInstance {
     pub columns: Vec<String>,
     /// The login cannot see the table, so the statement must check that it is not yet captured.
     pub only_if_off: bool,
+    /// For the same reason, it must check that capture would limit no write to a large object.
+    pub spares_large_objects: Option<LimitCheck>,
 }
+
+/// How a statement finds out whether the server limits writes to captured large objects.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum LimitCheck {
+    Read,
+    /// The server may have no view that shows the limit.
+    Assume,
+}
+
+/// It changes the whole server, so it is not a [`Fix`], and nothing here can run it.
+pub const LIFT_WRITE_LIMIT: &str = "EXEC sp_configure N'max text repl size', -1; RECONFIGURE;";
 
 fn literal(text: &str) -> String {
     format!("N'{}'", text.replace('\'', "''"))
@@ -72,11 +85,38 @@ fn if_not_in_view(view: &str, table: &TableName, condition: &str) -> String {
     )
 }
 
+/// Raises an error in place of the statement that follows, if that would make writes fail. The
+/// three type ids are those of `image`, `text` and `ntext`.
+fn unless_writes_would_fail(table: &TableName, check: LimitCheck) -> String {
+    let is_limited = match check {
+        LimitCheck::Read => {
+            " AND NOT EXISTS (SELECT 1 FROM sys.configurations \
+             WHERE name = N'max text repl size (B)' AND CAST(value_in_use AS bigint) < 0)"
+        }
+        LimitCheck::Assume => "",
+    };
+    let name = table.quoted();
+    let message = format!(
+        "{name} was not captured: max text repl size would make large writes to it fail. Run \
+         rowtide enable again, which can now see its columns."
+    );
+    format!(
+        "IF EXISTS (SELECT 1 FROM sys.columns WHERE object_id = OBJECT_ID({}) AND is_computed = 0 \
+         AND (max_length = -1 OR system_type_id IN (34, 35, 99))){is_limited} \
+         RAISERROR({}, 16, 1) ELSE ",
+        literal(&name),
+        literal(&message.replace('%', "%%")),
+    )
+}
+
 impl fmt::Display for NewInstance {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if self.only_if_off {
             let condition = " AND is_tracked_by_cdc = 1";
             f.write_str(&if_not_in_view("sys.tables", &self.table, condition))?;
+        }
+        if let Some(check) = self.spares_large_objects {
+            f.write_str(&unless_writes_would_fail(&self.table, check))?;
         }
         write!(
             f,

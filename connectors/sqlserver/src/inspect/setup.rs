@@ -5,16 +5,21 @@ use std::collections::BTreeMap;
 use rowtide_core::{CaptureId, Database, Description, Result, TableFacts, TableName};
 
 use crate::errors::if_available;
+use crate::release::{RELEASE_COLUMNS, Release};
 use crate::source::SqlServer;
 use crate::statement::Statement;
 use crate::{catalog, describe};
 
+/// Selects this database's row of `sys.change_tracking_databases`. On Azure SQL Database `DB_ID()`
+/// can differ from the id in `sys.databases`, and Microsoft's documentation and users' reports
+/// disagree on which one that view has.
+pub(super) const OWN_TRACKING: &str = "\
+FROM sys.change_tracking_databases WHERE (database_id = DB_ID() \
+OR database_id IN (SELECT d.database_id FROM sys.databases AS d WHERE d.name = DB_NAME()))";
+
 const SETUP: &str = "\
-SELECT USER_NAME(), CAST(SERVERPROPERTY('EngineEdition') AS int), \
-CAST(SERVERPROPERTY('ProductVersion') AS nvarchar(128)), \
-CAST(SERVERPROPERTY('Edition') AS nvarchar(128)), \
+USER_NAME(), CAST(SERVERPROPERTY('Edition') AS nvarchar(128)), \
 (SELECT COUNT(*) FROM sys.databases WHERE name = N'rdsadmin'), \
-(SELECT COUNT(*) FROM sys.change_tracking_databases WHERE database_id = DB_ID()), \
 HAS_PERMS_BY_NAME(N'cdc', N'SCHEMA', N'SELECT'), \
 HAS_PERMS_BY_NAME(QUOTENAME(DB_NAME()), N'DATABASE', N'VIEW DATABASE STATE'), \
 IS_MEMBER(N'db_owner')";
@@ -36,17 +41,22 @@ HAS_PERMS_BY_NAME(@P1, N'OBJECT', N'VIEW CHANGE TRACKING'), OBJECT_ID(@P1)";
 /// Change Tracking delivers all of a table's columns, so its description is the table's own.
 pub const WHOLE_TABLE: CaptureId = CaptureId::Tracking { begin_version: 0 };
 
-const ENGINE_EXPRESS: i32 = 4;
-/// Editions from here up are hosted, and their version numbers say nothing of their features.
-const ENGINE_HOSTED: i32 = 5;
-const VERSION_OF_2016_SP1: [u32; 3] = [13, 0, 4001];
+/// The server's `max text repl size`: the most bytes that one write may put in a captured large
+/// object.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum WriteLimit {
+    /// The server does not show it to this login.
+    #[default]
+    Unknown,
+    Bytes(u32),
+    Lifted,
+}
 
 #[derive(Clone, Debug, Default)]
 pub struct Setup {
     /// The login's user in this database.
     pub user: String,
-    pub version: String,
-    pub is_too_old: bool,
+    pub release: Release,
     /// The edition is Express or Web.
     pub lacks_cdc: bool,
     pub is_rds: bool,
@@ -54,8 +64,7 @@ pub struct Setup {
     pub can_read_cdc: bool,
     pub can_view_state: bool,
     pub is_owner: bool,
-    /// The most bytes that one write may put in a captured large object.
-    pub large_object_limit: Option<u32>,
+    pub write_limit: WriteLimit,
 }
 
 #[derive(Clone, Debug)]
@@ -86,28 +95,31 @@ pub struct TableRights {
     pub is_visible: bool,
 }
 
-fn is_too_old(version: &str) -> bool {
-    let parts = version.split('.').map(str::parse);
-    let parts: std::result::Result<Vec<u32>, _> = parts.collect();
-    parts.is_ok_and(|parts| parts[..] < VERSION_OF_2016_SP1[..])
+pub async fn release(server: &SqlServer) -> Result<Release> {
+    let text = format!("SELECT {RELEASE_COLUMNS}");
+    Release::from_row(&mut server.pool.query_one(text.as_str()).await?)
 }
 
 pub async fn setup(server: &SqlServer) -> Result<Setup> {
-    let mut row = server.pool.query_one(SETUP).await?;
-    let (user, engine, version) = (row.get()?, row.get::<i32>()?, row.get::<String>()?);
+    let text = format!("SELECT {RELEASE_COLUMNS}, {SETUP}, (SELECT COUNT(*) {OWN_TRACKING})");
+    let mut row = server.pool.query_one(text.as_str()).await?;
+    let (release, user) = (Release::from_row(&mut row)?, row.get()?);
     let edition: String = row.get()?;
     let limit = if_available(server.pool.query_value::<i64>(LARGE_OBJECT_LIMIT).await)?.flatten();
     Ok(Setup {
         user,
-        is_too_old: engine < ENGINE_HOSTED && is_too_old(&version),
-        version,
-        lacks_cdc: engine == ENGINE_EXPRESS || edition.starts_with("Web"),
+        lacks_cdc: release.is_express() || edition.starts_with("Web"),
+        release,
         is_rds: row.flag()?,
-        tracking_enabled: row.flag()?,
         can_read_cdc: row.flag()?,
         can_view_state: row.flag()?,
         is_owner: row.flag()?,
-        large_object_limit: limit.and_then(|limit| limit.try_into().ok()),
+        tracking_enabled: row.flag()?,
+        write_limit: limit.map_or(WriteLimit::Unknown, |limit| {
+            limit
+                .try_into()
+                .map_or(WriteLimit::Lifted, WriteLimit::Bytes)
+        }),
     })
 }
 
@@ -155,15 +167,4 @@ pub async fn table_rights(server: &SqlServer, table: &TableName) -> Result<Table
 pub async fn is_member(server: &SqlServer, role: &str) -> Result<bool> {
     let statement = Statement::new("SELECT IS_MEMBER(@P1)", [role.to_owned()]);
     server.pool.query_one(statement).await?.flag()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::is_too_old;
-
-    #[test]
-    fn the_first_release_of_2016_is_too_old() {
-        let versions = ["12.0.6024.0", "13.0.1601.5", "13.0.4001.0", "14.0.1000.169"];
-        assert_eq!(versions.map(is_too_old), [true, true, false, false]);
-    }
 }

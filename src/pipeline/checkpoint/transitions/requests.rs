@@ -6,7 +6,9 @@ use rowtide_core::{
 };
 
 use super::load::request_load;
-use super::stream::{add_note, clock_epoch, replay_through, was_restored};
+use super::stream::{
+    add_note, adopt_fork, clock_epoch, follow_cut_over, replay_through, was_restored,
+};
 
 /// What a damaged checkpoint becomes, before the request that replaces it is carried out.
 pub fn replace_damaged(now: DateTime<Utc>) -> Checkpoint {
@@ -33,7 +35,12 @@ pub fn carry_out(
     let may_lag_topic = was_restored(&checkpoint, database)
         || checkpoint.epoch == 0
         || request.action == Action::Adopt;
-    let mut next = apply_request(checkpoint, request, now);
+    // A cut-over between the checkpoint and the request must not make two histories of one.
+    let mut request = request.clone();
+    if let Action::Move(to) = &mut request.action {
+        follow_cut_over(to, database);
+    }
+    let mut next = apply_request(adopt_fork(checkpoint, database), &request, now);
     if may_lag_topic {
         next.epoch = next.epoch.max(clock_epoch(now));
     }

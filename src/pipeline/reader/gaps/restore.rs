@@ -1,10 +1,12 @@
-//! Finds a restore that the recovery fork does not show, because the login cannot see that.
+//! Finds a restore that the recovery fork does not show, because the login cannot see that, and
+//! follows a new fork that has lost nothing.
 //!
 //! Invariant: a checkpoint's witness is a commit of the history that its position belongs to, and is
 //! replaced only after it has been found again. A restored database uses the same positions for other
 //! commits, which have other times.
 
 use rowtide_core::{Result, Source, Stream};
+use tracing::info;
 
 use crate::pipeline::checkpoint::{Checkpointer, transitions};
 use crate::pipeline::reader::source_state::SourceState;
@@ -27,6 +29,16 @@ impl RestoreCheck {
         source_state: &SourceState,
         checkpointer: &mut Checkpointer,
     ) -> Result<bool> {
+        let database = &source_state.database;
+        if let Some(point) = database.cut_over_for(checkpointer.started_stream()?) {
+            info!(
+                "the database began a new recovery fork at {}, after all that was published",
+                point.lsn
+            );
+            checkpointer.save_later(|c| transitions::adopt_fork(c, database));
+            // The witness confirms that the two forks do share their past.
+            self.checked_at = None;
+        }
         let stream = checkpointer.started_stream()?;
         if self.is_due(source_state) && has_lost_witness(source, stream).await? {
             return Ok(true);
@@ -41,7 +53,7 @@ impl RestoreCheck {
             let witness = Some(newest.clone());
             checkpointer.save_later(|c| transitions::record_evidence(c, |e| e.witness = witness));
         }
-        if let Some(fork) = source_state.database.fork.as_ref().filter(|_| lacks_fork) {
+        if let Some(fork) = database.fork.as_ref().filter(|_| lacks_fork) {
             checkpointer.save_later(|c| transitions::record_fork(c, fork.clone()));
         }
         Ok(false)

@@ -160,7 +160,7 @@ impl Comparison<'_> {
     async fn judge_count(&self, count: &RowCount) -> Result<Finding> {
         let (source, known) = (self.source, self.known);
         let is_captured = source
-            .first_commit_after(count.max_lsn, &count.ended)
+            .capture_past(count.max_lsn, &count.ended)
             .await?
             .is_some();
         let added = source

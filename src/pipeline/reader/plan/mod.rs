@@ -108,6 +108,10 @@ pub fn plan(
         )));
     };
 
+    // A cut-over can keep a commit and lose its capture, which the job then repeats.
+    if facts.database.cut_over_for(stream).is_some() && is_ahead(stream, facts) {
+        return Ok(Step::Wait);
+    }
     let capture = match choose_capture(stream, config, &wanted, facts, max_position) {
         Ok(capture) => capture,
         Err(cause) => {
@@ -243,8 +247,7 @@ fn choose_capture<'a>(
             max_position.feed()
         ));
     }
-    if origin.fork.is_some() && facts.database.fork.is_some() && origin.fork != facts.database.fork
-    {
+    if facts.database.was_restored_for(stream) {
         return Err("the database was restored".into());
     }
     if origin.object_id != facts.table.object_id {

@@ -57,6 +57,7 @@ impl Case {
             database: Database {
                 name: "d".into(),
                 fork,
+                fork_point: None,
                 cdc_enabled: true,
                 snapshot_allowed: false,
                 read_only: false,
@@ -125,6 +126,41 @@ fn another_history_is_a_gap_whatever_the_floor() {
         let mut case = Case::with_min_positions(&[("a", Some(0))]);
         change(&mut case);
         assert!(case.is_gap(), "{:?}", case.step());
+    }
+}
+
+#[test]
+fn a_new_fork_is_a_gap_unless_all_that_was_published_or_pinned_precedes_it() {
+    let cut_over = |position, fork_point| {
+        let mut case = Case::with_min_positions(&[("a", Some(0))]);
+        let Point::Lsn(lsn) = at(fork_point) else {
+            unreachable!()
+        };
+        let parent = "first".into();
+        case.stream.position = at(position);
+        case.database.fork = Some("second".into());
+        case.database.fork_point = Some(rowtide_core::ForkPoint { parent, lsn });
+        case
+    };
+    assert_eq!(cut_over(10, 11).step(), Ok(Step::Read(at(50))));
+    assert_eq!(cut_over(51, 52).step(), Ok(Step::Wait));
+
+    let changes: [fn(&mut Stream); 7] = [
+        |stream| stream.position = at(11),
+        |stream| stream.origin.fork = Some("another".into()),
+        |stream| stream.replay_until = Some(at(11)),
+        |stream| stream.load_ended = Some("a time".into()),
+        |stream| stream.load = Some(InitialLoad::Sweeping { topic_ends: vec![] }),
+        |stream| stream.gap = Some(Gap::Restored),
+        |stream| {
+            let (to, resume) = (at(11), None);
+            stream.range = Some(rowtide_core::PinnedRange { to, resume });
+        },
+    ];
+    for change in changes {
+        let mut case = cut_over(10, 11);
+        change(&mut case.stream);
+        assert!(case.is_gap(), "{:?}", case.stream);
     }
 }
 

@@ -1,1 +1,0 @@
-//! Versions, editions, replicas and settings of real servers.
