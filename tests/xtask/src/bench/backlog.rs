@@ -1,23 +1,20 @@
 //! What it costs to publish changes that are already captured, and to load a table.
 
 use std::ops::RangeInclusive;
-use std::time::{Duration, Instant};
-use std::{process, thread};
 
-use rowtide_rig::wait::{unwind_if_interrupted, wait_timeout};
-
-use super::report::{FIRST_EVENT, Figures, PEAK, RATE};
+use super::progress::Progress;
+use super::report::{CPU, FIRST_EVENT, Figures, PEAK, RATE};
 use super::testbed::Variant::{
-    AllChanges, Debezium, DebeziumFormat, NetChanges, Release1, SmallDebezium,
+    Debezium, DebeziumFormat, NetChanges, Release1, Rowtide, SmallDebezium,
 };
-use super::testbed::{Instance, Job, TABLE, Testbed, cpu_seconds, insert, peak_mib};
+use super::testbed::{Instance, Job, TABLE, Testbed, insert};
 
 const ROWS_PER_TRANSACTION: u32 = 100;
 const TRANSACTIONS_PER_BATCH: usize = 100;
 
 const STREAM: Job = Job {
-    loads: false,
     poll_ms: Some(25),
+    ..Job::LIKE_DEBEZIUM
 };
 const LOAD: Job = Job {
     loads: true,
@@ -28,21 +25,21 @@ pub fn compare(testbed: &Testbed) -> Figures {
     let (mut figures, rows) = (Figures::default(), testbed.options.changes);
     let mut measure = |phase, instances: &[Instance]| {
         for instance in instances {
-            drain(testbed, instance, rows, phase, &mut figures);
+            drain(instance, rows, phase, &mut figures);
         }
     };
 
     let variants = [
         Debezium,
-        AllChanges,
+        Rowtide,
         Release1,
         NetChanges,
         DebeziumFormat,
         SmallDebezium,
     ];
-    let inserts_only = testbed.options.inserts_only;
-    let instances = match inserts_only {
-        true => testbed.instances(&[AllChanges, Release1], STREAM),
+    let (inserts_only, changes_only) = (testbed.options.inserts_only, testbed.options.changes_only);
+    let instances = match inserts_only || changes_only {
+        true => testbed.instances(&[Rowtide, Release1], STREAM),
         false => testbed.instances(&variants, STREAM),
     };
     make_backlog(testbed, &instances, rows, |ids| insert(TABLE, ids));
@@ -51,12 +48,12 @@ pub fn compare(testbed: &Testbed) -> Figures {
         return figures;
     }
 
-    measure(
-        "Initial load",
-        &testbed.instances(&[Debezium, AllChanges, Release1], LOAD),
-    );
+    if !changes_only {
+        let instances = testbed.instances(&[Debezium, Rowtide, Release1], LOAD);
+        measure("Initial load", &instances);
+    }
 
-    let instances = testbed.instances(&[Debezium, AllChanges, Release1], STREAM);
+    let instances = testbed.instances(&[Debezium, Rowtide, Release1], STREAM);
     make_backlog(testbed, &instances, rows, |ids| {
         let (first, last) = ids.into_inner();
         format!("UPDATE {TABLE} SET amount = amount + 1 WHERE id BETWEEN {first} AND {last};")
@@ -67,16 +64,10 @@ pub fn compare(testbed: &Testbed) -> Figures {
 
 pub fn memory(testbed: &Testbed) -> Figures {
     let (mut figures, rows) = (Figures::default(), testbed.options.changes * 10);
-    let instances = testbed.instances(&[AllChanges], STREAM);
+    let instances = testbed.instances(&[Rowtide], STREAM);
     make_backlog(testbed, &instances, rows, |ids| insert(TABLE, ids));
     for instance in &instances {
-        drain(
-            testbed,
-            instance,
-            rows,
-            "Ten times the inserts",
-            &mut figures,
-        );
+        drain(instance, rows, "Ten times the inserts", &mut figures);
     }
     figures
 }
@@ -98,49 +89,25 @@ fn make_backlog(
     }
 }
 
-/// The clocks at the time when a topic was seen to have reached an offset.
-struct Reading {
-    offset: f64,
-    seconds: f64,
-    connector_cpu: f64,
-    /// The CPU time of this process, nearly all of which is the stand-in's.
-    own_cpu: f64,
+/// Says how today's CPU time for an event compares with release 1's, if both were measured.
+pub fn print_savings(figures: &Figures) {
+    for phase in ["Inserts", "Updates", "Initial load"] {
+        let median = |variant| figures.median(&format!("{phase}: {CPU}"), variant);
+        if let Some((today, release_1)) = median(Rowtide).zip(median(Release1)) {
+            let change = 100.0 * (today / release_1 - 1.0);
+            println!(
+                "{phase}: {today:.2} µs of CPU time an event, {change:+.1}% on release 1's \
+                 {release_1:.2} µs"
+            );
+        }
+    }
 }
 
-fn drain(testbed: &Testbed, instance: &Instance, rows: u32, phase: &str, figures: &mut Figures) {
-    let topic = instance.topic(TABLE);
-    let started = Instant::now();
-    let mut connector = instance.start();
-    let mut reach = |wanted: u32, pause_ms| {
-        let (mut offset, mut moved) = (0, Instant::now());
-        while offset < wanted.into() {
-            unwind_if_interrupted();
-            assert!(connector.is_running() && moved.elapsed() < wait_timeout());
-            thread::sleep(Duration::from_millis(pause_ms));
-            let end = topic.end();
-            if end > offset {
-                (offset, moved) = (end, Instant::now());
-            }
-        }
-        Reading {
-            offset: offset as f64,
-            seconds: started.elapsed().as_secs_f64(),
-            connector_cpu: cpu_seconds(connector.id()),
-            own_cpu: cpu_seconds(process::id()),
-        }
-    };
-    let (first, half, end) = (reach(1, 10), reach(rows / 2, 50), reach(rows, 50));
-
-    let mut records = 0;
-    connector.wait_until("the last events", || {
-        records = 0;
-        testbed.rig.kafka.scan(&topic.name, |_| records += 1);
-        records >= rows
-    });
-    assert_eq!(records, rows, "the records in {}", topic.name);
-    let peak = peak_mib(&connector);
-    connector.terminate().expect_code(0);
-    testbed.rig.kafka.delete_topic(&topic.name);
+fn drain(instance: &Instance, rows: u32, phase: &str, figures: &mut Figures) {
+    let mut progress = Progress::start(instance, &instance.config());
+    let first = progress.reach(1, 10);
+    let (half, end) = (progress.reach(rows / 2, 50), progress.reach(rows, 50));
+    let peak = progress.finish(rows);
 
     // Rates are measured on the second half, when the JVM has compiled Debezium's code.
     let thousands = (end.offset - half.offset) / 1e3;
@@ -148,6 +115,7 @@ fn drain(testbed: &Testbed, instance: &Instance, rows: u32, phase: &str, figures
     let own_cpu = end.own_cpu - half.own_cpu;
     for (what, value) in [
         (RATE, thousands / cpu),
+        (CPU, cpu / thousands * 1e3),
         ("CPU seconds from the start", end.connector_cpu),
         (
             "thousand events a second",

@@ -7,7 +7,7 @@ use std::path::Path;
 use anyhow::{Context, Result};
 
 use super::report::{FIRST_EVENT, Figures, PEAK, RATE};
-use super::testbed::Variant::{self, AllChanges, Debezium, SmallDebezium};
+use super::testbed::Variant::{self, Debezium, Rowtide, SmallDebezium};
 
 /// The phase, the measure, its decimals, and the Debezium to compare with.
 const PANELS: [(&str, &str, usize, Variant); 5] = [
@@ -33,7 +33,7 @@ pub fn draw(figures: &Figures, path: &Path) -> Result<()> {
     for (panel, (phase, measure, digits, debezium)) in PANELS.into_iter().enumerate() {
         let what = format!("{phase}: {measure}");
         let median = |variant| figures.median(&what, variant).context(what.clone());
-        let values = [median(AllChanges)?, median(debezium)?];
+        let values = [median(Rowtide)?, median(debezium)?];
         let better = if measure == RATE { "more" } else { "less" };
         let top = panel * PANEL_HEIGHT + 24;
         writeln!(

@@ -5,9 +5,12 @@
 mod backlog;
 mod chart;
 pub mod growth;
+mod large_value;
 mod live;
 pub mod loader;
+mod loads;
 mod options;
+mod progress;
 mod report;
 mod testbed;
 mod topic;
@@ -29,23 +32,38 @@ pub fn run(options: &Options) -> Result<()> {
         .then(release::first_optimised)
         .transpose()?;
     let is_wanted = |case: &&Case| options.cases.is_empty() || options.cases.contains(case);
-    for case in Case::value_variants().iter().filter(is_wanted) {
+    let cases = Vec::from_iter(Case::value_variants().iter().filter(is_wanted).copied());
+    // These two load the same table, which is filled once.
+    let share_servers = |a: &Case, b: &Case| (*a, *b) == (Case::Distance, Case::Parallel);
+    for cases in cases.chunk_by(share_servers) {
         let broker = Broker::start_strict(&jars);
-        let testbed = &Testbed::new(options, &broker, &debezium, release_1.as_deref());
-        let figures = match case {
-            Case::Backlog => backlog::compare(testbed),
-            Case::Idle => live::statements(testbed),
-            Case::Latency => live::latency(testbed),
-            Case::Tables => live::many_tables(testbed),
-            Case::Memory => backlog::memory(testbed),
-        };
-        report::print(&figures);
-        if *case == Case::Backlog && !options.alone {
-            let default = cache::folder()?.join("benchmark.svg");
-            let path = options.chart.clone().unwrap_or(default);
-            chart::draw(&figures, &path)?;
-            println!("The chart is in {}", path.display());
-        }
+        let testbed = Testbed::new(options, &broker, &debezium, release_1.as_deref());
+        cases.iter().try_for_each(|case| measure(*case, &testbed))?;
+    }
+    Ok(())
+}
+
+fn measure(case: Case, testbed: &Testbed) -> Result<()> {
+    let figures = match case {
+        Case::Backlog => backlog::compare(testbed),
+        Case::Idle => live::statements(testbed),
+        Case::Latency => live::latency(testbed),
+        Case::Traffic => live::traffic(testbed),
+        Case::Distance => loads::distance(testbed),
+        Case::Parallel => loads::parallel(testbed),
+        Case::LargeValue => large_value::memory(testbed),
+        Case::Tables => live::many_tables(testbed),
+        Case::Memory => backlog::memory(testbed),
+    };
+    report::print(&figures);
+    if case == Case::Backlog {
+        backlog::print_savings(&figures);
+    }
+    if case == Case::Backlog && !testbed.options.alone {
+        let default = cache::folder()?.join("benchmark.svg");
+        let path = testbed.options.chart.clone().unwrap_or(default);
+        chart::draw(&figures, &path)?;
+        println!("The chart is in {}", path.display());
     }
     Ok(())
 }

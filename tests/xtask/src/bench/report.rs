@@ -3,6 +3,7 @@
 use super::testbed::Variant;
 
 pub const RATE: &str = "thousand events per CPU second";
+pub const CPU: &str = "CPU time an event, µs";
 pub const PEAK: &str = "peak memory, MiB";
 pub const FIRST_EVENT: &str = "start to first event, s";
 
@@ -60,10 +61,11 @@ pub fn print(figures: &Figures) {
     for (what, variant) in rows {
         let [median, least, most] =
             [50, 0, 100].map(|percent| percentile(figures.passes(what, variant), percent));
-        let debezium = match what.ends_with(PEAK) {
-            true => Variant::SmallDebezium,
-            false => Variant::Debezium,
-        };
+        let debezium =
+            match figures.median(what, Variant::SmallDebezium).is_some() && what.ends_with(PEAK) {
+                true => Variant::SmallDebezium,
+                false => Variant::Debezium,
+            };
         let ratios = [debezium, Variant::Release1].map(|baseline| {
             let theirs = figures.median(what, baseline);
             theirs.map_or(String::new(), |theirs| format!("{:.2}", median / theirs))

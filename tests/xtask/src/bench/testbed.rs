@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 use std::fs;
+use std::net::SocketAddr;
 use std::ops::RangeInclusive;
 use std::path::Path;
 use std::process::Command;
@@ -10,7 +11,8 @@ use std::time::Duration;
 use nix::unistd::{SysconfVar, sysconf};
 use rowtide_rig::debezium::Debezium;
 use rowtide_rig::kafka::Broker;
-use rowtide_rig::{Config, Process, Rig, Setup, standin};
+use rowtide_rig::sql::Login;
+use rowtide_rig::{Config, Process, Relay, Rig, Setup, standin};
 use tempfile::TempDir;
 
 use super::options::Options;
@@ -29,6 +31,8 @@ const VALUES: &str = "value, CAST(value AS bigint) * 7919, CONCAT(N'Name', 10000
                       CAST('2020-01-01T00:00:00.0000007' AS datetime2(7)))), \
                       value % 2, NEWID(), value / 7e0";
 
+const ROWS_PER_FILL: u32 = 50_000;
+
 pub fn insert(table: &str, ids: RangeInclusive<u32>) -> String {
     let (first, last) = ids.into_inner();
     format!("INSERT INTO {table} SELECT {VALUES} FROM GENERATE_SERIES({first}, {last});")
@@ -41,11 +45,11 @@ pub enum Variant {
     Debezium,
     /// Debezium with a small heap.
     SmallDebezium,
-    /// rowtide in `all-with-old` mode, which publishes what Debezium does.
-    AllChanges,
+    /// rowtide in the job's mode.
+    Rowtide,
     NetChanges,
     DebeziumFormat,
-    /// Release 1, with the configuration of `AllChanges`.
+    /// Release 1, with the configuration of `Rowtide`.
     Release1,
 }
 
@@ -54,7 +58,7 @@ impl Variant {
         match self {
             Self::Debezium => "Debezium",
             Self::SmallDebezium => "Debezium, small heap",
-            Self::AllChanges => "rowtide",
+            Self::Rowtide => "rowtide",
             Self::NetChanges => "rowtide, net mode",
             Self::DebeziumFormat => "rowtide, Debezium's format",
             Self::Release1 => "rowtide, release 1",
@@ -80,6 +84,22 @@ pub struct Job {
     pub loads: bool,
     /// With `None`, each connector keeps its default.
     pub poll_ms: Option<u32>,
+    /// rowtide's mode.
+    pub mode: &'static str,
+}
+
+impl Job {
+    /// Streams with default settings.
+    pub const DEFAULT: Self = Self {
+        loads: false,
+        poll_ms: None,
+        mode: "net",
+    };
+    /// Has rowtide publish what Debezium does.
+    pub const LIKE_DEBEZIUM: Self = Self {
+        mode: "all-with-old",
+        ..Self::DEFAULT
+    };
 }
 
 pub struct Testbed<'a> {
@@ -88,15 +108,19 @@ pub struct Testbed<'a> {
     debezium_jars: &'a Path,
     release_1: Option<&'a Path>,
     instances: Cell<u32>,
+    is_filled: Cell<bool>,
+    has_many_tables: Cell<bool>,
 }
 
 /// One pass of one variant. It has its own name, and so its own topics and position.
 pub struct Instance<'a> {
     pub variant: Variant,
-    testbed: &'a Testbed<'a>,
+    pub testbed: &'a Testbed<'a>,
     name: String,
     job: Job,
     home: TempDir,
+    relay: Option<Relay>,
+    broker: SocketAddr,
 }
 
 impl<'a> Testbed<'a> {
@@ -123,10 +147,29 @@ impl<'a> Testbed<'a> {
             debezium_jars,
             release_1,
             instances: Cell::new(0),
+            is_filled: Cell::new(false),
+            has_many_tables: Cell::new(false),
         }
     }
 
+    /// Gives [`TABLE`] its rows once, with capture off so that they leave no changes.
+    pub fn fill(&self) {
+        if self.is_filled.replace(true) {
+            return;
+        }
+        let (sql, rows) = (&self.rig.sql, self.options.rows);
+        eprintln!("Filling a table with {rows} rows");
+        sql.disable_capture(TABLE);
+        for first in (1..=rows).step_by(ROWS_PER_FILL as usize) {
+            sql.exec(insert(TABLE, first..=rows.min(first + ROWS_PER_FILL - 1)));
+        }
+        sql.enable_capture(TABLE, "@supports_net_changes = 1");
+        sql.wait_for_capture();
+    }
+
     pub fn add_tables(&self, count: u32) -> Vec<String> {
+        eprintln!("Adding {count} tables");
+        self.has_many_tables.set(true);
         let tables = Vec::from_iter((0..count).map(|i| format!("dbo.other{i}")));
         let sql = &self.rig.sql;
         for table in &tables {
@@ -137,14 +180,24 @@ impl<'a> Testbed<'a> {
         tables
     }
 
-    /// One instance for each variant in each pass, in the order in which they run.
+    /// Whether the options ask for this variant.
+    pub fn measures(&self, variant: Variant) -> bool {
+        match variant {
+            Variant::Release1 => self.release_1.is_some(),
+            _ => !(self.options.alone && variant.is_debezium()),
+        }
+    }
+
+    /// Each variant in each pass, in the order in which they run.
+    pub fn turns(&self, variants: &[Variant]) -> Vec<Variant> {
+        let order = (0..self.options.passes).flat_map(|_| variants).copied();
+        order.filter(|variant| self.measures(*variant)).collect()
+    }
+
+    /// One instance for each of the [turns](Self::turns).
     pub fn instances(&self, variants: &[Variant], job: Job) -> Vec<Instance<'_>> {
-        let order = (0..self.options.passes).flat_map(|_| variants);
-        order
-            .filter(|variant| !(self.options.alone && variant.is_debezium()))
-            .filter(|variant| **variant != Variant::Release1 || self.release_1.is_some())
-            .map(|&variant| self.instance(variant, job))
-            .collect()
+        let turns = self.turns(variants).into_iter();
+        turns.map(|variant| self.instance(variant, job)).collect()
     }
 
     pub fn instance(&self, variant: Variant, job: Job) -> Instance<'_> {
@@ -154,11 +207,40 @@ impl<'a> Testbed<'a> {
             name: format!("bench{}", self.instances.replace(self.instances.get() + 1)),
             job,
             home: TempDir::new().expect("a temporary directory"),
+            relay: None,
+            // Past the rig's proxy.
+            broker: self.rig.kafka.broker(),
         }
     }
 }
 
 impl Instance<'_> {
+    /// Reaches SQL Server through a relay of its own.
+    pub fn relayed(mut self) -> Self {
+        self.relay = Some(self.testbed.rig.source_relay());
+        self
+    }
+
+    pub fn relay(&self) -> &Relay {
+        self.relay.as_ref().expect("a relayed instance")
+    }
+
+    /// Reaches SQL Server and Kafka through proxies that add this round trip. Kafka's is shared, so
+    /// the instance must run before the next one is placed.
+    pub fn at_distance(self, round_trip: Duration) -> Self {
+        let (proxy, mut instance) = (&self.testbed.rig.kafka.proxy, self.relayed());
+        instance.relay().set_round_trip(round_trip);
+        proxy.set_round_trip(round_trip);
+        instance.broker = proxy.address();
+        instance
+    }
+
+    fn login(&self) -> Login {
+        let login = self.testbed.rig.server.login.clone();
+        let port = (self.relay.as_ref()).map_or(login.port, |relay| relay.address().port());
+        Login { port, ..login }
+    }
+
     pub fn topic(&self, table: &str) -> Topic {
         self.topic_named(self.topic_name(table))
     }
@@ -182,40 +264,52 @@ impl Instance<'_> {
             process.terminate().expect_code(0);
         } else {
             self.testbed.rig.let_capture_catch_up();
-            self.rowtide(&["run", "--once"]).finish().expect_code(0);
+            self.rowtide(&self.config(), &["run", "--once"])
+                .finish()
+                .expect_code(0);
         }
     }
 
     pub fn start(&self) -> Process {
+        self.start_with(&self.config())
+    }
+
+    /// Debezium ignores `config`.
+    pub fn start_with(&self, config: &Config) -> Process {
         match self.variant.is_debezium() {
             true => self.debezium().start(),
-            false => self.rowtide(&["run"]),
+            false => self.rowtide(config, &["run"]),
         }
     }
 
-    fn rowtide(&self, arguments: &[&str]) -> Process {
+    fn rowtide(&self, config: &Config, arguments: &[&str]) -> Process {
         let Testbed { rig, release_1, .. } = self.testbed;
         let command = match self.variant {
             Variant::Release1 => rig.isolate(Command::new(release_1.expect("release 1"))),
             _ => rig.command(),
         };
-        rig.spawn_from(command, &self.config(), arguments).into()
+        rig.spawn_from(command, config, arguments).into()
     }
 
     pub fn config(&self) -> Config {
         let rig = &self.testbed.rig;
         let (mode, format) = match self.variant {
             Variant::NetChanges => ("net", "envelope"),
-            Variant::DebeziumFormat => ("all-with-old", "debezium"),
-            _ => ("all-with-old", "envelope"),
+            Variant::DebeziumFormat => (self.job.mode, "debezium"),
+            _ => (self.job.mode, "envelope"),
         };
         let config = (rig.config().table("dbo.*"))
             .with("mode", mode)
             .with("initial_load", self.job.loads)
             .set("name", &*self.name)
             .set("kafka.format", format)
-            // Past the rig's proxy.
-            .set("kafka.brokers", rig.kafka.broker().to_string());
+            .login(&self.login())
+            .set("kafka.brokers", self.broker.to_string());
+        // With many tables, the broker would spend longer on their partitions than rowtide on them.
+        let config = match self.testbed.has_many_tables.get() {
+            true => config.set("kafka.partitions", 1),
+            false => config,
+        };
         match self.job.poll_ms {
             Some(ms) => config.set("source.poll_interval", format!("{ms}ms")),
             None => config.unset("source.poll_interval"),
@@ -228,8 +322,8 @@ impl Instance<'_> {
             self.testbed.debezium_jars,
             self.home.path(),
             &self.name,
-            &rig.server.login,
-            rig.kafka.broker(),
+            &self.login(),
+            self.broker,
             &rig.registry.url(),
         );
         let jvm = match self.variant {
