@@ -12,7 +12,7 @@ use rowtide_core::{ChangeRow, KeyRange, Result, TableRows};
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::timeout;
 
-use super::scan::{Reached, TableScan};
+use super::scan::{Reached, Scanned, TableScan};
 use crate::task::activity::{Activity, internal_error};
 use crate::task::permits::{Permit, Permits};
 
@@ -48,7 +48,7 @@ pub struct ChunkReads {
     ranges: BTreeMap<usize, KeyRange>,
     running: BTreeMap<usize, Running>,
     /// The reads are tasks of their own, so that they go on while the table waits for Kafka.
-    tasks: JoinSet<(Query, Result<(Vec<ChangeRow>, Reached)>)>,
+    tasks: JoinSet<(Query, Result<Scanned>)>,
 }
 
 impl ChunkReads {

@@ -19,6 +19,8 @@ pub enum Reached {
     RangeEnd,
 }
 
+pub type Scanned = (Vec<ChangeRow>, Reached);
+
 pub struct TableScan {
     table: Arc<dyn TableRows>,
     chunk_rows: u32,
@@ -49,7 +51,7 @@ impl TableScan {
     }
 
     /// After the end of a chunk or an error, the next call starts a new query.
-    pub async fn next(&mut self) -> Result<(Vec<ChangeRow>, Reached)> {
+    pub async fn next(&mut self) -> Result<Scanned> {
         let is_keyless = self.table.schema().identity.is_empty();
         let (mut batches, rows_before) = self.query.take().unwrap_or_else(|| {
             if is_keyless {

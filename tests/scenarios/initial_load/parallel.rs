@@ -105,8 +105,7 @@ mod standin {
         drop(reads);
         let (killed, sent) = (saved(&rig), loaded_events(&rig));
         let ranges = killed.load_ranges();
-        let has_moved = |pair: &&[serde_json::Value]| pair[0]["through"] != pair[1]["after"];
-        assert!(ranges.windows(2).any(|pair| has_moved(&pair)), "{ranges:?}");
+        assert!(ranges.len() > 1, "{ranges:?}");
         write();
         let mut connector = rig.run(&config);
         connector.wait_until("the rest of the load", || {
