@@ -134,6 +134,7 @@ fn column(id: i32, name: &str, kind: ColumnType, sql: &str) -> Column {
         default: None,
         mask_ordinal: None,
         retyping: false,
+        is_masked: false,
         bytes_limit: None,
     }
 }

@@ -32,6 +32,8 @@ pub struct Column {
     pub mask_ordinal: Option<u32>,
     /// The change table still has the type from before an `ALTER COLUMN`.
     pub retyping: bool,
+    /// The login reads it through a data mask. The server gives an expression on it another mask.
+    pub is_masked: bool,
     /// A large object that would take more bytes than this is read as [`crate::Value::TooLarge`].
     pub bytes_limit: Option<usize>,
 }

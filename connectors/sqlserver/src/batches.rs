@@ -43,6 +43,9 @@ pub trait OrderedRead: Send + Sync + 'static {
         None
     }
 
+    /// Completes an old image from the row that follows it.
+    fn complete(&self, _old: &mut ChangeRow, _next: &ChangeRow) {}
+
     fn cursor(&self, row: &ChangeRow, sort_values: &Self::SortValues) -> Cursor;
 
     fn needs_snapshot(&self) -> bool {
@@ -80,6 +83,11 @@ pub fn read(pool: Pool, read: impl OrderedRead, batch_bytes: usize) -> RowStream
                 let next = Vec::with_capacity(rows.len());
                 yield RowBatch { rows: std::mem::replace(&mut rows, next), cursor, last: false };
                 bytes = 0;
+            }
+            if let Some(previous) = rows.last_mut().filter(|row| row.kind == RowKind::Before) {
+                bytes -= previous.weight();
+                read.complete(previous, &row);
+                bytes += previous.weight();
             }
             bytes += row.weight();
             rows.extend(read.old_image(&row, &sort_values));

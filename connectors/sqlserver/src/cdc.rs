@@ -11,9 +11,10 @@ use rowtide_core::{
 };
 
 use crate::batches::{Decoded, OrderedRead};
-use crate::change_header::{COMMAND, COMMIT, Header, NO_COMMAND, OPERATION, SEQUENCE};
+use crate::change_header::{COMMAND, COMMIT, Header, MASK, NO_COMMAND, OPERATION, SEQUENCE};
 use crate::decode::{Cells, ServerTime};
 use crate::keys::{self, Bound, number_bound, unusable_cursor};
+use crate::old_images;
 use crate::pool::Pool;
 use crate::seeks::{self, ROWS_LEFT, Seeks, Term, where_clause};
 use crate::statement::Statement;
@@ -104,7 +105,7 @@ pub async fn resume_in_commit(
     let at = statement.bind_point(Point::Lsn(commit));
     let from = statement.bind_point(Point::Lsn(last.change_lsn));
     statement.text = format!(
-        "SELECT TOP ({top}) {COMMAND}, {SEQUENCE}, {OPERATION}, c.[__$update_mask] FROM {} AS c \
+        "SELECT TOP ({top}) {COMMAND}, {SEQUENCE}, {OPERATION}, {MASK} FROM {} AS c \
          WHERE {COMMIT} = {at} AND {SEQUENCE} >= {from} ORDER BY {COMMAND}, {SEQUENCE}, {OPERATION}",
         change_table(capture),
     );
@@ -235,7 +236,10 @@ impl CdcRead {
     }
 
     fn select_list(&self) -> String {
-        let values = select_list(&self.0.table, "c", SelectFrom::ChangeTable);
+        let values = match self.0.query {
+            ChangeQuery::All { old_images: true } => old_images::select_list(&self.0.table),
+            _ => select_list(&self.0.table, "c", SelectFrom::ChangeTable),
+        };
         let header = Header::select(self.is_net());
         format!("{header}, m.tran_end_time, {values}")
     }
@@ -288,10 +292,8 @@ impl OrderedRead for CdcRead {
         let time = cells.optional::<ServerTime>()?;
         let mut values = cells.row(table)?;
 
-        // An old image needs the mask only to tell a withheld large object from a NULL.
-        let has_large_object = || table.columns.iter().any(|c| c.sql.max_bytes.is_none());
-        let needs_mask = kind == RowKind::Upsert || kind == RowKind::Before && has_large_object();
-        let changed = (needs_mask && !mask.is_empty()).then(|| changed_columns(table, mask));
+        let is_update = matches!(kind, RowKind::Before | RowKind::Upsert);
+        let changed = (is_update && !mask.is_empty()).then(|| changed_columns(table, mask));
         if matches!(kind, RowKind::Before | RowKind::Delete) {
             mark_unavailable(table, &mut values, changed.as_deref());
         }
@@ -309,6 +311,10 @@ impl OrderedRead for CdcRead {
             operation,
         };
         Ok(Decoded::Row(row, sort_values))
+    }
+
+    fn complete(&self, old: &mut ChangeRow, next: &ChangeRow) {
+        old_images::complete(self.table(), old, next);
     }
 
     fn cursor(&self, row: &ChangeRow, sort_values: &SortValues) -> Cursor {

@@ -8,6 +8,7 @@ pub const COMMIT: &str = "c.[__$start_lsn]";
 pub const OPERATION: &str = "c.[__$operation]";
 pub const COMMAND: &str = "c.[__$command_id]";
 pub const SEQUENCE: &str = "c.[__$seqval]";
+pub const MASK: &str = "c.[__$update_mask]";
 /// This stands for a NULL `__$command_id`, which sorts first.
 pub const NO_COMMAND: i32 = i32::MIN;
 
@@ -29,9 +30,7 @@ impl<'a> Header<'a> {
                 format!("COALESCE(CAST({COMMAND} AS binary(4)), {NO_COMMAND:#X}) + {SEQUENCE} + ")
             }
         };
-        format!(
-            "{COMMIT} + CAST({OPERATION} AS binary(4)) + {order}COALESCE(c.[__$update_mask], 0x)"
-        )
+        format!("{COMMIT} + CAST({OPERATION} AS binary(4)) + {order}COALESCE({MASK}, 0x)")
     }
 
     /// The server converts an `int` with its highest byte first. Any other order would give an

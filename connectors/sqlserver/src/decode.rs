@@ -3,6 +3,7 @@
 //! Invariant: a cell becomes exactly the value that the server sent, or an error. A type other than
 //! the expected one means that the table was altered after it was described.
 
+use encoding_rs::UTF_16LE;
 use rowtide_core::{
     Column, ColumnType, Error, Lsn, Result, TICKS_PER_DAY, TICKS_PER_MILLI, TICKS_PER_SECOND,
     TableSchema, Value,
@@ -46,25 +47,29 @@ impl Cells {
     /// Decodes the cells that `types::select_list` selected.
     pub fn row(&mut self, table: &TableSchema) -> Result<Vec<Value>> {
         let mut values = Vec::with_capacity(table.columns.len());
-        for column in &table.columns {
-            values.push(self.column(column)?);
+        for (i, column) in table.columns.iter().enumerate() {
+            values.push(self.column(column, || table.is_key(i))?);
         }
         Ok(values)
     }
 
-    /// Decodes the cells that `types::select_column` selected.
+    /// Decodes the cells that `types::select_column` selected for a column of the key.
+    pub fn key(&mut self, column: &Column) -> Result<Value> {
+        self.column(column, || true)
+    }
+
     #[inline(always)]
-    pub fn column(&mut self, column: &Column) -> Result<Value> {
+    fn column(&mut self, column: &Column, is_key: impl Fn() -> bool) -> Result<Value> {
         let unread_bytes = match column.bytes_limit {
             Some(_) => self.optional::<i64>()?,
             None => None,
         };
-        let value = self.value(column)?;
+        let value = self.value(column, is_key)?;
         Ok(unread_bytes.map_or(value, |bytes| Value::TooLarge(bytes as usize)))
     }
 
     #[inline(always)]
-    fn value(&mut self, column: &Column) -> Result<Value> {
+    fn value(&mut self, column: &Column, is_key: impl Fn() -> bool) -> Result<Value> {
         use {ColumnType as Type, Value as V};
         let decimal_scale = match column.kind {
             Type::Decimal { scale, .. } => Some(scale),
@@ -79,7 +84,10 @@ impl Cells {
                 (V::Null, None) => V::Null,
                 _ => return Err(type_changed(column)),
             }),
-            (Type::Text, V::Bytes(utf16)) => Ok(V::Text(escape_key_text(&utf16))),
+            (Type::Text, V::Bytes(utf16)) => Ok(V::Text(match is_key() {
+                true => escape_key_text(&utf16),
+                false => text(&utf16),
+            })),
             (_, value @ V::Null)
             | (Type::Bool, value @ V::Bool(_))
             | (Type::Int, value @ V::Int(_))
@@ -142,6 +150,14 @@ impl Cells {
         };
         Ok(value.unwrap_or(Value::Null))
     }
+}
+
+/// A lone surrogate becomes U+FFFD.
+fn text(utf16: &[u8]) -> String {
+    let mut text = UTF_16LE.decode_without_bom_handling(utf16).0.into_owned();
+    // The decoder reserves three bytes for each character, which a batch's size does not count.
+    text.shrink_to_fit();
+    text
 }
 
 fn type_changed(column: &Column) -> Error {

@@ -83,8 +83,11 @@ pub async fn describe(pool: &Pool, table: &TableFacts, capture: &CaptureId) -> R
         true => Some(security::masked_columns(pool, &table.name, capture).await?),
         false => None,
     };
+    for CatalogColumn { column, .. } in &mut columns {
+        column.is_masked = masked.iter().flatten().any(|name| *name == column.name);
+    }
     let is_cdc = capture.instance_name().is_some();
-    let inexact_columns = inexact_columns(&columns, masked.as_deref().unwrap_or_default(), is_cdc);
+    let inexact_columns = inexact_columns(&columns, is_cdc);
 
     let mut identity: Vec<_> = (0..columns.len()).collect();
     identity.retain(|&i| columns[i].key_ordinal.is_some());
@@ -106,13 +109,9 @@ pub async fn describe(pool: &Pool, table: &TableFacts, capture: &CaptureId) -> R
     })
 }
 
-fn inexact_columns(
-    columns: &[CatalogColumn],
-    masked: &[String],
-    is_cdc: bool,
-) -> Vec<(i32, Inexact)> {
+fn inexact_columns(columns: &[CatalogColumn], is_cdc: bool) -> Vec<(i32, Inexact)> {
     let problem = |source: &CatalogColumn| {
-        let cause = match masked.contains(&source.column.name) {
+        let cause = match source.column.is_masked {
             true => Inexact::Masked,
             false => (source.has_other_code_page && is_cdc).then_some(Inexact::OtherCodePage)?,
         };
@@ -267,6 +266,7 @@ fn catalog_column(mut row: Cells) -> Result<CatalogColumn> {
             default: None,
             mask_ordinal: None,
             retyping: false,
+            is_masked: false,
             bytes_limit: None,
         },
     })

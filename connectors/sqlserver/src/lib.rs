@@ -19,6 +19,7 @@ pub mod inspect;
 mod instance_columns;
 mod keys;
 mod listing;
+mod old_images;
 mod options;
 mod pool;
 mod prepared;

@@ -138,7 +138,7 @@ impl OrderedRead for TrackedRead {
         let table = self.table();
         let (version, operation) = (cells.get()?, cells.get::<String>()?);
         let key = table.identity.iter();
-        let key = key.map(|&i| cells.column(&table.columns[i]));
+        let key = key.map(|&i| cells.key(&table.columns[i]));
         let key = key.collect::<Result<_>>()?;
         let (tracked, mut values) = (Tracked { version, key }, cells.row(table)?);
         let exists = table.identity.iter().any(|&i| values[i] != Value::Null);

@@ -93,27 +93,27 @@ pub fn select_column(table: &TableSchema, index: usize, alias: &str, from: Selec
     // A sort asks for memory by the declared length, so text gets no more than its own. A byte of
     // any code page gives at most one UTF-16 unit.
     let units = match column.sql.base.as_str() {
-        _ if retyping => None,
+        _ if retyping => table.is_key(index).then_some(NVARCHAR_UNITS_MAX),
         "char" | "varchar" => column.sql.max_bytes,
         "nchar" | "nvarchar" => column.sql.max_bytes.map(|bytes| bytes / 2),
         _ => column.sql.max_bytes.map(|_| NVARCHAR_UNITS_MAX),
     };
     let units = units.filter(|units| *units <= NVARCHAR_UNITS_MAX);
+    // The server converts text to UTF-16, because the driver lacks some code pages and misreads
+    // UTF-8 collations.
+    let utf16 = || match (column.sql.base.as_str(), units) {
+        ("nchar" | "nvarchar", _) if !retyping => name.clone(),
+        (_, Some(units)) => cast(&format!("nvarchar({units})")),
+        (_, None) => cast("nvarchar(max)"),
+    };
     let mut values = vec![match (column.kind, column.sql.base.as_str()) {
-        // A key is read as bytes, because the driver would decode different keys to the same text
-        // if they are not valid UTF-16.
-        _ if is_character(column) && table.is_key(index) => {
-            let units = units.unwrap_or(NVARCHAR_UNITS_MAX);
-            let text = cast(&format!("nvarchar({units})"));
-            format!("CAST({text} AS varbinary({}))", units * 2)
+        (ColumnType::Text, _) if column.is_masked => utf16(),
+        // Text is read as bytes. The driver decodes it slowly, and would decode different keys to
+        // the same text if they are not valid UTF-16.
+        (ColumnType::Text, _) => {
+            let bytes = units.map_or("max".into(), |units| (units * 2).to_string());
+            format!("CAST({} AS varbinary({bytes}))", utf16())
         }
-        (_, "nchar" | "nvarchar") if !retyping => name.clone(),
-        // The server converts text to UTF-16, because the driver lacks some code pages and misreads
-        // UTF-8 collations.
-        (ColumnType::Text, _) => match units {
-            Some(units) => cast(&format!("nvarchar({units})")),
-            None => cast("nvarchar(max)"),
-        },
         (ColumnType::Bytes, base) if retyping || base == "image" => cast("varbinary(max)"),
         // STAsBinary would drop Z and M coordinates.
         (ColumnType::Spatial, _) => format!("{name}.AsBinaryZM()"),

@@ -94,7 +94,7 @@ impl Projection {
     }
 
     /// The columns that are read, where the server keeps back each large object that could not fit
-    /// in a record of this size. A hashed one is needed whole.
+    /// in a record of this size. A hashed one is needed whole, and a masked one is small.
     pub fn read_within(&self, message_bytes_max: usize) -> Arc<TableSchema> {
         let is_hashed = |index| {
             let mut rewrites = self.rewrites.iter();
@@ -102,7 +102,7 @@ impl Projection {
         };
         let mut read = self.read.clone();
         for (index, column) in self.read.columns.iter().enumerate() {
-            if column.sql.max_bytes.is_none() && !is_hashed(index) {
+            if column.sql.max_bytes.is_none() && !column.is_masked && !is_hashed(index) {
                 Arc::make_mut(&mut read).columns[index].bytes_limit = Some(message_bytes_max);
             }
         }

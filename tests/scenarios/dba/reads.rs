@@ -116,6 +116,36 @@ mod standin {
     }
 
     #[test]
+    fn the_server_sends_only_the_changed_values_of_an_old_image() {
+        let rig = Rig::start();
+        // The mask has nine bytes, and the last columns lie beyond those that are tested in SQL.
+        let columns = String::from_iter((0..70).map(|n| format!(", c{n} int DEFAULT {n}")));
+        rig.sql
+            .create_captured(T, &format!("id int PRIMARY KEY, text nchar(2000){columns}"));
+        rig.sql
+            .exec("INSERT INTO dbo.t (id, text) SELECT value, N'x' FROM GENERATE_SERIES(1, 100)");
+        rig.sql.wait_for_capture();
+        let relay = rig.source_relay();
+        let config = rig.config().source_through(&relay).stream(T);
+        let config = config.with("mode", "all-with-old");
+        rig.run_once(&config);
+        let mut old = rig.sql.rows("SELECT * FROM dbo.t WHERE id = 1").remove(0);
+        rig.sql
+            .exec("UPDATE dbo.t SET c0 = NULL, c31 = -1, c60 = -1, c61 = -1, c69 = -1");
+        let before = relay.traffic();
+
+        rig.run_once(&config);
+
+        let sent = (relay.traffic() - before).from_server;
+        assert!(sent < 150 * 4000, "the server sent {sent} bytes");
+        for event in rig.messages(T) {
+            old["id"] = event.key["id"].clone();
+            assert_eq!(event.before().as_object(), Some(&old));
+        }
+        assert_eq!(rig.messages(T).len(), 100);
+    }
+
+    #[test]
     fn a_sort_asks_for_memory_by_each_columns_own_length() {
         let rig = Rig::start();
         let columns = String::from_iter((0..20).map(|n| format!(", c{n} varchar(50)")));

@@ -60,6 +60,7 @@ fn writer(format: Format) -> Writer {
         default: None,
         mask_ordinal: None,
         retyping: false,
+        is_masked: false,
         bytes_limit: None,
     };
     let table = TableSchema {

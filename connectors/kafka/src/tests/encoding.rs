@@ -38,6 +38,7 @@ fn table(columns: &[(&str, ColumnType)], key: Vec<usize>) -> Arc<TableSchema> {
         default: None,
         mask_ordinal: None,
         retyping: false,
+        is_masked: false,
         bytes_limit: None,
     };
     Arc::new(TableSchema {

@@ -105,7 +105,7 @@ impl Order {
         let partition = self.decode_partition(row)?;
         let mut values = vec![Value::Null; self.table.columns.len()];
         for &i in &self.table.identity {
-            values[i] = row.column(&self.table.columns[i])?;
+            values[i] = row.key(&self.table.columns[i])?;
         }
         Ok(self.cursor(partition, &values))
     }

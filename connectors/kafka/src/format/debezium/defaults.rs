@@ -121,6 +121,7 @@ mod tests {
                 default: Some(definition.into()),
                 mask_ordinal: None,
                 retyping: false,
+                is_masked: false,
                 bytes_limit: None,
             };
             let text = constant(&column).map(|value| value.text(kind));
