@@ -212,7 +212,7 @@ fn expected_cell(value: &Value, kind: ColumnType, times: Times) -> Option<Avro> 
     };
     let is_millis = times.types == TimeTypes::Millis;
     Some(match value.clone() {
-        Value::Null | Value::Unavailable => return None,
+        Value::Null | Value::Unavailable | Value::TooLarge(_) => return None,
         Value::TimestampOffset { .. } => Avro::String(value.text(kind)),
         _ if is_text => Avro::String(value.text(kind)),
         Value::Bool(value) => Avro::Boolean(value),
