@@ -5,10 +5,9 @@ use rowtide_core::{
     Action, Checkpoint, Completeness, Database, Feed, InitialLoad, LoadPurpose, Request, Stream,
 };
 
+use super::fork::{adopt_fork, follow_cut_over};
 use super::load::request_load;
-use super::stream::{
-    add_note, adopt_fork, clock_epoch, follow_cut_over, replay_through, was_restored,
-};
+use super::stream::{add_note, clock_epoch, replay_through, was_restored};
 
 /// What a damaged checkpoint becomes, before the request that replaces it is carried out.
 pub fn replace_damaged(now: DateTime<Utc>) -> Checkpoint {

@@ -6,6 +6,8 @@ use rowtide_core::{
     Point, Resume, Run, Stream,
 };
 
+use super::fork::is_cut_off;
+
 const NOTES_MAX: usize = 10;
 /// 2020-01-01, in seconds since 1970.
 const EPOCH_ORIGIN: i64 = 1_577_836_800;
@@ -139,20 +141,6 @@ pub fn record_fork(next: Checkpoint, fork: String) -> Checkpoint {
     with_stream(next, |stream| stream.origin.fork = Some(fork))
 }
 
-/// Moves the table to the database's new recovery fork, if that has all that it has published.
-pub fn adopt_fork(next: Checkpoint, database: &Database) -> Checkpoint {
-    with_stream(next, |stream| follow_cut_over(stream, database))
-}
-
-/// As [`adopt_fork`], for a stream alone.
-pub fn follow_cut_over(stream: &mut Stream, database: &Database) {
-    if let Some(point) = database.cut_over_for(stream) {
-        stream.origin.fork.clone_from(&database.fork);
-        // The witness can be a commit that was seen but not published, and so may be lost.
-        (stream.evidence.witness).take_if(|witness| !point.shares(witness.commit));
-    }
-}
-
 /// Makes the reads up to `point` use all changes, and not net changes.
 pub fn replay_through(stream: &mut Stream, point: Point) {
     if point > stream.position {
@@ -169,7 +157,7 @@ pub(super) fn unpin_range(stream: &mut Stream) {
 
 /// A restore also takes a control table back in time, and with it perhaps the epoch.
 pub(super) fn was_restored(checkpoint: &Checkpoint, database: &Database) -> bool {
-    (checkpoint.stream.as_ref()).is_some_and(|stream| database.was_restored_for(stream))
+    (checkpoint.stream.as_ref()).is_some_and(|stream| is_cut_off(stream, database))
 }
 
 /// An epoch above any that may have been lost. Epochs count rare events, and this counts seconds.

@@ -30,7 +30,7 @@ impl RestoreCheck {
         checkpointer: &mut Checkpointer,
     ) -> Result<bool> {
         let database = &source_state.database;
-        if let Some(point) = database.cut_over_for(checkpointer.started_stream()?) {
+        if let Some(point) = transitions::cut_over(checkpointer.started_stream()?, database) {
             info!(
                 "the database began a new recovery fork at {}, after all that was published",
                 point.lsn

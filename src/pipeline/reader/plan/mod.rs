@@ -109,7 +109,7 @@ pub fn plan(
     };
 
     // A cut-over can keep a commit and lose its capture, which the job then repeats.
-    if facts.database.cut_over_for(stream).is_some() && is_ahead(stream, facts) {
+    if transitions::cut_over(stream, facts.database).is_some() && is_ahead(stream, facts) {
         return Ok(Step::Wait);
     }
     let capture = match choose_capture(stream, config, &wanted, facts, max_position) {
@@ -247,7 +247,7 @@ fn choose_capture<'a>(
             max_position.feed()
         ));
     }
-    if facts.database.was_restored_for(stream) {
+    if transitions::is_cut_off(stream, facts.database) {
         return Err("the database was restored".into());
     }
     if origin.object_id != facts.table.object_id {
