@@ -218,6 +218,9 @@ impl Pipeline {
         );
         let database = &discovery.source_state.database.name;
         let topics = Topics::new(database, &settings.topic, &selection, &stored);
+        self.sink.expect_topics(topics.owned_by(|table| {
+            settings.includes(table) && assignment.as_ref().is_none_or(|a| a.owns(table))
+        }));
         let shared = Shared {
             reader: SharedReader::new(self.source.clone(), self.store.clone(), settings.clone()),
             producer: SharedProducer::new(self.sink.clone(), topics, &settings),

@@ -332,6 +332,20 @@ impl Source for Server {
         look.await
     }
 
+    async fn describe_together(
+        &self,
+        tables: &[(TableFacts, CaptureId)],
+    ) -> Result<Vec<Option<Description>>> {
+        let look = self.0.call("describe", |world| {
+            let describe = |(table, capture): &(TableFacts, _)| {
+                let description = catalog::describe(&world.database, table, capture).ok();
+                description.filter(|_| world.panics_on != Some(table.object_id as usize))
+            };
+            Ok(tables.iter().map(describe).collect())
+        });
+        look.await
+    }
+
     async fn masked_columns(&self, _: &TableName, _: &CaptureId) -> Result<Vec<String>> {
         unreachable!("no column has a mask")
     }

@@ -41,9 +41,9 @@ pub use position::{Lsn, Point, Position};
 pub use secret::Secret;
 pub use sink::{Header, KeyColumn, Layout, Output, Record, Records, Sink, Target, TopicIds};
 pub use source::{
-    Capture, CaptureId, CapturedColumns, CapturedTables, ChangeQuery, ChangeRange, Description,
-    ExistingTables, Inexact, LoadEnd, MaxPositions, Omission, PartialCatalog, RangeEnd, RangeRead,
-    RowStream, Source, TableFacts, UniqueIndex,
+    Capture, CaptureId, CapturedColumns, CapturedTables, ChangeQuery, ChangeRange,
+    DESCRIBED_TOGETHER, Description, ExistingTables, Inexact, LoadEnd, MaxPositions, Omission,
+    PartialCatalog, RangeEnd, RangeRead, RowStream, Source, TableFacts, UniqueIndex,
 };
 pub use store::{
     Entries, ReadMode, StateKey, StateStore, checkpoint_in, checkpoints_in, decode_state,

@@ -19,6 +19,10 @@ pub trait Sink: Send + Sync {
     /// The topics that `prepare` would use, or would try to create.
     fn topics(&self, table: &TableName, target: &Target) -> Vec<String>;
 
+    /// Says that the tables of these topics are about to be prepared, so that one request can look at
+    /// many of them.
+    fn expect_topics(&self, _topics: Vec<String>) {}
+
     /// Readies a table's topics and schemas. It decides on all of them before it creates any.
     async fn prepare(&self, table: Arc<TableSchema>, target: Target) -> Result<Arc<dyn Output>>;
 
@@ -139,6 +143,11 @@ pub trait Output: Send + Sync {
 
     /// Encodes every event and checks its size, or fails as a whole.
     fn encode(&self, events: &[Event], now_ms: i64) -> Result<Records>;
+
+    /// The topics were seen to have had at least this many records, when they were inspected.
+    fn offsets_min(&self) -> u64 {
+        0
+    }
 
     /// Each partition's end offset, if the topic has keys that an initial load might not find.
     async fn topic_ends(&self) -> Result<Option<Vec<i64>>>;

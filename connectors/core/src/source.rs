@@ -11,6 +11,9 @@ use serde::{Deserialize, Serialize};
 use crate::{Column, Cursor, Feed, Lsn, Mode, Point, Result, RowBatch, TableName, TableSchema};
 use crate::{Database, Error, RowCount, Storage, TableRows, Witness};
 
+/// The most tables that [`Source::describe_together`] takes.
+pub const DESCRIBED_TOGETHER: usize = 64;
+
 /// Every user table that the login can see, captured or not, with its object id.
 pub type ExistingTables = BTreeMap<TableName, i32>;
 
@@ -49,6 +52,13 @@ pub trait Source: Send + Sync {
     async fn probe(&self, ranges: &[ChangeRange]) -> Result<Vec<bool>>;
 
     async fn describe(&self, table: &TableFacts, capture: &CaptureId) -> Result<Description>;
+
+    /// Describes several tables in the statements that one would take. It fails at once if one of them
+    /// is locked, and gives `None` for a table that [`Self::describe`] would refuse.
+    async fn describe_together(
+        &self,
+        tables: &[(TableFacts, CaptureId)],
+    ) -> Result<Vec<Option<Description>>>;
 
     /// The columns whose values the login gets masked, from the table or from the capture.
     async fn masked_columns(&self, table: &TableName, capture: &CaptureId) -> Result<Vec<String>>;

@@ -138,6 +138,10 @@ impl Sink for Kafka {
         routing::topics_of(&self.cluster.options, target, table)
     }
 
+    fn expect_topics(&self, topics: Vec<String>) {
+        self.cluster.previews.expect(topics);
+    }
+
     async fn prepare(&self, table: Arc<TableSchema>, target: Target) -> Result<Arc<dyn Output>> {
         let inspection = self.inspect(table, &target, InspectionMode::Run).await;
         let accepted = inspection.into_accepted()?;

@@ -7,14 +7,14 @@ use rowtide_core::{
     TableSchema, UniqueIndex,
 };
 
+use crate::by_object::ByObject;
 use crate::decode::Cells;
 use crate::pool::Pool;
-use crate::statement::Statement;
 use crate::{security, types};
 
 /// Type ids from 256 up are aliases or user assemblies; an alias is read as its system type.
 const COLUMNS: &str = "\
-SELECT c.name, c.column_id, \
+SELECT c.object_id, c.name, c.column_id, \
 CASE WHEN c.user_type_id < 256 THEN TYPE_NAME(c.user_type_id) ELSE TYPE_NAME(c.system_type_id) END, \
 CAST(c.max_length AS int), CAST(c.[precision] AS int), CAST(c.scale AS int), c.collation_name, \
 c.is_nullable, c.is_computed, c.is_column_set, c.is_masked, c.encryption_type, \
@@ -25,29 +25,30 @@ FROM sys.columns AS c \
 LEFT JOIN sys.indexes AS i ON i.object_id = c.object_id AND i.is_primary_key = 1 \
 LEFT JOIN sys.index_columns AS k \
 ON k.object_id = c.object_id AND k.index_id = i.index_id AND k.column_id = c.column_id \
-WHERE c.object_id = @P1 ORDER BY c.column_id";
+WHERE c.object_id {keys} ORDER BY c.column_id";
 
 /// A login without VIEW DEFINITION sees NULL for the definition.
 const DEFAULTS: &str = "\
-SELECT parent_column_id, definition FROM sys.default_constraints WHERE parent_object_id = @P1";
+SELECT parent_object_id, parent_column_id, definition FROM sys.default_constraints \
+WHERE parent_object_id {keys}";
 
 const CAPTURED_COLUMNS: &str = "\
-SELECT cc.column_id, cc.column_name, cc.column_ordinal, CAST(ic.index_ordinal AS int) \
+SELECT cc.object_id, cc.column_id, cc.column_name, cc.column_ordinal, CAST(ic.index_ordinal AS int) \
 FROM cdc.captured_columns AS cc \
 LEFT JOIN cdc.index_columns AS ic ON ic.object_id = cc.object_id AND ic.column_id = cc.column_id \
-WHERE cc.object_id = @P1 ORDER BY cc.column_ordinal";
+WHERE cc.object_id {keys} ORDER BY cc.column_ordinal";
 
 const UNIQUE_INDEXES: &str = "\
-SELECT i.index_id, i.name, k.column_id FROM sys.indexes AS i \
+SELECT i.object_id, i.index_id, i.name, k.column_id FROM sys.indexes AS i \
 JOIN sys.index_columns AS k ON k.object_id = i.object_id AND k.index_id = i.index_id \
-WHERE i.object_id = @P1 AND i.is_unique = 1 AND i.has_filter = 0 AND i.is_disabled = 0 \
+WHERE i.object_id {keys} AND i.is_unique = 1 AND i.has_filter = 0 AND i.is_disabled = 0 \
 AND i.is_hypothetical = 0 AND k.key_ordinal > 0 ORDER BY i.index_id, k.key_ordinal";
 
 const CLUSTERED_INDEX_ID: i32 = 1;
 
 const INSTANCE: &str = "\
-SELECT object_id, role_name, start_lsn, sys.fn_cdc_get_max_lsn(), \
-sys.fn_cdc_get_min_lsn(capture_instance) FROM cdc.change_tables WHERE capture_instance = @P1";
+SELECT capture_instance, object_id, role_name, start_lsn, sys.fn_cdc_get_max_lsn(), \
+sys.fn_cdc_get_min_lsn(capture_instance) FROM cdc.change_tables WHERE capture_instance {keys}";
 
 struct CatalogColumn {
     column: Column,
@@ -67,14 +68,76 @@ struct CapturedColumn {
     key_ordinal: Option<i32>,
 }
 
-pub async fn describe(pool: &Pool, table: &TableFacts, capture: &CaptureId) -> Result<Description> {
-    let mut columns = columns(pool, table.object_id).await?;
-    if columns.iter().any(|c| c.has_default) {
-        add_defaults(pool, table.object_id, &mut columns).await?;
+/// What the catalog says of some tables.
+struct Answers {
+    columns: HashMap<i32, Result<Vec<CatalogColumn>>>,
+    defaults: ByObject<i32>,
+    /// The id of each capture instance's change table.
+    change_tables: HashMap<String, Result<i32>>,
+    captured_columns: ByObject<i32>,
+    change_table_columns: ByObject<i32>,
+    row_filters: ByObject<i32>,
+    unique_indexes: ByObject<i32>,
+}
+
+impl Answers {
+    async fn read(pool: &Pool, tables: &[(TableFacts, CaptureId)]) -> Result<Self> {
+        let ids = Vec::from_iter(tables.iter().map(|(table, _)| table.object_id));
+        let mut rows = ByObject::read(pool, COLUMNS, &ids).await?;
+        let columns: HashMap<_, _> = ids.iter().map(|id| (*id, columns(rows.take(id)))).collect();
+        let has_default = |id: &i32| columns[id].iter().flatten().any(|c| c.has_default);
+        let with_defaults = Vec::from_iter(ids.iter().copied().filter(has_default));
+
+        let instances = tables.iter().filter_map(|(_, c)| c.instance_name());
+        let instances = Vec::from_iter(instances.map(str::to_owned));
+        let mut rows = ByObject::read(pool, INSTANCE, &instances).await?;
+        let change_table = |name: &String| (name.clone(), change_table_id(rows.take(name), name));
+        let change_tables: HashMap<_, _> = instances.iter().map(change_table).collect();
+        let change_table_ids = Vec::from_iter(change_tables.values().flatten().copied());
+        Ok(Self {
+            defaults: ByObject::read(pool, DEFAULTS, &with_defaults).await?,
+            captured_columns: ByObject::read(pool, CAPTURED_COLUMNS, &change_table_ids).await?,
+            change_table_columns: ByObject::read(pool, COLUMNS, &change_table_ids).await?,
+            row_filters: security::row_filters(pool, &ids).await?,
+            unique_indexes: ByObject::read(pool, UNIQUE_INDEXES, &ids).await?,
+            columns,
+            change_tables,
+        })
     }
+}
+
+pub async fn describe(pool: &Pool, table: &TableFacts, capture: &CaptureId) -> Result<Description> {
+    let mut answers = Answers::read(pool, &[(table.clone(), capture.clone())]).await?;
+    assemble(pool, table, capture, &mut answers).await
+}
+
+pub async fn describe_together(
+    pool: &Pool,
+    tables: &[(TableFacts, CaptureId)],
+) -> Result<Vec<Option<Description>>> {
+    let (mut answers, mut descriptions) = (Answers::read(pool, tables).await?, Vec::new());
+    for (table, capture) in tables {
+        descriptions.push(assemble(pool, table, capture, &mut answers).await.ok());
+    }
+    Ok(descriptions)
+}
+
+/// Only a table with masks needs another query.
+async fn assemble(
+    pool: &Pool,
+    table: &TableFacts,
+    capture: &CaptureId,
+    answers: &mut Answers,
+) -> Result<Description> {
+    let id = &table.object_id;
+    let mut columns = answers
+        .columns
+        .remove(id)
+        .unwrap_or_else(|| columns(Vec::new()))?;
+    add_defaults(answers.defaults.take(id), &mut columns)?;
     let (mut omitted, mut dropped) = (Vec::new(), Vec::new());
     if let Some(instance) = capture.instance_name() {
-        dropped = keep_captured(pool, instance, &mut columns, &mut omitted).await?;
+        dropped = keep_captured(answers, instance, &mut columns, &mut omitted)?;
     }
     // Change Tracking reads the table itself, so there a computed column can serve as the key.
     let derived = columns.extract_if(.., |c| c.derived && c.key_ordinal.is_none());
@@ -104,8 +167,10 @@ pub async fn describe(pool: &Pool, table: &TableFacts, capture: &CaptureId) -> R
         dropped,
         inexact_columns,
         masked,
-        row_filters: security::row_filters(pool, table.object_id).await?,
-        unique_indexes: unique_indexes(pool, table.object_id).await?,
+        row_filters: (answers.row_filters.take(id).into_iter())
+            .map(|mut row| row.get())
+            .collect::<Result<_>>()?,
+        unique_indexes: unique_indexes(answers.unique_indexes.take(id))?,
     })
 }
 
@@ -121,9 +186,8 @@ fn inexact_columns(columns: &[CatalogColumn], is_cdc: bool) -> Vec<(i32, Inexact
 }
 
 /// `columns` must be sorted by id.
-async fn add_defaults(pool: &Pool, object_id: i32, columns: &mut [CatalogColumn]) -> Result<()> {
-    let statement = Statement::new(DEFAULTS, [object_id]);
-    for mut row in pool.query(statement).await? {
+fn add_defaults(rows: Vec<Cells>, columns: &mut [CatalogColumn]) -> Result<()> {
+    for mut row in rows {
         let id: i32 = row.get()?;
         if let Ok(index) = columns.binary_search_by_key(&id, |c| c.column.id) {
             columns[index].column.default = row.optional()?;
@@ -134,10 +198,9 @@ async fn add_defaults(pool: &Pool, object_id: i32, columns: &mut [CatalogColumn]
 
 /// Returns the unique indexes that cover every row: the clustered one, then those with the fewest
 /// columns, then by name.
-async fn unique_indexes(pool: &Pool, object_id: i32) -> Result<Vec<UniqueIndex>> {
+fn unique_indexes(rows: Vec<Cells>) -> Result<Vec<UniqueIndex>> {
     let mut indexes = BTreeMap::<(bool, String), Vec<i32>>::new();
-    let statement = Statement::new(UNIQUE_INDEXES, [object_id]);
-    for mut row in pool.query(statement).await? {
+    for mut row in rows {
         let index = (row.get::<i32>()? != CLUSTERED_INDEX_ID, row.get()?);
         indexes.entry(index).or_default().push(row.get()?);
     }
@@ -149,24 +212,24 @@ async fn unique_indexes(pool: &Pool, object_id: i32) -> Result<Vec<UniqueIndex>>
 
 /// Moves the `columns` that the instance does not capture to `omitted`, and takes the key from the
 /// instance's index. Returns the names of the captured columns that were dropped.
-async fn keep_captured(
-    pool: &Pool,
+fn keep_captured(
+    answers: &mut Answers,
     instance: &str,
     columns: &mut Vec<CatalogColumn>,
     omitted: &mut Vec<(Column, Omission)>,
 ) -> Result<Vec<String>> {
-    let change_table = change_table_id(pool, instance).await?;
-    let statement = Statement::new(CAPTURED_COLUMNS, [change_table]);
-    let rows = pool.query(statement).await?;
+    let change_table = answers.change_tables.remove(instance);
+    let change_table = change_table.unwrap_or_else(|| change_table_id(Vec::new(), instance))?;
+    let rows = answers.captured_columns.take(&change_table);
     let captured = rows
         .into_iter()
         .map(captured_column)
         .collect::<Result<Vec<_>>>()?;
-    let captured_types: HashMap<_, _> = self::columns(pool, change_table)
-        .await?
-        .into_iter()
-        .map(|c| (c.column.name, c.column.sql.declared))
-        .collect();
+    let captured_types: HashMap<_, _> =
+        self::columns(answers.change_table_columns.take(&change_table))?
+            .into_iter()
+            .map(|c| (c.column.name, c.column.sql.declared))
+            .collect();
 
     // Columns are matched by id. One that is dropped and added again has its old name, but is not
     // captured.
@@ -201,9 +264,7 @@ async fn keep_captured(
     Ok(dropped.map(|c| c.name.clone()).collect())
 }
 
-async fn change_table_id(pool: &Pool, instance: &str) -> Result<i32> {
-    let statement = Statement::new(INSTANCE, [instance.to_owned()]);
-    let mut rows = pool.query(statement).await?;
+fn change_table_id(mut rows: Vec<Cells>, instance: &str) -> Result<i32> {
     let gone = || Error::stale(format!("capture instance {instance} is gone"));
     let mut row = rows.pop().ok_or_else(gone)?;
     let (id, role) = (row.get()?, row.optional::<String>()?);
@@ -225,9 +286,7 @@ async fn change_table_id(pool: &Pool, instance: &str) -> Result<i32> {
     Ok(id)
 }
 
-async fn columns(pool: &Pool, object_id: i32) -> Result<Vec<CatalogColumn>> {
-    let statement = Statement::new(COLUMNS, [object_id]);
-    let rows = pool.query(statement).await?;
+fn columns(rows: Vec<Cells>) -> Result<Vec<CatalogColumn>> {
     if rows.is_empty() {
         return Err(Error::stale(
             "the login sees no columns: it needs SELECT on the table",

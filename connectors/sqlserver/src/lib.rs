@@ -3,6 +3,7 @@
 //! This crate is an internal part of the `rowtide` binary, and its API may change in any release.
 
 mod batches;
+mod by_object;
 mod catalog;
 mod cdc;
 mod change_header;

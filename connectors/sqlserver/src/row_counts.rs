@@ -40,9 +40,15 @@ pub async fn storage(pool: &Pool, object_id: i32) -> Result<Storage> {
         "p.[rows], p.id, t.modify_date FROM {PARTITIONS} \
          JOIN sys.tables AS t ON t.object_id = @P1 ORDER BY p.id"
     );
-    let statement = Statement::new(&timed(Feed::Cdc, &selection), [object_id]);
-    let partitions = pool.query_prepared(statement).await?;
-    let ended = local_time(pool).await?;
+    let text = format!("{}; SELECT GETDATE()", timed(Feed::Cdc, &selection));
+    let mut partitions = pool
+        .query_prepared(Statement::new(&text, [object_id]))
+        .await?;
+    let ended = partitions.pop().map(|mut row| row.get::<ServerTime>());
+    let ended = ended
+        .transpose()?
+        .map(|time| time.text())
+        .unwrap_or_default();
     let (mut filled, mut empty, mut rows, mut last) = (Vec::new(), Vec::new(), 0, None);
     for mut row in partitions {
         let count = row_count(&mut row, ended.clone())?;

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use rowtide_core::{CaptureId, Result, TableName};
 
+use crate::by_object::ByObject;
 use crate::cdc;
 use crate::errors::if_available;
 use crate::pool::Pool;
@@ -17,9 +18,9 @@ AND COALESCE(HAS_PERMS_BY_NAME(@P1, N'OBJECT', N'UNMASK', c.name, N'COLUMN'), 0)
 
 /// A predicate of type 0 is a filter. The others block only writes.
 const ROW_FILTERS: &str = "\
-SELECT p.name FROM sys.security_predicates AS r \
+SELECT r.target_object_id, p.name FROM sys.security_predicates AS r \
 JOIN sys.security_policies AS p ON p.object_id = r.object_id \
-WHERE r.target_object_id = @P1 AND r.predicate_type = 0 AND p.is_enabled = 1";
+WHERE r.target_object_id {keys} AND r.predicate_type = 0 AND p.is_enabled = 1";
 
 /// A change table has its table's masks, and a grant on the table alone does not cover it.
 pub async fn masked_columns(
@@ -37,11 +38,8 @@ pub async fn masked_columns(
     Ok(names.into_iter().collect())
 }
 
-/// The policies that filter the table's rows. A login without VIEW DEFINITION sees none.
-pub async fn row_filters(pool: &Pool, object_id: i32) -> Result<Vec<String>> {
-    let rows = if_available(pool.query(Statement::new(ROW_FILTERS, [object_id])).await)?;
-    rows.into_iter()
-        .flatten()
-        .map(|mut row| row.get())
-        .collect()
+/// The names of the policies that filter each table's rows. A login without VIEW DEFINITION sees none.
+pub async fn row_filters(pool: &Pool, object_ids: &[i32]) -> Result<ByObject<i32>> {
+    let found = ByObject::read(pool, ROW_FILTERS, object_ids).await;
+    Ok(if_available(found)?.unwrap_or_default())
 }

@@ -104,6 +104,13 @@ impl Source for SqlServer {
         describe::describe(&self.pool, table, capture).await
     }
 
+    async fn describe_together(
+        &self,
+        tables: &[(TableFacts, CaptureId)],
+    ) -> Result<Vec<Option<Description>>> {
+        describe::describe_together(&self.pool, tables).await
+    }
+
     async fn masked_columns(&self, table: &TableName, capture: &CaptureId) -> Result<Vec<String>> {
         security::masked_columns(&self.pool, table, capture).await
     }

@@ -255,6 +255,9 @@ async fn check_not_recreated(
     let ([topic], true, 1..) = (&layout.topics[..], layout.has_key(), records) else {
         return Ok(());
     };
+    if output.offsets_min() >= records {
+        return Ok(());
+    }
     let offsets: i64 = output.topic_ends().await?.into_iter().flatten().sum();
     if offsets.unsigned_abs() < records {
         return Err(Error::permanent(format!(

@@ -85,6 +85,13 @@ impl Topics {
         }
     }
 
+    /// The topics that belong to these tables.
+    pub fn owned_by(&self, is_wanted: impl Fn(&TableName) -> bool) -> Vec<String> {
+        let claims = self.claims();
+        let owned = claims.owners.iter().filter(|(_, table)| is_wanted(table));
+        owned.map(|(topic, _)| topic.clone()).collect()
+    }
+
     /// Notes that a table wants these topics, though it may run on another worker.
     pub fn announce(&self, table: &TableName, topics: Vec<String>) {
         let mut claims = self.claims();

@@ -7,6 +7,7 @@ mod catalog;
 pub mod changes;
 mod chunk_reads;
 pub mod describe;
+mod describe_queue;
 pub mod gap_search;
 pub mod gaps;
 pub mod initial_load;

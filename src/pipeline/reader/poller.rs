@@ -21,7 +21,7 @@ use tokio::time::{Instant, MissedTickBehavior, interval};
 use super::bindings::Catalog;
 use super::catalog;
 use super::sleepers::Sleepers;
-use super::source_state::{QuietSince, SourceState, available, needs_witness};
+use super::source_state::{FoundWitnesses, QuietSince, SourceState, available, needs_witness};
 use crate::config::TableConfig;
 use crate::pipeline::ordered_watch::{OrderedWatch, Subscriber};
 use crate::pipeline::settings::feeds;
@@ -224,6 +224,10 @@ impl SourcePoller {
             catalog: match is_changed {
                 true => Arc::new(catalog),
                 false => before.clone(),
+            },
+            found_witnesses: match is_refresh {
+                true => FoundWitnesses::default(),
+                false => previous.found_witnesses.clone(),
             },
             existing: previous.existing.clone(),
             bindings: previous.bindings.clone(),

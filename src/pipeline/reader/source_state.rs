@@ -1,7 +1,7 @@
 //! What one poll of the server has found.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use chrono::{DateTime, Utc};
@@ -23,6 +23,25 @@ const LOCK_PAUSES: [Duration; 2] = [Duration::from_millis(50), Duration::from_mi
 /// Tables are listed by object id.
 pub(super) type QuietSince = BTreeMap<i32, Vec<(CaptureId, Point)>>;
 
+/// The witnesses of checkpoints that have been found again since the last refresh, with their times.
+/// Tables that were saved together have the same one, and only the first need look for it.
+#[derive(Clone, Debug, Default)]
+pub(super) struct FoundWitnesses(Arc<Mutex<BTreeMap<Point, String>>>);
+
+impl FoundWitnesses {
+    pub fn contains(&self, witness: &Witness) -> bool {
+        self.times().get(&witness.commit) == Some(&witness.time)
+    }
+
+    pub fn insert(&self, witness: &Witness) {
+        self.times().insert(witness.commit, witness.time.clone());
+    }
+
+    fn times(&self) -> MutexGuard<'_, BTreeMap<Point, String>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct SourceState {
     /// A later state has a higher number.
@@ -36,6 +55,7 @@ pub struct SourceState {
     pub database: Arc<Database>,
     pub max_positions: MaxPositions,
     pub(super) witnesses: BTreeMap<Feed, Witness>,
+    pub(super) found_witnesses: FoundWitnesses,
     /// A table that is locked is listed as it was last seen, if it ever was.
     pub catalog: Arc<Catalog>,
     /// `None` unless open DDL kept a part of the catalog from its last read.
@@ -87,6 +107,7 @@ impl SourceState {
             bindings: Arc::default(),
             quiet_since: QuietSince::new(),
             is_confirmed: true,
+            found_witnesses: FoundWitnesses::default(),
             at,
             database,
             max_positions,

@@ -9,6 +9,7 @@ use rowtide_core::{
 use tokio::time::Instant;
 
 use super::describe::KnownTable;
+use super::describe_queue::DescribeQueue;
 use super::gaps::GapChecks;
 use super::plan::{self, Facts, RunState, Step};
 use super::retention::{self, DescribedTable, TableVersion};
@@ -31,6 +32,7 @@ pub struct SharedReader {
     pub reads: Permits,
     /// An initial load without a key holds its read permit to the end, so only one runs at a time.
     pub keyless_loads: Permits,
+    describe_queue: DescribeQueue,
 }
 
 impl SharedReader {
@@ -42,6 +44,7 @@ impl SharedReader {
         Self {
             reads: Permits::new(settings.readers),
             keyless_loads: Permits::new(1),
+            describe_queue: DescribeQueue::default(),
             source,
             store,
             settings,
@@ -158,10 +161,9 @@ impl Reader {
     ) -> Result<DescribedTable> {
         let Facts { table, .. } = self.facts(source_state).ok_or_else(retention::changed)?;
         let (source, capture) = (&*self.shared.source, &stream.origin.capture);
-        let permit = self.shared.reads.acquire(&self.activity).await;
-        let description = source.describe(table, capture).await?;
-        self.activity.note_preparation();
-        drop(permit);
+        let (queue, reads) = (&self.shared.describe_queue, &self.shared.reads);
+        let description = queue.describe(source, (table, capture), reads, &self.activity);
+        let description = description.await?;
         let mut bindings = source_state.bindings.clone();
         // Another topic's checkpoint may have come to hide its columns since this process began.
         if checkpoint.identity_of(table.object_id).is_none()

@@ -3,5 +3,6 @@
 mod locks;
 mod polling;
 mod reads;
+mod restart;
 mod servers;
 mod unread;

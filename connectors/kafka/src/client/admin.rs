@@ -2,28 +2,34 @@
 
 use std::collections::HashMap;
 use std::ffi::{CStr, CString, c_char};
+use std::time::Duration;
 
 use rdkafka::bindings as c;
 use rdkafka::error::RDKafkaErrorCode as Code;
 
-use super::cluster::Cluster;
 use super::native::{Native, Owned};
-use crate::options::REQUEST_TIMEOUT;
 
 /// The topic id that a broker older than Kafka 2.8 returns.
 const NO_ID: &str = "AAAAAAAAAAAAAAAAAAAAAA";
 
-/// For each topic, the id that distinguishes it from an earlier one of the same name, or `None` if
-/// the broker has no topic ids.
-type DescribedIds = HashMap<String, Result<Option<String>, Code>>;
+/// Each topic's own answer.
+pub type ByTopic<T> = HashMap<String, Result<T, Code>>;
 
-pub fn topic_id(cluster: &Cluster, broker: i32, topic: &str) -> Result<Option<String>, Code> {
-    let mut ids = topic_ids(cluster, broker, &[topic.to_owned()])?;
-    ids.remove(topic).unwrap_or(Err(Code::Partial))
+pub struct DescribedTopic {
+    /// It distinguishes the topic from an earlier one of the same name. `None` if the broker has no
+    /// topic ids.
+    pub id: Option<String>,
+    pub partitions: i32,
 }
 
+/// The client also keeps the topics' leaders, as it does after any request for metadata.
 #[allow(unsafe_code)]
-pub fn topic_ids(cluster: &Cluster, broker: i32, topics: &[String]) -> Result<DescribedIds, Code> {
+pub fn describe_topics(
+    client: &impl Native,
+    broker: i32,
+    topics: &[String],
+    timeout: Duration,
+) -> Result<ByTopic<DescribedTopic>, Code> {
     let names = topics.iter().map(|topic| CString::new(topic.as_str()));
     let names: Vec<_> = (names.collect::<Result<_, _>>()).map_err(|_| Code::InvalidTopic)?;
     let (mut names, mut count) = (Vec::from_iter(names.iter().map(|name| name.as_ptr())), 0);
@@ -34,7 +40,7 @@ pub fn topic_ids(cluster: &Cluster, broker: i32, topics: &[String]) -> Result<De
             c::rd_kafka_TopicCollection_of_topic_names(names.as_mut_ptr(), names.len()),
             c::rd_kafka_TopicCollection_destroy,
         );
-        let answer = request(cluster, broker, |client, options, queue| {
+        let answer = request(client, broker, timeout, |client, options, queue| {
             c::rd_kafka_DescribeTopics(client, topics.0, options, queue);
         })?;
         let result = c::rd_kafka_event_DescribeTopics_result(answer.0);
@@ -42,11 +48,16 @@ pub fn topic_ids(cluster: &Cluster, broker: i32, topics: &[String]) -> Result<De
         let entry = |i: usize| {
             let topic = *found.add(i);
             let error = c::rd_kafka_TopicDescription_error(topic);
-            let id = check(c::rd_kafka_error_code(error)).map(|()| {
+            let described = check(c::rd_kafka_error_code(error)).map(|()| {
                 let id = c::rd_kafka_TopicDescription_topic_id(topic);
-                text(c::rd_kafka_Uuid_base64str(id)).filter(|id| id != NO_ID)
+                let mut partitions = 0;
+                c::rd_kafka_TopicDescription_partitions(topic, &raw mut partitions);
+                DescribedTopic {
+                    id: text(c::rd_kafka_Uuid_base64str(id)).filter(|id| id != NO_ID),
+                    partitions: partitions as i32,
+                }
             });
-            Some((text(c::rd_kafka_TopicDescription_name(topic))?, id))
+            Some((text(c::rd_kafka_TopicDescription_name(topic))?, described))
         };
         Ok((0..count).filter_map(entry).collect())
     }
@@ -54,38 +65,44 @@ pub fn topic_ids(cluster: &Cluster, broker: i32, topics: &[String]) -> Result<De
 
 /// Sends DescribeConfigs. The rdkafka crate's call returns an empty list when the broker refuses.
 #[allow(unsafe_code)]
-pub fn topic_settings(
-    cluster: &Cluster,
+pub fn topics_settings(
+    client: &impl Native,
     broker: i32,
-    topic: &str,
-) -> Result<HashMap<String, String>, Code> {
-    let name = CString::new(topic).map_err(|_| Code::InvalidTopic)?;
+    topics: &[String],
+    timeout: Duration,
+) -> Result<ByTopic<HashMap<String, String>>, Code> {
     let (kind, mut count) = (c::rd_kafka_ResourceType_t::RD_KAFKA_RESOURCE_TOPIC, 0);
-    // SAFETY: the same holds as in `topic_ids`.
+    // SAFETY: the same holds as in `describe_topics`.
     unsafe {
-        let resource = Owned(
-            c::rd_kafka_ConfigResource_new(kind, name.as_ptr()),
-            c::rd_kafka_ConfigResource_destroy,
-        );
-        if resource.0.is_null() {
-            return Err(Code::InvalidTopic);
+        let mut resources = Vec::new();
+        for topic in topics {
+            let name = CString::new(topic.as_str()).map_err(|_| Code::InvalidTopic)?;
+            let resource = c::rd_kafka_ConfigResource_new(kind, name.as_ptr());
+            if resource.is_null() {
+                return Err(Code::InvalidTopic);
+            }
+            resources.push(Owned(resource, c::rd_kafka_ConfigResource_destroy));
         }
-        let answer = request(cluster, broker, |client, options, queue| {
-            c::rd_kafka_DescribeConfigs(client, [resource.0].as_mut_ptr(), 1, options, queue);
+        let mut asked = Vec::from_iter(resources.iter().map(|resource| resource.0));
+        let answer = request(client, broker, timeout, |client, options, queue| {
+            c::rd_kafka_DescribeConfigs(client, asked.as_mut_ptr(), asked.len(), options, queue);
         })?;
         let result = c::rd_kafka_event_DescribeConfigs_result(answer.0);
         let found = c::rd_kafka_DescribeConfigs_result_resources(result, &raw mut count);
-        if count != 1 {
-            return Err(Code::Partial);
-        }
-        check(c::rd_kafka_ConfigResource_error(*found))?;
-        let entries = c::rd_kafka_ConfigResource_configs(*found, &raw mut count);
-        let setting = |i: usize| {
-            let entry = *entries.add(i);
-            text(c::rd_kafka_ConfigEntry_name(entry))
-                .zip(text(c::rd_kafka_ConfigEntry_value(entry)))
+        let of_topic = |i: usize| {
+            let (resource, mut count) = (*found.add(i), 0);
+            let settings = check(c::rd_kafka_ConfigResource_error(resource)).map(|()| {
+                let entries = c::rd_kafka_ConfigResource_configs(resource, &raw mut count);
+                let setting = |i: usize| {
+                    let entry = *entries.add(i);
+                    text(c::rd_kafka_ConfigEntry_name(entry))
+                        .zip(text(c::rd_kafka_ConfigEntry_value(entry)))
+                };
+                (0..count).filter_map(setting).collect()
+            });
+            Some((text(c::rd_kafka_ConfigResource_name(resource))?, settings))
         };
-        Ok((0..count).filter_map(setting).collect())
+        Ok((0..count).filter_map(of_topic).collect())
     }
 }
 
@@ -93,11 +110,12 @@ pub fn topic_settings(
 /// cluster that reports none.
 #[allow(unsafe_code)]
 fn request(
-    cluster: &Cluster,
+    client: &impl Native,
     broker: i32,
+    timeout: Duration,
     send: impl FnOnce(*mut c::rd_kafka_t, *mut c::rd_kafka_AdminOptions_t, *mut c::rd_kafka_queue_t),
 ) -> Result<Owned<c::rd_kafka_event_t>, Code> {
-    let (client, timeout_ms) = (cluster.admin.handle(), REQUEST_TIMEOUT.as_millis() as i32);
+    let (client, timeout_ms) = (client.handle(), timeout.as_millis() as i32);
     let mut error_text = [0; 256];
     let (error_text, capacity) = (error_text.as_mut_ptr(), error_text.len());
     // SAFETY: the client is borrowed, so its handle lives, and each pointer has one owner.

@@ -9,6 +9,7 @@ use rowtide_core::Result;
 use super::blocking::lock;
 use super::factory::{ClientFactory, Consumer, DebugLogger, ManagedClient};
 use super::long_lived::{self, Admin, LongLivedConsumer};
+use super::previews::Previews;
 use super::registry::Registry;
 use crate::options::KafkaOptions;
 
@@ -22,6 +23,7 @@ pub struct Cluster {
     /// This consumer reads past open transactions, so its end offsets are the high watermarks.
     pub uncommitted: Arc<LongLivedConsumer>,
     committed: Mutex<Option<Arc<LongLivedConsumer>>>,
+    pub previews: Previews,
     /// Each topic's `max.message.bytes`, as last described. The producer fits its batches to it.
     pub message_limits: Mutex<HashMap<String, usize>>,
     /// The replication factor of new topics, unless the config sets one. It is lowered when the
@@ -39,6 +41,7 @@ impl Cluster {
             admin,
             uncommitted: LongLivedConsumer::new(uncommitted),
             committed: Mutex::default(),
+            previews: Previews::default(),
             message_limits: Mutex::default(),
             replicas: REPLICAS_DEFAULT.into(),
             registry,

@@ -17,7 +17,7 @@ use super::errors::{cannot_read, classify};
 use super::factory::Consumer;
 use crate::options::REQUEST_TIMEOUT;
 
-const SHORT_ATTEMPT: Duration = Duration::from_secs(2);
+pub const SHORT_ATTEMPT: Duration = Duration::from_secs(2);
 /// After this time, one attempt gets all the time that is left, so that a slow broker can answer
 /// too.
 const SHORT_ATTEMPTS_END: Duration = Duration::from_secs(4);
@@ -41,6 +41,13 @@ fn retry<T>(mut request: impl FnMut(Duration) -> KafkaResult<T>) -> KafkaResult<
 /// Fetches a topic's metadata, which also refreshes the leaders that the client has cached.
 pub fn metadata<C: ClientContext>(client: &Client<C>, topic: &str) -> KafkaResult<Metadata> {
     retry(|timeout| client.fetch_metadata(Some(topic), timeout))
+}
+
+/// Prefers the broker that has just answered, since it is up. If that was an address from the
+/// config, it has no id, and any broker is used.
+pub fn live_broker(metadata: &Metadata) -> Option<i32> {
+    let ids = metadata.brokers().iter().map(|broker| broker.id());
+    ids.max_by_key(|id| *id == metadata.orig_broker_id())
 }
 
 /// Refreshes the cached leaders, if a broker answers soon.
@@ -72,20 +79,28 @@ pub fn offsets_of_all(
     let Some((first, _)) = topics.first() else {
         return Ok(Vec::new());
     };
-    let ask = |timeout| {
-        let mut wanted = TopicPartitionList::new();
-        for (topic, partitions) in topics {
-            wanted.add_partition_range(topic, 0, partitions - 1);
-        }
-        wanted.set_all_offsets(which)?;
-        let found = consumer.offsets_for_times(wanted, timeout)?;
-        let entries = found.elements().into_iter();
-        let offsets = entries.map(|entry| match entry.error().map(|()| entry.offset())? {
-            Offset::Offset(offset) => Ok(offset),
-            _ => Err(KafkaError::OffsetFetch(Code::OffsetNotAvailable)),
-        });
-        offsets.collect::<KafkaResult<_>>()
-    };
+    let ask = |timeout| offsets_once(consumer, topics, which, timeout);
     retry(|timeout| ask(timeout).inspect_err(|_| refresh(consumer, first)))
         .map_err(|error| cannot_read(first, &error))
+}
+
+/// One attempt at [`offsets_of_all`].
+pub fn offsets_once(
+    consumer: &Consumer,
+    topics: &[(String, i32)],
+    which: Offset,
+    timeout: Duration,
+) -> KafkaResult<Vec<i64>> {
+    let mut wanted = TopicPartitionList::new();
+    for (topic, partitions) in topics {
+        wanted.add_partition_range(topic, 0, partitions - 1);
+    }
+    wanted.set_all_offsets(which)?;
+    let found = consumer.offsets_for_times(wanted, timeout)?;
+    let entries = found.elements().into_iter();
+    let offsets = entries.map(|entry| match entry.error().map(|()| entry.offset())? {
+        Offset::Offset(offset) => Ok(offset),
+        _ => Err(KafkaError::OffsetFetch(Code::OffsetNotAvailable)),
+    });
+    offsets.collect()
 }

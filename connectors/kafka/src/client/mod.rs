@@ -10,4 +10,5 @@ pub mod factory;
 pub mod long_lived;
 pub mod lookup;
 pub mod native;
+pub mod previews;
 pub mod registry;

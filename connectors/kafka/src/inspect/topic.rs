@@ -34,6 +34,8 @@ pub struct UsableTopic {
     /// `None` if the topic is missing, or the broker does not support DescribeConfigs.
     pub settings: Option<Settings>,
     pub warnings: Vec<String>,
+    /// It has had at least this many records and markers.
+    pub offsets_min: u64,
 }
 
 /// The layout that the table must keep, unless it is new or is about to be loaded again.
@@ -104,9 +106,20 @@ pub async fn inspect(
     if let Some(known) = fixed_layout(target)
         && let Some(keys) = KeyLayout::of(known, name)
     {
-        let id = check_unchanged(cluster, name, known).await?;
-        let topic = inspect_settings(cluster, name.into(), keys.partitions, Some(keys), purpose);
-        return topic.await.map(|topic| UsableTopic { id, ..topic });
+        let preview = topics::preview(cluster, name).await.filter(|(found, _)| {
+            found.partitions == keys.partitions && !known.had_other_id(name, found.id.as_ref())
+        });
+        let (id, settings, offsets_min) = match preview {
+            Some((found, settings)) => (found.id, settings, found.offsets),
+            None => (check_unchanged(cluster, name, known).await?, None, 0),
+        };
+        let (name, partitions) = (name.into(), keys.partitions);
+        let topic = inspect_settings(cluster, name, settings, partitions, Some(keys), purpose);
+        return topic.await.map(|topic| UsableTopic {
+            id,
+            offsets_min,
+            ..topic
+        });
     }
     if let Some((name, partitions)) = topics::find(cluster, name).await? {
         return inspect_existing(cluster, name, partitions, purpose, target).await;
@@ -118,6 +131,7 @@ pub async fn inspect(
         id: None,
         key_layout: None,
         settings: None,
+        offsets_min: 0,
         warnings: check_settings(name, &settings, purpose)?,
     })
 }
@@ -145,18 +159,23 @@ pub async fn inspect_existing(
         None => keys::sample_layout(cluster, &name, partitions).await?,
     };
     let id = topics::id(cluster, &name).await?;
-    let topic = inspect_settings(cluster, name, partitions, key_layout, purpose).await?;
+    let topic = inspect_settings(cluster, name, None, partitions, key_layout, purpose).await?;
     Ok(UsableTopic { id, ..topic })
 }
 
+/// Reads the settings, unless they are given.
 async fn inspect_settings(
     cluster: &Arc<Cluster>,
     name: String,
+    settings: Option<Settings>,
     partitions: i32,
     key_layout: Option<KeyLayout>,
     purpose: Purpose,
 ) -> Result<UsableTopic> {
-    let settings = topics::settings(cluster, &name).await?;
+    let settings = match settings {
+        None => topics::settings(cluster, &name).await?,
+        given => given,
+    };
     let warnings = match &settings {
         Some(settings) => check_settings(&name, settings, purpose)?,
         None => Vec::new(),
@@ -168,6 +187,7 @@ async fn inspect_settings(
         key_layout,
         settings,
         warnings,
+        offsets_min: 0,
     })
 }
 

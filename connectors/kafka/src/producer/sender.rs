@@ -2,7 +2,7 @@
 //!
 //! Invariant: `deliver` succeeds only when the broker has acknowledged every record.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::{Arc, Mutex, mpsc};
 use std::time::{Duration, Instant};
 
@@ -19,7 +19,7 @@ use crate::client::blocking::lock;
 use crate::client::cluster::Cluster;
 use crate::client::errors::{classify, classify_code};
 use crate::client::factory::{DebugLogger, ManagedClient};
-use crate::client::lookup;
+use crate::client::{admin, lookup};
 use crate::options::REQUEST_TIMEOUT;
 
 /// The most that one request carries for a partition, where the topic allows it. A partition gets
@@ -137,9 +137,7 @@ impl Sender {
     /// Sends in rounds of at most one request for each partition. librdkafka keeps no more than
     /// that in flight, and its thread spins while another request is waiting.
     pub fn deliver(&mut self, batches: Vec<Records>) -> Result<()> {
-        for topic in batches.iter().flat_map(|batch| batch.topics.iter()) {
-            self.find_leaders(topic)?;
-        }
+        self.find_leaders(batches.iter().flat_map(|batch| batch.topics.iter()))?;
         let mut unsent = Vec::from_iter(batches.iter().map(|batch| (batch, &batch.index[..])));
         let started = Instant::now();
         while unsent.iter().any(|(_, rest)| !rest.is_empty()) {
@@ -207,11 +205,26 @@ impl Sender {
         }
     }
 
-    /// Without this request, librdkafka can take a second to look up a new topic.
-    fn find_leaders(&mut self, topic: &str) -> Result<()> {
-        if !self.known_topics.contains(topic) {
-            lookup::metadata(self.producer.client(), topic).map_err(|e| refused(topic, &e))?;
-            self.known_topics.insert(topic.to_owned());
+    /// Without this, librdkafka can take a second to look up a new topic. The answer about the first
+    /// names a broker, which is asked about all the others at once.
+    fn find_leaders<'a>(&mut self, topics: impl Iterator<Item = &'a String>) -> Result<()> {
+        let unknown = topics.filter(|topic| !self.known_topics.contains(*topic));
+        let (mut unknown, mut is_first) = (BTreeSet::from_iter(unknown.cloned()), true);
+        while let Some(topic) = unknown.pop_first() {
+            let metadata = lookup::metadata(self.producer.client(), &topic);
+            let metadata = metadata.map_err(|e| refused(&topic, &e))?;
+            self.known_topics.insert(topic);
+            if std::mem::take(&mut is_first)
+                && unknown.len() > 1
+                && let Some(broker) = lookup::live_broker(&metadata)
+            {
+                let others = Vec::from_iter(unknown.iter().cloned());
+                let found =
+                    admin::describe_topics(&*self.producer, broker, &others, lookup::SHORT_ATTEMPT);
+                let found = found.into_iter().flatten().filter(|(_, t)| t.is_ok());
+                self.known_topics
+                    .extend(found.filter_map(|(name, _)| unknown.take(&name)));
+            }
         }
         Ok(())
     }

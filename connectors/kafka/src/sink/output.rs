@@ -33,6 +33,7 @@ pub struct TableOutput {
     schema_changes: Vec<String>,
     changed_columns: Vec<String>,
     returning_columns: Vec<String>,
+    offsets_min: u64,
 }
 
 pub async fn apply(
@@ -51,6 +52,7 @@ pub async fn apply(
     };
     let (mut outputs, mut warnings, mut schema_changes) = (Vec::new(), Vec::new(), Vec::new());
     let (mut changed_columns, mut returning_columns) = (Vec::new(), Vec::new());
+    let offsets_min = table.topics.iter().map(|t| t.topic.offsets_min).sum();
     for accepted in table.topics {
         let AcceptedTopic {
             mut topic,
@@ -109,6 +111,7 @@ pub async fn apply(
         schema_changes,
         changed_columns,
         returning_columns,
+        offsets_min,
     })
 }
 
@@ -151,6 +154,10 @@ impl Output for TableOutput {
 
     fn encode(&self, events: &[Event], now_ms: i64) -> Result<Records> {
         self.records.build(events, now_ms)
+    }
+
+    fn offsets_min(&self) -> u64 {
+        self.offsets_min
     }
 
     async fn topic_ends(&self) -> Result<Option<Vec<i64>>> {

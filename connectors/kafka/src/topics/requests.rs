@@ -1,19 +1,23 @@
 //! The requests that find, describe and create topics.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
-use rdkafka::admin::{AdminOptions, NewTopic, TopicReplication};
+use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
 use rdkafka::error::RDKafkaErrorCode as Code;
 use rdkafka::metadata::Metadata;
 use rowtide_core::{Error, Result, TopicIds};
 
 use super::settings::{Purpose, SLOTS, Settings};
+use crate::client::admin::{self, ByTopic, DescribedTopic};
 use crate::client::blocking::{blocking, lock};
 use crate::client::cluster::Cluster;
 use crate::client::errors::{classify, classify_code};
-use crate::client::{admin, diagnose, lookup};
+use crate::client::factory::DebugLogger;
+use crate::client::previews::Preview;
+use crate::client::{diagnose, lookup};
 use crate::options::REQUEST_TIMEOUT;
 use crate::routing;
 
@@ -66,12 +70,9 @@ pub async fn find(cluster: &Arc<Cluster>, name: &str) -> Result<Option<(String, 
     Ok(None)
 }
 
-/// Prefers the broker that has just answered, since it is up. If that was an address from the
-/// config, it has no id, and any broker is used.
 async fn live_broker(cluster: &Arc<Cluster>, topic: &str) -> Result<i32> {
     let metadata = metadata(cluster, topic).await?;
-    let ids = metadata.brokers().iter().map(|broker| broker.id());
-    let broker = ids.max_by_key(|id| *id == metadata.orig_broker_id());
+    let broker = lookup::live_broker(&metadata);
     broker.ok_or_else(|| Error::transient("Kafka names no broker"))
 }
 
@@ -80,13 +81,18 @@ async fn live_broker(cluster: &Arc<Cluster>, topic: &str) -> Result<i32> {
 async fn describe<T: Send + 'static>(
     cluster: &Arc<Cluster>,
     topic: &str,
-    request: fn(&Cluster, i32, &str) -> Result<T, Code>,
+    request: fn(&AdminClient<DebugLogger>, i32, &[String], Duration) -> Result<ByTopic<T>, Code>,
 ) -> Result<Result<T, Code>> {
     let deadline = Instant::now() + REQUEST_TIMEOUT;
     loop {
         let broker = live_broker(cluster, topic).await?;
         let (cluster, topic) = (cluster.clone(), topic.to_owned());
-        match blocking(move || Ok(request(&cluster, broker, &topic))).await? {
+        let ask = move || {
+            let topics = [topic];
+            let mut answers = request(&cluster.admin, broker, &topics, REQUEST_TIMEOUT)?;
+            answers.remove(&topics[0]).unwrap_or(Err(Code::Partial))
+        };
+        match blocking(move || Ok(ask())).await? {
             Err(Code::UnknownTopicOrPartition) if Instant::now() < deadline => {
                 tokio::time::sleep(5 * CREATION_POLL).await;
             }
@@ -101,8 +107,10 @@ fn cannot_describe(topic: &str, code: Code) -> Error {
 
 /// Returns `None` if the broker has no topic ids.
 pub async fn id(cluster: &Arc<Cluster>, topic: &str) -> Result<Option<String>> {
-    let id = describe(cluster, topic, admin::topic_id).await?;
-    id.map_err(|code| cannot_describe(topic, code))
+    let described = describe(cluster, topic, admin::describe_topics).await?;
+    described
+        .map(|topic| topic.id)
+        .map_err(|code| cannot_describe(topic, code))
 }
 
 /// The ids of the topics that one broker knows.
@@ -111,16 +119,17 @@ pub async fn ids(cluster: &Arc<Cluster>, topics: Vec<String>) -> Result<TopicIds
         return Ok(TopicIds::new());
     };
     let (broker, cluster) = (live_broker(cluster, first).await?, cluster.clone());
-    let ids = blocking(move || Ok(admin::topic_ids(&cluster, broker, &topics))).await?;
+    let ask = move || admin::describe_topics(&**cluster.admin, broker, &topics, REQUEST_TIMEOUT);
+    let ids = blocking(move || Ok(ask())).await?;
     let ids = ids.map_err(|code| classify_code("cannot describe the topics", code))?;
-    let known = |(topic, id): (_, Result<_, _>)| Some((topic, id.ok()?));
+    let known = |(name, topic): (_, Result<DescribedTopic, _>)| Some((name, topic.ok()?.id));
     Ok(ids.into_iter().filter_map(known).collect())
 }
 
 /// Returns `None` if the broker does not support DescribeConfigs.
 pub async fn settings(cluster: &Arc<Cluster>, topic: &str) -> Result<Option<Settings>> {
-    let settings = match describe(cluster, topic, admin::topic_settings).await? {
-        Ok(settings) => Settings(settings),
+    let settings = match describe(cluster, topic, admin::topics_settings).await? {
+        Ok(settings) => settings,
         Err(Code::UnsupportedFeature) => return Ok(None),
         Err(Code::TopicAuthorizationFailed) => {
             return Err(Error::permanent(format!(
@@ -130,10 +139,34 @@ pub async fn settings(cluster: &Arc<Cluster>, topic: &str) -> Result<Option<Sett
         }
         Err(code) => return Err(cannot_describe(topic, code)),
     };
+    Ok(Some(keep_limit(cluster, topic, settings)))
+}
+
+/// The preview of a topic that was expected, and its settings if they were part of it.
+pub async fn preview(cluster: &Arc<Cluster>, topic: &str) -> Option<(Preview, Option<Settings>)> {
+    if !cluster.previews.is_expected(topic) {
+        return None;
+    }
+    let (shared, name) = (cluster.clone(), topic.to_owned());
+    let take = move || {
+        Ok(shared
+            .previews
+            .take(&shared.admin, &shared.uncommitted, &name))
+    };
+    let mut preview = blocking(take).await.ok()??;
+    let settings = preview.settings.take();
+    Some((
+        preview,
+        settings.map(|found| keep_limit(cluster, topic, found)),
+    ))
+}
+
+fn keep_limit(cluster: &Cluster, topic: &str, settings: HashMap<String, String>) -> Settings {
+    let settings = Settings(settings);
     if let Some(limit) = settings.message_bytes_max() {
         lock(&cluster.message_limits).insert(topic.to_owned(), limit);
     }
-    Ok(Some(settings))
+    settings
 }
 
 /// Creates the topic and returns its partition count.

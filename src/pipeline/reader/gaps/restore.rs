@@ -40,8 +40,14 @@ impl RestoreCheck {
             self.checked_at = None;
         }
         let stream = checkpointer.started_stream()?;
-        if self.is_due(source_state) && has_lost_witness(source, stream).await? {
-            return Ok(true);
+        let (found, own) = (&source_state.found_witnesses, &stream.evidence.witness);
+        if let Some(own) = own.as_ref().filter(|_| self.is_due(source_state))
+            && !found.contains(own)
+        {
+            if has_lost_witness(source, stream).await? {
+                return Ok(true);
+            }
+            found.insert(own);
         }
         self.checked_at = Some(source_state.restores);
         let (known, lacks_fork) = (

@@ -1,0 +1,68 @@
+//! What a restart with many tables asks of the servers.
+
+use rowtide_rig::Rig;
+
+use super::polling::create_many;
+use crate::support::insert;
+
+/// The topics are described together, and one of them is not as it was.
+#[test]
+#[ignore = "deletes a topic, which needs Apache Kafka"]
+fn a_topic_that_was_made_again_stops_its_table_alone() {
+    let rig = Rig::start_on_real_kafka();
+    let (tables, config) = create_many(&rig, 3, "net");
+    rig.run_once(&config);
+    rig.kafka.delete_topic(&rig.topic(&tables[1]));
+    rig.kafka.create_topic(&rig.topic(&tables[1]), 1, &[]);
+    tables.iter().for_each(|table| insert(&rig, table, 1..=1));
+
+    let run = rig.try_run_once(&config).expect_code(1);
+
+    run.expect_log(&[&tables[1], "made again"]);
+    let events = Vec::from_iter(tables.iter().map(|table| rig.messages(table).len()));
+    assert_eq!(events, [1, 0, 1]);
+}
+
+mod standin {
+    use rowtide_rig::APPLICATION;
+    use rowtide_rig::kafka::{Action, ApiKey, On, View};
+
+    use super::*;
+
+    const TABLES: usize = 130;
+
+    #[test]
+    fn tables_share_their_look_ups_at_a_restart() {
+        let rig = Rig::start();
+        let (tables, config) = create_many(&rig, TABLES, "net");
+        rig.run_once(&config);
+        tables.iter().for_each(|table| insert(&rig, table, 1..=1));
+        rig.run_once(&config);
+        tables.iter().for_each(|table| insert(&rig, table, 2..=2));
+        rig.sql.wait_for_capture();
+        let reads = |object| rig.standin().reads(object, Some(APPLICATION)).statements;
+        let (described, schemas) = (reads("sys.columns"), rig.registry.requests());
+        let beyond = |api, count| {
+            let requests = On::api(api).after(count).once();
+            rig.kafka.proxy.inject(requests, Action::DropRequest)
+        };
+        let (offsets, settings) = (
+            beyond(ApiKey::ListOffsets, TABLES / 2),
+            beyond(ApiKey::DescribeConfigs, TABLES / 10),
+        );
+
+        let mut connector = rig.run(&config.set("source.poll_interval", "250ms"));
+        connector.wait_until("every table to be prepared", || {
+            rig.registry.requests() >= schemas + 2 * TABLES
+        });
+        connector.wait_for_log(&[&tables[TABLES - 1], "streaming to"]);
+
+        let described = reads("sys.columns") - described;
+        assert!(described < TABLES as u64 / 4, "{described} statements");
+        assert_eq!((offsets.hits(), settings.hits()), (0, 0));
+        drop((offsets, settings));
+        for table in &tables {
+            connector.wait_for_messages(&rig.topic(table), View::Committed, 2);
+        }
+    }
+}
