@@ -4,7 +4,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use rowtide_core::{Entries, PartialCatalog, Result, StateKey};
+use rowtide_core::{Entries, PartialCatalog, Result, StateKey, TableName};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until, timeout};
 use tracing::{Instrument, error_span, warn};
@@ -30,14 +30,13 @@ impl Discovery {
     /// Finds the tables of these checkpoints, and selects among them and the others.
     pub fn bind(&mut self, settings: &Settings, stored: &Entries) -> Result<TableSelection> {
         self.source_state = self.source_state.clone().bind(&settings.tables, stored);
-        self.select(settings, stored)
+        self.select(settings, &selection::started_tables(stored))
     }
 
-    fn select(&self, settings: &Settings, stored: &Entries) -> Result<TableSelection> {
-        let started = selection::started_tables(stored);
+    fn select(&self, settings: &Settings, started: &[TableName]) -> Result<TableSelection> {
         selection::select(
             &settings.tables,
-            &Candidates::of(&self.source_state, &started),
+            &Candidates::of(&self.source_state, started),
         )
     }
 }
@@ -48,8 +47,10 @@ pub struct Supervisor {
     services: JoinSet<Result<()>>,
     tables: JoinSet<Option<Deselected>>,
     discovery: Discovery,
-    /// The checkpoints that tables start from.
+    /// The checkpoints of the tables that have no task.
     stored: Entries,
+    /// The tables that had a position at the start, and have not been deselected since.
+    started: Vec<TableName>,
 }
 
 impl Supervisor {
@@ -66,6 +67,7 @@ impl Supervisor {
             shared: Arc::new(shared),
             tables: JoinSet::new(),
             services,
+            started: selection::started_tables(&stored),
             discovery,
             stored,
         };
@@ -92,9 +94,9 @@ impl Supervisor {
                 let mut captures = first.iter().flat_map(|table| &table.captures);
                 let is_new = captures.all(|capture| capture.min_position.is_none());
                 let span = error_span!("table", name = %table);
-                let stored = self.stored.get(&StateKey::Checkpoint(table.clone()));
-                let task = TableTask::new(shared.clone(), table, config, stored.cloned(), is_new);
-                tasks.push(task.run().instrument(span));
+                let stored = self.stored.remove(&StateKey::Checkpoint(table.clone()));
+                let task = TableTask::new(shared.clone(), table, config, stored, is_new);
+                tasks.push(Box::new(task).run().instrument(span));
             }
         }
         // Every table is registered first. Otherwise one that stops early could look like the last
@@ -150,7 +152,7 @@ impl Supervisor {
 
     fn spawn_new_tables(&mut self, source_state: &SourceState) {
         self.discovery.source_state = source_state.clone();
-        match self.discovery.select(&self.shared.settings, &self.stored) {
+        match self.discovery.select(&self.shared.settings, &self.started) {
             Ok(selection) => self.spawn(selection),
             Err(error) => warn!("cannot look for new tables: {error}"),
         }
@@ -163,6 +165,7 @@ impl Supervisor {
         for tables in Arc::make_mut(&mut self.discovery.first_catalog).values_mut() {
             Arc::make_mut(tables).remove(&table);
         }
+        self.started.retain(|name| *name != table);
         self.stored.insert(StateKey::Checkpoint(table), checkpoint);
     }
 

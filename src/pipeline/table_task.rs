@@ -119,12 +119,14 @@ impl TableTask {
         }
     }
 
-    pub async fn run(mut self) -> Option<Deselected> {
+    /// A task lasts as long as its table, and an `async fn` is as large as its largest branch. So the
+    /// steps are boxed here and below, and each takes memory only while it runs.
+    pub async fn run(mut self: Box<Self>) -> Option<Deselected> {
         let (shared, activity) = (self.shared.clone(), self.activity.clone());
         loop {
             let work = activity.track(Box::pin(self.take_steps()));
             match shared.shutdown.run_until_cancelled(work).await {
-                Some(Err(error)) => self.stop(&error).await,
+                Some(Err(error)) => Box::pin(self.stop(&error)).await,
                 Some(Ok(Flow::Deselected)) => {
                     return Some(Deselected {
                         checkpoint: encode_state(self.stages.checkpointer.checkpoint()),
@@ -133,17 +135,7 @@ impl TableTask {
                 }
                 Some(Ok(_)) => break,
                 None => {
-                    let outcome = match shared.settings.once {
-                        true => Outcome::Interrupted,
-                        false => Outcome::Succeeded,
-                    };
-                    let source_state = self.source_states.latest();
-                    if self.is_asleep {
-                        let pass = Box::pin(self.pass_quiet_span(&source_state));
-                        let _ = timeout(LAST_ADVANCE_TIMEOUT, pass).await;
-                    }
-                    self.stages.count_rows_before_shutdown(&source_state).await;
-                    self.stages.end_run(outcome).await;
+                    Box::pin(self.shut_down()).await;
                     break;
                 }
             }
@@ -151,11 +143,24 @@ impl TableTask {
                 return None;
             }
             let wait = self.wait_while_stopped();
-            shared.shutdown.run_until_cancelled(wait).await?;
+            shared.shutdown.run_until_cancelled(Box::pin(wait)).await?;
             self.enter(TaskState::Running(self.feed()), Phase::Starting);
         }
         self.enter(TaskState::Finished, Phase::Finished);
         None
+    }
+
+    async fn shut_down(&mut self) {
+        let outcome = match self.shared.settings.once {
+            true => Outcome::Interrupted,
+            false => Outcome::Succeeded,
+        };
+        let source_state = self.source_states.latest();
+        if self.is_asleep {
+            let _ = timeout(LAST_ADVANCE_TIMEOUT, self.pass_quiet_span(&source_state)).await;
+        }
+        Box::pin(self.stages.count_rows_before_shutdown(&source_state)).await;
+        Box::pin(self.stages.end_run(outcome)).await;
     }
 
     /// Fails only with an error that retrying does not fix.
@@ -174,18 +179,16 @@ impl TableTask {
     }
 
     async fn step(&mut self) -> Result<Flow> {
-        self.stages
-            .carry_out_request(&mut self.source_states)
-            .await?;
+        Box::pin(self.stages.carry_out_request(&mut self.source_states)).await?;
         if self.shared.assignment.is_some() {
-            self.stages.mark_running().await?;
+            Box::pin(self.stages.mark_running()).await?;
         }
         let (source_state, step) = self.plan().await;
         let step = match step {
-            None => return self.uncaptured(&source_state).await,
+            None => return Box::pin(self.uncaptured(&source_state)).await,
             Some(Ok(step)) => step,
             Some(Err(error)) => {
-                self.stages.record_if_ahead(&source_state).await?;
+                Box::pin(self.stages.record_if_ahead(&source_state)).await?;
                 return Err(error);
             }
         };
@@ -198,7 +201,7 @@ impl TableTask {
             step,
             Step::Wait | Step::Begin(_) | Step::Restart { .. } | Step::Amend { .. }
         ) {
-            match self.stages.look_for_gap(&source_state).await? {
+            match Box::pin(self.stages.look_for_gap(&source_state)).await? {
                 Finding::NoGap => {}
                 Finding::Gap => return Ok(Flow::Continue),
                 Finding::AwaitingCapture => {
@@ -211,15 +214,11 @@ impl TableTask {
         match step {
             Step::Wait => self.wait_for_capture(was_waiting).await?,
             Step::Begin(stream) => {
-                stages
-                    .begin(&source_state, Start::anew(stream, None))
-                    .await?
+                Box::pin(stages.begin(&source_state, Start::anew(stream, None))).await?
             }
             Step::Restart { stream, gap } => {
                 let note = Some(format!("{gap}. Loading it again"));
-                stages
-                    .begin(&source_state, Start::anew(stream, note))
-                    .await?;
+                Box::pin(stages.begin(&source_state, Start::anew(stream, note))).await?;
             }
             Step::Amend {
                 stream,
@@ -232,16 +231,16 @@ impl TableTask {
                     continues: true,
                     note: Some(note),
                 };
-                stages.begin(&source_state, start).await?
+                Box::pin(stages.begin(&source_state, start)).await?
             }
-            Step::Advance(to) => stages.advance(&source_state, to).await?,
+            Step::Advance(to) => Box::pin(stages.advance(&source_state, to)).await?,
             Step::Read(to) => {
-                stages.publish_range(&source_state, to).await?;
+                Box::pin(stages.publish_range(&source_state, to)).await?;
                 self.wait_if_past(&source_state).await?;
             }
-            Step::Load => stages.publish_chunk(&source_state).await?,
-            Step::Backfill => stages.decide_backfill(&source_state).await?,
-            Step::Sweep => stages.sweep(&source_state).await?,
+            Step::Load => Box::pin(stages.publish_chunk(&source_state)).await?,
+            Step::Backfill => Box::pin(stages.decide_backfill(&source_state)).await?,
+            Step::Sweep => Box::pin(stages.sweep(&source_state)).await?,
             Step::CaughtUp => return self.caught_up(&source_state).await,
         }
         Ok(Flow::Continue)
@@ -340,20 +339,22 @@ impl TableTask {
     }
 
     async fn caught_up(&mut self, source_state: &SourceState) -> Result<Flow> {
-        let prepared = self.stages.prepare(source_state, false).await?;
+        let prepared = Box::pin(self.stages.prepare(source_state, false)).await?;
         // Preparing the table may have found columns that need a backfill.
         if self.stages.checkpointer.started_stream()?.is_backfilling() {
             return Ok(Flow::Continue);
         }
         if self.shared.settings.once {
             self.check_capture_job().await?;
-            self.stages.finish_once(&prepared).await?;
+            Box::pin(self.stages.finish_once(&prepared)).await?;
             return Ok(Flow::Finished);
         }
         self.stages.checkpointer.await_commit().await?;
         self.report(&Step::CaughtUp, source_state);
         match self.stages.checkpointer.save_due_at() {
-            Some(due) if due <= Instant::now() => self.stages.checkpointer.save_as_is().await?,
+            Some(due) if due <= Instant::now() => {
+                Box::pin(self.stages.checkpointer.save_as_is()).await?
+            }
             due => {
                 self.retry.succeeded();
                 self.is_asleep = true;
@@ -388,9 +389,9 @@ impl TableTask {
         let stages = &mut self.stages;
         let step = (stages.reader).plan(source_state, stages.checkpointer.stream());
         if let Some(Ok(Step::Advance(to))) = step
-            && stages.look_for_gap(source_state).await? == Finding::NoGap
+            && Box::pin(stages.look_for_gap(source_state)).await? == Finding::NoGap
         {
-            stages.advance(source_state, to).await?;
+            Box::pin(stages.advance(source_state, to)).await?;
         }
         Ok(())
     }

@@ -236,7 +236,10 @@ impl SourcePoller {
             max_positions,
             witnesses,
             locks,
-            quiet_since,
+            quiet_since: match quiet_since == *previous.quiet_since {
+                true => previous.quiet_since.clone(),
+                false => Arc::new(quiet_since),
+            },
             is_confirmed,
         };
         match is_changed || is_refresh || is_confirmed && previous.locks.is_some() {
@@ -311,7 +314,7 @@ impl SourcePoller {
         previous: &SourceState,
         max_positions: MaxPositions,
     ) -> Result<QuietSince> {
-        let mut quiet_since = QuietSince::new();
+        let mut quiet_since = BTreeMap::<i32, Vec<_>>::new();
         for &feed in &self.feeds {
             let ends = previous.max_positions.of(feed).zip(max_positions.of(feed));
             let Some((after, to)) = ends.filter(|(after, to)| after <= to) else {
@@ -336,7 +339,8 @@ impl SourcePoller {
                 false => self.source.probe(&ranges).await?,
             };
             for ((object_id, range), is_quiet) in object_ids.into_iter().zip(ranges).zip(quiet) {
-                let mut known = previous.quiet_since.get(&object_id).into_iter().flatten();
+                let known = previous.quiet_since.get(&object_id).into_iter();
+                let mut known = known.flat_map(|captures| captures.iter());
                 let known = known.find(|(capture, _)| *capture == range.capture);
                 let since = if is_quiet {
                     known.map_or(after, |(_, since)| *since)
@@ -347,7 +351,12 @@ impl SourcePoller {
                 captures.push((range.capture, since));
             }
         }
-        Ok(quiet_since)
+        let share = |(object_id, captures): (i32, Vec<_>)| {
+            let known = previous.quiet_since.get(&object_id);
+            let same = known.filter(|known| ***known == captures[..]).cloned();
+            (object_id, same.unwrap_or_else(|| captures.into()))
+        };
+        Ok(quiet_since.into_iter().map(share).collect())
     }
 
     fn running_tables<'a>(

@@ -20,8 +20,9 @@ use crate::config::TableConfig;
 const LOCK_PAUSES: [Duration; 2] = [Duration::from_millis(50), Duration::from_millis(450)];
 
 /// For each capture of a table, a position after which it has no change up to the max position.
-/// Tables are listed by object id.
-pub(super) type QuietSince = BTreeMap<i32, Vec<(CaptureId, Point)>>;
+/// Tables are listed by object id. Each step keeps the state that it began with, so many states are
+/// alive at once, and they share the entries that stay the same.
+pub(super) type QuietSince = BTreeMap<i32, Arc<[(CaptureId, Point)]>>;
 
 /// The witnesses of checkpoints that have been found again since the last refresh, with their times.
 /// Tables that were saved together have the same one, and only the first need look for it.
@@ -63,7 +64,7 @@ pub struct SourceState {
     /// This is read again only while some table is renamed, dropped or not captured.
     pub existing: Arc<ExistingTables>,
     pub bindings: Arc<Bindings>,
-    pub(super) quiet_since: QuietSince,
+    pub(super) quiet_since: Arc<QuietSince>,
     /// The catalog was read after the probe. Otherwise no position may move by `quiet_since`.
     pub(super) is_confirmed: bool,
 }
@@ -105,7 +106,7 @@ impl SourceState {
             catalog: Arc::new(catalog),
             existing: existing.unwrap_or_default(),
             bindings: Arc::default(),
-            quiet_since: QuietSince::new(),
+            quiet_since: Arc::default(),
             is_confirmed: true,
             found_witnesses: FoundWitnesses::default(),
             at,
@@ -149,7 +150,7 @@ impl SourceState {
             database: &self.database,
             max_position: self.max_positions.of(feed),
             witness: self.witnesses.get(&feed),
-            quiet_since: quiet_since.map_or(&[], Vec::as_slice),
+            quiet_since: quiet_since.map_or(&[], |captures| captures),
             table,
         })
     }
@@ -174,11 +175,8 @@ impl SourceState {
     /// Whether the probes have found no change after `position`. It takes a read of the catalog to
     /// show that there was none.
     pub fn seems_quiet(&self, origin: &Origin, position: Point) -> bool {
-        let mut captures = self
-            .quiet_since
-            .get(&origin.object_id)
-            .into_iter()
-            .flatten();
+        let captures = self.quiet_since.get(&origin.object_id).into_iter();
+        let mut captures = captures.flat_map(|captures| captures.iter());
         captures.any(|(capture, since)| *capture == origin.capture && *since <= position)
     }
 
