@@ -1,6 +1,9 @@
 //! Rows as a source reads them, and events as a sink publishes them.
 
-use crate::{Lsn, Point, Position, Value};
+use futures_util::stream::BoxStream;
+use serde::{Deserialize, Serialize};
+
+use crate::{Lsn, Point, Position, Result, Value};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum RowKind {
@@ -43,6 +46,17 @@ impl ChangeRow {
 
 /// The last row of an ordered read, in terms that only the source understands.
 pub type Cursor = Vec<String>;
+
+/// The rows after one key, up to and including another. `None` is the table's start or end.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct KeyRange {
+    pub after: Option<Cursor>,
+    pub through: Option<Cursor>,
+}
+
+/// Batches in the read's order. It ends with a batch marked `last`, or with an error.
+pub type RowStream = BoxStream<'static, Result<RowBatch>>;
 
 /// Part of an ordered read. It never ends between an update's two images or one key's net rows.
 #[derive(Debug)]

@@ -24,11 +24,11 @@ mod value;
 pub mod wait;
 pub mod warehouse;
 
-pub use change::{ChangeRow, Cursor, Event, Op, RowBatch, RowKind};
+pub use change::{ChangeRow, Cursor, Event, KeyRange, Op, RowBatch, RowKind, RowStream};
 pub use checkpoint::{
-    Action, Checkpoint, ColumnForm, Completeness, Gap, InitialLoad, KeyRange, KnownColumn,
-    LoadPurpose, Note, Origin, Outcome, PendingBackfill, PinnedRange, Request, Resume, Run, Serial,
-    Stream, TableIdentity,
+    Action, Checkpoint, ColumnForm, Completeness, Gap, InitialLoad, KnownColumn, LoadPurpose, Note,
+    Origin, Outcome, PendingBackfill, PinnedRange, Request, Resume, Run, Serial, Stream,
+    TableIdentity,
 };
 pub use database::{Database, ForkPoint};
 pub use error::{Error, ErrorKind, Result, root_cause};
@@ -43,7 +43,7 @@ pub use sink::{Header, KeyColumn, Layout, Output, Record, Records, Sink, Target,
 pub use source::{
     Capture, CaptureId, CapturedColumns, CapturedTables, ChangeQuery, ChangeRange,
     DESCRIBED_TOGETHER, Description, ExistingTables, Inexact, LoadEnd, MaxPositions, Omission,
-    PartialCatalog, RangeEnd, RangeRead, RowStream, Source, TableFacts, UniqueIndex,
+    PartialCatalog, RangeEnd, RangeRead, Source, TableFacts, UniqueIndex,
 };
 pub use store::{
     Entries, ReadMode, StateKey, StateStore, checkpoint_in, checkpoints_in, decode_state,

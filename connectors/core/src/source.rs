@@ -5,10 +5,9 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use futures_util::stream::BoxStream;
 use serde::{Deserialize, Serialize};
 
-use crate::{Column, Cursor, Feed, Lsn, Mode, Point, Result, RowBatch, TableName, TableSchema};
+use crate::{Column, Cursor, Feed, Lsn, Mode, Point, Result, RowStream, TableName, TableSchema};
 use crate::{Database, Error, RowCount, Storage, TableRows, Witness};
 
 /// The most tables that [`Source::describe_together`] takes.
@@ -19,9 +18,6 @@ pub type ExistingTables = BTreeMap<TableName, i32>;
 
 /// The tables that one feed captures, by their present names.
 pub type CapturedTables = BTreeMap<TableName, TableFacts>;
-
-/// Batches in the read's order. It ends with a batch marked `last`, or with an error.
-pub type RowStream = BoxStream<'static, Result<RowBatch>>;
 
 /// A source never retries and never writes. Every call has a deadline.
 #[async_trait]

@@ -15,6 +15,5 @@ pub use entry::{Checkpoint, Completeness, Note, Outcome, Run};
 pub use identity::{ColumnForm, KnownColumn, TableIdentity};
 pub use request::{Action, Request};
 pub use stream::{
-    Gap, InitialLoad, KeyRange, LoadPurpose, Origin, PendingBackfill, PinnedRange, Resume, Serial,
-    Stream,
+    Gap, InitialLoad, LoadPurpose, Origin, PendingBackfill, PinnedRange, Resume, Serial, Stream,
 };

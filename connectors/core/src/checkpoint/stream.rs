@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 
 use super::defaults::is_default;
-use crate::{CaptureId, Cursor, Evidence, Feed, Lsn, Mode, Point};
+use crate::{CaptureId, Cursor, Evidence, Feed, KeyRange, Lsn, Mode, Point};
 
 /// Where a table is in its changes, and in its initial load.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -164,14 +164,6 @@ pub enum InitialLoad {
     Sweeping {
         topic_ends: Vec<i64>,
     },
-}
-
-/// The rows after one key, up to and including another. `None` is the table's start or end.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct KeyRange {
-    pub after: Option<Cursor>,
-    pub through: Option<Cursor>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
