@@ -44,7 +44,9 @@ impl DescribeQueue {
             let found = source.describe_together(&tables).await;
             let found = found.inspect_err(|error| debug!("each table describes itself: {error}"));
             for (sender, description) in senders.into_iter().zip(found.unwrap_or_default()) {
-                drop(description.map(|description| sender.send(description)));
+                if let Some(description) = description {
+                    let _ = sender.send(description);
+                }
             }
         } else {
             drop(senders);

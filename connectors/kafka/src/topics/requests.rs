@@ -24,6 +24,9 @@ use crate::routing;
 const BROKER_DEFAULT: i32 = -1;
 const CREATION_POLL: Duration = Duration::from_millis(20);
 
+type AdminRequest<T> =
+    fn(&AdminClient<DebugLogger>, i32, &[String], Duration) -> Result<ByTopic<T>, Code>;
+
 async fn metadata(cluster: &Arc<Cluster>, topic: &str) -> Result<Metadata> {
     let ready = cluster.clients.ready().await;
     ready.map_err(|error| diagnose::no_token(cluster, error))?;
@@ -81,7 +84,7 @@ async fn live_broker(cluster: &Arc<Cluster>, topic: &str) -> Result<i32> {
 async fn describe<T: Send + 'static>(
     cluster: &Arc<Cluster>,
     topic: &str,
-    request: fn(&AdminClient<DebugLogger>, i32, &[String], Duration) -> Result<ByTopic<T>, Code>,
+    request: AdminRequest<T>,
 ) -> Result<Result<T, Code>> {
     let deadline = Instant::now() + REQUEST_TIMEOUT;
     loop {
