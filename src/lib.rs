@@ -2,6 +2,7 @@
 //!
 //! The library exists so that the simulation can run the pipeline. Its API may change in any release.
 
+pub mod allocator;
 mod check;
 pub mod commands;
 pub mod config;

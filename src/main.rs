@@ -43,6 +43,9 @@ fn main() -> ExitCode {
 }
 
 fn start(Cli { config, command }: Cli) -> Result<()> {
+    if let Command::Run(_) = command {
+        rowtide::allocator::tune();
+    }
     let signals = Signals::listen()?;
     let read: fn(_) -> _ = match command {
         // An image's health check does not know the file that `run` was given.
