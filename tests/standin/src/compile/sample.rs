@@ -49,14 +49,21 @@ impl Compiler<'_> {
         let pages: Vec<_> = (0..(total + per_page - 1) / per_page)
             .filter(|_| chance.random_range(0..total) < wanted)
             .collect();
+        // SQLite's row_number() would take far longer than this.
+        let (mut place, mut ids) = (0, Vec::new());
+        let order = self.physical_order(table);
+        let all = format!("SELECT rowid FROM {} ORDER BY {order}", table.stored());
+        self.store.query(&all, &[], |row| {
+            if pages.binary_search(&(place / per_page)).is_ok() {
+                ids.push(row[0].int().to_string());
+            }
+            place += 1;
+            Ok(())
+        })?;
         let sql = format!(
-            "(SELECT * FROM {} WHERE rowid IN (SELECT id FROM \
-             (SELECT rowid AS id, row_number() OVER (ORDER BY {}) - 1 AS place FROM {}) \
-             WHERE place / {per_page} IN ({})))",
+            "(SELECT * FROM {} WHERE rowid IN ({}))",
             rows.sql,
-            self.physical_order(table),
-            table.stored(),
-            joined(pages.iter().map(i64::to_string))
+            joined(ids)
         );
         let on_page = |page: &i64| per_page.min(total - page * per_page) as u64;
         if let Content::Stored(stored) = &mut rows.content {
