@@ -48,6 +48,7 @@ pub async fn run(config: &Config, arguments: RunArgs, shutdown: CancellationToke
         serves_health: config.http.listen.is_some() && !arguments.once,
         topic: config.kafka.topic.clone(),
         exactly_once: config.kafka.delivery == Delivery::ExactlyOnce,
+        transaction_timeout: config.kafka.transaction_timeout(),
         poll_interval: config.source.poll_interval,
         query_timeout: config.source.query_timeout,
         load_round_max: config

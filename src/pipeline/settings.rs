@@ -31,6 +31,7 @@ pub struct Settings {
     pub serves_health: bool,
     pub topic: String,
     pub exactly_once: bool,
+    pub transaction_timeout: Duration,
     pub poll_interval: Duration,
     pub query_timeout: Duration,
     /// How long a load may go on before its table's changes are published.

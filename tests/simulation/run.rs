@@ -199,6 +199,7 @@ impl Run {
                 topic: "{table}".into(),
                 exactly_once: self.exactly_once,
                 poll_interval: Duration::from_millis(self.pick(&[30, 100, 250])),
+                transaction_timeout: Duration::from_millis(500),
                 query_timeout: Duration::from_secs(300),
                 load_round_max: Duration::from_millis(self.pick(&[0, 20, 2000])),
                 readers: self.pick(&[1, 3]),

@@ -30,7 +30,7 @@ use crate::task::activity::{Activity, Progress};
 const QUIET_SAVE_INTERVAL: Duration = Duration::from_secs(30);
 
 /// How many batches of a load may await their commit. The queue limits their bytes.
-const BATCHES_AHEAD_MAX: usize = 64;
+const BATCHES_AHEAD_MAX: usize = 256;
 
 struct InFlight {
     commit: PendingCommit,

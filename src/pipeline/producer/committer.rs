@@ -5,13 +5,13 @@
 //! stored checkpoints read again, and they tell what a commit of unknown outcome did.
 
 use std::collections::BTreeSet;
+use std::mem;
 use std::sync::Arc;
 use std::time::Duration;
-use std::{iter, mem};
 
 use rowtide_core::{Entries, Error, ReadMode, Result, Sink, StateKey, StateStore};
 use tokio::sync::mpsc;
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout};
 use tracing::debug;
 
 use crate::pipeline::checkpoint::queue::{Abort, Queue, SUBMISSIONS_MAX, Submission};
@@ -19,8 +19,10 @@ use crate::pipeline::ownership::Claim;
 use crate::pipeline::settings::Settings;
 use crate::task::retry::Retry;
 
-/// How long batches may go on joining a transaction. It is well below any transaction's timeout.
-const JOINING_MAX: Duration = Duration::from_millis(500);
+/// How long batches may go on joining a transaction, unless its timeout is short.
+const JOINING_MAX: Duration = Duration::from_secs(2);
+/// A load that waited for room in the queue needs about this long to submit its next batch.
+const NEXT_BATCH_WAIT: Duration = Duration::from_millis(25);
 
 pub struct Committer {
     sink: Arc<dyn Sink>,
@@ -33,6 +35,7 @@ pub struct Committer {
     isolated: BTreeSet<StateKey>,
     /// Without transactions the broker fences nobody, so the claim is checked before every send.
     is_fenced_by_broker: bool,
+    joining_max: Duration,
 }
 
 impl Committer {
@@ -52,6 +55,7 @@ impl Committer {
             submissions,
             isolated: BTreeSet::new(),
             is_fenced_by_broker: settings.exactly_once,
+            joining_max: JOINING_MAX.min(settings.transaction_timeout / 4),
         };
         (committer, queue)
     }
@@ -159,12 +163,11 @@ impl Committer {
             let can_wait =
                 |s: &Submission| s.batch.is_followed && !self.isolated.contains(&s.batch.key);
             if waiting.is_empty()
-                && began.elapsed() < JOINING_MAX
+                && began.elapsed() < self.joining_max
                 && submissions.iter().all(can_wait)
             {
-                waiting.extend(
-                    iter::from_fn(|| self.submissions.try_recv().ok()).take(SUBMISSIONS_MAX),
-                );
+                let next = self.submissions.recv_many(waiting, SUBMISSIONS_MAX);
+                let _ = timeout(NEXT_BATCH_WAIT, next).await;
                 submissions.extend(self.take_shared(waiting));
             }
         }

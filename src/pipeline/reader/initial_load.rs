@@ -5,6 +5,7 @@
 //! sees it too early, the changes that follow the round correct it.
 
 use std::collections::VecDeque;
+use std::pin::pin;
 use std::time::Duration;
 
 use rowtide_core::{ChangeRow, Error, InitialLoad, KeyRange, LoadEnd, Point, Result, TableRows};
@@ -30,7 +31,7 @@ const RANGES_PER_READER: usize = 4;
 const RANGES_MAX: usize = 64;
 /// A round lasts this many times as long as the pause before it, which takes several round trips.
 /// The pauses then cost the same share of the load at any distance.
-const ROUND_PER_PAUSE: u32 = 10;
+const ROUND_PER_PAUSE: u32 = 20;
 
 /// One round of a load.
 pub struct LoadRead<'a> {
@@ -39,6 +40,7 @@ pub struct LoadRead<'a> {
     /// The stream's position, which retention must still cover after each batch.
     position: Point,
     reads: ChunkReads,
+    unchecked: VecDeque<LoadBatch>,
     /// Batches that have passed the check, and are yet to be published.
     checked: VecDeque<LoadBatch>,
     /// When the queries that are open now must be closed, if their rows still wait for Kafka.
@@ -113,6 +115,7 @@ impl<'a> LoadRead<'a> {
         Ok(Some(Self {
             ends_at: Some(Instant::now() + settings.load_round_max.min(pause * ROUND_PER_PAUSE)),
             position: stream.position,
+            unchecked: VecDeque::new(),
             checked: VecDeque::new(),
             unread_until: Instant::now(),
             // A read without a key cannot resume, so it is worth a longer wait.
@@ -130,20 +133,44 @@ impl<'a> LoadRead<'a> {
 
     /// The next batch of any range, or `None` at the end of the round.
     pub async fn next(&mut self) -> Result<Option<LoadBatch>> {
-        while self.checked.is_empty() && !self.reads.is_idle() {
-            let batches = self.reads.take_batches().await?;
-            for batch in &batches {
-                self.fit_chunk_to_batch(&batch.rows);
+        while self.checked.is_empty() && !(self.unchecked.is_empty() && self.reads.is_idle()) {
+            match self.unchecked.is_empty() {
+                true => self.receive().await?,
+                false => self.check().await?,
             }
-            self.read_ahead();
-            let source = &*self.reader.shared.source;
-            self.table.check_after_read(source, self.position).await?;
-            self.reader.activity.note(Provisional);
-            self.unread_until = Instant::now() + self.unread_max;
-            self.checked = batches.into();
         }
         let batch = self.checked.pop_front();
         Ok(batch.inspect(|batch| self.rows += batch.rows.len() as u64))
+    }
+
+    /// Takes the batches that have arrived. If this is cancelled, it has taken none.
+    async fn receive(&mut self) -> Result<()> {
+        for batch in self.reads.take_batches().await? {
+            self.fit_chunk_to_batch(&batch.rows);
+            self.unchecked.push_back(batch);
+        }
+        self.read_ahead();
+        Ok(())
+    }
+
+    /// Checks the batches that have been taken. That takes a round trip, in which others arrive and
+    /// their readers go on. Those wait for the next check.
+    async fn check(&mut self) -> Result<()> {
+        let (source, table) = (self.reader.shared.source.clone(), self.table);
+        let mut check = pin!(table.check_after_read(&*source, self.position));
+        let count = self.unchecked.len();
+        loop {
+            let has_room = self.unchecked.len() < self.reader.shared.settings.readers;
+            tokio::select! {
+                biased;
+                checked = &mut check => break checked?,
+                received = self.receive(), if has_room && !self.reads.is_idle() => received?,
+            }
+        }
+        self.reader.activity.note(Provisional);
+        self.unread_until = Instant::now() + self.unread_max;
+        self.checked.extend(self.unchecked.drain(..count));
+        Ok(())
     }
 
     pub fn close(&mut self) {
