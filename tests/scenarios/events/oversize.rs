@@ -89,7 +89,7 @@ fn a_value_that_no_event_could_hold_is_never_sent(mode: &str) {
         .with("mode", mode);
 
     let stopped = rig.try_run_once(&config).expect_code(1);
-    stopped.expect_log(&[r#"id = "1""#, "at least 1100000 bytes"]);
+    stopped.expect_log(&[r#"id = "1""#, "1048588"]);
     insert(2, 1_100_000);
     let config = config.with("on_too_large", "omit");
     rig.run_once(&config);
