@@ -36,6 +36,7 @@ pub struct Committer {
     /// Without transactions the broker fences nobody, so the claim is checked before every send.
     is_fenced_by_broker: bool,
     joining_max: Duration,
+    batch_bytes: usize,
 }
 
 impl Committer {
@@ -55,6 +56,7 @@ impl Committer {
             submissions,
             isolated: BTreeSet::new(),
             is_fenced_by_broker: settings.exactly_once,
+            batch_bytes: settings.batch_bytes,
             joining_max: JOINING_MAX.min(settings.transaction_timeout / 4),
         };
         (committer, queue)
@@ -158,11 +160,11 @@ impl Committer {
     ) -> Result<()> {
         let (began, mut sent) = (Instant::now(), 0);
         while sent < submissions.len() {
-            self.send(&mut submissions[sent..]).await?;
-            sent = submissions.len();
+            sent += self.send(&mut submissions[sent..]).await?;
             let can_wait =
                 |s: &Submission| s.batch.is_followed && !self.isolated.contains(&s.batch.key);
-            if waiting.is_empty()
+            if sent == submissions.len()
+                && waiting.is_empty()
                 && began.elapsed() < self.joining_max
                 && submissions.iter().all(can_wait)
             {
@@ -185,7 +187,17 @@ impl Committer {
         self.sink.commit().await
     }
 
-    async fn send(&self, submissions: &mut [Submission]) -> Result<()> {
+    /// Sends about one batch's worth of the submissions, and returns how many that was. The queue
+    /// then has room to fill again while the next are on their way.
+    async fn send(&self, submissions: &mut [Submission]) -> Result<usize> {
+        let mut bytes = 0;
+        let is_last = |submission: &Submission| {
+            bytes += submission.batch.records.weight();
+            bytes >= self.batch_bytes
+        };
+        let last = submissions.iter().position(is_last);
+        let count = last.map_or(submissions.len(), |index| index + 1);
+        let submissions = &mut submissions[..count];
         if !self.is_fenced_by_broker {
             self.claim.check().await?;
         }
@@ -196,6 +208,6 @@ impl Committer {
         for submission in submissions {
             submission.capacity = None;
         }
-        Ok(())
+        Ok(count)
     }
 }

@@ -79,10 +79,10 @@ impl ChunkReads {
         self.running.values().any(|read| read.is_spare)
     }
 
-    /// Asks for the next chunk of as many ranges as there are permits for.
-    pub fn start_chunks(&mut self) {
+    /// Asks for the next chunk of as many ranges as there are permits for, until `reads_max` run.
+    pub fn start_chunks(&mut self, reads_max: usize) {
         for (range, left) in self.ranges.clone() {
-            if self.running.contains_key(&range) {
+            if self.running.contains_key(&range) || self.running.len() >= reads_max {
                 continue;
             }
             let spare = match self.running.values().all(|read| read.is_spare) {

@@ -33,6 +33,9 @@ const RANGES_MAX: usize = 64;
 /// The pauses then cost the same share of the load at any distance.
 const ROUND_PER_PAUSE: u32 = 20;
 
+/// Beyond this many batches that wait to be published, each one keeps a reader from going on.
+const BATCHES_WAITING_MAX: usize = 2;
+
 /// One round of a load.
 pub struct LoadRead<'a> {
     reader: &'a mut Reader,
@@ -111,7 +114,7 @@ impl<'a> LoadRead<'a> {
         reader.run_state.load_is_due = false;
         let sizes = (reader.chunk_rows, settings.batch_bytes);
         let mut reads = ChunkReads::new(table_rows, ranges, sizes, &shared.reads, &reader.activity);
-        reads.start_chunks();
+        reads.start_chunks(settings.readers);
         Ok(Some(Self {
             ends_at: Some(Instant::now() + settings.load_round_max.min(pause * ROUND_PER_PAUSE)),
             position: stream.position,
@@ -133,6 +136,7 @@ impl<'a> LoadRead<'a> {
 
     /// The next batch of any range, or `None` at the end of the round.
     pub async fn next(&mut self) -> Result<Option<LoadBatch>> {
+        self.read_ahead();
         while self.checked.is_empty() && !(self.unchecked.is_empty() && self.reads.is_idle()) {
             match self.unchecked.is_empty() {
                 true => self.receive().await?,
@@ -183,7 +187,9 @@ impl<'a> LoadRead<'a> {
         // A table that waits gets a spare permit, if there is one, and otherwise this table's own.
         let must_yield = self.reader.shared.reads.has_waiters() && !self.reads.has_spare_reads();
         if Instant::now() < ends_at && !must_yield {
-            return self.reads.start_chunks();
+            let batches_max = self.reader.shared.settings.readers + BATCHES_WAITING_MAX;
+            let waiting = self.unchecked.len() + self.checked.len();
+            return self.reads.start_chunks(batches_max.saturating_sub(waiting));
         }
         self.ends_at = None;
         if let Some(load) = &mut self.reader.load {
