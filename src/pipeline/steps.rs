@@ -46,6 +46,7 @@ impl Stages {
     pub async fn publish_range(&mut self, source_state: &SourceState, limit: Point) -> Result<()> {
         let prepared = self.prepare(source_state, true).await?;
         let (table, checkpointer) = (&prepared.table, &mut self.checkpointer);
+        let range_changes = self.reader.shared.settings.range_changes;
         let (reader, bytes_max) = (&mut self.reader, prepared.output.message_bytes_max());
         let read = ChangeRead::open(reader, table, source_state, limit, bytes_max, checkpointer);
         let Some(mut read) = read.await? else {
@@ -74,7 +75,9 @@ impl Stages {
                 return checkpointer.submit(records, advance).await;
             }
             let pin = |c| {
-                transitions::pin_range(transitions::expect_repeats(c, past_cap), to, Some(resume))
+                let c = transitions::expect_repeats(c, past_cap);
+                let c = transitions::pin_range(c, to, Some(resume));
+                transitions::pass_published_versions(c, range_changes)
             };
             let (submit, deadline) = (
                 checkpointer.submit(records, pin),

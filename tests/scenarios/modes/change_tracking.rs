@@ -47,16 +47,18 @@ fn a_key_gets_its_final_value_whatever_came_before() {
 }
 
 #[test]
-fn a_backlog_of_versions_is_committed_in_batches_within_one_range() {
+fn the_position_keeps_up_with_a_backlog_of_versions() {
     let rig = Rig::start();
-    let config = loaded(&rig, TRACKING, 1..=1);
+    let config = loaded(&rig, TRACKING, 1..=1).set("source.range_changes", 5);
     for id in 2..=31 {
         insert(&rig, T, id..=id);
     }
     rig.run_once(&config.set("kafka.batch_bytes", 1));
 
     let saved = rig.checkpoints(T, rowtide_rig::kafka::View::Settled);
-    assert_eq!(saved.iter().filter(|c| c.has_range()).count(), 29);
+    let versions: Vec<_> = saved.iter().filter_map(|c| c.version()).collect();
+    let is_bounded = |step: &[i64]| (0..=5).contains(&(step[1] - step[0]));
+    assert!(versions.windows(2).all(is_bounded), "{versions:?}");
     assert_exact(&rig, T);
 }
 

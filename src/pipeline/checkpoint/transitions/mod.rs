@@ -18,6 +18,7 @@ pub use load::{
 pub use requests::{apply_request, carry_out, ensure_stream, replace_damaged};
 pub use stream::{
     Start, abandon_net_range, advance, begin, end_overlap_before, expect_repeats, ignore_switches,
-    mark_gap, pin_range, record_batch, record_evidence, record_fork, replay_through, switch,
+    mark_gap, pass_published_versions, pin_range, record_batch, record_evidence, record_fork,
+    replay_through, switch,
 };
 pub use table::{Observed, mark_incomplete, record_output, record_table, retire_fields};

@@ -90,6 +90,20 @@ pub fn pin_range(next: Checkpoint, to: Point, resume: Option<Resume>) -> Checkpo
     })
 }
 
+/// A Change Tracking backlog is one range, which can take hours. So that cleanup does not overtake
+/// it, the position moves up to the versions that are published, once those are this many.
+pub fn pass_published_versions(next: Checkpoint, versions_min: u32) -> Checkpoint {
+    with_stream(next, |stream| {
+        let resume = stream.range.as_ref().and_then(|r| r.resume.as_ref());
+        if let (Point::Version(position), Some(Point::Version(unfinished))) =
+            (stream.position, resume.map(|resume| resume.commit))
+            && unfinished - 1 - position >= versions_min.into()
+        {
+            stream.position = Point::Version(unfinished - 1);
+        }
+    })
+}
+
 /// Every change up to `to` is published.
 pub fn advance(next: Checkpoint, to: Point) -> Checkpoint {
     with_stream(next, |stream| {
