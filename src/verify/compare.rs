@@ -100,13 +100,12 @@ impl<'a> Comparison<'a> {
     /// Returns the number of rows.
     pub async fn read_table(&mut self) -> Result<u64> {
         let Inputs { source, config, .. } = *self.inputs;
-        let estimate = source.estimate_rows(self.version.object_id).await?;
+        let object_id = self.version.object_id;
+        let estimate = source.estimate_rows(object_id).await?;
         let label = format!("reading {}", self.version.name);
         let mut progress = ProgressMeter::new(label, 0, estimate);
         let (chunk_rows, batch_bytes) = (config.source.chunk_rows, config.kafka.batch_bytes);
-        let rows = source
-            .table_rows(self.version.object_id, self.columns())
-            .await?;
+        let rows = source.table_rows(object_id, self.columns()).await?;
         let mut scan = TableScan::new(rows, KeyRange::default(), chunk_rows, batch_bytes);
         let mut retry = Retry::new(Some(READ_TIMEOUT));
         loop {
@@ -114,6 +113,10 @@ impl<'a> Comparison<'a> {
                 Ok(batch) => batch,
                 Err(error) => {
                     retry.pause(error).await?;
+                    // The partitions may have new numbers. If this fails too, the next read says why.
+                    if let Ok(rows) = source.table_rows(object_id, self.columns()).await {
+                        scan.table = rows;
+                    }
                     continue;
                 }
             };

@@ -22,6 +22,8 @@ use crate::config::Config;
 use crate::loader::{Source, replace_unavailable, state_interval};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
+/// How long a transaction in the warehouse may wait for the topic's next batch.
+const TOPIC_WAIT_MAX: Duration = Duration::from_secs(10);
 /// How long a loader that is running may take to begin a repair, beyond its own poll interval.
 const START_TIMEOUT: Duration = Duration::from_secs(20);
 
@@ -234,7 +236,13 @@ impl TargetInputs<'_> {
             });
         let extra = self
             .warehouse
-            .extra_rows(table, progress, keys, changed.boxed(), self.listed_max)
+            .extra_rows(
+                table,
+                progress,
+                keys,
+                promptly(changed.boxed()),
+                self.listed_max,
+            )
             .await?;
         summary.extra = extra.count;
         for key in extra.keys {
@@ -302,4 +310,32 @@ fn key_as_json<'a>(
         )
     };
     Map::from_iter(fields.zip(texts).map(part)).into()
+}
+
+/// Fails if an item is late, which ends the warehouse's transaction that is waiting for it.
+fn promptly<'a, T: Send + 'a>(items: BoxStream<'a, Result<T>>) -> BoxStream<'a, Result<T>> {
+    let next = async |mut items: BoxStream<'a, Result<T>>| {
+        let late = |_| {
+            Error::transient(format!(
+                "Kafka gave no answer within {TOPIC_WAIT_MAX:?}. Verify it again"
+            ))
+        };
+        let item = tokio::time::timeout(TOPIC_WAIT_MAX, items.try_next())
+            .await
+            .map_err(late)??;
+        Ok(item.map(|item| (item, items)))
+    };
+    stream::try_unfold(items, next).boxed()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_warehouse_does_not_wait_for_a_silent_kafka() {
+        let mut items = promptly(stream::iter([Ok(1)]).chain(stream::pending()).boxed());
+        assert_eq!(items.try_next().await, Ok(Some(1)));
+        assert!(items.try_next().await.is_err());
+    }
 }

@@ -45,13 +45,18 @@ fn classify_server_error(error: &TokenError) -> Error {
             "Grant the login SELECT on the table and on schema cdc (for Change Tracking, SELECT \
              and VIEW CHANGE TRACKING on the table)",
         ),
+        1222 => (
+            Transient,
+            "Another transaction holds the lock, such as one with an ALTER TABLE that is not \
+             committed. sys.dm_tran_locks shows whose it is",
+        ),
         18456 => (Permanent, "Check source.user and source.password"),
         4060 => (
             Unreachable,
             "Check source.database, and that the login has a user in it",
         ),
-        // These are deadlocks, lock timeouts, disturbed scans and a lack of resources.
-        601 | 701 | 1204 | 1205 | 1215 | 1216 | 1221 | 1222 | 1232 | 8645 => (Transient, ""),
+        // These are deadlocks, disturbed scans and a lack of resources.
+        601 | 701 | 1204 | 1205 | 1215 | 1216 | 1221 | 1232 | 8645 => (Transient, ""),
         // A snapshot was ended by a replica's redo or by DDL, has lost its row versions, or came
         // too early for the database.
         3947..=3950 | 3953 | 3956..=3958 | 3960 | 3961 | 3966 => (Transient, ""),

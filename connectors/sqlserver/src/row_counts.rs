@@ -31,6 +31,8 @@ pub async fn estimate(pool: &Pool, object_id: i32) -> Result<u64> {
 
 pub async fn exact(pool: &Pool, table: &TableName, feed: Feed) -> Result<RowCount> {
     let text = timed(feed, &format!("COUNT_BIG(*) FROM {}", table.quoted()));
+    // The count cannot resume, so it waits for a locked row as long as for any other.
+    let text = format!("SET LOCK_TIMEOUT -1; {text}");
     let mut row = pool.query_large_one(text.as_str()).await?;
     row_count(&mut row, local_time(pool).await?)
 }

@@ -22,7 +22,7 @@ pub enum Reached {
 pub type Scanned = (Vec<ChangeRow>, Reached);
 
 pub struct TableScan {
-    table: Arc<dyn TableRows>,
+    pub table: Arc<dyn TableRows>,
     chunk_rows: u32,
     batch_bytes: usize,
     /// What is left to read.

@@ -9,6 +9,8 @@ mod standin {
     use crate::support::{NET_CHANGES, T, TRACKING, assert_exact, capture};
 
     const ROWS: u64 = 3000;
+    /// Twice the time after which a query is closed, which leaves room for a busy machine.
+    const UNREAD_MAX: Duration = Duration::from_secs(10);
 
     fn create(rig: &Rig, key: &str, mode: &str) {
         rig.sql
@@ -68,6 +70,7 @@ mod standin {
         kafka.release();
         connector.finish().expect_code(0);
 
+        assert!(rig.standin().unread_results(APPLICATION).longest < UNREAD_MAX);
         assert!(read() - before < ROWS, "it read from the start again");
         assert_exact(&rig, T);
     }
@@ -92,7 +95,8 @@ mod standin {
     #[test]
     fn a_chunk_is_closed_and_resumes_from_its_cursor() {
         let rig = Rig::start();
-        load_through_an_outage(&rig, "PRIMARY KEY");
+        let (_, unread) = load_through_an_outage(&rig, "PRIMARY KEY");
+        assert!(unread < UNREAD_MAX, "{unread:?}");
         assert_exact(&rig, T);
     }
 

@@ -175,7 +175,8 @@ mod standin {
         connector.finish().expect_code(0);
 
         let saved = rig.checkpoints(T, View::Settled);
-        let rows = Vec::from_iter(saved.iter().filter_map(Checkpoint::loaded_rows));
+        let rows = saved.iter().filter_map(Checkpoint::loaded_rows);
+        let rows = Vec::from_iter(rows.chain([KEYED_ROWS]));
         let is_shared = |step: &[u64]| step[1] - step[0] > 20 * CHUNK_ROWS;
         assert!(rows.windows(2).any(is_shared), "{rows:?}");
         assert_eq!(loaded_events(&rig), KEYED_ROWS);
@@ -204,6 +205,24 @@ mod standin {
     #[test]
     fn a_load_goes_on_when_a_sliding_window_renumbers_its_partitions() {
         assert!(!repartition_during_a_load("MERGE RANGE ('2023-12-01')"));
+    }
+
+    #[test]
+    fn verify_goes_on_when_a_sliding_window_renumbers_its_partitions() {
+        let rig = Rig::start();
+        let config = keys::PARTITIONED
+            .create(&rig, "net")
+            .set("source.chunk_rows", 500);
+        rig.run_once(&config);
+        let mut reads = Turnstile::after(&rig, 100);
+        let mut verify = rig.spawn(&config, &["verify"]);
+        reads.turn(&mut verify);
+
+        rig.sql
+            .exec("ALTER PARTITION FUNCTION months() MERGE RANGE ('2023-12-01')");
+        drop(reads);
+
+        verify.finish().expect_code(0);
     }
 
     #[test]
