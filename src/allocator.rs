@@ -6,7 +6,7 @@
 #[allow(unsafe_code)]
 pub fn tune() {
     for (parameter, value) in [
-        (libc::M_ARENA_MAX, 2),
+        (libc::M_ARENA_MAX, 1),
         (libc::M_MMAP_THRESHOLD, 4 << 20),
         (libc::M_TRIM_THRESHOLD, 16 << 20),
     ] {

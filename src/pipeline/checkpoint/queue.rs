@@ -7,7 +7,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 
 /// What one delivery and the queue behind it may hold, in batches of the configured size.
-const BATCHES_IN_FLIGHT: usize = 3;
+const BATCHES_IN_FLIGHT: usize = 2;
 pub const SUBMISSIONS_MAX: usize = 1024;
 
 /// One table's batch of records, and the checkpoint that follows it.

@@ -36,7 +36,6 @@ pub struct Committer {
     /// Without transactions the broker fences nobody, so the claim is checked before every send.
     is_fenced_by_broker: bool,
     joining_max: Duration,
-    batch_bytes: usize,
 }
 
 impl Committer {
@@ -56,7 +55,6 @@ impl Committer {
             submissions,
             isolated: BTreeSet::new(),
             is_fenced_by_broker: settings.exactly_once,
-            batch_bytes: settings.batch_bytes,
             joining_max: JOINING_MAX.min(settings.transaction_timeout / 4),
         };
         (committer, queue)
@@ -160,11 +158,11 @@ impl Committer {
     ) -> Result<()> {
         let (began, mut sent) = (Instant::now(), 0);
         while sent < submissions.len() {
-            sent += self.send(&mut submissions[sent..]).await?;
+            self.send(&mut submissions[sent..]).await?;
+            sent = submissions.len();
             let can_wait =
                 |s: &Submission| s.batch.is_followed && !self.isolated.contains(&s.batch.key);
-            if sent == submissions.len()
-                && waiting.is_empty()
+            if waiting.is_empty()
                 && began.elapsed() < self.joining_max
                 && submissions.iter().all(can_wait)
             {
@@ -187,17 +185,7 @@ impl Committer {
         self.sink.commit().await
     }
 
-    /// Sends about one batch's worth of the submissions, and returns how many that was. The queue
-    /// then has room to fill again while the next are on their way.
-    async fn send(&self, submissions: &mut [Submission]) -> Result<usize> {
-        let mut bytes = 0;
-        let is_last = |submission: &Submission| {
-            bytes += submission.batch.records.weight();
-            bytes >= self.batch_bytes
-        };
-        let last = submissions.iter().position(is_last);
-        let count = last.map_or(submissions.len(), |index| index + 1);
-        let submissions = &mut submissions[..count];
+    async fn send(&self, submissions: &mut [Submission]) -> Result<()> {
         if !self.is_fenced_by_broker {
             self.claim.check().await?;
         }
@@ -208,6 +196,6 @@ impl Committer {
         for submission in submissions {
             submission.capacity = None;
         }
-        Ok(count)
+        Ok(())
     }
 }
