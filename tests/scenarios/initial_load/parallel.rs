@@ -183,17 +183,19 @@ mod standin {
     }
 
     /// Changes the partitions in the middle of a load, and returns whether the load began again.
-    fn repartition_during_a_load(change: &str) -> bool {
+    fn repartition_during_a_load(changes: &[String]) -> bool {
         let rig = Rig::start();
         let config = in_small_chunks(&rig, keys::PARTITIONED.create(&rig, "net"));
         let config = config.with("ignore_switches", true);
         let (mut connector, reads) = load_up_to(&rig, &config, 200, || ());
         let epoch = saved(&rig).0["epoch"].clone();
 
-        rig.sql.exec(format!(
-            "ALTER PARTITION SCHEME by_month NEXT USED [PRIMARY]; \
-             ALTER PARTITION FUNCTION months() {change}"
-        ));
+        for change in changes {
+            rig.sql.exec(format!(
+                "ALTER PARTITION SCHEME by_month NEXT USED [PRIMARY]; \
+                 ALTER PARTITION FUNCTION months() {change}"
+            ));
+        }
         drop(reads);
         connector.wait_for_checkpoint(T, |saved| !saved.is_loading());
         connector.stop();
@@ -204,7 +206,8 @@ mod standin {
 
     #[test]
     fn a_load_goes_on_when_a_sliding_window_renumbers_its_partitions() {
-        assert!(!repartition_during_a_load("MERGE RANGE ('2023-12-01')"));
+        let oldest = "MERGE RANGE ('2023-12-01')".into();
+        assert!(!repartition_during_a_load(&[oldest]));
     }
 
     #[test]
@@ -227,6 +230,8 @@ mod standin {
 
     #[test]
     fn a_load_begins_again_when_the_partition_that_it_is_in_is_split() {
-        assert!(repartition_during_a_load("SPLIT RANGE ('2024-02-15')"));
+        // The sample decides which partitions have a cursor, so all that have rows are split.
+        let splits = [1, 2, 3, 4].map(|month| format!("SPLIT RANGE ('2024-0{month}-15')"));
+        assert!(repartition_during_a_load(&splits));
     }
 }

@@ -31,7 +31,8 @@ fn lag_and_progress_make_sense_during_a_load_and_when_idle() {
         .inject(On::produce(&rig.topic(T)).once(), Action::HoldRequest);
     let (mut connector, http) = Http::run(&rig, &config);
 
-    http.wait_for_metric(&mut connector, "initial_load_rows", &[T], 10.0);
+    // The load reads on while its first chunk waits for Kafka.
+    http.wait_for_metric(&mut connector, "initial_load_rows", &[T], 30.0);
     assert_eq!(http.metric("initial_load_estimated_rows", &[T]), Some(30.0));
     assert_eq!(http.metric("table_phase", &[T, "loading"]), Some(1.0));
     assert_eq!(http.metric("events_total", &[T]), Some(0.0));
