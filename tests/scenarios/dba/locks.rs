@@ -15,6 +15,9 @@ const WAITING: [&str; 3] = [LOCKED, "waiting", "an open transaction"];
 
 fn three_tables(mode: &str) -> (Rig, Config) {
     let rig = Rig::start();
+    // Without a snapshot, Change Tracking repeats a row that is written between a poll and its read.
+    rig.sql
+        .exec("ALTER DATABASE CURRENT SET ALLOW_SNAPSHOT_ISOLATION ON");
     let (_, config) = create_many(&rig, 3, mode);
     let config = config.set("health.stall_after", "2s");
     rig.run_once(&config);
