@@ -274,11 +274,13 @@ impl Run {
         if let Some(Outcome::Stopped(why)) = checkpoint.last_run.map(|run| run.outcome) {
             // A published field is left uncaptured only if its instance is lost, or its column replaced.
             let lacks_column = why.contains("has been published, and capture instance");
+            // A new topic shows by its id or, if it came just after that was read, by its offsets.
+            let is_remade = why == TOPIC_REMADE || why.contains("so it was deleted and made again");
             let terms = &subject.terms;
             assert!(
                 (is_gap(&why) || lacks_column) && terms.may_skip
                     || lacks_column && terms.has_dropped_column
-                    || why == TOPIC_REMADE && terms.was_remade,
+                    || is_remade && terms.was_remade,
                 "table {table} stopped for nothing: {why}"
             );
             match lacks_column {
