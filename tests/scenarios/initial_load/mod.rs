@@ -159,10 +159,12 @@ mod standin {
         let mut reads = Turnstile::after(&rig, 2);
         let mut connector = rig.run(&config);
         connector.wait_started(T);
-        while saved().loaded_rows() < Some(200) {
+        // A transaction stays open while chunks keep coming, so it commits only once one is held.
+        while ids(&rig.read(&rig.topic(T), View::Uncommitted), "r").len() < 200 {
             writer.write();
             reads.turn(&mut connector);
         }
+        connector.wait_for_checkpoint(T, |saved| saved.loaded_rows() >= Some(200));
         connector.kill();
         let halfway = saved();
         let cursor = halfway.0["stream"]["load"]["copying"]["ranges"][0]["after"][0].as_str();

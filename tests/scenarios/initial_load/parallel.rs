@@ -56,10 +56,13 @@ mod standin {
         let mut reads = Turnstile::after(rig, CHUNK_ROWS - 1);
         let mut connector = rig.run(config);
         connector.wait_started(T);
-        while saved(rig).loaded_rows() < Some(rows) {
+        // A transaction stays open while chunks keep coming, so it commits only once one is held.
+        let sent = || rig.read(&rig.topic(T), View::Uncommitted);
+        while (sent().iter().filter(|m| m.op() == "r").count() as u64) < rows {
             between();
             reads.turn(&mut connector);
         }
+        connector.wait_for_checkpoint(T, |saved| saved.loaded_rows() >= Some(rows));
         (connector, reads)
     }
 
