@@ -1,4 +1,4 @@
-//! What a restart with many tables asks of the servers.
+//! What a start or a restart with many tables asks of the servers.
 
 use rowtide_rig::Rig;
 
@@ -30,6 +30,33 @@ mod standin {
     use super::*;
 
     const TABLES: usize = 130;
+
+    /// Each new table's topic is also sought under its alternate name. Asking for those for ever
+    /// brought a first start with thousands of tables to a stop.
+    #[test]
+    fn names_that_no_topic_has_are_not_looked_up_again() {
+        let rig = Rig::start();
+        let (tables, config) = create_many(&rig, 3, "net");
+        let mut connector = rig.run(&config);
+        tables.iter().for_each(|t| _ = connector.wait_started(t));
+        let lookups_of = |is_wanted: &dyn Fn(&str) -> bool| -> usize {
+            let lookups = rig.kafka.proxy.lookups().into_iter();
+            lookups
+                .filter_map(|(name, n)| is_wanted(&name).then_some(n))
+                .sum()
+        };
+        let is_alternate = |name: &str| {
+            let mut topics = tables.iter().map(|table| rig.topic(table));
+            topics.any(|topic| name.starts_with(&format!("{topic}-")))
+        };
+        let of_state = || lookups_of(&|name| name == rig.state_topic());
+        let (at_start, enough) = (lookups_of(&is_alternate), of_state() + 10);
+
+        connector.wait_until("a few seconds of other look-ups", || of_state() >= enough);
+
+        assert!(at_start >= tables.len());
+        assert_eq!(lookups_of(&is_alternate), at_start);
+    }
 
     #[test]
     fn tables_share_their_look_ups_at_a_restart() {

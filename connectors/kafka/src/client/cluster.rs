@@ -8,6 +8,7 @@ use rowtide_core::Result;
 
 use super::blocking::lock;
 use super::factory::{ClientFactory, Consumer, DebugLogger, ManagedClient};
+use super::live_broker::LiveBroker;
 use super::long_lived::{self, Admin, LongLivedConsumer};
 use super::previews::Previews;
 use super::registry::Registry;
@@ -20,6 +21,7 @@ pub struct Cluster {
     pub registry: Arc<Registry>,
     pub clients: ClientFactory,
     pub admin: Arc<Admin>,
+    pub live_broker: LiveBroker,
     /// This consumer reads past open transactions, so its end offsets are the high watermarks.
     pub uncommitted: Arc<LongLivedConsumer>,
     committed: Mutex<Option<Arc<LongLivedConsumer>>>,
@@ -39,6 +41,7 @@ impl Cluster {
         let uncommitted = consumer(&clients, &options, "read_uncommitted", &[])?;
         Ok(Self {
             admin,
+            live_broker: LiveBroker::default(),
             uncommitted: LongLivedConsumer::new(uncommitted),
             committed: Mutex::default(),
             previews: Previews::default(),

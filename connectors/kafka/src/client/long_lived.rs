@@ -29,9 +29,6 @@ pub type Admin = ManagedClient<AdminClient<DebugLogger>>;
 pub fn admin(clients: &ClientFactory, mut config: ClientConfig) -> Result<Arc<Admin>> {
     // At any other level, draining would print log lines straight to stderr.
     config.set_log_level(RDKafkaLogLevel::Emerg);
-    // Otherwise each lookup of a new name also asks for every topic that was missing in the last
-    // 30 s.
-    config.set("topic.metadata.propagation.max.ms", "0");
     let admin = Arc::new(clients.create(&mut config, DebugLogger)?);
     tokio::spawn(keep_draining(Arc::downgrade(&admin), drain_admin));
     Ok(admin)

@@ -24,7 +24,7 @@ const SHORT_ATTEMPTS_END: Duration = Duration::from_secs(4);
 const PAUSE: Duration = Duration::from_millis(100);
 
 /// Repeats a request, which is given its timeout, for up to [`REQUEST_TIMEOUT`].
-fn retry<T>(mut request: impl FnMut(Duration) -> KafkaResult<T>) -> KafkaResult<T> {
+pub fn retry<T>(mut request: impl FnMut(Duration) -> KafkaResult<T>) -> KafkaResult<T> {
     let started = Instant::now();
     let left = || REQUEST_TIMEOUT.saturating_sub(started.elapsed());
     loop {

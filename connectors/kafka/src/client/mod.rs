@@ -7,6 +7,7 @@ mod credentials;
 pub mod diagnose;
 pub mod errors;
 pub mod factory;
+pub mod live_broker;
 pub mod long_lived;
 pub mod lookup;
 pub mod native;

@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 use rdkafka::Offset;
 
 use super::blocking::lock;
+use super::cluster::Cluster;
 use super::factory::Consumer;
 use super::long_lived::Admin;
 use super::{admin, lookup};
@@ -46,8 +47,8 @@ impl Previews {
         lock(&self.expected).contains(topic)
     }
 
-    /// This blocks. `consumer` must read past open transactions.
-    pub fn take(&self, admin: &Admin, consumer: &Consumer, topic: &str) -> Option<Preview> {
+    /// This blocks.
+    pub fn take(&self, cluster: &Cluster, topic: &str) -> Option<Preview> {
         let mut read = lock(&self.read);
         read.retain(|_, preview| preview.read_at.elapsed() < AGE_MAX);
         if !read.contains_key(topic) && self.is_expected(topic) {
@@ -57,7 +58,7 @@ impl Previews {
                 let unread = rest.filter(|topic| !read.contains_key(*topic));
                 Vec::from_iter(unread.take(TOPICS_PER_REQUEST).cloned())
             };
-            read.extend(describe(admin, consumer, &group).unwrap_or_default());
+            read.extend(describe(cluster, &group).unwrap_or_default());
             // Asking again would only fail again, for each of them.
             let failed = group.iter().filter(|topic| !read.contains_key(*topic));
             failed.for_each(|topic| _ = lock(&self.expected).remove(topic));
@@ -67,17 +68,13 @@ impl Previews {
     }
 }
 
-fn describe(
-    admin: &Admin,
-    consumer: &Consumer,
-    topics: &[String],
-) -> Option<Vec<(String, Preview)>> {
+fn describe(cluster: &Cluster, topics: &[String]) -> Option<Vec<(String, Preview)>> {
+    let (admin, consumer): (&Admin, &Consumer) = (&cluster.admin, &cluster.uncommitted);
     let (read_at, wait) = (Instant::now(), lookup::SHORT_ATTEMPT);
-    let metadata = admin
-        .inner()
-        .fetch_metadata(Some(topics.first()?), wait)
+    let broker = cluster
+        .live_broker
+        .find(admin, topics.first()?, wait)
         .ok()?;
-    let broker = lookup::live_broker(&metadata)?;
     let described = admin::describe_topics(&**admin, broker, topics, wait).ok()?;
     let found = described
         .into_iter()

@@ -5,56 +5,63 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
-use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
+use rdkafka::admin::{AdminOptions, NewTopic, TopicReplication};
 use rdkafka::error::RDKafkaErrorCode as Code;
-use rdkafka::metadata::Metadata;
 use rowtide_core::{Error, Result, TopicIds};
 
 use super::settings::{Purpose, SLOTS, Settings};
 use crate::client::admin::{self, ByTopic, DescribedTopic};
 use crate::client::blocking::{blocking, lock};
 use crate::client::cluster::Cluster;
+use crate::client::diagnose;
 use crate::client::errors::{classify, classify_code};
-use crate::client::factory::DebugLogger;
+use crate::client::live_broker::AdminRequest;
 use crate::client::previews::Preview;
-use crate::client::{diagnose, lookup};
 use crate::options::REQUEST_TIMEOUT;
 use crate::routing;
 
 const BROKER_DEFAULT: i32 = -1;
 const CREATION_POLL: Duration = Duration::from_millis(20);
 
-type AdminRequest<T> =
-    fn(&AdminClient<DebugLogger>, i32, &[String], Duration) -> Result<ByTopic<T>, Code>;
-
-async fn metadata(cluster: &Arc<Cluster>, topic: &str) -> Result<Metadata> {
+/// One broker's answer about each topic, or its error for the whole request.
+async fn ask<T: Send + 'static>(
+    cluster: &Arc<Cluster>,
+    request: AdminRequest<T>,
+    topics: Vec<String>,
+) -> Result<Result<ByTopic<T>, Code>> {
     let ready = cluster.clients.ready().await;
     ready.map_err(|error| diagnose::no_token(cluster, error))?;
-    let (cluster, topic) = (cluster.clone(), topic.to_owned());
+    let cluster = cluster.clone();
     blocking(move || {
-        let metadata = lookup::metadata(cluster.admin.inner(), &topic);
-        metadata.map_err(|error| diagnose::unreachable(&cluster, &topic, &error))
+        let answer = cluster.live_broker.ask(&cluster.admin, request, &topics);
+        answer.map_err(|error| diagnose::unreachable(&cluster, &topics[0], &error))
     })
     .await
 }
 
+fn answer_about<T>(answers: &mut Result<ByTopic<T>, Code>, topic: &str) -> Result<T, Code> {
+    let answers = answers.as_mut().map_err(|code| *code)?;
+    answers.remove(topic).unwrap_or(Err(Code::Partial))
+}
+
+/// The first of the topics that exists, and its partition count.
+async fn first_of(cluster: &Arc<Cluster>, topics: Vec<String>) -> Result<Option<(String, i32)>> {
+    let mut answers = ask(cluster, admin::describe_topics, topics.clone()).await?;
+    for topic in topics {
+        match answer_about(&mut answers, &topic).map(|found| found.partitions) {
+            Err(Code::UnknownTopicOrPartition) => {}
+            Err(code) => return Err(cannot_describe(&topic, code)),
+            Ok(0) => return Err(cannot_describe(&topic, Code::LeaderNotAvailable)),
+            Ok(count) => return Ok(Some((topic, count))),
+        }
+    }
+    Ok(None)
+}
+
 /// The topic's partition count, or `None` if it does not exist.
 pub async fn partitions(cluster: &Arc<Cluster>, topic: &str) -> Result<Option<i32>> {
-    let metadata = metadata(cluster, topic).await?;
-    let doing = format!("cannot describe topic {topic}");
-    let found = metadata
-        .topics()
-        .first()
-        .ok_or_else(|| Error::transient(&doing))?;
-    match (
-        found.error().map(Code::from),
-        found.partitions().len() as i32,
-    ) {
-        (Some(Code::UnknownTopicOrPartition), _) => Ok(None),
-        (Some(code), _) => Err(classify_code(doing, code)),
-        (None, 0) => Err(Error::transient(doing)),
-        (None, count) => Ok(Some(count)),
-    }
+    let found = first_of(cluster, vec![topic.to_owned()]).await?;
+    Ok(found.map(|(_, count)| count))
 }
 
 /// Like [`partitions`], but fails if the topic does not exist.
@@ -65,18 +72,7 @@ pub async fn existing_partitions(cluster: &Arc<Cluster>, topic: &str) -> Result<
 
 /// Finds a table's topic under its name or its alternate name, and returns its partition count too.
 pub async fn find(cluster: &Arc<Cluster>, name: &str) -> Result<Option<(String, i32)>> {
-    for name in [name.to_owned(), routing::alternate(name)] {
-        if let Some(count) = partitions(cluster, &name).await? {
-            return Ok(Some((name, count)));
-        }
-    }
-    Ok(None)
-}
-
-async fn live_broker(cluster: &Arc<Cluster>, topic: &str) -> Result<i32> {
-    let metadata = metadata(cluster, topic).await?;
-    let broker = lookup::live_broker(&metadata);
-    broker.ok_or_else(|| Error::transient("Kafka names no broker"))
+    first_of(cluster, vec![name.to_owned(), routing::alternate(name)]).await
 }
 
 /// Asks a broker about a topic that exists. It retries while the broker does not know the topic,
@@ -88,14 +84,8 @@ async fn describe<T: Send + 'static>(
 ) -> Result<Result<T, Code>> {
     let deadline = Instant::now() + REQUEST_TIMEOUT;
     loop {
-        let broker = live_broker(cluster, topic).await?;
-        let (cluster, topic) = (cluster.clone(), topic.to_owned());
-        let ask = move || {
-            let topics = [topic];
-            let mut answers = request(&cluster.admin, broker, &topics, REQUEST_TIMEOUT)?;
-            answers.remove(&topics[0]).unwrap_or(Err(Code::Partial))
-        };
-        match blocking(move || Ok(ask())).await? {
+        let mut answers = ask(cluster, request, vec![topic.to_owned()]).await?;
+        match answer_about(&mut answers, topic) {
             Err(Code::UnknownTopicOrPartition) if Instant::now() < deadline => {
                 tokio::time::sleep(5 * CREATION_POLL).await;
             }
@@ -118,12 +108,7 @@ pub async fn id(cluster: &Arc<Cluster>, topic: &str) -> Result<Option<String>> {
 
 /// The ids of the topics that one broker knows.
 pub async fn ids(cluster: &Arc<Cluster>, topics: Vec<String>) -> Result<TopicIds> {
-    let Some(first) = topics.first() else {
-        return Ok(TopicIds::new());
-    };
-    let (broker, cluster) = (live_broker(cluster, first).await?, cluster.clone());
-    let ask = move || admin::describe_topics(&**cluster.admin, broker, &topics, REQUEST_TIMEOUT);
-    let ids = blocking(move || Ok(ask())).await?;
+    let ids = ask(cluster, admin::describe_topics, topics).await?;
     let ids = ids.map_err(|code| classify_code("cannot describe the topics", code))?;
     let known = |(name, topic): (_, Result<DescribedTopic, _>)| Some((name, topic.ok()?.id));
     Ok(ids.into_iter().filter_map(known).collect())
@@ -151,11 +136,7 @@ pub async fn preview(cluster: &Arc<Cluster>, topic: &str) -> Option<(Preview, Op
         return None;
     }
     let (shared, name) = (cluster.clone(), topic.to_owned());
-    let take = move || {
-        Ok(shared
-            .previews
-            .take(&shared.admin, &shared.uncommitted, &name))
-    };
+    let take = move || Ok(shared.previews.take(&shared, &name));
     let mut preview = blocking(take).await.ok()??;
     let settings = preview.settings.take();
     Some((

@@ -45,6 +45,7 @@ struct State {
     rules: Vec<Arc<Rule>>,
     clients: HashMap<(NodeId, usize), Arc<TcpStream>>,
     served: Served,
+    lookups: HashMap<String, usize>,
     link: Option<Link>,
     down: bool,
     turned_away: usize,
@@ -79,6 +80,11 @@ impl Proxy {
     /// How many fetches one node of a cluster has answered with records of this partition.
     pub fn fetches(&self, topic: &str, partition: i32, node: NodeId) -> usize {
         self.0.state().served.count(topic, partition, node)
+    }
+
+    /// How many requests for metadata have named each topic.
+    pub fn lookups(&self) -> HashMap<String, usize> {
+        self.0.state().lookups.clone()
     }
 
     /// Applies `action` to the chosen requests for as long as the returned fault lives.
@@ -174,6 +180,9 @@ impl Shared {
             if !request.expects_reply() {
                 write_frame(&broker.socket, &request.frame)?;
                 continue;
+            }
+            for topic in request.looked_up() {
+                *self.state().lookups.entry(topic).or_default() += 1;
             }
             let topics = match request.api {
                 ApiKey::Fetch if self.addresses.len() > 1 => {

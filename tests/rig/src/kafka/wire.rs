@@ -108,6 +108,14 @@ impl Request {
         topics.map(|topic| topic.name.to_string()).collect()
     }
 
+    /// The topics that a Metadata request names.
+    pub(super) fn looked_up(&self) -> Vec<String> {
+        let request = (self.api == ApiKey::Metadata).then(|| self.body::<MetadataRequest>().ok());
+        let topics = request.flatten().and_then(|request| request.topics);
+        let names = topics.into_iter().flatten().filter_map(|topic| topic.name);
+        names.map(|name| name.to_string()).collect()
+    }
+
     pub(super) fn expects_reply(&self) -> bool {
         self.produce
             .as_ref()

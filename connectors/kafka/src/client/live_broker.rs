@@ -1,0 +1,71 @@
+//! Sends admin requests about topics to a broker that has just answered.
+//!
+//! Invariant: the admin client fetches the metadata of one topic only. librdkafka keeps a handle for
+//! every topic that is fetched, searches the list of handles for each topic in each answer, and asks
+//! every second about each one that does not exist. DescribeTopics leaves no handle.
+
+use std::sync::{Mutex, OnceLock};
+use std::time::{Duration, Instant};
+
+use rdkafka::admin::AdminClient;
+use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
+
+use super::admin::ByTopic;
+use super::blocking::lock;
+use super::factory::DebugLogger;
+use super::long_lived::Admin;
+use super::lookup;
+
+/// A request to a broker that has left waits out its timeout, so a broker is trusted only briefly.
+const AGE_MAX: Duration = Duration::from_secs(1);
+
+pub type AdminRequest<T> =
+    fn(&AdminClient<DebugLogger>, i32, &[String], Duration) -> Result<ByTopic<T>, Code>;
+
+#[derive(Default)]
+pub struct LiveBroker {
+    /// The first topic that was asked about, so the login is meant to have rights on it.
+    fetched_topic: OnceLock<String>,
+    found: Mutex<Option<(i32, Instant)>>,
+}
+
+impl LiveBroker {
+    /// The id of a broker that is up. `topic` is any topic of the connector.
+    pub fn find(&self, admin: &Admin, topic: &str, timeout: Duration) -> KafkaResult<i32> {
+        if let Some((broker, _)) = lock(&self.found).filter(|(_, at)| at.elapsed() < AGE_MAX) {
+            return Ok(broker);
+        }
+        let topic = self.fetched_topic.get_or_init(|| topic.to_owned());
+        let metadata = admin.inner().fetch_metadata(Some(topic), timeout)?;
+        let broker = lookup::live_broker(&metadata);
+        let broker = broker.ok_or(KafkaError::MetadataFetch(Code::BrokerNotAvailable))?;
+        *lock(&self.found) = Some((broker, Instant::now()));
+        Ok(broker)
+    }
+
+    /// Repeats the request until a broker answers, and looks for a broker again after each failure.
+    /// The outer error means that no broker could be found.
+    pub fn ask<T>(
+        &self,
+        admin: &Admin,
+        request: AdminRequest<T>,
+        topics: &[String],
+    ) -> KafkaResult<Result<ByTopic<T>, Code>> {
+        let Some(first) = topics.first() else {
+            return Ok(Ok(ByTopic::new()));
+        };
+        let answer = lookup::retry(|timeout| {
+            match request(admin, self.find(admin, first, timeout)?, topics, timeout) {
+                Err(code) if code != Code::UnsupportedFeature => {
+                    *lock(&self.found) = None;
+                    Err(KafkaError::AdminOp(code))
+                }
+                answer => Ok(answer),
+            }
+        });
+        match answer {
+            Err(KafkaError::AdminOp(code)) => Ok(Err(code)),
+            answer => answer,
+        }
+    }
+}
