@@ -6,15 +6,17 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::{Arc, Mutex, mpsc};
 use std::time::{Duration, Instant};
 
+use chrono::Utc;
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::consumer::ConsumerGroupMetadata;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
-use rdkafka::message::{DeliveryResult, Header, Message, OwnedHeaders};
-use rdkafka::producer::{BaseRecord, Producer, ProducerContext, ThreadedProducer};
+use rdkafka::message::{DeliveryResult, Message};
+use rdkafka::producer::{Producer, ProducerContext, ThreadedProducer};
 use rdkafka::{ClientConfig, ClientContext, TopicPartitionList};
 use rowtide_core::{Error, Record, Records, Result};
 
 use super::commit_log::CommitLog;
+use super::topic_handle::TopicHandle;
 use crate::client::blocking::lock;
 use crate::client::cluster::Cluster;
 use crate::client::errors::{classify, classify_code};
@@ -151,7 +153,7 @@ impl Sender {
             for (batch, rest) in &mut unsent {
                 let round = rounds.entry(&batch.topics).or_default();
                 let (round, later) = rest.split_at(round.fill(rest, self.request_bytes_max(batch)));
-                round.iter().try_for_each(|entry| self.send(batch, entry))?;
+                self.send(batch, round)?;
                 *rest = later;
             }
             self.request_producer_id();
@@ -178,22 +180,19 @@ impl Sender {
         limit.saturating_sub(BATCH_FRAMING_BYTES)
     }
 
-    fn send(&self, batch: &Records, entry: &Record) -> Result<()> {
-        let topic = &batch.topics[entry.topic];
-        let mut record = BaseRecord::<[u8], [u8]>::to(topic).partition(entry.partition);
-        record.key = entry.key.clone().map(|range| &batch.bytes[range]);
-        record.payload = entry.value.clone().map(|range| &batch.bytes[range]);
-        record.headers = entry.header.as_ref().map(|header| {
-            OwnedHeaders::new().insert(Header {
-                key: header.name,
-                value: Some(&header.value),
-            })
-        });
-        let sent = self.producer.send(record);
-        sent.map_err(|(error, _)| {
-            self.first_failure()
-                .unwrap_or_else(|| refused(topic, &error))
-        })
+    fn send(&self, batch: &Records, records: &[Record]) -> Result<()> {
+        let now_ms = Utc::now().timestamp_millis();
+        for (index, topic) in batch.topics.iter().enumerate() {
+            let mut own = records.iter().filter(|r| r.topic == index).peekable();
+            if own.peek().is_none() {
+                continue;
+            }
+            let sent = TopicHandle::new(&*self.producer, topic)
+                .and_then(|handle| own.try_for_each(|r| handle.send(r, &batch.bytes, now_ms)));
+            let refused = |code| refused(topic, &KafkaError::MessageProduction(code));
+            sent.map_err(|code| self.first_failure().unwrap_or_else(|| refused(code)))?;
+        }
+        Ok(())
     }
 
     fn await_acknowledgements(&self) -> Result<()> {
