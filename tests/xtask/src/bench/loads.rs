@@ -1,6 +1,6 @@
 //! The initial load of one table from far away, and over connections of a limited speed.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use rowtide_rig::Config;
 use rowtide_rig::kafka::DEFAULT_PARTITIONS;
@@ -67,13 +67,12 @@ pub fn parallel(testbed: &Testbed) -> Figures {
 fn load(instance: &Instance, config: &Config) -> Load {
     let rows = instance.testbed.options.rows;
     let mut progress = Progress::start(instance, config);
-    let (first, last) = (progress.reach(1, 10), progress.reach(rows, 20));
-    let speeds = [
-        (last.offset - first.offset) / (last.seconds - first.seconds),
-        f64::from(rows) / last.seconds,
-    ];
+    let (whole_run, ended) = (progress.reach(rows, 20).seconds, SystemTime::now());
+    // A consumer sees the first event only with its whole transaction, which can last for seconds.
+    let events = ended.duration_since(instance.topic(TABLE).first_sent());
+    let seconds = [events.expect("a steady clock").as_secs_f64(), whole_run];
     Load {
-        speeds: speeds.map(|speed| speed / 1e3),
+        speeds: seconds.map(|seconds| f64::from(rows) / seconds / 1e3),
         peak_mib: progress.finish(rows),
     }
 }

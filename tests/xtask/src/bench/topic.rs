@@ -1,7 +1,7 @@
 //! A read-committed view of one topic, cheap enough to use while measuring.
 
 use std::net::SocketAddr;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
@@ -39,14 +39,29 @@ impl Topic {
         self.partitions().into_iter().map(end_of).sum()
     }
 
-    /// Reads from the start, and returns each record's key with the time of its arrival.
-    pub fn follow(&self, count: usize) -> Vec<(Instant, Record)> {
+    /// When the producer sent the first record, by that record's timestamp.
+    pub fn first_sent(&self) -> SystemTime {
+        let sent_ms = |partition| {
+            self.assign([partition]);
+            let polled = self.consumer.poll(wait_timeout()).expect("a record");
+            polled.expect("a readable topic").timestamp().to_millis()
+        };
+        let first = self.partitions().into_iter().filter_map(sent_ms).min();
+        UNIX_EPOCH + Duration::from_millis(first.expect("a timestamp").unsigned_abs())
+    }
+
+    fn assign(&self, partitions: impl IntoIterator<Item = i32>) {
         let mut assignment = TopicPartitionList::new();
-        for partition in self.partitions() {
+        for partition in partitions {
             let added = assignment.add_partition_offset(&self.name, partition, Offset::Beginning);
             added.expect("an offset");
         }
         self.consumer.assign(&assignment).expect("an assignment");
+    }
+
+    /// Reads from the start, and returns each record's key with the time of its arrival.
+    pub fn follow(&self, count: usize) -> Vec<(Instant, Record)> {
+        self.assign(self.partitions());
         let next = |_| {
             unwind_if_interrupted();
             let polled = self.consumer.poll(wait_timeout()).expect("another record");
