@@ -14,6 +14,7 @@ mod process;
 mod run;
 mod sink;
 mod source;
+mod table_rows;
 
 use std::num::NonZero;
 use std::sync::atomic::{AtomicU64, Ordering};

@@ -9,12 +9,11 @@ use std::sync::Arc;
 
 use async_stream::try_stream;
 use async_trait::async_trait;
-use rand::RngExt;
 use rowtide_core::{
     self as core, CaptureId, CapturedTables, ChangeQuery, ChangeRange, ChangeRow, Cursor,
-    Description, Error, ExistingTables, Feed, KeyRange, LoadEnd, Lsn, MaxPositions, Mode,
-    PartialCatalog, Point, RangeEnd, RangeRead, Result, RowBatch, RowCount, RowKind, RowStream,
-    Source, Storage, TableFacts, TableName, TableRows, TableSchema, Value, ValueSearch, Witness,
+    Description, Error, ExistingTables, Feed, LoadEnd, Lsn, MaxPositions, Mode, PartialCatalog,
+    Point, RangeEnd, RangeRead, Result, RowBatch, RowCount, RowKind, RowStream, Source, Storage,
+    TableFacts, TableName, TableRows, TableSchema, Value, Witness,
 };
 
 use super::catalog::{self, capture_id, slot_of};
@@ -22,14 +21,15 @@ use super::database::{
     Cells, Change, Database, Instance, Key, Stamp, Table, commit_at, lsn, net, point,
 };
 use super::process::{Process, World};
+use super::table_rows::OwnRows;
 
 pub struct Server(pub Arc<Process>);
 
 /// Where a row sorts in its read.
-type Place = (u64, i64);
-type Rows = Vec<(Place, ChangeRow)>;
+pub type Place = (u64, i64);
+pub type Rows = Vec<(Place, ChangeRow)>;
 
-fn named(database: &Database, name: &TableName) -> Result<usize> {
+pub fn named(database: &Database, name: &TableName) -> Result<usize> {
     let index = database.tables.iter().position(|table| table.name == *name);
     index.ok_or_else(|| Error::stale("error 208"))
 }
@@ -66,7 +66,7 @@ fn find(database: &Database, watch: &ChangeRange) -> Result<(usize, Instance)> {
 }
 
 /// The slots that a query of the table gets. It names its columns, so they may be other ones by now.
-fn slots_named(table: &Table, schema: &TableSchema) -> Result<Vec<usize>> {
+pub fn slots_named(table: &Table, schema: &TableSchema) -> Result<Vec<usize>> {
     let slot = |name: &String| {
         table
             .columns
@@ -89,7 +89,7 @@ fn changes<'a>(database: &'a Database, watch: &ChangeRange) -> Result<&'a [Chang
     Ok(database.changes(table, instance, commit_at(watch.after), to))
 }
 
-fn row(
+pub fn row(
     kind: RowKind,
     commit: Option<Point>,
     (key, stamp): (Key, Option<Stamp>),
@@ -113,22 +113,6 @@ fn row(
         changed: None,
         values,
     }
-}
-
-fn table_rows(database: &Database, schema: &TableSchema) -> Result<Rows> {
-    let table = &database.tables[named(database, &schema.name)?];
-    let slots = slots_named(table, schema)?;
-    let rows = table.rows.iter().map(|(&key, &stamp)| {
-        let row = row(
-            RowKind::Load,
-            None,
-            (key, Some(stamp)),
-            &table.cells[&key],
-            &slots,
-        );
-        ((0, i64::from(key)), row)
-    });
-    Ok(rows.collect())
 }
 
 fn change_rows(database: &Database, read: &RangeRead) -> Result<Rows> {
@@ -198,12 +182,17 @@ fn check_range(database: &Database, read: &RangeRead) -> Result<()> {
     }
 }
 
-fn place_of(cursor: Option<&Cursor>) -> Option<Place> {
+pub fn place_of(cursor: Option<&Cursor>) -> Option<Place> {
     cursor.map(|cursor| (cursor[0].parse().unwrap(), cursor[1].parse().unwrap()))
 }
 
 /// The next batch of `rows`, and moves `place` past it.
-fn next_batch(rows: Rows, place: &mut Option<Place>, batch_bytes: usize, most: usize) -> RowBatch {
+pub fn next_batch(
+    rows: Rows,
+    place: &mut Option<Place>,
+    batch_bytes: usize,
+    most: usize,
+) -> RowBatch {
     let start = *place;
     let unread = rows.into_iter().filter(|(at, _)| Some(*at) > start);
     let mut unread = unread.take(most).peekable();
@@ -459,81 +448,5 @@ impl Source for Server {
             Ok(world.database.first_captured_after(after, time_ms).map(lsn))
         });
         look.await
-    }
-}
-
-struct OwnRows {
-    process: Arc<Process>,
-    table: Arc<TableSchema>,
-}
-
-#[async_trait]
-impl TableRows for OwnRows {
-    fn schema(&self) -> &TableSchema {
-        &self.table
-    }
-
-    /// A sample can have keys that are gone, and the same key twice.
-    async fn split(&self, _: u64, _: u32, _: u32) -> Result<Vec<Cursor>> {
-        let look = self.process.call("split", |world| {
-            let count = world.random.random_range(0..5);
-            let mut keys = Vec::from_iter((0..count).map(|_| world.random.random_range(0..12)));
-            keys.sort();
-            world.splits += u64::from(count > 0);
-            Ok(Vec::from_iter(
-                keys.iter()
-                    .map(|key: &Key| vec!["0".into(), key.to_string()]),
-            ))
-        });
-        look.await
-    }
-
-    /// Now and then a cursor's partition has been split.
-    fn can_resume(&self, _: &Cursor) -> bool {
-        let world = &mut *self.process.world();
-        !world.chance(world.fault_rate / 4.0)
-    }
-
-    fn read(&self, range: &KeyRange, rows_max: u32, batch_bytes: usize) -> RowStream {
-        let (process, table) = (self.process.clone(), self.table.clone());
-        let (mut place, through) = (
-            place_of(range.after.as_ref()),
-            place_of(range.through.as_ref()),
-        );
-        Box::pin(try_stream! {
-            let mut rows_left = rows_max as usize;
-            loop {
-                let rows = process.call("table rows", |world| table_rows(&world.database, &table));
-                let mut rows = rows.await?;
-                rows.retain(|(at, _)| through.is_none_or(|through| *at <= through));
-                let batch = next_batch(rows, &mut place, batch_bytes, rows_left);
-                rows_left -= batch.rows.len();
-                let last = batch.last;
-                yield batch;
-                if last {
-                    break;
-                }
-            }
-        })
-    }
-
-    async fn find_value(
-        &self,
-        columns: &[usize],
-        after: Option<&Cursor>,
-        rows_max: u32,
-    ) -> Result<ValueSearch> {
-        let rows = (self.process).call("find_value", |world| {
-            table_rows(&world.database, &self.table)
-        });
-        // The models' tables are far smaller than one search.
-        let rows_max = rows_max.div_ceil(100) as usize;
-        let batch = next_batch(rows.await?, &mut place_of(after), usize::MAX, rows_max);
-        let has_value = |row: &ChangeRow| columns.iter().any(|&i| row.values[i] != Value::Null);
-        Ok(match batch.rows.iter().any(has_value) {
-            true => ValueSearch::Found,
-            false if batch.rows.is_empty() => ValueSearch::Ended,
-            false => ValueSearch::NoneThrough(batch.cursor),
-        })
     }
 }
