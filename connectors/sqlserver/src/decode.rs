@@ -31,7 +31,9 @@ impl Cells {
     }
 
     pub fn optional<T: FromValue>(&mut self) -> Result<Option<T>> {
-        match self.next(None)? {
+        let mut value = Value::Null;
+        self.next(None, &mut value)?;
+        match value {
             Value::Null => Ok(None),
             value => T::from_value(value)
                 .map(Some)
@@ -46,109 +48,118 @@ impl Cells {
 
     /// Decodes the cells that `types::select_list` selected.
     pub fn row(&mut self, table: &TableSchema) -> Result<Vec<Value>> {
-        let mut values = Vec::with_capacity(table.columns.len());
-        for (i, column) in table.columns.iter().enumerate() {
-            values.push(self.column(column, || table.is_key(i))?);
+        let mut values = Vec::from_iter(table.columns.iter().map(|_| Value::Null));
+        for (i, (column, value)) in table.columns.iter().zip(&mut values).enumerate() {
+            self.column(column, || table.is_key(i), value)?;
         }
         Ok(values)
     }
 
     /// Decodes the cells that `types::select_column` selected for a column of the key.
     pub fn key(&mut self, column: &Column) -> Result<Value> {
-        self.column(column, || true)
+        let mut value = Value::Null;
+        self.column(column, || true, &mut value).map(|()| value)
     }
 
     #[inline(always)]
-    fn column(&mut self, column: &Column, is_key: impl Fn() -> bool) -> Result<Value> {
+    fn column(
+        &mut self,
+        column: &Column,
+        is_key: impl Fn() -> bool,
+        value: &mut Value,
+    ) -> Result<()> {
+        use {ColumnType as Type, Value as V};
         let unread_bytes = match column.bytes_limit {
             Some(_) => self.optional::<i64>()?,
             None => None,
         };
-        let value = self.value(column, is_key)?;
-        Ok(unread_bytes.map_or(value, |bytes| Value::TooLarge(bytes as usize)))
-    }
-
-    #[inline(always)]
-    fn value(&mut self, column: &Column, is_key: impl Fn() -> bool) -> Result<Value> {
-        use {ColumnType as Type, Value as V};
         let decimal_scale = match column.kind {
             Type::Decimal { scale, .. } => Some(scale),
             _ => None,
         };
-        match (column.kind, self.next(decimal_scale)?) {
-            (Type::Spatial, wkb) => Ok(match (wkb, self.optional()?) {
-                (V::Bytes(wkb), Some(srid)) => V::Spatial {
-                    wkb: wkb.into(),
-                    srid,
-                },
-                (V::Null, None) => V::Null,
+        self.next(decimal_scale, value)?;
+        match (column.kind, &mut *value) {
+            (Type::Spatial, wkb) => match (wkb, self.optional()?) {
+                (V::Bytes(wkb), Some(srid)) => {
+                    let wkb = std::mem::take(wkb).into();
+                    *value = V::Spatial { wkb, srid };
+                }
+                (V::Null, None) => {}
                 _ => return Err(type_changed(column)),
-            }),
-            (Type::Text, V::Bytes(utf16)) => Ok(V::Text(match is_key() {
-                true => escape_key_text(&utf16),
-                false => text(&utf16),
-            })),
-            (_, value @ V::Null)
-            | (Type::Bool, value @ V::Bool(_))
-            | (Type::Int, value @ V::Int(_))
-            | (Type::Long, value @ V::Long(_))
-            | (Type::Float, value @ V::Float(_))
-            | (Type::Double, value @ V::Double(_))
-            | (Type::Decimal { .. }, value @ V::Decimal(_))
-            | (Type::Text, value @ V::Text(_))
-            | (Type::Uuid, value @ V::Uuid(_))
-            | (Type::Bytes, value @ V::Bytes(_))
-            | (Type::Date, value @ V::Date(_))
-            | (Type::Time { .. }, value @ V::Time(_))
-            | (Type::Timestamp { .. }, value @ V::Timestamp(_))
-            | (Type::TimestampOffset { .. }, value @ V::TimestampOffset { .. }) => Ok(value),
-            _ => Err(type_changed(column)),
+            },
+            (Type::Text, V::Bytes(utf16)) if is_key() => *value = V::Text(escape_key_text(utf16)),
+            (Type::Text, V::Bytes(utf16)) => *value = V::Text(text(utf16)),
+            (_, V::Null)
+            | (Type::Bool, V::Bool(_))
+            | (Type::Int, V::Int(_))
+            | (Type::Long, V::Long(_))
+            | (Type::Float, V::Float(_))
+            | (Type::Double, V::Double(_))
+            | (Type::Decimal { .. }, V::Decimal(_))
+            | (Type::Text, V::Text(_))
+            | (Type::Uuid, V::Uuid(_))
+            | (Type::Bytes, V::Bytes(_))
+            | (Type::Date, V::Date(_))
+            | (Type::Time { .. }, V::Time(_))
+            | (Type::Timestamp { .. }, V::Timestamp(_))
+            | (Type::TimestampOffset { .. }, V::TimestampOffset { .. }) => {}
+            _ => return Err(type_changed(column)),
         }
+        if let Some(bytes) = unread_bytes {
+            *value = V::TooLarge(bytes as usize);
+        }
+        Ok(())
     }
 
-    // Without inlining, returning the value through memory costs more than decoding it.
+    /// Writes the next cell to `value`, unless it is NULL. Each value is written where it will stay,
+    /// since moving one that was just written costs more than decoding it.
     #[inline(always)]
-    fn next(&mut self, decimal_scale: Option<u8>) -> Result<Value> {
-        use ColumnData as Data;
-        let cell = self
-            .0
-            .next()
-            .ok_or_else(|| Error::stale("SQL Server returned too few columns"))?;
-        let value = match cell {
-            Data::Bit(cell) => cell.map(Value::Bool),
-            Data::U8(cell) => cell.map(|n| Value::Int(n.into())),
-            Data::I16(cell) => cell.map(|n| Value::Int(n.into())),
-            Data::I32(cell) => cell.map(Value::Int),
-            Data::I64(cell) => cell.map(Value::Long),
-            Data::F32(cell) => cell.map(Value::Float),
-            Data::F64(cell) => cell.map(Value::Double),
+    fn next(&mut self, decimal_scale: Option<u8>, value: &mut Value) -> Result<()> {
+        use {ColumnData as Data, Value as V};
+        let too_few = || Error::stale("SQL Server returned too few columns");
+        match self.0.next().ok_or_else(too_few)? {
+            Data::Bit(cell) => write(value, cell, V::Bool),
+            Data::U8(cell) => write(value, cell, |n| V::Int(n.into())),
+            Data::I16(cell) => write(value, cell, |n| V::Int(n.into())),
+            Data::I32(cell) => write(value, cell, V::Int),
+            Data::I64(cell) => write(value, cell, V::Long),
+            Data::F32(cell) => write(value, cell, V::Float),
+            Data::F64(cell) => write(value, cell, V::Double),
             Data::Numeric(Some(n)) if Some(n.scale()) != decimal_scale => {
                 return Err(Error::stale("a decimal column changed its scale"));
             }
-            Data::Numeric(cell) => cell.map(|n| Value::Decimal(n.value())),
-            Data::String(cell) => cell.map(|text| Value::Text(text.into_owned())),
-            Data::Xml(cell) => cell.map(|xml| Value::Text(xml.into_owned().into_string())),
-            Data::Guid(cell) => cell.map(Value::Uuid),
-            Data::Binary(cell) => cell.map(|bytes| Value::Bytes(bytes.into_owned())),
-            Data::Date(cell) => cell.map(|date| Value::Date(days_since_1970(date.days()))),
-            Data::Time(cell) => cell.map(|time| Value::Time(time_ticks(time))),
-            Data::DateTime2(cell) => cell.map(|at| Value::Timestamp(datetime2_ticks(at))),
+            Data::Numeric(cell) => write(value, cell, |n| V::Decimal(n.value())),
+            Data::String(cell) => write(value, cell, |text| V::Text(text.into_owned())),
+            Data::Xml(cell) => write(value, cell, |xml| V::Text(xml.into_owned().into_string())),
+            Data::Guid(cell) => write(value, cell, V::Uuid),
+            Data::Binary(cell) => write(value, cell, |bytes| V::Bytes(bytes.into_owned())),
+            Data::Date(cell) => write(value, cell, |date| V::Date(days_since_1970(date.days()))),
+            Data::Time(cell) => write(value, cell, |time| V::Time(time_ticks(time))),
+            Data::DateTime2(cell) => write(value, cell, |at| V::Timestamp(datetime2_ticks(at))),
             // The date and time on the wire are already UTC.
-            Data::DateTimeOffset(cell) => cell.map(|at| Value::TimestampOffset {
+            Data::DateTimeOffset(cell) => write(value, cell, |at| V::TimestampOffset {
                 utc_ticks: datetime2_ticks(at.datetime2()),
                 offset_minutes: at.offset(),
             }),
             // A `datetime` counts 1/300 s, which the server shows as .000, .003 and .007.
-            Data::DateTime(cell) => cell.map(|at| {
+            Data::DateTime(cell) => write(value, cell, |at| {
                 let ms = (i64::from(at.seconds_fragments()) * 10 + 1) / 3;
                 since_1900(at.days().into(), ms * TICKS_PER_MILLI)
             }),
-            Data::SmallDateTime(cell) => cell.map(|at| {
+            Data::SmallDateTime(cell) => write(value, cell, |at| {
                 let minutes = i64::from(at.seconds_fragments());
                 since_1900(at.days().into(), minutes * 60 * TICKS_PER_SECOND)
             }),
-        };
-        Ok(value.unwrap_or(Value::Null))
+        }
+        Ok(())
+    }
+}
+
+/// `value` is NULL, so there is nothing to drop.
+#[inline(always)]
+fn write<T>(value: &mut Value, cell: Option<T>, convert: impl FnOnce(T) -> Value) {
+    if let Some(cell) = cell {
+        std::mem::forget(std::mem::replace(value, convert(cell)));
     }
 }
 

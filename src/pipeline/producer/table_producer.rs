@@ -109,7 +109,7 @@ impl Producer {
     }
 
     pub fn encode(&mut self, prepared: &Prepared, events: Vec<Event>) -> Result<Records> {
-        let is_replaced = |v: &&Value| matches!(v, Value::Text(text) if text.contains('\u{fffd}'));
+        let is_replaced = |value: &&Value| matches!(value, Value::Text(text) if !text.is_ascii() && text.contains('\u{fffd}'));
         let earlier = self.replaced_values;
         let values = events.iter().flat_map(Event::row);
         let total = earlier + values.filter(is_replaced).count() as u64;
