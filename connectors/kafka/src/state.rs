@@ -202,6 +202,7 @@ impl StateStore for StateTopic {
         blocking(move || {
             // A table's owner goes on from what it reads, so it relies on no earlier read.
             if mode == ReadMode::AwaitTransactions {
+                *lock(&cache) = None;
                 let read = CheckpointCache::new().catch_up(&cluster, &topic, mode)?;
                 return Ok(read.checkpoints);
             }

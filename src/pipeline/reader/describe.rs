@@ -76,6 +76,10 @@ impl KnownTable<'_> {
             && rules.was_hidden.is_none()
             && table.former_names.iter().any(|n| n != self.published_as);
         let mut projection = Projection::new(description, &rules)?;
+        // Thousands of tables would otherwise each keep their columns twice.
+        if projection.columns == self.checkpoint.columns {
+            projection.columns = self.checkpoint.columns.clone();
+        }
         table.hidden_columns.clone_from(&projection.hidden_columns);
         table.hidden_before = &rules.stays_hidden & &table.hidden_columns;
         projection

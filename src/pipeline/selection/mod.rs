@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use rowtide_core::{
-    Entries, Error, ExistingTables, Feed, NameIndex, Result, TableName, TablePattern,
+    Checkpoint, Entries, Error, ExistingTables, Feed, NameIndex, Result, TableName, TablePattern,
     checkpoints_in,
 };
 use tracing::warn;
@@ -260,12 +260,10 @@ impl<'a> Index<'a> {
 
 /// The tables that have a checkpoint, other than one that was reset.
 pub fn started_tables(stored: &Entries) -> Vec<TableName> {
-    let mut checkpoints = Vec::from_iter(checkpoints_in(stored));
-    checkpoints.retain(|(_, checkpoint)| !checkpoint.as_ref().is_ok_and(|c| c.stream.is_none()));
-    checkpoints
-        .into_iter()
-        .map(|(table, _)| table.clone())
-        .collect()
+    let is_reset = |checkpoint: Result<Checkpoint>| checkpoint.is_ok_and(|c| c.stream.is_none());
+    let started =
+        |(table, checkpoint): (&TableName, _)| (!is_reset(checkpoint)).then(|| table.clone());
+    checkpoints_in(stored).filter_map(started).collect()
 }
 
 /// An error that says why a table is missing from a feed's catalog, and how to fix that.

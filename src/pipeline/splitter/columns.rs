@@ -69,9 +69,13 @@ impl Projection {
                 column.name
             ));
         }
+        let (published, read) = (published(&read, &rewrites, rules)?, Arc::new(read));
         Ok(Self {
-            published: Arc::new(published(&read, &rewrites, rules)?),
-            read: Arc::new(read),
+            published: match published == *read {
+                true => read.clone(),
+                false => Arc::new(published),
+            },
+            read,
             hidden_columns: columns.iter().filter(is_hidden).map(|c| c.id).collect(),
             masked: description.masked.clone(),
             columns: columns.into(),

@@ -41,7 +41,7 @@ pub async fn apply(
     table: AcceptedTable,
     target: &Target,
 ) -> Result<TableOutput> {
-    let (registry, writer, purpose) = (&cluster.registry, table.writer, table.purpose);
+    let (registry, mut writer, purpose) = (&cluster.registry, table.writer, table.purpose);
     let mut layout = Layout {
         format: writer.table.format.to_string(),
         topics: Vec::new(),
@@ -98,6 +98,8 @@ pub async fn apply(
         layout.partitions.push(partitions);
         layout.key_schema_ids.extend(key_id);
     }
+    // Only its id is needed from here on, and the text is the largest thing that a table keeps.
+    writer.value_schema = String::new();
     Ok(TableOutput {
         records: RecordBuilder {
             writer,

@@ -16,6 +16,7 @@ pub struct Writer {
     pub table: TableFormat,
     /// `None` for a table without a key.
     pub key_schema: Option<String>,
+    /// Empty once it has been registered.
     pub value_schema: String,
     /// The encoded `db`, `schema` and `table` with which an envelope's `source` starts.
     source_names: Vec<u8>,
