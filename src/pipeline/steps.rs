@@ -29,6 +29,8 @@ use super::splitter::Splitter;
 
 /// A shutdown waits no longer than this for a source that does not answer.
 const LAST_COUNT_TIMEOUT: Duration = Duration::from_millis(500);
+/// A table may hold a batch of this weight without a read permit, and so may thousands at once.
+const SMALL_BATCH_BYTES: usize = 4096;
 
 /// One table's stages. A splitter is made for each read, since its state is a place in that read.
 pub struct Stages {
@@ -66,6 +68,10 @@ impl Stages {
             let resume = splitter.resume_at(batch.cursor);
             let to = read.to.max(resume.commit);
             if batch.last {
+                // The range's pin may still be committing. Other tables need not wait for that.
+                if records.weight() <= SMALL_BATCH_BYTES {
+                    drop(read);
+                }
                 let advance =
                     |c| transitions::advance(transitions::expect_repeats(c, past_cap), to);
                 if records.index.is_empty() && checkpointer.started_stream()?.range.is_none() {
@@ -94,7 +100,11 @@ impl Stages {
     /// Moves the position over a range that is known to hold no change.
     pub async fn advance(&mut self, source_state: &SourceState, to: Point) -> Result<()> {
         self.prepare(source_state, false).await?;
-        find_overlap_end(&self.reader, &mut self.checkpointer).await?;
+        if self.checkpointer.started_stream()?.load_ended.is_some() {
+            let reader = &self.reader;
+            let _permit = reader.shared.reads.acquire(&reader.activity).await;
+            find_overlap_end(reader, &mut self.checkpointer).await?;
+        }
         self.checkpointer
             .save_later(|c| transitions::advance(c, to));
         Ok(())
@@ -129,6 +139,7 @@ impl Stages {
                 let end = read.mark_end().await?;
                 let end_copy = |c| transitions::end_copy(c, end);
                 checkpointer.submit_ahead(records, end_copy).await?;
+                read.give_up_permits();
                 checkpointer.await_commit().await?;
                 read.finish();
                 return Ok(());

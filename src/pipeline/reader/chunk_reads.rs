@@ -42,8 +42,6 @@ pub struct ChunkReads {
     permits: Permits,
     activity: Activity,
     batch_bytes: usize,
-    /// How many rows the next chunk asks for.
-    pub chunk_rows: u32,
     /// What is left of each range after the batches that were handed on, by its number.
     ranges: BTreeMap<usize, KeyRange>,
     running: BTreeMap<usize, Running>,
@@ -55,7 +53,7 @@ impl ChunkReads {
     pub fn new(
         rows: Arc<dyn TableRows>,
         ranges: Vec<KeyRange>,
-        (chunk_rows, batch_bytes): (u32, usize),
+        batch_bytes: usize,
         permits: &Permits,
         activity: &Activity,
     ) -> Self {
@@ -66,7 +64,6 @@ impl ChunkReads {
             permits: permits.clone(),
             activity: activity.clone(),
             rows,
-            chunk_rows,
             batch_bytes,
         }
     }
@@ -80,11 +77,11 @@ impl ChunkReads {
     }
 
     /// Asks for the next chunk of as many ranges as there are permits for, until `reads_max` run.
-    pub fn start_chunks(&mut self, reads_max: usize) {
-        for (range, left) in self.ranges.clone() {
-            if self.running.contains_key(&range) || self.running.len() >= reads_max {
-                continue;
-            }
+    pub fn start_chunks(&mut self, reads_max: usize, chunk_rows: u32) {
+        while self.running.len() < reads_max
+            && let Some((&range, left)) =
+                (self.ranges.iter()).find(|(range, _)| !self.running.contains_key(range))
+        {
             let spare = match self.running.values().all(|read| read.is_spare) {
                 true => None,
                 false => match self.permits.try_acquire(&self.activity) {
@@ -92,7 +89,12 @@ impl ChunkReads {
                     permit => permit,
                 },
             };
-            let scan = TableScan::new(self.rows.clone(), left, self.chunk_rows, self.batch_bytes);
+            let scan = TableScan::new(
+                self.rows.clone(),
+                left.clone(),
+                chunk_rows,
+                self.batch_bytes,
+            );
             self.read_on(Query { range, scan, spare });
         }
     }

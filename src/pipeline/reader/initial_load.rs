@@ -5,10 +5,11 @@
 //! sees it too early, the changes that follow the round correct it.
 
 use std::collections::VecDeque;
-use std::pin::pin;
+use std::future::ready;
 use std::time::Duration;
 
 use rowtide_core::{ChangeRow, Error, InitialLoad, KeyRange, LoadEnd, Point, Result, TableRows};
+use tokio::task::JoinSet;
 use tokio::time::Instant;
 use tracing::{info, warn};
 
@@ -20,6 +21,7 @@ use super::unread::UNREAD_MAX;
 use crate::pipeline::checkpoint::{Checkpointer, transitions};
 use crate::pipeline::settings::Settings;
 use crate::task::activity::Progress::Provisional;
+use crate::task::activity::internal_error;
 use crate::task::permits::Permit;
 use crate::terminal::ProgressMeter;
 
@@ -44,6 +46,8 @@ pub struct LoadRead<'a> {
     position: Point,
     reads: ChunkReads,
     unchecked: VecDeque<LoadBatch>,
+    /// At most one task, which returns how many of the unchecked batches have passed.
+    check: JoinSet<Result<usize>>,
     /// Batches that have passed the check, and are yet to be published.
     checked: VecDeque<LoadBatch>,
     /// When the queries that are open now must be closed, if their rows still wait for Kafka.
@@ -53,7 +57,7 @@ pub struct LoadRead<'a> {
     pub rows: u64,
     /// No chunk is asked for after this. `None` once the round only finishes its chunks.
     ends_at: Option<Instant>,
-    _permits: (Permit, Option<Permit>),
+    permits: Vec<Permit>,
 }
 
 impl<'a> LoadRead<'a> {
@@ -112,13 +116,14 @@ impl<'a> LoadRead<'a> {
             ranges = divide(settings, &*table_rows, estimate).await?;
         }
         reader.run_state.load_is_due = false;
-        let sizes = (reader.chunk_rows, settings.batch_bytes);
-        let mut reads = ChunkReads::new(table_rows, ranges, sizes, &shared.reads, &reader.activity);
-        reads.start_chunks(settings.readers);
+        let (bytes, permits) = (settings.batch_bytes, &shared.reads);
+        let mut reads = ChunkReads::new(table_rows, ranges, bytes, permits, &reader.activity);
+        reads.start_chunks(settings.readers, reader.chunk_rows);
         Ok(Some(Self {
             ends_at: Some(Instant::now() + settings.load_round_max.min(pause * ROUND_PER_PAUSE)),
             position: stream.position,
             unchecked: VecDeque::new(),
+            check: JoinSet::new(),
             checked: VecDeque::new(),
             unread_until: Instant::now(),
             // A read without a key cannot resume, so it is worth a longer wait.
@@ -126,7 +131,7 @@ impl<'a> LoadRead<'a> {
                 Some(_) => settings.query_timeout.max(UNREAD_MAX),
                 None => UNREAD_MAX,
             },
-            _permits: (read_permit, keyless_permit),
+            permits: keyless_permit.into_iter().chain([read_permit]).collect(),
             reader,
             table,
             reads,
@@ -134,47 +139,58 @@ impl<'a> LoadRead<'a> {
         }))
     }
 
-    /// The next batch of any range, or `None` at the end of the round.
+    /// The next batch of any range, or `None` at the end of the round. Reads and checks each take a
+    /// round trip, so the next ones are started before a batch is handed on.
     pub async fn next(&mut self) -> Result<Option<LoadBatch>> {
-        self.read_ahead();
-        while self.checked.is_empty() && !(self.unchecked.is_empty() && self.reads.is_idle()) {
-            match self.unchecked.is_empty() {
-                true => self.receive().await?,
-                false => self.check().await?,
+        loop {
+            self.read_ahead();
+            self.start_check();
+            let has_room = self.waiting() < self.reader.shared.settings.readers;
+            tokio::select! {
+                biased;
+                Some(passed) = self.check.join_next() => {
+                    self.pass(passed.map_err(internal_error)??);
+                }
+                batches = self.reads.take_batches(), if has_room && !self.reads.is_idle() => {
+                    batches?.into_iter().for_each(|batch| self.receive(batch));
+                }
+                () = ready(()), if !self.checked.is_empty() => break,
+                else => break,
             }
         }
         let batch = self.checked.pop_front();
         Ok(batch.inspect(|batch| self.rows += batch.rows.len() as u64))
     }
 
-    /// Takes the batches that have arrived. If this is cancelled, it has taken none.
-    async fn receive(&mut self) -> Result<()> {
-        for batch in self.reads.take_batches().await? {
-            self.fit_chunk_to_batch(&batch.rows);
-            self.unchecked.push_back(batch);
-        }
-        self.read_ahead();
-        Ok(())
+    fn waiting(&self) -> usize {
+        self.unchecked.len() + self.checked.len()
     }
 
-    /// Checks the batches that have been taken. That takes a round trip, in which others arrive and
-    /// their readers go on. Those wait for the next check.
-    async fn check(&mut self) -> Result<()> {
-        let (source, table) = (self.reader.shared.source.clone(), self.table);
-        let mut check = pin!(table.check_after_read(&*source, self.position));
-        let count = self.unchecked.len();
-        loop {
-            let has_room = self.unchecked.len() < self.reader.shared.settings.readers;
-            tokio::select! {
-                biased;
-                checked = &mut check => break checked?,
-                received = self.receive(), if has_room && !self.reads.is_idle() => received?,
-            }
-        }
-        self.reader.activity.note(Provisional);
+    fn receive(&mut self, batch: LoadBatch) {
+        self.fit_chunk_to_batch(&batch.rows);
+        self.unchecked.push_back(batch);
         self.unread_until = Instant::now() + self.unread_max;
+    }
+
+    /// A check covers the batches that arrived before it began. Later ones wait for the next.
+    fn start_check(&mut self) {
+        if self.check.is_empty() && !self.unchecked.is_empty() {
+            let (source, table) = (self.reader.shared.source.clone(), self.table.clone());
+            let (position, count) = (self.position, self.unchecked.len());
+            self.check.spawn(async move {
+                let checked = table.check_after_read(&*source, position).await;
+                checked.map(|()| count)
+            });
+        }
+    }
+
+    fn pass(&mut self, count: usize) {
+        self.reader.activity.note(Provisional);
+        // The time until now was spent waiting for the source, and not for Kafka.
+        if self.checked.is_empty() {
+            self.unread_until = Instant::now() + self.unread_max;
+        }
         self.checked.extend(self.unchecked.drain(..count));
-        Ok(())
     }
 
     pub fn close(&mut self) {
@@ -188,8 +204,8 @@ impl<'a> LoadRead<'a> {
         let must_yield = self.reader.shared.reads.has_waiters() && !self.reads.has_spare_reads();
         if Instant::now() < ends_at && !must_yield {
             let batches_max = self.reader.shared.settings.readers + BATCHES_WAITING_MAX;
-            let waiting = self.unchecked.len() + self.checked.len();
-            return self.reads.start_chunks(batches_max.saturating_sub(waiting));
+            let reads_max = batches_max.saturating_sub(self.waiting());
+            return self.reads.start_chunks(reads_max, self.reader.chunk_rows);
         }
         self.ends_at = None;
         if let Some(load) = &mut self.reader.load {
@@ -205,7 +221,6 @@ impl<'a> LoadRead<'a> {
         if let Some(fitting) = (settings.batch_bytes * rows.len()).checked_div(weight) {
             let fitting = u32::try_from(fitting).unwrap_or(u32::MAX);
             self.reader.chunk_rows = fitting.clamp(1, settings.chunk_rows);
-            self.reads.chunk_rows = self.reader.chunk_rows;
         }
     }
 
@@ -227,6 +242,11 @@ impl<'a> LoadRead<'a> {
             check_no_hidden_rows(source, &self.table.version, feed, self.rows).await?;
         }
         source.mark_load_end(feed).await
+    }
+
+    /// Lets other tables read while the last batch is committed.
+    pub fn give_up_permits(&mut self) {
+        self.permits.clear();
     }
 
     pub fn finish(self) {
