@@ -16,6 +16,9 @@ const SPREAD: f64 = 0.618_033_988_75;
 const WARM_UP: Duration = Duration::from_secs(10);
 const MEASURED: Duration = Duration::from_secs(20);
 
+const TOPICS_PER_LOOK: usize = 100;
+const LOOK_INTERVAL: Duration = Duration::from_millis(250);
+
 /// Commits at a steady pace, whatever the connector does.
 #[derive(Clone, Copy)]
 struct Pace {
@@ -217,25 +220,30 @@ pub fn many_tables(testbed: &Testbed) -> Figures {
         .filter(|v| testbed.measures(*v))
     {
         let instance = testbed.instance(variant, job);
-        let mut topic = instance.topic(TABLE);
+        let watcher = instance.topic(TABLE);
+        let topics = Vec::from_iter(tables.iter().map(|table| instance.topic_name(table)));
         for (phase, has_topics) in [("first start", false), ("restart", true)] {
             id += 1;
             let row = |table: &String| rig.sql.exec(insert(table, id..=id));
             tables.iter().for_each(row);
             rig.sql.wait_for_capture();
-            let mut end_of = |table: &str| {
-                topic.name = instance.topic_name(table);
-                topic.end()
-            };
-            let ends = tables
-                .iter()
-                .map(|table| if has_topics { end_of(table) } else { 0 });
-            let ends = Vec::from_iter(ends);
+            let groups = topics.chunks(TOPICS_PER_LOOK);
+            let ends = Vec::from_iter(groups.clone().map(|group| match has_topics {
+                true => watcher.ends_of(group).expect("the topics' ends"),
+                false => vec![0; group.len()],
+            }));
 
             let started = Instant::now();
             let mut connector = instance.start();
-            for (table, end) in tables.iter().zip(ends) {
-                connector.wait_until(table, || end_of(table) > end);
+            for (group, before) in groups.zip(ends) {
+                connector.wait_until(&group[0], || {
+                    let ends = watcher.ends_of(group).unwrap_or_else(|| before.clone());
+                    let has_grown = ends.iter().zip(&before).all(|(now, before)| now > before);
+                    if !has_grown {
+                        thread::sleep(LOOK_INTERVAL);
+                    }
+                    has_grown
+                });
             }
             let what = format!("{count} tables, {phase}: until each has published a row, s");
             figures.add(what, variant, started.elapsed().as_secs_f64());

@@ -39,6 +39,19 @@ impl Topic {
         self.partitions().into_iter().map(end_of).sum()
     }
 
+    /// The committed end of each topic's first partition, or `None` while one is missing. This takes
+    /// one request, so that watching thousands of topics does not slow their connector.
+    pub fn ends_of(&self, topics: &[String]) -> Option<Vec<i64>> {
+        let mut wanted = TopicPartitionList::new();
+        for topic in topics {
+            wanted.add_partition_offset(topic, 0, Offset::End).ok()?;
+        }
+        let found = self.consumer.offsets_for_times(wanted, CALL_TIMEOUT).ok()?;
+        let entries = found.elements().into_iter();
+        let ends = entries.map(|entry| entry.error().ok().and(entry.offset().to_raw()));
+        ends.map(|end| end.filter(|end| *end >= 0)).collect()
+    }
+
     /// When the producer sent the first record, by that record's timestamp.
     pub fn first_sent(&self) -> SystemTime {
         let sent_ms = |partition| {
