@@ -220,7 +220,7 @@ pub fn many_tables(testbed: &Testbed) -> Figures {
         .filter(|v| testbed.measures(*v))
     {
         let instance = testbed.instance(variant, job);
-        let watcher = instance.topic(TABLE);
+        let mut watcher = instance.topic(TABLE);
         let topics = Vec::from_iter(tables.iter().map(|table| instance.topic_name(table)));
         for (phase, has_topics) in [("first start", false), ("restart", true)] {
             id += 1;
@@ -237,7 +237,11 @@ pub fn many_tables(testbed: &Testbed) -> Figures {
             let mut connector = instance.start();
             for (group, before) in groups.zip(ends) {
                 connector.wait_until(&group[0], || {
-                    let ends = watcher.ends_of(group).unwrap_or_else(|| before.clone());
+                    let ends = watcher.ends_of(group).unwrap_or_else(|| {
+                        // A consumer remembers for minutes that a topic was missing.
+                        watcher = instance.topic(TABLE);
+                        before.clone()
+                    });
                     let has_grown = ends.iter().zip(&before).all(|(now, before)| now > before);
                     if !has_grown {
                         thread::sleep(LOOK_INTERVAL);
