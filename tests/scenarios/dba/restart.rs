@@ -58,6 +58,32 @@ mod standin {
         assert_eq!(lookups_of(&is_alternate), at_start);
     }
 
+    /// Otherwise a commit would carry only as many tables as there are readers.
+    #[test]
+    fn small_changes_of_many_tables_are_read_during_one_commit() {
+        let rig = Rig::start();
+        let (tables, config) = create_many(&rig, 5, "net");
+        let mut connector = rig.run(&config.set("source.connections", 2));
+        tables.iter().for_each(|t| _ = connector.wait_started(t));
+        let held = rig.kafka.proxy.inject(On::end_txn(), Action::HoldRequest);
+        let reads = |table: &String| {
+            let function = format!("cdc.fn_cdc_get_net_changes_{}", table.replace('.', "_"));
+            rig.standin().reads(&function, Some(APPLICATION)).statements
+        };
+
+        tables.iter().for_each(|table| insert(&rig, table, 1..=1));
+
+        connector.wait_until("every table's read", || {
+            tables.iter().all(|table| reads(table) > 0)
+        });
+        let committed = |table: &String| rig.read(&rig.topic(table), View::Committed).len();
+        assert_eq!(tables.iter().map(committed).sum::<usize>(), 0);
+        held.release();
+        for table in &tables {
+            connector.wait_for_messages(&rig.topic(table), View::Committed, 1);
+        }
+    }
+
     #[test]
     fn tables_share_their_look_ups_at_a_restart() {
         let rig = Rig::start();
