@@ -3,9 +3,9 @@
 
 use std::time::{Duration, Instant};
 
-use rowtide_rig::Rig;
 use rowtide_rig::kafka::{Action, ApiKey, On, ResponseError};
 use rowtide_rig::wait::wait_until;
+use rowtide_rig::{ClosedPort, Rig};
 
 use super::{expect_line, row, status};
 use crate::support::{COLUMNS, Http, OTHER, T, begin, create, insert};
@@ -67,6 +67,17 @@ fn a_gap_shows_for_its_table_until_a_resync() {
     rig.exec(&config, &["resync", T]).expect_code(0);
     http.wait_ready(&mut connector);
     http.wait_for_metric(&mut connector, "events_total", &[T], 1.0);
+}
+
+#[test]
+fn a_broker_that_advertises_a_wrong_address_ends_the_start() {
+    let (rig, closed) = (Rig::start(), ClosedPort::reserve());
+    let config = create(&rig, &[T]);
+    rig.kafka.proxy.advertise(closed.address());
+
+    let run = rig.try_run_once(&config).expect_code(1);
+
+    run.expect_log(&["cannot reach Kafka", "advertised.listeners"]);
 }
 
 #[test]

@@ -22,8 +22,8 @@ const PROBE_STEP: Duration = Duration::from_secs(3);
 /// One round is not enough, because a TLS alert can be lost when the broker resets the connection.
 const FAILED_ROUNDS_MAX: u32 = 2;
 const CHECK_LOGIN: &str = "Check [kafka.sasl]";
-const CHECK_LISTENER: &str =
-    "Check kafka.brokers, and that kafka.encrypt and [kafka.sasl] suit that listener";
+const CHECK_LISTENER: &str = "Check kafka.brokers and the brokers' advertised.listeners, and that \
+                              kafka.encrypt and [kafka.sasl] suit that listener";
 
 /// Explains why a metadata request for `topic` failed. This may block for 14 s.
 pub fn unreachable(cluster: &Cluster, topic: &str, error: &KafkaError) -> Error {

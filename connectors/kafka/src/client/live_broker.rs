@@ -1,7 +1,7 @@
 //! Sends admin requests about topics to a broker that has just answered.
 //!
-//! Invariant: the admin client fetches the metadata of one topic only. librdkafka keeps a handle for
-//! every topic that is fetched, searches the list of handles for each topic in each answer, and asks
+//! Invariant: the admin client keeps a handle for one topic only. librdkafka keeps one for every
+//! topic that `fetch_metadata` names, searches their list for each topic in each answer, and asks
 //! every second about each one that does not exist. DescribeTopics leaves no handle.
 
 use std::sync::{Mutex, OnceLock};
@@ -36,7 +36,12 @@ impl LiveBroker {
             return Ok(broker);
         }
         let topic = self.fetched_topic.get_or_init(|| topic.to_owned());
-        let metadata = admin.inner().fetch_metadata(Some(topic), timeout)?;
+        let deadline = Instant::now() + timeout;
+        let mut metadata = admin.inner().fetch_metadata(Some(topic), timeout)?;
+        // An address from the config has no id. The next answer comes from a broker that it listed.
+        if metadata.orig_broker_id() < 0 {
+            metadata = admin.inner().fetch_metadata(Some(topic), left(deadline))?;
+        }
         let broker = lookup::live_broker(&metadata);
         let broker = broker.ok_or(KafkaError::MetadataFetch(Code::BrokerNotAvailable))?;
         *lock(&self.found) = Some((broker, Instant::now()));
@@ -55,7 +60,9 @@ impl LiveBroker {
             return Ok(Ok(ByTopic::new()));
         };
         let answer = lookup::retry(|timeout| {
-            match request(admin, self.find(admin, first, timeout)?, topics, timeout) {
+            let deadline = Instant::now() + timeout;
+            let broker = self.find(admin, first, timeout)?;
+            match request(admin, broker, topics, left(deadline)) {
                 Err(code) if code != Code::UnsupportedFeature => {
                     *lock(&self.found) = None;
                     Err(KafkaError::AdminOp(code))
@@ -68,4 +75,10 @@ impl LiveBroker {
             answer => answer,
         }
     }
+}
+
+/// A request needs some time, even if finding its broker took all.
+fn left(deadline: Instant) -> Duration {
+    let left = deadline.saturating_duration_since(Instant::now());
+    left.max(Duration::from_millis(100))
 }

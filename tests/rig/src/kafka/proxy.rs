@@ -47,6 +47,7 @@ struct State {
     served: Served,
     lookups: HashMap<String, usize>,
     link: Option<Link>,
+    advertised: Option<SocketAddr>,
     down: bool,
     turned_away: usize,
     stopped: bool,
@@ -103,6 +104,11 @@ impl Proxy {
             round_trip,
             ..Link::default()
         });
+    }
+
+    /// Tells clients that every broker is at this address, as a wrong `advertised.listeners` does.
+    pub fn advertise(&self, address: SocketAddr) {
+        self.0.state().advertised = Some(address);
     }
 
     /// Closes every connection, and each new one, until [`Proxy::up`].
@@ -218,7 +224,11 @@ impl Shared {
         if self.addresses.len() > 1 {
             self.state().served.observe(broker.node, request, &reply)?;
         }
-        request.redirect(reply, &self.addresses)
+        let advertised = self.state().advertised;
+        match advertised {
+            Some(address) => request.redirect(reply, &vec![address; self.addresses.len()]),
+            None => request.redirect(reply, &self.addresses),
+        }
     }
 
     /// Keeps a request until its fault is lifted, and then sends it on or discards it.
