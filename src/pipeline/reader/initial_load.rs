@@ -142,6 +142,8 @@ impl<'a> LoadRead<'a> {
     /// The next batch of any range, or `None` at the end of the round. Reads and checks each take a
     /// round trip, so the next ones are started before a batch is handed on.
     pub async fn next(&mut self) -> Result<Option<LoadBatch>> {
+        // The time in this function is spent waiting for the source, so it does not count.
+        let mut unread_left = self.unread_until.saturating_duration_since(Instant::now());
         loop {
             self.read_ahead();
             self.start_check();
@@ -153,11 +155,13 @@ impl<'a> LoadRead<'a> {
                 }
                 batches = self.reads.take_batches(), if has_room && !self.reads.is_idle() => {
                     batches?.into_iter().for_each(|batch| self.receive(batch));
+                    unread_left = self.unread_max;
                 }
                 () = ready(()), if !self.checked.is_empty() => break,
                 else => break,
             }
         }
+        self.unread_until = Instant::now() + unread_left;
         let batch = self.checked.pop_front();
         Ok(batch.inspect(|batch| self.rows += batch.rows.len() as u64))
     }
@@ -169,7 +173,6 @@ impl<'a> LoadRead<'a> {
     fn receive(&mut self, batch: LoadBatch) {
         self.fit_chunk_to_batch(&batch.rows);
         self.unchecked.push_back(batch);
-        self.unread_until = Instant::now() + self.unread_max;
     }
 
     /// A check covers the batches that arrived before it began. Later ones wait for the next.
@@ -186,10 +189,6 @@ impl<'a> LoadRead<'a> {
 
     fn pass(&mut self, count: usize) {
         self.reader.activity.note(Provisional);
-        // The time until now was spent waiting for the source, and not for Kafka.
-        if self.checked.is_empty() {
-            self.unread_until = Instant::now() + self.unread_max;
-        }
         self.checked.extend(self.unchecked.drain(..count));
     }
 
