@@ -29,7 +29,7 @@ use super::splitter::Splitter;
 
 /// A shutdown waits no longer than this for a source that does not answer.
 const LAST_COUNT_TIMEOUT: Duration = Duration::from_millis(500);
-/// A table may hold a batch of this weight without a read permit, and so may thousands at once.
+/// Read permits also bound memory, so only a batch this small may wait for Kafka without one.
 const SMALL_BATCH_BYTES: usize = 4096;
 
 /// One table's stages. A splitter is made for each read, since its state is a place in that read.
@@ -100,6 +100,7 @@ impl Stages {
     /// Moves the position over a range that is known to hold no change.
     pub async fn advance(&mut self, source_state: &SourceState, to: Point) -> Result<()> {
         self.prepare(source_state, false).await?;
+        // Thousands of loads can end together, and their queries must not crowd out the polls.
         if self.checkpointer.started_stream()?.load_ended.is_some() {
             let reader = &self.reader;
             let _permit = reader.shared.reads.acquire(&reader.activity).await;

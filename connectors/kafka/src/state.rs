@@ -200,7 +200,8 @@ impl StateStore for StateTopic {
         let (cluster, topic) = (self.cluster.clone(), self.topic.clone());
         let cache = self.checkpoints.clone();
         blocking(move || {
-            // A table's owner goes on from what it reads, so it relies on no earlier read.
+            // A table's owner goes on from what it reads, so it relies on no earlier read. It does
+            // not poll either, so the cache would only take memory.
             if mode == ReadMode::AwaitTransactions {
                 *lock(&cache) = None;
                 let read = CheckpointCache::new().catch_up(&cluster, &topic, mode)?;

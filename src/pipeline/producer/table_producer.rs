@@ -109,7 +109,11 @@ impl Producer {
     }
 
     pub fn encode(&mut self, prepared: &Prepared, events: Vec<Event>) -> Result<Records> {
-        let is_replaced = |value: &&Value| matches!(value, Value::Text(text) if !text.is_ascii() && text.contains('\u{fffd}'));
+        // The test for ASCII is many times as fast as the search.
+        let is_replaced = |value: &&Value| match value {
+            Value::Text(text) => !text.is_ascii() && text.contains('\u{fffd}'),
+            _ => false,
+        };
         let earlier = self.replaced_values;
         let values = events.iter().flat_map(Event::row);
         let total = earlier + values.filter(is_replaced).count() as u64;

@@ -182,15 +182,18 @@ impl Sender {
 
     fn send(&self, batch: &Records, records: &[Record]) -> Result<()> {
         let now_ms = Utc::now().timestamp_millis();
-        for (index, topic) in batch.topics.iter().enumerate() {
-            let mut own = records.iter().filter(|r| r.topic == index).peekable();
-            if own.peek().is_none() {
-                continue;
-            }
-            let sent = TopicHandle::new(&*self.producer, topic)
-                .and_then(|handle| own.try_for_each(|r| handle.send(r, &batch.bytes, now_ms)));
-            let refused = |code| refused(topic, &KafkaError::MessageProduction(code));
-            sent.map_err(|code| self.first_failure().unwrap_or_else(|| refused(code)))?;
+        let mut handles = Vec::from_iter(batch.topics.iter().map(|_| None));
+        for record in records {
+            let topic = &batch.topics[record.topic];
+            let failed = |code| {
+                let failure = self.first_failure();
+                failure.unwrap_or_else(|| refused(topic, &KafkaError::MessageProduction(code)))
+            };
+            let handle = match &mut handles[record.topic] {
+                Some(handle) => handle,
+                none => none.insert(TopicHandle::new(&*self.producer, topic).map_err(failed)?),
+            };
+            handle.send(record, &batch.bytes, now_ms).map_err(failed)?;
         }
         Ok(())
     }

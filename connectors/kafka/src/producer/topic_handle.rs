@@ -71,7 +71,8 @@ impl<'a, P: Native> TopicHandle<'a, P> {
         ];
         let arguments = arguments.map(|(vtype, u)| c::rd_kafka_vu_t { vtype, u });
         let count = arguments.len() - usize::from(name.is_none());
-        // SAFETY: librdkafka copies the key, the value and the header before it returns.
+        // SAFETY: each argument has the field that its type names, and `count` leaves out a header
+        // whose name is null. librdkafka copies the key, the value and the header before it returns.
         let code = unsafe {
             let error = c::rd_kafka_produceva(self.producer.handle(), arguments.as_ptr(), count);
             c::rd_kafka_error_code(Owned(error, c::rd_kafka_error_destroy).0)
