@@ -10,8 +10,8 @@ use std::time::{Duration, Instant};
 use rdkafka::Offset;
 
 use super::blocking::lock;
-use super::cluster::Cluster;
 use super::factory::Consumer;
+use super::live_broker::LiveBroker;
 use super::long_lived::Admin;
 use super::{admin, lookup};
 
@@ -47,8 +47,14 @@ impl Previews {
         lock(&self.expected).contains(topic)
     }
 
-    /// This blocks.
-    pub fn take(&self, cluster: &Cluster, topic: &str) -> Option<Preview> {
+    /// This blocks. `consumer` must read past open transactions.
+    pub fn take(
+        &self,
+        admin: &Admin,
+        live_broker: &LiveBroker,
+        consumer: &Consumer,
+        topic: &str,
+    ) -> Option<Preview> {
         let mut read = lock(&self.read);
         read.retain(|_, preview| preview.read_at.elapsed() < AGE_MAX);
         if !read.contains_key(topic) && self.is_expected(topic) {
@@ -58,7 +64,7 @@ impl Previews {
                 let unread = rest.filter(|topic| !read.contains_key(*topic));
                 Vec::from_iter(unread.take(TOPICS_PER_REQUEST).cloned())
             };
-            read.extend(describe(cluster, &group).unwrap_or_default());
+            read.extend(describe(admin, live_broker, consumer, &group).unwrap_or_default());
             // Asking again would only fail again, for each of them.
             let failed = group.iter().filter(|topic| !read.contains_key(*topic));
             failed.for_each(|topic| _ = lock(&self.expected).remove(topic));
@@ -68,13 +74,14 @@ impl Previews {
     }
 }
 
-fn describe(cluster: &Cluster, topics: &[String]) -> Option<Vec<(String, Preview)>> {
-    let (admin, consumer): (&Admin, &Consumer) = (&cluster.admin, &cluster.uncommitted);
+fn describe(
+    admin: &Admin,
+    live_broker: &LiveBroker,
+    consumer: &Consumer,
+    topics: &[String],
+) -> Option<Vec<(String, Preview)>> {
     let (read_at, wait) = (Instant::now(), lookup::SHORT_ATTEMPT);
-    let broker = cluster
-        .live_broker
-        .find(admin, topics.first()?, wait)
-        .ok()?;
+    let broker = live_broker.find(admin, topics.first()?, wait).ok()?;
     let described = admin::describe_topics(&**admin, broker, topics, wait).ok()?;
     let found = described
         .into_iter()

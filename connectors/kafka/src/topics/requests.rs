@@ -136,7 +136,10 @@ pub async fn preview(cluster: &Arc<Cluster>, topic: &str) -> Option<(Preview, Op
         return None;
     }
     let (shared, name) = (cluster.clone(), topic.to_owned());
-    let take = move || Ok(shared.previews.take(&shared, &name));
+    let take = move || {
+        let (admin, broker, consumer) = (&shared.admin, &shared.live_broker, &shared.uncommitted);
+        Ok(shared.previews.take(admin, broker, consumer, &name))
+    };
     let mut preview = blocking(take).await.ok()??;
     let settings = preview.settings.take();
     Some((
