@@ -37,13 +37,15 @@ impl LiveBroker {
         }
         let topic = self.fetched_topic.get_or_init(|| topic.to_owned());
         let deadline = Instant::now() + timeout;
-        let mut metadata = admin.inner().fetch_metadata(Some(topic), timeout)?;
-        // An address from the config has no id. The next answer comes from a broker that it listed.
-        if metadata.orig_broker_id() < 0 {
-            metadata = admin.inner().fetch_metadata(Some(topic), left(deadline))?;
-        }
-        let broker = lookup::live_broker(&metadata);
-        let broker = broker.ok_or(KafkaError::MetadataFetch(Code::BrokerNotAvailable))?;
+        let broker = loop {
+            let metadata = admin.inner().fetch_metadata(Some(topic), left(deadline))?;
+            // An address from the config has no id. librdkafka leaves it for a broker that it listed.
+            match metadata.orig_broker_id() {
+                broker @ 0.. => break broker,
+                _ if Instant::now() < deadline => {}
+                _ => return Err(KafkaError::MetadataFetch(Code::BrokerNotAvailable)),
+            }
+        };
         *lock(&self.found) = Some((broker, Instant::now()));
         Ok(broker)
     }
