@@ -197,12 +197,20 @@ impl Activity {
 
     /// Time spent waiting for a permit does not count while the permit's holders make progress.
     fn timer_start(&self) -> Option<Instant> {
+        self.timer_start_beyond(&[])
+    }
+
+    /// A cancelled read gives its permit back a moment later, so a task can wait for a limit that it
+    /// holds. The limits that have been `visited` are therefore not followed again.
+    fn timer_start_beyond(&self, visited: &[Holders]) -> Option<Instant> {
         let (since, queued) = {
             let state = self.state();
             (state.timer_start?, state.queued.clone())
         };
-        let excluded =
-            queued.map(|(holders, at)| holders.progressed_at().saturating_duration_since(at));
+        let is_new = |limit: &Holders| !visited.iter().any(|seen| Arc::ptr_eq(&seen.0, &limit.0));
+        let excluded = queued
+            .filter(|(holders, _)| is_new(holders))
+            .map(|(holders, at)| holders.progressed_at(visited).saturating_duration_since(at));
         Some(since + excluded.unwrap_or_default())
     }
 
@@ -251,10 +259,12 @@ impl Holders {
         list.past_progress = progress.into_iter().fold(list.past_progress, Instant::max);
     }
 
-    fn progressed_at(&self) -> Instant {
+    fn progressed_at(&self, visited: &[Self]) -> Instant {
         // The list is copied, because a holder may wait for another limit, whose list is locked next.
         let list = self.list().clone();
-        let present = list.present.iter().filter_map(Activity::timer_start);
+        let visited = [visited, std::slice::from_ref(self)].concat();
+        let present = list.present.iter();
+        let present = present.filter_map(|holder| holder.timer_start_beyond(&visited));
         present.fold(list.past_progress, Instant::max)
     }
 

@@ -70,6 +70,17 @@ async fn a_queue_is_stalled_only_once_its_holders_are() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_task_that_waits_for_its_own_permit_is_stalled() {
+    let (tasks, permits) = (&mut JoinSet::new(), Permits::new(1));
+    let twice = vec![permits.clone(), permits];
+    let activity = start(tasks, |activity| hold(activity, twice, 0)).await;
+
+    sleep(2 * STALL_AFTER).await;
+
+    assert_eq!(waits_for(&activity), Some(Dependency::Permit));
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_queue_whose_holders_take_turns_to_time_out_is_stalled() {
     let (tasks, permits) = (&mut JoinSet::new(), Permits::new(1));
     let mut last = Activity::default();
