@@ -142,7 +142,7 @@ impl<'a> LoadRead<'a> {
     /// The next batch of any range, or `None` at the end of the round. Reads and checks each take a
     /// round trip, so the next ones are started before a batch is handed on.
     pub async fn next(&mut self) -> Result<Option<LoadBatch>> {
-        // The time in this function is spent waiting for the source, so it does not count.
+        // This function waits only for the source, so its time is added to `unread_until`.
         let mut unread_left = self.unread_until.saturating_duration_since(Instant::now());
         loop {
             self.read_ahead();

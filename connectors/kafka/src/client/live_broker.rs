@@ -39,7 +39,8 @@ impl LiveBroker {
         let deadline = Instant::now() + timeout;
         let broker = loop {
             let metadata = admin.inner().fetch_metadata(Some(topic), left(deadline))?;
-            // An address from the config has no id. librdkafka leaves it for a broker that it listed.
+            // An address from the config has no id. Once it has answered, librdkafka uses the brokers
+            // that it listed.
             match metadata.orig_broker_id() {
                 broker @ 0.. => break broker,
                 _ if Instant::now() < deadline => {}

@@ -1,7 +1,7 @@
 //! Queues records in librdkafka by their topic's handle.
 //!
 //! The rdkafka crate names the topic with every record, and librdkafka then searches its list of
-//! topics for it. With thousands of tables that costs more than all other work on the record.
+//! topics for it. That search grows with the number of tables.
 
 use std::ffi::CString;
 use std::ptr;
