@@ -161,7 +161,8 @@ fn a_row_that_the_server_refuses_is_located_and_can_be_corrected_in_the_source(s
         &connector,
         &format!("DELETE FROM dbo.t WHERE id = 7; UPDATE dbo.t SET v = '{good}' WHERE id = 13"),
     );
-    site.load(&loader.clone().set("warehouse.batch_bytes", 1000))
+    // A batch that held both the bad value and its correction would write only the correction.
+    site.load(&loader.clone().set("warehouse.batch_bytes", 1))
         .expect_log(&["required", "an earlier one was refused"]);
     command(&site.rig, &loader, "verify --warehouse");
     assert_eq!(site.count("parsed"), 19);
