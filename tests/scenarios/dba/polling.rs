@@ -8,6 +8,10 @@ const TABLES: usize = 300;
 /// The default interval makes four polls a second, which may take 30 kB in all. The rest is left for
 /// what is sent by the clock, and not for each poll.
 const BYTES_PER_POLL_MAX: u64 = 6_500;
+/// A round then takes at least 10 s, so it includes a refresh.
+const POLLS_PER_ROUND: usize = 40;
+/// The default of `source.connections`.
+const CONNECTIONS: usize = 4;
 
 /// Creates the tables `dbo.t000` and so on, and returns their names with a config that streams them.
 pub fn create_many(rig: &Rig, count: usize, mode: &str) -> (Vec<String>, Config) {
@@ -63,15 +67,18 @@ mod standin {
             insert(&rig, table, id..=id);
             connector.wait_for_messages(&rig.topic(table), View::Committed, id as usize);
         };
-        // Each connection is sent the texts once.
-        (1..=20).for_each(|id| commit(busy, id));
+        let mut ids = 1..;
+        let is_round_cheap = |_| {
+            let before = relay.traffic();
+            let round = ids.by_ref().take(POLLS_PER_ROUND);
+            round.for_each(|id| commit(busy, id));
+            let per_poll = (relay.traffic() - before).total() / POLLS_PER_ROUND as u64;
+            println!("{mode}: {per_poll} bytes for each poll");
+            per_poll <= BYTES_PER_POLL_MAX
+        };
 
-        let before = relay.traffic();
-        (21..=60).for_each(|id| commit(busy, id));
-        let per_poll = (relay.traffic() - before).total() / 40;
-
-        println!("{mode}: {per_poll} bytes for each poll");
-        assert!(per_poll <= BYTES_PER_POLL_MAX, "{per_poll} bytes");
+        // A connection is sent the probe's text when it first runs it, which may be in any round.
+        assert!((0..=CONNECTIONS).any(is_round_cheap), "no round was cheap");
         for quiet in [&tables[0], &tables[TABLES - 1]] {
             commit(quiet, 1);
             assert_inserted_once(&rig, quiet, 1..=1);
