@@ -100,10 +100,9 @@ impl Stages {
     /// Moves the position over a range that is known to hold no change.
     pub async fn advance(&mut self, source_state: &SourceState, to: Point) -> Result<()> {
         self.prepare(source_state, false).await?;
-        // Thousands of loads can end together, and their queries must not crowd out the polls.
         if self.checkpointer.started_stream()?.load_ended.is_some() {
-            let reader = &self.reader;
-            let _permit = reader.shared.reads.acquire(&reader.activity).await;
+            let (reader, lookups) = (&self.reader, &self.reader.shared.overlap_lookups);
+            let _permit = lookups.acquire(&reader.activity).await;
             find_overlap_end(reader, &mut self.checkpointer).await?;
         }
         self.checkpointer

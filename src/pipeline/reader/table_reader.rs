@@ -32,6 +32,9 @@ pub struct SharedReader {
     pub reads: Permits,
     /// An initial load without a key holds its read permit to the end, so only one runs at a time.
     pub keyless_loads: Permits,
+    /// Thousands of loads can end together, and the look-ups that end their overlaps must not crowd
+    /// out the polls. They take no read permit, since a load without a key may hold the only one.
+    pub overlap_lookups: Permits,
     describe_queue: DescribeQueue,
 }
 
@@ -44,6 +47,7 @@ impl SharedReader {
         Self {
             reads: Permits::new(settings.readers),
             keyless_loads: Permits::new(1),
+            overlap_lookups: Permits::new(settings.readers),
             describe_queue: DescribeQueue::default(),
             source,
             store,

@@ -117,7 +117,7 @@ mod standin {
     use rowtide_rig::{APPLICATION, Process, Setup};
 
     use super::*;
-    use crate::support::{Turnstile, Writer, capture, shown};
+    use crate::support::{Turnstile, Writer, capture, command, last_change, shown};
 
     in_modes!(net_changes_do_not_hide_a_delete_during_a_load);
     fn net_changes_do_not_hide_a_delete_during_a_load(mode: &str) {
@@ -317,6 +317,29 @@ mod standin {
 
         assert_eq!(ids(&rig.messages(T), "u"), [1]);
         assert_exact(&rig, T);
+    }
+
+    #[test]
+    fn a_quiet_table_advances_while_a_load_without_a_key_has_the_only_reader() {
+        let rig = Rig::start();
+        rig.sql
+            .exec(format!("CREATE TABLE {OTHER} (id int, v varchar(50))"));
+        capture(&rig, OTHER, "all");
+        let config = filled(&rig, "net", 1..=1).set("source.connections", 2);
+        let config = config.stream(OTHER).with("mode", "all");
+        let mut connector = rig.run(&config);
+        let loaded = connector.wait_for_checkpoint(T, |c| c.has_position() && !c.is_loading());
+        assert!(loaded.0["stream"]["load_ended"].is_string());
+        connector.wait_started(OTHER);
+        let read = rig.fail_read(OTHER, None, Action::Hold);
+        command(&rig, &config, "resync dbo.other");
+        connector.wait_until("the load without a key", || read.hits() > 0);
+
+        insert(&rig, OTHER, 1..=1);
+
+        let commit = Some(last_change(&rig, OTHER));
+        let advanced = connector.wait_for_checkpoint(T, |saved| saved.lsn() >= commit);
+        assert!(advanced.0["stream"]["load_ended"].is_null());
     }
 
     #[test]
