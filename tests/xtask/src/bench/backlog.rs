@@ -8,6 +8,7 @@ use super::testbed::Variant::{
     Debezium, DebeziumFormat, NetChanges, Release1, Rowtide, SmallDebezium,
 };
 use super::testbed::{Instance, Job, TABLE, Testbed, insert};
+use super::topic::Isolation;
 
 const ROWS_PER_TRANSACTION: u32 = 100;
 const TRANSACTIONS_PER_BATCH: usize = 100;
@@ -104,10 +105,19 @@ pub fn print_savings(figures: &Figures) {
 }
 
 fn drain(instance: &Instance, rows: u32, phase: &str, figures: &mut Figures) {
-    let mut progress = Progress::start(instance, &instance.config());
+    // One transaction can carry most of a load, so its commits do not show when half was done.
+    let isolation = match instance.job.loads {
+        true => Isolation::Uncommitted,
+        false => Isolation::Committed,
+    };
+    let mut progress = Progress::start(instance, &instance.config(), isolation);
     let first = progress.reach(1, 10);
     let (half, end) = (progress.reach(rows / 2, 50), progress.reach(rows, 50));
     let peak = progress.finish(rows);
+    assert!(
+        half.offset < end.offset,
+        "the second half was too quick to measure; raise --changes"
+    );
 
     // Rates are measured on the second half, when the JVM has compiled Debezium's code.
     let thousands = (end.offset - half.offset) / 1e3;

@@ -9,6 +9,7 @@ use super::progress::Progress;
 use super::report::{Figures, PEAK};
 use super::testbed::Variant::{self, Debezium, Release1, Rowtide};
 use super::testbed::{Instance, Job, TABLE, Testbed};
+use super::topic::Isolation;
 
 const LOAD: Job = Job {
     loads: true,
@@ -66,7 +67,7 @@ pub fn parallel(testbed: &Testbed) -> Figures {
 
 fn load(instance: &Instance, config: &Config) -> Load {
     let rows = instance.testbed.options.rows;
-    let mut progress = Progress::start(instance, config);
+    let mut progress = Progress::start(instance, config, Isolation::Committed);
     let (whole_run, ended) = (progress.reach(rows, 20).seconds, SystemTime::now());
     // A consumer sees the first event only with its whole transaction, which can last for seconds.
     let events = ended.duration_since(instance.topic(TABLE).first_sent());

@@ -7,7 +7,7 @@ use rowtide_rig::wait::{unwind_if_interrupted, wait_timeout};
 use rowtide_rig::{Config, Process};
 
 use super::testbed::{Instance, TABLE, cpu_seconds, peak_mib};
-use super::topic::Topic;
+use super::topic::{Isolation, Topic};
 
 /// The clocks at the time when a topic was seen to have reached an offset.
 pub struct Reading {
@@ -28,16 +28,16 @@ pub struct Progress<'a> {
 }
 
 impl<'a> Progress<'a> {
-    pub fn start(instance: &'a Instance, config: &Config) -> Self {
+    pub fn start(instance: &'a Instance, config: &Config, isolation: Isolation) -> Self {
         Self {
             instance,
-            topic: instance.topic(TABLE),
+            topic: instance.topic_at(TABLE, isolation),
             started: Instant::now(),
             connector: instance.start_with(config),
         }
     }
 
-    /// Waits until the topic's committed offsets add up to `wanted`, and looks every `pause_ms`.
+    /// Waits until the topic's end offsets add up to `wanted`, and looks every `pause_ms`.
     pub fn reach(&mut self, wanted: u32, pause_ms: u64) -> Reading {
         let (mut offset, mut moved) = (0, Instant::now());
         while offset < wanted.into() {

@@ -16,7 +16,7 @@ use rowtide_rig::{Config, Process, Relay, Rig, Setup, standin};
 use tempfile::TempDir;
 
 use super::options::Options;
-use super::topic::Topic;
+use super::topic::{Isolation, Topic};
 
 pub const TABLE: &str = "dbo.busy";
 
@@ -116,8 +116,8 @@ pub struct Testbed<'a> {
 pub struct Instance<'a> {
     pub variant: Variant,
     pub testbed: &'a Testbed<'a>,
+    pub job: Job,
     name: String,
-    job: Job,
     home: TempDir,
     relay: Option<Relay>,
     broker: SocketAddr,
@@ -242,7 +242,15 @@ impl Instance<'_> {
     }
 
     pub fn topic(&self, table: &str) -> Topic {
-        self.topic_named(self.topic_name(table))
+        self.topic_at(table, Isolation::Committed)
+    }
+
+    pub fn topic_at(&self, table: &str, isolation: Isolation) -> Topic {
+        Topic::new(
+            self.testbed.rig.kafka.broker(),
+            self.topic_name(table),
+            isolation,
+        )
     }
 
     pub fn topic_name(&self, table: &str) -> String {
@@ -251,7 +259,7 @@ impl Instance<'_> {
     }
 
     fn topic_named(&self, name: String) -> Topic {
-        Topic::new(self.testbed.rig.kafka.broker(), name)
+        Topic::new(self.testbed.rig.kafka.broker(), name, Isolation::Committed)
     }
 
     /// Makes the connector save the current position, so that later changes are its backlog.

@@ -1,4 +1,4 @@
-//! A read-committed view of one topic, cheap enough to use while measuring.
+//! A view of one topic, cheap enough to use while measuring.
 
 use std::net::SocketAddr;
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
@@ -10,19 +10,29 @@ use rowtide_rig::wait::{unwind_if_interrupted, wait_timeout};
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(10);
 
+#[derive(Clone, Copy)]
+pub enum Isolation {
+    Committed,
+    Uncommitted,
+}
+
 pub struct Topic {
     pub name: String,
     consumer: BaseConsumer,
 }
 
 impl Topic {
-    pub fn new(broker: SocketAddr, name: String) -> Self {
+    pub fn new(broker: SocketAddr, name: String, isolation: Isolation) -> Self {
+        let isolation = match isolation {
+            Isolation::Committed => "read_committed",
+            Isolation::Uncommitted => "read_uncommitted",
+        };
         let consumer = ClientConfig::new()
             .set("bootstrap.servers", broker.to_string())
             // Required for `assign`; the group is never joined.
             .set("group.id", "bench")
             .set("enable.auto.commit", "false")
-            .set("isolation.level", "read_committed")
+            .set("isolation.level", isolation)
             .create();
         Self {
             name,
@@ -30,7 +40,7 @@ impl Topic {
         }
     }
 
-    /// The sum of the committed end offsets, which counts transactions' markers too.
+    /// The sum of the end offsets, which counts transactions' markers too.
     pub fn end(&self) -> i64 {
         let end_of = |partition| {
             let offsets = (self.consumer).fetch_watermarks(&self.name, partition, CALL_TIMEOUT);
@@ -39,7 +49,7 @@ impl Topic {
         self.partitions().into_iter().map(end_of).sum()
     }
 
-    /// The committed end of each topic's first partition, or `None` while one is missing. This takes
+    /// The end of each topic's first partition, or `None` while one is missing. This takes
     /// one request, so that watching thousands of topics does not slow their connector.
     pub fn ends_of(&self, topics: &[String]) -> Option<Vec<i64>> {
         let mut wanted = TopicPartitionList::new();
