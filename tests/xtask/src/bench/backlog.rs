@@ -2,13 +2,14 @@
 
 use std::ops::RangeInclusive;
 
+use rowtide_rig::kafka::View;
+
 use super::progress::Progress;
 use super::report::{CPU, FIRST_EVENT, Figures, PEAK, RATE};
 use super::testbed::Variant::{
     Debezium, DebeziumFormat, NetChanges, Release1, Rowtide, SmallDebezium,
 };
 use super::testbed::{Instance, Job, TABLE, Testbed, insert};
-use super::topic::Isolation;
 
 const ROWS_PER_TRANSACTION: u32 = 100;
 const TRANSACTIONS_PER_BATCH: usize = 100;
@@ -106,11 +107,11 @@ pub fn print_savings(figures: &Figures) {
 
 fn drain(instance: &Instance, rows: u32, phase: &str, figures: &mut Figures) {
     // One transaction can carry most of a load, so its commits do not show when half was done.
-    let isolation = match instance.job.loads {
-        true => Isolation::Uncommitted,
-        false => Isolation::Committed,
+    let view = match instance.job.loads {
+        true => View::Uncommitted,
+        false => View::Committed,
     };
-    let mut progress = Progress::start(instance, &instance.config(), isolation);
+    let mut progress = Progress::start(instance, &instance.config(), view);
     let first = progress.reach(1, 10);
     let (half, end) = (progress.reach(rows / 2, 50), progress.reach(rows, 50));
     let peak = progress.finish(rows);

@@ -4,12 +4,12 @@ use std::time::{Duration, SystemTime};
 
 use rowtide_rig::Config;
 use rowtide_rig::kafka::DEFAULT_PARTITIONS;
+use rowtide_rig::kafka::View;
 
 use super::progress::Progress;
 use super::report::{Figures, PEAK};
 use super::testbed::Variant::{self, Debezium, Release1, Rowtide};
 use super::testbed::{Instance, Job, TABLE, Testbed};
-use super::topic::Isolation;
 
 const LOAD: Job = Job {
     loads: true,
@@ -67,7 +67,7 @@ pub fn parallel(testbed: &Testbed) -> Figures {
 
 fn load(instance: &Instance, config: &Config) -> Load {
     let rows = instance.testbed.options.rows;
-    let mut progress = Progress::start(instance, config, Isolation::Committed);
+    let mut progress = Progress::start(instance, config, View::Committed);
     let (whole_run, ended) = (progress.reach(rows, 20).seconds, SystemTime::now());
     // A consumer sees the first event only with its whole transaction, which can last for seconds.
     let events = ended.duration_since(instance.topic(TABLE).first_sent());

@@ -3,11 +3,12 @@
 use std::time::{Duration, Instant};
 use std::{process, thread};
 
+use rowtide_rig::kafka::View;
 use rowtide_rig::wait::{unwind_if_interrupted, wait_timeout};
 use rowtide_rig::{Config, Process};
 
 use super::testbed::{Instance, TABLE, cpu_seconds, peak_mib};
-use super::topic::{Isolation, Topic};
+use super::topic::Topic;
 
 /// The clocks at the time when a topic was seen to have reached an offset.
 pub struct Reading {
@@ -28,10 +29,10 @@ pub struct Progress<'a> {
 }
 
 impl<'a> Progress<'a> {
-    pub fn start(instance: &'a Instance, config: &Config, isolation: Isolation) -> Self {
+    pub fn start(instance: &'a Instance, config: &Config, view: View) -> Self {
         Self {
             instance,
-            topic: instance.topic_at(TABLE, isolation),
+            topic: instance.topic_named(instance.topic_name(TABLE), view),
             started: Instant::now(),
             connector: instance.start_with(config),
         }

@@ -10,13 +10,13 @@ use std::time::Duration;
 
 use nix::unistd::{SysconfVar, sysconf};
 use rowtide_rig::debezium::Debezium;
-use rowtide_rig::kafka::Broker;
+use rowtide_rig::kafka::{Broker, View};
 use rowtide_rig::sql::Login;
 use rowtide_rig::{Config, Process, Relay, Rig, Setup, standin};
 use tempfile::TempDir;
 
 use super::options::Options;
-use super::topic::{Isolation, Topic};
+use super::topic::Topic;
 
 pub const TABLE: &str = "dbo.busy";
 
@@ -242,15 +242,7 @@ impl Instance<'_> {
     }
 
     pub fn topic(&self, table: &str) -> Topic {
-        self.topic_at(table, Isolation::Committed)
-    }
-
-    pub fn topic_at(&self, table: &str, isolation: Isolation) -> Topic {
-        Topic::new(
-            self.testbed.rig.kafka.broker(),
-            self.topic_name(table),
-            isolation,
-        )
+        self.topic_named(self.topic_name(table), View::Committed)
     }
 
     pub fn topic_name(&self, table: &str) -> String {
@@ -258,8 +250,8 @@ impl Instance<'_> {
         format!("{}.{database}.{table}", self.name)
     }
 
-    fn topic_named(&self, name: String) -> Topic {
-        Topic::new(self.testbed.rig.kafka.broker(), name, Isolation::Committed)
+    pub fn topic_named(&self, name: String, view: View) -> Topic {
+        Topic::new(self.testbed.rig.kafka.broker(), name, view)
     }
 
     /// Makes the connector save the current position, so that later changes are its backlog.
@@ -267,7 +259,10 @@ impl Instance<'_> {
         if self.variant.is_debezium() {
             // The first heartbeat carries the offset that follows the snapshot of the schema.
             let mut process = self.debezium().set("heartbeat.interval.ms", 100).start();
-            let heartbeats = self.topic_named(format!("__debezium-heartbeat.{}", self.name));
+            let heartbeats = self.topic_named(
+                format!("__debezium-heartbeat.{}", self.name),
+                View::Committed,
+            );
             process.wait_until("a heartbeat", || heartbeats.end() > 0);
             process.terminate().expect_code(0);
         } else {

@@ -5,16 +5,10 @@ use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
-use rowtide_rig::kafka::Record;
+use rowtide_rig::kafka::{Record, View};
 use rowtide_rig::wait::{unwind_if_interrupted, wait_timeout};
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(10);
-
-#[derive(Clone, Copy)]
-pub enum Isolation {
-    Committed,
-    Uncommitted,
-}
 
 pub struct Topic {
     pub name: String,
@@ -22,10 +16,10 @@ pub struct Topic {
 }
 
 impl Topic {
-    pub fn new(broker: SocketAddr, name: String, isolation: Isolation) -> Self {
-        let isolation = match isolation {
-            Isolation::Committed => "read_committed",
-            Isolation::Uncommitted => "read_uncommitted",
+    pub fn new(broker: SocketAddr, name: String, view: View) -> Self {
+        let isolation = match view {
+            View::Settled | View::Committed => "read_committed",
+            View::Uncommitted => "read_uncommitted",
         };
         let consumer = ClientConfig::new()
             .set("bootstrap.servers", broker.to_string())
