@@ -33,7 +33,8 @@ pub struct SharedReader {
     /// An initial load without a key holds its read permit to the end, so only one runs at a time.
     pub keyless_loads: Permits,
     /// Thousands of loads can end together, and the look-ups that end their overlaps must not crowd
-    /// out the polls. They take no read permit, since a load without a key may hold the only one.
+    /// out the polls. A quiet table takes one of these, since a load without a key may hold the only
+    /// read permit.
     pub overlap_lookups: Permits,
     describe_queue: DescribeQueue,
 }

@@ -8,8 +8,8 @@ const TABLES: usize = 300;
 /// The default interval makes four polls a second, which may take 30 kB in all. The rest is left for
 /// what is sent by the clock, and not for each poll.
 const BYTES_PER_POLL_MAX: u64 = 6_500;
-/// A round then takes at least 10 s, so it includes a refresh.
-const POLLS_PER_ROUND: usize = 40;
+/// This many polls take at least 10 s, so each sample includes a refresh.
+const POLLS_PER_SAMPLE: usize = 40;
 /// The default of `source.connections`.
 const CONNECTIONS: usize = 4;
 
@@ -68,17 +68,20 @@ mod standin {
             connector.wait_for_messages(&rig.topic(table), View::Committed, id as usize);
         };
         let mut ids = 1..;
-        let is_round_cheap = |_| {
+        let is_sample_cheap = |_| {
             let before = relay.traffic();
-            let round = ids.by_ref().take(POLLS_PER_ROUND);
-            round.for_each(|id| commit(busy, id));
-            let per_poll = (relay.traffic() - before).total() / POLLS_PER_ROUND as u64;
+            let sample = ids.by_ref().take(POLLS_PER_SAMPLE);
+            sample.for_each(|id| commit(busy, id));
+            let per_poll = (relay.traffic() - before).total() / POLLS_PER_SAMPLE as u64;
             println!("{mode}: {per_poll} bytes for each poll");
             per_poll <= BYTES_PER_POLL_MAX
         };
 
-        // A connection is sent the probe's text when it first runs it, which may be in any round.
-        assert!((0..=CONNECTIONS).any(is_round_cheap), "no round was cheap");
+        // A connection is sent the probe's text when it first runs it, so each can spoil one sample.
+        assert!(
+            (0..=CONNECTIONS).any(is_sample_cheap),
+            "no sample was cheap"
+        );
         for quiet in [&tables[0], &tables[TABLES - 1]] {
             commit(quiet, 1);
             assert_inserted_once(&rig, quiet, 1..=1);
